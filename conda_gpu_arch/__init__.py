@@ -1,0 +1,1 @@
+"""The conda plugin, and the commands for feedstocks."""

@@ -1,0 +1,17 @@
+"""Errors that are reported to the user as one line, without a traceback."""
+
+
+class GpuArchError(Exception):
+    """The job could not be done. The message names the cause and the remedy."""
+
+
+class InputError(GpuArchError):
+    """Something that the user typed or configured makes no sense."""
+
+
+class DamagedError(GpuArchError):
+    """A file is truncated, corrupt, or larger than anything real."""
+
+
+class FetchError(GpuArchError):
+    """A server did not deliver."""

@@ -1,0 +1,131 @@
+"""What CUDA code a build holds."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import lru_cache
+
+from gpu_arch.errors import InputError
+from gpu_arch.model.versions import Capability, PtxIsa
+
+_TARGET = re.compile(r"(sm|compute)_(\d{1,3})(\d)([af]?)(?::(\d{1,5})\.(\d{1,5}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a piece of code was compiled for: machine code (`sm_90a`) or PTX (`compute_90`)."""
+
+    capability: Capability
+    ptx: bool = False
+    suffix: str = ""
+    isa: PtxIsa | None = None
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(text: str) -> Target:
+        """Read nvcc's name for a target. PTX may be followed by its ISA: `compute_90:8.4`."""
+        match = _TARGET.fullmatch(text)
+        if not match or (match[5] and match[1] == "sm"):
+            raise InputError(f"{text!r} is not a target; write it like sm_86 or compute_90")
+        kind, major, minor, suffix, isa_major, isa_minor = match.groups()
+        isa = PtxIsa(int(isa_major), int(isa_minor)) if isa_major else None
+        return Target(Capability(int(major), int(minor)), kind == "compute", suffix, isa)
+
+    def __str__(self) -> str:
+        kind = "compute" if self.ptx else "sm"
+        return f"{kind}_{self.capability.major}{self.capability.minor}{self.suffix}"
+
+    @property
+    def exact_name(self) -> str:
+        """The name that `parse` reads back, ISA included."""
+        return f"{self}:{self.isa}" if self.isa else str(self)
+
+    def __lt__(self, other: Target) -> bool:
+        """The order in which targets are listed."""
+        mine, theirs = (
+            (t.ptx, t.capability, t.suffix, t.isa or PtxIsa(0, 0)) for t in (self, other)
+        )
+        return mine < theirs
+
+
+@lru_cache(maxsize=1024)
+def _parse_targets(names: str) -> frozenset[Target]:
+    return frozenset(map(Target.parse, names.split()))
+
+
+@dataclass(frozen=True)
+class Group:
+    """The fatbins that hold one and the same set of targets, and their size in bytes."""
+
+    targets: frozenset[Target]
+    size: int = 1
+
+    @classmethod
+    def parse(cls, names: str, size: int = 1) -> Group:
+        return cls(_parse_targets(names), size)
+
+    def __str__(self) -> str:
+        return " ".join(target.exact_name for target in sorted(self.targets))
+
+
+def merge_groups(groups: Iterable[Group]) -> tuple[Group, ...]:
+    """One group for each set of targets, the largest first."""
+    sizes: Counter[frozenset[Target]] = Counter()
+    for group in groups:
+        sizes[group.targets] += group.size
+    merged = (Group(targets, size) for targets, size in sizes.items())
+    return tuple(sorted(merged, key=lambda group: (-group.size, str(group))))
+
+
+def target_shares(groups: Iterable[Group]) -> dict[Target, float]:
+    """For each target, in listing order, the share of the bytes in fatbins that hold it."""
+    sizes: Counter[Target] = Counter()
+    total = 0
+    for group in groups:
+        total += group.size
+        for target in {replace(target, isa=None) for target in group.targets}:
+            sizes[target] += group.size
+    return {target: sizes[target] / total for target in sorted(sizes)}
+
+
+class Evidence(str, Enum):
+    """Where a kernel set comes from."""
+
+    MEASURED = "measured"
+    SIBLING = "sibling"
+    PROBED = "probed"
+    DECLARED = "declared"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    """A build's CUDA code.
+
+    No groups means a CPU build, unless the evidence is `NONE`: then nobody has looked. `cuda` is
+    the CUDA major that it was built with. `core` says that the groups are those of its project's
+    core libraries, and not of everything in the file.
+    """
+
+    groups: tuple[Group, ...] = ()
+    cuda: int | None = None
+    core: bool = False
+    evidence: Evidence = Evidence.MEASURED
+
+    @classmethod
+    def unmeasured(cls, cuda: int | None = None) -> KernelSet:
+        return cls(cuda=cuda, evidence=Evidence.NONE)
+
+    @property
+    def known(self) -> bool:
+        return self.evidence is not Evidence.NONE
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """A summary: the targets in most of the bytes, or all of them if none is."""
+        shares = target_shares(self.groups)
+        return tuple(target for target, share in shares.items() if share > 0.5) or tuple(shares)

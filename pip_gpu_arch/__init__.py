@@ -1,0 +1,1 @@
+"""The resolvelib provider, the wheel-variant provider and the pip hook."""
