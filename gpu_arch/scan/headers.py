@@ -1,0 +1,66 @@
+"""What the first bytes of an ELF or PE file say."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from gpu_arch.errors import DamagedError
+from gpu_arch.model import Target
+from gpu_arch.scan.fatbin import target_of
+
+ELF_MAGIC = b"\x7fELF"
+PE_MAGIC = b"MZ"
+HEAD_SIZE = 4096
+
+_ELF_LAYOUTS = {1: "16x2xH4x4x4xII6xHHH", 2: "16x2xH4x8x8xQI6xHHH"}
+_ELF_BYTE_ORDERS = {1: "<", 2: ">"}
+_EM_CUDA = 190
+_CUBIN_ABI_WITH_SHIFTED_FLAGS = 8
+_CUBIN_FLAG_A = 0x800
+
+
+class ElfHeader(NamedTuple):
+    machine: int
+    section_table: int
+    flags: int
+    section_size: int
+    section_count: int
+    names_section: int
+
+    @classmethod
+    def parse(cls, head: bytes) -> ElfHeader:
+        try:
+            layout = _ELF_BYTE_ORDERS[head[5]] + _ELF_LAYOUTS[head[4]]
+            return cls(*struct.unpack_from(layout, head))
+        except (LookupError, struct.error):
+            raise DamagedError("its ELF header is truncated or corrupt") from None
+
+
+def promised_size(head: bytes) -> int:
+    """How long the file must be, going by its header."""
+    if head.startswith(ELF_MAGIC):
+        elf = ElfHeader.parse(head)
+        return elf.section_table + elf.section_size * elf.section_count
+    if not head.startswith(PE_MAGIC):
+        return 0
+    start = int.from_bytes(head[0x3C:0x40], "little")
+    if head[start : start + 4] != b"PE\0\0":
+        return 0
+    try:
+        count, optional_size = struct.unpack_from("<2xH12xH", head, start + 4)
+        table = start + 24 + optional_size
+        rows = range(table, min(table + 40 * count, HEAD_SIZE - 40), 40)
+        return max((sum(struct.unpack_from("<II", head, row + 16)) for row in rows), default=0)
+    except struct.error:
+        raise DamagedError("its PE header is truncated") from None
+
+
+def cubin_target(head: bytes) -> Target | None:
+    """The target of a bare cubin, which is an ELF file for a GPU."""
+    if not head.startswith(ELF_MAGIC) or (elf := ElfHeader.parse(head)).machine != _EM_CUDA:
+        return None
+    if head[8] >= _CUBIN_ABI_WITH_SHIFTED_FLAGS:
+        # This ABI keeps `a` in a note section. Without it the target reads as more permissive.
+        return target_of(elf.flags >> 8 & 0xFF, "", None)
+    return target_of(elf.flags & 0xFF, "a" if elf.flags & _CUBIN_FLAG_A else "", None)

@@ -1,0 +1,99 @@
+"""What a package says about itself."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpu_arch.errors import DamagedError
+from gpu_arch.names import CONDA, PYPI, normalize
+
+_METADATA_FILE = re.compile(
+    r"[^/]+\.dist-info/METADATA|info/index\.json|(?:.*/site-packages/)?torch/version\.py"
+)
+_TORCH_CUDA = re.compile(r"^cuda\b[^=\n]*=\s*['\"](\d\d?)\.", re.MULTILINE)
+# `-cu12`, `+cu128`, `cuda12x`, `cuda129_mkl`, `cu92`
+_CUDA_TAG = re.compile(r"(?<![a-z0-9])cu(?:da)?(1\d|[89])[\dx]?(?!\d)")
+_CUDA_DEPENDENCY = re.compile(
+    r"nvidia-[a-z-]+-cu(\d\d)\b"
+    r"|(?:cuda-version|cudatoolkit|cuda-toolkit|cuda-cudart|nvidia-cuda-runtime)"
+    r"(?:\[[^]]*\])?[ (]*(?:[>=~]=?)?\s*(\d\d?)\b"
+)
+
+
+@dataclass(frozen=True)
+class Package:
+    """A wheel's METADATA or a conda package's index.json. Empty for a bare library."""
+
+    ecosystem: str = ""
+    name: str = ""
+    version: str = ""
+    build: str = ""
+    subdir: str = ""
+    requires: tuple[str, ...] = ()
+    constrains: tuple[str, ...] = ()
+    requires_python: str = ""
+    #: The CUDA major in `torch/version.py`.
+    torch_cuda: int | None = None
+
+    @property
+    def stated_cuda(self) -> int | None:
+        """The CUDA major in its name, local tag, build string or dependencies."""
+        for text in (self.name, self.version.partition("+")[2], self.build):
+            if match := _CUDA_TAG.search(text.lower()):
+                return int(match[1])
+        return _cuda_of_dependencies(self.requires)
+
+
+def _cuda_of_dependencies(requires: Iterable[str]) -> int | None:
+    needed = (r.lower().replace("_", "-") for r in requires if "extra" not in r.partition(";")[2])
+    matches = filter(None, map(_CUDA_DEPENDENCY.match, needed))
+    return min((int(match[1] or match[2]) for match in matches), default=None)
+
+
+def is_metadata(member: str) -> bool:
+    return member.endswith(("METADATA", "index.json", "version.py")) and bool(
+        _METADATA_FILE.fullmatch(member)
+    )
+
+
+def with_metadata(package: Package, member: str, data: bytes) -> Package:
+    """Add what a member that `is_metadata` says."""
+    text = data.decode("utf-8-sig", "replace")
+    if member.endswith(".py"):
+        match = _TORCH_CUDA.search(text)
+        return replace(package, torch_cuda=int(match[1]) if match else None)
+    if member.endswith("METADATA"):
+        return replace(wheel_package(text), torch_cuda=package.torch_cuda)
+    try:
+        return replace(conda_package(json.loads(text)), torch_cuda=package.torch_cuda)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise DamagedError(f"{member} is corrupt") from None
+
+
+def wheel_package(metadata: str) -> Package:
+    from email.parser import HeaderParser
+
+    fields = HeaderParser().parsestr(metadata.partition("\n\n")[0])
+    return Package(
+        PYPI,
+        normalize(str(fields.get("Name", ""))),
+        str(fields.get("Version", "")).strip(),
+        requires=tuple(map(str, fields.get_all("Requires-Dist", ()))),
+        requires_python=str(fields.get("Requires-Python", "")).strip(),
+    )
+
+
+def conda_package(record: dict[str, Any]) -> Package:
+    return Package(
+        CONDA,
+        str(record["name"]),
+        str(record["version"]),
+        str(record["build"]),
+        str(record.get("subdir") or ""),
+        tuple(map(str, record.get("depends") or ())),
+        tuple(map(str, record.get("constrains") or ())),
+    )

@@ -1,0 +1,147 @@
+"""Wheels, conda packages, folders and bare libraries: each becomes a `Scan`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from gpu_arch.errors import DamagedError, InputError
+from gpu_arch.scan import headers, zips
+from gpu_arch.scan.inflate import unbzip2, unzstd
+from gpu_arch.scan.library import is_binary, may_hold_code, read_library
+from gpu_arch.scan.limits import Budget
+from gpu_arch.scan.metadata import Package, is_metadata, with_metadata
+from gpu_arch.scan.result import Library, Scan
+from gpu_arch.scan.source import LocalFile, Progress, Source, stream_of, unreadable
+from gpu_arch.scan.stream import Stream
+from gpu_arch.scan.tars import tar_members
+
+_BZIP2_MAGIC = b"BZh"
+_MAX_THREADS = 4
+
+#: Name, size and contents of the files in a package.
+Files = Iterable[tuple[str, int, Stream]]
+
+
+class Findings:
+    """Collects the libraries and the metadata of one package, from several threads."""
+
+    def __init__(self, size: int) -> None:
+        self.budget = Budget(size)
+        self.libraries: list[Library] = []
+        self._metadata: dict[str, bytes] = {}
+
+    def read(self, files: Files) -> None:
+        for name, size, stream in files:
+            if is_metadata(name):
+                # One of each kind is kept, however many a package has.
+                self._metadata[name.rpartition("/")[2]] = stream.read(size)
+                stream.drain()
+            elif may_hold_code(name) and (found := read_library(name, stream, size, self.budget)):
+                self.libraries.append(found)
+
+    def package(self) -> Package:
+        package = Package()
+        for name, data in sorted(self._metadata.items()):
+            package = with_metadata(package, name, data)
+        return package
+
+    def scan(self) -> Scan:
+        return Scan(tuple(sorted(self.libraries, key=lambda found: found.name)), self.package())
+
+
+def scan_source(source: Source) -> Scan:
+    """Read a file whole. Its first bytes say what it is, whatever its name."""
+    findings = Findings(source.size)
+    head = b"".join(source.chunks(0, min(source.size, headers.HEAD_SIZE)))
+    try:
+        if head.startswith(zips.ZIP_MAGIC):
+            _read_zip(source, findings)
+        elif head.startswith(_BZIP2_MAGIC):
+            chunks = unbzip2(source.chunks(0, source.size), findings.budget.inflated)
+            findings.read(tar_members(chunks, findings.budget))
+        elif not is_binary(head) or (head.startswith(headers.PE_MAGIC) and not _is_pe(head)):
+            raise InputError(
+                f"{source.name} is not a wheel, a conda package or a binary; "
+                "if it should be one, download it again"
+            )
+        elif found := read_library(source.name, stream_of(source), source.size, findings.budget):
+            findings.libraries.append(found)
+        return findings.scan()
+    except DamagedError as error:
+        detail = str(error).removeprefix(f"{source.name}: ")
+        raise DamagedError(f"{source.name} is damaged: {detail}; get a fresh copy") from None
+
+
+def _is_pe(head: bytes) -> bool:
+    return headers.promised_size(head) > 0
+
+
+def zip_files(source: Source, run: list[zips.Member], budget: Budget) -> Files:
+    """The files in some members of a zip. The tar archives of a `.conda` file are opened."""
+    for member, stream in zips.open_run(source, run, budget):
+        if is_conda_component(member.name):
+            yield from tar_members(unzstd(_rest(stream, member.size), budget.inflated), budget)
+        else:
+            yield member.name, member.size, stream
+
+
+def is_conda_component(member: str) -> bool:
+    return member.startswith(("pkg-", "info-")) and member.endswith(".tar.zst")
+
+
+def _rest(stream: Stream, size: int) -> Iterator[bytes]:
+    yield from stream.take(size)
+    stream.drain()
+
+
+def _read_zip(source: Source, findings: Findings) -> None:
+    budget = findings.budget
+    chosen = [
+        member
+        for member in zips.members(source, budget)
+        if member.size and (may_hold_code(member.name) or is_metadata(member.name))
+    ]
+    if source.name.endswith(".conda") and sum(is_conda_component(m.name) for m in chosen) < 2:
+        raise DamagedError("it lacks a part that every .conda file has")
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        jobs = [
+            pool.submit(findings.read, zip_files(source, run, budget)) for run in zips.runs(chosen)
+        ]
+        try:
+            for job in as_completed(jobs):
+                job.result()
+        finally:
+            budget.inflated.cancel()
+            pool.shutdown(cancel_futures=True)
+
+
+def scan_folder(folder: str, progress: Progress | None = None) -> Scan:
+    """Read every binary below a folder. Links are not followed, so each is counted once."""
+    paths = sorted(_walk(folder))
+    total = sum(size for _, size in paths)
+    findings = Findings(total)
+    report = (lambda amount, _: progress(amount, total)) if progress else None
+    for path, size in paths:
+        name = os.path.relpath(path, folder).replace(os.sep, "/")
+        try:
+            findings.read([(name, size, stream_of(LocalFile(path, report)))])
+        except DamagedError as error:
+            raise DamagedError(f"{folder} has a damaged file: {error}; get a fresh copy") from None
+    return Scan(findings.scan().libraries)
+
+
+def _walk(folder: str) -> Iterator[tuple[str, int]]:
+    pending = [folder]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    elif entry.is_file(follow_symlinks=False) and may_hold_code(entry.name):
+                        yield entry.path, entry.stat().st_size
+        except OSError as error:
+            raise unreadable(folder, error) from None

@@ -1,0 +1,95 @@
+"""Reads only the start of a remote package's core library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from gpu_arch.model import Evidence
+from gpu_arch.scan import fatbin, headers, zips
+from gpu_arch.scan.library import RuntimeSearch, may_hold_code, tally
+from gpu_arch.scan.limits import Budget
+from gpu_arch.scan.metadata import is_metadata
+from gpu_arch.scan.packages import Files, Findings, is_conda_component, zip_files
+from gpu_arch.scan.result import Library, Scan, is_core
+from gpu_arch.scan.source import Source
+
+FATBINS = 16
+MAX_SHARE = 0.12
+_FEWEST_FATBINS = 4
+# A share of a tiny file would not cover its zip directory.
+_MIN_BYTES = 1 << 18
+_STEPS = 30
+
+
+class _SpentError(Exception):
+    """The probe has read all that it may."""
+
+
+class _Rationed:
+    """Asks for a range only when it is needed, so that nothing is sent and then thrown away."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.name, self.size = source.name, source.size
+        self._left = max(_MIN_BYTES, int(source.size * MAX_SHARE) - 1)
+        self._step = min(self._left // _STEPS, 1 << 22)
+
+    def chunks(self, start: int, end: int) -> Iterator[bytes]:
+        while start < end:
+            if not (length := min(end - start, self._step, self._left)):
+                raise _SpentError
+            self._left -= length
+            yield from list(self._source.chunks(start, start + length))
+            start += length
+
+
+def probe(source: Source, core: Sequence[str]) -> Scan | None:
+    """The first fatbins of a wheel's or `.conda` file's core library; None if out of reach.
+
+    A wheel with no core library is read whole, if that is within the ration.
+    """
+    source, findings = _Rationed(source), Findings(source.size)
+    budget = findings.budget
+    with suppress(_SpentError):
+        members = list(zips.members(source, budget))
+        for member in members:
+            if is_metadata(member.name) or member.name.startswith("info-"):
+                findings.read(zip_files(source, [member], budget))
+        holders = [m for m in members if is_core(m.name, core) or _is_payload(m.name)]
+        if not holders:
+            return _without_core(source, members, findings)
+        largest = max(holders, key=lambda member: member.size)
+        if library := _first_core(zip_files(source, [largest], budget), core, budget):
+            return Scan((library,), findings.package(), Evidence.PROBED)
+    return None
+
+
+def _is_payload(member: str) -> bool:
+    return is_conda_component(member) and member.startswith("pkg-")
+
+
+def _without_core(source: Source, members: list[zips.Member], findings: Findings) -> Scan | None:
+    binaries = [member for member in members if member.size and may_hold_code(member.name)]
+    if sum(member.compressed for member in binaries) > max(_MIN_BYTES, source.size * MAX_SHARE):
+        return None
+    for run in zips.runs(binaries):
+        findings.read(zip_files(source, run, findings.budget))
+    return findings.scan()
+
+
+def _first_core(files: Files, core: Sequence[str], budget: Budget) -> Library | None:
+    for name, _, stream in files:
+        if not is_core(name, core):
+            continue
+        runtime = RuntimeSearch(stream.peek(headers.HEAD_SIZE))
+        found: list[fatbin.Fatbin] = []
+        try:
+            found.extend(islice(fatbin.read_fatbins(stream, budget.entries, runtime), FATBINS))
+        except _SpentError:
+            if len(found) < _FEWEST_FATBINS:
+                raise
+        if found:
+            return Library(name, *tally(found, budget), runtime.major)
+    return None

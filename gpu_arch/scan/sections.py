@@ -1,0 +1,66 @@
+"""Reads an installed library quickly, by seeking to the ELF sections that hold fatbins."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from itertools import chain
+
+from gpu_arch.errors import DamagedError
+from gpu_arch.scan import fatbin, headers
+from gpu_arch.scan.library import RuntimeSearch, read_library, tally
+from gpu_arch.scan.limits import Budget
+from gpu_arch.scan.result import Library
+from gpu_arch.scan.source import LocalFile, stream_of
+from gpu_arch.scan.stream import Stream
+
+_ELF64_LITTLE = headers.ELF_MAGIC + b"\2\1"
+_SECTION = struct.Struct("<II16xQQ24x")
+_NO_BITS = 8
+_FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
+_PAGE = 1 << 13
+
+
+def read_installed(path: str, name: str) -> Library | None:
+    """A library's CUDA code. Fatbins outside their usual sections are not seen.
+
+    Anything but a 64-bit ELF file with section names is read whole.
+    """
+    file = LocalFile(path, chunk=_PAGE)
+    budget = Budget(file.size)
+    head = stream_of(file).peek(headers.HEAD_SIZE)
+    try:
+        sections = dict(_sections(file, head))
+        if not sections:
+            return read_library(name, stream_of(LocalFile(path)), file.size, budget)
+        streams = (_seeking(file, *sections[key]) for key in _FATBIN_SECTIONS if key in sections)
+        found = chain.from_iterable(fatbin.read_fatbins(one, budget.entries) for one in streams)
+        groups, count = tally(found, budget)
+    except DamagedError as error:
+        raise DamagedError(f"{path} is damaged: {error}; install its package again") from None
+    if not count:
+        return None
+    runtime = RuntimeSearch(head)
+    stream_of(LocalFile(path), *sections.get(b".dynstr", (0, 0))).find(fatbin.MAGIC, runtime)
+    return Library(name, groups, count, runtime.major)
+
+
+def _seeking(file: LocalFile, start: int, end: int) -> Stream:
+    return Stream(file.chunks(start, end), start, lambda position: file.chunks(position, end))
+
+
+def _sections(file: LocalFile, head: bytes) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    if not head.startswith(_ELF64_LITTLE) or headers.cubin_target(head):
+        return
+    elf = headers.ElfHeader.parse(head)
+    if elf.section_size != _SECTION.size or elf.names_section >= elf.section_count:
+        return
+    table = stream_of(file, elf.section_table).read(elf.section_count * _SECTION.size)
+    rows = list(_SECTION.iter_unpack(table))
+    *_, start, size = rows[elf.names_section]
+    names = stream_of(file, start).read(size)
+    for name, kind, start, size in rows:
+        if kind != _NO_BITS:
+            if start + size > file.size:
+                raise DamagedError("it is truncated")
+            yield names[name : name + 32].partition(b"\0")[0], (start, start + size)

@@ -1,0 +1,56 @@
+"""Where bytes come from."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from gpu_arch.errors import InputError
+from gpu_arch.scan.stream import CHUNK, Stream
+
+#: Told of each piece that has been read: its size, and the size of the whole.
+Progress = Callable[[int, int], None]
+
+
+class Source(Protocol):
+    """A file of which any part can be read, by several threads at once."""
+
+    name: str
+    size: int
+
+    def chunks(self, start: int, end: int) -> Iterator[bytes]: ...
+
+
+def stream_of(source: Source, start: int = 0, end: int | None = None) -> Stream:
+    return Stream(source.chunks(start, source.size if end is None else end), start)
+
+
+class LocalFile:
+    def __init__(self, path: str, progress: Progress | None = None, chunk: int = CHUNK) -> None:
+        self._path, self._progress, self._chunk = path, progress, chunk
+        self.name = os.path.basename(path)
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not a regular file; save it to one first")
+        self.size = status.st_size
+
+    def chunks(self, start: int, end: int) -> Iterator[bytes]:
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                file.seek(min(start, self.size))
+                while start < end and (chunk := file.read(min(self._chunk, end - start))):
+                    start += len(chunk)
+                    if self._progress:
+                        self._progress(len(chunk), self.size)
+                    yield chunk
+        except OSError as error:
+            raise unreadable(self._path, error) from None
+
+
+def unreadable(path: str, error: OSError) -> InputError:
+    return InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions")
