@@ -1,0 +1,107 @@
+"""Runs the child that asks the driver, under a time limit, and weighs its answers."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from enum import Enum
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from gpu_arch.model import Capability, CudaVersion, Gpu, Machine
+
+_LIBRARIES = ("nvml", "cuda")
+_HARMLESS = ("no-driver", "no-device")
+
+
+class Status(str, Enum):
+    FOUND = "found"
+    OVERRIDE = "override"
+    NO_GPU = "no-gpu"
+    ERROR = "error"
+
+
+class Problem(NamedTuple):
+    """`kind` is no-driver, no-device, mismatch, lost, timeout or failed."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Detection:
+    status: Status
+    machine: Machine
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def trouble(self) -> str:
+        """What went wrong, in a line. Having no driver or no GPU is not trouble."""
+        return "; ".join(text for kind, text in self.problems if kind not in _HARMLESS)
+
+
+def ask_driver(timeout: float) -> Detection:
+    if sys.platform == "darwin":
+        return Detection(Status.NO_GPU, Machine(), (Problem("no-driver", "macOS has no CUDA"),))
+    answers = _run_child(_LIBRARIES, timeout)
+    if answers[0].get("silent"):
+        answers += _run_child(_LIBRARIES[1:], timeout / 2)
+    best = max(answers, key=lambda answer: len(answer["gpus"]))
+    gpus = tuple(Gpu(Capability(major, minor), name or None) for name, major, minor in best["gpus"])
+    number = next((answer["driver"] for answer in answers if answer["driver"] > 0), 0)
+    machine = Machine(gpus, CudaVersion(number // 1000, number % 1000 // 10) if number else None)
+    told = [best] if gpus else answers
+    problems = tuple(dict.fromkeys(Problem(*found) for one in told for found in one["problems"]))
+    if gpus:
+        return Detection(Status.FOUND, machine, problems)
+    if any(problem.kind != "no-driver" for problem in problems):
+        problems = tuple(problem for problem in problems if problem.kind != "no-driver")
+    harmless = all(problem.kind in _HARMLESS for problem in problems)
+    return Detection(Status.NO_GPU if harmless else Status.ERROR, machine, problems)
+
+
+def _run_child(libraries: tuple[str, ...], timeout: float) -> list[dict[str, Any]]:
+    pynvml = find_spec("pynvml")
+    folder = os.path.dirname(pynvml.origin) if pynvml and pynvml.origin else os.devnull
+    script = os.path.join(os.path.dirname(__file__), "child.py")
+    # An environment outlives a shell, so every GPU counts, visible or not.
+    environment = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+    output, failure = _output_of(
+        [sys.executable, "-I", "-S", script, folder, *libraries], environment, timeout
+    )
+    answers = []
+    for line in output.splitlines():
+        if line.startswith(b'{"library"'):  # the libraries print things too
+            with contextlib.suppress(ValueError):
+                answers.append(json.loads(line))
+    if failure or not answers:
+        problem = failure or Problem("failed", "the driver library gave no answer")
+        answers.append({"silent": True, "driver": 0, "gpus": [], "problems": [problem]})
+    return answers
+
+
+def _output_of(
+    command: list[str], environment: dict[str, str], timeout: float
+) -> tuple[bytes, Problem | None]:
+    quiet = subprocess.DEVNULL
+    try:
+        child = subprocess.Popen(
+            command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, env=environment
+        )
+    except OSError as error:
+        return b"", Problem("failed", f"cannot start Python to ask the driver: {error.strerror}")
+    try:
+        output = child.communicate(timeout=timeout)[0]
+    except subprocess.TimeoutExpired as expired:
+        return expired.output or b"", Problem("timeout", "the driver did not answer in time")
+    finally:
+        if child.returncode is None:
+            child.kill()
+            # A process that is stuck in the kernel cannot be reaped, so the wait is bounded too.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.communicate(timeout=1)
+    return output, Problem("failed", "the driver library crashed") if child.returncode else None
