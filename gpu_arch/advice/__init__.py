@@ -1,0 +1,1 @@
+"""The newest builds that fit, and the commands that install them."""

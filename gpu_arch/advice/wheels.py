@@ -1,0 +1,159 @@
+"""Advice for pip users: from PyPI, and from a project's own indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpu_arch.advice.resolve import resolve
+from gpu_arch.catalog.lookup import Catalog
+from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.target import Interpreter, version_of
+from gpu_arch.model import Machine, judge
+from gpu_arch.names import PYPI, normalize
+from gpu_arch.terminal import command_line
+
+PIP = ("pip", "install")
+_CPU_TAG = "cpu"
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """Builds that fit together. `asked` are the requirements that pin those that were asked for.
+
+    `index_url` is empty for the user's own index.
+    """
+
+    builds: tuple[Build, ...]
+    asked: tuple[str, ...]
+    index_url: str = ""
+
+    @property
+    def release(self) -> Version:
+        """The version of the first package, less its local tag."""
+        return Version(version_of(self.builds[0].version).public)
+
+    def arguments(self) -> list[str]:
+        return [*self.asked, *(("--index-url", self.index_url) if self.index_url else ())]
+
+    def command(self, installer: Sequence[str] = PIP) -> str:
+        return command_line([*installer, *self.arguments()])
+
+
+def index_tag(build: Build) -> str:
+    """Which of its project's own indexes has a build (`cu126`); empty for the ordinary one."""
+    return build.version.partition("+")[2] if build.source else ""
+
+
+class Advisor:
+    """Answers from the catalog alone, offline."""
+
+    def __init__(self, catalog: Catalog, machine: Machine, interpreter: Interpreter) -> None:
+        self._catalog, self._machine, self._interpreter = catalog, machine, interpreter
+        self._fitting: dict[str, list[Build]] = {}
+
+    def fitting(self, name: str) -> list[Build]:
+        """A package's builds that install here and use every GPU, the newest first."""
+        if name not in self._fitting:
+            builds = [
+                build
+                for build in self._catalog.builds(PYPI, name)
+                if build.platform == self._interpreter.platform
+                and not build.yanked
+                and judge(build.kernels, self._machine).works
+                and self._interpreter.installs(build)
+            ]
+            builds.sort(key=lambda build: version_of(build.version), reverse=True)
+            self._fitting[name] = builds
+        return self._fitting[name]
+
+    def newest(self, requirements: Sequence[Requirement]) -> list[Suggestion]:
+        """The best on each index that has a fit: the ordinary one first, then the newest."""
+        names = [normalize(requirement.name) for requirement in requirements]
+        tags = {index_tag(build) for name in names for build in self.fitting(name)} - {""}
+        others = filter(None, (self.on_index(requirements, tag) for tag in sorted(tags)))
+        ranked = sorted(others, key=lambda one: version_of(one.builds[0].version), reverse=True)
+        ordinary = self.on_index(requirements, "")
+        return [ordinary, *ranked] if ordinary else ranked
+
+    def on_index(self, requirements: Sequence[Requirement], tag: str) -> Suggestion | None:
+        def offered(name: str) -> list[Build]:
+            # A project's own index also serves the pins of its builds.
+            has_indexes = any(build.source for build in self._catalog.builds(PYPI, name))
+            return [b for b in self.fitting(name) if index_tag(b) == (tag if has_indexes else "")]
+
+        if not (chosen := resolve(requirements, offered, self._interpreter)):
+            return None
+        extras = {normalize(one.name): ",".join(sorted(one.extras)) for one in requirements}
+        asked = tuple(
+            f"{name}{f'[{wanted}]' if wanted else ''}=={chosen[name].version}"
+            for name, wanted in extras.items()
+        )
+        builds = (
+            *(chosen[name] for name in extras),
+            *(b for n, b in chosen.items() if n not in extras),
+        )
+        return Suggestion(builds, asked, next(filter(None, map(self._index_url, builds)), ""))
+
+    def nearest(self, name: str, version: str, offered: Collection[str] = ()) -> list[Suggestion]:
+        """The fits closest to a release: on the ordinary index, and elsewhere if that is closer.
+
+        Versions that the user's index has `offered` come first. Another name of the same project
+        is tried if this one has no fit.
+        """
+        project = self._catalog.project(PYPI, name)
+        wanted = Version(version_of(version).public)
+        for other in dict.fromkeys((name, *(project.pypi if project else ()))):
+            ranked = _by_distance(self.fitting(other), wanted)
+            ordinary = [
+                build for build in ranked if not index_tag(build) or build.version in offered
+            ]
+            ordinary.sort(key=lambda build: build.version not in offered)
+            here, anywhere = (next(self._complete(pool), None) for pool in (ordinary, ranked))
+            if here and anywhere and (here.release == anywhere.release or not anywhere.index_url):
+                return [here]
+            if found := [one for one in (here, anywhere) if one]:
+                return found
+        return []
+
+    def cpu(self, name: str, version: str) -> Suggestion | None:
+        """The CPU build closest to a release."""
+        builds = [
+            build
+            for build in self._catalog.builds(PYPI, name)
+            if not build.kernels.groups
+            and index_tag(build) in ("", _CPU_TAG)
+            and not version_of(build.version).is_prerelease
+            and self._interpreter.installs(build)
+        ]
+        for build in _by_distance(builds, Version(version_of(version).public)):
+            return Suggestion((build,), (f"{name}=={build.version}",), self._index_url(build))
+        return None
+
+    def _complete(self, builds: list[Build]) -> Iterator[Suggestion]:
+        for build in builds:
+            if version_of(build.version).is_prerelease:
+                continue
+            pin = Requirement(f"{build.name}=={version_of(build.version)}")
+            if found := self.on_index([pin], index_tag(build)):
+                yield found
+
+    def _index_url(self, build: Build) -> str:
+        project = self._catalog.project(PYPI, build.name)
+        tag = index_tag(build)
+        return project.indexes.replace("{tag}", tag) if project and tag else ""
+
+
+def _by_distance(builds: list[Build], wanted: Version) -> list[Build]:
+    """The same release, then later ones going up, then earlier ones going down."""
+
+    def release(build: Build) -> Version:
+        return Version(version_of(build.version).public)
+
+    builds = sorted(builds, key=lambda build: bool(index_tag(build)))
+    later = sorted((build for build in builds if release(build) >= wanted), key=release)
+    earlier = sorted((b for b in builds if release(b) < wanted), key=release, reverse=True)
+    return later + earlier

@@ -1,0 +1,72 @@
+"""Scans kept on disk, a file each. An entry that cannot be used is simply a miss.
+
+Entries are replaced atomically and never edited, so processes need no lock to share them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+
+from gpu_arch.errors import GpuArchError
+from gpu_arch.files import read_text, write_atomically
+from gpu_arch.scan import Scan
+
+SCHEMA = 1
+
+
+class ScanCache:
+    def __init__(
+        self, folder: str | None = None, warn: Callable[[str], None] | None = None
+    ) -> None:
+        self._folder = folder
+        self._warn = warn
+
+    @property
+    def folder(self) -> str:
+        if not self._folder:
+            import platformdirs
+
+            self._folder = platformdirs.user_cache_dir("gpu-arch", appauthor=False)
+        return self._folder
+
+    def _path(self, key: str) -> str:
+        # Hashing the key keeps an index's text out of the path. Each schema has its own folder,
+        # so that releases which share a cache never overwrite each other.
+        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()
+        return os.path.join(self.folder, f"scans-{SCHEMA}", f"{name}.json")
+
+    def get(self, key: str) -> Scan | None:
+        try:
+            return parse_entry(read_text(self._path(key)))
+        except GpuArchError:
+            return None
+
+    def put(self, key: str, scan: Scan) -> None:
+        body = scan.to_json()
+        entry = {"schema": SCHEMA, "checksum": _checksum(body), "scan": body}
+        try:
+            write_atomically(self._path(key), json.dumps(entry))
+        except OSError as error:
+            if self._warn:
+                self._warn(
+                    f"cannot write to the cache {self.folder}: {error.strerror}; "
+                    "set GPU_ARCH_CACHE to another folder"
+                )
+                self._warn = None
+
+
+def _checksum(body: object) -> str:
+    return hashlib.sha256(json.dumps(body).encode()).hexdigest()
+
+
+def parse_entry(text: str) -> Scan | None:
+    try:
+        entry = json.loads(text)
+        if entry["schema"] == SCHEMA and entry["checksum"] == _checksum(entry["scan"]):
+            return Scan.from_json(entry["scan"])
+    except (GpuArchError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    return None

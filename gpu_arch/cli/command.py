@@ -1,0 +1,110 @@
+"""What every subcommand is made of, and the options that they share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.settings import Value, load_settings
+
+if TYPE_CHECKING:
+    from gpu_arch.catalog.index import Index
+    from gpu_arch.catalog.target import Interpreter
+    from gpu_arch.policy.context import Context
+
+FINE, FINDING, FAILED = 0, 1, 2
+PLATFORMS = ("linux_x86_64", "linux_aarch64", "win_amd64", "win_arm64")
+
+
+class Command(NamedTuple):
+    """The value of an entry point in the group `gpu_arch.commands`.
+
+    With no `configure`, the command gets its arguments unparsed, in `args.arguments`.
+    """
+
+    help: str
+    configure: Callable[[argparse.ArgumentParser], None] | None
+    run: Callable[[argparse.Namespace], int]
+
+
+def add_machine_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu",
+        action="append",
+        metavar="CAPABILITY",
+        help="a GPU to use instead of this machine's, like 8.6; may be repeated",
+    )
+    parser.add_argument("--driver", metavar="CUDA-VERSION", help="the driver's, like 12.8")
+
+
+def add_interpreter_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--platform", type=platform_option, help=f"one of {', '.join(PLATFORMS)}")
+    parser.add_argument("--python-version", type=_python, metavar="X.Y", help="like 3.12")
+
+
+def add_offline_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--offline", action="store_true", help="use only the catalog and the cache")
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def platform_option(text: str) -> str:
+    from gpu_arch.catalog.rows import platform_of
+
+    if (platform := platform_of(text.strip())) not in PLATFORMS:
+        raise InputError(f"--platform: {text!r} is not one of {', '.join(PLATFORMS)}")
+    return platform
+
+
+def _python(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(3)\.?(\d\d?)(\.\d+)?", text.strip(), re.ASCII)):
+        raise InputError(f"--python-version: {text!r} is not a version like 3.12")
+    return int(match[1]), int(match[2])
+
+
+def interpreter_of(args: argparse.Namespace) -> Interpreter:
+    from gpu_arch.catalog.target import Interpreter
+
+    here = Interpreter()
+    return Interpreter(args.python_version or here.python, args.platform or here.platform)
+
+
+def index_of(args: argparse.Namespace) -> Index | None:
+    """The index that pip is configured with; None with `--offline`."""
+    from gpu_arch.catalog.index import Index, IndexOptions
+
+    return None if getattr(args, "offline", False) else Index(IndexOptions.configured())
+
+
+def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
+    """Files are fetched with the client of `index`, and not at all without one."""
+    from gpu_arch.cli.output import progress_bar
+    from gpu_arch.policy.context import Context
+
+    flags = {}
+    if gpus := getattr(args, "gpu", None):
+        flags["override"] = Value(";".join(gpu.strip() or "''" for gpu in gpus), "--gpu")
+    if (driver := getattr(args, "driver", None)) is not None:
+        flags["driver"] = Value(driver.strip() or "''", "--driver")
+    return Context(load_settings(flags), index.opener if index else None, activity=progress_bar)
+
+
+def has_gpu(context: Context) -> bool:
+    """Whether there is a GPU to judge for. A failed detection is an error."""
+    from gpu_arch.detect import Status
+
+    if context.detection.status is Status.ERROR:
+        raise GpuArchError(
+            f"cannot detect the GPUs ({context.detection.trouble}); name them with --gpu"
+        )
+    return bool(context.machine.gpus)
+
+
+def require_gpu(context: Context) -> None:
+    if not has_gpu(context):
+        raise InputError("this machine has no NVIDIA GPU; name one with --gpu, like --gpu 8.6")

@@ -1,0 +1,87 @@
+"""JSON, tables and progress bars."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gpu_arch.terminal import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from gpu_arch.model import Machine, Outcome
+    from gpu_arch.scan.source import Progress
+
+JSON_SCHEMA = 1
+STYLES = {"runs": "green", "jit": "cyan", "doubtful": "yellow", "fails": "bold red", "cpu": "blue"}
+_WIDTH_OF_A_PIPE = 10_000
+
+
+def print_json(**fields: object) -> None:
+    print(json.dumps({"schema": JSON_SCHEMA, **fields}, indent=2))
+
+
+def machine_json(machine: Machine) -> dict[str, object]:
+    return {
+        "driver": str(machine.driver) if machine.driver else None,
+        "gpus": [{"name": gpu.name, "capability": str(gpu.capability)} for gpu in machine.gpus],
+    }
+
+
+def console() -> Console:
+    """Standard output. Nothing is read as markup, and nothing is wrapped in a pipe."""
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def styled(text: str, style: str = "") -> Text:
+    from rich.text import Text
+
+    return Text(printable(text), style)
+
+
+def outcome_text(outcome: Outcome) -> Text:
+    return styled(outcome.value, STYLES.get(outcome.value, "dim"))
+
+
+def print_line(*parts: str | Text) -> None:
+    """One line, never wrapped, so that a command in it can be pasted."""
+    texts = (styled(part) if isinstance(part, str) else part for part in parts)
+    console().print(*texts, sep="", soft_wrap=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(styled(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(styled(cell) if isinstance(cell, str) else cell for cell in row))
+    output = console()
+    with output.capture() as captured:
+        output.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Progress | None]:
+    """A bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = (label, progress.BarColumn(), progress.DownloadColumn())
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(printable(description), total=None)
+        yield lambda amount, total: bar.update(task, advance=amount, total=total or None)

@@ -1,0 +1,1 @@
+"""Checks of an installed environment, and of what is about to be installed."""

@@ -1,0 +1,76 @@
+"""The sentences that both hosts use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpu_arch.model import Evidence, Machine, Outcome, Verdict
+from gpu_arch.policy.screen import Assessment
+
+LET_THROUGH = "To install it anyway, set GPU_ARCH_MODE=warn."
+
+_EVIDENCE = {
+    Evidence.SIBLING: " [measured on a twin of this file]",
+    Evidence.PROBED: " [read from the start of the file]",
+    Evidence.DECLARED: " [declared, not measured]",
+}
+
+
+def why(verdict: Verdict) -> str:
+    """The reason, labelled wherever it does not come from measuring this very file."""
+    return verdict.reason + _EVIDENCE.get(verdict.evidence, "")
+
+
+def cause_among(rejections: Sequence[Assessment]) -> Assessment:
+    """The first build that was set aside for its own code."""
+    return next((found for found in rejections if found.verdict.fails), rejections[0])
+
+
+def substitution(taken: str, rejections: Sequence[Assessment], machine: Machine) -> str:
+    """What was set aside, why, and what was taken instead. The host's first choice comes first."""
+    first = cause_among(rejections)
+    more = len({str(found.artifact) for found in rejections}) - 1
+    others = f" and {more} more" if more else ""
+    return f"taking {taken} for {machine}. Set aside {first.artifact}{others}: {why(first.verdict)}"
+
+
+def remark(found: Assessment) -> str | None:
+    """What to say about a build that is being installed. Nothing, if it simply runs."""
+    verdict = found.verdict
+    if verdict.outcome is Outcome.FAILS:
+        return f"warning: {found.artifact} will not run on the GPU: {why(verdict)}"
+    if verdict.outcome is Outcome.DOUBTFUL:
+        return f"warning: {found.artifact} may not run on the GPU: {why(verdict)}"
+    if verdict.outcome is Outcome.UNKNOWN and not found.kernels.known:
+        return f"note: whether {found.artifact} runs on the GPU is not known: {verdict.reason}"
+    if verdict.outcome is Outcome.JIT:
+        return f"note: {found.artifact} will run, but {why(verdict)}"
+    return None
+
+
+def refusal_heading(rejections: Sequence[Assessment], machine: Machine) -> list[str]:
+    first = cause_among(rejections)
+    lines = [
+        f"no build of {first.artifact.name} that the request allows runs on {machine}.",
+        f"{first.artifact}: {why(first.verdict)}",
+    ]
+    rest = [found for found in rejections if str(found.artifact) != str(first.artifact)]
+    unfit = [found for found in rest if found.verdict.fails]
+    if unfit:
+        more = len({str(found.artifact) for found in unfit}) - 1
+        lines.append(
+            f"{unfit[-1].artifact}: {why(unfit[-1].verdict)}"
+            + (f" ({more} more between them do not fit either)" if more else "")
+        )
+    if unjudged := [found for found in rest if not found.verdict.fails]:
+        lines.append(f"{unjudged[0].artifact}: {unjudged[0].verdict.reason}")
+    return lines
+
+
+def stepped_aside(error: BaseException) -> str:
+    """For a bug of ours, or a host whose internals have moved."""
+    from gpu_arch.errors import GpuArchError
+    from gpu_arch.scan.http import redact
+
+    cause = str(error) if isinstance(error, GpuArchError) else f"{type(error).__name__}: {error}"
+    return f"warning: nothing more is filtered, because of this error: {redact(cause)}"

@@ -1,0 +1,112 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from tests.support import hosts  # noqa: F401  (it records the environment before it is cleaned)
+from tests.support.driver import FakeDriver
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _isolate(patch, cache):
+    for name in list(os.environ):
+        if name.startswith(("GPU_ARCH_", "PIP_", "CONDA", "MAMBA_", "UV_", "CUDA_VISIBLE")):
+            patch.delenv(name)
+    patch.setenv("PIP_CONFIG_FILE", os.devnull)
+    patch.setenv("PIP_NO_INDEX", "1")
+    patch.setenv("PIP_NO_CACHE_DIR", "1")
+    patch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    patch.setenv("GPU_ARCH_CONFIG", os.devnull)
+    patch.setenv("GPU_ARCH_CACHE", str(cache))
+    patch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        _isolate(patch, tmp_path_factory.mktemp("cache"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path_factory):
+    """No test sees the user's settings, cache or index. For an index, use `use_index`."""
+    _isolate(monkeypatch, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    """`driver("6.1,12.0", "13.0")` gives the variables of a machine with those GPUs."""
+    return FakeDriver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def serve():
+    """`serve(folder)` starts a `Server`."""
+    servers = []
+
+    def start(folder, **options):
+        servers.append(Server(folder, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def use_index(serve, monkeypatch):
+    """`use_index(folder)` serves a folder of wheels, and configures pip with it."""
+
+    def start(folder, **options):
+        server = serve(folder, **options)
+        monkeypatch.delenv("PIP_NO_INDEX", raising=False)
+        monkeypatch.setenv("PIP_INDEX_URL", server.index_url)
+        return server
+
+    return start
+
+
+class Finished(subprocess.CompletedProcess):
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def said(self):
+        """The first lines of our own messages."""
+        return [line for line in self.stderr.splitlines() if line.startswith("gpu-arch: ")]
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs a command, with more variables in `env`. No command may end in a traceback."""
+
+    def run_command(*command, env=None, timeout=180, **options):
+        done = subprocess.run(
+            list(map(str, command)),
+            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+            **options,
+        )
+        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+        return Finished(done.args, done.returncode, done.stdout, done.stderr)
+
+    return run_command
+
+
+@pytest.fixture(scope="session")
+def gpu_arch(run):
+    """Runs the `gpu-arch` command."""
+    return lambda *arguments, **options: run(
+        sys.executable, "-m", "gpu_arch", *arguments, **options
+    )
