@@ -13,6 +13,9 @@ from gpu_arch.names import normalize
 
 _MAX_ROUNDS = 10_000
 
+Fitting = Callable[[str], list[Build]]
+Pins = Callable[[Build], list[Requirement]]
+
 
 def pins_of(requires: Iterable[str], interpreter: Interpreter) -> Iterator[Requirement]:
     """The requirements that apply on an interpreter."""
@@ -26,8 +29,8 @@ def pins_of(requires: Iterable[str], interpreter: Interpreter) -> Iterator[Requi
 
 
 class _CatalogProvider(AbstractProvider[Requirement, Build, str]):
-    def __init__(self, fitting: Callable[[str], list[Build]], interpreter: Interpreter) -> None:
-        self._fitting, self._interpreter = fitting, interpreter
+    def __init__(self, fitting: Fitting, pins: Pins) -> None:
+        self._fitting, self._pins = fitting, pins
 
     def identify(self, requirement_or_candidate: Requirement | Build) -> str:
         return normalize(requirement_or_candidate.name)
@@ -54,16 +57,14 @@ class _CatalogProvider(AbstractProvider[Requirement, Build, str]):
         return specifier.contains(version_of(candidate.version), bool(specifier.prereleases))
 
     def get_dependencies(self, candidate: Build) -> list[Requirement]:
-        return list(pins_of(candidate.requires, self._interpreter))
+        return self._pins(candidate)
 
 
 def resolve(
-    requirements: Sequence[Requirement],
-    fitting: Callable[[str], list[Build]],
-    interpreter: Interpreter,
+    requirements: Sequence[Requirement], fitting: Fitting, pins: Pins
 ) -> dict[str, Build] | None:
     """The builds for some requirements and their pins. `fitting` lists a name's, best first."""
-    resolver = Resolver(_CatalogProvider(fitting, interpreter), BaseReporter())
+    resolver = Resolver(_CatalogProvider(fitting, pins), BaseReporter())
     try:
         return dict(resolver.resolve(requirements, _MAX_ROUNDS).mapping)
     except ResolutionError:

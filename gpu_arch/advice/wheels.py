@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpu_arch.advice.resolve import resolve
+from gpu_arch.advice.resolve import pins_of, resolve
 from gpu_arch.catalog.lookup import Catalog
 from gpu_arch.catalog.rows import Build
 from gpu_arch.catalog.target import Interpreter, version_of
@@ -85,7 +85,7 @@ class Advisor:
             has_indexes = any(build.source for build in self._catalog.builds(PYPI, name))
             return [b for b in self.fitting(name) if index_tag(b) == (tag if has_indexes else "")]
 
-        if not (chosen := resolve(requirements, offered, self._interpreter)):
+        if not (chosen := resolve(requirements, offered, self._known_pins)):
             return None
         extras = {normalize(one.name): ",".join(sorted(one.extras)) for one in requirements}
         asked = tuple(
@@ -140,6 +140,17 @@ class Advisor:
             pin = Requirement(f"{build.name}=={version_of(build.version)}")
             if found := self.on_index([pin], index_tag(build)):
                 yield found
+
+    def _known_pins(self, build: Build) -> list[Requirement]:
+        """A pin on a release that the catalog lacks is no reason to pass over a build."""
+        return [
+            pin
+            for pin in pins_of(build.requires, self._interpreter)
+            if any(
+                other.platform == build.platform and version_of(other.version) in pin.specifier
+                for other in self._catalog.builds(PYPI, normalize(pin.name))
+            )
+        ]
 
     def _index_url(self, build: Build) -> str:
         project = self._catalog.project(PYPI, build.name)

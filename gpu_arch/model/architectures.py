@@ -32,6 +32,7 @@ _PTX_DRIVERS = {
 }
 
 KNOWN_CAPABILITIES = tuple(sorted(_GENERATIONS))
+PTX_DRIVERS = tuple(sorted(_PTX_DRIVERS.values()))
 
 
 def canonical(capability: Capability) -> Capability:

@@ -1,0 +1,119 @@
+"""A wheel-variant provider (PEP 817, PEP 825), and the properties that go with it.
+
+A multi-valued feature matches when any one value does, so it cannot say "every GPU". Instead a
+wheel has one single-valued feature for each capability that it has no machine code for, and the
+provider supports that feature only if no such GPU is present, or its driver can take the PTX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpu_arch.detect import detect
+from gpu_arch.errors import GpuArchError
+from gpu_arch.model import (
+    Capability,
+    CudaVersion,
+    Gpu,
+    Group,
+    KernelSet,
+    Machine,
+    Outcome,
+    Target,
+    architectures,
+    judge,
+)
+from gpu_arch.terminal import say
+
+__all__ = ["VariantProvider"]
+
+NAMESPACE = "gpu_arch"
+_CUDA, _ANY, _NO_CODE = "cuda", "any", "none"
+_CUDA_MAJORS = range(20, 8, -1)
+_TOP_MAJOR = architectures.KNOWN_CAPABILITIES[-1].major
+# A wheel names the newest major that its publisher knew, so it stays right when the tables grow.
+_FIRST_TOP_MAJOR = 12
+
+
+@dataclass(frozen=True)
+class _Feature:
+    name: str
+    values: list[str]
+    multi_value: bool = False
+
+
+def _name(capability: Capability) -> str:
+    return f"sm_{capability.major}{capability.minor}"
+
+
+def _features_of(gpu: Gpu) -> Iterator[str]:
+    """A GPU that the tables lack counts as the one before it in its major."""
+    capability = architectures.canonical(gpu.capability)
+    same_major = [one for one in architectures.KNOWN_CAPABILITIES if one.major == capability.major]
+    if same_major:
+        yield _name(max((one for one in same_major if one <= capability), default=same_major[0]))
+    for major in range(_FIRST_TOP_MAJOR, min(capability.major, _TOP_MAJOR + 1)):
+        yield f"after_{major}"
+
+
+def _all_features() -> list[str]:
+    later = (f"after_{major}" for major in range(_FIRST_TOP_MAJOR, _TOP_MAJOR + 1))
+    return [*map(_name, architectures.KNOWN_CAPABILITIES), *later]
+
+
+def _takes_ptx(gpu: Gpu, driver: CudaVersion | None, of: CudaVersion) -> bool:
+    ptx = Target(gpu.capability, ptx=True, isa=architectures.isa_of(of))
+    return judge(KernelSet((Group(frozenset([ptx])),)), Machine((gpu,), driver)).works
+
+
+def _configs(machine: Machine) -> list[_Feature]:
+    majors = [str(n) for n in _CUDA_MAJORS if not judge(KernelSet.unmeasured(n), machine).fails]
+    found = [_Feature(_CUDA, [*majors, _ANY])]
+    for name in _all_features():
+        gpus = [gpu for gpu in machine.distinct if name in _features_of(gpu)]
+        values = [
+            f"ptx_{toolkit}"
+            for toolkit in architectures.PTX_DRIVERS
+            if all(_takes_ptx(gpu, machine.driver, toolkit) for gpu in gpus)
+        ]
+        if values := values if gpus else [*values, _NO_CODE]:
+            found.append(_Feature(name, values))
+    return found
+
+
+class VariantProvider:
+    """The plugin API `pip_gpu_arch.variants:VariantProvider`, for the namespace `gpu_arch`."""
+
+    namespace = NAMESPACE
+
+    @classmethod
+    def get_all_configs(cls) -> list[_Feature]:
+        return _configs(Machine())
+
+    @classmethod
+    def get_supported_configs(cls) -> list[_Feature]:
+        """Nothing, where there is no GPU or it cannot be detected."""
+        try:
+            machine = detect().machine
+        except GpuArchError as error:
+            say(f"warning: no CUDA variant is supported: {error}")
+            return []
+        return _configs(machine) if machine.gpus else []
+
+
+def properties_of(kernels: KernelSet) -> list[str]:
+    """The variant properties of a wheel with CUDA code."""
+    values = {_CUDA: str(kernels.cuda) if kernels.cuda in _CUDA_MAJORS else _ANY}
+    probes = {_name(capability): capability for capability in architectures.KNOWN_CAPABILITIES}
+    for name, capability in {
+        **probes,
+        f"after_{_TOP_MAJOR}": Capability(_TOP_MAJOR + 1, 0),
+    }.items():
+        gpus = (Gpu(capability),)
+        if judge(kernels, Machine(gpus)).outcome is not Outcome.RUNS:
+            drivers = (
+                d for d in architectures.PTX_DRIVERS if judge(kernels, Machine(gpus, d)).works
+            )
+            values[name] = next((f"ptx_{driver}" for driver in drivers), _NO_CODE)
+    return [f"{NAMESPACE} :: {name} :: {value}" for name, value in values.items()]
