@@ -1,0 +1,1 @@
+"""Commands for those who publish conda packages. They need neither conda nor a GPU."""

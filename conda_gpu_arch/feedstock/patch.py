@@ -1,0 +1,282 @@
+"""`gpu-arch patch`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from conda_gpu_arch.feedstock import formats, subject
+from conda_gpu_arch.feedstock.claims import Claim
+from conda_gpu_arch.feedstock.formats import Patch
+from conda_gpu_arch.feedstock.reach import Reach
+from conda_gpu_arch.feedstock.repodata import Channel, Json, Record, table_of
+from conda_gpu_arch.feedstock.spec import spec_for
+from gpu_arch.catalog.measure import measure
+from gpu_arch.catalog.rows import ANY_PLATFORM, Artifact, subdir_of
+from gpu_arch.catalog.target import version_of
+from gpu_arch.cli import command, output
+from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.files import save
+from gpu_arch.model import KernelSet, Outcome
+from gpu_arch.names import CONDA, required_name
+from gpu_arch.policy.context import Context
+from gpu_arch.scan.http import redact
+
+_INDEX, _FORGE = "conda-index", "conda-forge"
+# IBM's POWER machines had GPUs too, and conda-forge still has their builds.
+_PLATFORMS = (*command.PLATFORMS, "linux_ppc64le", ANY_PLATFORM)
+
+Wanted = tuple[str, SpecifierSet]
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "packages",
+        nargs="*",
+        type=_wanted,
+        metavar="PACKAGE",
+        help="like libcudnn or 'libcudnn>=9.11' (default: all in a local channel, otherwise "
+        "those that the catalog has a rule for)",
+    )
+    parser.add_argument("--channel", help="a folder, a URL or a name (default: only the catalog)")
+    parser.add_argument(
+        "--format",
+        choices=(_INDEX, _FORGE),
+        help=f"default: {_INDEX} with --channel, and {_FORGE} without",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        help=f"for {_INDEX}, a folder (the channel itself, say) or a .tar.bz2; "
+        f"for {_FORGE}, a file to add to (default: standard output)",
+    )
+    parser.add_argument(
+        "--scan", action="store_true", help="download remote builds that the catalog lacks"
+    )
+    parser.add_argument(
+        "--platform", action="append", type=command.platform_option, help="default: all of them"
+    )
+    subject.add_core_option(parser)
+    command.add_offline_option(parser)
+    command.add_json_option(parser)
+
+
+def _wanted(text: str) -> Wanted:
+    name = required_name(text)
+    versions = re.sub(r"^=?\s*(\d[^*]*?)\.?\*?$", r"==\1.*", text.strip()[len(name) :].strip())
+    try:
+        if name and not subject.is_location(text):
+            return name, SpecifierSet(versions)
+    except InvalidSpecifier:
+        pass
+    raise InputError(
+        f"{redact(text)!r} is not a package; write it like 'libcudnn>=9.11', "
+        "and give a channel with --channel"
+    )
+
+
+def _run(args: argparse.Namespace) -> int:
+    for_index = (args.format or (_INDEX if args.channel else _FORGE)) == _INDEX
+    _check(args, for_index)
+    index = command.index_of(args) if args.channel else None
+    context = command.context_of(args, index)
+    channel = Channel(args.channel, index.opener if index else None) if args.channel else None
+    existing: dict[str, Json] = {}
+    records = [] if channel else list(_from_catalog(args, context))
+    for subdir in dict.fromkeys(map(subdir_of, args.platform or _PLATFORMS)):
+        if channel and (found := _from_channel(args, channel, context, subdir, for_index)):
+            records += found[0]
+            existing[subdir] = found[1]
+    if channel and not existing:
+        raise InputError(
+            f"{redact(args.channel)} has no packages for these platforms; "
+            "a channel is the folder above linux-64 and noarch"
+        )
+    local = bool(channel and not channel.remote)
+    patcher = _Patcher(context, args.core, scan=local or args.scan)
+    patches = patcher.patches(_choose(records, args, context, everything=local))
+
+    text = ""
+    if for_index:
+        subdirs = {
+            subdir: formats.index_instructions(
+                instructions,
+                [patch for patch in patches if patch.record.subdir == subdir],
+                [record for record in records if record.subdir == subdir],
+            )
+            for subdir, instructions in existing.items()
+            if instructions or any(patch.record.subdir == subdir for patch in patches)
+        }
+        formats.save_instructions(args.output, subdirs)
+    else:
+        text = formats.forge_yaml(patches, args.output)
+        if args.output and patches:
+            save(args.output, text)
+    if args.json:
+        output.print_json(patches=list(map(_patch_json, patches)))
+    elif not args.output:
+        print(text, end="")
+    _summarise(context, patches, patcher)
+    return command.FAILED if patcher.failed else command.FINE
+
+
+def _check(args: argparse.Namespace, for_index: bool) -> None:
+    if not args.channel and for_index:
+        raise InputError(
+            "conda-index's patches replace a record's constraints, which only the channel knows; "
+            f"give --channel, or --format {_FORGE}"
+        )
+    if not args.channel and (args.core or args.scan):
+        raise InputError("--core and --scan need the packages themselves; give --channel")
+    if for_index and not args.output:
+        raise InputError("say where the patches go with -o: the channel's folder, or a .tar.bz2")
+    if for_index and args.output.endswith((".conda", ".json", ".yaml", ".yml")):
+        raise InputError(
+            f"-o: {_INDEX}'s patches go into a folder or a .tar.bz2; name one of those"
+        )
+
+
+def _from_catalog(args: argparse.Namespace, context: Context) -> Iterator[Record]:
+    names = {name for rule in context.catalog.projects.values() for name in rule.conda}
+    builds = context.catalog.builds(CONDA, *names | {name for name, _ in args.packages})
+    # A patch knows a file by its name alone, so of two with one name the later catalog's holds.
+    files = {(one.platform, one.filename): one for build in builds for one in build.artifacts()}
+    for artifact in files.values():
+        if not args.platform or artifact.platform in args.platform:
+            yield Record(subdir_of(artifact.platform), artifact)
+
+
+def _from_channel(
+    args: argparse.Namespace, channel: Channel, context: Context, subdir: str, for_index: bool
+) -> tuple[list[Record], Json] | None:
+    """A subdir's records, and its patches so far: the output's, or else the channel's."""
+    repodata = channel.repodata(subdir)
+    unlisted = channel.unlisted(subdir, repodata or {})
+    if repodata is None and not unlisted:
+        return None
+    repodata = repodata or {}
+    for artifact in unlisted:
+        if not args.packages or artifact.name in dict(args.packages):
+            found, sha256 = measure(artifact, context.sources)
+            repodata.setdefault(table_of(artifact.filename), {})[artifact.filename] = {
+                "sha256": sha256,
+                "depends": list(found.package.requires),
+                "constrains": list(found.package.constrains),
+            }
+    saved = formats.saved_instructions(args.output, subdir) if for_index else {}
+    instructions = saved or channel.instructions(subdir)
+    return list(channel.records(subdir, repodata, instructions)), instructions
+
+
+def _choose(
+    records: Sequence[Record], args: argparse.Namespace, context: Context, everything: bool
+) -> list[Record]:
+    if not args.packages:
+        rule = context.catalog.project
+        return [one for one in records if everything or rule(CONDA, one.artifact.name)]
+    chosen: dict[Record, None] = {}
+    for name, versions in args.packages:
+        found = [
+            record
+            for record in records
+            if record.artifact.name == name
+            and versions.contains(version_of(record.artifact.version), prereleases=True)
+        ]
+        if not found:
+            source, hint = ("channel", "") if args.channel else ("catalog", ", or give --channel")
+            raise InputError(f"the {source} has no build of {name}{versions}; check the name{hint}")
+        chosen.update(dict.fromkeys(found))
+    return list(chosen)
+
+
+class _Patcher:
+    """Only a measurement of the very file justifies a patch, and only `fails` is shut out."""
+
+    def __init__(self, context: Context, core: Sequence[str], scan: bool) -> None:
+        self._context, self._core, self._scan = context, core, scan
+        self._reaches: dict[KernelSet, Reach] = {}
+        self._core_matched = False
+        self.unmeasured = self.failed = 0
+
+    def patches(self, records: Sequence[Record]) -> list[Patch]:
+        if self._core and not self._scan:
+            raise InputError("--core needs the packages themselves; add --scan")
+        found = []
+        for record in sorted(records, key=lambda one: (one.subdir, one.artifact.filename)):
+            try:
+                if spec := self._spec(record):
+                    found.append(Patch(record, spec))
+            except GpuArchError as error:
+                self.failed += 1
+                self._context.say(f"error: {record.artifact.filename} was left out: {error}")
+        if self._core and not self._core_matched:
+            raise InputError("--core matches no library with CUDA code; check the pattern")
+        return found
+
+    def _spec(self, record: Record) -> str | None:
+        artifact = record.artifact
+        kernels = self._kernels(artifact)
+        if not kernels or not kernels.groups or self._has_carrier(artifact, kernels):
+            return None
+        if kernels not in self._reaches:
+            self._reaches[kernels] = Reach(kernels)
+        reach = self._reaches[kernels]
+        claim = Claim.of([*artifact.requires, *record.constrains])
+        if doubtful := list(filter(claim.accepts, reach.with_outcome(Outcome.DOUBTFUL))):
+            hint = "" if kernels.core else "; --core would settle it"
+            self._context.say(
+                f"warning: {artifact} is doubtful on {reach.describe(doubtful)}, "
+                f"and stays installable there{hint}"
+            )
+        if not any(map(claim.accepts, reach.with_outcome(Outcome.FAILS))):
+            return None
+        return spec_for({gpu: not verdict.fails for gpu, verdict in reach.verdicts.items()})
+
+    def _kernels(self, artifact: Artifact) -> KernelSet | None:
+        sources = self._context.sources
+        if not self._core and (listed := sources.catalog.listed(artifact)):
+            return listed
+        if not self._scan:
+            self.unmeasured += not artifact.says_cpu
+            return None
+        found, sha256 = measure(artifact, sources)
+        if artifact.sha256 not in (None, sha256):
+            raise InputError("it is not the file that the repodata lists; index the channel again")
+        if found.core_libraries(self._core):
+            self._core_matched = True
+            return found.kernel_set(self._core)
+        return sources.kernels(artifact, found)
+
+    def _has_carrier(self, artifact: Artifact, kernels: KernelSet) -> bool:
+        """Whether its own kernels are a side issue, as pytorch's are beside libtorch's."""
+        rule = self._context.catalog.project(CONDA, artifact.name)
+        others = set(rule.conda if rule else ()) - {artifact.name}
+        return not kernels.core and any(required_name(text) in others for text in artifact.requires)
+
+
+def _patch_json(patch: Patch) -> dict[str, object]:
+    record = patch.record
+    return {"subdir": record.subdir, "file": record.artifact.filename, "spec": patch.spec}
+
+
+def _summarise(context: Context, patches: Sequence[Patch], patcher: _Patcher) -> None:
+    files = defaultdict(list)
+    for patch in patches:
+        files[patch.spec].append(f"{patch.record.subdir}/{patch.record.artifact.filename}")
+    for spec, names in files.items():
+        context.say("\n".join([f"adding `{spec}` to", *names]))
+    if not patches:
+        context.say("no build needs a new patch")
+    if patcher.unmeasured:
+        context.say(
+            f"warning: builds that are not measured, and so not patched: {patcher.unmeasured}; "
+            "--scan downloads them"
+        )
+
+
+COMMAND = command.Command("write repodata patches for published builds", _configure, _run)

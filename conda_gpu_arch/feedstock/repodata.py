@@ -1,0 +1,181 @@
+"""A channel's records, and the patches that it already has."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+from gpu_arch.catalog.rows import Artifact
+from gpu_arch.errors import DamagedError, InputError
+from gpu_arch.files import decode
+from gpu_arch.names import CONDA
+from gpu_arch.scan.http import Opener, is_url, local_path, redact
+from gpu_arch.scan.inflate import unzstd
+from gpu_arch.scan.limits import Allowance
+from gpu_arch.scan.remote import check_status, retrying
+from gpu_arch.scan.source import unreadable
+
+INSTRUCTIONS = "patch_instructions.json"
+TARBALLS, CONDAS = TABLES = ("packages", "packages.conda")
+_MAX_REPODATA = 2 << 30
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A package in a channel. Its dependencies are `artifact.requires`."""
+
+    subdir: str
+    artifact: Artifact
+    constrains: tuple[str, ...] = ()
+
+
+def table_of(filename: str) -> str:
+    return CONDAS if filename.endswith(".conda") else TARBALLS
+
+
+def conda_twin(filename: str) -> str:
+    """conda-index also applies the patch for a `.tar.bz2` to the `.conda` of the same name."""
+    return filename.replace(".tar.bz2", ".conda")
+
+
+class Channel:
+    """A folder, a URL or a channel's name.
+
+    Its repodata is read as it is: py-rattler's queries hide a `.tar.bz2` behind its `.conda`.
+    """
+
+    def __init__(self, channel: str, opener: Opener | None) -> None:
+        self._opener = opener
+        self.location = _locate(channel).rstrip("/") or "/"
+        self.remote = is_url(self.location)
+
+    def path(self, subdir: str, filename: str) -> str:
+        if self.remote:
+            return f"{self.location}/{subdir}/{quote(filename)}"
+        return os.path.join(self.location, subdir, filename)
+
+    def repodata(self, subdir: str) -> Json | None:
+        compressed = self._tables(subdir, "repodata.json.zst") if self.remote else None
+        return self._tables(subdir, "repodata.json") if compressed is None else compressed
+
+    def instructions(self, subdir: str) -> Json:
+        """The patches that it has; conda-index leaves them here wherever it got them from."""
+        return self._tables(subdir, INSTRUCTIONS) or {}
+
+    def unlisted(self, subdir: str, repodata: Json) -> list[Artifact]:
+        """The packages in a local subdir that have not been indexed yet."""
+        folder = self.path(subdir, "")
+        if self.remote or not os.path.isdir(folder):
+            return []
+        listed = {name for key in (*TABLES, "removed") for name in repodata.get(key) or ()}
+        try:
+            names = sorted(set(os.listdir(folder)) - listed)
+        except OSError as error:
+            raise unreadable(folder, error) from None
+        found = (Artifact.named(name, None, self.path(subdir, name), subdir) for name in names)
+        return [artifact for artifact in found if artifact and artifact.ecosystem == CONDA]
+
+    def records(self, subdir: str, repodata: Json, instructions: Json) -> Iterator[Record]:
+        """The records as they will be once `instructions` have been applied."""
+        patches = {name: instructions.get(name, {}) for name in TABLES}
+        inherited = {conda_twin(name): patch for name, patch in patches[TARBALLS].items()}
+        for table in TABLES:
+            for name, fields in repodata.get(table, {}).items():
+                if table == CONDAS:
+                    fields = fields | inherited.get(name, {})
+                fields = fields | patches[table].get(name, {})
+                yield self._record(subdir, name, fields)
+
+    def _record(self, subdir: str, name: str, fields: Json) -> Record:
+        sha256 = fields.get("sha256") or ""
+        lists = [fields.get(key) or [] for key in ("depends", "constrains")]
+        sound = (
+            isinstance(sha256, str)
+            and name == os.path.basename(name)
+            and all(isinstance(specs, list) for specs in lists)
+            and all(isinstance(spec, str) for specs in lists for spec in specs)
+        )
+        artifact = Artifact.named(name, sha256, self.path(subdir, name), subdir) if sound else None
+        if not artifact:
+            raise DamagedError(
+                f"the record of {name!r} in {redact(self.path(subdir, ''))} is malformed; "
+                "correct its patch, or index the channel again"
+            )
+        return Record(subdir, replace(artifact, requires=tuple(lists[0])), tuple(lists[1]))
+
+    def _tables(self, subdir: str, filename: str) -> Json | None:
+        path = self.path(subdir, filename)
+        data = retrying(lambda: self._fetch(path)) if self.remote else _read(path)
+        return None if data is None else parse_tables(data, redact(path))
+
+    def _fetch(self, url: str) -> bytes | None:
+        if not self._opener:
+            raise InputError(f"cannot fetch {redact(url)} with --offline")
+        allowance, data = Allowance(_MAX_REPODATA, "bytes of repodata"), bytearray()
+        with self._opener(url, {}) as response:
+            if response.status == 404:
+                return None
+            check_status(url, response.status)
+            if url.endswith(".zst"):
+                return b"".join(unzstd(response.chunks, allowance))
+            for chunk in response.chunks:
+                allowance.spend(len(chunk))
+                data += chunk
+        return bytes(data)
+
+
+def parse_tables(data: bytes, path: str) -> Json:
+    """Repodata and patches have one shape: tables from file names to fields."""
+    try:
+        found: Json = json.loads(decode(data))
+        tables = [found.get(table, {}) for table in TABLES]
+        if found.get("patch_instructions_version", 1) not in (0, 1):
+            raise InputError(f"{path} has a newer format; upgrade gpu-arch")
+        removed = found.get("removed") or []
+        if all(isinstance(fields, dict) for table in tables for fields in table.values()) and all(
+            isinstance(name, str) for name in removed
+        ):
+            return found
+        cause = "a package's entry is malformed"
+    except ValueError as error:
+        cause = f"it is not JSON: {error}"
+    except (AttributeError, TypeError, RecursionError):
+        cause = "it has no table of packages"
+    raise DamagedError(f"cannot use {path}: {cause}; correct it or write it again")
+
+
+def _read(path: str) -> bytes | None:
+    # Not `read_text`, whose limit a large channel's repodata exceeds.
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _locate(channel: str) -> str:
+    if is_url(channel):
+        return channel
+    path = local_path(channel)
+    if os.path.isdir(path):
+        return path
+    if not path[:1].isalnum() or ":" in path or os.path.exists(path):
+        raise InputError(f"the channel {redact(channel)!r} is not a folder; check the path")
+    try:
+        import rattler
+    except ImportError:
+        raise InputError(
+            f"{channel!r} is not a folder; give a URL, or install py-rattler to use channel names"
+        ) from None
+    try:
+        return str(rattler.Channel(channel).base_url)
+    except Exception:  # its errors have no common base
+        raise InputError(f"{channel!r} is no channel; give a folder, a URL or a name") from None

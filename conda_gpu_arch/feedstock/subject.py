@@ -1,0 +1,135 @@
+"""The package that a command is about: a built one, or one that is installed."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from conda_gpu_arch.feedstock.reach import Reach
+from gpu_arch.cli import command, output
+from gpu_arch.errors import DamagedError, InputError
+from gpu_arch.files import read_text
+from gpu_arch.model import KernelSet
+from gpu_arch.names import normalize
+from gpu_arch.scan import Library, Scan, scan
+from gpu_arch.scan.http import is_url, redact
+from gpu_arch.scan.library import may_hold_code, named_like_library
+from gpu_arch.scan.metadata import conda_package
+from gpu_arch.scan.packages import Findings
+from gpu_arch.scan.source import LocalFile, stream_of
+
+ARCHIVES = (".conda", ".tar.bz2", ".whl")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`core` holds the patterns of its core libraries: the maintainer's, or the catalog's."""
+
+    label: str
+    scan: Scan
+    core: tuple[str, ...]
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.scan.kernel_set(self.core))
+
+    @property
+    def libraries(self) -> Sequence[Library]:
+        """Those that the verdict rests on."""
+        named = self.scan.core_libraries(self.core)
+        return [library for library in named or self.scan.libraries if library.groups]
+
+    @cached_property
+    def reach_of_libraries(self) -> dict[str, Reach]:
+        core = self.reach.kernels.core
+        return {one.name: Reach(KernelSet(one.groups, core=core)) for one in self.libraries}
+
+
+def add_core_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--core",
+        action="append",
+        default=[],
+        type=lambda pattern: pattern.replace("\\", "/").rpartition("/")[2],
+        metavar="PATTERN",
+        help="a library that the package cannot work without, like 'libfoo.so*'; may be repeated",
+    )
+
+
+def is_location(text: str) -> bool:
+    """Whether an argument is a path or URL. As for pip, a folder needs a slash."""
+    return (
+        "/" in text
+        or text in (".", "..")
+        or text.lower().endswith(ARCHIVES)
+        or named_like_library(text)
+        or (os.sep in text and os.path.exists(text))
+    )
+
+
+def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subject:
+    """Scan a path, a URL, or the installed package of that name."""
+    context = command.context_of(args)
+    if is_url(what) and args.offline:
+        raise InputError(f"cannot fetch {what} with --offline")
+    if is_location(what) or os.path.isfile(what):
+        index = command.index_of(args) if is_url(what) else None
+        with output.progress_bar(f"reading {redact(what).rpartition('/')[2]}") as progress:
+            found = scan(what, progress=progress, opener=index.opener if index else None)
+    else:
+        found = _scan_installed(what, prefix)
+    package = found.package
+    label = " ".join(filter(None, (package.name, package.version, package.build))) or redact(what)
+    unmatched = [pattern for pattern in args.core if not found.core_libraries([pattern])]
+    if unmatched:
+        names = [library.name.rpartition("/")[2] for library in found.libraries]
+        raise InputError(
+            f"--core {unmatched[0]!r} matches no library with CUDA code in {label}; "
+            + (f"it has {', '.join(names[:10])}" if names else "it has none: check the build")
+        )
+    rule = context.catalog.project_of(found)
+    return Subject(label, found, tuple(args.core) or (rule.core if rule else ()))
+
+
+def _scan_installed(name: str, prefix: str | None) -> Scan:
+    # Both build tools name the environment under test in PREFIX.
+    usual = (os.environ.get("PREFIX"), os.environ.get("CONDA_PREFIX"), sys.prefix)
+    prefixes = [prefix] if prefix else list(dict.fromkeys(filter(None, usual)))
+    for root in prefixes:
+        if record := _find_record(os.path.join(root, "conda-meta"), name):
+            return _scan_record(root, record)
+    raise InputError(
+        f"{name!r} is neither a file nor a package in {' or '.join(prefixes)}; "
+        "check the name, or give its environment with --prefix"
+    )
+
+
+def _find_record(folder: str, name: str) -> str | None:
+    try:
+        entries = sorted(os.listdir(folder))
+    except OSError:
+        return None
+    names = {entry.rsplit("-", 2)[0]: entry for entry in entries if entry.endswith(".json")}
+    alike = (entry for other, entry in names.items() if normalize(other) == normalize(name))
+    entry = names.get(name) or next(alike, None)
+    return os.path.join(folder, entry) if entry else None
+
+
+def _scan_record(root: str, path: str) -> Scan:
+    """Files are read whole, so that the result is that of the package's archive."""
+    try:
+        record = json.loads(read_text(path))
+        package = conda_package(record)
+        names = sorted({name.replace("\\", "/") for name in record["files"]})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise DamagedError(f"{path} is not a package's record; install it again") from None
+    paths = {name: os.path.join(root, name) for name in names if may_hold_code(name)}
+    files = {name: LocalFile(path) for name, path in paths.items() if not os.path.islink(path)}
+    findings = Findings(sum(file.size for file in files.values()))
+    findings.read((name, file.size, stream_of(file)) for name, file in files.items())
+    return Scan(findings.scan().libraries, package)
