@@ -1,0 +1,53 @@
+"""What a request means for installed builds, and for the toolkit rule."""
+
+from __future__ import annotations
+
+import re
+
+from conda.base.constants import UpdateModifier
+
+from conda_gpu_arch.attempts import Attempts
+from conda_gpu_arch.inspector import Inspector
+from conda_gpu_arch.records import TOOLKIT, Environment, Record, reach
+from gpu_arch.names import required_name
+
+_TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
+
+
+def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
+    """Whether the user named or pinned this toolkit, or a compiler: perhaps for other machines."""
+    specs = (*attempts.specs, *attempts.pins, *attempts.history)
+    return any(
+        _TOOLCHAIN.fullmatch(spec.name) and spec.match(packages[spec.name])
+        for spec in specs
+        if spec.name in packages
+    )
+
+
+def asked_for(attempts: Attempts, inspector: Inspector, packages: Environment) -> set[str]:
+    """The packages that the request names, or reaches through a metapackage."""
+    names = reach(packages, (spec.name for spec in attempts.specs), _stands_for)
+    return names.union(*map(inspector.family, names))
+
+
+def replaceable(attempts: Attempts, asked: set[str]) -> list[set[str]]:
+    """The installed packages that are to fit: all that the user may mean, then the least."""
+    modifier, installed = attempts.option("update_modifier"), attempts.installed
+    if modifier == UpdateModifier.SPECS_SATISFIED_SKIP_SOLVE:
+        return [set()]
+    locked = {pin.name for pin in attempts.pins if pin.is_name_only_spec}
+    least = asked.intersection(installed) - locked
+    if modifier == UpdateModifier.UPDATE_ALL:
+        most = set(installed)
+    elif modifier == UpdateModifier.UPDATE_DEPS:
+        most = reach(installed, least)
+    else:
+        most = reach(installed, least, lambda parent, child: child.name == TOOLKIT)
+    most -= locked
+    return [most, least] if most != least else [least]
+
+
+def _stands_for(parent: Record, child: Record) -> bool:
+    """A metapackage pins the exact build of a package of its own release."""
+    pins = (spec.split() for spec in parent.depends if required_name(spec) == child.name)
+    return parent.version == child.version and any(len(pin) == 3 for pin in pins)

@@ -1,0 +1,89 @@
+"""One solve. conda goes first, and its own solution stands unless a build in it cannot run.
+
+So a request that fits costs no second solve, a failure of conda's is known not to be ours, and
+after a fault of ours conda's own result is at hand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from conda.base.context import context
+
+from conda_gpu_arch.attempts import UNSOLVABLE, Attempts, Solution
+from conda_gpu_arch.records import ARCH, declared_ranges, needs_arch
+from conda_gpu_arch.session import Session, current
+from conda_gpu_arch.solvers.base import Filtered, Plan
+
+
+def solve(
+    solver: Filtered, own: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Stands in for `own`, the solver's `solve_final_state`."""
+    session, attempts, hide_arch = current(), None, False
+    with session.guard():
+        if session.applies(solver.subdirs):
+            attempts = Attempts(solver, own, args, kwargs)
+            hide_arch = _holds_misfit_by_range(session, attempts)
+    try:
+        if not attempts:
+            return own(*args, **kwargs)
+        if solver.specs_to_remove:
+            return attempts.first(Plan(hide_arch=hide_arch)).answer
+        return attempts.finish(_filtered(session, attempts, hide_arch))
+    finally:
+        solver.release()
+
+
+def _holds_misfit_by_range(session: Session, attempts: Attempts) -> bool:
+    """Seeing `__cuda_arch`, a solver would remove such a package or refuse every command."""
+    ranged = [record for record in attempts.installed.values() if declared_ranges(record)]
+    return not any(map(needs_arch, ranged)) and any(
+        session.inspector.out_of_range(record) for record in ranged
+    )
+
+
+def _filtered(session: Session, attempts: Attempts, hide_arch: bool) -> Solution:
+    try:
+        plain = attempts.first(Plan(hide_arch=hide_arch))
+    except UNSOLVABLE as error:
+        if ARCH not in str(error) or not (other := _other_way(session, attempts, not hide_arch)):
+            raise
+        if not hide_arch:
+            from conda_gpu_arch.choice import refusal_by_range
+
+            with session.guard():
+                error = refusal_by_range(session, attempts, other, error)
+            raise error from None
+        plain, hide_arch = other, False
+    with session.guard():
+        session.watch(attempts.prefix)
+        _warn_of_missing_cuda(session)
+        if not any(map(session.concerns, plain.packages.values())) or not session.has_gpus():
+            return plain
+    if session.stepped_aside:
+        return plain
+    from conda_gpu_arch.choice import choose
+
+    return choose(session, attempts, plain, hide_arch)
+
+
+def _other_way(session: Session, attempts: Attempts, hide_arch: bool) -> Solution | None:
+    """The solution without `__cuda_arch` if it was there, and the other way round."""
+    with session.guard():
+        try:
+            return attempts.again(Plan(hide_arch=hide_arch)) if session.has_gpus() else None
+        except UNSOLVABLE:
+            attempts.rewind()
+    return None
+
+
+def _warn_of_missing_cuda(session: Session) -> None:
+    if session.settings.gpus:
+        virtual = context.plugin_manager.get_virtual_package_records()
+        if not any(record.name == "__cuda" for record in virtual):
+            session.say(
+                "warning: the GPUs are named, but conda sees no __cuda, so it may take CPU builds "
+                "or those for a newer driver; set GPU_ARCH_DRIVER to the driver's CUDA version"
+            )

@@ -1,0 +1,31 @@
+"""Each registered solver, with our filter, under its own name.
+
+conda has no hook that changes what a solver may choose from, and pins can neither name exact
+builds nor sit beside the user's. So each module here overrides private methods of one solver.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from conda_gpu_arch.solvers.base import Filtered
+from conda_gpu_arch.solvers.classic import FilteredClassic
+from conda_gpu_arch.solvers.libmamba import FilteredLibmamba
+from conda_gpu_arch.solvers.rattler import FilteredRattler
+
+_KNOWN = {"classic": FilteredClassic, "libmamba": FilteredLibmamba, "rattler": FilteredRattler}
+
+
+def filtered(solver: Any) -> Any:
+    """A `CondaSolver` like this one, whose backend is a subclass."""
+    try:
+        bases = (_KNOWN.get(solver.name, Filtered), solver.backend)
+        backend = type(solver.backend.__name__, bases, {"solver_name": solver.name})
+    except (TypeError, AttributeError):
+        return solver  # not a class: what it installs is still judged afterwards
+    if isinstance(solver, tuple):
+        return type(solver)(solver.name, backend)
+    solver = copy.copy(solver)
+    solver.backend = backend
+    return solver

@@ -1,0 +1,100 @@
+"""What all solvers share. Every conda command may load this package, so it imports little."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from conda_gpu_arch.records import Record
+
+    Backend = Any
+else:
+    Backend = object
+
+
+class Plan:
+    """How one solve is to differ from conda's own.
+
+    `replaced` are installed records that must go. `hide_arch` withholds `__cuda_arch`.
+    """
+
+    def __init__(
+        self,
+        excluded: Iterable[Record] = (),
+        replaced: Iterable[Record] = (),
+        hide_arch: bool = False,
+    ) -> None:
+        self.replaced = {record.name: record for record in replaced}
+        self.hide_arch = hide_arch
+        self._excluded: dict[tuple[str, str, str], list[Record]] = {}
+        for record in (*excluded, *self.replaced.values()):
+            self._excluded.setdefault(_triple(record), []).append(record)
+        self.names = sorted({name for name, _, _ in self._excluded})
+
+    def excludes(self, record: Record) -> bool:
+        from conda_gpu_arch.records import same_file
+
+        return any(same_file(record, one) for one in self._excluded.get(_triple(record), ()))
+
+
+def _triple(record: Record) -> tuple[str, str, str]:
+    return record.name, record.version, record.build
+
+
+#: Set while a solver runs. For `--update-deps` it starts another, which follows the same plan.
+PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)
+
+
+def plan() -> Plan:
+    return PLAN.get() or Plan()
+
+
+class Filtered(Backend):
+    """Goes before a solver's class. By itself it can judge a solution, but not change it."""
+
+    solver_name: str
+
+    def solve_final_state(self, *args: Any, **kwargs: Any) -> Any:
+        own = super().solve_final_state
+        if PLAN.get():
+            return own(*args, **kwargs)
+        from conda_gpu_arch.solve import solve
+
+        return solve(self, own, args, kwargs)
+
+    def offered(self, name: str) -> list[Record]:
+        """A package's builds in the index of the last solve."""
+        from gpu_arch.errors import GpuArchError
+
+        raise GpuArchError(
+            f"gpu-arch does not know the solver {self.solver_name}; use libmamba, rattler or classic"
+        )
+
+    def rewind(self) -> None:
+        """Forget the last solve, but for its index."""
+
+    def release(self) -> None:
+        """Forget the index too."""
+
+
+class IndexKeeping(Filtered):
+    """Loading the index is most of a solve, so further solves use that of the first."""
+
+    _kept: tuple[bool, Any] | None = None
+
+    def _collect_all_metadata(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._kept or self._kept[0] != plan().hide_arch:
+            self._kept = (plan().hide_arch, super()._collect_all_metadata(*args, **kwargs))
+        return self._kept[1]
+
+    @property
+    def kept_index(self) -> Any:
+        if not self._kept:
+            raise LookupError(f"the solver {self.solver_name} no longer shows its index")
+        return self._kept[1]
+
+    def release(self) -> None:
+        self._kept = None

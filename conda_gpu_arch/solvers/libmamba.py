@@ -1,0 +1,55 @@
+"""libmamba takes a job that freezes each unfit build as it is: not installed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from conda_gpu_arch.solvers.base import IndexKeeping, plan
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from conda_gpu_arch.records import Record
+
+
+class FilteredLibmamba(IndexKeeping):
+    def offered(self, name: str) -> list[Record]:
+        return list(self.kept_index.search(name))
+
+    def _specs_to_request_jobs(self, in_state: Any, *args: Any, **kwargs: Any) -> Any:
+        jobs = super()._specs_to_request_jobs(in_state, *args, **kwargs)
+        if not plan().names:
+            return jobs
+        from libmambapy.solver import Request
+        from libmambapy.specs import MatchSpec
+
+        jobs += [Request.Freeze(MatchSpec.parse(spec)) for spec in self._unfit_specs(in_state)]
+        for record in plan().replaced.values():
+            jobs.append(Request.Remove(MatchSpec.parse(_exact(record)), clean_dependencies=False))
+        if plan().replaced:
+            # An update job alone is content with removing the package.
+            wanted = {*in_state.requested, *(() if in_state.prune else in_state.history)}
+            names = sorted(wanted.intersection(in_state.installed))
+            jobs += [Request.Install(MatchSpec.parse(name)) for name in names]
+        return jobs
+
+    def _solver_flags(self, *args: Any, **kwargs: Any) -> Any:
+        flags = super()._solver_flags(*args, **kwargs)
+        if plan().replaced:
+            flags.allow_downgrade = True
+        return flags
+
+    def _unfit_specs(self, in_state: Any) -> Iterator[str]:
+        for name in plan().names:
+            records = self.offered(name)
+            kept = {_exact(record) for record in records if not plan().excludes(record)}
+            installed = in_state.installed.get(name)
+            for record in filter(plan().excludes, records):
+                spec = _exact(record)
+                if installed and spec == _exact(installed):
+                    continue  # freezing that one would keep it installed
+                yield f"{record.url.rsplit('/', 2)[0]}::{spec}" if spec in kept else spec
+
+
+def _exact(record: Record) -> str:
+    return f"{record.name}=={record.version}={record.build}"

@@ -1,0 +1,48 @@
+"""`__cuda_arch` as CEP 46 defines it, and `__cuda` for a driver that the user has named."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from conda.base.context import context
+from conda.plugins.types import CondaVirtualPackage
+
+from conda_gpu_arch.configuration import override_of
+from conda_gpu_arch.session import Session, current
+from conda_gpu_arch.solvers.base import PLAN
+
+
+def with_gpu_packages(packages: list[Any]) -> list[Any]:
+    """The virtual packages of all other plugins, and ours."""
+    session = current()
+    with session.guard():
+        return _with_arch(_with_driver(packages, session), session)
+    return packages
+
+
+def _has_cuda(packages: list[Any]) -> bool:
+    return any(one.name == "cuda" and one.to_virtual_package() for one in packages)
+
+
+def _without(packages: list[Any], name: str) -> list[Any]:
+    return [package for package in packages if package.name != name]
+
+
+def _with_driver(packages: list[Any], session: Session) -> list[Any]:
+    if not session.settings.driver or override_of("cuda"):
+        return packages
+    named = CondaVirtualPackage("cuda", str(session.settings.driver), "0")
+    return [*_without(packages, "cuda"), named]
+
+
+def _with_arch(packages: list[Any], session: Session) -> list[Any]:
+    others = _without(packages, "cuda_arch")
+    if (plan := PLAN.get()) and plan.hide_arch:
+        return others
+    # Two plugins with one virtual package break conda. Theirs stands, unless the GPUs are named.
+    if len(others) < len(packages) and not session.settings.gpus:
+        return packages
+    if not _has_cuda(packages) or not session.has_machine(context.subdirs):
+        return others
+    gpus = session.detection.machine.distinct
+    return [*others, *(CondaVirtualPackage("cuda_arch", str(g.capability), "0") for g in gpus[:1])]
