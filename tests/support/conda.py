@@ -54,7 +54,9 @@ class Conda:
         (self.folder / ".condarc").write_text(json.dumps(self.condarc))
         home = str(self.folder)
         path = f"{self.prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
-        return {"HOME": home, "XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home, "PATH": path}
+        homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), home)
+        # conda comes without bytecode, and compiling it would be half of each command.
+        return {**homes, "PATH": path, "PYTHONDONTWRITEBYTECODE": ""}
 
     def __call__(self, *arguments, env=None, **options):
         command = [self.prefix / "bin" / "python", "-m", "conda", *arguments]
