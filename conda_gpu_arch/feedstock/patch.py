@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

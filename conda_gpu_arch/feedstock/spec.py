@@ -34,17 +34,23 @@ def _cost(ranges: list[str]) -> tuple[int, int]:
 
 
 def _range(first: Capability, last: Capability, accepted: Mapping[Capability, bool]) -> str:
-    ends_a_major = last.minor == MINORS[-1]
+    """A range starts with its lower bound and ends with its upper bound, the holes between them.
+
+    libmamba's `VersionSpec` binds `|` tighter than `,`, and conda the other way round. Ascending
+    ranges of this shape mean the same under both rules.
+    """
     if first == last:
         return f"=={first}"
-    if last == next(reversed(list(accepted))):
-        parts = [f">={first}"]
-    elif ends_a_major and first == Capability(last.major, 0):
-        parts = [f"{last.major}.*"]
-    else:
-        parts = [f">={first}", f"<{last.major + 1}" if ends_a_major else f"<={last}"]
-    holes = (c for c, wanted in accepted.items() if not wanted and first < c < last)
-    for major, group in groupby(holes, lambda capability: capability.major):
+    holes = []
+    missing = (c for c, wanted in accepted.items() if not wanted and first < c < last)
+    for major, group in groupby(missing, lambda capability: capability.major):
         members = [f"!={capability}" for capability in group]
-        parts += [f"!={major}.*"] if len(members) == len(MINORS) else members
-    return ",".join(parts)
+        holes += [f"!={major}.*"] if len(members) == len(MINORS) else members
+    if last.major == max(capability.major for capability in accepted):
+        return ",".join([f">={first}", *holes])
+    if last.minor != MINORS[-1]:
+        return ",".join([f">={first}", *holes, f"<={last}"])
+    is_final = not any(wanted for capability, wanted in accepted.items() if capability > last)
+    if first == Capability(last.major, 0) and (is_final or not holes):
+        return ",".join([f"{last.major}.*", *holes])
+    return ",".join([f">={first}", *holes, f"<{last.major + 1}"])

@@ -100,8 +100,8 @@ def _words(text: str) -> Iterator[str]:
     text = re.sub(r" ?\+ ?", "+", text)
     # A space after a comma ends nothing in `code=[sm_80, compute_80]`.
     text = re.sub(r", (?=code=|sm_|compute_)", ",", text)
-    # A lone hyphen is a YAML list's bullet.
-    return (word for word in re.split(r"[; ]", text) if word not in ("", "-"))
+    words = (word.strip(",") for word in re.split(r"[; ]", text))
+    return (word for word in words if word not in ("", "-"))  # a lone hyphen is a YAML bullet
 
 
 def _quoted(token: str) -> str:
@@ -117,7 +117,6 @@ class _Reader:
         self._has_code = False
 
     def read_word(self, word: str) -> None:
-        word = word.strip(",")
         if _DECIMAL_COMMA.fullmatch(word):
             self._read_item(word)
             one = word.replace(",", ".")
@@ -146,7 +145,7 @@ class _Reader:
             _nvcc_target(arch.removeprefix("arch="))
             value = code
         self._has_code |= kind == "code"
-        self._targets.update(_nvcc_target(name or flag) for name in value.rstrip(",").split(","))
+        self._targets.update(_nvcc_target(name or flag) for name in value.split(","))
 
     def result(self) -> ArchList:
         if self._arch and not self._has_code:

@@ -1,0 +1,30 @@
+package:
+  name: saxpy
+  version: "1.0"
+
+source:
+  path: ../src
+
+build:
+  number: 0
+  script: bash build.sh
+  skip: not linux
+
+requirements:
+  build:
+    - ${{ compiler('cxx') }}
+    - ${{ compiler('cuda') }}
+    - ${{ stdlib('c') }}
+  run_constraints:
+    - __cuda_arch >=7.0,!=9.*
+
+tests:
+  - requirements:
+      run:
+        - gpu-arch
+    script:
+      - gpu-arch verify --strict saxpy
+
+about:
+  summary: A CUDA kernel whose package says which GPUs it runs on
+  license: Apache-2.0

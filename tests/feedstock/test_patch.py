@@ -1,0 +1,210 @@
+import json
+import tarfile
+
+import pytest
+import yaml
+
+from tests.support.packages import binary, conda_package, zstd
+
+OLD, NEW = "libcudnn-9.10-0.conda", "libcudnn-9.11-0.conda"
+MAXWELL_UP = "__cuda_arch >=5.0,<=9.0|>=10.0,!=10.1,<11|12.*"
+TURING_UP = "__cuda_arch >=7.5,<=9.0|>=10.0,!=10.1,<11|12.*"
+JIT = "libcudnn-jit <0a"
+
+
+def cudnn(channel, version, kernels, **more):
+    files = {"lib/libcudnn_ops.so.9": binary(kernels)}
+    return conda_package(channel, "libcudnn", version, files=files, **more)
+
+
+@pytest.fixture
+def channel(tmp_path):
+    folder = tmp_path / "channel"
+    cudnn(folder, "9.10", "maxwell_to_blackwell")
+    cudnn(folder, "9.11", "with_strays", constrains=[JIT])
+    conda_package(folder, "cudnn", "9.11", depends=["libcudnn 9.11 0"])
+    return folder
+
+
+def instructions(folder):
+    return json.loads((folder / "linux-64/patch_instructions.json").read_text())
+
+
+def specs(done):
+    return {patch["file"]: patch["spec"] for patch in done.json["patches"]}
+
+
+def test_a_scanned_channel_is_patched_and_keeps_its_constraints(cli, channel):
+    assert cli("patch", "--channel", channel, "-o", channel).returncode == 0
+    assert instructions(channel) == {
+        "patch_instructions_version": 1,
+        "packages": {},
+        "packages.conda": {
+            OLD: {"constrains": [MAXWELL_UP]},
+            NEW: {"constrains": [JIT, TURING_UP]},
+        },
+        "remove": [],
+        "revoke": [],
+    }
+
+
+def test_packages_that_are_not_indexed_yet_are_patched_too(cli, channel):
+    for repodata in channel.glob("*/repodata.json"):
+        repodata.unlink()
+    cli("patch", "--channel", channel, "-o", channel)
+    assert instructions(channel)["packages.conda"][NEW] == {"constrains": [JIT, TURING_UP]}
+
+
+def test_the_channel_s_other_patches_are_kept_and_a_second_run_adds_nothing(cli, channel, tmp_path):
+    theirs = {
+        "packages.conda": {NEW: {"license": "MIT", "constrains": ["other >=2"]}},
+        "remove": ["x-1-0.conda"],
+    }
+    (channel / "linux-64/patch_instructions.json").write_text(json.dumps(theirs), "utf-16")
+    cli("patch", "--channel", channel, "-o", tmp_path / "out")
+    first = instructions(tmp_path / "out")
+    assert first["remove"] == ["x-1-0.conda"]
+    assert first["packages.conda"][NEW] == {
+        "license": "MIT",
+        "constrains": ["other >=2", TURING_UP],
+    }
+    assert "no build needs" in cli("patch", "--channel", channel, "-o", tmp_path / "out").stderr
+    assert instructions(tmp_path / "out") == first
+
+
+def test_a_true_declaration_is_left_alone_and_a_false_one_is_kept_and_narrowed(cli, tmp_path):
+    cudnn(tmp_path, "9.11", "with_strays", constrains=["__cuda_arch >=5.0"])
+    cudnn(tmp_path, "9.12", "with_strays", constrains=["__cuda_arch 8.*"])
+    cli("patch", "--channel", tmp_path, "-o", tmp_path)
+    patched = instructions(tmp_path)["packages.conda"]
+    assert patched == {NEW: {"constrains": ["__cuda_arch >=5.0", TURING_UP]}}
+
+
+def test_a_doubtful_gpu_is_not_shut_out_until_the_core_is_named(cli, tmp_path):
+    conda_package(tmp_path, "foo", "1", files={"lib/libfoo.so": binary("with_strays")})
+    command = ("patch", "--channel", tmp_path, "--format", "conda-forge", "--json")
+    done = cli(*command)
+    assert specs(done) == {"foo-1-0.conda": MAXWELL_UP}
+    assert "doubtful on Maxwell" in done.stderr
+    assert specs(cli(*command, "--core", "libfoo.so")) == {"foo-1-0.conda": TURING_UP}
+
+
+def test_a_package_whose_kernels_are_in_its_dependency_is_left_alone(cli, tmp_path):
+    files = {"lib/libside.so": binary("suffixes")}
+    conda_package(tmp_path, "pytorch", "2", files=files, depends=["libtorch 2"])
+    assert specs(cli("patch", "--channel", tmp_path, "-o", tmp_path, "--json")) == {}
+
+
+@pytest.mark.parametrize("wanted", ["libcudnn>=9.11", "libcudnn=9.11", "libcudnn 9.11.*"])
+def test_packages_can_be_chosen(cli, channel, wanted):
+    done = cli("patch", wanted, "--channel", channel, "-o", channel, "--json")
+    assert specs(done) == {NEW: TURING_UP}
+
+
+def test_the_catalog_alone_gives_conda_forge_s_format(cli):
+    [document] = yaml.safe_load_all(
+        cli("patch", "libcudnn==9.20.0.48", "--platform", "linux-64").stdout
+    )
+    assert set(document["if"]) == {"subdir_in", "artifact_in", "timestamp_lt"}
+    assert document["if"]["subdir_in"] == "linux-64"
+    assert "libcudnn-9.20.0.48-ha4b6413_0.conda" in document["if"]["artifact_in"]
+    assert document["then"] == [{"add_constrains": TURING_UP}]
+
+
+def test_a_yaml_file_is_added_to_once(cli, channel, tmp_path):
+    path, theirs = tmp_path / "cudnn.yaml", "# why\nif: {name: x}\nthen: [{add_depends: y}]\n"
+    path.write_text(theirs)
+    for _ in range(2):
+        cli("patch", "--channel", channel, "--format", "conda-forge", "-o", path)
+    assert path.read_text().startswith(theirs)
+    added = list(yaml.safe_load_all(path.read_text()))[1:]
+    assert [document["if"]["artifact_in"] for document in added] == [[OLD], [NEW]]
+
+
+def test_a_tarball_is_added_to(cli, channel, tmp_path):
+    path = tmp_path / "patches.tar.bz2"
+    for wanted in ("libcudnn=9.10", "libcudnn=9.11"):
+        cli("patch", wanted, "--channel", channel, "-o", path)
+    with tarfile.open(path) as archive:
+        saved = json.load(archive.extractfile("linux-64/patch_instructions.json"))
+    assert set(saved["packages.conda"]) == {OLD, NEW}
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_remote_channel_is_patched_from_the_catalog_and_scanned_only_if_asked(
+    cli, channel, serve, tmp_path, monkeypatch, compressed
+):
+    catalog = tmp_path / "site.json"
+    cli("catalog", "build", "libcudnn>=9.11", "--folder", channel, "-o", catalog)
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog))
+    if compressed:
+        plain = channel / "linux-64/repodata.json"
+        plain.with_suffix(".json.zst").write_bytes(zstd.compress(plain.read_bytes()))
+        plain.unlink()
+    server, out = serve(channel), tmp_path / "out"
+    done = cli("patch", "--channel", server.url, "-o", out)
+    assert instructions(out)["packages.conda"] == {NEW: {"constrains": [JIT, TURING_UP]}}
+    assert "--scan" in done.stderr
+    assert not server.sent[OLD]
+    assert specs(cli("patch", "--channel", server.url, "-o", out, "--scan", "--json")) == {
+        OLD: MAXWELL_UP
+    }
+    assert not server.sent[NEW]
+
+
+def test_a_damaged_or_swapped_package_is_left_out_and_the_rest_is_patched(cli, channel, tmp_path):
+    other = cudnn(tmp_path / "other", "9.10", "ampere_with_ptx").read_bytes()
+    for content in (other, other[:500]):
+        (channel / "linux-64" / OLD).write_bytes(content)
+        done = cli("patch", "--channel", channel, "--format", "conda-forge", "--json")
+        assert (done.returncode, specs(done)) == (2, {NEW: TURING_UP})
+        assert f"{OLD} was left out" in done.stderr
+
+
+def test_a_password_stays_out_of_the_output(cli, serve, tmp_path):
+    url = serve(tmp_path).url.replace("//", "//me:secret@")
+    done = cli("patch", "--channel", url, "-o", tmp_path)
+    assert done.returncode == 2
+    assert "secret" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{",
+        "[]",
+        '{"packages": []}',
+        '{"packages": {"x-1-0.tar.bz2": 1}}',
+        '{"patch_instructions_version": 2}',
+        json.dumps({"packages.conda": {NEW: {"constrains": "one"}}}),
+    ],
+)
+def test_patches_that_cannot_be_read_are_not_overwritten(cli, channel, text):
+    path = channel / "linux-64/patch_instructions.json"
+    path.write_text(text)
+    done = cli("patch", "--channel", channel, "-o", channel)
+    assert (done.returncode, len(done.stderr.splitlines()), path.read_text()) == (2, 1, text)
+
+
+def test_a_job_that_cannot_be_done_gets_one_line_and_exit_2(cli, channel, tmp_path):
+    package = conda_package(tmp_path / "other", "x", "1", suffix=".tar.bz2")
+    notes = tmp_path / "notes.yaml"
+    notes.write_text("Not patches.")
+    here = ["--channel", channel]
+    cases = {
+        "give --channel": ["--format", "conda-index", "-o", tmp_path],
+        "with -o": here,
+        "a folder or a .tar.bz2": [*here, "-o", "patches.json"],
+        "other than patches": [*here, "-o", package],
+        "not a file of conda-forge's patches": ["-o", notes],
+        "is not a folder": ["--channel", tmp_path / "absent", "-o", tmp_path],
+        "the folder above": ["--channel", channel / "linux-64", "-o", tmp_path],
+        "give a channel with --channel": [channel],
+        "has no build of absent": ["absent"],
+        "--core matches no library": [*here, "-o", channel, "--core", "absent.so"],
+    }
+    for cause, arguments in cases.items():
+        done = cli("patch", *arguments)
+        [line] = done.stderr.splitlines()
+        assert (done.returncode, cause in line) == (2, True), line
+    assert notes.read_text() == "Not patches."
