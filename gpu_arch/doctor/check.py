@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpu_arch.advice.resolve import pins_of
-from gpu_arch.catalog.evidence import is_local
+from gpu_arch.catalog.evidence import Sources
 from gpu_arch.catalog.index import Index
-from gpu_arch.catalog.measure import measure
 from gpu_arch.catalog.rows import Artifact
-from gpu_arch.catalog.target import Interpreter, version_of
-from gpu_arch.errors import FetchError, InputError
-from gpu_arch.model import KernelSet, Verdict, judge
+from gpu_arch.doctor.contents import carriers_of, contents_of
+from gpu_arch.doctor.offers import Offer, Offers
+from gpu_arch.doctor.requirements.listing import UNREADABLE, Listing, Wanted
+from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.model import Evidence, GpuVerdict, KernelSet, Outcome, Verdict, judge
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.policy.context import Context
 from gpu_arch.scan import scan
@@ -22,11 +25,15 @@ from gpu_arch.scan.http import is_url, local_path, redact, url_filename
 from gpu_arch.scan.library import named_like_library
 
 _ARCHIVES = (".whl", ".conda", ".tar.bz2", ".zip", ".tar.gz")
+_LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")
 
 
 @dataclass(frozen=True)
 class Result:
-    """`brings` holds the covered packages that it pins, such as torch's cuDNN."""
+    """`brings` holds the covered packages that it pins, such as torch's cuDNN.
+
+    `command` settles what could not be judged. A `routine` result needs no line of its own.
+    """
 
     asked: str
     name: str
@@ -35,118 +42,178 @@ class Result:
     kernels: KernelSet
     verdict: Verdict
     brings: tuple[Result, ...] = ()
+    ecosystem: str = PYPI
+    requires: tuple[str, ...] = ()
+    origin: str = ""
+    command: str = ""
+    routine: bool = False
 
 
 class Checker:
-    """With no `index` it is offline, and answers from the catalog."""
+    """Judges by a listing's interpreter, indexes and constraints."""
 
-    def __init__(self, context: Context, interpreter: Interpreter, index: Index | None) -> None:
-        self.context, self.interpreter, self.index = context, interpreter, index
+    def __init__(self, context: Context, listing: Listing, offline: bool) -> None:
+        self.context, self.listing, self.interpreter = context, listing, listing.interpreter
+        self._offers = Offers(context, offline)
+        # Files are fetched with the credentials of every index that the listing names.
+        wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
+        urls = {index.index_url for one in wanted for index in one.indexes if index.index_url}
+        extra = (*listing.options.extra_index_urls, *sorted(urls))
+        index = Index(replace(listing.options, extra_index_urls=extra))
+        known, opener = context.sources, None if offline else index.opener
+        self.sources = Sources(known.catalog, known.cache, opener, known.activity)
 
     def check(self, what: str) -> Result:
         """Judge a path, a URL or a requirement. A folder needs a slash, as it does for pip."""
-        pathlike = "/" in what or os.sep in what or what.lower().endswith(_ARCHIVES)
+        if what.lower().endswith(_LISTS) and os.path.isfile(what):
+            raise InputError(f"{what} is not a package; to check what it lists, write -r before it")
+        head = what.partition(";")[0]
+        pathlike = "/" in head or os.sep in head or what.lower().endswith(_ARCHIVES)
         if "@" in what.partition("/")[0] and not os.path.exists(what):
             pathlike = False
         if pathlike or os.path.isfile(what) or named_like_library(what) or what in (".", ".."):
             return self.check_location(what)
         try:
             requirement = Requirement(what.strip())
-        except InvalidRequirement:
+        except UNREADABLE:
             raise InputError(
                 f"{redact(what)!r} is neither a file nor a requirement; write it like torch==2.4.1"
             ) from None
         if requirement.url:
             return self.check_location(requirement.url)
-        return self.check_requirement(requirement)
+        return self.check_requirement(Wanted(requirement))
 
     def check_location(self, location: str) -> Result:
-        sources, asked = self.context.sources, redact(location)
+        sources, asked = self.sources, redact(location)
         if is_url(location):
             sha256 = location.partition("#sha256=")[2][:64] or None
             subdir = location.partition("?")[0].split("/")[-2]
-            if artifact := Artifact.named(url_filename(location), sha256, location, subdir):
+            filename = url_filename(location)
+            if artifact := Artifact.named(filename, sha256, location, subdir):
                 return self.check_artifact(asked, artifact)
             if not sources.opener:
                 raise InputError(f"cannot fetch {asked} with --offline")
-        with sources.activity(f"reading {asked}") as progress:
-            found = scan(location, progress=progress, opener=sources.opener)
-        filename = (
-            url_filename(location) if is_url(location) else os.path.basename(local_path(location))
-        )
-        kernels = sources.catalog.kernels_of(found)
-        name, version = found.package.name or filename or asked, found.package.version
-        return Result(asked, name, version, filename, kernels, judge(kernels, self.context.machine))
+        else:
+            location = local_path(location)
+            filename = os.path.basename(location)
+        if os.path.isfile(location):
+            found = sources.scan_file(location)
+        else:
+            with sources.activity(f"reading {asked}") as progress:
+                found = scan(location, progress=progress, opener=sources.opener)
+        package = found.package
+        name = package.name or filename or asked
+        identity = (package.ecosystem or PYPI, name, package.version, package.build)
+        artifact = Artifact(*identity, self.interpreter.platform, filename)
+        return self._result(asked, artifact, sources.catalog.kernels_of(found), package.requires)
 
-    def check_requirement(self, requirement: Requirement) -> Result:
-        """Judge the wheel that an unfiltered pip would take."""
-        name, asked = normalize(requirement.name), str(requirement)
-        catalog = self.context.catalog
-        builds = catalog.builds(PYPI, name)
-        listed = [wheel for build in builds for wheel in build.artifacts()]
-        pre = bool(self.index and self.index.options.pre)
-        offered = self._offered(name, fall_back=bool(builds))
-        wheels = listed if offered is None else offered
-        if wheel := self.interpreter.choose(wheels, requirement.specifier, pre):
-            return self.check_artifact(asked, wheel)
-        if wheel := self.interpreter.choose(listed, requirement.specifier, pre):
-            return self.check_artifact(asked, wheel)
-        for build in builds if "+" in str(requirement.specifier) else ():
-            here = build.source and build.platform == self.interpreter.platform
-            if here and version_of(build.version) in requirement.specifier:
-                return self._result(asked, name, build.version, "", build.kernels, build.requires)
-        if offered is None:
-            return self._result(asked, name, "", "", KernelSet.unmeasured(), ())
+    def check_requirement(
+        self, wanted: Wanted, pins: Iterable[Requirement] = (), parents: Sequence[str] = ()
+    ) -> Result:
+        """Judge the wheel that an unfiltered pip would take. `pins` narrow it if they can."""
+        name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
+        offer = Offer()
+        for options in wanted.indexes or (self.listing.options,):
+            if (offer := self._offers.of(name, options)).wheels or offer.doubt:
+                break
+        overrides = _specifier(self.listing.overrides, name)
+        own = overrides or wanted.requirement.specifier
+        constraints = _specifier(self.listing.constraints, name)
+        if offer.doubt and "+" not in str(own & constraints):
+            reason = f"{offer.doubt} was not read, and the catalog does not know its builds"
+            return self.unknown(asked, name, reason)
+        narrowed = own & constraints & (SpecifierSet() if overrides else _specifier(pins, name))
+        for specifier in (narrowed, own & constraints, own):
+            if wheel := self._choose(name, specifier, offer, wanted.hashes):
+                if constraints and specifier is own:
+                    self.context.say(
+                        f"warning: the constraint {name}{constraints} rules out {asked}, "
+                        "so pip would refuse to install it"
+                    )
+                return self.check_artifact(asked, wheel, parents=parents)
+        if offer.error:
+            raise offer.error
+        if offer.unread or (self.sources.opener is None and not offer.wheels):
+            return self.unknown(asked, name, "it has not been measured, and no index was read")
         raise InputError(
             f"the index has no wheel of {asked} for {self.interpreter.platform}; "
             "check the name, the version and --platform"
         )
 
-    def check_artifact(self, asked: str, artifact: Artifact) -> Result:
-        """A covered project's file is probed if it is not known; any other is read whole."""
-        sources, catalog = self.context.sources, self.context.catalog
-        kernels = sources.at_hand(artifact)
-        if not kernels and (
-            is_local(artifact) or catalog.project(artifact.ecosystem, artifact.name)
-        ):
-            kernels = sources.read(artifact)
-        kernels = kernels or catalog.inferred(artifact)
-        if not kernels.known and sources.opener and artifact.location:
-            kernels = sources.kernels(artifact, measure(artifact, sources)[0])
-        build = catalog.build_of(artifact) or catalog.declared(artifact)
-        pins = build.requires if build and artifact.ecosystem == PYPI else ()
-        return self._result(
-            asked, artifact.name, artifact.version, artifact.filename, kernels, pins
-        )
+    def _choose(
+        self, name: str, specifier: SpecifierSet, offer: Offer, hashes: frozenset[str]
+    ) -> Artifact | None:
+        pools = [[wheel for wheel in offer.wheels if wheel.sha256 in hashes], offer.wheels]
+        if not offer.exclusive:
+            pools.append(self._offers.catalogued(name))
+        if "+" in str(specifier):
+            pools.append(self._offers.declared(name))
+        pre = self.listing.options.pre
+        return next(filter(None, (self.interpreter.choose(p, specifier, pre) for p in pools)), None)
 
-    def _offered(self, name: str, fall_back: bool) -> list[Artifact] | None:
-        try:
-            return self.index.wheels(name) if self.index else None
-        except FetchError as error:
-            if not fall_back:
-                raise
-            self.context.say(f"warning: going by the catalog alone: {error}")
-            self.index = None
-            return None
+    def check_artifact(
+        self, asked: str, artifact: Artifact, parents: Sequence[str] = (), locked: bool = False
+    ) -> Result:
+        """A `locked` file's pins are not followed, since the lock lists them too."""
+        kernels, requires = contents_of(artifact, self.sources, self.context.say)
+        if not artifact.location and not artifact.sha256:
+            artifact = replace(artifact, filename="")  # a declared build stands in for a file
+        return self._result(asked, artifact, kernels, requires, parents, locked)
+
+    def unknown(self, asked: str, name: str, reason: str) -> Result:
+        gpus = tuple(
+            GpuVerdict(one, Outcome.UNKNOWN, reason) for one in self.context.machine.distinct
+        )
+        verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE, gpus)
+        return Result(asked, name, "", "", KernelSet.unmeasured(), verdict)
+
+    def agreed(self, candidates: Sequence[KernelSet]) -> KernelSet | None:
+        """One of some kernel sets, if it makes no difference to the verdict which."""
+        outcomes = {judge(kernels, self.context.machine).outcome for kernels in candidates}
+        return candidates[0] if len(outcomes) == 1 else None
 
     def _result(
         self,
         asked: str,
-        name: str,
-        version: str,
-        filename: str,
+        artifact: Artifact,
         kernels: KernelSet,
-        pins: tuple[str, ...],
+        requires: tuple[str, ...],
+        parents: Sequence[str] = (),
+        locked: bool = False,
     ) -> Result:
-        offline = Checker(self.context, self.interpreter, None)
-        brings = tuple(
-            offline.check_requirement(pin)
-            for pin in pins_of(pins, self.interpreter)
-            if normalize(pin.name) != name
-        )
+        catalog, name = self.context.catalog, artifact.name
+        carriers = carriers_of(artifact, kernels, requires, catalog)
+        if carriers is not None:
+            kernels = self.agreed(carriers) or KernelSet.unmeasured(artifact.stated_cuda)
         verdict = judge(kernels, self.context.machine)
+        if carriers is not None and not kernels.known and not verdict.fails:
+            reason = "its kernels are in a package that it depends on"
+            verdict = self.unknown(asked, name, reason).verdict
+        brings = []
+        if artifact.ecosystem == PYPI and catalog.project(PYPI, name) and not locked:
+            for pin in pins_of(catalog.pins(PYPI, requires), self.interpreter):
+                if normalize(pin.name) not in (name, *parents):
+                    brings.append(self._brought(pin, (*parents, name)))
         for pinned in brings:
             if pinned.verdict.fails and not verdict.fails:
                 reason = f"it brings {pinned.name} {pinned.version}, and {pinned.verdict.reason}"
                 verdict = replace(pinned.verdict, reason=reason)
-        return Result(asked, name, version, filename, kernels, verdict, brings)
+        identity = (asked, name, artifact.version, artifact.filename)
+        return Result(*identity, kernels, verdict, tuple(brings), artifact.ecosystem, requires)
+
+    def _brought(self, pin: Requirement, parents: Sequence[str]) -> Result:
+        pin.marker = None
+        listed = (entry.what for entry in self.listing.entries if not entry.group)
+        pins = [what.requirement for what in listed if isinstance(what, Wanted)]
+        try:
+            return self.check_requirement(Wanted(pin), pins, parents)
+        except GpuArchError as error:
+            return self.unknown(str(pin), normalize(pin.name), str(error))
+
+
+def _specifier(requirements: Iterable[Requirement], name: str) -> SpecifierSet:
+    joined = SpecifierSet()
+    for requirement in requirements:
+        if normalize(requirement.name) == name:
+            joined &= requirement.specifier
+    return joined

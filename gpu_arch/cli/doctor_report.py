@@ -1,0 +1,143 @@
+"""The doctor's findings for a terminal, for a bug report and for programs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from gpu_arch import __version__
+from gpu_arch.cli import markdown, output
+from gpu_arch.doctor.findings import Action, Finding, Report, Status
+from gpu_arch.doctor.runtime import RUNTIME
+
+_STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
+_MARGIN = 9
+
+
+def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
+    return [
+        {
+            "id": finding.id,
+            "python": report.python,
+            "status": finding.status.value,
+            "summary": finding.summary,
+            "confidence": finding.confidence.value,
+            "evidence": list(finding.evidence),
+            "cause": finding.cause,
+            "action": str(finding.action),
+            "runnable": bool(finding.action.commands),
+            "alternative": str(finding.action.alternative or "") or None,
+            "verify": finding.verify,
+        }
+        for report in reports
+        for finding in report.findings
+    ]
+
+
+def _problems(report: Report) -> Iterator[tuple[Finding, list[Finding]]]:
+    """Each problem that follows from no other in its report, with those that follow from it."""
+    roots: dict[str, str] = {}
+    problems = [finding for finding in report.findings if finding.is_problem]
+    for finding in problems:
+        roots[finding.id] = roots.get(finding.cause or "", finding.id)
+    for root in problems:
+        if roots[root.id] == root.id:
+            yield root, [one for one in problems if roots[one.id] == root.id and one is not root]
+
+
+def _line(label: str, text: str, style: str = "") -> None:
+    output.print_line(
+        output.styled(label.ljust(_MARGIN), _STYLES.get(label, "dim")), output.styled(text, style)
+    )
+
+
+def print_text(reports: Sequence[Report]) -> None:
+    machine, *environments = reports
+    output.print_line(output.styled(f"For {machine.description}", "bold"))
+    _print_problems(machine)
+    for report in environments:
+        output.print_line(output.styled(f"{report.description} at {report.python}", "bold"))
+        _print_problems(report)
+        for finding in report.findings:
+            if finding.note:
+                _line("note", finding.summary)
+        _print_rest([*machine.findings, *report.findings])
+
+
+def _print_problems(report: Report) -> None:
+    for finding, effects in _problems(report):
+        _line(finding.status.value, f"{finding.summary} [{finding.id}]")
+        for evidence in finding.evidence:
+            _line("", evidence, "dim")
+        packages = [
+            re.sub(r"kernels\.(conda\.)?", "", one.id)
+            for one in effects
+            if one.id.startswith("kernels.")
+        ]
+        if packages:
+            _line("", f"For the same reason: {', '.join(packages)}")
+        for effect in effects:
+            if not effect.id.startswith("kernels."):
+                _line("", f"For the same reason: {effect.summary} [{effect.id}]")
+        _print_action("fix", finding.action)
+        if finding.action.alternative:
+            _print_action("or", finding.action.alternative)
+        if finding.status is Status.FAIL:
+            _line("verify", finding.verify)
+        print()
+
+
+def _print_action(label: str, action: Action) -> None:
+    _line(label, action.advice)
+    for line in action.script.splitlines():
+        _line("", line, "bold")
+
+
+def _print_rest(findings: Sequence[Finding]) -> None:
+    passed = [one for one in findings if one.status is Status.PASS and not one.note]
+    words = [one.summary for one in passed if one.id in ("torch.build", RUNTIME)]
+    count = sum(one.id.startswith("kernels.") for one in passed)
+    others = len(passed) - count - len(words)
+    if count:
+        words.append(f"the CUDA code of {count} package{'s' if count > 1 else ''} fits")
+    if others:
+        words.append(f"{others} {'other ' if words else ''}check{'s' if others > 1 else ''}")
+    if words:
+        _line("pass", "; ".join(words))
+    for finding in findings:
+        if finding.id == "torch.installed" and finding.status is Status.NOT_APPLICABLE:
+            _line("note", finding.summary)
+    untested = [one for one in findings if one.status is Status.NOT_TESTED and not one.cause]
+    if untested:
+        names = (one.id + (" (add --runtime)" if one.id == RUNTIME else "") for one in untested)
+        _line("untested", ", ".join(names))
+
+
+def as_markdown(reports: Sequence[Report]) -> str:
+    parts = [f"## gpu-arch doctor {__version__}"]
+    for report in reports:
+        heading = f"{report.description} at {report.python}" if report.python else None
+        parts.append(f"### {markdown.text(_shared(heading or f'For {report.description}'))}")
+        for finding, _ in _problems(report):
+            parts.append(f"**{finding.status.value}**: {markdown.text(_shared(finding.summary))}")
+            parts.append("\n".join(f"- {markdown.text(_shared(one))}" for one in finding.evidence))
+            parts.append(markdown.text(_shared(finding.action.advice)))
+            if script := finding.action.script:
+                parts.append(markdown.code_block(_shared(script).splitlines()))
+        rows = [
+            (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
+            for one in report.findings
+            if one.status is not Status.NOT_APPLICABLE or one.note
+        ]
+        if rows:
+            parts.append(
+                markdown.table(("Check", "Status", "Confidence", "Finding", "Cause"), rows)
+            )
+    return "\n\n".join(filter(None, parts))
+
+
+def _shared(text: str) -> str:
+    """A bug report is public, so the user's name is taken out of paths."""
+    home = os.path.expanduser("~").rstrip(os.sep)
+    return re.sub(rf"(?<![\w/\\]){re.escape(home)}(?=[/\\])", "~", text) if home else text

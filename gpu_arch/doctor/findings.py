@@ -1,0 +1,82 @@
+"""What the doctor reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Status(str, Enum):
+    """From worst to best."""
+
+    FAIL = "fail"
+    WARN = "warn"
+    UNKNOWN = "unknown"
+    NOT_TESTED = "not-tested"
+    PASS = "pass"
+    NOT_APPLICABLE = "not-applicable"
+
+
+class Confidence(str, Enum):
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
+
+@dataclass(frozen=True)
+class Action:
+    """Advice in words, and commands to paste if there are any."""
+
+    advice: str = ""
+    commands: tuple[str, ...] = ()
+    alternative: Action | None = None
+
+    @property
+    def script(self) -> str:
+        # Windows PowerShell has no `&&`.
+        return ("\n" if os.name == "nt" else " && ").join(self.commands)
+
+    def __str__(self) -> str:
+        return self.script or self.advice
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`cause` is the id of the finding that it follows from. A `note` is a pass worth reading."""
+
+    id: str
+    status: Status
+    summary: str
+    evidence: tuple[str, ...] = ()
+    action: Action = Action()
+    confidence: Confidence = Confidence.HIGH
+    cause: str | None = None
+    verify: str = ""
+    note: bool = False
+
+    @property
+    def is_problem(self) -> bool:
+        return self.status in (Status.FAIL, Status.WARN, Status.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The findings for one interpreter, or with no `python` for the machine."""
+
+    python: str | None
+    description: str
+    findings: tuple[Finding, ...]
+
+
+def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """The worst first, each followed by the findings that it causes."""
+    ranked = sorted(findings, key=lambda finding: list(Status).index(finding.status))
+    ids = {finding.id for finding in findings}
+
+    def with_effects(cause: Finding) -> list[Finding]:
+        effects = (finding for finding in ranked if finding.cause == cause.id)
+        return [cause, *(one for effect in effects for one in with_effects(effect))]
+
+    return tuple(one for root in ranked if root.cause not in ids for one in with_effects(root))

@@ -1,0 +1,181 @@
+"""The packages in an environment, read from their records. Nothing in it is imported."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+from gpu_arch.doctor.python import Python
+from gpu_arch.errors import GpuArchError
+from gpu_arch.files import read_text
+from gpu_arch.names import CONDA
+from gpu_arch.scan.http import local_path
+from gpu_arch.scan.library import named_like_library
+from gpu_arch.scan.metadata import Package, conda_package, wheel_package
+
+_MALFORMED = (GpuArchError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_NOT_SOURCE = ("build", "node_modules", "__pycache__", "site-packages")
+_MAX_FOLDERS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Installed:
+    """`libraries` are paths from `root`, each with its recorded size if there is one.
+
+    `direct` says that it came from a folder, a file or a URL, and not from an index.
+    """
+
+    package: Package
+    root: str
+    record: str
+    libraries: Mapping[str, int | None] = field(default_factory=dict)
+    installer: str = ""
+    direct: bool = False
+    channel: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def is_conda(self) -> bool:
+        return self.package.ecosystem == CONDA
+
+    def path(self, library: str) -> str:
+        return os.path.normpath(os.path.join(self.root, library))
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.package.version} {self.package.build}".strip()
+
+
+def installed_packages(python: Python) -> list[Installed]:
+    """conda's packages, then the others. Of two with one name, Python imports the first."""
+    prefixes = [python.prefix]
+    if python.base_prefix != python.prefix and any(
+        folder.startswith(python.base_prefix + os.sep) and not folder.startswith(python.prefix)
+        for folder in python.folders
+    ):
+        prefixes.append(python.base_prefix)
+    conda: list[Installed] = []
+    owned: dict[str, Installed] = {}
+    for prefix in prefixes:
+        for one, records in _conda_packages(prefix):
+            conda.append(one)
+            owned.update(dict.fromkeys(records, one))
+    first: dict[str, Installed] = {}
+    for folder in python.folders:
+        for record in _records_in(folder):
+            if not (package := _metadata(record)).name:
+                continue
+            installer = _text(record, "INSTALLER").strip()
+            owner = owned.get(record)
+            # Recipes install with pip, and some leave its name behind.
+            if owner and (installer in ("", "conda") or _is_older(record, owner.record)):
+                first.setdefault(package.name, owner)
+            elif package.name not in first:
+                first[package.name] = _python_package(package, folder, record, installer)
+    return [*conda, *(one for one in first.values() if not one.is_conda)]
+
+
+def _is_older(record: str, conda_record: str) -> bool:
+    """Whether conda wrote a package's metadata, and pip has not written over it since."""
+    return _modified(os.path.join(record, "INSTALLER")) <= _modified(conda_record)
+
+
+def _modified(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return [os.path.join(folder, name) for name in sorted(os.listdir(folder))]
+    except OSError:
+        return []
+
+
+def _records_in(folder: str) -> list[str]:
+    """The newest first, since an interrupted upgrade leaves the old record behind."""
+    records = (e for e in _entries(folder) if e.endswith((".dist-info", ".egg-info", "EGG-INFO")))
+    return sorted(records, key=_modified, reverse=True)
+
+
+def _text(folder: str, name: str) -> str:
+    path = os.path.join(folder, name)
+    with contextlib.suppress(GpuArchError):
+        return read_text(path) if os.path.isfile(path) else ""
+    return ""
+
+
+def _metadata(record: str) -> Package:
+    text = _text(record, "METADATA") or _text(record, "PKG-INFO")
+    # An egg lists its requirements apart, those without a condition first.
+    needs = ("\n" + _text(record, "requires.txt")).partition("\n[")[0].split("\n")
+    return wheel_package("".join(f"Requires-Dist: {one}\n" for one in needs if one) + text)
+
+
+def _is_library(name: str) -> bool:
+    """Loose cubins are left out: a package picks the one for the GPU at run time."""
+    return named_like_library(name) and not name.endswith(".cubin")
+
+
+def _conda_packages(prefix: str) -> Iterator[tuple[Installed, set[str]]]:
+    """Each package, with the Python metadata folders that it owns."""
+    for path in _entries(os.path.join(prefix, "conda-meta")):
+        if not path.endswith(".json"):
+            continue
+        with contextlib.suppress(*_MALFORMED):
+            record = json.loads(read_text(path))
+            files = [name.replace("\\", "/") for name in record.get("files", ())]
+            libraries = dict.fromkeys(filter(_is_library, files))
+            channel = str(record.get("channel") or "")
+            one = Installed(conda_package(record), prefix, path, libraries, CONDA, False, channel)
+            metadata = (name for name in files if name.endswith(("/METADATA", "/PKG-INFO")))
+            yield one, {os.path.dirname(one.path(name)) for name in metadata}
+
+
+def _python_package(package: Package, folder: str, record: str, installer: str) -> Installed:
+    libraries: dict[str, int | None] = {}
+    lines = _text(record, "RECORD").split("\n")
+    with contextlib.suppress(csv.Error):
+        for row in csv.reader(line for line in lines if _may_name_library(line)):
+            if _is_library(row[0]):
+                sized = len(row) > 2 and row[2].isdecimal() and len(row[2]) < 20
+                libraries[row[0]] = int(row[2]) if sized else None
+    sources: list[str] = []
+    direct = _text(record, "direct_url.json")
+    with contextlib.suppress(*_MALFORMED):
+        origin = json.loads(direct)
+        if origin["dir_info"]["editable"]:
+            sources.append(local_path(origin["url"]))
+    if lines == [""]:  # an egg, or a system's package
+        tops = _text(record, "top_level.txt").split() or [package.name.replace("-", "_")]
+        sources += (os.path.join(folder, top) for top in tops if top.isidentifier())
+        beside = (os.path.basename(path) for path in _entries(folder))
+        libraries |= {n: None for n in beside if n.partition(".")[0] in tops and _is_library(n)}
+    libraries |= dict.fromkeys(_libraries_below(sources))
+    is_direct = bool(direct) or lines == [""]
+    return Installed(package, folder, record, libraries, installer, is_direct)
+
+
+def _may_name_library(line: str) -> bool:
+    line = line.lower()
+    return ".so" in line or ".dll" in line or ".pyd" in line or ".fatbin" in line
+
+
+def _libraries_below(sources: Iterable[str]) -> Iterator[str]:
+    """What was built in place. Stale build folders and nested environments are not its own."""
+    for source in sources:
+        for folder, below, names in islice(os.walk(source), _MAX_FOLDERS):
+            if "pyvenv.cfg" in names or "conda-meta" in below:
+                below.clear()
+                continue
+            below[:] = sorted(n for n in below if n not in _NOT_SOURCE and not n.startswith("."))
+            yield from (os.path.join(folder, name) for name in names if _is_library(name))

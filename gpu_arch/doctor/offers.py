@@ -1,0 +1,108 @@
+"""The wheels that pip could choose from: its indexes', or the catalog's where they are unread."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+
+from gpu_arch.catalog.index import Index, IndexOptions
+from gpu_arch.catalog.rows import Artifact, Build
+from gpu_arch.errors import FetchError
+from gpu_arch.names import PYPI
+from gpu_arch.policy.context import Context
+from gpu_arch.scan.http import is_url, redact
+
+_VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
+_PRERELEASES = ("nightly", "test")
+#: An index kept in a storage bucket refuses the pages that it does not have.
+_REFUSAL = re.compile(r"\bHTTP 403\b")
+
+
+@dataclass
+class Offer:
+    """`unread` are the indexes that were not read, and `error` is why, unless it is `--offline`.
+
+    `doubt` is one of them that is likely to have a build which the catalog does not know.
+    `exclusive` says that the main index has variants of its own in place of the ordinary builds.
+    """
+
+    wheels: list[Artifact] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    error: FetchError | None = None
+    doubt: str = ""
+    exclusive: bool = False
+
+
+def stand_in(build: Build) -> Artifact:
+    """A declared build in the shape of a wheel, so that it competes with real ones."""
+    filename = f"{build.name.replace('-', '_')}-{build.version}-py3-none-any.whl"
+    identity = (PYPI, build.name, build.version, "", build.platform, filename)
+    return Artifact(*identity, requires=build.requires, requires_python=build.requires_python)
+
+
+class Offers:
+    """When `offline`, only folders are read."""
+
+    def __init__(self, context: Context, offline: bool) -> None:
+        self._context, self._offline = context, offline
+        self._indexes: dict[IndexOptions, Index] = {}
+        self._pages: dict[tuple[IndexOptions, str], list[Artifact]] = {}
+        self._down: dict[IndexOptions, FetchError] = {}
+
+    def catalogued(self, name: str) -> list[Artifact]:
+        builds = self._context.catalog.builds(PYPI, name)
+        return [wheel for build in builds for wheel in build.artifacts()]
+
+    def declared(self, name: str) -> list[Artifact]:
+        return [stand_in(one) for one in self._context.catalog.builds(PYPI, name) if one.source]
+
+    def of(self, name: str, options: IndexOptions) -> Offer:
+        """Each index is asked apart, since pip carries on when one of them is down."""
+        offer = Offer()
+        bare = IndexOptions(trusted_hosts=options.trusted_hosts, cert=options.cert)
+        urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
+        places = [(url or "", replace(bare, index_url=url)) for url in urls]
+        places += [(u, replace(bare, no_index=True, find_links=(u,))) for u in options.find_links]
+        project = self._context.catalog.project(PYPI, name)
+        pattern = project.indexes if project else ""
+        for number, (url, place) in enumerate(places):
+            is_main = bool(urls) and number == 0
+            parts = url.rstrip("/").split("/")
+            is_own = bool(pattern) and (
+                bool(_VARIANT.fullmatch(parts[-1])) or parts[2:3] == pattern.split("/")[2:3]
+            )
+            offer.exclusive |= is_main and is_own and bool(_VARIANT.fullmatch(parts[-1]))
+            if (wheels := self._read(name, url, place, offer)) is not None:
+                offer.wheels += wheels
+                continue
+            offer.unread.append(url)
+            if is_own:
+                rows = [w for w in self.declared(name) if w.version.endswith(f"+{parts[-1]}")]
+                if rows and not set(parts).intersection(_PRERELEASES):
+                    offer.wheels += rows
+                else:
+                    offer.doubt = redact(url)
+            elif is_main:
+                offer.wheels += self.catalogued(name)
+        return offer
+
+    def _read(
+        self, name: str, url: str, place: IndexOptions, offer: Offer
+    ) -> list[Artifact] | None:
+        if self._offline and (is_url(url) or not url):
+            return None
+        if (place, name) not in self._pages and place not in self._down:
+            try:
+                self._pages[place, name] = self._indexes.setdefault(place, Index(place)).wheels(
+                    name
+                )
+            except FetchError as error:
+                if _REFUSAL.search(str(error)) and _VARIANT.fullmatch(
+                    url.strip("/").split("/")[-1]
+                ):
+                    offer.error = error
+                    return None
+                self._down[place] = error
+                self._context.say(f"warning: going by the catalog in place of an index: {error}")
+        offer.error = self._down.get(place, offer.error)
+        return self._pages.get((place, name))

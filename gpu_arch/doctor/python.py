@@ -1,0 +1,120 @@
+"""Finds an interpreter, asks it where its packages are, and checks that the shell runs it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+
+from gpu_arch.catalog.rows import platform_of
+from gpu_arch.catalog.target import Interpreter
+from gpu_arch.doctor.child import run_script
+from gpu_arch.doctor.findings import Action, Finding, Status
+from gpu_arch.terminal import command_line
+
+#: Files that mark pipx's, uv's and conda's own environments, where nobody keeps their work.
+_TOOL_MARKS = ("pipx_metadata.json", "uv-receipt.toml", "condabin")
+_IN_A_PREFIX = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+
+
+@dataclass(frozen=True)
+class Python:
+    """`folders` are those that it imports packages from, in order."""
+
+    executable: str
+    version: tuple[int, int, int]
+    platform: str
+    prefix: str
+    base_prefix: str
+    folders: tuple[str, ...]
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return Interpreter(self.version[:2], self.platform)
+
+    def __str__(self) -> str:
+        return "Python " + ".".join(map(str, self.version))
+
+
+def shell_python() -> str | None:
+    return shutil.which("python") or shutil.which("python3")
+
+
+def default_python() -> str:
+    """Our own interpreter; or the shell's, if we are installed as a tool."""
+    is_tool = any(os.path.exists(os.path.join(sys.prefix, mark)) for mark in _TOOL_MARKS)
+    return (shell_python() if is_tool else None) or sys.executable
+
+
+def locate(given: str) -> str:
+    """The interpreter meant by a path, a command or an environment's folder. Links are kept."""
+    path = os.path.expanduser(given)
+    inside = (os.path.join(path, name) for name in _IN_A_PREFIX)
+    found = next(filter(os.path.lexists, inside), None) or shutil.which(path)
+    return os.path.abspath(found or path)
+
+
+def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
+    # Without PYTHONPATH, nothing in it can stand in for the modules that the script imports.
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    try:
+        ended = run_script(path, ["-S"], "describe.py", variables, timeout)
+    except OSError as error:
+        evidence = [f"{path}: {error.strerror}"]
+        if os.path.islink(path) and not os.path.exists(path):
+            evidence.append(f"it is a link to {os.path.realpath(path)}, which is gone")
+        action = Action("Check the path. If its Python was removed, create the environment again.")
+        summary = "the interpreter cannot be started"
+        return None, [
+            Finding("python.starts", Status.FAIL, summary, tuple(evidence), action),
+            Finding("python.inspected", Status.NOT_TESTED, summary, cause="python.starts"),
+        ]
+    starts = Finding("python.starts", Status.PASS, "the interpreter starts", (path,))
+    if ended.code != 0 or not ended.messages:
+        verb = "hangs" if ended.code is None else "crashes" if ended.code else "is not a Python"
+        home = os.environ.get("PYTHONHOME")
+        crashed = Finding(
+            "python.inspected",
+            Status.FAIL,
+            f"the interpreter starts, but {verb}",
+            (ended.how, *ended.last_errors, *([f"PYTHONHOME={home}"] if home else [])),
+            Action("Unset PYTHONHOME." if home else "Check the path, or reinstall this Python."),
+        )
+        return None, [starts, crashed]
+    told = ended.messages[-1]
+    extra = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    folders = dict.fromkeys(map(os.path.abspath, [*extra, *told["folders"]]))
+    python = Python(
+        told["executable"] or path,
+        tuple(told["version"]),
+        platform_of(told["platform"]),
+        told["prefix"],
+        told["base_prefix"],
+        tuple(filter(os.path.isdir, folders)),
+    )
+    summary = f"the interpreter is {python}"
+    return python, [starts, Finding("python.inspected", Status.PASS, summary, python.folders)]
+
+
+def check_on_path(python: Python, timeout: float) -> Finding:
+    shell = shell_python()
+    if shell == python.executable or (shell and _is_same(python, inspect(shell, timeout)[0])):
+        return Finding("python.on-path", Status.PASS, "the shell runs this Python", (shell,))
+    advice = f"Activate this environment, or start your program with {python.executable}."
+    if shell:
+        other = command_line(["gpu-arch", "doctor", "--python", shell])
+        advice += f" To inspect the shell's: {other}"
+    summary = f"the shell runs another Python, {shell}" if shell else "the shell has no `python`"
+    evidence = (f"inspected: {python.executable}", f"first on PATH: {shell or 'none'}")
+    return Finding("python.on-path", Status.WARN, summary, evidence, Action(advice))
+
+
+def _is_same(python: Python, other: Python | None) -> bool:
+    """Every venv's `python` is a link to the same file, so only their folders tell them apart.
+
+    The other one was started, since a pyenv shim lies in no environment's folder.
+    """
+    if not other or other.version != python.version:
+        return False
+    return os.path.samefile(*(os.path.dirname(one.executable) for one in (python, other)))
