@@ -99,6 +99,7 @@ def run():
             **options,
         )
         assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+        assert "gpu-arch: internal error" not in done.stderr, done.stderr
         return Finished(done.args, done.returncode, done.stdout, done.stderr)
 
     return run_command

@@ -31,16 +31,25 @@ def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
         code = _run(list(sys.argv[1:] if argv is None else argv), prog)
         sys.stdout.flush()
     except GpuArchError as error:
-        from gpu_arch.scan.http import redact
-
-        say(f"error: {printable(redact(str(error)))}")
-        return FAILED
+        return _failed(f"error: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        # Python's own exit code would be 1, which scripts read as a verdict.
+        return _failed(f"internal error: {error!r}; PYTHONDEVMODE=1 shows where, for a bug report")
     return code
+
+
+def _failed(message: str) -> int:
+    from gpu_arch.scan.http import redact
+
+    say(printable(redact(message)))
+    return FAILED
 
 
 def _run(argv: list[str], prog: str) -> int:

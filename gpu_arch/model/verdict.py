@@ -12,6 +12,7 @@ from gpu_arch.model.machine import Gpu, Machine
 from gpu_arch.model.versions import Capability, CudaVersion
 
 # Shares of the fatbin bytes that must load. docs/rules.md gives the measurements behind them.
+_CLEAR_MAJORITY = 0.55
 _MAJORITY = 0.5
 _ENOUGH = 0.3
 _TRACE = 0.01
@@ -112,10 +113,10 @@ def _judge_code(
         return sum(size for load, size in sizes.items() if load >= worst) / sizes.total()
 
     def serves(worst: _Load) -> bool:
-        return share(worst) > _MAJORITY if kernels.core else share(worst) >= _ENOUGH
+        return share(worst) >= (_CLEAR_MAJORITY if kernels.core else _ENOUGH)
 
     def counts(worst: _Load) -> bool:
-        return serves(worst) if kernels.core else share(worst) >= _TRACE
+        return share(worst) > _MAJORITY if kernels.core else share(worst) >= _TRACE
 
     if serves(_Load.DIRECTLY):
         return Outcome.RUNS, f"it has machine code for {gpu}"

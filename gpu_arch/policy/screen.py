@@ -68,7 +68,7 @@ class Screen:
             sets = [build.kernels for build in reversed(builds) if build.kernels.groups]
             kept = []
             for gpu in machine.distinct:
-                if not sets or any(not judge(one, Machine((gpu,))).fails for one in sets):
+                if not sets or any(judge(one, Machine((gpu,))).works for one in sets):
                     kept.append(gpu)
                 else:
                     self.context.say(

@@ -59,9 +59,8 @@ def read_library(name: str, stream: Stream, size: int, budget: Budget) -> Librar
     """The CUDA code in a file of `size` bytes, or None if it has none."""
     try:
         head = stream.peek(headers.HEAD_SIZE)
-        if not is_binary(head):
-            if named_like_library(name):
-                stream.drain()  # a checksum tells a linker script from a corrupt library
+        # A library whose header is damaged must not pass for one with no CUDA code.
+        if not is_binary(head) and not named_like_library(name):
             return None
         if headers.promised_size(head) > size:
             raise DamagedError("it is truncated")

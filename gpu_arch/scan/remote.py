@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import TypeVar
 
 from gpu_arch.errors import FetchError
@@ -118,7 +119,7 @@ def _download(url: str, opener: Opener, path: str, progress: Progress | None) ->
         check_status(url, response.status)
         length = response.headers.get("Content-Length", "")
         total = int(length) if length.isdecimal() else 0
-        for chunk in response.chunks:
+        for chunk in chain([b""], response.chunks):
             if max(total, file.tell()) > MAX_DOWNLOAD:
                 raise FetchError(f"cannot fetch {redact(url)}: it has over {MAX_DOWNLOAD:,} bytes")
             digest.update(chunk)

@@ -29,7 +29,7 @@ def stream_of(source: Source, start: int = 0, end: int | None = None) -> Stream:
 
 class LocalFile:
     def __init__(self, path: str, progress: Progress | None = None, chunk: int = CHUNK) -> None:
-        self._path, self._progress, self._chunk = path, progress, chunk
+        self.path, self._progress, self._chunk = path, progress, chunk
         self.name = os.path.basename(path)
         try:
             status = os.stat(path)
@@ -41,7 +41,7 @@ class LocalFile:
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
         try:
-            with open(self._path, "rb", buffering=0) as file:
+            with open(self.path, "rb", buffering=0) as file:
                 file.seek(min(start, self.size))
                 while start < end and (chunk := file.read(min(self._chunk, end - start))):
                     start += len(chunk)
@@ -49,7 +49,7 @@ class LocalFile:
                         self._progress(len(chunk), self.size)
                     yield chunk
         except OSError as error:
-            raise unreadable(self._path, error) from None
+            raise unreadable(self.path, error) from None
 
 
 def unreadable(path: str, error: OSError) -> InputError:

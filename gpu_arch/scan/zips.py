@@ -116,11 +116,12 @@ def open_run(source: Source, run: list[Member], budget: Budget) -> Iterator[tupl
     for member in run:
         archive.skip(member.offset - archive.position)
         magic, name_size, extra_size = _LOCAL.unpack(archive.read(_LOCAL.size))
-        if magic != b"PK\3\4":
+        name = archive.read(name_size).decode("utf-8", "replace")
+        if magic != b"PK\3\4" or name != member.name:
             raise DamagedError(f"{member.name}: its zip header is corrupt")
         if member.method not in (_STORED, _DEFLATED):
             raise DamagedError(f"{member.name}: compression method {member.method} is not deflate")
-        archive.skip(name_size + extra_size)
+        archive.skip(extra_size)
         chunks = archive.take(member.compressed)
         if member.method == _DEFLATED:
             chunks = inflate(chunks, budget.inflated)

@@ -1,7 +1,10 @@
 """The one fake: NVIDIA's driver libraries."""
 
+import shutil
 import subprocess
 from pathlib import Path
+
+from tests.support.hosts import conda_prefix
 
 SOURCE = Path(__file__).with_name("driver.c")
 
@@ -9,10 +12,11 @@ SOURCE = Path(__file__).with_name("driver.c")
 class FakeDriver:
     def __init__(self, folder):
         self.folder = folder
+        gcc = shutil.which("gcc") or conda_prefix("gcc", "gcc") / "bin" / "gcc"
         for library, flags in (("libnvidia-ml.so.1", []), ("libcuda.so.1", ["-DCUDA"])):
             (folder / library).mkdir()
             target = folder / library / library
-            subprocess.run(["gcc", "-shared", "-fPIC", *flags, SOURCE, "-o", target], check=True)
+            subprocess.run([gcc, "-shared", "-fPIC", *flags, SOURCE, "-o", target], check=True)
 
     def __call__(self, gpus, driver="13.0", *, nvml="", cuda="", log=""):
         """The variables that give a child process these GPUs.

@@ -1,0 +1,93 @@
+"""`python3 dev.py demo` shows the main job; `python3 dev.py test` runs every check.
+
+Both set up what they need in `.venv`, and use the index that pip is configured with.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+# Only metadata is read, by range requests where the index does not serve it apart.
+DRY_RUN = ("--dry-run", "--no-deps", "--use-feature=fast-deps", "--quiet", "--report", "-")
+
+
+def module(*arguments, **options):
+    return subprocess.run([PYTHON, "-m", *arguments], cwd=ROOT, **options)
+
+
+def set_up(extras):
+    stamp = VENV / f"ready{extras}"
+    state = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    if stamp.exists() and stamp.read_text() == state:
+        return
+    print("Setting up .venv ...", flush=True)
+    venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    for wanted in (("--upgrade", "pip"), ("--editable", f".{extras}")):
+        if module("pip", "install", "--quiet", *wanted).returncode:
+            sys.exit("The set-up failed; pip says why above.")
+    stamp.write_text(state)
+
+
+def takes(*command, **variables):
+    done = module(*command, *DRY_RUN, capture_output=True, text=True, env=os.environ | variables)
+    notes = [line for line in done.stderr.splitlines() if "lazily downloaded" not in line]
+    if done.returncode:
+        return "nothing", notes
+    (chosen,) = json.loads(done.stdout)["install"]
+    return chosen["metadata"]["version"], notes
+
+
+def demo(args):
+    set_up("")
+    machine = [f"--gpu={gpu}" for gpu in args.gpu or ()]
+    machine += [f"--driver={args.driver}"] if args.driver else []
+    found = module("gpu_arch", "detect", "--json", *machine, stdout=subprocess.PIPE)
+    if not found.stdout:
+        return found.returncode
+    cases = [(machine, request) for request in ("torch", "nvidia-cudnn-cu12", "torch==2.4.1")]
+    if not json.loads(found.stdout)["gpus"]:
+        print(
+            "No GPU was found, so this is for a Pascal and a Blackwell card. --gpu names another."
+        )
+        gpus = ("6.1", "6.1", "12.0")
+        cases = [
+            ([f"--gpu={gpu}", *machine], case[1]) for gpu, case in zip(gpus, cases, strict=True)
+        ]
+    for options, request in cases:
+        print(f"\n$ pip install {request}", *(["   #", *options] if options else []), flush=True)
+        plain, errors = takes("pip", "install", request, GPU_ARCH_MODE="off")
+        if plain == "nothing":
+            sys.exit("\n".join(errors))
+        ours, notes = takes("gpu_arch", "pip", "install", *options, request)
+        print(f"plain pip takes {plain}; with gpu-arch it takes {ours}", *notes, sep="\n")
+    return 0
+
+
+def test(arguments):
+    set_up("[test]")
+    checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)] if not arguments else []
+    for check in [*checks, ("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments)]:
+        print("$", *check, flush=True)
+        if code := module(*check).returncode:
+            return code
+    return 0
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("gpu-arch needs Python 3.10 or later.")
+    if sys.argv[1:2] == ["test"]:
+        sys.exit(test(sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=("demo", "test"), help="test passes further words to pytest")
+    parser.add_argument("--gpu", action="append", help="a compute capability, like 6.1")
+    parser.add_argument("--driver", help="the driver's CUDA version, like 12.8")
+    sys.exit(demo(parser.parse_args()))

@@ -1,0 +1,84 @@
+"""The project as users get it: built, and installed into a clean environment elsewhere."""
+
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from tests.support.hosts import REAL_ENVIRONMENT, ROOT, conda_prefix, pip_folder
+from tests.support.packages import cudnn_wheel
+
+
+def call(*command, **options):
+    subprocess.run(command, check=True, env=REAL_ENVIRONMENT, **options)
+
+
+def from_wheel(folder):
+    call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def from_sdist(folder):
+    call(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", folder, cwd=ROOT)
+    return next(folder.glob("*.tar.gz"))
+
+
+def from_git(folder):
+    with tarfile.open(from_sdist(folder)) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder / "git")
+    (source,) = (folder / "git").iterdir()
+    for step in (["init"], ["add", "."], ["commit", "-m", "Release"]):
+        call(
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.invalid",
+            *step,
+            cwd=source,
+        )
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize(
+    ("source", "python"), [(from_wheel, "python=3.10"), (from_sdist, "python"), (from_git, None)]
+)
+def test_the_main_job_runs_with_the_shipped_catalog(
+    tmp_path, run, use_index, driver, source, python
+):
+    base = (
+        conda_prefix(python.replace("=", "-"), python) / "bin" / "python"
+        if python
+        else sys.executable
+    )
+    call(base, "-m", "venv", "--without-pip", tmp_path / "venv")
+    (site_packages,) = (tmp_path / "venv" / "lib").glob("python3.*/site-packages")
+    (site_packages / "pip.pth").write_text(f"{pip_folder('pip')}\n")
+    scripts = tmp_path / "venv" / "bin"
+    call(
+        scripts / "python",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-compile",
+        source(tmp_path),
+        cwd=tmp_path,
+    )
+    assert (site_packages / "gpu_arch" / "py.typed").exists()
+
+    # With no hashes on the index, these are known by name, and their contents do not count.
+    for version in ("9.10.2.21", "9.11.0.98"):
+        path = cudnn_wheel(tmp_path / "index", version, "cpu", tag="py3-none-manylinux_2_27_x86_64")
+    use_index(path.parent, hashes=False)
+    options = {"env": driver("6.1"), "cwd": tmp_path}
+    assert run(scripts / "gpu-arch", "--help", **options).returncode == 0
+    assert (
+        run(scripts / "gpu-arch", "check", "--offline", "torch==2.8.0", **options).returncode == 1
+    )
+    run(scripts / "gpu-arch", "enable", **options)
+    done = run(scripts / "python", "-m", "pip", "install", "nvidia-cudnn-cu12", **options)
+    assert "taking nvidia-cudnn-cu12 9.10.2.21" in done.stderr
+    assert (site_packages / "nvidia_cudnn_cu12-9.10.2.21.dist-info").exists()

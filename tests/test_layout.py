@@ -1,0 +1,68 @@
+"""Imports point one way, and each host's internals are touched in few places."""
+
+import ast
+import sys
+
+import pytest
+
+from tests.support.hosts import ROOT
+
+#: From the bottom up. A module imports only from its own package and from lower rows.
+LAYERS = [
+    {"gpu_arch", "gpu_arch.errors", "gpu_arch.names", "gpu_arch.terminal"},
+    {"gpu_arch.files", "gpu_arch.model"},
+    {"gpu_arch.settings"},
+    {"gpu_arch.scan", "gpu_arch.detect"},
+    {"gpu_arch.catalog"},
+    {"gpu_arch.advice"},
+    {"gpu_arch.policy"},
+    {"gpu_arch.doctor"},
+    {"gpu_arch.cli"},
+    {"gpu_arch.__main__", "pip_gpu_arch", "conda_gpu_arch"},
+]
+HEIGHT = {part: height for height, parts in enumerate(LAYERS) for part in parts}
+PACKAGES = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
+
+
+def imports():
+    for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((module, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def part_of(module):
+    two = ".".join(module.split(".")[:2])
+    return two if two in HEIGHT else module.partition(".")[0]
+
+
+def test_imports_point_down():
+    ours = [pair for pair in imports() if part_of(pair[1]) in HEIGHT]
+    assert len(ours) > 300
+    assert [
+        (module, imported)
+        for module, imported in ours
+        if part_of(module) != part_of(imported)
+        and HEIGHT[part_of(imported)] >= HEIGHT[part_of(module)]
+    ] == []
+
+
+def test_only_the_hook_imports_pip_and_only_the_plugin_imports_conda():
+    assert {module for module, name in imports() if name.startswith("pip.")} == {
+        "pip_gpu_arch.hook"
+    }
+    assert {part_of(module) for module, name in imports() if name.startswith("conda.")} == {
+        "conda_gpu_arch"
+    }
+
+
+@pytest.mark.parametrize("module", ["pip_gpu_arch.hook", "pip_gpu_arch.install"])
+def test_an_install_loads_nothing_of_the_command(run, module):
+    loaded = set(
+        run(sys.executable, "-c", f"import sys, {module}; print(*sys.modules)").stdout.split()
+    )
+    assert module in loaded
+    assert not loaded & {"gpu_arch.cli", "rich", "unearth", "pynvml", "pip"}
