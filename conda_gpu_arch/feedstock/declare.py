@@ -67,7 +67,10 @@ def _run(args: argparse.Namespace) -> int:
             raise InputError(f"{trouble}; leave out --as {METAPACKAGE}")
         say(f"note: {trouble}")
     elif args.form != METAPACKAGE:
-        say(f"note: a floor says it all, so conda-forge's `{as_floor}` would do: --as cuda-arch")
+        say(
+            f"note: a floor says it all, so conda-forge's `{as_floor}` would do "
+            f"(--as {METAPACKAGE}), though it does not install without a GPU"
+        )
 
     if args.format == "spec":
         text = as_floor if args.form == METAPACKAGE else spec

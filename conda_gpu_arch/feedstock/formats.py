@@ -116,7 +116,11 @@ def forge_yaml(patches: Sequence[Patch], path: str | None = None) -> str:
     text = read_text(path) if path and os.path.exists(path) else ""
     try:
         present = set(_forge_patches(text))
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}," if mark else path
+        raise InputError(f"{where} is not YAML; correct it, or name another file") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path} is not a file of conda-forge's patches; correct it, or name another"
         ) from None
@@ -126,13 +130,18 @@ def forge_yaml(patches: Sequence[Patch], path: str | None = None) -> str:
         pattern = glob.escape(record.artifact.filename)
         if (record.subdir, pattern, patch.spec) not in present:
             groups.setdefault((record.artifact.name, record.subdir, patch.spec), []).append(pattern)
-    now = int(time.time() * 1000)
+    now = int(time.time() * 1000)  # conda-forge requires the time limit
     documents = [
         {
-            "if": {"subdir_in": subdir, "artifact_in": sorted(patterns), "timestamp_lt": now},
+            "if": {
+                "name": glob.escape(name),
+                "subdir_in": subdir,
+                "artifact_in": sorted(patterns),
+                "timestamp_lt": now,
+            },
             "then": [{"add_constrains": spec}],
         }
-        for (_, subdir, spec), patterns in sorted(groups.items())
+        for (name, subdir, spec), patterns in sorted(groups.items())
     ]
     if not documents:
         return text

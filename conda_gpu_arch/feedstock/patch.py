@@ -14,7 +14,7 @@ from conda_gpu_arch.feedstock.claims import Claim
 from conda_gpu_arch.feedstock.formats import Patch
 from conda_gpu_arch.feedstock.reach import Reach
 from conda_gpu_arch.feedstock.repodata import Channel, Json, Record, table_of
-from conda_gpu_arch.feedstock.spec import spec_for
+from conda_gpu_arch.feedstock.spec import METAPACKAGE, spec_for
 from gpu_arch.catalog.measure import measure
 from gpu_arch.catalog.rows import ANY_PLATFORM, Artifact, subdir_of
 from gpu_arch.catalog.target import version_of
@@ -225,7 +225,9 @@ class _Patcher:
         if kernels not in self._reaches:
             self._reaches[kernels] = Reach(kernels)
         reach = self._reaches[kernels]
-        claim = Claim.of([*artifact.requires, *record.constrains])
+        # A constraint on the metapackage binds nobody who has not installed it.
+        binding = (spec for spec in record.constrains if required_name(spec) != METAPACKAGE)
+        claim = Claim.of([*artifact.requires, *binding])
         if doubtful := list(filter(claim.accepts, reach.with_outcome(Outcome.DOUBTFUL))):
             hint = "" if kernels.core else "; --core would settle it"
             self._context.say(

@@ -61,8 +61,10 @@ class Channel:
         return os.path.join(self.location, subdir, filename)
 
     def repodata(self, subdir: str) -> Json | None:
-        compressed = self._tables(subdir, "repodata.json.zst") if self.remote else None
-        return self._tables(subdir, "repodata.json") if compressed is None else compressed
+        # A folder's patched repodata can show patches that the next indexing will no longer apply.
+        better = "repodata.json.zst" if self.remote else "repodata_from_packages.json"
+        found = self._tables(subdir, better)
+        return self._tables(subdir, "repodata.json") if found is None else found
 
     def instructions(self, subdir: str) -> Json:
         """The patches that it has; conda-index leaves them here wherever it got them from."""
@@ -135,8 +137,11 @@ def parse_tables(data: bytes, path: str) -> Json:
     try:
         found: Json = json.loads(decode(data))
         tables = [found.get(table, {}) for table in TABLES]
-        if found.get("patch_instructions_version", 1) not in (0, 1):
-            raise InputError(f"{path} has a newer format; upgrade gpu-arch")
+        if (version := found.get("patch_instructions_version", 1)) not in (0, 1):
+            raise InputError(
+                f"{path} has patch_instructions_version {version!r}, and only the number 1 is "
+                "known; correct it or upgrade gpu-arch"
+            )
         removed = found.get("removed") or []
         if all(isinstance(fields, dict) for table in tables for fields in table.values()) and all(
             isinstance(name, str) for name in removed

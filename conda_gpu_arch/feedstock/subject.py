@@ -77,7 +77,7 @@ def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subj
     context = command.context_of(args)
     if is_url(what) and args.offline:
         raise InputError(f"cannot fetch {what} with --offline")
-    if is_location(what) or os.path.isfile(what):
+    if is_location(what):
         index = command.index_of(args) if is_url(what) else None
         with output.progress_bar(f"reading {redact(what).rpartition('/')[2]}") as progress:
             found = scan(what, progress=progress, opener=index.opener if index else None)
@@ -104,8 +104,8 @@ def _scan_installed(name: str, prefix: str | None) -> Scan:
         if record := _find_record(os.path.join(root, "conda-meta"), name):
             return _scan_record(root, record)
     raise InputError(
-        f"{name!r} is neither a file nor a package in {' or '.join(prefixes)}; "
-        "check the name, or give its environment with --prefix"
+        f"{name!r} is not installed in {' or '.join(prefixes)}; "
+        "give its environment with --prefix, or the path of a built package"
     )
 
 

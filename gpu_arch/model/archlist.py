@@ -133,7 +133,9 @@ class _Reader:
     def read_flag(self, flag: str, value: str) -> None:
         kind = _FLAGS[flag.lower()]
         if kind == "arch":
-            self._arch = _nvcc_target(value or flag)  # as in nvcc, the last one holds
+            if self._arch:
+                self._notice(f"{self._arch} is left out: nvcc keeps only the last {flag}")
+            self._arch = _nvcc_target(value or flag)
             return
         if kind == "gencode":
             arch, comma, code = value.lower().partition(",code=")

@@ -80,6 +80,13 @@ def test_a_true_declaration_is_left_alone_and_a_false_one_is_kept_and_narrowed(c
     assert patched == {NEW: {"constrains": ["__cuda_arch >=5.0", TURING_UP]}}
 
 
+def test_the_metapackage_counts_only_as_a_dependency(cli, tmp_path):
+    cudnn(tmp_path, "9.10", "ampere_with_ptx", depends=["cuda-arch >=8.0"])
+    cudnn(tmp_path, "9.11", "ampere_with_ptx", constrains=["cuda-arch >=8.0"])
+    done = cli("patch", "--channel", tmp_path, "-o", tmp_path, "--json")
+    assert specs(done) == {NEW: "__cuda_arch >=8.0"}
+
+
 def test_a_doubtful_gpu_is_not_shut_out_until_the_core_is_named(cli, tmp_path):
     conda_package(tmp_path, "foo", "1", files={"lib/libfoo.so": binary("with_strays")})
     command = ("patch", "--channel", tmp_path, "--format", "conda-forge", "--json")
@@ -105,7 +112,7 @@ def test_the_catalog_alone_gives_conda_forge_s_format(cli):
     [document] = yaml.safe_load_all(
         cli("patch", "libcudnn==9.20.0.48", "--platform", "linux-64").stdout
     )
-    assert set(document["if"]) == {"subdir_in", "artifact_in", "timestamp_lt"}
+    assert set(document["if"]) == {"name", "subdir_in", "artifact_in", "timestamp_lt"}
     assert document["if"]["subdir_in"] == "linux-64"
     assert "libcudnn-9.20.0.48-ha4b6413_0.conda" in document["if"]["artifact_in"]
     assert document["then"] == [{"add_constrains": TURING_UP}]

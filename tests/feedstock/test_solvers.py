@@ -81,6 +81,15 @@ def test_a_tarball_of_patches_does_not_leak_from_a_tar_bz2_to_its_twin(
     assert repodata["packages.conda"][twin.name]["constrains"] == ["__cuda_arch >=5.0,<10"]
 
 
+def test_patches_that_sharding_has_overwritten_are_written_again(cli, index, channel, tmp_path):
+    package = cudnn(channel, "9.11", "ampere_with_ptx")
+    cli("patch", "--channel", channel, "-o", channel)
+    index("--write-shards")
+    cli("patch", "--channel", channel, "-o", tmp_path / "patches.tar.bz2")
+    repodata = index("--write-shards", "--patch-generator", tmp_path / "patches.tar.bz2")
+    assert repodata["packages.conda"][package.name]["constrains"] == ["__cuda_arch >=8.0"]
+
+
 def test_a_declared_package_installs_in_its_range_and_with_no_gpu_and_not_in_a_gap(
     cli, conda, channel, driver
 ):

@@ -178,7 +178,7 @@ def test_what_cannot_be_verified_gets_one_line_and_exit_2(cli, package, tmp_path
     good = package("ampere_with_ptx")
     cases = {
         "name a package": [],
-        "neither a file nor a package in": ["absent", "--prefix", tmp_path],
+        "is not installed in": ["absent", "--prefix", tmp_path],
         "is not a package's record": ["broken", "--prefix", tmp_path],
         "libgone.so": ["gutted", "--prefix", tmp_path],
         "is not a conda package": [BINARIES / "ampere_with_ptx.so"],

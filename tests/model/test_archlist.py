@@ -68,6 +68,7 @@ def test_a_list_gives_what_its_compiler_would_build(text, targets):
         ("Ampere", "Ampere: read as PyTorch does, as 8.0;8.6+PTX"),
         ("8,6", "'8,6' could be a list; read as 8.6"),
         ("75-real;86", "86: read as CMake does"),
+        ("-arch=sm_70 -arch=sm_80", "sm_70 is left out"),
         ("8.0 8.2", "no known GPU has capability 8.2"),
     ],
 )
