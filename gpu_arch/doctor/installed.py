@@ -84,10 +84,10 @@ def installed_packages(python: Python) -> list[Installed]:
 
 def _is_older(record: str, conda_record: str) -> bool:
     """Whether conda wrote a package's metadata, and pip has not written over it since."""
-    return _modified(os.path.join(record, "INSTALLER")) <= _modified(conda_record)
+    return modified(os.path.join(record, "INSTALLER")) <= modified(conda_record)
 
 
-def _modified(path: str) -> float:
+def modified(path: str) -> float:
     try:
         return os.stat(path).st_mtime
     except OSError:
@@ -104,7 +104,7 @@ def _entries(folder: str) -> list[str]:
 def _records_in(folder: str) -> list[str]:
     """The newest first, since an interrupted upgrade leaves the old record behind."""
     records = (e for e in _entries(folder) if e.endswith((".dist-info", ".egg-info", "EGG-INFO")))
-    return sorted(records, key=_modified, reverse=True)
+    return sorted(records, key=modified, reverse=True)
 
 
 def _text(folder: str, name: str) -> str:

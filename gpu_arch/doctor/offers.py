@@ -84,6 +84,8 @@ class Offers:
                     offer.doubt = redact(url)
             elif is_main:
                 offer.wheels += self.catalogued(name)
+            elif self._offline and project:
+                self._context.say(f"warning: {redact(url)} was not read, and may have other builds")
         return offer
 
     def _read(

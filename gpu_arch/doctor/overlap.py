@@ -10,7 +10,7 @@ from itertools import filterfalse
 
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Status
-from gpu_arch.doctor.installed import Installed
+from gpu_arch.doctor.installed import Installed, modified
 from gpu_arch.doctor.repair import Repair
 
 OVERLAP = "packages.overlap"
@@ -18,7 +18,7 @@ OVERLAP = "packages.overlap"
 
 @dataclass(frozen=True)
 class Overlap:
-    """`keeper` is the one to keep. `lost` says that the files on disk are known not to be its."""
+    """`keeper` is the one to keep. `lost` says that the files on disk are another's."""
 
     keeper: Installed
     others: tuple[Installed, ...]
@@ -38,24 +38,27 @@ def find_overlaps(environment: Environment, is_cuda: Callable[[Installed], bool]
         if len(set(sharing)) > 1:
             shared[tuple(dict.fromkeys(sharing))].append(path)
 
-    def claim(one: Installed, paths: list[str]) -> tuple[bool, bool, int, bool]:
+    def claim(one: Installed) -> tuple[bool, bool, int, float]:
         wanted = one in environment.torch_brings, bool(environment.needing(one.name))
         # A GPU build has more libraries than its CPU twin.
-        return *wanted, len(one.libraries), not _was_overwritten(one, paths)
+        return *wanted, len(one.libraries), modified(one.record)
 
     overlaps = []
     for group, paths in shared.items():
         if any(map(is_cuda, group)):
-            keeper = max(group, key=lambda one: claim(one, paths))
+            keeper = max(group, key=claim)
             others = tuple(one for one in group if one is not keeper)
-            overlaps.append(Overlap(keeper, others, tuple(paths), _was_overwritten(keeper, paths)))
+            lost = _was_overwritten(keeper, others, paths)
+            overlaps.append(Overlap(keeper, others, tuple(paths), lost))
     return overlaps
 
 
-def _was_overwritten(one: Installed, paths: Sequence[str]) -> bool:
+def _was_overwritten(one: Installed, others: Sequence[Installed], paths: Sequence[str]) -> bool:
+    """By the sizes in its record; where that has none, by which was installed last."""
     sizes = {one.path(library): size for library, size in one.libraries.items()}
-    present = filter(os.path.isfile, paths)
-    return any(sizes[path] not in (None, os.path.getsize(path)) for path in present)
+    if any(sizes[path] is None for path in paths):
+        return any(modified(other.record) > modified(one.record) for other in others)
+    return any(sizes[path] != os.path.getsize(path) for path in filter(os.path.isfile, paths))
 
 
 def check_overlaps(overlaps: Sequence[Overlap], repair: Repair) -> Finding:

@@ -163,7 +163,12 @@ class Repair:
             ours = {old, *brought}
             shared = [one for one in brought if not ours.issuperset(environment.needing(one.name))]
             leaving |= brought.difference(shared, *map(environment.brought_by, shared))
-        return list(leaving)
+        # Whatever shares a file with them loses it, and an installer would not notice.
+        paths = {one.path(library) for one in leaving for library in one.libraries}
+        wheels = (one for one in environment.packages if not one.is_conda)
+        return [
+            one for one in wheels if one in leaving or paths & set(map(one.path, one.libraries))
+        ]
 
     def _pip(self, verb: str, arguments: Sequence[str], prepared: bool = False) -> tuple[str, ...]:
         """`prepared` says that an earlier command has seen to it that there is a pip."""

@@ -1,0 +1,152 @@
+import json
+
+import pytest
+
+from tests.doctor.environments import NEW_CUDNN, OLD, OLD_CUDNN, library_wheel, paste
+from tests.support.packages import LINUX, binary, torch_wheel, wheel
+
+
+def test_a_healthy_environment_gives_no_warning_though_an_optional_library_misfits(env):
+    said = env.install("torchvision==1").doctor("6.1")
+    assert (said.code, said.problems) == (0, {})
+    assert "only for sparse tensors" in said.findings["kernels.nvidia-cusparselt-cu12"]["summary"]
+
+
+def test_what_fails_with_torch_points_to_it_and_comes_after_it(env):
+    said = env.install("torchvision").doctor("6.1")
+    first, *rest = (one for one in said.json["findings"] if one["status"] == "fail")
+    assert (said.code, first["id"], first["cause"]) == (1, "kernels.torch", None)
+    names = ("nvidia-cublas", "nvidia-cudnn-cu13", "torchvision")
+    assert {one["id"]: one["cause"] for one in rest} == {
+        f"kernels.{name}": "kernels.torch" for name in names
+    }
+
+
+def test_every_gpu_and_the_driver_count(env):
+    env.install("torch")
+    assert env.doctor("8.6,12.0").code == 0
+    assert env.doctor("6.1,12.0").code == 1
+    said = env.doctor("8.6", driver="12.8")
+    assert "needs a CUDA 13 driver" in said.findings["kernels.torch"]["summary"]
+
+
+def test_a_package_without_a_rule_is_judged_too(env, tmp_path):
+    env.install("torch", library_wheel(tmp_path, "xformers", "1", "maxwell_to_hopper", ["torch"]))
+    assert env.doctor("8.6").problems == {}
+    said = env.doctor("12.0")
+    assert said.problems == {"kernels.xformers": "fail"}
+    assert 'TORCH_CUDA_ARCH_LIST="12.0"' in said.findings["kernels.xformers"]["action"]
+
+
+@pytest.mark.parametrize(("kernels", "problems"), [("with_strays", ["warn"]), ("cpu", [])])
+def test_a_package_of_which_little_loads_is_a_warning(env, tmp_path, kernels, problems):
+    said = env.install(library_wheel(tmp_path, "vllm", "1", kernels)).doctor("6.1")
+    assert (said.code, list(said.problems.values())) == (0, problems)
+
+
+def test_a_library_that_a_fitting_torch_pins_is_a_note_until_another_version_replaces_it(
+    env, tmp_path
+):
+    libraries = [library_wheel(tmp_path, "nvidia-curand", v, "turing_to_blackwell") for v in "12"]
+    torch = torch_wheel(tmp_path, "2", "maxwell_to_hopper", requires=["nvidia-curand==1"])
+    assert env.install(torch, libraries[0]).doctor("6.1").problems == {}
+    said = env.install("--no-deps", libraries[1]).doctor("6.1")
+    assert said.problems == {"kernels.nvidia-curand": "fail"}
+
+
+def test_cufft_is_not_judged_by_the_stub_in_its_sections(env, tmp_path):
+    said = env.install(library_wheel(tmp_path, "nvidia-cufft", "1", "suffixes")).doctor()
+    assert (said.code, said.findings["kernels.nvidia-cufft"]["status"]) == (0, "not-tested")
+
+
+def test_a_package_with_a_library_for_each_cuda_needs_only_one_to_fit(env, tmp_path):
+    cuda_13 = binary("maxwell_to_blackwell").replace(b"libcudart.so.12", b"libcudart.so.13")
+    files = {"bnb/cuda130.so": cuda_13, "bnb/cuda126.so": binary("maxwell_to_hopper")}
+    env.install(wheel(tmp_path, "bitsandbytes", "1", files, tag=LINUX))
+    assert env.doctor(driver="12.8").problems == {}
+    assert env.doctor(driver="11.8").problems == {"kernels.bitsandbytes": "fail"}
+
+
+def test_the_cudnn_inside_a_torch_wheel_counts(env, tmp_path):
+    files = {"torch/lib/libcudnn_ops.so.9": binary("with_strays")}
+    env.install(torch_wheel(tmp_path, "2", "maxwell_to_hopper", files=files))
+    assert env.doctor("8.6").problems == {}
+    assert "the cudnn inside torch" in env.doctor("6.1").findings["kernels.torch"]["summary"]
+
+
+@pytest.mark.parametrize("style", ["editable", "develop"])
+def test_an_extension_built_in_place_is_found_in_its_source_folder(env, tmp_path, style):
+    source = tmp_path / "source"
+    for name, kernels in (("ops/_C.so", "maxwell_to_hopper"), ("build/old.so", "with_strays")):
+        (source / name).parent.mkdir(parents=True)
+        (source / name).write_bytes(binary(kernels))
+    if style == "editable":
+        env.install(wheel(tmp_path, "ops", "1"))
+        origin = json.dumps({"url": source.as_uri(), "dir_info": {"editable": True}})
+        (env.site_packages / "ops-1.dist-info" / "direct_url.json").write_text(origin)
+    else:
+        (source / "ops.egg-info").mkdir()
+        (source / "ops.egg-info" / "PKG-INFO").write_text("Name: ops\nVersion: 1\n")
+        (env.site_packages / "easy-install.pth").write_text(f"{source}\n")
+    assert env.doctor("8.6").findings["kernels.ops"]["status"] == "pass"
+    assert env.doctor("12.0").problems == {"kernels.ops": "fail"}
+
+
+def test_an_upgraded_cudnn_is_put_back_to_the_one_that_torch_pins(env):
+    said = env.install(f"torch=={OLD}").install("nvidia-cudnn-cu12==9.5.11").doctor("6.1")
+    assert said.problems == {"kernels.nvidia-cudnn-cu12": "fail"}
+    paste(said.findings["kernels.nvidia-cudnn-cu12"]["action"])
+    assert f"nvidia-cudnn-cu12=={OLD_CUDNN}" in env.installed()
+
+
+@pytest.mark.parametrize("harm", ["lost", "damaged"])
+def test_a_lost_or_damaged_library_is_put_back(env, harm):
+    env.install(f"torch=={OLD}")
+    library = env.site_packages / "nvidia/cudnn/lib/libcudnn_ops.so.9"
+    library.unlink() if harm == "lost" else library.write_bytes(library.read_bytes()[:5000])
+    finding = env.doctor().findings["kernels.nvidia-cudnn-cu12"]
+    assert finding["status"] == "fail"
+    assert harm in finding["summary"]
+    paste(finding["action"])
+    assert env.doctor().problems == {}
+
+
+def test_two_cudnns_that_overwrite_each_other_are_found_and_mended(env):
+    env.install(f"torch=={OLD}")
+    assert env.doctor("6.1").findings["packages.overlap"]["status"] == "pass"
+    said = env.install(f"nvidia-cudnn-cu13=={NEW_CUDNN}").doctor("6.1")
+    assert said.problems == {"packages.overlap": "fail", "kernels.nvidia-cudnn-cu12": "fail"}
+    assert said.findings["kernels.nvidia-cudnn-cu12"]["cause"] == "packages.overlap"
+    paste(said.findings["packages.overlap"]["action"])
+    assert env.doctor("6.1").problems == {}
+
+
+def test_leftovers_whose_files_were_overwritten_only_warn(env):
+    said = env.install("torch").install(f"torch=={OLD}").doctor()
+    assert (said.code, said.problems) == (0, {"packages.overlap": "warn"})
+    paste(said.findings["packages.overlap"]["action"])
+    assert env.doctor().problems == {}
+
+
+def test_recorded_sizes_say_whose_files_are_on_disk(env):
+    env.install("torch").install(f"torch=={OLD}")
+    record = env.site_packages / f"nvidia_cudnn_cu12-{OLD_CUDNN}.dist-info" / "RECORD"
+    for kernels, status in (("maxwell_to_blackwell", "warn"), ("cpu", "fail")):
+        record.write_text(f"nvidia/cudnn/lib/libcudnn_ops.so.9,,{len(binary(kernels))}\n")
+        assert env.doctor().findings["packages.overlap"]["status"] == status
+
+
+def test_packages_without_cuda_code_may_overlap(env, tmp_path):
+    for name in ("opencv-python", "opencv-python-headless"):
+        env.install(library_wheel(tmp_path, name, "1", "cpu", path="cv2/cv2.so"))
+    assert env.doctor().problems == {}
+
+
+def test_broken_records_do_not_stop_the_examination(env):
+    env.install("torch", "plain")
+    for name in ("RECORD", "direct_url.json", "INSTALLER"):
+        (env.site_packages / "plain-1.dist-info" / name).write_bytes(b'"\xff.so\n[')
+    (env.site_packages / "empty-1.dist-info").mkdir()
+    (env.folder / "conda-meta").mkdir()
+    (env.folder / "conda-meta" / "broken.json").write_text("[1]")
+    assert env.doctor().findings["kernels.torch"]["status"] == "pass"
