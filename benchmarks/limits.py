@@ -26,9 +26,7 @@ def capped():
 def scan(label, path):
     command = [sys.executable, "-m", "gpu_arch", "scan", "--json", path]
     seconds, memory, code = once(command, preexec_fn=capped)
-    print(
-        f"{label}: {path.stat().st_size / 1e6:.1f} MB in {seconds:.1f} s, {memory:.0f} MB, exit {code}"
-    )
+    print(f"{label} ({path.stat().st_size:,} bytes): {seconds:.1f} s, {memory:.0f} MB, exit {code}")
 
 
 def repeated(wheel, path, times):

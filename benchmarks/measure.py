@@ -17,7 +17,7 @@ def once(command, **options):
 
 
 def compare(commands, rounds, **options):
-    """The median seconds and the peak memory of each command. They take turns, to share the noise."""
+    """Median seconds and peak memory of each command. They take turns, to share the noise."""
     results = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():

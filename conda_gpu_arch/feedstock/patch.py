@@ -220,7 +220,11 @@ class _Patcher:
     def _spec(self, record: Record) -> str | None:
         artifact = record.artifact
         kernels = self._kernels(artifact)
-        if not kernels or not kernels.groups or self._has_carrier(artifact, kernels):
+        if (
+            not kernels
+            or not kernels.groups
+            or self._context.catalog.has_carrier(artifact, kernels)
+        ):
             return None
         if kernels not in self._reaches:
             self._reaches[kernels] = Reach(kernels)
@@ -252,12 +256,6 @@ class _Patcher:
             self._core_matched = True
             return found.kernel_set(self._core)
         return sources.kernels(artifact, found)
-
-    def _has_carrier(self, artifact: Artifact, kernels: KernelSet) -> bool:
-        """Whether its own kernels are a side issue, as pytorch's are beside libtorch's."""
-        rule = self._context.catalog.project(CONDA, artifact.name)
-        others = set(rule.conda if rule else ()) - {artifact.name}
-        return not kernels.core and any(required_name(text) in others for text in artifact.requires)
 
 
 def _patch_json(patch: Patch) -> dict[str, object]:

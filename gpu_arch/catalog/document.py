@@ -21,6 +21,10 @@ from gpu_arch.scan.result import optional_int, parse_groups
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 # These reach suggested commands, where a leading dash would be an option.
 _WORD = re.compile(r"\w[\w.+!-]*", re.ASCII)
+_BUILD_FIELDS = frozenset(
+    "ecosystem name version build platform cuda core groups requires requires_python yanked "
+    "measured files".split()
+)
 
 
 @dataclass
@@ -158,6 +162,8 @@ def _measured(row: dict[str, Any]) -> Build:
         raise ValueError("each file needs its SHA-256")
     if row["measured"] not in files:
         raise ValueError("the measured file is not among its files")
+    if not _BUILD_FIELDS.issuperset(row):
+        raise ValueError(f"{min(set(row) - _BUILD_FIELDS)!r} is not a field of a build")
     cuda = optional_int(row.get("cuda"))
     return Build(
         row["ecosystem"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ class IndexOptions:
     trusted_hosts: tuple[str, ...] = ()
     cert: str | None = None
     constraints: tuple[str, ...] = ()
+    timeout: float | None = None
 
     @classmethod
     def configured(cls) -> IndexOptions:
@@ -44,6 +46,7 @@ class IndexOptions:
         def words(name: str) -> tuple[str, ...]:
             return tuple(values.get(name, "").split())
 
+        seconds = values.get("timeout") or values.get("default-timeout") or ""
         return cls(
             values.get("index-url"),
             words("extra-index-url"),
@@ -53,6 +56,7 @@ class IndexOptions:
             words("trusted-host"),
             values.get("cert"),
             words("constraint"),
+            float(seconds) if re.fullmatch(r"\d{1,6}(\.\d+)?", seconds, re.ASCII) else None,
         )
 
 
@@ -137,7 +141,10 @@ class Index:
                 verify = ssl.create_default_context(cafile=cert)
             except OSError:
                 raise InputError(f"pip's certificate file {cert} cannot be read") from None
-        return http.new_client(self._urls, trusted_hosts=self.options.trusted_hosts, verify=verify)
+        trusted = self.options.trusted_hosts
+        return http.new_client(
+            self._urls, self.options.timeout, trusted_hosts=trusted, verify=verify
+        )
 
     @property
     def opener(self) -> http.Opener:

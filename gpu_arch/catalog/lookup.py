@@ -63,6 +63,13 @@ class Catalog:
         """Those of a package's requirements that name a covered package."""
         return tuple(text for text in requires if self.project(ecosystem, required_name(text)))
 
+    def has_carrier(self, artifact: Artifact, kernels: KernelSet) -> bool:
+        """Whether its kernels lie in a dependency, as conda's pytorch keeps them in libtorch."""
+        project = self.project(artifact.ecosystem, artifact.name)
+        others = set(project.names(artifact.ecosystem) if project else ()) - {artifact.name}
+        needed = map(required_name, artifact.requires)
+        return kernels.known and not kernels.core and not others.isdisjoint(needed)
+
     def build_of(self, artifact: Artifact) -> Build | None:
         """A file's row: by its hash, or by its exact name where there is no hash."""
         if artifact.sha256:

@@ -59,8 +59,8 @@ def _run(args: argparse.Namespace) -> int:
 def _build(args: argparse.Namespace, document: Document) -> int:
     options = IndexOptions.configured()
     if args.index_url:
-        options = IndexOptions(
-            args.index_url, trusted_hosts=options.trusted_hosts, cert=options.cert
+        options = replace(
+            options, index_url=args.index_url, extra_index_urls=(), find_links=(), no_index=False
         )
     index = Index(options)
     context = command.context_of(args, index)

@@ -10,7 +10,6 @@ from gpu_arch.catalog.rows import Artifact, Project
 from gpu_arch.detect import Status
 from gpu_arch.errors import FetchError, GpuArchError
 from gpu_arch.model import Evidence, KernelSet, Machine, Outcome, Verdict, judge
-from gpu_arch.names import required_name
 from gpu_arch.policy.context import Context
 from gpu_arch.settings import FILTER, OFF
 
@@ -121,7 +120,7 @@ class Screen:
         project = self.context.catalog.project(artifact.ecosystem, artifact.name)
         machine = self.machine_for(artifact.ecosystem, project) if project else self.context.machine
         verdict = judge(kernels, machine)
-        if project and kernels.known and not kernels.core and _has_carrier(artifact, project):
+        if self.context.catalog.has_carrier(artifact, kernels):
             reason = "its kernels are in a package that it depends on"
             verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE)
         rejected = bool(project) and verdict.fails and self.context.settings.mode == FILTER
@@ -155,9 +154,3 @@ class Screen:
                 self.context.say(f"warning: {artifact} could not be read: {error}")
             self._warned_of_reading = True
             return None
-
-
-def _has_carrier(artifact: Artifact, project: Project) -> bool:
-    """Whether its kernels lie in a dependency, as conda's pytorch keeps them in libtorch."""
-    others = set(project.names(artifact.ecosystem)) - {artifact.name}
-    return any(required_name(text) in others for text in artifact.requires)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from gpu_arch.errors import FetchError, GpuArchError
+from gpu_arch.scan.limits import MAX_REDIRECTS
 from gpu_arch.scan.stream import CHUNK
 
 TIMEOUT = 15.0
@@ -80,12 +81,26 @@ def _guarded(url: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield from chunks
 
 
+@contextmanager
+def _without_retries(adapter: Any) -> Iterator[None]:
+    """We retry what is worth it. On top of that, a host's own retries would look like a hang."""
+    retries = getattr(adapter, "max_retries", None)
+    if retries is None:
+        yield
+        return
+    adapter.max_retries = retries.new(total=0, respect_retry_after_header=False)
+    try:
+        yield
+    finally:
+        adapter.max_retries = retries
+
+
 def requests_opener(session: Any) -> Opener:
     """Use a host's `requests` session, with its proxies, certificates and credentials."""
 
     @contextmanager
     def opener(url: str, headers: Mapping[str, str]) -> Iterator[Response]:
-        with as_fetch_error(url):
+        with as_fetch_error(url), _without_retries(session.get_adapter(url)):
             reply = session.get(url, headers={**_HEADERS, **headers}, stream=True, timeout=TIMEOUT)
         with reply:
             yield Response(
@@ -109,15 +124,15 @@ def httpx_opener(client: Any) -> Opener:
     return opener
 
 
-def new_client(index_urls: tuple[str, ...] = (), **options: Any) -> Any:
+def new_client(
+    index_urls: tuple[str, ...] = (), timeout: float | None = None, **options: Any
+) -> Any:
     """Our own client, for use outside pip and conda. It never prompts for a password."""
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient
 
-    from gpu_arch.scan.limits import MAX_REDIRECTS
-
     client = PyPIClient(
-        timeout=TIMEOUT, follow_redirects=True, max_redirects=MAX_REDIRECTS, **options
+        timeout=timeout or TIMEOUT, follow_redirects=True, max_redirects=MAX_REDIRECTS, **options
     )
     client.auth = MultiDomainBasicAuth(prompting=False, index_urls=index_urls)
     return client

@@ -16,7 +16,7 @@ from gpu_arch.scan.result import Library, Scan, is_core
 from gpu_arch.scan.source import Source
 
 FATBINS = 16
-MAX_SHARE = 0.12
+MAX_SHARE = 0.11
 _FEWEST_FATBINS = 4
 # A share of a tiny file would not cover its zip directory.
 _MIN_BYTES = 1 << 18
@@ -33,7 +33,7 @@ class _Rationed:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name, self.size = source.name, source.size
-        self._left = max(_MIN_BYTES, int(source.size * MAX_SHARE) - 1)
+        self._left = max(_MIN_BYTES, int(source.size * MAX_SHARE))
         self._step = min(self._left // _STEPS, 1 << 22)
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:

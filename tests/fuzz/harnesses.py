@@ -29,8 +29,10 @@ from tests.support.packages import binary, conda_package, wheel
 
 MACHINE = Machine.of("6.1", "12.0", driver="12.8")
 REQUIREMENTS = {
-    "r.txt": "-i http://127.0.0.1/cu118\n-r r.txt\nTorch[a]==2.4.1 ; os_name=='posix' \\\n --hash=sha256:0\n",
-    "pyproject.toml": '[project]\ndependencies=["torch>2"]\n[dependency-groups]\na=[{include-group="a"}]\n',
+    "r.txt": "-i http://127.0.0.1/cu118\n-r r.txt\n"
+    "Torch[a]==2.4.1 ; os_name=='posix' \\\n --hash=sha256:0\n",
+    "pyproject.toml": '[project]\ndependencies=["torch>2"]\n'
+    '[dependency-groups]\na=[{include-group="a"}]\n',
     "pylock.toml": 'lock-version="1.0"\n[[packages]]\nname="torch"\nversion="2"\n'
     'wheels=[{url="http://h/torch-2-py3-none-any.whl",hashes={sha256="0"}}]\n',
     "uv.lock": 'version=1\n[[package]]\nname="torch"\nversion="2"\nsource={registry="http://h"}\n',

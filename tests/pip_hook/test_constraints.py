@@ -18,7 +18,8 @@ def test_uv_picks_the_torch_that_pip_picks(index, gpu_arch, run, venv, tmp_path,
 
 def test_uv_lock_takes_them_from_pyproject(index, gpu_arch, run, tmp_path):
     table = gpu_arch("constraints", "--gpu", "6.1", "--format", "uv").stdout
-    project = '[project]\nname = "x"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch"]\n'
+    project = '[project]\nname = "x"\nversion = "1"\n'
+    project += 'requires-python = ">=3.10"\ndependencies = ["torch"]\n'
     (tmp_path / "pyproject.toml").write_text(project + table)
     uv = (find_uv_bin(), "--no-cache", "lock", "-p", sys.executable)
     run(*uv, "--index-url", index.index_url, cwd=tmp_path).check_returncode()

@@ -1,6 +1,8 @@
 """Wheels that no catalog lists."""
 
+import base64
 import random
+import time
 
 import pytest
 
@@ -77,7 +79,6 @@ def test_a_failed_probe_is_one_warning_and_is_not_remembered(
     request = (
         CUDNN,
         "--dry-run",
-        "--retries=0",
         "-i",
         server.index_url.replace("//", "//me:hunter2@"),
     )
@@ -100,3 +101,31 @@ def test_a_cache_that_cannot_be_written_does_not_change_the_answer(
     use_index(tmp_path)
     done = venv.install(CUDNN, env={**driver("6.1"), "GPU_ARCH_CACHE": blocked / "cache"})
     assert (done.stderr.count("cannot write"), venv.installed()) == (1, {f"{CUDNN}==90.1"})
+
+
+def test_a_silent_server_is_asked_once(venv, driver, use_index, tmp_path):
+    asked = []
+
+    def silent(handler):
+        if "Range" in handler.headers:
+            asked.append(handler)
+            time.sleep(5)
+
+    cudnn_wheel(tmp_path, "90.1", "with_strays")
+    use_index(tmp_path, fault=silent)
+    impatient = "import gpu_arch.scan.http as http; http.TIMEOUT = 0.5\n"
+    (venv.site_packages / "impatient.pth").write_text(impatient)
+    done = venv.install(CUDNN, env=driver("6.1"))
+    assert (len(asked), venv.installed()) == (1, {f"{CUDNN}==90.1"})
+    assert "could not be read" in done.stderr
+
+
+def test_a_probe_uses_pips_credentials(venv, driver, use_index, tmp_path):
+    def guard(handler):
+        wanted = "Basic " + base64.b64encode(b"me:hunter2").decode()
+        return handler.headers.get("Authorization") != wanted and (handler.reply(401) or True)
+
+    cudnn_wheel(tmp_path, "90.1", "maxwell_to_hopper")
+    cudnn_wheel(tmp_path, "90.2", "with_strays")
+    url = use_index(tmp_path, fault=guard).index_url.replace("//", "//me:hunter2@")
+    assert venv.would_install(CUDNN, "-i", url, env=driver("6.1")) == {f"{CUDNN}==90.1"}
