@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from conda.exceptions import (
 )
 from conda.history import History
 
+from conda_gpu_arch.host import no_update_notice
 from conda_gpu_arch.records import Environment, by_name
 from conda_gpu_arch.solvers.base import PLAN, Filtered, Plan
 
@@ -35,8 +37,6 @@ UNSOLVABLE = (
     SpecsConfigurationConflictError,
 )
 _OPTIONS = "update_modifier deps_modifier prune ignore_pinned force_remove should_retry_solve"
-_REQUEST = ("specs_to_add", "unmerged_specs_to_add", "_unmerged_specs_to_add")
-_STATE = (*_REQUEST, "neutered_specs")
 
 
 class Solution(NamedTuple):
@@ -58,7 +58,7 @@ class Attempts:
         self.solver, self._solve = solver, solve
         self._args, self._kwargs = args, kwargs
         self._options = dict(zip(_OPTIONS.split(), args, strict=False)) | kwargs
-        self._start = self._state()
+        self._start = self.solver.state()
         self.prefix = str(solver.prefix)
         self.specs: list[Spec] = sorted(solver.specs_to_add, key=str)
 
@@ -66,10 +66,13 @@ class Attempts:
         value = self._options.get(name, NULL)
         return getattr(context, name, False) if value is NULL else value
 
-    @property
-    def repodata(self) -> str:
-        """The name of the channels' files that the solver reads."""
-        return str(self.solver._repodata_fn)
+    def may_retry(self, error: BaseException | None) -> bool:
+        """Whether conda should try again after an error, with nothing frozen."""
+        frozen = self.option("update_modifier") == UpdateModifier.FREEZE_INSTALLED
+        return bool(frozen and self.installed and getattr(error, "allow_retry", True))
+
+    def will_retry(self, error: BaseException | None) -> bool:
+        return self.may_retry(error) and bool(self.option("should_retry_solve"))
 
     @cached_property
     def installed(self) -> Environment:
@@ -90,47 +93,33 @@ class Attempts:
 
     def first(self, plan: Plan) -> Solution:
         """conda's own solve, with its own output."""
+        return self._run(plan, self._args, self._kwargs)
+
+    def _run(self, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Solution:
         token = PLAN.set(plan)
         try:
-            answer = self._solve(*self._args, **self._kwargs)
+            answer = self._solve(*args, **kwargs)
         finally:
             PLAN.reset(token)
-        return Solution(answer, by_name(answer), self._state())
+        return Solution(answer, by_name(answer), self.solver.state())
 
     def again(self, plan: Plan, specs: Iterable[Spec] | None = None) -> Solution:
-        """Solve once more and in silence, perhaps for other specs."""
+        """Solve once more, perhaps for other specs."""
         self.rewind()
         if specs is not None:
-            vars(self.solver).update(dict.fromkeys(_REQUEST, frozenset(specs)))
+            self.solver.ask_for(specs)
         options = dict(self._options)
         if plan.replaced and self.option("update_modifier") == UpdateModifier.FREEZE_INSTALLED:
             options["update_modifier"] = UpdateModifier.UPDATE_SPECS
-        token = PLAN.set(plan)
-        try:
-            with _silence():
-                answer = self._solve(**options)
-        finally:
-            PLAN.reset(token)
-        return Solution(answer, by_name(answer), self._state())
+        plan.repeated = True
+        output = io.StringIO() if self.solver.quick or specs is not None else sys.stdout
+        with contextlib.redirect_stdout(output), no_update_notice():
+            return self._run(plan, (), options)
 
     def rewind(self) -> None:
         self.solver.rewind()
-        vars(self.solver).update(self._start)
+        self.solver.restore(self._start)
 
     def finish(self, solution: Solution) -> Any:
-        vars(self.solver).update(solution.state)
+        self.solver.restore(solution.state)
         return solution.answer
-
-    def _state(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.solver).items() if name in _STATE}
-
-
-@contextlib.contextmanager
-def _silence() -> Iterator[None]:
-    # The classic solver can spend minutes on hints, which would only blame the wrong thing.
-    with (
-        contextlib.redirect_stdout(io.StringIO()),
-        context._override("notify_outdated_conda", False),
-        context._override("unsatisfiable_hints", False),
-    ):
-        yield

@@ -47,7 +47,8 @@ def _first_fit(searches: list[Search], plain: Solution) -> tuple[Search, Solutio
         except NoFitError as error:
             cause = error.__cause__
     toolkit = plain.packages.get(TOOLKIT)
-    if search.any_toolkit and toolkit and search.inspector.by_metadata(toolkit):
+    chosen = search.any_toolkit and toolkit and search.inspector.by_metadata(toolkit)
+    if chosen and not search.attempts.will_retry(cause):
         return search, plain  # nothing for that toolkit can run here, and the user chose it
     raise refusal(search, plain, cause)
 

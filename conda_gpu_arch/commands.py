@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from conda.base.context import context
 from conda.models.channel import Channel
 
+from conda_gpu_arch.host import flag, native_subdir
 from conda_gpu_arch.records import Record
 from gpu_arch.scan.http import redact
 from gpu_arch.terminal import command_line
@@ -24,11 +25,10 @@ def conda_command(verb: str, prefix: str, specs: Iterable[str], channels: Iterab
         words = ["-n", "base"]
     else:
         words = ["-n", name] if folder in context.envs_dirs else ["-p", prefix]
-    if verb == "create" and context.subdir != context._native_subdir():
+    if verb == "create" and context.subdir != native_subdir():
         words += ["--platform", context.subdir]
-    flags = context._argparse_args
     configured = [Channel(one).canonical_name for one in context.channels]
     used = list(dict.fromkeys(Channel(one).canonical_name for one in channels))
-    if flags.get("channel") or flags.get("override_channels") or (used and used != configured):
+    if flag("channel") or flag("override_channels") or (used and used != configured):
         words += ["--override-channels", *(word for one in used for word in ("-c", one))]
     return command_line(map(redact, ["conda", verb, *words, *specs]))

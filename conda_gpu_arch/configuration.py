@@ -14,7 +14,7 @@ from gpu_arch.settings import KEYS, Settings, Value, load_settings
 from gpu_arch.terminal import printable
 
 
-class GpuSettingError(CondaError):
+class GpuSettingError(CondaError):  # type: ignore[misc]
     return_code = 2
 
     def __repr__(self) -> str:
@@ -48,13 +48,19 @@ def gpus_disowned() -> bool:
 def condarc_values() -> dict[str, Value]:
     values = {}
     for key in KEYS:
-        origin = f"plugins.gpu_arch_{key} in .condarc"
-        try:
-            text = getattr(context.plugins, f"gpu_arch_{key}", "")
-        except (CondaError, AttributeError, TypeError):
-            raise InputError(f"{origin}: write it as one line of text, not as a list") from None
+        name = f"gpu_arch_{key}"
+        # conda's own reading of a list, where it expects a text, is an error that names nothing.
+        raw = [
+            found[name].value(None) for found in context.plugins.raw_data.values() if name in found
+        ]
+        if raw and isinstance(raw[-1], tuple):
+            text = (os.pathsep if key == "catalog" else " ").join(
+                str(item.value(None)) for item in raw[-1]
+            )
+        else:
+            text = "" if not raw or raw[-1] is None else str(raw[-1])
         if text:
-            values[key] = Value(str(text), origin)
+            values[key] = Value(text, f"plugins.{name} in .condarc")
     return values
 
 

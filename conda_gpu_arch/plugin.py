@@ -1,5 +1,7 @@
 """Registers our hooks. Every conda command loads this, so the work is imported when it is due."""
 
+# mypy: allow-untyped-decorators
+
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator

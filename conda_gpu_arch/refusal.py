@@ -18,13 +18,13 @@ from gpu_arch.scan.http import redact
 from gpu_arch.terminal import printable
 
 
-class UnfitError(UnsatisfiableError):
+class UnfitError(UnsatisfiableError):  # type: ignore[misc]
     """conda retries after this kind of error, so what it says is not printed before it is final."""
 
-    def __init__(self, lines: list[str], cause: BaseException | None) -> None:
-        text = "gpu-arch: " + "\n  ".join(map(printable, lines))
-        self.allow_retry = getattr(cause, "allow_retry", True)
-        if cause and not self.allow_retry:
+    def __init__(self, lines: list[str], cause: BaseException | None, retry: bool) -> None:
+        text = "gpu-arch: " + "\n  ".join(map(printable, "\n".join(lines).split("\n")))
+        self.allow_retry = retry
+        if not getattr(cause, "allow_retry", True):  # the classic solver has nothing to add
             text += f"\n\nWithout those builds, the solver says:\n{redact(str(cause)).strip()}"
         CondaError.__init__(self, text)
 
@@ -44,14 +44,14 @@ def refusal(search: Search, plain: Solution, cause: BaseException | None) -> Unf
         for spec in (*attempts.specs, *attempts.history)
         if not reach(plain.packages, [spec.name]).isdisjoint(unfit)
     ]
-    if parents := [str(spec) for spec in blamed if spec.name != culprit]:
+    above = [spec for spec in blamed if culprit in reach(plain.packages, [spec.name])]
+    if parents := [str(spec) for spec in above if spec.name != culprit]:
         lines.append(f"It is needed by {', '.join(parents)}.")
     if pins := [f"{pin.name} {pin.version or '*'}" for pin in attempts.pins if pin.name in unfit]:
         lines.append(f"It is pinned: {', '.join(pins)}.")
-    will_retry = attempts.option("should_retry_solve") and getattr(cause, "allow_retry", True)
-    if not will_retry:
+    if not attempts.will_retry(cause):
         lines += _ways_out(search, plain, blamed)
-    return UnfitError([*lines, _switch(search)], cause)
+    return UnfitError([*lines, _switch(search)], cause, attempts.may_retry(cause))
 
 
 def _ways_out(search: Search, plain: Solution, blamed: list[Spec]) -> Iterator[str]:
@@ -61,25 +61,29 @@ def _ways_out(search: Search, plain: Solution, blamed: list[Spec]) -> Iterator[s
     variants = [name for name in names if plain.packages[name].build.startswith("cuda")]
 
     def command(trying: Search, build: str) -> str | None:
+        """The command for the newest fit, with a label if nothing is known of a part of it."""
         loose = [MatchSpec(n, build=build) if n in variants else MatchSpec(n) for n in names]
         if not (found := trying.trial([*others, *loose])):
             return None
         specs = [*map(str, others), *(spec_of(found.packages[n], n in variants) for n in names)]
         verb = "install" if attempts.installed else "create"
-        return conda_command(verb, attempts.prefix, specs, attempts.solver.channels)
+        text = conda_command(verb, attempts.prefix, specs, attempts.solver.channels)
+        findings = trying.findings(found, reach(found.packages, names))
+        unknown = any(not one.assessment.kernels.known for one in findings if build != "cpu*")
+        return f"{' (not measured)' if unknown else ''}:\n  {text}"
 
     if fit := command(search.fork(), "cuda*"):
-        yield f"The newest that is not known to fail: {fit}"
+        yield f"The newest that fits{fit}"
     elif len(machine.distinct) > 1:
         for gpu in machine.distinct:
             alone = search.fork(search.inspector.for_machine(replace(machine, gpus=(gpu,))))
             if fit := command(alone, "cuda*"):
-                yield f"For GPU {gpu} alone, set GPU_ARCH_OVERRIDE={gpu.capability}: {fit}"
+                yield f"For GPU {gpu} alone, set GPU_ARCH_OVERRIDE={gpu.capability}{fit}"
     offered = (record for name in variants for record in attempts.solver.offered(name))
     if any(artifact_of(one).says_cpu for one in offered) and (
         cpu := command(search.fork(), "cpu*")
     ):
-        yield f"For the CPU only: {cpu}"
+        yield f"For the CPU only{cpu}"
 
 
 def _switch(search: Search) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from conda.base.constants import REPODATA_FN
 from conda.base.context import context
 from conda.models.match_spec import MatchSpec
 from conda.models.version import VersionOrder
@@ -27,7 +26,7 @@ def changes(search: Search, plain: Solution, solution: Solution) -> Iterator[str
     for record, assessment in sorted(search.set_aside, key=lambda one: one[0].name == TOOLKIT):
         if not same_file(record, solution.packages.get(record.name)):
             groups.setdefault(record.name, []).append(assessment)
-    lines = []
+    lines: list[str] = []
     for name, rejections in groups.items():
         record = solution.packages.get(name)
         taken = label(record) if record else f"no {name}"
@@ -104,7 +103,7 @@ def _cuda_spec(search: Search, record: Record) -> str | None:
         trial = search.fork().trial([*others, MatchSpec(name, build="cuda*")])
         if trial and search.works(trial, name):
             return spec_of(trial.packages[name], with_build=True)
-    if attempts.repodata == REPODATA_FN:
+    if not attempts.solver.narrow:
         return None
     # The classic solver has seen only the newest builds, and loading the rest takes long.
     shared = inspector.context

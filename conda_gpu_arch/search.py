@@ -113,7 +113,11 @@ class Search:
         try:
             return self.attempts.again(self._plan(), specs)
         except UNSOLVABLE as error:
-            raise NoFitError from error
+            if not self.attempts.solver.narrow:
+                raise NoFitError from error
+        self.attempts.solver.widen()
+        self._swept.clear()
+        return self._solve(specs)
 
     def _can_go(self, record: Record) -> bool:
         if not self._plan().excludes(record):

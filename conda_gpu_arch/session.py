@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from conda.base.context import context
 
 from conda_gpu_arch import configuration
+from conda_gpu_arch.host import native_subdir
 from conda_gpu_arch.records import TOOLKIT, Record, declared_ranges
 from gpu_arch import terminal
-from gpu_arch.errors import GpuArchError
 from gpu_arch.names import CONDA
 from gpu_arch.settings import OFF, Settings
 
@@ -66,7 +66,7 @@ class Session:
         """Whether the GPUs that we know of are those that these packages are meant for."""
         if configuration.gpus_disowned():
             return False
-        native = {"noarch", context._native_subdir()}
+        native = {"noarch", native_subdir()}
         return bool(self.settings.gpus) or (native.issuperset(subdirs) and not in_conda_build())
 
     def applies(self, subdirs: Iterable[str]) -> bool:
@@ -85,12 +85,15 @@ class Session:
 
     def step_aside(self, error: Exception, *lines: str) -> None:
         """Give up for the rest of the command, with one warning. With no GPU nothing is lost."""
-        from gpu_arch.policy.messages import stepped_aside
+        told, self.stepped_aside = self.stepped_aside, True
+        try:
+            if told or not self.detection.machine.gpus:
+                return
+            from gpu_arch.policy.messages import stepped_aside
 
-        harmless = isinstance(error, GpuArchError) and not self.detection.machine.gpus
-        if not self.stepped_aside and not harmless:
             self.say("\n".join([stepped_aside(error), *lines]))
-        self.stepped_aside = True
+        except Exception as second:  # a part of gpu-arch, or a package that it needs, is missing
+            self.say(f"warning: nothing is filtered; reinstall gpu-arch ({second})")
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -106,7 +109,14 @@ _session_for = cache(Session)
 
 def current() -> Session:
     """A program that embeds conda may change the settings between solves."""
-    return _session_for(configuration.settings())
+    try:
+        return _session_for(configuration.settings())
+    except configuration.GpuSettingError:
+        raise
+    except Exception as error:
+        session = _session_for(Settings())
+        session.step_aside(error)
+        return session
 
 
 def conda_meta(prefix: str) -> set[tuple[str, int]]:

@@ -51,9 +51,9 @@ def _filtered(session: Session, attempts: Attempts, hide_arch: bool) -> Solution
         if ARCH not in str(error) or not (other := _other_way(session, attempts, not hide_arch)):
             raise
         if not hide_arch:
-            from conda_gpu_arch.choice import refusal_by_range
-
             with session.guard():
+                from conda_gpu_arch.choice import refusal_by_range
+
                 error = refusal_by_range(session, attempts, other, error)
             raise error from None
         plain, hide_arch = other, False
@@ -62,11 +62,8 @@ def _filtered(session: Session, attempts: Attempts, hide_arch: bool) -> Solution
         _warn_of_missing_cuda(session)
         if not any(map(session.concerns, plain.packages.values())) or not session.has_gpus():
             return plain
-    if session.stepped_aside:
-        return plain
-    from conda_gpu_arch.choice import choose
-
-    return choose(session, attempts, plain, hide_arch)
+        from conda_gpu_arch.choice import choose
+    return plain if session.stepped_aside else choose(session, attempts, plain, hide_arch)
 
 
 def _other_way(session: Session, attempts: Attempts, hide_arch: bool) -> Solution | None:

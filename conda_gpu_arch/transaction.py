@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from conda.base.context import context
 from conda.core.prefix_data import PrefixData
+from conda.exceptions import CondaError
 from conda.models.records import PackageRecord
 
+from conda_gpu_arch.host import flag
 from conda_gpu_arch.records import Record, by_name, stem
 from conda_gpu_arch.session import Session, conda_meta, current
 from gpu_arch.errors import GpuArchError
@@ -28,11 +31,11 @@ def before(_command: str) -> None:
     with session.guard():
         if not session.applies(context.subdirs):
             return
-        session.watch(str(context.target_prefix))
+        with suppress(CondaError):  # conda says what is wrong with the name
+            session.watch(str(context.target_prefix))
         for record in filter(session.concerns, _explicit_records()):
             if session.applies([record.subdir]) and session.has_gpus():
                 found = session.inspector.offered(record)
-                # Without a hash, a local file's name proves nothing: it is judged once installed.
                 if found and found.verdict.fails:
                     from gpu_arch.policy.messages import remark
 
@@ -67,8 +70,7 @@ def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
 
 def _explicit_records() -> Iterator[Record]:
     """Packages named by URL, on the command line or in its files. No hook is shown them."""
-    flags = context._argparse_args
-    lines, files = list(flags.get("packages") or ()), flags.get("file") or ()
+    lines, files = list(flag("packages") or ()), flag("file") or ()
     for path in [files] if isinstance(files, str) else files:
         if os.path.isfile(path):  # reading a pipe would leave nothing for conda
             from gpu_arch.files import read_text

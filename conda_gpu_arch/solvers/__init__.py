@@ -24,8 +24,8 @@ def filtered(solver: Any) -> Any:
         backend = type(solver.backend.__name__, bases, {"solver_name": solver.name})
     except (TypeError, AttributeError):
         return solver  # not a class: what it installs is still judged afterwards
-    if isinstance(solver, tuple):
-        return type(solver)(solver.name, backend)
+    if hasattr(solver, "_replace"):  # older releases have a named tuple
+        return solver._replace(backend=backend)
     solver = copy.copy(solver)
     solver.backend = backend
     return solver

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 else:
     Backend = object
 
+#: A dependency that nothing provides. A build that is given it still counts for channel priority.
+UNMET = "__gpu_that_runs_it"
+_REQUEST = ("specs_to_add", "unmerged_specs_to_add", "_unmerged_specs_to_add")
+_STATE = (*_REQUEST, "neutered_specs", "_command")
+
 
 class Plan:
     """How one solve is to differ from conda's own.
@@ -29,6 +34,8 @@ class Plan:
     ) -> None:
         self.replaced = {record.name: record for record in replaced}
         self.hide_arch = hide_arch
+        #: Whether this solve is ours, so that nobody will read the solver's diagnosis.
+        self.repeated = False
         self._excluded: dict[tuple[str, str, str], list[Record]] = {}
         for record in (*excluded, *self.replaced.values()):
             self._excluded.setdefault(_triple(record), []).append(record)
@@ -52,10 +59,12 @@ def plan() -> Plan:
     return PLAN.get() or Plan()
 
 
-class Filtered(Backend):
+class Filtered(Backend):  # type: ignore[misc]
     """Goes before a solver's class. By itself it can judge a solution, but not change it."""
 
     solver_name: str
+    #: Whether a further solve is too short to need progress shown.
+    quick = False
 
     def solve_final_state(self, *args: Any, **kwargs: Any) -> Any:
         own = super().solve_final_state
@@ -70,8 +79,26 @@ class Filtered(Backend):
         from gpu_arch.errors import GpuArchError
 
         raise GpuArchError(
-            f"gpu-arch does not know the solver {self.solver_name}; use libmamba, rattler or classic"
+            f"the solver {self.solver_name} is unknown to us; use libmamba, rattler or classic"
         )
+
+    def state(self) -> dict[str, Any]:
+        """What a solve may change, and conda reads afterwards."""
+        return {key: value for key, value in self.__dict__.items() if key in _STATE}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+    def ask_for(self, specs: Iterable[Any]) -> None:
+        self.restore(dict.fromkeys(_REQUEST, frozenset(specs)))
+
+    @property
+    def narrow(self) -> bool:
+        """Whether the index holds only the newest builds."""
+        return False
+
+    def widen(self) -> None:
+        """Use all builds from now on."""
 
     def rewind(self) -> None:
         """Forget the last solve, but for its index."""
@@ -83,6 +110,7 @@ class Filtered(Backend):
 class IndexKeeping(Filtered):
     """Loading the index is most of a solve, so further solves use that of the first."""
 
+    quick = True
     _kept: tuple[bool, Any] | None = None
 
     def _collect_all_metadata(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,41 +1,47 @@
-"""The classic solver is given an index that lacks the unfit builds."""
+"""The classic solver is given an index in which the unfit builds cannot be met."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import Filtered, plan
+from conda_gpu_arch.solvers.base import UNMET, Filtered, plan
 
 if TYPE_CHECKING:
     from conda_gpu_arch.records import Record
+
+_WHOLE = "repodata.json"
 
 
 class FilteredClassic(Filtered):
     def offered(self, name: str) -> list[Record]:
         return list(self._r.groups.get(name, ()))
 
+    @property
+    def narrow(self) -> bool:
+        """It starts on `current_repodata.json`, which lacks the older builds that may fit."""
+        return bool(self._repodata_fn != _WHOLE)
+
+    def widen(self) -> None:
+        self.restore({"_repodata_fn": _WHOLE, "_index": None, "_prepared": False})
+
     def rewind(self) -> None:
-        vars(self).pop("ssc", None)
+        self.__dict__.pop("ssc", None)
 
     def _prepare(self, *args: Any, **kwargs: Any) -> Any:
         index, whole = super()._prepare(*args, **kwargs)
-        if not plan().names:
+        if not plan().repeated:
             return index, whole
-        from conda.base.constants import ChannelPriority
-        from conda.base.context import context
-        from conda.core.prefix_data import PrefixData
+        from conda.models.records import PackageRecord
 
-        gone = set()
+        narrowed = {record: record for record in index.values()}
         for name in plan().names:
-            records = self.offered(name)
-            gone.update(filter(plan().excludes, records))
-            if records and context.channel_priority is ChannelPriority.STRICT:
-                # A channel with only unfit builds still hides the channels after it.
-                first = whole._get_strict_channel(name)
-                installed = PrefixData(self.prefix).get(name, None)
-                gone.update(r for r in records if r.channel.name != first and r != installed)
-        rest = {record: record for record in index.values() if record not in gone}
-        return rest, type(whole)(rest, channels=self.channels)
+            for record in filter(plan().excludes, self.offered(name)):
+                del narrowed[record]  # records are equal whatever their dependencies
+                unmet = PackageRecord.from_objects(record, depends=(UNMET, *record.depends))
+                narrowed[unmet] = unmet
+        resolve = type(whole)(narrowed, channels=self.channels)
+        resolve.find_conflicts = _give_up
+        return narrowed, resolve
 
     def _add_specs(self, ssc: Any) -> Any:
         """Start as if the misfits and their dependents were gone, or they would be put back."""
@@ -48,3 +54,10 @@ class FilteredClassic(Filtered):
                 graph.remove_spec(MatchSpec(name))
             ssc.solution_precs = tuple(graph.graph)
         return super()._add_specs(ssc)
+
+
+def _give_up(*_: Any, **__: Any) -> None:
+    """The search for conflicts takes minutes. Turning it off by its setting fails good solves."""
+    from conda.exceptions import UnsatisfiableError
+
+    raise UnsatisfiableError({})

@@ -26,18 +26,31 @@ class FilteredLibmamba(IndexKeeping):
         jobs += [Request.Freeze(MatchSpec.parse(spec)) for spec in self._unfit_specs(in_state)]
         for record in plan().replaced.values():
             jobs.append(Request.Remove(MatchSpec.parse(_exact(record)), clean_dependencies=False))
-        if plan().replaced:
-            # An update job alone is content with removing the package.
-            wanted = {*in_state.requested, *(() if in_state.prune else in_state.history)}
-            names = sorted(wanted.intersection(in_state.installed))
-            jobs += [Request.Install(MatchSpec.parse(name)) for name in names]
-        return jobs
+        return [*jobs, *(Request.Install(MatchSpec.parse(name)) for name in _wanted(in_state))]
 
     def _solver_flags(self, *args: Any, **kwargs: Any) -> Any:
         flags = super()._solver_flags(*args, **kwargs)
         if plan().replaced:
             flags.allow_downgrade = True
         return flags
+
+    def _solving_loop(self, in_state: Any, out_state: Any, index: Any) -> Any:
+        self._kept = (plan().hide_arch, index)  # libmamba 1 shows its index only here
+        return super()._solving_loop(in_state, out_state, index)
+
+    def _specs_to_tasks(self, in_state: Any, *args: Any, **kwargs: Any) -> Any:
+        """The same jobs for libmamba 1."""
+        tasks = super()._specs_to_tasks(in_state, *args, **kwargs)
+        if not plan().names:
+            return tasks
+        import libmambapy as api
+
+        return {
+            **tasks,
+            ("UNFIT", api.SOLVER_LOCK): list(self._unfit_specs(in_state)),
+            ("REPLACED", api.SOLVER_ERASE): list(map(_exact, plan().replaced.values())),
+            ("WANTED", api.SOLVER_INSTALL): _wanted(in_state),
+        }
 
     def _unfit_specs(self, in_state: Any) -> Iterator[str]:
         for name in plan().names:
@@ -49,6 +62,12 @@ class FilteredLibmamba(IndexKeeping):
                 if installed and spec == _exact(installed):
                     continue  # freezing that one would keep it installed
                 yield f"{record.url.rsplit('/', 2)[0]}::{spec}" if spec in kept else spec
+
+
+def _wanted(in_state: Any) -> list[str]:
+    """What must outlive a replacement. An update job alone is content with removing a package."""
+    names = {*in_state.requested, *(() if in_state.prune else in_state.history)}
+    return sorted(names.intersection(in_state.installed)) if plan().replaced else []
 
 
 def _exact(record: Record) -> str:

@@ -1,20 +1,16 @@
-"""rattler reads repodata files itself, so it is given copies in which unfit builds cannot be met.
-
-They stay in the copy, with a dependency that nothing provides, to keep strict channel priority.
-"""
+"""rattler reads repodata files itself, so it gets copies in which unfit builds cannot be met."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import IndexKeeping, plan
+from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, plan
 
 if TYPE_CHECKING:
     from collections.abc import Collection
 
     from conda_gpu_arch.records import Record
 
-_UNMET = "__gpu_that_runs_it"
 _LONGEST_RECORD = 1 << 18
 
 
@@ -91,7 +87,7 @@ def copy_repodata(source: str, target: str, stems: Collection[str]) -> None:
             if name in stems:
                 text = data[start : start + _LONGEST_RECORD].decode(errors="ignore")
                 record, length = json.JSONDecoder().raw_decode(text)
-                record["depends"] = [_UNMET, *record.get("depends", ())]
+                record["depends"] = [UNMET, *record.get("depends", ())]
                 out.write(data[done:start] + json.dumps(record).encode())
                 done = start + len(text[:length].encode())
         out.write(data[done:])

@@ -15,6 +15,7 @@ NEEDS = (
 RELEASES = {
     "newest": "conda conda-libmamba-solver conda-rattler-solver",
     "24.11": "conda=24.11 conda-libmamba-solver=24.11",
+    "24.11-mamba1": "conda=24.11 conda-libmamba-solver=24.9",
 }
 
 

@@ -1,0 +1,45 @@
+# `code` names the file in tests/binaries that is the package's core library.
+main:
+  cuda-version 12.9 0: {constrains: ["__cuda >=12"]}
+  cuda-version 13.0 0: {constrains: ["__cuda >=13"]}
+  cuda-nvcc 12.9 0: {depends: ["cuda-version 12.9.*"]}
+  cuda-nvcc 13.0 0: {depends: ["cuda-version 13.0.*"]}
+  cupy 13.6 cuda12: {depends: ["cuda-version >=12,<13"]}
+  cupy 14.0 cuda13: {depends: ["cuda-version >=13,<14"]}
+
+  # As on conda-forge, cudnn reaches its kernels through two exact pins.
+  libcudnn 9.10 h0: {code: maxwell_to_blackwell}
+  libcudnn 9.11 h0: {code: with_strays}
+  libcudnn-dev 9.10 h0: {depends: ["libcudnn 9.10 h0"]}
+  libcudnn-dev 9.11 h0: {depends: ["libcudnn 9.11 h0"]}
+  cudnn 9.10 h0: {depends: ["libcudnn-dev 9.10 h0"]}
+  cudnn 9.11 h0: {depends: ["libcudnn-dev 9.11 h0"]}
+  app 1.0 0: {depends: ["cudnn >=9.10"]}
+  app 2.0 0: {depends: ["cudnn >=9.11"]}
+  addon 1.0 0: {depends: [cudnn]}
+  modern 1.0 0: {depends: ["cudnn >=9.11"]}
+
+  libtorch 2.4 cuda120_0: {code: maxwell_to_hopper, build_number: 200}
+  libtorch 2.8 cuda129_0: {code: volta_to_blackwell, build_number: 200}
+  libtorch 2.8 cpu_0:
+  pytorch 2.4 cuda120_0: {depends: ["libtorch 2.4 cuda120_0"], build_number: 200}
+  pytorch 2.8 cuda129_0: {depends: ["libtorch 2.8 cuda129_0"], build_number: 200}
+  pytorch 2.8 cpu_0: {depends: ["libtorch 2.8 cpu_0"]}
+
+  ranged 1.0 0: {constrains: ["__cuda_arch >=5.0"]}
+  ranged 2.0 0: {constrains: ["__cuda_arch >=7.0,<10|>=12.1"]}
+  needy 1.0 0: {depends: ["__cuda_arch >=5.0"]}
+  needy 2.0 0: {depends: ["__cuda_arch >=7.0,<10"]}
+
+  plain 1.0 0:
+  plain 2.0 0:
+  broken 1.0 0: {depends: [missing]}
+
+# The same names, versions and builds as in main, with other code.
+rebuilt:
+  libcudnn 9.10 h0: {code: turing_to_blackwell}
+  libcudnn 9.11 h0: {code: turing_to_blackwell}
+
+newer-on-cpu:
+  libtorch 2.9 cpu_0:
+  pytorch 2.9 cpu_0: {depends: ["libtorch 2.9 cpu_0"]}

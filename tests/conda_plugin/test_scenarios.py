@@ -1,0 +1,49 @@
+"""Runs scenarios.yaml, which explains its own fields."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.conda_plugin.channels import HOSTS
+
+SCENARIOS = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("host", [*HOSTS, "24.11-mamba1/libmamba"])
+def test_scenario(host, name, new_conda, machine):
+    scenario = SCENARIOS[name]
+    conda = new_conda(host, scenario.get("channels", ["main"]))
+    meta = conda.folder / "envs" / "x" / "conda-meta"
+    if given := scenario.get("given"):
+        assert conda("create", "-n", "x", *given.split(), env=machine("")).returncode == 0
+    for file, text in scenario.get("files", {}).items():
+        ((meta if file == "pinned" else conda.folder) / file).write_text(text)
+
+    done = None
+    for step in scenario["steps"]:
+        if "follow" in step:
+            printed = done.stderr.partition(step["follow"])[2].strip().splitlines()[0]
+            program, *arguments = shlex.split(printed)
+            assert program == "conda"
+        else:
+            arguments = step["run"].split()
+        before = conda.installed("x")
+        done = conda(*arguments, env=machine(scenario["gpus"]) | step.get("env", {}))
+        shown = f"{arguments}\n{done.stdout}\n{done.stderr}"
+
+        assert done.returncode == (1 if step.get("fails") else 0), shown
+        expected = before if step.get("fails") else step["gives"]
+        assert {package: conda.installed("x").get(package) for package in expected} == expected, (
+            shown
+        )
+        assert re.search(".*".join(map(re.escape, step.get("says", ()))), done.stderr, re.S), shown
+        assert bool(done.said) == ("says" in step), shown
+        assert "nothing more is filtered" not in done.stderr, shown
+
+    for file in meta.glob("*"):
+        ours = re.search(r"gpu.arch|__gpu", file.read_text().replace(str(conda.folder), ""), re.I)
+        assert not ours, file

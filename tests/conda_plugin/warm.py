@@ -1,0 +1,85 @@
+"""Runs conda commands in forks of a process that has already imported conda.
+
+Importing is most of what a small solve costs. Each command still has a process of its own.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_PRELOADED = """
+conda.cli.main conda.cli.install conda.cli.main_create conda.cli.main_install conda.cli.main_update
+conda.core.link conda.core.solve conda.resolve conda.notices.core conda.exception_handler
+conda_libmamba_solver.solver conda_rattler_solver.solver conda.gateways.shards
+conda_package_handling.api conda_gpu_arch.choice gpu_arch.scan.probe
+"""
+
+
+class Warm:
+    """Stands in for the `run` fixture in a `Conda`."""
+
+    def __init__(self, prefix, finished):
+        self._finished = finished
+        command = [prefix / "bin" / "python", "-P", __file__]
+        pipe = subprocess.PIPE
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        self._server = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env)
+
+    def __call__(self, _python, _m, _conda, *arguments, env, cwd):
+        with tempfile.TemporaryDirectory() as folder:
+            streams = [Path(folder, "stdout"), Path(folder, "stderr")]
+            request = [arguments, {**os.environ, **env}, cwd, streams]
+            print(json.dumps(request, default=str), file=self._server.stdin, flush=True)
+            code = int(self._server.stdout.readline())
+            out, err = (stream.read_text() for stream in streams)
+        assert "Traceback (most recent call last)" not in out + err, out + err
+        return self._finished(arguments, code, out, err)
+
+    def close(self):
+        self._server.communicate()
+
+
+def _run(arguments, env, cwd, streams):
+    import signal
+
+    from conda.cli.main import main
+
+    signal.alarm(180)
+    os.environ.clear()
+    os.environ.update({name: str(value) for name, value in env.items()})
+    os.chdir(cwd)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for number, path in enumerate(streams, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    sys.argv = ["conda", *arguments]
+    code = main() or 0
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+def _serve():
+    import gc
+
+    from conda.cli.conda_argparse import generate_parser
+    from conda.core.prefix_data import PrefixData
+
+    generate_parser()
+    list(PrefixData(sys.prefix).iter_records())  # each transaction checks conda's own packages
+    for module in _PRELOADED.split():
+        with contextlib.suppress(ImportError):  # older releases lack some
+            importlib.import_module(module)
+    gc.disable()
+    for line in sys.stdin:
+        if not (child := os.fork()):
+            _run(*json.loads(line))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
