@@ -60,7 +60,7 @@ def print_text(reports: Sequence[Report]) -> None:
         output.print_line(output.styled(f"{report.description} at {report.python}", "bold"))
         _print_problems(report)
         for finding in report.findings:
-            if finding.note:
+            if finding.note and not finding.cause:
                 _line("note", finding.summary)
         _print_rest([*machine.findings, *report.findings])
 

@@ -68,6 +68,11 @@ def _check_environment(context: Context, python: Python, alone: bool) -> list[Fi
     check = KernelCheck(context, environment, repair, kind.cuda)
     overlaps = find_overlaps(environment, check.has_cuda)
     kernels = list(check.findings(overlaps, torch_problem))
+    is_cuda_build = installed.status is Status.PASS and kind.kind == flavour.CUDA
+    if is_cuda_build and not any(one.id in _BEHIND_TORCH for one in kernels):
+        summary = "no package's record leads to torch's CUDA code"
+        action = Action("Add --runtime to try it, or give its library to `gpu-arch check`.")
+        kernels.append(Finding(_BEHIND_TORCH[0], Status.UNKNOWN, summary, action=action))
     overlap = check_overlaps(overlaps, repair)
     unfit = (one for one in kernels if one.id in _BEHIND_TORCH and one.status is Status.FAIL)
     cause = next((one.id for one in unfit if not one.cause), None)

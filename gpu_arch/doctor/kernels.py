@@ -64,7 +64,7 @@ class KernelCheck:
         overwritten = {overlap.keeper for overlap in overlaps if overlap.lost}
         found = {
             one: finding
-            for one in environment.packages
+            for one in sorted(environment.packages, key=lambda one: not self._project(one))
             if one not in displaced and (finding := self._check(one))
         }
         of_torch = [one for one in found if (rule := self._project(one)) and rule.name == TORCH]
@@ -78,7 +78,7 @@ class KernelCheck:
                 one in built_on_torch and not one.direct
             )
             if torch_problem and comes_with_torch and finding.note:
-                yield replace(finding, note=False)  # it goes when torch does
+                yield replace(finding, cause=torch_problem)  # it goes when torch does
             elif not finding.is_problem or finding.id == torch_problem:
                 yield finding
             elif torch_problem and comes_with_torch:
@@ -101,7 +101,13 @@ class KernelCheck:
         return names
 
     def _read(self, one: Installed) -> tuple[Library, ...]:
-        return self._context.sources.scan_installed(one.root, self._wanted(one))
+        # Links within an environment are other names of a library. Some installers, though, make
+        # every file a link into their cache.
+        root, names = os.path.join(os.path.realpath(one.root), ""), self._wanted(one)
+        paths = list(map(one.path, names))
+        if all(map(os.path.islink, paths)):
+            names = [path for path in map(os.path.realpath, paths) if not path.startswith(root)]
+        return self._context.sources.scan_installed(one.root, names)
 
     def _check(self, one: Installed) -> Finding | None:
         name, wanted = finding_id(one), self._wanted(one)
@@ -159,7 +165,7 @@ class KernelCheck:
         machine, rank = self._context.machine, list(Outcome).index
         own = self._project(one)
         weighed = []
-        if own:
+        if own and any(is_core(library.name, self._patterns) for library in found):
             cuda = self._torch_cuda if own.name == TORCH else None
             scan = Scan(tuple(found), replace(one.package, torch_cuda=cuda))
             # torch for Windows, and older torch for Linux, has cuDNN inside.

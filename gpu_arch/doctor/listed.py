@@ -53,7 +53,7 @@ class ListingCheck:
             company = [done[n] for n in done if entries[n].group in ("", entry.group)]
             try:
                 result = self._judge(entry, company)
-            except GpuArchError as error:
+            except (GpuArchError, ValueError) as error:  # urllib raises that on a malformed URL
                 result = self._unknown(entry, redact(str(error)))
             covered = self._catalog.project(result.ecosystem, result.name)
             routine = result.routine or (result.verdict.outcome is Outcome.CPU and not covered)

@@ -134,6 +134,16 @@ def test_the_cu118_wheel_is_judged_and_never_the_default_one(check_file, content
     assert said.json["results"][0]["evidence"] == "declared"
 
 
+@pytest.mark.parametrize("name", ["requirements.txt", "pyproject.toml", "uv.lock"])
+def test_a_projects_own_index_that_is_down_gives_way_to_its_declared_builds(
+    check_file, index, serve, tmp_path, name
+):
+    down = serve(tmp_path, fault=lambda handler: handler.reply(401) or True)
+    content = (SAMPLES / name).read_text().replace("https://wheels.example.org", down.url)
+    said = check_file("12.0", content, *SHIPPED[1:], name=name)
+    assert (said.verdicts[0], "HTTP 401" in said.err) == (("torch", "2.7.0+cu118", "fails"), True)
+
+
 def test_an_unread_index_with_builds_of_its_own_is_not_guessed_at(check_file):
     content = "--pre -i https://wheels.example.org/whl/nightly/cu128\ntorch"
     assert check_file("6.1", content, *SHIPPED).verdicts == [("torch", "", "unknown")]
@@ -205,7 +215,7 @@ def test_a_frozen_list_is_not_failed_by_an_optional_library(check_file, index):
 
 
 def test_lines_that_cannot_be_judged_are_reported_and_the_rest_is_judged(cli, check, index):
-    Path("r.txt").write_text("torch=2\n-e .\nabsent\nplain\ntorch\n")
+    Path("r.txt").write_text("torch=2\n-e .\nabsent\nplain\ntorch\nfile://[/a.whl")
     said = cli("check", "-r", "r.txt", "--gpu", "6.1")
     starts = [line.partition(": ")[0] for line in said.out.splitlines() if line[0] != " "]
     assert (said.code, starts[1:]) == (
@@ -215,6 +225,7 @@ def test_lines_that_cannot_be_judged_are_reported_and_the_rest_is_judged(cli, ch
             "unknown  -e . (r.txt, line 2)",
             "unknown  absent (r.txt, line 3)",
             f"fails    torch {NEW} (r.txt, line 5)",
+            "unknown  file://[/a.whl (r.txt, line 6)",
             "cpu      plain",
         ],
     )

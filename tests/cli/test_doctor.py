@@ -20,6 +20,7 @@ def test_the_problem_comes_first_with_its_effects_in_a_line_and_a_command_to_pas
     assert "nvidia-cudnn-cu13" in lines[4]
     assert lines[6].strip() == env.doctor("6.1").findings["kernels.torch"]["action"]
     assert sum(line.startswith("fail") for line in lines) == 1
+    assert lines[-2] == f"pass     torch {NEW} is a CUDA 13.0 build; 5 other checks"
 
 
 def test_every_finding_has_the_public_fields_and_its_cause_comes_before_it(env):

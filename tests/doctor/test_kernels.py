@@ -142,6 +142,18 @@ def test_packages_without_cuda_code_may_overlap(env, tmp_path):
     assert env.doctor().problems == {}
 
 
+def test_files_that_are_links_into_an_installers_cache_are_read(env, tmp_path):
+    library = env.install(f"torch=={OLD}").site_packages / "torch/lib/libtorch_cuda.so"
+    library.symlink_to(library.rename(tmp_path / library.name))
+    assert env.doctor("12.0").problems == {"kernels.torch": "fail"}
+
+
+def test_a_cuda_torch_whose_code_cannot_be_found_is_no_pass(env, tmp_path):
+    files = {"torch/__init__.py": "", "torch/version.py": "cuda = '12.6'\n"}
+    said = env.install(wheel(tmp_path, "torch", "2", files)).doctor()
+    assert said.problems == {"kernels.torch": "unknown"}
+
+
 def test_broken_records_do_not_stop_the_examination(env):
     env.install("torch", "plain")
     for name in ("RECORD", "direct_url.json", "INSTALLER"):
