@@ -9,6 +9,7 @@ from conda_gpu_arch.refusal import UnfitError, refusal
 from conda_gpu_arch.report import changes, cpu_builds, remarks
 from conda_gpu_arch.search import NoFitError, Search
 from conda_gpu_arch.session import Session
+from conda_gpu_arch.toolkit import with_newest_toolkit
 from gpu_arch.policy.messages import remark
 
 
@@ -43,7 +44,7 @@ def choose(session: Session, attempts: Attempts, plain: Solution, hide_arch: boo
 def _first_fit(searches: list[Search], plain: Solution) -> tuple[Search, Solution]:
     for search in searches:
         try:
-            return search, search.improve(plain)
+            return search, with_newest_toolkit(search, search.improve(plain))
         except NoFitError as error:
             cause = error.__cause__
     toolkit = plain.packages.get(TOOLKIT)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from conda.models.match_spec import MatchSpec
 from conda.models.records import PackageRecord
 
-from conda_gpu_arch.records import ARCH, TOOLKIT, Environment, Record, declared_ranges, reach
+from conda_gpu_arch.records import ARCH, Environment, Record, declared_ranges, reach, toolkit_major
 from gpu_arch.catalog.evidence import is_local
 from gpu_arch.catalog.rows import Artifact, platform_of
 from gpu_arch.errors import GpuArchError
@@ -115,11 +115,10 @@ class Inspector:
         return None
 
     def _dropped(self, record: Record) -> Verdict | None:
-        major = record.version.partition(".")[0]
-        if record.name != TOOLKIT or not major.isdecimal():
+        if not (major := toolkit_major(record)):
             return None
         # The driver is left to `__cuda`, which cuda-version constrains itself.
-        verdict = judge(KernelSet.unmeasured(int(major)), Machine(self.context.machine.gpus))
+        verdict = judge(KernelSet.unmeasured(major), Machine(self.context.machine.gpus))
         return verdict if verdict.fails else None
 
     def _scan(self, record: Record, artifact: Artifact, prefix: str) -> KernelSet | None:

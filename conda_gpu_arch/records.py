@@ -36,6 +36,12 @@ def same_file(one: Record, other: Record | None) -> bool:
     return next((mine == theirs for mine, theirs in pairs if mine and theirs), True)
 
 
+def toolkit_major(record: Record) -> int | None:
+    """The CUDA major that a build of cuda-version stands for."""
+    major = record.version.partition(".")[0]
+    return int(major) if record.name == TOOLKIT and major.isdecimal() else None
+
+
 def declared_ranges(record: Record) -> list[str]:
     """Its specs on `__cuda_arch`. One under a condition is left to the solver."""
     specs = (*record.depends, *record.constrains)

@@ -12,7 +12,7 @@ from conda_gpu_arch.attempts import Solution
 from conda_gpu_arch.commands import conda_command, spec_of
 from conda_gpu_arch.inspector import artifact_of
 from conda_gpu_arch.records import TOOLKIT, Record, label, reach, same_file, stem
-from conda_gpu_arch.search import Search
+from conda_gpu_arch.search import Finding, Search
 from gpu_arch.advice.conda import conda_spec, conda_suggestion
 from gpu_arch.policy.messages import cause_among, remark, substitution, why
 from gpu_arch.policy.screen import Assessment
@@ -23,7 +23,12 @@ def changes(search: Search, plain: Solution, solution: Solution) -> Iterator[str
     if solution is plain:
         return
     groups: dict[str, list[Assessment]] = {}
-    for record, assessment in sorted(search.set_aside, key=lambda one: one[0].name == TOOLKIT):
+    named = {one for spec in search.attempts.specs for one in search.inspector.family(spec.name)}
+
+    def rank(found: Finding) -> tuple[bool, bool]:
+        return found.record.name not in named, found.record.name == TOOLKIT
+
+    for record, assessment in sorted(search.set_aside, key=rank):
         if not same_file(record, solution.packages.get(record.name)):
             groups.setdefault(record.name, []).append(assessment)
     lines: list[str] = []
@@ -32,7 +37,8 @@ def changes(search: Search, plain: Solution, solution: Solution) -> Iterator[str
         taken = label(record) if record else f"no {name}"
         if lines:
             first = cause_among(rejections)
-            lines.append(f"Also {taken}, not {first.artifact.version}: {why(first.verdict)}")
+            other = f"{first.artifact.version} {first.artifact.build}"
+            lines.append(f"Also {taken}, not {other}: {why(first.verdict)}")
         else:
             lines.append(substitution(taken, rejections, search.inspector.context.machine))
     if lines:

@@ -77,8 +77,9 @@ class Search:
                 raise NoFitError  # removing what the user wants is no way to make it fit
         return solution
 
-    def trial(self, specs: list[Spec]) -> Solution | None:
+    def trial(self, specs: list[Spec], without: Iterable[Record] = ()) -> Solution | None:
         """What another request would get."""
+        self._excluded += without
         try:
             return self.improve(self._solve(specs), specs)
         except NoFitError:

@@ -43,3 +43,15 @@ rebuilt:
 newer-on-cpu:
   libtorch 2.9 cpu_0:
   pytorch 2.9 cpu_0: {depends: ["libtorch 2.9 cpu_0"]}
+
+# Left to itself, a solver takes the CUDA 11 build of cupy 13.6, for its build number.
+three-toolkits:
+  cuda-version 11.8 0:
+  cuda-version 12.9 0:
+  cuda-version 13.0 0:
+  cupy 13.6 cuda11: {depends: ["cuda-version >=11,<12"], build_number: 1}
+  cupy 13.6 cuda12: {depends: ["cuda-version >=12,<13"]}
+  cupy 14.0 cuda13: {depends: ["cuda-version >=13,<14"]}
+  legacy 1.0 cuda12: {depends: ["cuda-version >=12,<13"]}
+  legacy 2.0 cuda11: {depends: ["cuda-version >=11,<12"]}
+  legacy 3.0 cuda13: {depends: ["cuda-version >=13,<14"]}

@@ -1,6 +1,7 @@
 # Each scenario runs on every release and solver, in the environment `x`.
 #
 #   gpus       the machine; its driver has CUDA 13.0
+#   channels   from channels.yaml; main by default
 #   given      packages installed beforehand by a conda that saw no GPU
 #   files      written into the working folder; `pinned` goes into the environment
 #   steps      run: conda's arguments; env: more variables
@@ -126,6 +127,17 @@ a declared range has its own switch:
     - run: install -n x ranged
       gives: {ranged: 1.0 0}
       says: [taking ranged 1.0]
+
+the newest toolkit that fits is taken, unless it costs a release:
+  gpus: "6.1"
+  channels: [three-toolkits]
+  steps:
+    - run: create -n x cupy
+      gives: {cupy: 13.6 cuda12}
+      says: [taking cuda-version 12.9]
+    - run: create -n x legacy
+      gives: {legacy: 2.0 cuda11}
+      says: [taking cuda-version 11.8]
 
 a toolkit that the user names is kept:
   gpus: "6.1"
