@@ -14,4 +14,8 @@ class DamagedError(GpuArchError):
 
 
 class FetchError(GpuArchError):
-    """A server did not deliver."""
+    """A server did not deliver. `status` is its HTTP status, if it gave one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

@@ -16,16 +16,25 @@ _BOUND = re.compile(r"([<>=!]=|[<>]|)=?(.*)")
 _SIGNS = {">=": (0, 1), ">": (1,), "<=": (-1, 0), "<": (-1,)}
 
 
-def conda_suggestion(catalog: Catalog, machine: Machine, name: str, platform: str) -> Build | None:
-    """The newest catalogued build of a package that uses every GPU, with what it pins."""
+def conda_suggestion(
+    catalog: Catalog,
+    machine: Machine,
+    name: str,
+    platform: str,
+    python: tuple[int, int] | None = None,
+) -> Build | None:
+    """The newest catalogued build of a package that uses every GPU, with what it pins.
+
+    One for another `python` comes last, since its twin for this one may not exist.
+    """
 
     def works(build: Build, parents: frozenset[str]) -> bool:
         seen = parents | {build.name}
         if build.kernels.core:
             fits = judge(build.kernels, machine).works
-        elif carriers := [one for one in _carriers(catalog, build) if one.name not in seen]:
+        elif holders := [one for one in carriers(catalog, build) if one.name not in seen]:
             # Without an exact pin, nothing says which of them conda will take.
-            fits = all(works(one, seen) for one in carriers)
+            fits = all(works(one, seen) for one in holders)
         else:
             fits = False
         pinned = (_pinned(catalog, build, pin) for pin in build.requires)
@@ -35,6 +44,9 @@ def conda_suggestion(catalog: Catalog, machine: Machine, name: str, platform: st
 
     builds = [build for build in catalog.builds(CONDA, name) if build.platform == platform]
     builds.sort(key=_recency, reverse=True)
+    if python:
+        other_python = re.compile(r"py(?!{}{}(?!\d))\d".format(*python))
+        builds.sort(key=lambda build: bool(other_python.search(build.build)))
     return next((build for build in builds if works(build, frozenset())), None)
 
 
@@ -62,7 +74,7 @@ def _companions(catalog: Catalog, build: Build, *names: str) -> list[Build]:
     ]
 
 
-def _carriers(catalog: Catalog, build: Build) -> list[Build]:
+def carriers(catalog: Catalog, build: Build) -> list[Build]:
     """Where a metapackage's kernels are. cudnn pins libcudnn only by way of libcudnn-dev."""
     project = catalog.project(CONDA, build.name)
     same_release = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpu_arch.advice.conda import _carriers
+from gpu_arch.advice.conda import carriers
 from gpu_arch.catalog.evidence import Sources, is_local
 from gpu_arch.catalog.lookup import Catalog
 from gpu_arch.catalog.measure import measure
@@ -76,4 +76,4 @@ def carriers_of(
         return None
     identity = (CONDA, artifact.name, artifact.version, artifact.build, artifact.platform)
     build = Build(*identity, kernels, requires=catalog.pins(CONDA, requires))
-    return [replace(one.kernels, evidence=Evidence.SIBLING) for one in _carriers(catalog, build)]
+    return [replace(one.kernels, evidence=Evidence.SIBLING) for one in carriers(catalog, build)]

@@ -15,7 +15,7 @@ from gpu_arch.scan.http import is_url, redact
 _VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 _PRERELEASES = ("nightly", "test")
 #: An index kept in a storage bucket refuses the pages that it does not have.
-_REFUSAL = re.compile(r"\bHTTP 403\b")
+_REFUSAL = 403
 
 
 @dataclass
@@ -99,9 +99,7 @@ class Offers:
                     name
                 )
             except FetchError as error:
-                if _REFUSAL.search(str(error)) and _VARIANT.fullmatch(
-                    url.strip("/").split("/")[-1]
-                ):
+                if error.status == _REFUSAL and _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
                     offer.error = error
                     return None
                 self._down[place] = error

@@ -89,7 +89,8 @@ class Repair:
         return Action(f"Install a release of {one.name} that fits{how}, or {build}.")
 
     def _from_conda(self, name: str) -> Action:
-        build = conda_suggestion(self._catalog, self._machine, name, self._python.platform)
+        here = self._python.interpreter
+        build = conda_suggestion(self._catalog, self._machine, name, here.platform, here.python)
         if not build:
             return self._nothing_fits(name)
         return Action(f"Install {build}, which fits:", (self._conda(conda_spec(build)),))

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from gpu_arch.errors import FetchError, GpuArchError
+from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.scan.limits import MAX_REDIRECTS
 from gpu_arch.scan.stream import CHUNK
 
@@ -45,7 +45,10 @@ def local_path(location: str) -> str:
         return location
     from urllib.request import url2pathname
 
-    parts = urlsplit(location)
+    try:
+        parts = urlsplit(location)
+    except ValueError:
+        raise InputError(f"{location!r} is not a valid URL; give the file's path") from None
     host = "" if parts.netloc in ("", "localhost") else f"//{parts.netloc}"
     return url2pathname(host + parts.path)
 

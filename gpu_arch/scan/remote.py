@@ -30,9 +30,9 @@ def check_status(url: str, status: int) -> None:
     if status in (200, 206):
         return
     if status == 429 or status >= 500:
-        raise TransientError(f"cannot fetch {redact(url)}: HTTP {status}; try again later")
+        raise TransientError(f"cannot fetch {redact(url)}: HTTP {status}; try again later", status)
     remedy = "check the credentials" if status in (401, 403) else "check the address"
-    raise FetchError(f"cannot fetch {redact(url)}: HTTP {status}; {remedy}")
+    raise FetchError(f"cannot fetch {redact(url)}: HTTP {status}; {remedy}", status)
 
 
 def retrying(attempt: Callable[[], _T]) -> _T:

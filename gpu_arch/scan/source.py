@@ -31,6 +31,8 @@ class LocalFile:
     def __init__(self, path: str, progress: Progress | None = None, chunk: int = CHUNK) -> None:
         self.path, self._progress, self._chunk = path, progress, chunk
         self.name = os.path.basename(path)
+        if "\0" in path:
+            raise InputError(f"{path!r} is not a path; check where it comes from")
         try:
             status = os.stat(path)
         except OSError as error:
