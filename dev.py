@@ -4,6 +4,7 @@ Both set up what they need in `.venv`, and use the index that pip is configured 
 """
 
 import argparse
+import ast
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # Only metadata is read, by range requests where the index does not serve it apart.
 DRY_RUN = ("--dry-run", "--no-deps", "--use-feature=fast-deps", "--quiet", "--report", "-")
+CONNECTION = ("index-url", "cert", "client-cert", "proxy", "trusted-host", "timeout")
 
 
 def module(*arguments, **options):
@@ -31,13 +33,25 @@ def set_up(extras):
     print("Setting up .venv ...", flush=True)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     for wanted in (("--upgrade", "pip"), ("--editable", f".{extras}")):
-        if module("pip", "install", "--quiet", *wanted).returncode:
-            sys.exit("The set-up failed; pip says why above.")
+        done = module("pip", "install", "--quiet", *wanted, stderr=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(f"{done.stderr}The set-up failed; pip says why above.")
     stamp.write_text(state)
 
 
-def takes(*command, **variables):
-    done = module(*command, *DRY_RUN, capture_output=True, text=True, env=os.environ | variables)
+def main_index_only():
+    """pip's settings for reaching its index, without local wheels, other indexes or constraints."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+    listed = module("pip", "config", "list", capture_output=True, text=True).stdout.splitlines()
+    for line in sorted(listed, key=lambda line: line.startswith(":env:")):
+        key, _, value = line.partition(".")[2].partition("=")
+        if key in CONNECTION:
+            env[f"PIP_{key.upper().replace('-', '_')}"] = ast.literal_eval(value)
+    return env | {"PIP_CONFIG_FILE": os.devnull}
+
+
+def takes(*command, env):
+    done = module(*command, *DRY_RUN, capture_output=True, text=True, env=env)
     notes = [line for line in done.stderr.splitlines() if "lazily downloaded" not in line]
     if done.returncode:
         return "nothing", notes
@@ -61,12 +75,13 @@ def demo(args):
         cases = [
             ([f"--gpu={gpu}", *machine], case[1]) for gpu, case in zip(gpus, cases, strict=True)
         ]
+    env = main_index_only()
     for options, request in cases:
         print(f"\n$ pip install {request}", *(["   #", *options] if options else []), flush=True)
-        plain, errors = takes("pip", "install", request, GPU_ARCH_MODE="off")
+        plain, errors = takes("pip", "install", request, env=env | {"GPU_ARCH_MODE": "off"})
         if plain == "nothing":
             sys.exit("\n".join(errors))
-        ours, notes = takes("gpu_arch", "pip", "install", *options, request)
+        ours, notes = takes("gpu_arch", "pip", "install", *options, request, env=env)
         print(f"plain pip takes {plain}; with gpu-arch it takes {ours}", *notes, sep="\n")
     return 0
 

@@ -35,6 +35,8 @@ for requirement in map(Requirement, sys.argv[1:]):
         ]
         unread, wrong = unread + (not found), wrong + bool(differ)
         print(f"  {wheel}: {shares[-1]:.1%}", "" if found else "no answer", *differ, flush=True)
+    if not shares:
+        sys.exit(f"the catalog has no CUDA wheel of {requirement}")
     print(
         f"{requirement}: {len(shares)} wheels, {min(shares):.1%} to {max(shares):.1%} read; "
         f"{unread} with no answer, {wrong} with another verdict for some GPU"
