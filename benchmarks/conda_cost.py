@@ -58,6 +58,7 @@ with tempfile.TemporaryDirectory() as work:
     print(f"loading the plugin: {statistics.median(loads) * 1e3:.1f} ms")
     beside("conda list", ["list", "-p", plain], 3 * rounds, env)
     for solver in solvers:
-        for label, gpu, spec in CASES:
+        # The classic solver takes minutes over libtorch, with or without the plugin.
+        for label, gpu, spec in CASES[:-1] if solver == "classic" else CASES:
             create = ["create", "-n", "x", "--dry-run", "--solver", solver, spec]
             beside(f"{solver}, {label}", create, rounds, env | driver(gpu, "13.0"))

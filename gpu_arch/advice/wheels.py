@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -52,8 +53,10 @@ class Advisor:
     """Answers from the catalog alone, offline."""
 
     def __init__(self, catalog: Catalog, machine: Machine, interpreter: Interpreter) -> None:
-        self._catalog, self._machine, self._interpreter = catalog, machine, interpreter
+        self._catalog, self._interpreter = catalog, interpreter
         self._fitting: dict[str, list[Build]] = {}
+        # Many releases have one and the same kernel set.
+        self._works = cache(lambda kernels: judge(kernels, machine).works)
 
     def fitting(self, name: str) -> list[Build]:
         """A package's builds that install here and use every GPU, the newest first."""
@@ -63,7 +66,7 @@ class Advisor:
                 for build in self._catalog.builds(PYPI, name)
                 if build.platform == self._interpreter.platform
                 and not build.yanked
-                and judge(build.kernels, self._machine).works
+                and self._works(build.kernels)
                 and self._interpreter.installs(build)
             ]
             builds.sort(key=lambda build: version_of(build.version), reverse=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -16,12 +16,21 @@ from gpu_arch.catalog.rows import ANY_PLATFORM, Artifact, Build, this_platform
 _UNPARSED = Version("0.dev0")
 
 
+@lru_cache(maxsize=1024)
 def version_of(text: str) -> Version:
     """A version for sorting. One that PEP 440 cannot read comes first."""
     try:
         return Version(text)
     except InvalidVersion:
         return _UNPARSED
+
+
+@lru_cache(maxsize=256)
+def _allows(requires_python: str, python: tuple[int, int]) -> bool:
+    try:
+        return SpecifierSet(requires_python).contains("{}.{}.99".format(*python))
+    except InvalidSpecifier:
+        return True
 
 
 @dataclass(frozen=True)
@@ -64,10 +73,7 @@ class Interpreter:
         return found
 
     def allows(self, requires_python: str) -> bool:
-        try:
-            return SpecifierSet(requires_python).contains("{}.{}.99".format(*self.python))
-        except InvalidSpecifier:
-            return True
+        return _allows(requires_python, self.python)
 
     def rank(self, wheel: Artifact) -> int | None:
         """How well a wheel suits, the higher the better; None if it cannot be installed."""

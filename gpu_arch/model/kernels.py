@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from gpu_arch.errors import InputError
 from gpu_arch.model.versions import Capability, PtxIsa
@@ -44,12 +44,14 @@ class Target:
         """The name that `parse` reads back, ISA included."""
         return f"{self}:{self.isa}" if self.isa else str(self)
 
+    @cached_property
+    def _place(self) -> tuple[object, ...]:
+        isa = (self.isa.major, self.isa.minor) if self.isa else ()
+        return self.ptx, self.capability.major, self.capability.minor, self.suffix, isa
+
     def __lt__(self, other: Target) -> bool:
         """The order in which targets are listed."""
-        mine, theirs = (
-            (t.ptx, t.capability, t.suffix, t.isa or PtxIsa(0, 0)) for t in (self, other)
-        )
-        return mine < theirs
+        return self._place < other._place
 
 
 @lru_cache(maxsize=1024)
@@ -87,7 +89,7 @@ def target_shares(groups: Iterable[Group]) -> dict[Target, float]:
     total = 0
     for group in groups:
         total += group.size
-        for target in {replace(target, isa=None) for target in group.targets}:
+        for target in {replace(one, isa=None) if one.isa else one for one in group.targets}:
             sizes[target] += group.size
     return {target: sizes[target] / total for target in sorted(sizes)}
 

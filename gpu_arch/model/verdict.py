@@ -141,8 +141,8 @@ def _judge_code(
             f"it reaches {gpu} only through PTX that needs driver CUDA {needed}, "
             f"and the driver has CUDA {driver}"
         )
-    shares = target_shares(kernels.groups)
-    held = kernels.targets if kernels.core else [t for t in shares if shares[t] >= _TRACE]
+    shares = {} if kernels.core else target_shares(kernels.groups)
+    held = [target for target in shares if shares[target] >= _TRACE] or kernels.targets
     amount = "only stray" if share(_Load.AS_TEGRA_CODE) else "no"
     return Outcome.FAILS, f"it has {amount} code for {gpu} (it holds {' '.join(map(str, held))})"
 

@@ -97,7 +97,10 @@ def parse_groups(sizes: dict[str, Any]) -> tuple[Group, ...]:
     for names, size in sizes.items():
         if type(size) is not int or size <= 0 or not names.strip():
             raise ValueError(f"the group {names!r} needs targets and a size above zero")
-    return tuple(Group.parse(names, size) for names, size in sizes.items())
+    groups = tuple(Group.parse(names, size) for names, size in sizes.items())
+    if len({group.targets for group in groups}) < len(groups):
+        raise ValueError("two of its groups have the same targets")
+    return groups
 
 
 def optional_int(value: object) -> int | None:

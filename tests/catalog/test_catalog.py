@@ -177,6 +177,7 @@ ROW = {
         ({"schema": 1, "builds": [{**ROW, "measured": "b.whl"}]}, "not among"),
         ({"schema": 1, "builds": [{**ROW, "version": "1; rm"}]}, "not a name or a version"),
         ({"schema": 1, "builds": [{**ROW, "Core": True}]}, "'Core' is not a field"),
+        ({"schema": 1, "builds": [{**ROW, "groups": {"sm_80": 1, " sm_80": 2}}]}, "same targets"),
         ({"schema": 1, "declared": [{"name": "torch"}]}, "cite its source"),
         ({"schema": 1, "projects": {"x": {"core": "libx.so"}}}, "list of text"),
     ],
