@@ -53,7 +53,7 @@ with tempfile.TemporaryDirectory() as work:
     install = ("-m", "pip", "install", "--dry-run", "--no-cache-dir", "--disable-pip-version-check")
 
     beside("python -c pass", ("-c", "pass"), 500, env)
-    beside("no covered project", (*install, "unrelated"), 150, env | driver("8.6"))
+    beside("no covered project", (*install, "unrelated"), 100, env | driver("8.6"))
     beside("torch, which fits", (*install, "torch"), 15, env | driver("8.6"))
     beside("torch, held back", (*install, "torch"), 15, env | driver("6.1"))
     server.sent.clear()

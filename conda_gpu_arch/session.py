@@ -58,6 +58,11 @@ class Session:
 
         return covered_names(CONDA, self.settings.catalogs) | {TOOLKIT}
 
+    def prepare(self) -> None:
+        """Do early what an install will need. A failure is met again when it is needed."""
+        if self.detection.machine.gpus and self.before:
+            _ = self.inspector.context.catalog
+
     def concerns(self, record: Record) -> bool:
         """The cheap test of whether a build is any of our business."""
         return record.name in self._covered or bool(declared_ranges(record))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from conda.base.context import context
@@ -42,7 +43,12 @@ def _with_arch(packages: list[Any], session: Session) -> list[Any]:
     # Two plugins with one virtual package break conda. Theirs stands, unless the GPUs are named.
     if len(others) < len(packages) and not session.settings.gpus:
         return packages
-    if not _has_cuda(packages) or not session.has_machine(context.subdirs):
+    if not session.has_machine(context.subdirs):
         return others
+    # conda waits for a child process of its own to find `__cuda`, and ours runs meanwhile.
+    with ThreadPoolExecutor(1) as background:
+        background.submit(session.prepare)
+        if not _has_cuda(packages):
+            return others
     gpus = session.detection.machine.distinct
     return [*others, *(CondaVirtualPackage("cuda_arch", str(g.capability), "0") for g in gpus[:1])]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, plan
 
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Iterator
 
     from conda_gpu_arch.records import Record
 
@@ -73,21 +73,31 @@ def copy_repodata(source: str, target: str, stems: Collection[str]) -> None:
     """Edit the bytes: parsing all of a large channel's repodata would take longer than a solve."""
     import json
     import mmap
-    import re
 
-    names = "|".join(sorted({re.escape(stem.rsplit("-", 2)[0]) for stem in stems}))
-    key = re.compile(rf'"((?:{names})-[^"]+?)(?:\.conda|\.tar\.bz2)?"\s*:\s*(?=\{{)'.encode())
     with (
         open(source, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
         open(target, "wb") as out,
     ):
         done = 0
-        for name, start in [(match[1].decode(), match.end()) for match in key.finditer(data)]:
-            if name in stems:
+        with memoryview(data) as view:
+            for start in sorted(set(_record_starts(data, stems))):
                 text = data[start : start + _LONGEST_RECORD].decode(errors="ignore")
                 record, length = json.JSONDecoder().raw_decode(text)
                 record["depends"] = [UNMET, *record.get("depends", ())]
-                out.write(data[done:start] + json.dumps(record).encode())
+                out.write(view[done:start])
+                out.write(json.dumps(record).encode())
                 done = start + len(text[:length].encode())
-        out.write(data[done:])
+            out.write(view[done:])
+
+
+def _record_starts(data: Any, stems: Collection[str]) -> Iterator[int]:
+    """A plain search for each name is several times faster than one pattern for all."""
+    import re
+
+    key = re.compile(rb'"([^"]+?)(?:\.conda|\.tar\.bz2)?"\s*:\s*(?=\{)')
+    for name in {stem.rsplit("-", 2)[0] for stem in stems}:
+        at = -1
+        while (at := data.find(f'"{name}-'.encode(), at + 1)) >= 0:
+            if (match := key.match(data, at)) and match[1].decode() in stems:
+                yield match.end()
