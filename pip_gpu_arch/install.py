@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpu_arch.catalog.rows import ANY_PLATFORM, Artifact, platform_of, this_platform
@@ -32,6 +33,9 @@ class Install:
         installer: Sequence[str],
     ) -> None:
         self._context = Context(settings, requests_opener(session))
+        with ThreadPoolExecutor(1) as background:
+            background.submit(lambda: self._context.detection)  # mostly a wait for a child process
+            _ = self._context.catalog
         self._filter = WheelFilter(self._context)
         interpreter = Interpreter(python, platform_of(platform) if platform else this_platform())
         self._report = Report(self._filter.screen, interpreter, installer)
