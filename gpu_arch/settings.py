@@ -40,6 +40,11 @@ class Settings(NamedTuple):
     notices: tuple[str, ...] = ()
 
 
+def switched_off() -> bool:
+    """Whether the variable says `off`, which must work even if another setting is malformed."""
+    return os.environ.get("GPU_ARCH_MODE", "").strip().lower() == OFF
+
+
 def load_settings(
     flags: Mapping[str, Value] | None = None, host: Mapping[str, Value] | None = None
 ) -> Settings:

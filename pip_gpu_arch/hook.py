@@ -7,7 +7,6 @@ to take is ever probed. Every pip install loads this module, so it imports littl
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gpu_arch.catalog.coverage import covered_names
 from gpu_arch.errors import InputError
 from gpu_arch.names import PYPI, normalize
-from gpu_arch.settings import OFF, Settings, load_settings
+from gpu_arch.settings import OFF, Settings, load_settings, switched_off
 from gpu_arch.terminal import printable, say
 from pip_gpu_arch.trail import Allows, Trail
 
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
     from pip_gpu_arch.install import Install
 
 _T = TypeVar("_T")
-RESOLVING_MODULE = "pip._internal.cli.req_command"
-PARSING_MODULE = "pip._internal.cli.main_parser"
+_RESOLVING_MODULE = "pip._internal.cli.req_command"
 _MARK = "_gpu_arch_hooked"
 
 
@@ -36,13 +34,13 @@ def _step_aside(error: Exception) -> None:
 
 
 def patch(module: ModuleType, installer: Sequence[str] = ("pip", "install")) -> None:
-    """Hook one of the two pip modules named above. A later call only changes `installer`."""
+    """Hook a pip module that `startup` names. A later call only changes `installer`."""
     hooked = hasattr(module, _MARK)
     setattr(module, _MARK, installer)
     if hooked:
         return
     try:
-        (_patch_resolving if module.__name__ == RESOLVING_MODULE else _patch_parsing)(module)
+        (_patch_resolving if module.__name__ == _RESOLVING_MODULE else _patch_parsing)(module)
     except Exception as error:
         _step_aside(error)
 
@@ -65,7 +63,7 @@ def _patch_resolving(module: Any) -> None:
 
     def make_resolver(cls: Any, *args: Any, **kwargs: Any) -> Any:
         resolver = original(cls, *args, **kwargs)
-        if os.environ.get("GPU_ARCH_MODE", "").strip().lower() == OFF:
+        if switched_off():
             return resolver
         try:
             settings = load_settings()

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
-from gpu_arch.catalog.target import Interpreter, version_of
+from gpu_arch.catalog.target import Interpreter, release_of
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import PYPI
 from gpu_arch.policy import messages
@@ -38,9 +37,7 @@ class Report:
     def substitution(self, name: str, version: str, rejections: Sequence[Assessment]) -> str:
         machine = self._machine(name)
         lines = [messages.substitution(f"{name} {version}", rejections, machine)]
-        taken, wanted = (
-            Version(version_of(text).public) for text in (version, rejections[0].artifact.version)
-        )
+        taken, wanted = release_of(version), release_of(rejections[0].artifact.version)
         for other in self._advisor(machine).newest([Requirement(f"{name}<={wanted}")]):
             if other.index_url and other.release > taken:
                 lines.append(f"Another index has a newer fit: {other.command(self._installer)}")

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from gpu_arch.cli.command import Command
 from gpu_arch.errors import InputError
-from gpu_arch.settings import OFF, Value, load_settings
+from gpu_arch.settings import Value, load_settings, switched_off
 from pip_gpu_arch import runner, startup
 
 _INSTALLER = ("gpu-arch", "pip", "install")
@@ -40,7 +40,7 @@ def _run(args: argparse.Namespace) -> int:
         for option, key in _VARIABLES.items()
         if option in ours
     }
-    if os.environ.get("GPU_ARCH_MODE", "").strip().lower() != OFF:
+    if not switched_off():
         load_settings(flags)  # a mistake here is exit code 2, and pip is not started
     os.environ.update({f"GPU_ARCH_{key.upper()}": value.text for key, value in flags.items()})
     if arguments in ([], ["-h"], ["--help"]):

@@ -12,7 +12,7 @@ from packaging.version import Version
 from gpu_arch.advice.resolve import pins_of, resolve
 from gpu_arch.catalog.lookup import Catalog
 from gpu_arch.catalog.rows import Build
-from gpu_arch.catalog.target import Interpreter, version_of
+from gpu_arch.catalog.target import Interpreter, release_of, version_of
 from gpu_arch.model import Machine, judge
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.terminal import command_line
@@ -35,7 +35,7 @@ class Suggestion:
     @property
     def release(self) -> Version:
         """The version of the first package, less its local tag."""
-        return Version(version_of(self.builds[0].version).public)
+        return release_of(self.builds[0].version)
 
     def arguments(self) -> list[str]:
         return [*self.asked, *(("--index-url", self.index_url) if self.index_url else ())]
@@ -108,7 +108,7 @@ class Advisor:
         is tried if this one has no fit.
         """
         project = self._catalog.project(PYPI, name)
-        wanted = Version(version_of(version).public)
+        wanted = release_of(version)
         for other in dict.fromkeys((name, *(project.pypi if project else ()))):
             ranked = _by_distance(self.fitting(other), wanted)
             ordinary = [
@@ -132,7 +132,7 @@ class Advisor:
             and not version_of(build.version).is_prerelease
             and self._interpreter.installs(build)
         ]
-        for build in _by_distance(builds, Version(version_of(version).public)):
+        for build in _by_distance(builds, release_of(version)):
             return Suggestion((build,), (f"{name}=={build.version}",), self._index_url(build))
         return None
 
@@ -165,7 +165,7 @@ def _by_distance(builds: list[Build], wanted: Version) -> list[Build]:
     """The same release, then later ones going up, then earlier ones going down."""
 
     def release(build: Build) -> Version:
-        return Version(version_of(build.version).public)
+        return release_of(build.version)
 
     builds = sorted(builds, key=lambda build: bool(index_tag(build)))
     later = sorted((build for build in builds if release(build) >= wanted), key=release)

@@ -25,6 +25,11 @@ def version_of(text: str) -> Version:
         return _UNPARSED
 
 
+def release_of(text: str) -> Version:
+    """A version less its local tag."""
+    return Version(version_of(text).public)
+
+
 @lru_cache(maxsize=256)
 def _allows(requires_python: str, python: tuple[int, int]) -> bool:
     try:
