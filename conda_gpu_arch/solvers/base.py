@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from conda_gpu_arch.records import Record
 
@@ -36,6 +36,10 @@ class Plan:
         self.hide_arch = hide_arch
         #: Whether this solve is ours, so that nobody will read the solver's diagnosis.
         self.repeated = False
+        #: By name, versions below which a solution is of no use. A solver may leave those out.
+        self.floors: dict[str, str] = {}
+        #: Called once the index is loaded, and may give a plan to follow instead.
+        self.revise: Callable[[], Plan | None] | None = None
         self._excluded: dict[tuple[str, str, str], list[Record]] = {}
         for record in (*excluded, *self.replaced.values()):
             self._excluded.setdefault(_triple(record), []).append(record)
@@ -57,6 +61,14 @@ PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)
 
 def plan() -> Plan:
     return PLAN.get() or Plan()
+
+
+def index_loaded() -> None:
+    """Each solver calls this between loading its index and solving."""
+    running = plan()
+    revise, running.revise = running.revise, None
+    if revise and (revised := revise()):
+        PLAN.set(revised)
 
 
 class Filtered(Backend):  # type: ignore[misc]
@@ -111,18 +123,28 @@ class IndexKeeping(Filtered):
     """Loading the index is most of a solve, so further solves use that of the first."""
 
     quick = True
-    _kept: tuple[bool, Any] | None = None
+    _kept: Any = None
+    _hides_arch = False
 
     def _collect_all_metadata(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._kept or self._kept[0] != plan().hide_arch:
-            self._kept = (plan().hide_arch, super()._collect_all_metadata(*args, **kwargs))
-        return self._kept[1]
+        if self._kept is None or self._hides_arch != plan().hide_arch:
+            self.keep(super()._collect_all_metadata(*args, **kwargs))
+        return self._kept
 
-    @property
-    def kept_index(self) -> Any:
-        if not self._kept:
+    def keep(self, index: Any) -> None:
+        if index is not self._kept:
+            self._offers: dict[str, list[Record]] = {}
+            self._kept, self._hides_arch = index, plan().hide_arch
+
+    def offered(self, name: str) -> list[Record]:
+        if self._kept is None:
             raise LookupError(f"the solver {self.solver_name} no longer shows its index")
-        return self._kept[1]
+        if name not in self._offers:
+            self._offers[name] = self.look_up(self._kept, name)
+        return self._offers[name]
+
+    def look_up(self, index: Any, name: str) -> list[Record]:
+        raise NotImplementedError
 
     def release(self) -> None:
-        self._kept = None
+        self.keep(None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import UNMET, Filtered, plan
+from conda_gpu_arch.solvers.base import UNMET, Filtered, index_loaded, plan
 
 if TYPE_CHECKING:
     from conda_gpu_arch.records import Record
@@ -29,13 +29,14 @@ class FilteredClassic(Filtered):
 
     def _prepare(self, *args: Any, **kwargs: Any) -> Any:
         index, whole = super()._prepare(*args, **kwargs)
+        index_loaded()
         if not plan().repeated:
             return index, whole
         from conda.models.records import PackageRecord
 
         narrowed = {record: record for record in index.values()}
-        for name in plan().names:
-            for record in filter(plan().excludes, self.offered(name)):
+        for name in {*plan().names, *plan().floors}:
+            for record in filter(_unwanted, self.offered(name)):
                 del narrowed[record]  # records are equal whatever their dependencies
                 unmet = PackageRecord.from_objects(record, depends=(UNMET, *record.depends))
                 narrowed[unmet] = unmet
@@ -54,6 +55,15 @@ class FilteredClassic(Filtered):
                 graph.remove_spec(MatchSpec(name))
             ssc.solution_precs = tuple(graph.graph)
         return super()._add_specs(ssc)
+
+
+def _unwanted(record: Record) -> bool:
+    """Older releases bring in older Pythons and all built for them, which slows this solver."""
+    from conda.models.version import VersionOrder
+
+    floor = plan().floors.get(record.name)
+    below = floor is not None and VersionOrder(record.version) < VersionOrder(floor)
+    return below or plan().excludes(record)
 
 
 def _give_up(*_: Any, **__: Any) -> None:

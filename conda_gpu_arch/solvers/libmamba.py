@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import IndexKeeping, plan
+from conda_gpu_arch.solvers.base import IndexKeeping, index_loaded, plan
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from conda_gpu_arch.records import Record
 
+_ALIKE = "name version build_number channel constrains track_features timestamp sha256 md5"
+_FIELDS = {field: field for field in _ALIKE.split()}
+_FIELDS |= {"build": "build_string", "subdir": "platform", "fn": "filename", "url": "package_url"}
+
 
 class FilteredLibmamba(IndexKeeping):
-    def offered(self, name: str) -> list[Record]:
-        return list(self.kept_index.search(name))
+    def look_up(self, index: Any, name: str) -> list[Record]:
+        if not hasattr(index, "db"):  # libmamba 1
+            return list(index.search(name))
+        from libmambapy.specs import MatchSpec
+
+        from conda_gpu_arch.solvers.offer import Offer
+
+        found = index.db.packages_matching(MatchSpec.parse(name))
+        return [Offer(one.dependencies, _describe, one) for one in found]
 
     def _specs_to_request_jobs(self, in_state: Any, *args: Any, **kwargs: Any) -> Any:
         jobs = super()._specs_to_request_jobs(in_state, *args, **kwargs)
@@ -35,7 +46,8 @@ class FilteredLibmamba(IndexKeeping):
         return flags
 
     def _solving_loop(self, in_state: Any, out_state: Any, index: Any) -> Any:
-        self._kept = (plan().hide_arch, index)  # libmamba 1 shows its index only here
+        self.keep(index)  # libmamba 1 shows its index only here
+        index_loaded()
         return super()._solving_loop(in_state, out_state, index)
 
     def _specs_to_tasks(self, in_state: Any, *args: Any, **kwargs: Any) -> Any:
@@ -62,6 +74,10 @@ class FilteredLibmamba(IndexKeeping):
                 if installed and spec == _exact(installed):
                     continue  # freezing that one would keep it installed
                 yield f"{record.url.rsplit('/', 2)[0]}::{spec}" if spec in kept else spec
+
+
+def _describe(package: Any) -> dict[str, Any]:
+    return {field: getattr(package, theirs) for field, theirs in _FIELDS.items()}
 
 
 def _wanted(in_state: Any) -> list[str]:

@@ -1,10 +1,13 @@
-"""rattler reads repodata files itself, so it gets copies in which unfit builds cannot be met."""
+"""rattler reads repodata files itself, so it gets copies in which unfit builds cannot be met.
+
+Copying takes longer than most solves, so constraints that say the same are tried first.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, plan
+from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, index_loaded, plan
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
@@ -15,12 +18,34 @@ _LONGEST_RECORD = 1 << 18
 
 
 class FilteredRattler(IndexKeeping):
-    def offered(self, name: str) -> list[Record]:
-        return list(self.kept_index.search(name))
+    _constraints: Collection[Any] = ()
+
+    def look_up(self, index: Any, name: str) -> list[Record]:
+        return [offer for source in index._index.values() for offer in _offers(source, name)]
 
     def _solving_loop(self, in_state: Any, out_state: Any, index: Any) -> Any:
+        index_loaded()
         if not plan().names:
             return super()._solving_loop(in_state, out_state, index)
+        return self._with_constraints(in_state, type(out_state), index) or self._with_copies(
+            in_state, out_state, index
+        )
+
+    def _with_constraints(self, in_state: Any, new_state: Any, index: Any) -> Any:
+        """A failure is left to the copies: the solver cannot parse its own report on a pattern."""
+        try:
+            installed = in_state.installed
+            found = [_constraint(self.offered(one), installed.get(one)) for one in plan().names]
+            if None in found:
+                return None
+            self._constraints = found
+            return super()._solving_loop(in_state, new_state(solver_input_state=in_state), index)
+        except Exception:
+            return None
+        finally:
+            self._constraints = ()
+
+    def _with_copies(self, in_state: Any, out_state: Any, index: Any) -> Any:
         import contextlib
         import copy
         import os
@@ -32,7 +57,7 @@ class FilteredRattler(IndexKeeping):
         narrowed._index, narrowed._unlink_on_del = dict(index._index), []
         with tempfile.TemporaryDirectory(prefix="gpu-arch-") as folder, contextlib.ExitStack() as s:
             for number, (url, source) in enumerate(index._index.items()):
-                if stems := _unfit_stems(index, {url: source}):
+                if stems := _unfit_stems(source):
                     path = os.path.join(folder, f"{number}.json")
                     copy_repodata(source.local_json, path, stems)
                     repo = rattler.SparseRepoData(_channel(source), source.repo.subdir, path)
@@ -50,15 +75,48 @@ class FilteredRattler(IndexKeeping):
             floors = {f"{name} >={one.version}" for name, one in in_state.installed.items()}
             floors -= {f"{name} {pin.version}" for name, pin in in_state.pinned.items()}
             specs["constraints"] = [one for one in specs["constraints"] if str(one) not in floors]
-        return specs
+        return {**specs, "constraints": [*specs["constraints"], *self._constraints]}
 
 
-def _unfit_stems(index: Any, sources: dict[str, Any]) -> set[str]:
+def _offers(source: Any, name: str) -> list[Record]:
+    import json
+
     import rattler
 
+    from conda_gpu_arch.solvers.offer import Offer
+
+    def describe(record: Any) -> Any:
+        return json.loads(record.to_json())
+
+    found = source.repo.load_matching_records([rattler.MatchSpec(name)])
+    return [Offer(record.depends, describe, record) for record in found]
+
+
+def _constraint(offers: list[Record], installed: Record | None) -> Any:
+    """A spec that allows just the builds that the plan does, if versions and build strings tell."""
+    import re
+
+    import rattler
+
+    unfit = [offer for offer in offers if plan().excludes(offer)]
+    kept = [offer for offer in offers if not plan().excludes(offer)]
+    if installed and not plan().excludes(installed):
+        kept.append(installed)
+    versions = {one.version for one in unfit} - {one.version for one in kept}
+    builds = {one.build for one in unfit if one.version not in versions}
+    if not unfit or not builds.isdisjoint(one.build for one in kept):
+        return None
+    version = ",".join(f"!={one}" for one in sorted(versions)) or "*"
+    build = f"^(?!({'|'.join(map(re.escape, sorted(builds)))})$).*$" if builds else "*"
+    spec = rattler.MatchSpec(f'{unfit[0].name}[version="{version}",build="{build}"]')
+    exact = all(spec.matches(one.native) != plan().excludes(one) for one in offers)
+    return spec if exact else None
+
+
+def _unfit_stems(source: Any) -> set[str]:
     from conda_gpu_arch.records import stem
 
-    found = (index._search(rattler.MatchSpec(name), sources) for name in plan().names)
+    found = (_offers(source, name) for name in plan().names)
     return {stem(record) for records in found for record in records if plan().excludes(record)}
 
 

@@ -28,8 +28,8 @@ def _solve_attempt(self, *args, **kwargs):
 Solver._solve_attempt = _solve_attempt
 """
 CHANGED_INDEX = """
-from conda_rattler_solver.index import RattlerIndexHelper
-del RattlerIndexHelper.search
+from rattler import SparseRepoData
+del SparseRepoData.load_matching_records
 """
 
 

@@ -1,0 +1,31 @@
+"""A build in a solver's index. Making conda's record of each one would take as long as a solve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+_DEFAULTS = {"constrains": (), "track_features": (), "timestamp": 0}
+
+
+class Offer:
+    """Reads like a `PackageRecord`. All but `depends` comes from `describe`, when first asked."""
+
+    def __init__(
+        self, depends: Sequence[str], describe: Callable[[Any], Mapping[str, Any]], native: Any
+    ) -> None:
+        self.depends, self._describe, self.native = depends, describe, native
+
+    @cached_property
+    def _fields(self) -> Mapping[str, Any]:
+        return {**_DEFAULTS, **self._describe(self.native)}
+
+    def __getattr__(self, field: str) -> Any:
+        if field.startswith("_") or field not in self._fields:
+            raise AttributeError(field)
+        self.__dict__.update(self._fields)
+        return self._fields[field]
+
+    def get(self, field: str, default: Any) -> Any:
+        return self._fields.get(field, default)
