@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -48,6 +48,9 @@ class Solution(NamedTuple):
 
 
 class Attempts:
+    #: Whether its solutions are guesses, which are not worth reading a file for.
+    guessing = False
+
     def __init__(
         self,
         solver: Filtered,
@@ -59,6 +62,7 @@ class Attempts:
         self._args, self._kwargs = args, kwargs
         self._options = dict(zip(_OPTIONS.split(), args, strict=False)) | kwargs
         self._start = self.solver.state()
+        self._solved: dict[Hashable, Solution] = {}
         self.prefix = str(solver.prefix)
         self.specs: list[Spec] = sorted(solver.specs_to_add, key=str)
 
@@ -95,6 +99,12 @@ class Attempts:
         """conda's own solve, with its own output."""
         return self._run(plan, self._args, self._kwargs)
 
+    def first_anew(self, after_failure: bool) -> Solution:
+        """conda's own solve and diagnosis, after a solve of ours has taken the first turn."""
+        self.rewind()
+        with self._repeating(silent=self.solver.quick and not after_failure):
+            return self.first(Plan())
+
     def _run(self, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Solution:
         token = PLAN.set(plan)
         try:
@@ -105,6 +115,8 @@ class Attempts:
 
     def again(self, plan: Plan, specs: Iterable[Spec] | None = None) -> Solution:
         """Solve once more, perhaps for other specs."""
+        if specs in (None, self.specs) and plan.key in self._solved:
+            return self._solved[plan.key]
         self.rewind()
         if specs is not None:
             self.solver.ask_for(specs)
@@ -112,9 +124,17 @@ class Attempts:
         if plan.replaced and self.option("update_modifier") == UpdateModifier.FREEZE_INSTALLED:
             options["update_modifier"] = UpdateModifier.UPDATE_SPECS
         plan.repeated = True
-        output = io.StringIO() if self.solver.quick or specs is not None else sys.stdout
-        with contextlib.redirect_stdout(output), no_update_notice():
+        with self._repeating(silent=self.solver.quick or specs is not None):
             return self._run(plan, (), options)
+
+    def remember(self, plan: Plan, solution: Solution) -> None:
+        self._solved[plan.key] = solution
+
+    @contextlib.contextmanager
+    def _repeating(self, silent: bool) -> Iterator[None]:
+        output = io.StringIO() if silent else sys.stdout
+        with contextlib.redirect_stdout(output), no_update_notice():
+            yield
 
     def rewind(self) -> None:
         self.solver.rewind()

@@ -21,11 +21,7 @@ def choose(session: Session, attempts: Attempts, plain: Solution, hide_arch: boo
         for replace in intent.replaceable(attempts, asked):
             searches.append(Search(attempts, session.inspector, replace, any_toolkit, hide_arch))
         search, solution = _first_fit(searches, plain)
-        said = [
-            *changes(search, plain, solution),
-            *remarks(search, solution, asked | set(searches[0].replace), session.told),
-            *cpu_builds(search, plain, solution),
-        ]
+        tell(session, search, plain, solution, asked | set(searches[0].replace))
     except UnfitError:
         attempts.rewind()  # conda may try again, with fewer packages frozen
         raise
@@ -36,9 +32,20 @@ def choose(session: Session, attempts: Attempts, plain: Solution, hide_arch: boo
         lines = filter(None, (remark(found.assessment) for found in new))
         session.step_aside(error, *(line.removeprefix("warning: ") for line in lines))
         return plain
+    return solution
+
+
+def tell(
+    session: Session, search: Search, plain: Solution, solution: Solution, asked: set[str]
+) -> None:
+    """Says all or, after a fault, nothing."""
+    said = [
+        *changes(search, plain, solution),
+        *remarks(search, solution, asked, session.told),
+        *cpu_builds(search, plain, solution),
+    ]
     for message in said:
         session.say(message)
-    return solution
 
 
 def _first_fit(searches: list[Search], plain: Solution) -> tuple[Search, Solution]:

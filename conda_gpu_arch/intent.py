@@ -6,7 +6,7 @@ import re
 
 from conda.base.constants import UpdateModifier
 
-from conda_gpu_arch.attempts import Attempts
+from conda_gpu_arch.attempts import Attempts, Spec
 from conda_gpu_arch.inspector import Inspector
 from conda_gpu_arch.records import TOOLKIT, Environment, Record, reach
 from gpu_arch.names import required_name
@@ -14,14 +14,15 @@ from gpu_arch.names import required_name
 _TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
 
 
+def toolchain_specs(attempts: Attempts) -> list[Spec]:
+    specs = (*attempts.specs, *attempts.pins, *attempts.history)
+    return [spec for spec in specs if _TOOLCHAIN.fullmatch(spec.name)]
+
+
 def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
     """Whether the user named or pinned this toolkit, or a compiler: perhaps for other machines."""
-    specs = (*attempts.specs, *attempts.pins, *attempts.history)
-    return any(
-        _TOOLCHAIN.fullmatch(spec.name) and spec.match(packages[spec.name])
-        for spec in specs
-        if spec.name in packages
-    )
+    specs = toolchain_specs(attempts)
+    return any(spec.match(packages[spec.name]) for spec in specs if spec.name in packages)
 
 
 def asked_for(attempts: Attempts, inspector: Inspector, packages: Environment) -> set[str]:

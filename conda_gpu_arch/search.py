@@ -53,7 +53,7 @@ class Search:
             if inspector.is_wrapper(record, packages):
                 found = inspector.by_metadata(record)
             elif self.is_new(record):
-                found = inspector.offered(record, read=True)
+                found = inspector.offered(record, read=not self.attempts.guessing)
             else:
                 installed = self.attempts.installed[record.name]
                 found = inspector.installed(installed, self.attempts.prefix)
@@ -104,15 +104,18 @@ class Search:
         family = solution.packages.keys() & self.inspector.family(name)
         return any(found.assessment.verdict.works for found in self.findings(solution, family))
 
+    def denied(self, name: str) -> bool:
+        return any(found.record.name == name for found in self.set_aside)
+
+    def plan(self, without: Iterable[Record] = ()) -> Plan:
+        return Plan([*self._excluded, *without], self._replaced, self.hide_arch)
+
     def _covers(self, record: Record) -> bool:
         return bool(self.inspector.family(record.name))
 
-    def _plan(self) -> Plan:
-        return Plan(self._excluded, self._replaced, self.hide_arch)
-
     def _solve(self, specs: list[Spec] | None) -> Solution:
         try:
-            return self.attempts.again(self._plan(), specs)
+            return self.attempts.again(self.plan(), specs)
         except UNSOLVABLE as error:
             if not self.attempts.solver.narrow:
                 raise NoFitError from error
@@ -121,7 +124,7 @@ class Search:
         return self._solve(specs)
 
     def _can_go(self, record: Record) -> bool:
-        if not self._plan().excludes(record):
+        if not self.plan().excludes(record):
             return True
         if self.is_new(record):
             name = self.attempts.solver.solver_name
@@ -142,7 +145,9 @@ class Search:
             self._swept.add((record.name, unread))
             for other in self.attempts.solver.offered(record.name):
                 if not same_file(other, installed):
-                    verdict = self.inspector.offered(other, read=unread)
+                    verdict = self.inspector.offered(
+                        other, read=unread and not self.attempts.guessing
+                    )
                     self._excluded += [other] if verdict and verdict.rejected else []
         if installed and record.name in self.replace and installed not in self._replaced:
             verdict = self.inspector.installed(installed, self.attempts.prefix)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
+from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,8 @@ class Session:
         return Inspector(shared)
 
     @cached_property
-    def _covered(self) -> frozenset[str]:
+    def watched(self) -> frozenset[str]:
+        """The names of the covered packages, and the toolkit's."""
         from gpu_arch.catalog.coverage import covered_names
 
         return covered_names(CONDA, self.settings.catalogs) | {TOOLKIT}
@@ -61,11 +63,12 @@ class Session:
     def prepare(self) -> None:
         """Do early what an install will need. A failure is met again when it is needed."""
         if self.detection.machine.gpus and self.before:
-            _ = self.inspector.context.catalog
+            _ = self.watched, self.inspector.context.catalog
+            import_module("conda_gpu_arch.forecast")
 
     def concerns(self, record: Record) -> bool:
         """The cheap test of whether a build is any of our business."""
-        return record.name in self._covered or bool(declared_ranges(record))
+        return record.name in self.watched or bool(declared_ranges(record))
 
     def has_machine(self, subdirs: Iterable[str]) -> bool:
         """Whether the GPUs that we know of are those that these packages are meant for."""

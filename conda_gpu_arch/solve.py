@@ -1,13 +1,14 @@
-"""One solve. conda goes first, and its own solution stands unless a build in it cannot run.
+"""One solve. conda's own solution stands unless a build in it cannot run.
 
-So a request that fits costs no second solve, a failure of conda's is known not to be ours, and
-after a fault of ours conda's own result is at hand.
+It is skipped only where a forecast is borne out. Otherwise it is made, so that a failure of conda's
+is known not to be ours, and after a fault of ours conda's own result is at hand.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conda.base.context import context
 
@@ -15,6 +16,12 @@ from conda_gpu_arch.attempts import UNSOLVABLE, Attempts, Solution
 from conda_gpu_arch.records import ARCH, declared_ranges, needs_arch
 from conda_gpu_arch.session import Session, current
 from conda_gpu_arch.solvers.base import Filtered, Plan
+from gpu_arch.settings import FILTER
+
+if TYPE_CHECKING:
+    from conda_gpu_arch.forecast import Forecast
+
+_log = logging.getLogger(f"conda.{__name__}")
 
 
 def solve(
@@ -46,7 +53,7 @@ def _holds_misfit_by_range(session: Session, attempts: Attempts) -> bool:
 
 def _filtered(session: Session, attempts: Attempts, hide_arch: bool) -> Solution:
     try:
-        plain = attempts.first(Plan(hide_arch=hide_arch))
+        plain, final = _first(session, attempts, hide_arch)
     except UNSOLVABLE as error:
         if ARCH not in str(error) or not (other := _other_way(session, attempts, not hide_arch)):
             raise
@@ -56,14 +63,50 @@ def _filtered(session: Session, attempts: Attempts, hide_arch: bool) -> Solution
 
                 error = refusal_by_range(session, attempts, other, error)
             raise error from None
-        plain, hide_arch = other, False
+        plain, final, hide_arch = other, False, False
     with session.guard():
         session.watch(attempts.prefix)
         _warn_of_missing_cuda(session)
-        if not any(map(session.concerns, plain.packages.values())) or not session.has_gpus():
+        concerned = any(map(session.concerns, plain.packages.values()))
+        if final or not concerned or not session.has_gpus():
             return plain
         from conda_gpu_arch.choice import choose
     return plain if session.stepped_aside else choose(session, attempts, plain, hide_arch)
+
+
+def _first(session: Session, attempts: Attempts, hide_arch: bool) -> tuple[Solution, bool]:
+    """conda's own solution or, with True, the one to install.
+
+    A fault on the short way is only logged. If it matters, the long way meets it too, and says so.
+    """
+    forecast: Forecast | None = None
+
+    def revise() -> Plan | None:
+        nonlocal forecast
+        try:
+            if session.detection.machine.gpus and session.settings.mode == FILTER:
+                from conda_gpu_arch.forecast import foresee
+
+                forecast = foresee(session, attempts)
+            return forecast.plan() if forecast else None
+        except Exception:
+            forecast = None
+            _log.debug("no forecast", exc_info=True)
+            return None
+
+    plan, first = Plan(hide_arch=hide_arch), None
+    plan.revise = None if hide_arch else revise
+    try:
+        first = attempts.first(plan)
+        if not forecast:
+            return first, False
+        if solution := forecast.finish(first):
+            return solution, True
+    except Exception:
+        if not forecast:
+            raise
+        _log.debug("the forecast failed", exc_info=True)
+    return attempts.first_anew(after_failure=first is None), False
 
 
 def _other_way(session: Session, attempts: Attempts, hide_arch: bool) -> Solution | None:

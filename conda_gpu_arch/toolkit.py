@@ -16,8 +16,7 @@ def with_newest_toolkit(search: Search, solution: Solution) -> Solution:
     The newest major that fits is taken instead, if that gives the same releases.
     """
     taken = solution.packages.get(TOOLKIT)
-    denied = any(found.record.name == TOOLKIT for found in search.set_aside)
-    if not denied or not taken or not search.is_new(taken):
+    if not search.denied(TOOLKIT) or not taken or not search.is_new(taken):
         return solution
     offered = search.attempts.solver.offered(TOOLKIT)
     fitting = {

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Hashable, Iterable
 
     from conda_gpu_arch.records import Record
 
@@ -45,6 +45,12 @@ class Plan:
             self._excluded.setdefault(_triple(record), []).append(record)
         self.names = sorted({name for name, _, _ in self._excluded})
 
+    @property
+    def key(self) -> Hashable:
+        """Equal for plans that ask the same of a solver."""
+        files = {(_triple(r), r.get("sha256", None)) for rs in self._excluded.values() for r in rs}
+        return frozenset(files), frozenset(self.replaced), self.hide_arch
+
     def excludes(self, record: Record) -> bool:
         from conda_gpu_arch.records import same_file
 
@@ -77,6 +83,8 @@ class Filtered(Backend):  # type: ignore[misc]
     solver_name: str
     #: Whether a further solve is too short to need progress shown.
     quick = False
+    #: Whether it holds a build to what it `constrains` of virtual packages.
+    constrains_virtual = True
 
     def solve_final_state(self, *args: Any, **kwargs: Any) -> Any:
         own = super().solve_final_state

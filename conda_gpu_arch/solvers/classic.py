@@ -13,6 +13,8 @@ _WHOLE = "repodata.json"
 
 
 class FilteredClassic(Filtered):
+    constrains_virtual = False
+
     def offered(self, name: str) -> list[Record]:
         return list(self._r.groups.get(name, ()))
 

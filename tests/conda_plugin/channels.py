@@ -1,5 +1,8 @@
 """Channels of tiny real packages, from their description as data."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -21,6 +24,17 @@ def write_channel(folder, packages):
             files[_CORE[name]] = binary(code)
         conda_package(folder, name, version, build, files, **record)
     return folder
+
+
+def scanned(channel, folder):
+    """A catalog, in `folder`, of a channel's builds."""
+    catalog = folder / "catalog.json"
+    build = ["catalog", "build", "--folder", channel / "linux-64", "-o", catalog]
+    env = {**os.environ, "GPU_ARCH_CACHE": str(folder / "scans")}
+    subprocess.run(
+        [sys.executable, "-m", "gpu_arch", *build], check=True, env=env, capture_output=True
+    )
+    return catalog
 
 
 def plan(conda, *arguments, env):

@@ -55,3 +55,20 @@ three-toolkits:
   legacy 1.0 cuda12: {depends: ["cuda-version >=12,<13"]}
   legacy 2.0 cuda11: {depends: ["cuda-version >=11,<12"]}
   legacy 3.0 cuda13: {depends: ["cuda-version >=13,<14"]}
+
+# Beside main. What these need lies behind a dependency that a forecast does not follow.
+indirect:
+  middle 1.0 0: {depends: [cudnn]}
+  middle 2.0 0: {depends: ["cudnn >=9.11"]}
+  deep 1.0 0: {depends: [middle]}
+  deep 2.0 0: {depends: ["middle >=2"]}
+  torch-user 1.0 0: {depends: ["pytorch >=2.8"]}
+  trainer 1.0 0: {depends: [torch-user]}
+  old-runtime 1.0 0: {depends: ["cuda-version >=11,<12"]}
+  old-tool 1.0 0: {depends: [old-runtime]}
+  patchy 1.0 0: {depends: [cudnn]}
+  patchy 2.0 0: {depends: [cudnn, missing]}
+  patchy 3.0 0: {depends: ["cudnn >=9.11"]}
+  capped 1.0 0: {depends: ["cudnn <9.11"]}
+  picky 1.0 0: {depends: ["cudnn <9.11", "plain 1.*"]}
+  picky 2.0 0: {depends: ["cudnn >=9.11", "plain 2.*"]}

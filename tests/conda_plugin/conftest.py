@@ -1,6 +1,6 @@
 import pytest
 
-from tests.conda_plugin.channels import CHANNELS, write_channel
+from tests.conda_plugin.channels import CHANNELS, scanned, write_channel
 from tests.conda_plugin.warm import Warm
 from tests.conftest import Finished
 from tests.support.conda import RELEASES, Conda, conda_with_plugin
@@ -11,6 +11,12 @@ def channels(tmp_path_factory):
     """The folders of the channels in channels.yaml, by name."""
     folder = tmp_path_factory.mktemp("channels")
     return {name: write_channel(folder / name, packages) for name, packages in CHANNELS.items()}
+
+
+@pytest.fixture(scope="session")
+def catalog(channels, tmp_path_factory):
+    """A site catalog with the builds of the channel `main`."""
+    return scanned(channels["main"], tmp_path_factory.mktemp("catalog"))
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.conda_plugin.channels import HOSTS, chosen, plan, write_channel
+from tests.conda_plugin.channels import HOSTS, chosen, plan, scanned, write_channel
 
 #: The GPUs that each test binary runs on. Written out, so that the product is not its own oracle.
 RUNS_ON = {
@@ -57,8 +57,10 @@ def test_the_filter_equals_a_channel_without_the_unfit(host, new_conda, machine,
         results = []
         for name, offered, env in (("all", packages, machine(gpus)), ("fit", fit, machine(""))):
             folder = tmp_path / f"{name}-{seed}"
-            conda = new_conda(host, [write_channel(folder / "channel", offered)], folder)
-            done = plan(conda, *request, env=env)
+            channel = write_channel(folder / "channel", offered)
+            if name == "all" and seed % 2:  # misfits that are known beforehand
+                env["GPU_ARCH_CATALOG"] = scanned(channel, folder)
+            done = plan(new_conda(host, [channel], folder), *request, env=env)
             results.append(None if done.returncode else chosen(done))
             assert "nothing more is filtered" not in done.stderr
             changed += "gpu-arch: " in done.stdout + done.stderr

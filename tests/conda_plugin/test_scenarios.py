@@ -15,7 +15,17 @@ SCENARIOS = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_text(
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.parametrize("host", [*HOSTS, "24.11-mamba1/libmamba"])
 def test_scenario(host, name, new_conda, machine):
-    scenario = SCENARIOS[name]
+    play(SCENARIOS[name], host, new_conda, machine)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("host", HOSTS[:3])
+def test_scenario_with_the_builds_in_a_catalog(host, name, new_conda, machine, catalog):
+    """Known misfits are kept from the first solve, which must change nothing but the time."""
+    play(SCENARIOS[name], host, new_conda, machine, GPU_ARCH_CATALOG=catalog)
+
+
+def play(scenario, host, new_conda, machine, **settings):
     conda = new_conda(host, scenario.get("channels", ["main"]))
     meta = conda.folder / "envs" / "x" / "conda-meta"
     if given := scenario.get("given"):
@@ -32,7 +42,7 @@ def test_scenario(host, name, new_conda, machine):
         else:
             arguments = step["run"].split()
         before = conda.installed("x")
-        done = conda(*arguments, env=machine(scenario["gpus"]) | step.get("env", {}))
+        done = conda(*arguments, env=machine(scenario["gpus"]) | settings | step.get("env", {}))
         shown = f"{arguments}\n{done.stdout}\n{done.stderr}"
 
         assert done.returncode == (1 if step.get("fails") else 0), shown

@@ -1,6 +1,7 @@
 """Runs conda commands in forks of a process that has already imported conda.
 
 Importing is most of what a small solve costs. Each command still has a process of its own.
+Each run of a solver is counted there, and the result has the count as `solves`.
 """
 
 import contextlib
@@ -16,8 +17,14 @@ _PRELOADED = """
 conda.cli.main conda.cli.install conda.cli.main_create conda.cli.main_install conda.cli.main_update
 conda.core.link conda.core.solve conda.resolve conda.notices.core conda.exception_handler
 conda_libmamba_solver.solver conda_rattler_solver.solver conda.gateways.shards
-conda_package_handling.api conda_gpu_arch.choice gpu_arch.scan.probe
+conda_package_handling.api conda_gpu_arch.forecast gpu_arch.scan.probe
 """
+_SOLVERS = {
+    "conda.core.solve": "Solver",
+    "conda_libmamba_solver.solver": "LibMambaSolver",
+    "conda_rattler_solver.solver": "RattlerSolver",
+}
+_solves = []
 
 
 class Warm:
@@ -32,13 +39,15 @@ class Warm:
 
     def __call__(self, _python, _m, _conda, *arguments, env, cwd):
         with tempfile.TemporaryDirectory() as folder:
-            streams = [Path(folder, "stdout"), Path(folder, "stderr")]
+            streams = [Path(folder, name) for name in ("stdout", "stderr", "solves")]
             request = [arguments, {**os.environ, **env}, cwd, streams]
             print(json.dumps(request, default=str), file=self._server.stdin, flush=True)
             code = int(self._server.stdout.readline())
-            out, err = (stream.read_text() for stream in streams)
+            out, err, solves = (stream.read_text() for stream in streams)
         assert "Traceback (most recent call last)" not in out + err, out + err
-        return self._finished(arguments, code, out, err)
+        done = self._finished(arguments, code, out, err)
+        done.solves = int(solves)
+        return done
 
     def close(self):
         self._server.communicate()
@@ -54,13 +63,24 @@ def _run(arguments, env, cwd, streams):
     os.environ.update({name: str(value) for name, value in env.items()})
     os.chdir(cwd)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for number, path in enumerate(streams, 1):
+    for number, path in enumerate(streams[:2], 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
     sys.argv = ["conda", *arguments]
     code = main() or 0
+    Path(streams[2]).write_text(str(len(_solves)))
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(code)
+
+
+def _count(solver):
+    own = solver.solve_final_state
+
+    def solve_final_state(*args, **kwargs):
+        _solves.append(solver)
+        return own(*args, **kwargs)
+
+    solver.solve_final_state = solve_final_state
 
 
 def _serve():
@@ -74,6 +94,9 @@ def _serve():
     for module in _PRELOADED.split():
         with contextlib.suppress(ImportError):  # older releases lack some
             importlib.import_module(module)
+    for module, solver in _SOLVERS.items():
+        if module in sys.modules:
+            _count(getattr(sys.modules[module], solver))
     gc.disable()
     for line in sys.stdin:
         if not (child := os.fork()):

@@ -1,0 +1,149 @@
+"""Spares conda's own solve where it would plainly end on a build that is known to be unfit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from conda.base.constants import DepsModifier, UpdateModifier
+from conda.models.version import VersionOrder
+
+from conda_gpu_arch import intent
+from conda_gpu_arch.attempts import Attempts, Solution
+from conda_gpu_arch.choice import tell
+from conda_gpu_arch.inspector import artifact_of
+from conda_gpu_arch.records import TOOLKIT, Record, reach, toolkit_major
+from conda_gpu_arch.search import NoFitError, Search
+from conda_gpu_arch.session import Session
+from conda_gpu_arch.sketch import Sketch
+from conda_gpu_arch.solvers.base import Plan
+from conda_gpu_arch.toolkit import with_newest_toolkit
+from gpu_arch.model import Machine, judge
+from gpu_arch.names import CONDA, required_name
+
+_MODIFIERS = (
+    UpdateModifier.FREEZE_INSTALLED,
+    UpdateModifier.UPDATE_SPECS,
+    UpdateModifier.UPDATE_ALL,
+)
+
+
+class Forecast:
+    """`own` is the guess at conda's solution, and `fit` the guess at ours."""
+
+    def __init__(
+        self, session: Session, search: Search, sketch: Sketch, own: Solution, fit: Solution
+    ) -> None:
+        self._session, self._search, self._sketch = session, search, sketch
+        self._own, self._fit = own.packages, fit.packages
+
+    def plan(self) -> Plan:
+        """The one solve that is expected to do."""
+        plan = self._search.plan(self._older_toolkits())
+        plan.repeated = True
+        requested = self._fit.keys() & {spec.name for spec in self._sketch.specs}
+        plan.floors = {name: self._fit[name].version for name in requested}
+        return plan
+
+    def finish(self, first: Solution) -> Solution | None:
+        """The solution to install. None if only conda's own solve can tell what we have changed."""
+        if not self._came_true(first):
+            self._search.attempts.remember(self.plan(), first)
+            return None
+        search = self._search
+        solution = search.improve(first)
+        if solution is not first or TOOLKIT not in self._fit:
+            solution = with_newest_toolkit(search, solution)
+        plain = first._replace(packages={**first.packages, **self._own})
+        asked = intent.asked_for(search.attempts, search.inspector, solution.packages)
+        tell(self._session, search, plain, solution, asked)
+        return solution
+
+    def _older_toolkits(self) -> list[Record]:
+        search, toolkit = self._search, self._fit.get(TOOLKIT)
+        if not toolkit or not search.denied(TOOLKIT) or TOOLKIT in self._sketch.installed:
+            return []
+        offered, major = self._sketch.solver.offered(TOOLKIT), toolkit_major(toolkit) or 0
+        return [one for one in offered if (toolkit_major(one) or 0) < major]
+
+    def _came_true(self, solution: Solution) -> bool:
+        """Whether it has no unforeseen CPU build, and nothing wanted is older than foreseen."""
+        search, sketch, packages = self._search, self._sketch, solution.packages
+        watched = {name for name, record in packages.items() if self._session.concerns(record)}
+        unforeseen = (packages[name] for name in watched - self._own.keys())
+        if any(search.is_new(record) and artifact_of(record).says_cpu for record in unforeseen):
+            return False
+        for name in {spec.name for spec in (*sketch.specs, *sketch.history)} & packages.keys():
+            if name in self._fit or not watched.isdisjoint(reach(packages, [name])):
+                best = [self._fit[name]] if name in self._fit else sketch.candidates(name)[:1]
+                if any(
+                    VersionOrder(packages[name].version) < VersionOrder(b.version) for b in best
+                ):
+                    return False
+        return search.any_toolkit == intent.chose_toolkit(sketch, packages)
+
+
+def foresee(session: Session, attempts: Attempts) -> Forecast | None:
+    """None unless the best builds for a request are known to be unfit, and others are in sight."""
+    if not _is_ordinary(attempts) or not _may_be_held_back(session, attempts):
+        return None
+    if not (roots := _roots(session.watched, attempts)):
+        return None
+    inspector, sketch = session.inspector, Sketch(attempts, session.watched, roots)
+    search = Search(sketch, inspector, any_toolkit=bool(intent.toolchain_specs(attempts)))
+    try:
+        own = sketch.again(Plan())
+        fit = with_newest_toolkit(search, search.improve(own))
+    except NoFitError:
+        return None
+    if fit is own or _holds_misfit(session, attempts):
+        return None
+    search.attempts = attempts
+    return Forecast(session, search, sketch, own, fit)
+
+
+def _is_ordinary(attempts: Attempts) -> bool:
+    return (
+        attempts.option("update_modifier") in _MODIFIERS
+        and attempts.option("deps_modifier") == DepsModifier.NOT_SET
+        and not (attempts.option("prune") and attempts.installed)
+    )
+
+
+def _may_be_held_back(session: Session, attempts: Attempts) -> bool:
+    """Whether a toolkit, a newest build or a requested package's is known to leave out a GPU."""
+    inspector, shared = session.inspector, session.inspector.context
+    requested = {name for spec in attempts.specs for name in inspector.family(spec.name)}
+    gpus = Machine(shared.machine.gpus)  # solvers hold builds to the driver themselves
+    for name in session.watched:
+        sets = [one.kernels for one in shared.catalog.builds(CONDA, name) if one.kernels.groups]
+        if any(
+            judge(kernels, gpus).fails for kernels in (sets if name in requested else sets[-1:])
+        ):
+            return True
+    return any(map(inspector.by_metadata, attempts.solver.offered(TOOLKIT)))
+
+
+def _roots(watched: frozenset[str], attempts: Attempts) -> list[str]:
+    """The requested and installed packages that are watched, or depend on one that is."""
+
+    def leads_there(name: str, builds: Iterable[Record]) -> bool:
+        needs = {spec for build in builds for spec in build.depends}
+        return name in watched or not watched.isdisjoint(map(required_name, needs))
+
+    requested, installed = [spec.name for spec in attempts.specs], attempts.installed
+    roots = [name for name in requested if leads_there(name, attempts.solver.offered(name))]
+    if not roots and attempts.option("update_modifier") != UpdateModifier.UPDATE_ALL:
+        return []
+    wanted = {spec.name for spec in attempts.history}
+    others = sorted(installed.keys() - roots, key=lambda name: (name not in wanted, name))
+    return roots + [name for name in others if leads_there(name, [installed[name]])]
+
+
+def _holds_misfit(session: Session, attempts: Attempts) -> bool:
+    """Whether an installed misfit is to go depends on conda's own solution."""
+    installed = attempts.installed
+    found = (
+        session.inspector.in_environment(record, installed, attempts.prefix)
+        for record in filter(session.concerns, installed.values())
+    )
+    return any(one and one.rejected for one in found)
