@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from conda.base.constants import DepsModifier, UpdateModifier
 from conda.models.version import VersionOrder
@@ -11,10 +12,10 @@ from conda_gpu_arch import intent
 from conda_gpu_arch.attempts import Attempts, Solution
 from conda_gpu_arch.choice import tell
 from conda_gpu_arch.inspector import artifact_of
-from conda_gpu_arch.records import TOOLKIT, Record, reach, toolkit_major
+from conda_gpu_arch.records import TOOLKIT, Environment, Record, reach, toolkit_major
 from conda_gpu_arch.search import NoFitError, Search
 from conda_gpu_arch.session import Session
-from conda_gpu_arch.sketch import Sketch
+from conda_gpu_arch.sketch import Sketch, stated_cuda
 from conda_gpu_arch.solvers.base import Plan
 from conda_gpu_arch.toolkit import with_newest_toolkit
 from gpu_arch.model import Machine, judge
@@ -38,15 +39,18 @@ class Forecast:
 
     def plan(self) -> Plan:
         """The one solve that is expected to do."""
-        plan = self._search.plan(self._older_toolkits())
+        toolkits = self._sketch.solver.offered(TOOLKIT)
+        older = [one for one in toolkits if (toolkit_major(one) or 0) < self._least_major]
+        plan = self._search.plan(older)
         plan.repeated = True
         requested = self._fit.keys() & {spec.name for spec in self._sketch.specs}
-        plan.floors = {name: self._fit[name].version for name in requested}
+        if len(requested) == 1:  # between several, the solver weighs which is to give way
+            plan.floors = {name: self._fit[name].version for name in requested}
         return plan
 
     def finish(self, first: Solution) -> Solution | None:
         """The solution to install. None if only conda's own solve can tell what we have changed."""
-        if not self._came_true(first):
+        if not self._came_true(first.packages):
             self._search.attempts.remember(self.plan(), first)
             return None
         search = self._search
@@ -58,28 +62,50 @@ class Forecast:
         tell(self._session, search, plain, solution, asked)
         return solution
 
-    def _older_toolkits(self) -> list[Record]:
-        search, toolkit = self._search, self._fit.get(TOOLKIT)
-        if not toolkit or not search.denied(TOOLKIT) or TOOLKIT in self._sketch.installed:
-            return []
-        offered, major = self._sketch.solver.offered(TOOLKIT), toolkit_major(toolkit) or 0
-        return [one for one in offered if (toolkit_major(one) or 0) < major]
+    @cached_property
+    def _least_major(self) -> int:
+        """The CUDA major to keep to where the toolkit rule applies, or 0."""
+        toolkit = self._fit.get(TOOLKIT)
+        applies = self._search.denied(TOOLKIT) and TOOLKIT not in self._sketch.installed
+        return (toolkit_major(toolkit) or 0) if toolkit and applies else 0
 
-    def _came_true(self, solution: Solution) -> bool:
-        """Whether it has no unforeseen CPU build, and nothing wanted is older than foreseen."""
-        search, sketch, packages = self._search, self._sketch, solution.packages
+    def _came_true(self, packages: Environment) -> bool:
+        """Whether a solution has lost nothing that the forecast does not account for."""
+        sketch = self._sketch
         watched = {name for name, record in packages.items() if self._session.concerns(record)}
-        unforeseen = (packages[name] for name in watched - self._own.keys())
-        if any(search.is_new(record) and artifact_of(record).says_cpu for record in unforeseen):
+        wanted = {spec.name for spec in (*sketch.specs, *sketch.history)} & packages.keys()
+        at_stake = {
+            name for name in wanted if name in self._fit or watched & reach(packages, [name])
+        }
+        return (
+            self._search.any_toolkit == intent.chose_toolkit(sketch, packages)
+            and not any(self._is_older(packages[name]) for name in at_stake)
+            and not any(self._may_have_lost_cuda(packages[name]) for name in watched)
+            and not any(map(self._is_older_for_the_major, packages.values()))
+        )
+
+    def _is_older(self, record: Record) -> bool:
+        name = record.name
+        best = [self._fit[name]] if name in self._fit else self._sketch.candidates(name)[:1]
+        return any(_is_newer(other, record) for other in best)
+
+    def _may_have_lost_cuda(self, record: Record) -> bool:
+        own = self._own.get(record.name, record)
+        if not artifact_of(record).says_cpu or not artifact_of(own).says_cpu:
             return False
-        for name in {spec.name for spec in (*sketch.specs, *sketch.history)} & packages.keys():
-            if name in self._fit or not watched.isdisjoint(reach(packages, [name])):
-                best = [self._fit[name]] if name in self._fit else sketch.candidates(name)[:1]
-                if any(
-                    VersionOrder(packages[name].version) < VersionOrder(b.version) for b in best
-                ):
-                    return False
-        return search.any_toolkit == intent.chose_toolkit(sketch, packages)
+        rivals = (one for one in self._sketch.candidates(record.name) if not _is_newer(record, one))
+        return not all(artifact_of(one).says_cpu for one in rivals)
+
+    def _is_older_for_the_major(self, record: Record) -> bool:
+        built_for_one = TOOLKIT in map(required_name, record.depends)
+        if not self._least_major or not built_for_one or record.name in self._fit:
+            return False
+        newer = (one for one in self._sketch.solver.offered(record.name) if _is_newer(one, record))
+        return any(0 < (stated_cuda(one) or 0) < self._least_major for one in newer)
+
+
+def _is_newer(one: Record, other: Record) -> bool:
+    return bool(VersionOrder(one.version) > VersionOrder(other.version))
 
 
 def foresee(session: Session, attempts: Attempts) -> Forecast | None:

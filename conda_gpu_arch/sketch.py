@@ -143,7 +143,7 @@ class Sketch(Attempts):
             not record.track_features,
             VersionOrder(record.version),
             record.build_number,
-            _stated_cuda(record) or float("inf"),
+            stated_cuda(record) or float("inf"),
             record.timestamp,
         )
 
@@ -152,7 +152,7 @@ class Sketch(Attempts):
         return _position((record.get("url", None) or "").rpartition("/")[0], channels)
 
 
-def _stated_cuda(record: Record) -> int | None:
+def stated_cuda(record: Record) -> int | None:
     return artifact_of(record).stated_cuda if any("cuda" in one for one in record.depends) else None
 
 

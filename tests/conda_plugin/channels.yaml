@@ -66,6 +66,7 @@ indirect:
   trainer 1.0 0: {depends: [torch-user]}
   old-runtime 1.0 0: {depends: ["cuda-version >=11,<12"]}
   old-tool 1.0 0: {depends: [old-runtime]}
+  legacy-user 1.0 0: {depends: [legacy]}
   patchy 1.0 0: {depends: [cudnn]}
   patchy 2.0 0: {depends: [cudnn, missing]}
   patchy 3.0 0: {depends: ["cudnn >=9.11"]}

@@ -82,6 +82,11 @@ def test_what_was_not_foreseen_is_still_told(host, request_, expected, words, ne
     assert words in done.stderr
 
 
+def test_the_newest_toolkit_costs_no_release_of_a_dependency(host, new_conda, pascal):
+    done = plan(new_conda(host, [*TOOLKITS, "indirect"]), "cupy", "legacy-user", env=pascal)
+    assert {"legacy": "2.0", "cuda-version": "11.8"}.items() <= chosen(done).items()
+
+
 def test_a_solution_is_used_again_when_conda_s_own_was_needed(host, new_conda, pascal):
     assert plan(new_conda(host, INDIRECT), "cudnn", "deep", env=pascal).solves == 2
 
