@@ -41,14 +41,14 @@ def _with_arch(packages: list[Any], session: Session) -> list[Any]:
     if (plan := PLAN.get()) and plan.hide_arch:
         return others
     # Two plugins with one virtual package break conda. Theirs stands, unless the GPUs are named.
-    if len(others) < len(packages) and not session.settings.gpus:
-        return packages
-    if not session.has_machine(context.subdirs):
-        return others
+    theirs = len(others) < len(packages) and not session.settings.gpus
+    without_ours = packages if theirs else others
+    if not session.has_machine(context.subdirs) or (theirs and not session.before):
+        return without_ours
     # conda waits for a child process of its own to find `__cuda`, and ours runs meanwhile.
     with ThreadPoolExecutor(1) as background:
         background.submit(session.prepare)
-        if not _has_cuda(packages):
-            return others
+        if not _has_cuda(packages) or theirs:
+            return without_ours
     gpus = session.detection.machine.distinct
     return [*others, *(CondaVirtualPackage("cuda_arch", str(g.capability), "0") for g in gpus[:1])]

@@ -1,9 +1,10 @@
 """Which GPUs conda installs for: virtual packages, overrides and settings."""
 
 import pytest
+import yaml
 
-from tests.conda_plugin.channels import chosen, plan, write_channel
-from tests.support.conda import Conda
+from tests.conda_plugin.channels import HOSTS, chosen, plan, write_channel
+from tests.support.conda import Conda, conda_with_plugin
 
 RELEASES = ["newest/libmamba", "24.11/libmamba"]
 
@@ -115,23 +116,26 @@ def test_another_platform_is_filtered_only_for_named_gpus(new_conda, machine, tm
 
 
 def test_a_solve_for_conda_build_is_not_filtered(run, channels, machine, tmp_path):
-    (tmp_path / "conda_build").mkdir()
-    (tmp_path / "conda_build" / "__init__.py").write_text("__version__ = '1'")
-    (tmp_path / "conda_build" / "environ.py").write_text(
-        "import sys\nfrom conda.cli.main import main\ndef solve(): sys.exit(main())\n"
-    )
-    conda = Conda(run, tmp_path, [channels["main"]])
-    program = "from conda_build.environ import solve; solve()"
-    command = [conda.prefix / "bin" / "python", "-c", program, "create", "-n", "x", "-d", "--json"]
-    env = conda.environment() | machine("6.1")
-    done = run(*command, "cudnn", "ranged", env=env, cwd=tmp_path)
-    assert (chosen(done)["cudnn"], chosen(done)["ranged"], done.said) == ("9.11", "2.0", [])
+    prefix = conda_with_plugin("conda-build", "conda conda-build")
+    conda = Conda(run, tmp_path, [channels["main"]], prefix)
+    recipe = {
+        "package": {"name": "built", "version": "1"},
+        "build": {"script": f"ls $PREFIX/conda-meta > {tmp_path / 'host'}"},
+        "requirements": {"host": ["cudnn", "cupy", "ranged"]},
+    }
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe" / "meta.yaml").write_text(yaml.safe_dump(recipe))
+    done = conda("build", "recipe", "--croot", "built", "--no-test", env=machine("6.1"))
+    assert (done.returncode, done.said) == (0, []), done.stdout + done.stderr
+    host = set((tmp_path / "host").read_text().replace(".json", "").split())
+    assert {"libcudnn-9.11-h0", "cupy-14.0-cuda13", "ranged-2.0-0"} <= host
+    assert chosen(plan(conda, "cudnn", env=machine("6.1")))["cudnn"] == "9.10"
 
 
-def test_detection_runs_once_a_command(new_conda, machine, tmp_path):
+@pytest.mark.parametrize("host", HOSTS[:3])
+def test_detection_runs_once_a_command(host, new_conda, machine, tmp_path):
     log = tmp_path / "calls"
-    conda = new_conda("newest/classic")
-    assert conda("create", "-n", "x", "app", env=machine("6.1", log=log)).said
+    assert new_conda(host)("create", "-n", "x", "app", "cupy", env=machine("6.1", log=log)).said
     assert len(log.read_text().splitlines()) == 1
 
 

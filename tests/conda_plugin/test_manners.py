@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conda_plugin.channels import HOSTS, chosen, plan, write_channel
+from tests.conda_plugin.channels import CHANNELS, HOSTS, chosen, plan, write_channel
 from tests.support.conda import Conda
 
 PRELUDE = "from conda.plugins import hookimpl, types\n"
@@ -136,6 +136,22 @@ def test_the_classic_solver_looks_beyond_current_repodata(new_conda, machine, tm
     conda("create", "-n", "x", "libcudnn", env=machine(""))
     conda("update", "-n", "x", "--all", env=machine("6.1"))
     assert conda.installed("x") == {"libcudnn": "1 0"}
+
+
+@pytest.mark.parametrize("host", HOSTS[:2])
+def test_sharded_repodata_is_filtered(host, new_conda, machine, serve, run, tmp_path):
+    folder = write_channel(tmp_path / "sharded", CHANNELS["main"])
+    server = serve(folder)
+    conda, pascal = new_conda(host, [server.url]), machine("6.1")
+    index = [conda.prefix / "bin" / "python", "-m", "conda_index", "--write-shards", folder]
+    assert run(*index, "--threads=1", env=conda.environment()).returncode == 0
+    for _ in ("read", "known"):
+        done = plan(conda, "app", "cupy", env=pascal)
+        assert {"app": "1.0", "libcudnn": "9.10", "cupy": "13.6"}.items() <= chosen(done).items()
+    assert done.solves == 1
+    assert "app=1.0" in plan(conda, "app=2.0", env=pascal).json["message"]
+    assert "repodata_shards.msgpack.zst" in server.sent
+    assert not any(name.startswith("repodata.json") for name in server.sent)
 
 
 @pytest.mark.parametrize("host", HOSTS[:3])
