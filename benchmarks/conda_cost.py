@@ -1,4 +1,4 @@
-"""`python -m benchmarks.conda_cost [ROUNDS [SOLVER...]]`: what the plugin adds to conda.
+"""`python -m benchmarks.conda_cost [SOLVER...]`: what the plugin adds to conda.
 
 Two equal condas, one of them with the plugin, take turns at dry runs on conda-forge with a warm
 repodata cache. The GPU is the tests' fake driver, so detection runs as it really does, less the
@@ -6,15 +6,17 @@ driver's own start-up. Where builds are set aside, plain conda is asked the same
 another answer.
 """
 
+import json
 import os
+import random
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks.measure import compare
 from tests.support.conda import NEEDS, RELEASES, Conda, conda_with_plugin
 from tests.support.driver import FakeDriver
 from tests.support.hosts import conda_prefix
@@ -27,25 +29,54 @@ start = time.perf_counter()
 import conda_gpu_arch.plugin, conda_gpu_arch.solvers
 print(time.perf_counter() - start)
 """
+ROUNDS = 21
+#: The GPU, the request, and the rounds for the classic solver, which takes minutes over some.
 CASES = [
-    ("no covered package", "8.6", "zlib"),
-    ("cudnn, which fits", "8.6", "cudnn"),
-    ("cudnn, held back", "6.1", "cudnn"),
-    ("libtorch, held back", "6.1", "libtorch=2.10.0=cuda*"),
+    ("8.6", "zlib", 7),
+    ("6.1", "python numpy scipy pandas", 0),
+    ("8.6", "cudnn", 7),
+    ("6.1", "cudnn", 7),
+    ("6.1", "cupy", 3),
+    ("6.1", "libtorch=2.10.0=cuda*", 3),
+    ("8.6", "pytorch", 0),
+    ("6.1", "cupy --only-deps", 1),
 ]
 
-rounds = int(sys.argv[1]) if sys.argv[1:] else 7
-solvers = sys.argv[2:] or ["libmamba", "rattler", "classic"]
 ours = conda_with_plugin()
 plain = conda_prefix("conda-newest-plain", *RELEASES["newest"].split(), *NEEDS.split())
 
 
+def timed(prefix, arguments, env):
+    command = [prefix / "bin" / "python", "-m", "conda", *arguments, "--json"]
+    start = time.perf_counter()
+    done = subprocess.run(command, env=env, cwd=work, capture_output=True, check=True)
+    return time.perf_counter() - start, json.loads(done.stdout)
+
+
 def beside(label, arguments, rounds, env):
-    commands = {one: [one / "bin" / "python", "-m", "conda", *arguments] for one in (plain, ours)}
-    compare(commands, 1, env=env, cwd=work)  # fills the caches
-    found = compare(commands, rounds, env=env, cwd=work)
-    without, extra = found[plain][0], found[ours][0] - found[plain][0]
-    print(f"{label}: {without * 1e3:.0f} ms, {extra * 1e3:+.0f} ms ({extra / without:+.1%})")
+    """Prints the median of the rounds' ratios, and gives each conda's last answer."""
+    bases, ratios, seconds, answers = [], [], {}, {}
+    for turn in range(rounds):
+        seeded = env | {"PYTHONHASHSEED": str(turn)}  # the order of sets sways the classic solver
+        for prefix in (plain, ours) if turn % 2 else (ours, plain):
+            seconds[prefix], answers[prefix] = timed(prefix, arguments, seeded)
+        bases.append(seconds[plain])
+        ratios.append(seconds[ours] / seconds[plain] - 1)
+    rng = random.Random(0)
+    medians = [statistics.median(rng.choices(ratios, k=rounds)) for _ in range(1000)]
+    low, *_, high = statistics.quantiles(medians, n=20)
+    base, added = statistics.median(bases), statistics.median(ratios)
+    print(f"{label}: {base:.2f} s, {added:+.1%} (90%: {low:+.1%} to {high:+.1%})", flush=True)
+    return answers[plain], answers[ours]
+
+
+def differences(own, filtered):
+    """The GPU packages that the plugin has changed."""
+    own, filtered = ({one["dist_name"] for one in a["actions"]["LINK"]} for a in (own, filtered))
+    if own == filtered:
+        return "the same builds as plain conda"
+    names = r"(cudnn|cupy|libtorch|cuda-version)-\d"
+    return " ".join(sorted(one for one in filtered - own if re.match(names, one))) or "other builds"
 
 
 with tempfile.TemporaryDirectory() as work:
@@ -54,11 +85,14 @@ with tempfile.TemporaryDirectory() as work:
     env |= Conda(None, work, ["conda-forge"], local_repodata_ttl=86400).environment()
 
     load = [ours / "bin" / "python", "-c", LOAD]
-    loads = [float(subprocess.check_output(load, env=env, cwd=work)) for _ in range(rounds + 2)]
+    loads = [float(subprocess.check_output(load, env=env, cwd=work)) for _ in range(ROUNDS)]
     print(f"loading the plugin: {statistics.median(loads) * 1e3:.1f} ms")
-    beside("conda list", ["list", "-p", plain], 3 * rounds, env)
-    for solver in solvers:
-        # The classic solver takes minutes over libtorch, with or without the plugin.
-        for label, gpu, spec in CASES[:-1] if solver == "classic" else CASES:
-            create = ["create", "-n", "x", "--dry-run", "--solver", solver, spec]
-            beside(f"{solver}, {label}", create, rounds, env | driver(gpu, "13.0"))
+    beside("conda list", ["list", "-p", plain], ROUNDS, env)
+    for solver in sys.argv[1:] or ["libmamba", "rattler", "classic"]:
+        create = ["create", "-n", "x", "--dry-run", "--solver", solver]
+        for prefix in (plain, ours):
+            timed(prefix, [*create, "cudnn"], env | driver("6.1"))  # fills the caches
+        for gpu, request, slow_rounds in CASES:
+            if rounds := slow_rounds if solver == "classic" else ROUNDS:
+                label, arguments = f"{solver}, {gpu}, {request}", [*create, *request.split()]
+                print("   ", differences(*beside(label, arguments, rounds, env | driver(gpu))))

@@ -142,9 +142,8 @@ def _may_be_held_back(session: Session, attempts: Attempts) -> bool:
     gpus = Machine(shared.machine.gpus)  # solvers hold builds to the driver themselves
     for name in session.watched:
         sets = [one.kernels for one in shared.catalog.builds(CONDA, name) if one.kernels.groups]
-        if any(
-            judge(kernels, gpus).fails for kernels in (sets if name in requested else sets[-1:])
-        ):
+        likely = sets if name in requested else sets[-1:]
+        if any(judge(kernels, gpus).fails for kernels in likely):
             return True
     return any(map(inspector.by_metadata, attempts.solver.offered(TOOLKIT)))
 

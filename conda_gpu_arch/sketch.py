@@ -122,18 +122,20 @@ class Sketch(Attempts):
         return {name for name in self.installed if name not in free or name in locked}
 
     def _candidates(self, name: str) -> list[Record]:
+        def allowed(record: Record) -> bool:
+            return all(spec.match(record) for spec in self._limits.get(name, ()))
+
         if name in self._held:
             return [self.installed[name]]
         builds = self.solver.offered(name)
         if context.channel_priority == ChannelPriority.STRICT:
             first = min(map(self._priority, builds), default=0)
             builds = [one for one in builds if self._priority(one) == first]
-        builds = sorted(builds, key=self._preference, reverse=True)
+        builds = sorted(filter(allowed, builds), key=self._preference, reverse=True)
         updated = self.option("update_modifier") == UpdateModifier.UPDATE_ALL
         if name in self.installed and not updated and name not in self._requested:
-            builds.insert(0, self.installed[name])
-        limits = self._limits.get(name, ())
-        return [one for one in builds if all(spec.match(one) for spec in limits)]
+            return [*filter(allowed, [self.installed[name]]), *builds]
+        return builds
 
     def _preference(self, record: Record) -> tuple[Any, ...]:
         """Of equal variants one without CUDA comes first, so that a tie sets nothing aside."""

@@ -27,9 +27,8 @@ class FilteredRattler(IndexKeeping):
         index_loaded()
         if not plan().names:
             return super()._solving_loop(in_state, out_state, index)
-        return self._with_constraints(in_state, type(out_state), index) or self._with_copies(
-            in_state, out_state, index
-        )
+        solved = self._with_constraints(in_state, type(out_state), index)
+        return solved or self._with_copies(in_state, out_state, index)
 
     def _with_constraints(self, in_state: Any, new_state: Any, index: Any) -> Any:
         """A failure is left to the copies: the solver cannot parse its own report on a pattern."""

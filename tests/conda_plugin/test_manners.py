@@ -68,6 +68,13 @@ def test_a_solver_we_cannot_steer_gives_one_warning(source, solver, beside, mach
     assert "libcudnn 9.11 h0 will not run" in done.stderr
 
 
+def test_rattler_needs_no_copy_where_versions_and_build_strings_tell(beside, machine):
+    no_copies = "import conda_gpu_arch.solvers.rattler as ours; del ours.copy_repodata"
+    conda, env = beside(no_copies, solver="rattler")
+    conda("create", "-n", "x", "cudnn", "pytorch=2.8", env=env | machine("6.1"))
+    assert {"cudnn": "9.10 h0", "pytorch": "2.8 cpu_0"}.items() <= conda.installed("x").items()
+
+
 def test_a_broken_catalog_gives_one_warning_and_none_without_a_gpu(new_conda, machine, tmp_path):
     (tmp_path / "catalog.json").write_text("{")
     conda, broken = new_conda(), {"GPU_ARCH_CATALOG": tmp_path / "catalog.json"}
