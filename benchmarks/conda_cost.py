@@ -7,8 +7,8 @@ another answer.
 """
 
 import json
+import math
 import os
-import random
 import re
 import statistics
 import subprocess
@@ -29,17 +29,17 @@ start = time.perf_counter()
 import conda_gpu_arch.plugin, conda_gpu_arch.solvers
 print(time.perf_counter() - start)
 """
-ROUNDS = 21
-#: The GPU, the request, and the rounds for the classic solver, which takes minutes over some.
+SOLVERS = ["libmamba", "rattler", "classic"]
+#: The GPU, the request, and the rounds for each solver. classic takes minutes over some.
 CASES = [
-    ("8.6", "zlib", 7),
-    ("6.1", "python numpy scipy pandas", 0),
-    ("8.6", "cudnn", 7),
-    ("6.1", "cudnn", 7),
-    ("6.1", "cupy", 3),
-    ("6.1", "libtorch=2.10.0=cuda*", 3),
-    ("8.6", "pytorch", 0),
-    ("6.1", "cupy --only-deps", 1),
+    ("8.6", "zlib", (40, 20, 6)),
+    ("6.1", "python numpy scipy pandas", (40, 20, 0)),
+    ("8.6", "cudnn", (40, 20, 6)),
+    ("6.1", "cudnn", (40, 20, 6)),
+    ("6.1", "cupy", (40, 20, 4)),
+    ("6.1", "libtorch=2.10.0=cuda*", (40, 20, 2)),
+    ("8.6", "pytorch", (10, 10, 0)),
+    ("6.1", "cupy --only-deps", (10, 10, 0)),
 ]
 
 ours = conda_with_plugin()
@@ -54,19 +54,17 @@ def timed(prefix, arguments, env):
 
 
 def beside(label, arguments, rounds, env):
-    """Prints the median of the rounds' ratios, and gives each conda's last answer."""
+    """Prints the mean ratio and its standard error, and gives each conda's last answer."""
     bases, ratios, seconds, answers = [], [], {}, {}
     for turn in range(rounds):
         seeded = env | {"PYTHONHASHSEED": str(turn)}  # the order of sets sways the classic solver
         for prefix in (plain, ours) if turn % 2 else (ours, plain):
             seconds[prefix], answers[prefix] = timed(prefix, arguments, seeded)
         bases.append(seconds[plain])
-        ratios.append(seconds[ours] / seconds[plain] - 1)
-    rng = random.Random(0)
-    medians = [statistics.median(rng.choices(ratios, k=rounds)) for _ in range(1000)]
-    low, *_, high = statistics.quantiles(medians, n=20)
-    base, added = statistics.median(bases), statistics.median(ratios)
-    print(f"{label}: {base:.2f} s, {added:+.1%} (90%: {low:+.1%} to {high:+.1%})", flush=True)
+        ratios.append(math.log(seconds[ours] / seconds[plain]))
+    added, error = statistics.mean(ratios), statistics.stdev(ratios) / math.sqrt(rounds)
+    line = f"{statistics.mean(bases):.2f} s, {math.expm1(added):+.1%} ± {error:.1%}"
+    print(f"{label}: {line}", flush=True)
     return answers[plain], answers[ours]
 
 
@@ -85,14 +83,14 @@ with tempfile.TemporaryDirectory() as work:
     env |= Conda(None, work, ["conda-forge"], local_repodata_ttl=86400).environment()
 
     load = [ours / "bin" / "python", "-c", LOAD]
-    loads = [float(subprocess.check_output(load, env=env, cwd=work)) for _ in range(ROUNDS)]
+    loads = [float(subprocess.check_output(load, env=env, cwd=work)) for _ in range(20)]
     print(f"loading the plugin: {statistics.median(loads) * 1e3:.1f} ms")
-    beside("conda list", ["list", "-p", plain], ROUNDS, env)
-    for solver in sys.argv[1:] or ["libmamba", "rattler", "classic"]:
+    beside("conda list", ["list", "-p", plain], 20, env)
+    for solver in sys.argv[1:] or SOLVERS:
         create = ["create", "-n", "x", "--dry-run", "--solver", solver]
         for prefix in (plain, ours):
             timed(prefix, [*create, "cudnn"], env | driver("6.1"))  # fills the caches
-        for gpu, request, slow_rounds in CASES:
-            if rounds := slow_rounds if solver == "classic" else ROUNDS:
+        for gpu, request, all_rounds in CASES:
+            if rounds := all_rounds[SOLVERS.index(solver)]:
                 label, arguments = f"{solver}, {gpu}, {request}", [*create, *request.split()]
                 print("   ", differences(*beside(label, arguments, rounds, env | driver(gpu))))

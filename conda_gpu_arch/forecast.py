@@ -18,9 +18,11 @@ from conda_gpu_arch.session import Session
 from conda_gpu_arch.sketch import Sketch, stated_cuda
 from conda_gpu_arch.solvers.base import Plan
 from conda_gpu_arch.toolkit import with_newest_toolkit
-from gpu_arch.model import Machine, judge
+from gpu_arch.model import KernelSet, Machine, judge
 from gpu_arch.names import CONDA, required_name
 
+#: A CUDA major beyond all known ones, which lacks every GPU that any of them has dropped.
+_LAST_CUDA = 99
 _MODIFIERS = (
     UpdateModifier.FREEZE_INSTALLED,
     UpdateModifier.UPDATE_SPECS,
@@ -145,7 +147,7 @@ def _may_be_held_back(session: Session, attempts: Attempts) -> bool:
         likely = sets if name in requested else sets[-1:]
         if any(judge(kernels, gpus).fails for kernels in likely):
             return True
-    return any(map(inspector.by_metadata, attempts.solver.offered(TOOLKIT)))
+    return judge(KernelSet.unmeasured(_LAST_CUDA), gpus).fails
 
 
 def _roots(watched: frozenset[str], attempts: Attempts) -> list[str]:
