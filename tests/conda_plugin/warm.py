@@ -7,17 +7,20 @@ Each run of a solver is counted there, and the result has the count as `solves`.
 import contextlib
 import importlib
 import json
+import mimetypes
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 _PRELOADED = """
 conda.cli.main conda.cli.install conda.cli.main_create conda.cli.main_install conda.cli.main_update
 conda.core.link conda.core.solve conda.resolve conda.notices.core conda.exception_handler
 conda_libmamba_solver.solver conda_rattler_solver.solver conda.gateways.shards
-conda_package_handling.api conda_gpu_arch.forecast gpu_arch.scan.probe
+conda_package_handling.api archspec.cpu distro ruamel.yaml conda.gateways.connection.session
+conda_gpu_arch.forecast conda_gpu_arch.solve conda_gpu_arch.transaction gpu_arch.scan.probe
 """
 _SOLVERS = {
     "conda.core.solve": "Solver",
@@ -83,6 +86,15 @@ def _count(solver):
     solver.solve_final_state = solve_final_state
 
 
+def _hurry():
+    """Spares each command two fixed waits, which are a third of its time."""
+    from conda.core import package_cache_data
+    from conda.plugins.reporter_backends import console
+
+    package_cache_data.EXTRACT_PROCESSES = 1  # as on one core: no new Pythons to unpack a few kB
+    console.sleep = lambda seconds: time.sleep(seconds / 10)  # conda waits for a spinner's frame
+
+
 def _serve():
     import gc
 
@@ -97,6 +109,8 @@ def _serve():
     for module, solver in _SOLVERS.items():
         if module in sys.modules:
             _count(getattr(sys.modules[module], solver))
+    _hurry()
+    mimetypes.init()
     gc.disable()
     for line in sys.stdin:
         if not (child := os.fork()):
