@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from conda.base.context import context
+from conda.common.constants import NULL
 from conda.plugins.types import CondaVirtualPackage
 
 from conda_gpu_arch.configuration import override_of
@@ -22,7 +23,15 @@ def with_gpu_packages(packages: list[Any]) -> list[Any]:
 
 
 def _has_cuda(packages: list[Any]) -> bool:
-    return any(one.name == "cuda" and one.to_virtual_package() for one in packages)
+    """Found without `to_virtual_package`, which would make a record.
+
+    Each record made before the index is loaded leaves Python one key fewer to share among the
+    records' dicts. One more than `__cuda_arch` doubles their size for the classic solver.
+    """
+    versions = [one.version for one in packages if one.name == "cuda"]
+    if override := override_of("cuda"):
+        return bool(versions and override.text)
+    return any((version() if callable(version) else version) is not NULL for version in versions)
 
 
 def _without(packages: list[Any], name: str) -> list[Any]:

@@ -32,6 +32,7 @@ def test_cuda_arch_is_the_lowest_gpu(host, new_conda, driver):
         ({"GPU_ARCH_DRIVER": "12.4"}, "13.0=0", "6.1=0"),
         ({"CONDA_OVERRIDE_CUDA_ARCH": ""}, "13.0=0", None),
         ({"CONDA_OVERRIDE_CUDA": "", "CONDA_OVERRIDE_CUDA_ARCH": "7.5"}, None, None),
+        ({"CONDA_OVERRIDE_CUDA": "12.4"}, "12.4=0", "6.1=0"),
         ({"FAKE_GPUS": ""}, "13.0=0", None),
         ({"CONDA_SUBDIR": "linux-aarch64"}, "13.0=0", None),
     ],
@@ -39,6 +40,37 @@ def test_cuda_arch_is_the_lowest_gpu(host, new_conda, driver):
 def test_overrides_decide_the_virtual_packages(host, variables, cuda, arch, new_conda, machine):
     found = virtual(new_conda(host), machine("6.1") | variables)
     assert (found.get("__cuda"), found.get("__cuda_arch")) == (cuda, arch)
+
+
+COUNT_RECORDS = """
+from unittest.mock import patch
+from conda.base.context import context
+from conda.models.records import PackageRecord
+
+context.__init__()
+with patch.object(PackageRecord, "virtual_package", wraps=PackageRecord.virtual_package) as make:
+    names = [record.name for record in context.plugin_manager.get_virtual_package_records()]
+print(make.call_count - len(names), "__cuda_arch" in names)
+"""
+
+
+@pytest.mark.parametrize("host", RELEASES)
+def test_no_record_is_made_to_be_thrown_away(host, new_conda, driver, run):
+    conda = new_conda(host)
+    env = conda.environment() | driver("6.1", "13.0")
+    done = run(conda.prefix / "bin" / "python", "-c", COUNT_RECORDS, env=env, cwd=conda.folder)
+    assert done.stdout.split() == ["0", "True"], done.stderr
+
+
+def test_condarc_can_hide_cuda_and_with_it_cuda_arch(new_conda, driver):
+    conda = new_conda(override_virtual_packages={"cuda": ""})
+    assert virtual(conda, driver("6.1", "13.0")) == {}
+
+
+@pytest.mark.parametrize("host", RELEASES)
+def test_named_gpus_give_no_cuda_arch_without_a_working_driver(host, new_conda, driver):
+    env = driver("", cuda=100) | {"GPU_ARCH_OVERRIDE": "6.1"}
+    assert virtual(new_conda(host), env) == {}
 
 
 def test_condarc_can_override_cuda_arch(new_conda, machine):
