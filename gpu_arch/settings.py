@@ -18,7 +18,17 @@ if TYPE_CHECKING:
 
 SCHEMA = "1"
 FILTER, WARN, OFF = MODES = ("filter", "warn", "off")
-KEYS = ("override", "driver", "mode", "catalog", "cache", "timeout", "probe_timeout", "torch_index")
+KEYS = (
+    "override",
+    "driver",
+    "mode",
+    "catalog",
+    "catalog_url",
+    "cache",
+    "timeout",
+    "probe_timeout",
+    "torch_index",
+)
 AUTO = "auto"
 _FILE = "gpu-arch.conf"
 #: Without these, we cannot tell what to filter for, or whether to.
@@ -48,6 +58,8 @@ class Settings(NamedTuple):
     cards: tuple[Gpu, ...] = ()
     #: `auto`, or a mirror's URL with `{tag}` in it. Empty if a project's own indexes are not used.
     own_index: str = ""
+    #: The URL or path of the published catalog that `catalog update` takes.
+    catalog_url: str = ""
 
 
 class HostSettings(NamedTuple):
@@ -183,6 +195,8 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
     if key == "catalog":
         paths = filter(None, map(str.strip, text.split(os.pathsep)))
         return settings._replace(catalogs=tuple(map(os.path.expanduser, paths)))
+    if key == "catalog_url":
+        return settings._replace(catalog_url=os.path.expanduser(text))
     return settings._replace(cache=os.path.expanduser(text))
 
 
@@ -275,6 +289,8 @@ def _parse_file(text: str, path: str) -> _Configuration:
             continue
         if key in ("catalog", "cache"):
             value = _anchor_paths(value, os.path.dirname(path))
+        elif key == "catalog_url" and value and "://" not in value:
+            value = os.path.join(os.path.dirname(path), os.path.expanduser(value))
         values[key] = Value(value, origin)
     return _Configuration(values, errors, may_hide_gpus=bool(errors))
 

@@ -45,6 +45,13 @@ def test_a_file_reads_the_same_however_it_was_saved(configure, tmp_path, saved):
     assert settings.catalogs == (str(tmp_path / "site.json"),)
 
 
+def test_a_published_catalog_is_a_url_or_a_path_from_the_files_folder(configure, tmp_path):
+    configure(b"catalog_url = https://example.org:8443/catalog.json  # ours\n")
+    assert load_settings().catalog_url == "https://example.org:8443/catalog.json"
+    configure(b"catalog_url = catalog.json\n")
+    assert load_settings().catalog_url == str(tmp_path / "catalog.json")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
