@@ -80,6 +80,10 @@ class CatalogFile:
                 rows.append(StoredRow(section, number, json.loads(line)))
         return rows
 
+    def has_rows(self, package: PackageKey) -> bool:
+        positions = self._positions
+        return package in (self._rows_by_package if positions is None else positions)
+
     def all_rows(self) -> list[StoredRow]:
         positions = self._positions
         packages = self._rows_by_package if positions is None else positions

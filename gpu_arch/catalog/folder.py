@@ -25,11 +25,13 @@ class CatalogFolder:
         self.rules: list[Rule] = rules_file.rules
 
     def rows(self, package: PackageKey) -> list[StoredRow]:
-        path = package_file(self.path, package)
-        # A name from a stranger's metadata must not lead out of the folder.
-        if not fields.is_word(package[1]) or not os.path.isfile(path):
+        if not self.has_rows(package):
             return []
-        return CatalogFile(path).rows(package)
+        return CatalogFile(package_file(self.path, package)).rows(package)
+
+    def has_rows(self, package: PackageKey) -> bool:
+        # A name from a stranger's metadata must not lead out of the folder.
+        return fields.is_word(package[1]) and os.path.isfile(package_file(self.path, package))
 
     def all_rows(self) -> list[StoredRow]:
         rows = []

@@ -36,6 +36,16 @@ class Catalog:
                 self._leave_out(path, error)
         self.rules = Rules(rule for part in self._parts for rule in part.rules)
 
+    def has_rows(self, ecosystem: str, name: str) -> bool:
+        """Reads no row, so it can be asked of every package in a solution."""
+        for part in self._parts:
+            try:
+                if part.has_rows((ecosystem, name)):
+                    return True
+            except InputError as error:
+                self._leave_out(part.path, error)
+        return False
+
     def builds(self, ecosystem: str, *names: str) -> list[Build]:
         """The builds of some packages. Within a file they are in the order of their versions."""
         builds = []

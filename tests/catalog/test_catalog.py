@@ -229,6 +229,12 @@ def test_fields_of_a_later_release_are_ignored_and_kept(gpu_arch, tmp_path):
     assert (merged["projects"]["mine"], merged["builds"][0]["mood"]) == (rule, 1)
 
 
+def test_whether_a_name_has_rows_is_told_without_parsing_them(tmp_path):
+    catalog = site_catalog(tmp_path, builds=[ROW | {"name": "mine", "files": "malformed"}])
+    asked = [("pypi", "mine"), ("conda", "libtorch"), ("conda", "mine"), ("conda", "../pypi/torch")]
+    assert [catalog.has_rows(*package) for package in asked] == [True, True, False, False]
+
+
 def test_a_later_file_overrides_and_yanks_rows(shipped, tmp_path):
     (original,) = [b for b in shipped.builds("pypi", "torch") if b.measured == TORCH]
     row = ROW | {"version": "2.4.1", "platform": original.platform, "measured": TORCH}
