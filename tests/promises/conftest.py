@@ -1,6 +1,6 @@
-"""What 35204cb promised: its documented interface keeps working, and its users' files open.
+"""What each release promised: its documented interface keeps working, and its users' files open.
 
-These tests pass on that commit and on every later one, so they use no private name. They check
+These tests pass on their release and on every later one, so they use no private name. They check
 fields and exit codes, and leave the wording free. A failure here is mended in the product.
 """
 
@@ -17,7 +17,7 @@ from tests.conftest import Finished
 
 @pytest.fixture
 def stored(tmp_path):
-    """A copy of the files that the release wrote."""
+    """A copy of the files that 35204cb wrote. Those of a later release are in its subfolder."""
     return shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "stored")
 
 

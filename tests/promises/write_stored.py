@@ -43,15 +43,16 @@ class Release:
         paths = f"{checkout}\n{sysconfig.get_path('purelib')}\n"
         (self.site_packages / "release.pth").write_text(paths)
 
-    def __call__(self, *arguments, cache=None, **variables):
+    def __call__(self, *arguments, cache=None, stdout=None, **variables):
         environment = {
             "PIP_CONFIG_FILE": os.devnull,
+            "PYTHONDONTWRITEBYTECODE": "1",
             "GPU_ARCH_CONFIG": os.devnull,
             "GPU_ARCH_CACHE": str(cache or self.folder / "cache"),
             **variables,
         }
         command = [self.folder / "bin" / "python", "-m", "gpu_arch", *arguments]
-        subprocess.run(command, check=True, env=environment, cwd=self.folder)
+        subprocess.run(command, check=True, env=environment, cwd=self.folder, stdout=stdout)
 
 
 def library_wheel(folder, name, version, kernels):
