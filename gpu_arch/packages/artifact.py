@@ -74,6 +74,12 @@ class Artifact:
         )
 
     @property
+    def package(self) -> Package:
+        """A wheel's build tag is in its name alone, and in no metadata."""
+        build = self.build if self.ecosystem == CONDA else ""
+        return Package(self.ecosystem, self.name, self.version, build, requires=self.requires)
+
+    @property
     def is_local(self) -> bool:
         return bool(self.location) and not is_url(self.location or "")
 

@@ -84,11 +84,11 @@ class BuildFilter:
         if is_all_or_nothing or self.is_of_no_use(ecosystem, name):
             return machine
         served = self._served_gpus(ecosystem, rule)
+        consequence = "that GPU is left out of the choice" if served else "none is set aside"
         for gpu in machine.distinct:
             if gpu not in served:
                 self.context.say(
-                    f"warning: no known release of {rule.name} runs on GPU {gpu}, "
-                    "so that GPU is left out of the choice"
+                    f"warning: no known release of {rule.name} runs on GPU {gpu}, so {consequence}"
                 )
         return replace(machine, gpus=served)
 

@@ -10,6 +10,9 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.policy.filter import Assessment, BuildFilter
+from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.kinds.fallbacks import FALLBACKS
+from gpu_arch.policy.sets import Member, ReleaseSet
 
 
 class Distribution(NamedTuple):
@@ -39,10 +42,13 @@ class WheelFilter:
     def assess(self, file: Distribution) -> Assessment | None:
         """None for a file that is none of our business."""
         artifact = artifact_of(file)
-        reason = self._useless_fallback_reason(artifact)
-        if reason:
-            return self.builds.set_aside(artifact, reason)
-        return self.builds.assess(artifact) if _is_wheel(artifact) else None
+        assessment = None
+        # What its name alone shows spares the reading of it.
+        reason = self._fallback_reason(artifact, None)
+        if not reason and _is_wheel(artifact):
+            assessment = self.builds.assess(artifact)
+            reason = self._fallback_reason(artifact, assessment)
+        return self.builds.set_aside(artifact, reason) if reason else assessment
 
     def awaits_download(self, file: Distribution) -> bool:
         return self.builds.awaits_download(artifact_of(file))
@@ -53,19 +59,31 @@ class WheelFilter:
     def rejections(self, name: str) -> list[Assessment]:
         return [rejected for rejected in self.builds.rejections if rejected.artifact.name == name]
 
-    def _useless_fallback_reason(self, artifact: Artifact) -> str | None:
-        """Why a file that a resolver falls back on after a rejection would only seem to help."""
+    def member(self, artifact: Artifact, assessment: Assessment | None) -> Member:
+        """A release in a set, with the first build of its package that was rejected, if any."""
+        displaced = None
+        for rejection in self.rejections(artifact.name)[:1]:
+            displaced = Member(rejection.artifact.package, rejection)
+        return Member(artifact.package, assessment, displaced=displaced)
+
+    def _fallback_reason(self, artifact: Artifact, assessment: Assessment | None) -> str | None:
+        """Why a file that a resolver falls back on after a rejection would only seem to help.
+
+        The finished set would show it too, but by then pip may have downloaded the file.
+        """
         rule = self.context.rules.covering(PYPI, artifact.name)
         rejections = self.rejections(artifact.name)
         if not rule or not rejections:
             return None
-        version = version_of(artifact.version)
-        if rule.placeholders_below and version < version_of(rule.placeholders_below):
-            return "it is a placeholder with nothing in it"
+        alone = ReleaseSet([self.member(artifact, assessment)])
+        for flaw in flaws(alone, self.context.machine, self.context.rules):
+            if flaw.kind in FALLBACKS:
+                return f"it {flaw.reason}"
         if _is_wheel(artifact):
             return None
         if rule.stub_sdists:
             return "its sdist only fetches a wheel, unchecked"
+        version = version_of(artifact.version)
         if any(version_of(rejected.artifact.version) == version for rejected in rejections):
             return "its sdist is of a release that does not fit"
         return None

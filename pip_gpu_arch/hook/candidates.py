@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from gpu_arch.evidence.placeholders import MAX_SIZE
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
 from pip_gpu_arch.history import Need, Release
-from pip_gpu_arch.placeholders import MAX_SIZE
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles

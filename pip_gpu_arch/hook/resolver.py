@@ -161,8 +161,8 @@ class _FilteredResolve:
         return first_caused_by_filter(suspects, unfiltered, releases_of(self._pip.seen))
 
     def _is_placeholder(self, name: str) -> bool:
+        from gpu_arch.evidence.placeholders import is_placeholder
         from pip_gpu_arch.hook.candidates import small_archive_of
-        from pip_gpu_arch.placeholders import is_placeholder
 
         if name in self._pip.covered:
             return False  # its rule says which releases are

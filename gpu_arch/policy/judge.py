@@ -1,0 +1,29 @@
+"""Whether a set works. Every command asks here, and nothing here reads a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Machine
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds import companions, fallbacks, misfits
+from gpu_arch.policy.sets import ReleaseSet
+
+Kind = Callable[[ReleaseSet, Machine, Rules], Iterable[Flaw]]
+
+#: A cause comes before what may follow from it, since a search takes the flaws in this order.
+KINDS: list[Kind] = [
+    misfits.misfits,
+    fallbacks.lost_extras,
+    fallbacks.placeholders,
+    fallbacks.relics,
+    companions.mismatches,
+]
+
+
+def flaws(releases: ReleaseSet, machine: Machine, rules: Rules) -> list[Flaw]:
+    found: list[Flaw] = []
+    for kind in KINDS:
+        found += kind(releases, machine, rules)
+    return found

@@ -1,0 +1,1 @@
+"""The kinds of flaw. Each is one pure function, listed in `judge.KINDS`."""

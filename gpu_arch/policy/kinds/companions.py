@@ -1,0 +1,90 @@
+"""Whether a companion is the release that was built for the framework beside it.
+
+A compiled extension beside another release of its framework fails on import, on any GPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Machine
+from gpu_arch.names import CONDA, PYPI, normalize, required_name
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.policy.sets import Member, ReleaseSet
+
+COMPANION = "companion"
+
+
+def mismatches(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """conda's own dependencies tie its companions to their framework."""
+    for member in releases:
+        if member.package.ecosystem == CONDA or not member.version:
+            continue
+        framework = releases.get(rules.lead_of(member.name) or "")
+        if not framework or not framework.version:
+            continue
+        required = _required_range(member.package.requires, framework.name)
+        declared = _declared_range(member, rules)
+        if not _is_within(framework.version, required):
+            yield _mismatch(member, framework, required, Certainty.MEASURED)
+        elif not _is_within(framework.version, declared):
+            yield _mismatch(member, framework, declared, Certainty.DECLARED)
+
+
+def _mismatch(
+    companion: Member, framework: Member, wanted: SpecifierSet, certainty: Certainty
+) -> Flaw:
+    reason = f"is built for {framework.name}{wanted}, and cannot be imported beside {framework}"
+    # A companion follows its framework. Only if it cannot does the framework follow it.
+    moves = (Move(companion), Move(framework, str(wanted)))
+    return Flaw(COMPANION, companion, reason, Strength.FILTER, certainty, (framework,), moves)
+
+
+def is_published_beside(
+    name: str, version: str, framework_versions: Iterable[str], rules: Rules
+) -> bool:
+    """Whether an index that has some releases of a framework would have this of its companion."""
+    rule = rules.covering(PYPI, name)
+    pairs = rule.built_against.published_with if rule and rule.built_against else ()
+    current = _range_for(version, pairs)
+    return any(_is_within(other, current) for other in framework_versions)
+
+
+def _declared_range(companion: Member, rules: Rules) -> SpecifierSet:
+    """The releases of its framework that its rule pairs it with. Any, if that says nothing."""
+    rule = rules.covering(PYPI, companion.name)
+    pairs = rule.built_against.releases if rule and rule.built_against else ()
+    return _range_for(companion.version, pairs)
+
+
+def _range_for(version: str, pairs: Iterable[tuple[str, str]]) -> SpecifierSet:
+    for releases, frameworks in pairs:
+        if _is_within(version, SpecifierSet(releases)):
+            return SpecifierSet(frameworks)
+    return SpecifierSet()
+
+
+def _required_range(requires: Iterable[str], name: str) -> SpecifierSet:
+    wanted = SpecifierSet()
+    for text in requires:
+        if normalize(required_name(text)) != name:
+            continue
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if not requirement.marker:
+            wanted &= requirement.specifier
+    return wanted
+
+
+def _is_within(version: str, wanted: SpecifierSet) -> bool:
+    """A build from source, like 2.8.0a0+git1234, counts as the release that it leads up to."""
+    exact = version_of(version)
+    return wanted.contains(exact, prereleases=True) or Version(exact.base_version) in wanted

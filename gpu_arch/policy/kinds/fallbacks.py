@@ -1,0 +1,57 @@
+"""Releases that a resolver falls back on once we have denied it others, and that only seem to help.
+
+What the installer would take without us is never one of these: the user has asked for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.model.architectures import first_toolkit_for
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.policy.sets import ReleaseSet
+
+LOST_EXTRA, PLACEHOLDER, RELIC = FALLBACKS = ("lost-extra", "placeholder", "relic")
+
+
+def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """An extra that the displaced release lacks too is a slip of whoever asked for it."""
+    for member in releases:
+        if not member.displaced:
+            continue
+        expected = member.extras_asked & member.displaced.extras_provided
+        for extra in sorted(expected - member.extras_provided):
+            yield Flaw(LOST_EXTRA, member, f"has no extra {extra!r}", Strength.FILTER)
+
+
+def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """A covered project's rule says which releases only reserve its name, so those are not read."""
+    for member in releases:
+        if not member.displaced:
+            continue
+        rule = rules.covering(*member.key)
+        first_real = rule.placeholders_below if rule else ""
+        is_early = bool(first_real) and version_of(member.version) < version_of(first_real)
+        if member.is_placeholder or is_early:
+            yield Flaw(PLACEHOLDER, member, "is an empty placeholder", Strength.FILTER)
+
+
+def relics(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """A build from a CUDA major before the GPU's own is years old, though its PTX loads."""
+    for member in releases:
+        assessment = member.assessment
+        if not member.displaced or not assessment or not assessment.kernels.cuda:
+            continue
+        cuda = assessment.kernels.cuda
+        for ruling in assessment.verdict.gpus:
+            first = first_toolkit_for(ruling.gpu.capability)
+            if ruling.outcome is Outcome.JIT and first and cuda < first.major:
+                reason = (
+                    f"is years older than GPU {ruling.gpu}, and reaches it only through "
+                    f"the PTX of CUDA {cuda}"
+                )
+                yield Flaw(RELIC, member, reason, Strength.FILTER, moves=(Move(member),))
+                break

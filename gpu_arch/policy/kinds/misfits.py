@@ -1,0 +1,30 @@
+"""Builds whose kernels do not run on the GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.policy.messages import why
+from gpu_arch.policy.sets import ReleaseSet
+
+MISFIT = "misfit"
+
+
+def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Each build has had its verdict. `why` labels one that was not measured."""
+    for member in releases:
+        assessment = member.assessment
+        if not assessment:
+            continue
+        reason = why(assessment.verdict)
+        if assessment.rejected:
+            reason = f"will not run on the GPU: {reason}"
+            yield Flaw(MISFIT, member, reason, Strength.FILTER, moves=(Move(member),))
+        elif member.outcome is Outcome.FAILS:
+            yield Flaw(MISFIT, member, f"will not run on the GPU: {reason}", Strength.WARN)
+        elif member.outcome is Outcome.DOUBTFUL:
+            reason = f"may not run on the GPU: {reason}"
+            yield Flaw(MISFIT, member, reason, Strength.WARN, Certainty.POSSIBLE)

@@ -1,0 +1,185 @@
+"""The loop from an installer's result to one without flaws: judge, exclude, try again.
+
+Each host supplies only the last step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.specifiers import SpecifierSet
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.metadata import Package
+from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+
+#: A round can undo an earlier exclusion, so nothing else shows that the loop ends.
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """The releases of one package that would have a flaw, in the place of the one that has it."""
+
+    flaw: Flaw
+    move: Move
+    machine: Machine = field(repr=False)
+    rules: Rules = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.move.member.name
+
+    @property
+    def is_of_bystander(self) -> bool:
+        """Whether the package must be added to the request, or it would stay as it is."""
+        return self.move.member.standing is Standing.BYSTANDER
+
+    def bars(self, package: Package, assessment: Assessment | None = None) -> bool:
+        """A release of which too little is known passes, and is judged if it is taken."""
+        member = self.move.member
+        if (package.version, package.build) == (member.version, member.package.build):
+            return True
+        if self.move.within:
+            within = SpecifierSet(self.move.within)
+            return not within.contains(version_of(package.version), prereleases=True)
+        candidate = replace(member, package=package, assessment=assessment)
+        found = flaws(ReleaseSet([*self.flaw.parties, candidate]), self.machine, self.rules)
+        return any(flaw.kind == self.flaw.kind and candidate in flaw.parties for flaw in found)
+
+
+#: The host's result without the releases that these bar. None if it has none.
+TryAgain = Callable[[Sequence[Exclusion]], ReleaseSet | None]
+
+
+@dataclass(frozen=True)
+class Settled:
+    releases: ReleaseSet
+    #: What the host must leave out to come to `releases`. Its last try may have been another.
+    exclusions: tuple[Exclusion, ...]
+    #: The flaws that are left, and in which the command has a part.
+    flaws: tuple[Flaw, ...]
+    #: The first of them that must not be installed.
+    refusal: Flaw | None = None
+
+
+def settle(
+    first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules, may_refuse: bool = True
+) -> Settled:
+    """`may_refuse` is False where the user has told the installer not to keep the set whole."""
+    search = _Search(first, try_again, machine, rules)
+    for _ in range(_MOST_ROUNDS):
+        flaw = search.next_flaw()
+        if not flaw:
+            break
+        if search.escape(flaw):
+            continue
+        if may_refuse and _forbids_install(flaw):
+            return search.settled(refusal=flaw)
+        search.accept(flaw)
+    return search.settled()
+
+
+def flaws_of_command(releases: ReleaseSet, machine: Machine, rules: Rules) -> list[Flaw]:
+    """Less those between packages that are installed already, and that the user did not name."""
+    found = []
+    for flaw in flaws(releases, machine, rules):
+        if any(member.is_new or member.is_requested for member in flaw.parties):
+            found.append(flaw)
+    return found
+
+
+def _forbids_install(flaw: Flaw) -> bool:
+    """A package that the user merely leaves behind is theirs to break."""
+    culprit = flaw.culprit
+    is_asked_for = culprit.is_requested or any(member.is_new for member in flaw.parties)
+    is_in_request = culprit.standing is not Standing.BYSTANDER
+    return flaw.strength is Strength.FILTER and is_in_request and is_asked_for
+
+
+class _Search:
+    def __init__(
+        self, first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules
+    ) -> None:
+        self._try_again = try_again
+        self._machine = machine
+        self._rules = rules
+        self._releases = first
+        self._flaws = flaws_of_command(first, machine, rules)
+        self._exclusions: list[Exclusion] = []
+        self._accepted: set[tuple[str, ...]] = set()
+
+    def settled(self, refusal: Flaw | None = None) -> Settled:
+        return Settled(self._releases, tuple(self._exclusions), tuple(self._flaws), refusal)
+
+    def next_flaw(self) -> Flaw | None:
+        """A preference waits until nothing is left that must go, since that may settle it."""
+        for strength in (Strength.FILTER, Strength.PREFER):
+            for flaw in self._flaws:
+                if flaw.strength is strength and flaw.identity not in self._accepted:
+                    return flaw
+        return None
+
+    def accept(self, flaw: Flaw) -> None:
+        self._accepted.add(flaw.identity)
+
+    def escape(self, flaw: Flaw) -> bool:
+        """Go on from the first of a flaw's moves that the host has a result for."""
+        for move in flaw.moves:
+            if not _may_move(move.member, flaw):
+                continue
+            exclusions = self._exclusions_with(flaw, move)
+            releases = self._try_again(exclusions)
+            if releases is None:
+                continue
+            found = flaws_of_command(releases, self._machine, self._rules)
+            if flaw.identity in {other.identity for other in found}:
+                continue  # the host was not free to change it
+            if flaw.strength is Strength.PREFER and not self._is_fair_trade(releases, found):
+                continue
+            self._releases, self._flaws, self._exclusions = releases, found, exclusions
+            return True
+        return False
+
+    def _exclusions_with(self, flaw: Flaw, move: Move) -> list[Exclusion]:
+        """What was left out to suit a package no longer holds once that package moves."""
+        exclusions = []
+        for earlier in self._exclusions:
+            suited = {member.key for member in earlier.flaw.parties} - {earlier.move.member.key}
+            if move.member.key not in suited:
+                exclusions.append(earlier)
+        return [*exclusions, Exclusion(flaw, move, self._machine, self._rules)]
+
+    def _is_fair_trade(self, releases: ReleaseSet, found: Sequence[Flaw]) -> bool:
+        """Whether a result that meets a preference costs nothing that matters more."""
+        known = {flaw.identity for flaw in self._flaws}
+        for flaw in found:
+            if flaw.fails and flaw.strength is not Strength.PREFER and flaw.identity not in known:
+                return False
+        for before in self._releases:
+            after = releases.counterpart(before)
+            if not before.is_new and after and after.is_new:
+                return False
+            if _has_kernels(before) and after and after.outcome is Outcome.CPU:
+                return False
+        return True
+
+
+def _may_move(member: Member, flaw: Flaw) -> bool:
+    if flaw.strength is Strength.PREFER:
+        return member.is_new
+    if member.standing is Standing.BYSTANDER:
+        # It follows only where we, and not the user, moved what it was installed with.
+        is_our_doing = any(other.displaced for other in flaw.beside)
+        return member is flaw.culprit and is_our_doing
+    return _forbids_install(flaw)
+
+
+def _has_kernels(member: Member) -> bool:
+    return bool(member.assessment and member.assessment.kernels.groups)
