@@ -27,6 +27,7 @@ def _isolate(patch, cache):
     patch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     patch.setenv("GPU_ARCH_CONFIG", os.devnull)
     patch.setenv("GPU_ARCH_CACHE", str(cache))
+    patch.setenv("XDG_DATA_HOME", str(cache / "data"))
     patch.setenv("NO_PROXY", "127.0.0.1")
     # Each test starts Python several times, and compiling would be most of that.
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
