@@ -5,17 +5,19 @@ Rules and rows are kept as they were written, so fields that this release does n
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog import fields
-from gpu_arch.catalog.file import BUILDS, PackageKey, StoredRow, catalog_text
-from gpu_arch.catalog.folder import RULES_FILE, open_catalog, package_file
+from gpu_arch.catalog.file import BUILDS, DATE, PackageKey, StoredRow, catalog_text, parse_rules
+from gpu_arch.catalog.folder import DATE_FILE, RULES_FILE, open_catalog, package_file
+from gpu_arch.catalog.later_rules import WeakenedRule
 from gpu_arch.catalog.rows import Build, File, parse_row, stored_files
-from gpu_arch.catalog.rules import Rule, parse_rule
+from gpu_arch.catalog.rules import Rule
 from gpu_arch.files import save
 
 
@@ -35,36 +37,96 @@ class Document:
         self._head: dict[str, Any] = {"projects": {}}
         self._entries: dict[PackageKey, dict[tuple[str, ...], Entry]] = defaultdict(dict)
         self._changed: set[PackageKey] = set()
-        self._head_changed = True
+        self._saved_head: dict[str, Any] = {}
         if os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path)):
             self.merge(path)
-            self._changed.clear()
-            self._head_changed = False
+            self._mark_saved()
 
-    def merge(self, path: str) -> None:
-        """Add another catalog. Its rules and rows replace ours."""
+    @classmethod
+    def read(cls, path: str, packages: Iterable[PackageKey] | None = None) -> Document:
+        """A catalog that must be there already, and will not be saved."""
+        document = cls("")
+        document.merge(path, packages)
+        return document
+
+    def merge(self, path: str, packages: Iterable[PackageKey] | None = None) -> None:
+        """Add another catalog, with the rows of some or all packages. What it has replaces ours."""
         other = open_catalog(path)
-        head = self._head | other.head
-        head["projects"] = self._head["projects"] | other.head.get("projects", {})
-        self._head_changed |= head != self._head
-        self._head = head
+        self._merge_head(other.head)
+        if packages is None:
+            rows = other.all_rows()
+        else:
+            rows = [row for package in packages for row in other.rows(package)]
         seen = set()
-        for row in other.all_rows():
+        for row in rows:
             with fields.reading(path, row.where):
                 key = self._put(row)
                 if key in seen:
                     raise ValueError("it is there twice")
             seen.add(key)
 
+    def absorb(self, other: Document) -> None:
+        """As `merge`, for a catalog that has been read."""
+        self._merge_head(other._head)
+        for entries in other._entries.values():
+            for entry in entries.values():
+                self._put(entry.row)
+
+    def _merge_head(self, other: dict[str, Any]) -> None:
+        projects = self._head["projects"] | other.get("projects", {})
+        date = max(self.date, other.get(DATE, ""))
+        self._head |= other | {"projects": projects}
+        self.set_field(DATE, date)
+
+    def drop_superseded_by(self, other: Document) -> None:
+        """Keep only the rules and rows of which `other` has no version at all."""
+        self._drop_shared(other, only_if_equal=False)
+
+    def drop_same_as(self, other: Document) -> None:
+        """Keep only the rules and rows that add to `other`, or change it."""
+        self._drop_shared(other, only_if_equal=True)
+
+    def _drop_shared(self, other: Document, only_if_equal: bool) -> None:
+        pairs = [(self._head["projects"], other._head["projects"])]
+        for package in self._entries.keys() & other._entries.keys():
+            pairs.append((self._entries[package], other._entries[package]))
+            self._changed.add(package)
+        for ours, theirs in pairs:
+            for key in ours.keys() & theirs.keys():
+                if not only_if_equal or _as_written(ours[key]) == _as_written(theirs[key]):
+                    del ours[key]
+
+    @property
+    def packages(self) -> list[PackageKey]:
+        return sorted(self._entries)
+
+    @property
+    def date(self) -> str:
+        return self.field(DATE)
+
+    def field(self, key: str) -> str:
+        return fields.text(self._head, key)
+
+    def set_field(self, key: str, value: str) -> None:
+        """An empty value removes it."""
+        self._head[key] = value
+        if not value:
+            del self._head[key]
+
     def rules(self) -> list[Rule]:
-        return [parse_rule(name, stored) for name, stored in self._head["projects"].items()]
+        return parse_rules(self._head, self.path)[0]
+
+    def weakened_rules(self) -> list[WeakenedRule]:
+        return parse_rules(self._head, self.path)[1]
 
     def rule(self, name: str) -> dict[str, Any]:
         return dict(self._head["projects"].get(name, {}))
 
     def set_rule(self, name: str, rule: dict[str, Any]) -> None:
         self._head["projects"][name] = rule
-        self._head_changed = True
+
+    def builds(self) -> list[Build]:
+        return [build for package in self.packages for build in self.builds_of(*package)]
 
     def builds_of(self, ecosystem: str, name: str) -> list[Build]:
         entries = self._entries.get((ecosystem, name), {})
@@ -72,7 +134,7 @@ class Document:
 
     @property
     def build_count(self) -> int:
-        return sum(len(self.builds_of(*package)) for package in self._entries)
+        return len(self.builds())
 
     def add_build(self, stored: dict[str, Any]) -> None:
         with fields.reading(self.path, f"the new row of {stored['measured']}"):
@@ -112,19 +174,32 @@ class Document:
     def save(self) -> None:
         """The same contents give the same bytes. In a folder, only what has changed is written."""
         if self._is_folder:
-            if self._head_changed:
-                save(os.path.join(self.path, RULES_FILE), catalog_text(self._head, ()))
+            if _undated(self._head) != _undated(self._saved_head):
+                save(os.path.join(self.path, RULES_FILE), catalog_text(_undated(self._head), ()))
+            if self.date != self._saved_head.get(DATE, ""):
+                save(os.path.join(self.path, DATE_FILE), f"{self.date}\n")
             for package in self._changed:
                 save(package_file(self.path, package), catalog_text({}, self._rows_of(package)))
         else:
-            rows = [row for package in sorted(self._entries) for row in self._rows_of(package)]
+            rows = [row for package in self.packages for row in self._rows_of(package)]
             save(self.path, catalog_text(self._head, rows))
+        self._mark_saved()
+
+    def _mark_saved(self) -> None:
         self._changed.clear()
-        self._head_changed = False
+        self._saved_head = copy.deepcopy(self._head)
 
     def _rows_of(self, package: PackageKey) -> list[StoredRow]:
         entries = self._entries[package]
         return [_in_order(entries[key].row) for key in sorted(entries, key=_natural_order)]
+
+
+def _as_written(value: Entry | dict[str, Any]) -> dict[str, Any]:
+    return value.row.fields if isinstance(value, Entry) else value
+
+
+def _undated(head: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in head.items() if key != DATE}
 
 
 def _in_order(row: StoredRow) -> StoredRow:

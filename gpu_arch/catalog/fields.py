@@ -14,6 +14,7 @@ MALFORMED = (GpuArchError, ValueError, LookupError, TypeError, AttributeError, R
 
 # These reach suggested commands, where a leading dash would be an option.
 _WORD = re.compile(r"\w[\w.+!-]*", re.ASCII)
+_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d", re.ASCII)
 
 
 def check_word(value: str) -> str:
@@ -39,6 +40,14 @@ def text(stored: Mapping[str, Any], key: str) -> str:
     value = stored.get(key, "")
     if not isinstance(value, str):
         raise TypeError(f"{key} must be text")
+    return value
+
+
+def date(stored: Mapping[str, Any], key: str) -> str:
+    """Empty, or in the form that sorts as text."""
+    value = text(stored, key)
+    if value and not _DATE.fullmatch(value):
+        raise ValueError(f"{value!r} is not a date like 2026-12-31")
     return value
 
 

@@ -7,6 +7,7 @@ A file that is laid out in any other way is parsed whole.
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog import fields
+from gpu_arch.catalog.later_rules import WeakenedRule, parse_published_rule
 from gpu_arch.catalog.rules import Rule, parse_rule
 from gpu_arch.errors import InputError
 from gpu_arch.files import MAX_TEXT, read_text
@@ -21,6 +23,8 @@ from gpu_arch.names import PYPI
 
 SCHEMA = 2
 BUILDS, DECLARED, YANKED = SECTIONS = ("builds", "declared", "yanked")
+#: The day of a catalog's last refresh, and the day on which `catalog update` last read an index.
+DATE, INDEX_DATE = "date", "index_date"
 
 _FIRST_SECTION = b'"builds": ['
 _SECTION_START = re.compile(rb'"(builds|declared|yanked)": \[')
@@ -58,17 +62,19 @@ class CatalogFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._stamp = _stamp_of(path)
         head, self._rows_start = _read_head(path)
         #: The top level of the file, less its rows.
         self.head = _upgraded(self._whole if head is None else head, path)
-        self.rules: list[Rule] = []
-        with fields.reading(path, "its projects"):
-            stored_rules = list(self.head.get("projects", {}).items())
-        for name, stored in stored_rules:
-            with fields.reading(path, f"the project {name!r}"):
-                self.rules.append(parse_rule(name, stored))
+        with fields.reading(path, "its date"):
+            self.date = fields.date(self.head, DATE)
+            self.index_date = fields.date(self.head, INDEX_DATE)
+        self.rules, self.weakened_rules = parse_rules(self.head, path)
 
     def rows(self, package: PackageKey) -> list[StoredRow]:
+        if _stamp_of(self.path) != self._stamp:
+            # An update has replaced the file during this command, so our offsets are void.
+            return CatalogFile(self.path).rows(package)
         positions = self._positions
         if positions is None:
             return self._rows_by_package.get(package, [])
@@ -96,6 +102,8 @@ class CatalogFile:
             return None
         positions = defaultdict(list)
         section, number, offset, line = BUILDS, 0, self._rows_start, b""
+        if _stamp_of(self.path) != self._stamp:
+            return None
         with open(self.path, "rb") as file:
             file.seek(offset)
             for line in file:
@@ -133,6 +141,31 @@ class CatalogFile:
                 with fields.reading(self.path, row.where):
                     rows[row.package].append(row)
         return rows
+
+
+def parse_rules(head: Mapping[str, Any], path: str) -> tuple[list[Rule], list[WeakenedRule]]:
+    """In a file with no date, which is a site's own, fields that are not known are ignored."""
+    parse = parse_published_rule if head.get(DATE) else parse_rule
+    with fields.reading(path, "its projects"):
+        stored_rules = list(head.get("projects", {}).items())
+    rules, weakened = [], []
+    for name, stored in stored_rules:
+        with fields.reading(path, f"the project {name!r}"):
+            parsed = parse(name, stored)
+        if isinstance(parsed, WeakenedRule):
+            weakened.append(parsed)
+        else:
+            rules.append(parsed)
+    return rules, weakened
+
+
+def _stamp_of(path: str) -> tuple[int, ...]:
+    """What changes when a file is replaced."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()  # reading it says what is wrong
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _read_head(path: str) -> tuple[dict[str, Any] | None, int | None]:

@@ -7,12 +7,14 @@ import os
 from typing import Any
 
 from gpu_arch.catalog import fields
-from gpu_arch.catalog.file import CatalogFile, PackageKey, StoredRow
-from gpu_arch.catalog.rules import Rule
+from gpu_arch.catalog.file import DATE, CatalogFile, PackageKey, StoredRow
 from gpu_arch.errors import InputError
+from gpu_arch.files import read_bytes
 from gpu_arch.names import CONDA, PYPI
 
 RULES_FILE = "projects.json"
+#: People edit the rules and a refresh writes the date, so the two do not share a file.
+DATE_FILE = "date.txt"
 
 
 class CatalogFolder:
@@ -21,8 +23,10 @@ class CatalogFolder:
         if not os.path.isfile(os.path.join(path, RULES_FILE)):
             raise InputError(f"the folder {path} is not a catalog: it has no {RULES_FILE}")
         rules_file = CatalogFile(os.path.join(path, RULES_FILE))
-        self.head: dict[str, Any] = rules_file.head
-        self.rules: list[Rule] = rules_file.rules
+        self.head: dict[str, Any] = rules_file.head | _date_in(os.path.join(path, DATE_FILE))
+        self.date: str = self.head.get(DATE, "")
+        self.index_date = rules_file.index_date
+        self.rules, self.weakened_rules = rules_file.rules, rules_file.weakened_rules
 
     def rows(self, package: PackageKey) -> list[StoredRow]:
         if not self.has_rows(package):
@@ -39,6 +43,14 @@ class CatalogFolder:
             for path in sorted(glob.glob(package_file(glob.escape(self.path), (ecosystem, "*")))):
                 rows += CatalogFile(path).all_rows()
         return rows
+
+
+def _date_in(path: str) -> dict[str, str]:
+    if not os.path.isfile(path):
+        return {}
+    with fields.reading(path, "its first line"):
+        stored = {DATE: read_bytes(path, path).decode().strip()}
+        return {DATE: fields.date(stored, DATE)}
 
 
 def package_file(folder: str, package: PackageKey) -> str:

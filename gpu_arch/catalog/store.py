@@ -1,4 +1,4 @@
-"""The shipped catalog and a site's own, as one. A package's rows are read when first needed.
+"""The shipped catalog, the user's copy and a site's, as one. Rows are read when first needed.
 
 Every install opens this for its rules, so the model and the scanner are imported only with rows.
 """
@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpu_arch.catalog.file import CatalogFile, PackageKey
+from gpu_arch.catalog.file import SCHEMA, CatalogFile, PackageKey
 from gpu_arch.catalog.folder import CatalogFolder, open_catalog
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import InputError
@@ -21,20 +21,41 @@ if TYPE_CHECKING:
 SHIPPED = os.path.join(os.path.dirname(__file__), "data")
 
 
+def user_copy_path() -> str:
+    """Where `catalog update` writes. Releases with another schema keep their own file."""
+    from platformdirs import user_data_dir
+
+    return os.path.join(user_data_dir("gpu-arch", appauthor=False), f"catalog-{SCHEMA}.json")
+
+
 class Catalog:
     """Of two files that disagree, the later holds. A bad one is left out, with one warning."""
 
-    def __init__(self, site_paths: Sequence[str] = (), warn: Say = say) -> None:
+    def __init__(
+        self, site_paths: Sequence[str] = (), warn: Say = say, with_user_copy: bool = True
+    ) -> None:
         self._warn = warn
         self._parts: list[CatalogFile | CatalogFolder] = [CatalogFolder(SHIPPED)]
         self._builds: dict[PackageKey, list[Build]] = {}
         self._warned_of: set[str] = set()
+        if with_user_copy and os.path.isfile(user_copy_path()):
+            self._add(user_copy_path())
+            # A release that is later than the last update lies over it.
+            self._parts.sort(key=lambda part: part.date)
         for path in site_paths:
-            try:
-                self._parts.append(open_catalog(path))
-            except InputError as error:
-                self._leave_out(path, error)
-        self.rules = Rules(rule for part in self._parts for rule in part.rules)
+            self._add(path)
+        self.date = max(part.date for part in self._parts)
+        self.index_date = max(part.index_date for part in self._parts)
+
+        # The weakened rules come first, so that a rule which is understood goes on filtering.
+        weakened = [entry.rule for part in self._parts for entry in part.weakened_rules]
+        self.rules = Rules([*weakened, *(rule for part in self._parts for rule in part.rules)])
+
+    def _add(self, path: str) -> None:
+        try:
+            self._parts.append(open_catalog(path))
+        except InputError as error:
+            self._leave_out(path, error)
 
     def has_rows(self, ecosystem: str, name: str) -> bool:
         """Reads no row, so it can be asked of every package in a solution."""

@@ -23,6 +23,18 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from gpu_arch.catalog.age import describe_age
+        from gpu_arch.catalog.store import Catalog
+        from gpu_arch.settings import read_host_settings
+
+        # A mistake in the settings must not hide the version, which a bug report starts with.
+        catalog = Catalog(read_host_settings().settings.catalogs)
+        print(f"gpu-arch {__version__} ({describe_age(catalog)})")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     """Exit codes: 0 fine, 1 something fails or nothing fits, 2 could not do the job."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -72,7 +84,9 @@ def _run(arguments: list[str], prog: str) -> int:
         return _run_command(points[name].load(), rest, f"{prog} {name}")
 
     parser = _Parser(prog=prog, description="Install CUDA builds that run on your GPUs.")
-    parser.add_argument("--version", action="version", version=f"gpu-arch {__version__}")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show it, and the catalog's date"
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     # Listing the commands loads every one, which `--version` has no need of.
     if arguments[:1] != ["--version"]:

@@ -1,18 +1,20 @@
-"""`gpu-arch catalog build` and `merge`."""
+"""`gpu-arch catalog build` and `merge`. `update` has its own module."""
 
 from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterable
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.rules import Rules
-from gpu_arch.cli import command
+from gpu_arch.cli import catalog_update, command
 from gpu_arch.context import Context
-from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.errors import InputError
 from gpu_arch.evidence.builder import Builder, folder_packages, twins
+from gpu_arch.evidence.unmeasured import channel_builds, worth_reading
 from gpu_arch.locations import is_url, redact
 from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.net.index import Index, IndexOptions
@@ -22,10 +24,15 @@ from gpu_arch.packages.platforms import ANY_PLATFORM
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, metavar="build|merge")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="update|build|merge")
+    update = actions.add_parser("update", help="add newer rows and rules to your own copy")
+    catalog_update.configure(update)
     build = actions.add_parser("build", help="measure builds; run it again to resume or update")
     build.add_argument(
-        "packages", nargs="*", metavar="REQUIREMENT", help="like torch or 'torch>=2'"
+        "packages",
+        nargs="*",
+        metavar="REQUIREMENT",
+        help="like torch or 'torch>=2' (default: all of a folder, or a channel's CUDA builds)",
     )
     source = build.add_mutually_exclusive_group()
     source.add_argument("--index-url", help="the index to read (default: pip's)")
@@ -52,6 +59,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
+    if args.action == "update":
+        return catalog_update.run(args)
     # This refuses an output that is there already and is no catalog.
     document = Document(args.output)
     if args.action == "build":
@@ -68,25 +77,40 @@ def _build(args: argparse.Namespace, document: Document) -> int:
         options = options.for_index(args.index_url)
     index = Index(options)
     context = command.context_of(args, index)
-    artifacts = _wanted_builds(args, index)
+    groups: Iterable[list[Artifact]]
+    if args.channel and not args.packages:
+        artifacts = _all_cuda_builds(args, document, context)
+        groups = worth_reading(artifacts, document)
+    else:
+        artifacts = _wanted_builds(args, index)
+        groups = twins(artifacts)
     if not artifacts:
         raise InputError("there is no such build to measure; check the names and the source")
 
     core_changed = bool(args.core) and _set_core(document, args.core, artifacts)
     index_url = redact(args.index_url) if is_url(args.index_url or "") else ""
-    builder = Builder(document, context, index_url, rescan=core_changed)
-    added = failed = 0
-    for group in twins(artifacts):
-        try:
-            added += builder.add(group)
-        except GpuArchError as error:
-            failed += 1
-            context.say(f"error: {group[0].filename} was left out: {error}")
+    added, failed = Builder(document, context, index_url, rescan=core_changed).add_all(groups)
     document.save()
 
     context.say(f"{args.output} has {document.build_count} builds, {added} of them new")
-    _note_missing_rules(artifacts, document, context)
+    if args.packages or args.folder:
+        _note_missing_rules(artifacts, document, context)
     return command.FAILED if failed else command.FINE
+
+
+def _all_cuda_builds(
+    args: argparse.Namespace, document: Document, context: Context
+) -> list[Artifact]:
+    if args.core:
+        raise InputError("--core makes one rule; name the packages that it is for")
+    rules = Rules([*context.rules, *document.rules()])
+    builds = channel_builds(args.channel, args.platform or command.PLATFORMS, rules)
+    known = {build.key.sha256 for build in document.builds()}
+    sizes = [build.size or 0 for build in builds if build.sha256 not in known]
+    context.say(
+        f"{len(sizes):,} builds have no row: at most {sum(sizes) / 1e6:,.0f} MB to download"
+    )
+    return builds
 
 
 def _set_core(document: Document, core: list[str], artifacts: list[Artifact]) -> bool:
@@ -150,4 +174,4 @@ def _meets(artifact: Artifact, requirement: Requirement) -> bool:
     return requirement.specifier.contains(version_of(artifact.version), prereleases=True)
 
 
-COMMAND = command.Command("measure published builds into a catalog", _configure, _run)
+COMMAND = command.Command("update the catalog, or measure builds into one", _configure, _run)

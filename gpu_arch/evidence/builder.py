@@ -7,11 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.rows import Build, File, stored_files
 from gpu_arch.context import Context
+from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import reading
 from gpu_arch.locations import local_path
 from gpu_arch.names import PYPI
@@ -58,8 +59,13 @@ def _scan_order(artifact: Artifact) -> tuple[bool, str]:
     return _PREFERRED_PYTHON in artifact.filename, artifact.filename
 
 
+class Tally(NamedTuple):
+    added: int
+    failed: int
+
+
 class Builder:
-    """Adds what a document lacks, and saves it after each scan.
+    """Adds what a document lacks, and `add_all` saves it after each scan.
 
     `index_url` is where the files come from, unless that is the ordinary index. `rescan` replaces
     rows of schema 1, which kept only what an earlier rule made of the libraries.
@@ -72,6 +78,23 @@ class Builder:
         self._context = context
         self._index_url = index_url
         self._rescan = rescan
+
+    def add_all(self, groups: Iterable[list[Artifact]], total: int | None = None) -> Tally:
+        """Go on past any file that cannot be read. With `total`, say how far it has come."""
+        added = failed = 0
+        for number, group in enumerate(groups, 1):
+            if total:
+                self._context.say(f"{number} of {total}: {group[0].filename}")
+            try:
+                is_new = self.add(group)
+            except GpuArchError as error:
+                failed += 1
+                self._context.say(f"error: {group[0].filename} was left out: {error}")
+                continue
+            if is_new:
+                added += 1
+                self._document.save()
+        return Tally(added, failed)
 
     def add(self, group: list[Artifact]) -> bool:
         """Record some twins. True if one of them had to be scanned."""
@@ -86,7 +109,6 @@ class Builder:
             self._document.remove(row)
         self._take_from_other_rows(group)
         self._document.add_build(stored)
-        self._document.save()
         return True
 
     def _row_of(self, group: list[Artifact]) -> Build | None:

@@ -5,42 +5,88 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpu_arch.errors import FetchError, InputError
 from gpu_arch.locations import redact
 from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build
 from gpu_arch.packages.platforms import subdir_of
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
 
 #: rattler fetches for itself and shows no progress, so its whole wait gets one generous bound.
 _MAX_SECONDS = 600
 _HTTP_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ")
+_CUDA_SPEC = re.compile(r"(__cuda|cudatoolkit|cuda-[\w-]+)\b")
 
 
 def channel_packages(
     channel: str, names: Sequence[str], platforms: Sequence[str]
 ) -> list[Artifact]:
     """The builds of some packages. A channel is a name, a URL or a folder."""
+    rattler = _import_rattler()
+    subdirs = [subdir_of(platform) for platform in platforms]
+    with _reading(channel):
+        query = rattler.Gateway().query([_location(channel)], subdirs, list(names), recursive=False)
+        records_by_subdir = asyncio.run(asyncio.wait_for(query, _MAX_SECONDS))
+    return _artifacts(chain.from_iterable(records_by_subdir))
+
+
+def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
+    """Every build that its repodata shows to be for CUDA."""
+    rattler = _import_rattler()
+    sources, subdirs = [_location(channel)], [subdir_of(platform) for platform in platforms]
+
+    async def every_record() -> Any:
+        # Shards would take a request for each of tens of thousands of names.
+        gateway = rattler.Gateway(default_config=rattler.SourceConfig(sharded_enabled=False))
+        names = [name.source for name in await gateway.names(sources, subdirs)]
+        return await gateway.query(sources, subdirs, names, recursive=False)
+
+    with _reading(channel):
+        records_by_subdir = asyncio.run(asyncio.wait_for(every_record(), _MAX_SECONDS))
+    return _artifacts(filter(_is_for_cuda, chain.from_iterable(records_by_subdir)))
+
+
+def _is_for_cuda(record: RepoDataRecord) -> bool:
+    build = str(record.build)
+    if is_cpu_build(build):
+        return False
+    # Where CUDA is optional, as for CuPy's core or UCX, a package only constrains it.
+    specs = (*record.depends, *record.constrains)
+    return is_cuda_build(build) or any(map(_CUDA_SPEC.match, specs))
+
+
+def _import_rattler() -> Any:
     try:
         import rattler
     except ImportError:
         raise InputError("reading a conda channel needs py-rattler; install it first") from None
+    return rattler
 
-    location = channel
-    if os.path.isdir(channel):
-        location = Path(channel).resolve().as_uri()
-    subdirs = [subdir_of(platform) for platform in platforms]
+
+def _location(channel: str) -> str:
+    return Path(channel).resolve().as_uri() if os.path.isdir(channel) else channel
+
+
+@contextmanager
+def _reading(channel: str) -> Iterator[None]:
     try:
-        query = rattler.Gateway().query([location], subdirs, list(names), recursive=False)  # type: ignore[arg-type]
-        records_by_subdir = asyncio.run(asyncio.wait_for(query, _MAX_SECONDS))
+        yield
     except Exception as error:
         raise FetchError(f"cannot read the channel {redact(channel)}: {_cause(error)}") from None
 
+
+def _artifacts(records: Iterable[RepoDataRecord]) -> list[Artifact]:
     packages = []
-    for record in chain.from_iterable(records_by_subdir):
+    for record in records:
         sha256 = record.sha256.hex() if record.sha256 else None
         package = Artifact.named(record.file_name, sha256, record.url, record.subdir)
         if package:

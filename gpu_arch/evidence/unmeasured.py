@@ -1,0 +1,90 @@
+"""Finds the published builds that a catalog should have, and lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gpu_arch.catalog.age import newest_release
+from gpu_arch.catalog.document import Document
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.catalog.store import Catalog
+from gpu_arch.context import Context
+from gpu_arch.errors import FetchError
+from gpu_arch.evidence import lookup
+from gpu_arch.evidence.builder import twins
+from gpu_arch.names import CONDA, PYPI
+from gpu_arch.net.channel import cuda_packages
+from gpu_arch.net.index import Index
+from gpu_arch.net.remote import identify
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import release_of
+from gpu_arch.packages.platforms import ANY_PLATFORM
+from gpu_arch.scan import Scan
+
+
+def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> list[list[Artifact]]:
+    """The covered packages' wheels that are newer than the catalog, as groups of twins."""
+    shipped = Catalog(with_user_copy=False)
+    groups = []
+    index_has_any = False
+    for name in sorted(context.rules.covered_names(PYPI)):
+        listed = index.wheels(name)
+        index_has_any = index_has_any or bool(listed)
+        wheels = [wheel for wheel in listed if _is_installed_unasked(wheel, platforms)]
+        if not wheels:
+            continue
+        # The shipped catalog comes first, so that a release that once failed is tried again.
+        since = (
+            newest_release(shipped, PYPI, name)
+            or newest_release(context.catalog, PYPI, name)
+            or max(release_of(wheel.version) for wheel in wheels)
+        )
+        for group in twins(wheel for wheel in wheels if release_of(wheel.version) >= since):
+            if not any(lookup.rows_with_name(wheel, context.catalog) for wheel in group):
+                groups.append([_with_size(group[0], index), *group[1:]])
+    if not index_has_any:
+        raise FetchError("pip's index has none of the covered packages; see `pip config list`")
+    return groups
+
+
+def _is_installed_unasked(wheel: Artifact, platforms: Sequence[str]) -> bool:
+    if wheel.yanked or wheel.says_cpu or release_of(wheel.version).is_prerelease:
+        return False
+    return wheel.platform in (*platforms, ANY_PLATFORM)
+
+
+def _with_size(wheel: Artifact, index: Index) -> Artifact:
+    if wheel.size or wheel.is_local or not wheel.location:
+        return wheel
+    try:
+        return replace(wheel, size=identify(wheel.location, index.opener).size)
+    except FetchError:
+        return wheel  # its download will say what is wrong, and the others go on
+
+
+def channel_builds(channel: str, platforms: Sequence[str], rules: Rules) -> list[Artifact]:
+    """A channel's CUDA builds, less those that a rule ignores. The smallest come first."""
+    builds = []
+    for build in cuda_packages(channel, platforms):
+        rule = rules.of(CONDA, build.name)
+        if rule is None or rule.covers:
+            builds.append(build)
+    return sorted(builds, key=lambda build: (build.size or 0, build.filename))
+
+
+def worth_reading(builds: Iterable[Artifact], document: Document) -> Iterator[list[Artifact]]:
+    """Pass over each build whose twin has no kernels, also if that was found out just now.
+
+    Arrow alone has thousands of builds that only link CUDA, and the twin speaks for them all.
+    """
+    document.save()
+    catalog = Catalog([document.path], with_user_copy=False)
+    for build in builds:
+        twin = lookup.twin_row(build, catalog)
+        if twin and isinstance(twin.code, Scan) and not twin.code.libraries:
+            continue
+        count = document.build_count
+        yield [build]
+        if document.build_count != count:
+            catalog = Catalog([document.path], with_user_copy=False)
