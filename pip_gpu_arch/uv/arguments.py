@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -29,11 +30,13 @@ _SHORT = {
     "-P": "--upgrade-package",
     "-q": "--quiet",
     "-r": "--requirements",
+    "-s": "--script",
     "-t": "--target",
     "-U": "--upgrade",
     "-v": "--verbose",
     "-w": "--with",
 }
+_TRUE = ("1", "y", "yes", "t", "true", "on")
 _SINGULAR = _names("build-constraint constraint override requirement")
 _CONNECTION_VALUES = _names("allow-insecure-host cache-dir config-file project python")
 _INDEX_VALUES = _names(
@@ -75,10 +78,21 @@ CONNECTION = _CONNECTION_VALUES | _names(
 )
 #: Where packages come from.
 INDEXES = CONNECTION | _INDEX_VALUES | _names("no-index pre")
-#: Which part of a project, and how its lock is treated.
+#: What a project's lock comes out as.
+RESOLUTION = (INDEXES - {"--torch-backend"}) | _names(
+    "config-setting config-settings config-settings-package fork-strategy no-binary "
+    "no-binary-package no-build no-build-isolation no-build-isolation-package no-build-package "
+    "no-sources no-sources-package prerelease-package preview preview-features refresh "
+    "refresh-package upgrade upgrade-group upgrade-package"
+)
+#: Which part of a project, and whether its lock may change.
 SELECTION = _SELECTION_VALUES | _names(
-    "all-extras all-groups all-packages frozen locked no-default-groups no-dev no-sources only-dev "
-    "upgrade"
+    "all-extras all-groups all-packages dev frozen locked no-default-groups no-dev only-dev"
+)
+#: Which of the selected packages go into which environment.
+INSTALLATION = _names(
+    "active no-active no-install-local no-install-package no-install-project no-install-workspace "
+    "python-platform reinstall reinstall-package"
 )
 #: These change how uv tells its result.
 OUTPUT = _names("color output-format quiet verbose")
@@ -98,6 +112,12 @@ class Arguments:
     parts: tuple[Part, ...]
     #: What follows `--`, or the name of the program that is to be run.
     rest: tuple[str, ...] = ()
+    #: All as it was typed, less our own options: up to the command's last word, and after it.
+    typed: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+
+    def as_typed(self, *more_options: str) -> list[str]:
+        """For the user's own run. uv repeats its command line in what it compiles."""
+        return [*self.typed[0], *more_options, *self.typed[1]]
 
     def words(self, *more_options: str) -> list[str]:
         given = (word for part in self.parts for word in part.words)
@@ -105,6 +125,17 @@ class Arguments:
 
     def has(self, *names: str) -> bool:
         return any(part.name in names for part in self.parts)
+
+    def is_on(self, flag: str) -> bool:
+        """For a flag like `--no-sync`, which `UV_NO_SYNC` also sets."""
+        variable = "UV" + flag[1:].upper().replace("-", "_")
+        return self.has(flag) or os.environ.get(variable, "").lower() in _TRUE
+
+    @property
+    def project_folder(self) -> str:
+        """Where uv starts to look for the project."""
+        path = [os.environ.get("UV_PROJECT") or os.curdir, *self.values("--project")][-1]
+        return os.path.dirname(os.path.abspath(path)) if os.path.isfile(path) else path
 
     def values(self, name: str) -> list[str]:
         return [part.value for part in self.parts if part.name == name]
@@ -124,18 +155,37 @@ class Arguments:
 def parse(words: Sequence[str]) -> Arguments:
     command: tuple[str, ...] = ()
     parts = []
+    head: list[str] = []
+    tail: list[str] = []
     remaining = list(words)
     while remaining and remaining[0] != "--":
+        start = len(words) - len(remaining)
         word = remaining.pop(0)
         if word.startswith("-") and word != "-":
-            parts.append(_option(word, remaining, command))
+            parts += [_option(option, remaining, command) for option in _apart(word, command)]
+            if parts[-1].name not in OWN_OPTIONS:
+                tail += words[start : len(words) - len(remaining)]
         elif command in ((), ("pip",), ("tool",)):
             command += (word,)
+            head, tail = [*head, *tail, word], []
         else:
             parts.append(Part("", word, (word,)))
+            tail.append(word)
             if command in _RUN_A_PROGRAM:
                 break
-    return Arguments(command, tuple(parts), tuple(remaining))
+    return Arguments(command, tuple(parts), tuple(remaining), (tuple(head), (*tail, *remaining)))
+
+
+def _apart(word: str, command: tuple[str, ...]) -> list[str]:
+    """`-qUr` is `-q`, `-U` and `-r`."""
+    name = _SHORT.get(word[:2])
+    if not name or len(word) == 2 or _takes_a_value(name, command):
+        return [word]
+    return [word[:2], *_apart(f"-{word[2:]}", command)]
+
+
+def _takes_a_value(name: str, command: tuple[str, ...]) -> bool:
+    return name in _TAKE_A_VALUE and name not in _FLAGS_OF.get(command, ())
 
 
 def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Part:
@@ -145,9 +195,8 @@ def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Part:
         name += "s" if name in _SINGULAR else ""
     else:
         name, equals, value = _SHORT.get(word[:2], word), word[2:], word[2:].removeprefix("=")
-    takes_a_value = name in _TAKE_A_VALUE and name not in _FLAGS_OF.get(command, ())
     words = [word]
-    if takes_a_value and not equals and remaining:
+    if _takes_a_value(name, command) and not equals and remaining:
         value = remaining.pop(0)
         words.append(value)
     if name in OWN_OPTIONS and not value.strip():

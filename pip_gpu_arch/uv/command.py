@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import tempfile
-from collections.abc import Collection
+import signal
+import sys
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from gpu_arch.cli.command import FINDING, Command
@@ -15,21 +16,24 @@ from gpu_arch.terminal import say
 from pip_gpu_arch.faults import step_aside
 from pip_gpu_arch.job import Job, Purpose, job_for
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
+from pip_gpu_arch.uv import sync
 from pip_gpu_arch.uv.arguments import Arguments, parse
 from pip_gpu_arch.uv.program import Uv
-from pip_gpu_arch.uv.requests import CompileRequest, Limits, Request, ToolRequest
 
 if TYPE_CHECKING:
     from gpu_arch.context import Context
+    from pip_gpu_arch.uv.requests import Request
 
-_REQUESTS: dict[tuple[str, ...], type[Request]] = {
-    ("pip", "install"): Request,
-    ("pip", "sync"): Request,
-    ("pip", "compile"): CompileRequest,
-    ("tool", "install"): ToolRequest,
-    ("tool", "run"): ToolRequest,
-}
-_PROJECT_COMMANDS = (("add",), ("sync",), ("run",))
+_SYNCING = (("sync",), ("run",))
+_FILTERED = (
+    *_SYNCING,
+    ("add",),
+    ("pip", "install"),
+    ("pip", "sync"),
+    ("pip", "compile"),
+    ("tool", "install"),
+    ("tool", "run"),
+)
 _HELP = (
     "gpu-arch uv runs uv without the wheels that do not fit the GPUs.\n"
     "It takes all of uv's arguments, and --gpu GPU, --driver VERSION and --torch-index auto."
@@ -42,25 +46,38 @@ def _run(args: argparse.Namespace) -> int:
     uv = Uv()
     if args.arguments in ([], ["-h"], ["--help"]):
         print(_HELP, flush=True)
-    is_ours = arguments.command in (*_REQUESTS, *_PROJECT_COMMANDS) and not arguments.has("--help")
-    job = _job(arguments) if is_ours else None
-    context = _context(job) if job else None
-    if not job or not context:
-        uv.become(arguments.without(OWN_OPTIONS).words() if is_ours else _plain(args, arguments))
+    job = _job(arguments) if _is_filtered(arguments) else None
+    if not job:
+        uv.become(arguments.as_typed())
 
-    arguments = _in_its_folder(arguments.without(OWN_OPTIONS))
-    if arguments.command in _PROJECT_COMMANDS:
-        return _run_for_project(uv, arguments, context)
-    with tempfile.TemporaryDirectory(prefix="gpu-arch-") as folder:
-        return _run_request(_REQUESTS[arguments.command](uv, arguments, folder), job, context)
+    # uv changes to this folder before all else, and the paths that it is given start there.
+    folder = [os.environ.get("UV_WORKING_DIR"), *arguments.values("--directory")][-1]
+    if folder and not os.path.isdir(folder):
+        uv.become(arguments.as_typed())
+    if folder:
+        uv.enter(folder)
+    arguments = arguments.without({*OWN_OPTIONS, "--directory"})
+
+    if arguments.command in _SYNCING:
+        if not _may_sync(uv, arguments, job):
+            return FINDING
+    elif context := _context(job):
+        with contextlib.ExitStack() as stack:
+            try:
+                scratch = stack.enter_context(_scratch_folder())
+            except OSError as error:
+                step_aside(error)
+            else:
+                return _run_filtered(uv, arguments, job, context, scratch)
+    return uv.become(arguments.as_typed())
 
 
-def _plain(args: argparse.Namespace, arguments: Arguments) -> list[str]:
-    """A command that we do not know keeps the order of its words."""
-    words: list[str] = list(args.arguments)
-    for word in arguments.only(OWN_OPTIONS):
-        words.remove(word)
-    return words
+def _is_filtered(arguments: Arguments) -> bool:
+    if arguments.command == ("add",):
+        keeps_the_lock = arguments.is_on("--frozen") or arguments.is_on("--locked")
+        if keeps_the_lock or arguments.has("--script"):
+            return False
+    return arguments.command in _FILTERED and not arguments.has("--help")
 
 
 def _job(arguments: Arguments) -> Job | None:
@@ -89,29 +106,64 @@ def _context(job: Job) -> Context | None:
         return None
 
 
-def _in_its_folder(arguments: Arguments) -> Arguments:
-    """uv changes to it before all else, and the paths that it is given start there."""
-    folders = arguments.values("--directory")
-    if not folders or not os.path.isdir(folders[-1]):
-        return arguments
-    os.chdir(folders[-1])
-    return arguments.without({"--directory"})
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """While it lasts, a signal unwinds the stack, so that no uv and no copy outlives us."""
+    import tempfile
+
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    with tempfile.TemporaryDirectory(prefix="gpu-arch-", ignore_cleanup_errors=True) as folder:
+        yield folder
 
 
-def _run_for_project(uv: Uv, arguments: Arguments, context: Context) -> int:
+def _may_sync(uv: Uv, arguments: Arguments, job: Job) -> bool:
     try:
-        from pip_gpu_arch.uv import project
-
-        if arguments.command == ("add",):
-            return project.add(uv, arguments, context)
-        if not project.may_sync(uv, arguments, context):
-            return FINDING
+        # The GPUs and the catalog cost more than a dry run that has nothing to install.
+        pins = sync.about_to_install(uv, arguments)
+        context = _context(job) if pins else None
+        if not context:
+            return True
+        with _scratch_folder() as scratch:
+            return sync.may_install(uv, arguments, pins, context, scratch)
     except Exception as error:
         step_aside(error)
-    return uv.become(arguments.words())
+        return True
+
+
+def _run_filtered(uv: Uv, arguments: Arguments, job: Job, context: Context, scratch: str) -> int:
+    from pip_gpu_arch.uv.pipes import Pipes
+    from pip_gpu_arch.uv.requests import CompileRequest, Request, ToolRequest
+
+    pipes = Pipes(scratch)
+
+    def run_as_typed() -> int:
+        pipes.refill()
+        return uv.run(arguments.as_typed())
+
+    try:
+        arguments = pipes.drain(arguments)
+    except OSError as error:
+        step_aside(error)
+        return run_as_typed()
+    if arguments.command == ("add",):
+        from pip_gpu_arch.uv.add import add
+
+        return add(uv, arguments, context, scratch, run_as_typed)
+
+    kind = Request
+    if arguments.command == ("pip", "compile"):
+        kind = CompileRequest
+    elif arguments.command[0] == "tool":
+        kind = ToolRequest
+    return _run_request(kind(uv, arguments, scratch, pipes), job, context)
 
 
 def _run_request(request: Request, job: Job, context: Context) -> int:
+    from pip_gpu_arch.uv.requests import Limits
+
     stubs = [rule for rule in context.rules.covered() if rule.stub_sdists and rule.foundation]
     no_stubs = Limits(tuple(f"--only-binary {name}" for rule in stubs for name in rule.pypi))
     try:
@@ -131,8 +183,12 @@ def _run_request(request: Request, job: Job, context: Context) -> int:
     for note in notes:
         say(note)
     has_stubs = any(name in rule.pypi for rule in stubs for name in narrowing.new_names)
-    is_needed = first.answer.succeeded and (has_stubs or narrowing.limits != no_stubs)
-    code = request.run_with(narrowing.limits if is_needed else Limits())
+    if narrowing.limits != no_stubs:
+        code = request.run_with(narrowing.limits)
+    elif first.answer.succeeded and has_stubs:
+        code = request.run_as_it_fits(no_stubs)
+    else:
+        code = request.run_with(Limits())
     if code == 0 and request.has_environment and not request.arguments.has("--dry-run"):
         with contextlib.suppress(Exception):
             _look_over(request, narrowing.new_names, narrowing.judged, context)

@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from gpu_arch.errors import InputError
@@ -24,6 +24,8 @@ _PIN = re.compile(
     re.MULTILINE,
 )
 _LOCATION = re.compile(r"^Location: (.+)$", re.MULTILINE)
+#: A question is put in the folder that the first names, and brings its own flag for the second.
+_NOT_FOR_QUESTIONS = ("UV_WORKING_DIR", "UV_NO_SYNC")
 _NO_SOLUTION = "No solution found"
 
 
@@ -50,19 +52,44 @@ class Uv:
         path = shutil.which("uv") or shutil.which("uv", path=beside_us)
         if not path:
             raise InputError("uv is not on the PATH; install it, or use `gpu-arch pip`")
-        self._path = path
+        self._path = os.path.abspath(path)
+        #: We follow `--directory`, but the user's own run starts where it was typed.
+        self._typed_in: str | None = None
 
-    def ask(self, words: Sequence[str], given: bytes | None = None) -> Answer:
+    def enter(self, folder: str) -> None:
+        self._typed_in = os.getcwd()
+        os.chdir(folder)
+
+    def ask(
+        self, words: Sequence[str], given: bytes | None = None, folder: str | None = None
+    ) -> Answer:
         """Run it unseen."""
-        command = [self._path, "--color", "never", *words]
-        done = subprocess.run(command, input=given or b"", capture_output=True)
+        variables = {name: os.environ[name] for name in os.environ.keys() - _NOT_FOR_QUESTIONS}
+        done = subprocess.run(
+            [self._path, "--color", "never", *words],
+            input=given or b"",
+            capture_output=True,
+            cwd=folder,
+            env=variables,
+            close_fds=False,  # an argument may be /dev/fd/3
+        )
         output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
         return Answer(done.returncode == 0, output, errors)
 
-    def run(self, words: Sequence[str], given: bytes | None = None) -> int:
+    def run(
+        self,
+        words: Sequence[str],
+        given: bytes | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> int:
         """Run it for the user. Ctrl-C reaches it from the terminal, and is its to deal with."""
-        stdin = None if given is None else subprocess.PIPE
-        with subprocess.Popen([self._path, *words], stdin=stdin) as process:
+        with subprocess.Popen(
+            [self._path, *words],
+            stdin=None if given is None else subprocess.PIPE,
+            cwd=self._typed_in,
+            env={**os.environ, **(variables or {})},
+            close_fds=False,
+        ) as process:
             signal.signal(signal.SIGINT, lambda *_: None)
             signal.signal(signal.SIGTERM, lambda *_: process.terminate())
             process.communicate(given)
@@ -71,7 +98,15 @@ class Uv:
     def become(self, words: Sequence[str]) -> NoReturn:
         if os.name == "nt":
             sys.exit(self.run(words))
+        if self._typed_in:
+            os.chdir(self._typed_in)
         os.execv(self._path, [self._path, *words])
+
+    def workspace_folder(self, start: str, member: str | None = None) -> str | None:
+        """The root of the workspace that a folder belongs to, or one of its members."""
+        options = ["--package", member] if member else []
+        answer = self.ask(["workspace", "dir", "--project", start, *options])
+        return answer.output.rstrip("\r\n") if answer.succeeded else None
 
     def folders_of(self, names: Collection[str], options: Sequence[str]) -> list[str]:
         """Where those of some packages that are installed lie."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpu_arch.terminal import command_line
 from pip_gpu_arch.uv.arguments import CONNECTION, INDEXES, OUTPUT, Arguments
+from pip_gpu_arch.uv.pipes import Pipes
 from pip_gpu_arch.uv.program import Answer, Pin, Uv, pins_in
 
 _STANDARD_INPUT = "-"
@@ -39,15 +39,10 @@ class Request:
     uv: Uv
     arguments: Arguments
     folder: str
-    given: bytes | None = field(init=False, default=None)
+    pipes: Pipes
 
     #: Whether it changes an environment that `uv pip show` can look into.
     has_environment = True
-
-    def __post_init__(self) -> None:
-        values = (part.value for part in self.arguments.parts)
-        if {_STANDARD_INPUT, "/dev/stdin"}.intersection(values) and not self.arguments.rest:
-            self.given = sys.stdin.buffer.read()  # uv is run more than once
 
     @property
     def requirements(self) -> list[str]:
@@ -77,11 +72,24 @@ class Request:
 
     def try_with(self, limits: Limits) -> Trial:
         arguments = self.arguments.without(OUTPUT | {"--dry-run"})
-        answer = self.uv.ask(arguments.words("--dry-run", *self._options(limits)), self.given)
+        answer = self.uv.ask(arguments.words("--dry-run", *self._options(limits)))
         return Trial(answer, pins_in(answer.errors))
 
     def run_with(self, limits: Limits) -> int:
-        return self.uv.run(self.arguments.words(*self._options(limits)), self.given)
+        return self._run(self._options(limits))
+
+    def run_as_it_fits(self, no_stubs: Limits) -> int:
+        """Nothing was held back, but without these limits uv might take a stub."""
+        return self.run_with(no_stubs)
+
+    def _run(
+        self,
+        options: Sequence[str],
+        given: bytes | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> int:
+        self.pipes.refill()
+        return self.uv.run(self.arguments.as_typed(*options), given, variables)
 
     def _options(self, limits: Limits, path: str = "") -> list[str]:
         options = [f"--find-links={link}" for link in limits.links]
@@ -113,7 +121,7 @@ class CompileRequest(Request):
             if os.path.isfile(earlier):
                 self._copy_pins(earlier, copy)
         arguments = self.arguments.without(OUTPUT | {"--output-file", "--format"})
-        answer = self.uv.ask(arguments.words("-o", copy, *self._options(limits)), self.given)
+        answer = self.uv.ask(arguments.words("-o", copy, *self._options(limits)))
         return Trial(answer, pins_in(answer.output))
 
     def _copy_pins(self, earlier: str, copy: str) -> None:
@@ -128,14 +136,23 @@ class CompileRequest(Request):
     def run_with(self, limits: Limits) -> int:
         if limits == Limits():
             return super().run_with(limits)
-        header = command_line(["gpu-arch", "uv", *self.arguments.words()])
+        header = command_line(["gpu-arch", "uv", *self.arguments.as_typed()])
         is_named = self.arguments.has("--custom-compile-command")
         options = [] if is_named else [f"--custom-compile-command={header}"]
         # uv would name a file of ours in the comments that it writes.
-        if self.given is None:
-            options += self._options(limits, _STANDARD_INPUT)
-            return self.uv.run(self.arguments.words(*options), _text(limits.constraints))
-        return self.uv.run(self.arguments.words(*options, *self._options(limits)), self.given)
+        if self.pipes.has_standard_input:
+            return self._run([*options, *self._options(limits)])
+        options += self._options(limits, _STANDARD_INPUT)
+        return self._run(options, _text(limits.constraints))
+
+    def run_as_it_fits(self, no_stubs: Limits) -> int:
+        # By the variable, the file's header stays uv's own. It is split at spaces, and the option
+        # hides it.
+        path = self._written("constraints.txt", no_stubs.constraints)
+        if self.arguments.has("--constraints") or " " in path:
+            return self.run_with(no_stubs)
+        paths = [path, *os.getenv("UV_CONSTRAINT", "").split()]
+        return self._run((), variables={"UV_CONSTRAINT": " ".join(paths)})
 
 
 class ToolRequest(Request):
@@ -168,7 +185,7 @@ class ToolRequest(Request):
         # These commands take no options from a file of constraints.
         names = [line.split()[1] for line in limits.constraints if line.startswith("--only-binary")]
         options = [f"--no-build-package={name}" for name in names]
-        return self.uv.run(self.arguments.words(*options, *self._options(limits)), self.given)
+        return self._run([*options, *self._options(limits)])
 
 
 def _with_pin(tool: str) -> str:

@@ -55,6 +55,7 @@ class View:
         """A dry run names only releases. A lock of those has their files, with hashes."""
         unknown = [pin for pin in pins if pin not in self._files]
         lines = [f"{pin.name}=={pin.version}\n" for pin in unknown if not pin.url]
+        lock = Listing()
         if lines:
             words = ["pip", "compile", "-", "--no-deps", "--format", "pylock.toml"]
             words += [*self._request.index_options, *self._index_lines]
@@ -63,10 +64,7 @@ class View:
             lock = listing_of_lock(answer, Listing(replace(self.interpreter, python=(3, 6))))
             self.interpreter = lock.interpreter if answer.succeeded else self.interpreter
         for pin in unknown:
-            if pin.url:
-                self._files[pin] = Distribution(url_filename(pin.url), pin.url)
-            else:
-                self._files[pin] = file_in(lock, pin)
+            self._files[pin] = file_in(lock, pin)
         return {pin.name: self._files[pin] for pin in pins}
 
     @property
@@ -134,6 +132,8 @@ class View:
 
 def file_in(lock: Listing, pin: Pin) -> Distribution:
     """An sdist's name stands for a release that has no wheel."""
+    if pin.url:
+        return Distribution(url_filename(pin.url), pin.url)
     for entry in lock.entries:
         if entry.name != pin.name or not isinstance(entry.what, Locked):
             continue

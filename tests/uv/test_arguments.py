@@ -24,3 +24,17 @@ def test_our_options_are_taken_out_but_never_a_programs(line, command, operands,
     arguments = parse(line.split())
     assert (arguments.command, arguments.operands) == (tuple(command.split()), operands.split())
     assert arguments.without(OWN_OPTIONS).words() == [*command.split(), *for_uv.split()]
+
+
+def test_the_users_own_run_keeps_the_order_and_spelling_of_its_words():
+    arguments = parse(["-n", "pip", "--gpu", "6.1", "install", "-qUr", "a.txt", "x"])
+    assert arguments.as_typed("-c=ours") == [
+        "-n",
+        "pip",
+        "install",
+        "-c=ours",
+        "-qUr",
+        "a.txt",
+        "x",
+    ]
+    assert (arguments.has("--upgrade"), arguments.values("--requirements")) == (True, ["a.txt"])

@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.ecosystem import cuda_packages
+from tests.support.packages import wheel
+from tests.uv.projects import PROJECT, files_in, write_project
 
-PROJECT = (
-    '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [%s]\n'
-)
 FILE = Path("pyproject.toml")
 
 
@@ -17,31 +16,84 @@ def installed():
     return cuda_packages(Path(".venv"))
 
 
-@pytest.mark.parametrize("request_", ["torch", "torch>=2", "viewer"])
+@pytest.mark.parametrize("request_", ["torch>=2", "viewer"])
 def test_add_makes_the_edit_and_says_so(ours, uv, request_):
     FILE.write_text(PROJECT % "")
     done = ours(f"add {request_}")
     assert "torch==2.7.1" in installed().split(), done.stderr
     assert "changed pyproject.toml" in done.said[0]
     assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
+    assert "The lock now has torch 2.7.1" in done.stderr
     assert uv("lock", "--check").returncode == 0
+    after = files_in(Path())
+    assert (ours(f"add {request_}").said, files_in(Path())) == ([], after)
 
 
-def test_add_changes_nothing_more_where_all_fits(ours):
+@pytest.mark.parametrize("request_", ["torch==2.1.2", "-r r.txt"])
+def test_add_does_not_move_a_pin_that_was_just_given(ours, request_):
     FILE.write_text(PROJECT % "")
-    done = ours("add torch", "8.6", "13.5")
-    assert (installed(), done.said, "constraint" in FILE.read_text()) == (
-        "torch==2.16.0",
-        [],
+    Path("r.txt").write_text("torch==2.1.2\n")
+    before = files_in(Path())
+    done = ours(f"add {request_}", "12.0", "13.0")
+    assert (done.returncode, files_in(Path()), "torch 2.8.0" in done.stderr) == (1, before, True)
+
+
+def test_add_leaves_the_teams_pin_to_fix(ours, uv):
+    FILE.write_text(PROJECT % '"torch==2.16.0"')
+    before = files_in(Path())
+    for request in ("--dev unrelated", "torchvision"):
+        done = ours(f"add {request}")
+        assert (done.returncode, files_in(Path())) == (1, before)
+        assert "gpu-arch fix --write pyproject.toml" in done.stderr
+
+    # Once the misfit is installed it stops nothing, and the edit is only for what is new.
+    uv("sync")
+    done = ours("add --dev unrelated warp-lang")
+    assert installed() == "torch==2.16.0 unrelated==2 warp-lang==1.17.0", done.stderr
+    assert 'dependencies = ["torch==2.16.0"]' in FILE.read_text()
+    assert 'constraint-dependencies = ["warp-lang==1.17.0"]' in FILE.read_text()
+    assert "gpu-arch fix --write pyproject.toml" in done.stderr
+
+
+@pytest.mark.parametrize("options", ["--directory libs/member", "--package member"])
+def test_add_in_a_member_constrains_the_root(ours, options):
+    FILE.write_text(PROJECT % "" + '[tool.uv.workspace]\nmembers = ["libs/*"]\n')
+    write_project(Path("libs/other"))
+    member = write_project(Path("libs/member"))
+    done = ours(f"add {options} torch")
+    assert (installed(), "has torch 2.7.1" in done.stderr) == ("torch==2.7.1", True), done.stderr
+    assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
+    assert ("torch>=2.7.1" in member.read_text(), "constraint" in member.read_text()) == (
+        True,
         False,
     )
 
 
-def test_add_does_not_move_a_pin_that_was_just_typed(ours):
+@pytest.mark.parametrize(("outer", "inner"), [("2.7.1", "torch"), ("2.16.0", "unrelated")])
+def test_a_nested_project_is_judged_by_its_own_lock(ours, uv, outer, inner):
+    FILE.write_text(PROJECT % f'"torch=={outer}"')
+    uv("lock")
+    lock = Path("uv.lock").read_bytes()
+    write_project(Path("inner"))
+    done = ours(f"add {inner}", cwd="inner")
+    result = {"torch": ("torch==2.7.1", 1), "unrelated": ("unrelated==2", 0)}[inner]
+    assert (cuda_packages(Path("inner/.venv")), len(done.said)) == result
+    assert Path("uv.lock").read_bytes() == lock
+
+
+def test_the_copy_reaches_what_lies_outside_the_project(ours):
+    wheel(Path("wheels"), "inhouse", "1")
+    settings = '[tool.uv]\nfind-links = ["../wheels"]\n'
+    write_project(Path("app"), '"inhouse"', settings)
+    done = ours("add --project app viewer")
+    assert cuda_packages(Path("app/.venv")) == "inhouse==1 torch==2.7.1 viewer==1.0", done.stderr
+
+
+def test_on_request_add_takes_torch_from_its_own_index(ours, mirror):
     FILE.write_text(PROJECT % "")
-    done = ours("add torch==2.1.2", "12.0", "13.0")
-    assert (done.returncode, FILE.read_text(), installed()) == (1, PROJECT % "", "")
-    assert ("torch 2.8.0" in done.stderr, Path("uv.lock").exists()) == (True, False)
+    done = ours(f"add --torch-index {mirror.pattern} viewer")
+    assert installed() == "torch==2.14.1+cu126 viewer==1.0", done.stderr
+    assert "The lock now has torch 2.14.1+cu126" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["sync", "run viewer"])

@@ -1,0 +1,114 @@
+"""`uv sync` and `uv run`. A lock is for a whole team, so it is never narrowed: they are stopped."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpu_arch.errors import GpuArchError
+from gpu_arch.files import read_bytes
+from gpu_arch.names import PYPI
+from gpu_arch.terminal import command_line
+from pip_gpu_arch.uv.arguments import INSTALLATION, OUTPUT, RESOLUTION, SELECTION, Arguments
+from pip_gpu_arch.uv.program import Pin, Uv, listing_of_lock, pins_in
+
+if TYPE_CHECKING:
+    from gpu_arch.context import Context
+    from gpu_arch.manifests.listing import Listing
+    from gpu_arch.policy.filter import Assessment
+
+
+def about_to_install(uv: Uv, arguments: Arguments) -> list[Pin]:
+    """Every `uv run` comes this way, so it is one dry run, and imports nothing."""
+    if _leaves_the_environment(arguments):
+        return []
+    if arguments.command == ("sync",):
+        words = arguments.without(OUTPUT | {"--dry-run"}).words("--dry-run")
+    else:
+        words = ["sync", "--dry-run", *arguments.only(RESOLUTION | SELECTION | INSTALLATION)]
+    return list(pins_in(uv.ask(words).errors).values())
+
+
+def _leaves_the_environment(arguments: Arguments) -> bool:
+    if arguments.command == ("sync",):
+        return arguments.has("--script", "--check")
+    if arguments.is_on("--no-sync") or arguments.is_on("--no-project"):
+        return True
+    return arguments.has("--script", "--gui-script") or _runs_a_script(arguments)
+
+
+def _runs_a_script(arguments: Arguments) -> bool:
+    """One that lists its own dependencies (PEP 723) is run apart from the project."""
+    paths = [path for path in arguments.operands[:1] if path.endswith((".py", ".pyw"))]
+    return any(os.path.isfile(path) and b"# /// script" in read_bytes(path, path) for path in paths)
+
+
+def may_install(
+    uv: Uv, arguments: Arguments, pins: Collection[Pin], context: Context, scratch: str
+) -> bool:
+    """False, with the reason told, if one of the pins is a misfit."""
+    from gpu_arch.policy import messages
+
+    covered = [pin for pin in pins if context.rules.covering(PYPI, pin.name)]
+    if not covered:
+        return True
+    assessments = _assess(covered, _coming_lock(uv, arguments, scratch), context)
+    rejections = [assessment for assessment in assessments if assessment.rejected]
+    if not rejections:
+        for remark in filter(None, map(messages.remark, assessments)):
+            context.say(remark)
+        return True
+
+    names = messages.listed([str(rejection.artifact) for rejection in rejections])
+    lines = [
+        f"uv would install {names}, which will not run on {context.machine}.",
+        f"{rejections[0].artifact}: {messages.why(rejections[0].verdict)}",
+        how_to_fix(_project_file(uv, arguments)),
+    ]
+    context.say("\n".join([*lines, messages.LET_THROUGH]))
+    return False
+
+
+def how_to_fix(project_file: str) -> str:
+    fix = command_line(["gpu-arch", "fix", "--write", os.path.relpath(project_file)])
+    return f"To change the project so that it fits: {fix}"
+
+
+def _coming_lock(uv: Uv, arguments: Arguments, scratch: str) -> Listing:
+    """A dry run names only releases. The lock that the command would leave has their files."""
+    from gpu_arch.manifests.listing import Listing
+    from pip_gpu_arch.uv.copies import Copy
+
+    options = arguments.without({"--project"}).only(RESOLUTION | SELECTION)
+    export = ["export", "--format", "pylock.toml", *options]
+    project = arguments.project_folder
+    # `export` locks first. Where the lock stands as it is, it can be told not to write.
+    read_only = [] if arguments.has("--locked", "--frozen") else ["--locked"]
+    answer = uv.ask([*export, *read_only, "--project", project])
+    if not answer.succeeded:
+        copy = Copy(scratch, [project])
+        answer = uv.ask([*export, "--project", copy.folder(project)], folder=copy.folder(os.curdir))
+    if not answer.succeeded:
+        raise GpuArchError(f"uv could not lock a copy of the project: {answer.errors.strip()}")
+    return listing_of_lock(answer, Listing())
+
+
+def _assess(pins: Sequence[Pin], lock: Listing, context: Context) -> list[Assessment]:
+    from gpu_arch.net.index import Index, IndexOptions
+    from gpu_arch.policy.wheels import WheelFilter
+    from pip_gpu_arch.uv.view import file_in
+
+    wheels = WheelFilter(context.probing_with(Index(IndexOptions()).opener))
+    return list(filter(None, (wheels.assess(file_in(lock, pin)) for pin in pins)))
+
+
+def _project_file(uv: Uv, arguments: Arguments) -> str:
+    from pip_gpu_arch.uv.copies import PROJECT
+
+    member = arguments.values("--package")[:1]
+    start = uv.workspace_folder(arguments.project_folder, *member) if member else None
+    folder = Path(start or arguments.project_folder).absolute()
+    files = (parent / PROJECT for parent in (folder, *folder.parents))
+    return str(next(filter(Path.is_file, files), PROJECT))
