@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
+from gpu_arch.names import CONDA
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment
@@ -44,14 +45,26 @@ class Exclusion:
     def bars(self, package: Package, assessment: Assessment | None = None) -> bool:
         """A release of which too little is known passes, and is judged if it is taken."""
         member = self.move.member
-        if (package.version, package.build) == (member.version, member.package.build):
+        is_namesake = (package.version, package.build) == (member.version, member.package.build)
+        if is_namesake and not _is_of_another_channel(assessment, member):
             return True
         if self.move.within:
             within = SpecifierSet(self.move.within)
             return not within.contains(version_of(package.version), prereleases=True)
         candidate = replace(member, package=package, assessment=assessment)
         found = flaws(ReleaseSet([*self.flaw.parties, candidate]), self.machine, self.rules)
-        return any(flaw.kind == self.flaw.kind and candidate in flaw.parties for flaw in found)
+        # A lesser flaw of the same kind, such as a doubt beside a misfit, bars nothing.
+        same = (self.flaw.kind, self.flaw.strength)
+        return any(
+            (flaw.kind, flaw.strength) == same and candidate in flaw.parties for flaw in found
+        )
+
+
+def _is_of_another_channel(assessment: Assessment | None, member: Member) -> bool:
+    """Two conda channels can have different files under one name, version and build."""
+    if member.package.ecosystem != CONDA or not assessment or not member.assessment:
+        return False
+    return assessment.artifact.sha256 != member.assessment.artifact.sha256
 
 
 #: The host's result without the releases that these bar. None if it has none.
@@ -70,10 +83,19 @@ class Settled:
 
 
 def settle(
-    first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules, may_refuse: bool = True
+    first: ReleaseSet,
+    try_again: TryAgain,
+    machine: Machine,
+    rules: Rules,
+    may_refuse: bool = True,
+    at_once: bool = False,
 ) -> Settled:
-    """`may_refuse` is False where the user has told the installer not to keep the set whole."""
-    search = _Search(first, try_again, machine, rules)
+    """`may_refuse` is False where the user has told the installer not to keep the set whole.
+
+    `at_once` spares a host tries: all releases that must go whatever stands beside them go in one
+    round. A refusal then names the first of them, though another may be what left no result.
+    """
+    search = _Search(first, try_again, machine, rules, at_once)
     for _ in range(_MOST_ROUNDS):
         flaw = search.next_flaw()
         if not flaw:
@@ -105,8 +127,9 @@ def _forbids_install(flaw: Flaw) -> bool:
 
 class _Search:
     def __init__(
-        self, first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules
+        self, first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules, at_once: bool
     ) -> None:
+        self._at_once = at_once
         self._try_again = try_again
         self._machine = machine
         self._rules = rules
@@ -154,7 +177,11 @@ class _Search:
             suited = {member.key for member in earlier.flaw.parties} - {earlier.move.member.key}
             if move.member.key not in suited:
                 exclusions.append(earlier)
-        return [*exclusions, Exclusion(flaw, move, self._machine, self._rules)]
+        exclusions.append(Exclusion(flaw, move, self._machine, self._rules))
+        for other in self._flaws if self._at_once else ():
+            if other is not flaw and other.moves and not other.beside and _forbids_install(other):
+                exclusions.append(Exclusion(other, other.moves[0], self._machine, self._rules))
+        return exclusions
 
     def _is_fair_trade(self, releases: ReleaseSet, found: Sequence[Flaw]) -> bool:
         """Whether a result that meets a preference costs nothing that matters more."""
