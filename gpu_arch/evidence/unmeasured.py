@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpu_arch.catalog.age import newest_release
 from gpu_arch.catalog.document import Document
+from gpu_arch.catalog.rows import Build
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
@@ -21,6 +22,8 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.scan import Scan
+
+_MOST_GROWTH = 1.25
 
 
 def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> list[list[Artifact]]:
@@ -82,9 +85,16 @@ def worth_reading(builds: Iterable[Artifact], document: Document) -> Iterator[li
     catalog = Catalog([document.path], with_user_copy=False)
     for build in builds:
         twin = lookup.twin_row(build, catalog)
-        if twin and isinstance(twin.code, Scan) and not twin.code.libraries:
+        if twin and _shows_that_there_are_no_kernels(twin, build):
             continue
         count = document.build_count
         yield [build]
         if document.build_count != count:
             catalog = Catalog([document.path], with_user_copy=False)
+
+
+def _shows_that_there_are_no_kernels(twin: Build, build: Artifact) -> bool:
+    if not isinstance(twin.code, Scan) or twin.code.libraries:
+        return False
+    # A much larger rebuild may be the very one that put the missing kernels in.
+    return (build.size or 0) <= _MOST_GROWTH * (twin.files[twin.measured].size or 0)

@@ -18,12 +18,14 @@ def test_a_channels_cuda_builds_are_found_from_its_repodata(tmp_path, serve):
     for number in (0, 1):
         conda_package(channel, "by-name", "1", f"cuda120_{number}", files=kernels)
         conda_package(channel, "no-kernels", "1", f"cuda120_{number}")
+    conda_package(channel, "mended", "1", "cuda120_0")
+    conda_package(channel, "mended", "1", "cuda120_1", files=kernels)
 
     server = serve(channel)
     build = ["catalog", "build", "--channel", server.url, "-o", out]
     assert main(build) == 0
     found = [row.name for row in Document(out).builds()]
-    assert found == ["by-constraint", "by-dependency", "by-name", "by-name", "no-kernels"]
+    assert found == "by-constraint by-dependency by-name by-name mended mended no-kernels".split()
 
     server.sent.clear()
     new = conda_package(channel, "new", "1", files=kernels, depends=["__cuda"])
