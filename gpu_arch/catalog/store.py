@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpu_arch.catalog.rows import Build
 
 SHIPPED = os.path.join(os.path.dirname(__file__), "data")
+DELETE_USER_COPY = "or delete it to go back to the shipped catalog"
 
 
 def user_copy_path() -> str:
@@ -90,4 +91,5 @@ class Catalog:
     def _leave_out(self, path: str, error: InputError) -> None:
         if path not in self._warned_of:
             self._warned_of.add(path)
-            self._warn(f"warning: going on without a catalog: {error}")
+            remedy = f", {DELETE_USER_COPY}" if path == user_copy_path() else ""
+            self._warn(f"warning: going on without a catalog: {error}{remedy}")

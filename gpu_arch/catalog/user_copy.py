@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.file import DATE, INDEX_DATE
-from gpu_arch.catalog.store import SHIPPED, user_copy_path
+from gpu_arch.catalog.store import DELETE_USER_COPY, SHIPPED, user_copy_path
 from gpu_arch.errors import InputError
 
 
@@ -19,7 +19,7 @@ class UserCopy:
         try:
             self.document = Document(path)
         except InputError as error:
-            raise InputError(f"{error}\nTo start from the shipped catalog, delete it.") from None
+            raise InputError(f"{error}, {DELETE_USER_COPY}") from None
         shipped = Document.read(SHIPPED, self.document.packages)
         if self.document.date < shipped.date:
             # The copy is about to lie over this release, which has the better word on these.

@@ -74,8 +74,8 @@ def _take_published(source: str, index: Index, context: Context) -> None:
             f"know its {', '.join(unknown)}; upgrade gpu-arch"
         )
     context.say(
-        f"{copy.document.path} has {copy.document.build_count:,} builds and "
-        f"{len(copy.document.rules())} rules beyond the shipped ones"
+        f"what the shipped catalog lacks is in {copy.document.path} "
+        f"(builds: {copy.document.build_count:,}, rules: {len(copy.document.rules())})"
     )
 
 
@@ -112,7 +112,7 @@ def _measure_newer(platforms: list[str], index: Index, context: Context) -> int:
         unsized = sum(group[0].size is None for group in groups)
         more = f", and {unsized} of a size that the index does not give" if unsized else ""
         context.say(
-            f"{len(groups)} wheels to measure: {megabytes:,.0f} MB to download{more}. "
+            f"wheels to measure: {len(groups)}, with {megabytes:,.0f} MB to download{more}. "
             "You can stop at any time; the same command goes on from there."
         )
     else:

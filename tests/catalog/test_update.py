@@ -155,6 +155,16 @@ def test_a_full_disk_or_a_signal_leaves_the_copy_and_a_second_run_changes_nothin
     assert after != before
 
 
+def test_a_damaged_copy_is_passed_over_and_never_overwritten(cli, copy):
+    copy.parent.mkdir(parents=True)
+    copy.write_text("{")
+    warnings = []
+    assert Catalog(warn=warnings.append).rules.named("torch")
+    done = cli("catalog", "update", "--from", write("new", rows=[row("1")]))
+    assert (done.code, copy.read_text()) == (2, "{")
+    assert ["or delete it" in text for text in (*warnings, done.said)] == [True, True]
+
+
 def test_an_install_that_is_under_way_survives_an_update(cli):
     cli("catalog", "update", "--from", write("first", rows=[row("2")]))
     catalog = Catalog(warn=pytest.fail)
@@ -212,7 +222,7 @@ def test_with_no_source_only_newer_releases_are_measured_and_it_resumes(
         patch.setattr(Builder, "add", interrupted_at_4)
         first = cli("catalog", "update")
     assert first.code == 130
-    assert first.said.index("2 wheels to measure: 0 MB") < first.said.index("1 of 2: mine-3")
+    assert first.said.index("to measure: 2, with 0 MB") < first.said.index("1 of 2: mine-3")
 
     index.sent.clear()
     assert "1 of 1: mine-4" in cli("catalog", "update").said
