@@ -15,11 +15,7 @@ SHELLS = ("bash", "zsh", "sh", "fish", "powershell")
 _OTHER_NAMES = {"pwsh": "powershell", "dash": "sh", "ash": "sh", "ksh": "sh"}
 _START, _END = "# >>> gpu-arch >>>", "# <<< gpu-arch <<<"
 _NEW_FILE = " (it made this file)"
-#: The line break before the block is part of it, since the file may not have ended with one.
-_BLOCK = re.compile(
-    rf"(?P<gap>\n|\A){_START}(?P<made>{re.escape(_NEW_FILE)})?\r?\n.*?{_END}(?:\r?\n|\Z)",
-    re.DOTALL,
-)
+_COMMENT = "# `gpu-arch disable --user` removes this."
 #: Windows PowerShell saves files so.
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -75,18 +71,16 @@ def script_for(shell: str, folder: str) -> str:
 
 
 def add_block(path: str, script: str) -> bool:
-    """False if the file had it already."""
+    """False if the file had it already. A block that is there keeps what the user put into it."""
     exists = os.path.exists(path)
     text, encoding = _read(path) if exists else ("", "utf-8")
-    found = _BLOCK.search(text)
-    if not found and _START in text:
-        raise InputError(f"{path} has a block of gpu-arch's with no end; delete what is left of it")
-
-    made = _NEW_FILE if not exists or (found and found["made"]) else ""
-    block = f"{_START}{made}\n# `gpu-arch disable --user` removes this.\n{script}\n{_END}\n"
-    if found:
-        new = text[: found.end("gap")] + block + text[found.end() :]
+    parts = _parts_we_wrote(text)
+    if parts:
+        new = _with_script(text, parts, script)
+    elif _START in text:
+        raise InputError(f"{path} has a block of gpu-arch's that was changed; delete it first")
     else:
+        block = f"{_START}{'' if exists else _NEW_FILE}\n{_COMMENT}\n{script}\n{_END}\n"
         new = f"{text}\n{block}" if text else block
     if new != text:
         _write(path, new, encoding)
@@ -94,19 +88,70 @@ def add_block(path: str, script: str) -> bool:
 
 
 def remove_block(path: str) -> bool:
-    """False if the file has none."""
+    """False if the file has none. Only the lines that we wrote are removed."""
     text, encoding = _read(path) if os.path.isfile(path) else ("", "")
-    found = _BLOCK.search(text)
-    if not found:
+    parts = _parts_we_wrote(text)
+    if not parts:
         return False
-    before, after = text[: found.start()], text[found.end() :]
-    if before and after and not before.endswith("\n"):
-        before += found["gap"]
-    if found["made"] and not before + after and not os.path.islink(path):
+    for part in reversed(parts):
+        text = text[: part.start()] + text[part.end() :]
+
+    first = parts[0]
+    we_made_the_file = _NEW_FILE in first[0]
+    if we_made_the_file and not text and not os.path.islink(path):
         os.unlink(path)
-    else:
-        _write(path, before + after, encoding)
+        return True
+    before, after = text[: first.start()], text[first.start() :]
+    if not we_made_the_file:
+        # The line break before the block is ours too, unless it now keeps two lines apart.
+        shorter = before.removesuffix("\r\n" if "\r" in first[0] else "\n")
+        if not after or shorter.endswith("\n"):
+            before = shorter
+    _write(path, before + after, encoding)
     return True
+
+
+def mentions(path: str, word: str) -> bool:
+    return os.path.isfile(path) and word in _read(path)[0]
+
+
+def _parts_we_wrote(text: str) -> list[re.Match[str]]:
+    """The markers, the comment and the script, each as far as it is still as we wrote it.
+
+    The script counts only as a whole, since a part of it would not parse, and only once in a
+    block, since the user may have pasted the same from `shell-hook`.
+    """
+    scripts = []
+    for shell in SHELLS:
+        pattern = re.escape(script_for(shell, "FOLDER")).replace("\\\n", r"\r?\n")
+        scripts.append(pattern.replace("FOLDER", r"[^\r\n]+"))
+    heading = f"{_START}(?:{re.escape(_NEW_FILE)})?|{re.escape(_COMMENT)}"
+    kinds = f"(?P<heading>{heading})|(?P<script>{'|'.join(scripts)})|(?P<end>{_END})"
+
+    parts = []
+    awaits_script = False
+    for part in re.finditer(rf"(?:^|(?<=\ufeff))(?:{kinds})(?:\r?\n|\Z)", text, re.MULTILINE):
+        if awaits_script or not part["script"]:
+            parts.append(part)
+        awaits_script = bool(part["heading"])
+    return parts
+
+
+def _with_script(text: str, parts: list[re.Match[str]], script: str) -> str:
+    """The script takes the place of the earlier one, and a lost end marker is put back."""
+    if not any(part["end"] for part in parts):
+        script += f"\n{_END}"
+    if "\r" in parts[0][0]:
+        script = script.replace("\n", "\r\n")
+    for part in parts:
+        if part["script"]:
+            return text[: part.start()] + script + text[part.end("script") :]
+    headings = [part for part in parts if part["heading"]]
+    if not headings:
+        place = parts[0].start()
+        return f"{text[:place]}{_START}\n{_COMMENT}\n{script}\n{text[place:]}"
+    place = headings[-1].end("heading")
+    return f"{text[:place]}\n{script}{text[place:]}"
 
 
 def _read(path: str) -> tuple[str, str]:

@@ -103,6 +103,8 @@ def _disable_for_user() -> int:
     for profile in map(profiles.profile_of, profiles.SHELLS):
         if profiles.remove_block(profile):
             _tell(f"Removed the block from {profile}.")
+        if profiles.mentions(profile, os.path.join("gpu-arch", "hook")):
+            _tell(f"{profile} still names the hook's folder, in lines that you wrote or changed.")
     hook_files.remove_user_hook(_user_folder())
     _tell("pip is filtered only in environments that were enabled one by one.")
     return FINE

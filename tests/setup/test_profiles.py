@@ -55,6 +55,57 @@ def test_what_was_added_after_the_block_stays(cli, home):  # noqa: F811
     assert profile.read_text() == "first\nlast\n"
 
 
+@pytest.mark.parametrize("end", ["kept", "lost"])
+@pytest.mark.parametrize(
+    ("shell", "file", "mine"),
+    [
+        ("bash", ".bashrc", "case x in\n  *) export MINE=1 ;;\nesac\n"),
+        ("fish", ".config/fish/config.fish", "if true\n    set -gx MINE 1\nend\n"),
+    ],
+)
+def test_only_the_lines_that_we_wrote_are_removed(cli, home, run, shell, file, mine, end):  # noqa: F811
+    program = conda_prefix("shells", "zsh", "fish") / "bin" / shell if shell != "bash" else shell
+    profile, marker = home / file, "# <<< gpu-arch <<<\n"
+
+    def variables():
+        done = run(
+            program, "-i", "-c", "printenv MINE PYTHONPATH", input="", start_new_session=True
+        )
+        return done.stdout.splitlines()
+
+    cli("enable", "--user", "--shell", shell)
+    edited = profile.read_text().replace(marker, mine + (marker if end == "kept" else "")) + "#\n"
+    profile.write_text(edited)
+    cli("disable", "--user")
+    assert profile.read_text() == f"{mine}#\n"
+
+    profile.write_text(edited)
+    assert cli("enable", "--user", "--shell", shell).code == 0
+    assert variables() == ["1", str(home / ".local" / "share" / "gpu-arch" / "hook")]
+    cli("disable", "--user")
+    assert (profile.read_text(), variables()) == (f"{mine}#\n", ["1"])
+
+
+def test_a_script_that_the_user_has_changed_is_theirs(cli, home):  # noqa: F811
+    profile = home / ".bashrc"
+    cli("enable", "--user")
+    lines = profile.read_text().replace("esac", "  other) mine ;;\nesac").splitlines(keepends=True)
+    profile.write_text("".join(lines))
+    cli("enable", "--user")
+    assert "still names the hook's folder" in cli("disable", "--user").out
+    assert profile.read_text() == "".join(lines[2:-1])
+
+
+def test_a_block_is_still_ours_after_an_editor_has_changed_the_line_ends(cli, home):  # noqa: F811
+    profile = home / ".bashrc"
+    profile.write_text("first\n")
+    cli("enable", "--user")
+    profile.write_bytes(profile.read_bytes().replace(b"\n", b"\r\n"))
+    assert "already" in cli("enable", "--user").out
+    cli("disable", "--user")
+    assert profile.read_bytes() == b"first\r\n"
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 @pytest.mark.parametrize("earlier", [[], ["/mine"]])
 def test_the_shell_puts_the_folder_first_and_once(cli, home, run, shell, earlier):  # noqa: F811
