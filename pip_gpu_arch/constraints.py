@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import dropwhile
 
 from packaging.version import Version
@@ -21,6 +21,7 @@ from gpu_arch.model import Machine
 from gpu_arch.names import PYPI, required_name
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
+from gpu_arch.plan.conda_pins import TOOLKIT, conda_pins
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.terminal import printable
 
@@ -31,14 +32,18 @@ _LIMITS = (
 )
 _CONDA_LIMITS = (
     "Save this as conda-meta/pinned in an environment. For all of them, list these lines under",
-    "pinned_packages in ~/.condarc. Releases that the catalog has not measured may be let through.",
+    "pinned_packages in ~/.condarc. Only cuDNN and the toolkit are pinned, since a pin on another",
+    "package would bar its CPU builds too. `gpu-arch doctor` checks what was installed.",
 )
 _HEADING = "# From gpu-arch, for "
+#: micromamba reads a comment in `conda-meta/pinned` as a spec, and then fails every install. So
+#: the heading of that format is a pin which bars nothing.
+_CONDA_HEADING = "gpu-arch >=0"
 #: A line below the heading, in any format. It must fit what earlier releases wrote, too.
 _OWN_LINE = re.compile(
     r"""\[tool\.uv\]|constraint-dependencies = \[|\]|no-build-package = \[[\w", .-]*\]"""
-    r"""|--only-binary [\w.-]+|[\w.-]+ (,?(<|>=?|!=)[\w.]+)+"""
-    r"""|(  ")?[\w.-]+(>=[\w.+]+,)?!=[\w.+]+(,!=[\w.+]+)*"""
+    r"""|--only-binary [\w.-]+|(?P<conda>[\w.-]+) (,?(<|>=?|!=)[\w.]+)+"""
+    r"""|(  ")?(?P<pypi>[\w.-]+)(>=[\w.+]+,)?!=[\w.+]+(,!=[\w.+]+)*"""
     r"""( ; sys_platform == '\w+' and platform_machine == '\w+')?(",)?"""
 )
 
@@ -69,22 +74,22 @@ def _run(args: argparse.Namespace) -> int:
     else:
         lines, code = _constraints(context, interpreter, args.index_tag.lower().lstrip("+"))
     limits = _CONDA_LIMITS if args.format == "conda" else _LIMITS
-    text = _text(lines, args.format, limits, context)
+    text = _text(lines, args.format, context)
 
     if args.json:
         output.print_json(**output.machine_json(context.machine), constraints=lines, limits=limits)
     elif args.output:
         if not args.force:
-            check_replaceable(args.output, _is_own_output, _remedy(args.format))
+            check_replaceable(args.output, partial(_is_own_output, context), _remedy(args.format))
         save(args.output, text)
     else:
         print(text, end="")
+    if args.format == "conda" and not args.json:
+        context.say(" ".join([f"these pins are for {context.machine}.", *limits]))
     return code
 
 
 def _conda_pins(context: Context, interpreter: Interpreter) -> list[str]:
-    from gpu_arch.plan.conda_pins import conda_pins
-
     return conda_pins(context, interpreter.platform) if command.has_gpu(context) else []
 
 
@@ -113,11 +118,23 @@ def _constraints(context: Context, interpreter: Interpreter, tag: str) -> tuple[
     return lines, code
 
 
-def _is_own_output(text: str) -> bool:
+def _is_own_output(context: Context, text: str) -> bool:
     """Whether a file is as this command left it. Lines that a user has added make it theirs."""
-    lines = text.splitlines()
-    body = dropwhile(lambda line: line.startswith("#"), lines)
-    return text.startswith(_HEADING) and all(_OWN_LINE.fullmatch(line) for line in body if line)
+    if not text.startswith((_HEADING, f"{_CONDA_HEADING}\n")):
+        return False
+    names = {TOOLKIT}
+    for rule in context.rules.covered():
+        if text.startswith(_HEADING) or rule.vendor_binaries:
+            names.update(rule.pypi, rule.conda)
+
+    body = text.splitlines()[1:]
+    if text.startswith(_HEADING):
+        body = list(dropwhile(lambda line: line.startswith("#"), body))
+    for line in filter(None, body):
+        match = _OWN_LINE.fullmatch(line)
+        if not match or (match["conda"] or match["pypi"]) not in {None, *names}:
+            return False
+    return True
 
 
 def _remedy(style: str) -> str:
@@ -159,8 +176,10 @@ def _constraint(name: str, rule: Rule, unfit: set[Version], interpreter: Interpr
     return name + ",".join([*floor, *(f"!={version}" for version in excluded)]) + marker
 
 
-def _text(lines: list[str], style: str, limits: Sequence[str], context: Context) -> str:
-    comments = [f"{_HEADING}{printable(str(context.machine))}.", *(f"# {text}" for text in limits)]
+def _text(lines: list[str], style: str, context: Context) -> str:
+    if style == "conda":
+        return "\n".join([_CONDA_HEADING, *lines, ""])
+    comments = [f"{_HEADING}{printable(str(context.machine))}.", *(f"# {text}" for text in _LIMITS)]
     # Denied a wheel, an installer would fall back on an sdist that only fetches one, unchecked.
     stubs = []
     for name in map(required_name, lines):
@@ -171,7 +190,7 @@ def _text(lines: list[str], style: str, limits: Sequence[str], context: Context)
         entries = (f"  {json.dumps(line)}," for line in lines)
         lines = ["[tool.uv]", "constraint-dependencies = [", *entries, "]"]
         lines += [f"no-build-package = {json.dumps(stubs)}"] if stubs else []
-    elif style == "requirements":
+    else:
         lines = [*lines, *(f"--only-binary {name}" for name in stubs)]
     return "\n".join([*comments, *lines, ""])
 

@@ -1,64 +1,70 @@
-"""Pins that keep a conda solver with no plugin away from the builds that do not fit."""
+"""Pins that keep a conda solver with no plugin away from the builds that do not fit.
+
+A pin bars every build of a release, and the channel has many that the catalog lacks: for the CPU,
+for another CUDA major, or with other targets. So only a vendor's binaries and the toolkit are pinned.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from gpu_arch.catalog.rules import FILTER
+from gpu_arch.catalog.rules import FILTER, Rule
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
-from gpu_arch.evidence.carriers import carriers
 from gpu_arch.model import CudaVersion, Machine
 from gpu_arch.model.architectures import oldest_capability
-from gpu_arch.names import CONDA
+from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.conda_spec import conda_version_key
 
+TOOLKIT = "cuda-version"
 _CUDA_MAJORS = range(11, 20)
 
 
 def conda_pins(context: Context, platform: str) -> list[str]:
+    machine = context.machine
     pins = []
     for rule in context.rules.covered():
-        for name in rule.conda if rule.action == FILTER else ():
-            if versions := _allowed_versions(_fails_by_release(context, name, platform)):
-                pins.append(f"{name} {versions}")
-    if too_new := _first_cuda_that_fails(context.machine):
-        pins.append(f"cuda-version <{too_new}")
+        if rule.action == FILTER and rule.vendor_binaries:
+            versions = _allowed_versions(_fails_by_release(context, rule, platform), machine)
+            if versions:
+                pins += [f"{name} {versions}" for name in rule.conda]
+    for major in _CUDA_MAJORS:
+        if _has_dropped(major, machine) or (
+            machine.driver and machine.driver < CudaVersion(major, 0)
+        ):
+            return [*pins, f"{TOOLKIT} <{major}"]
     return pins
 
 
-def _fails_by_release(context: Context, name: str, platform: str) -> dict[str, bool]:
-    """Whether every CUDA build of each release fails. The oldest release comes first."""
+def _fails_by_release(context: Context, rule: Rule, platform: str) -> dict[str, bool]:
+    """Whether every build of each release fails. The oldest release comes first.
+
+    The vendor's wheels hold the same binaries, and only they are measured for every CUDA major.
+    So a conda build can speak for its release, but not against it.
+    """
     failures = defaultdict(list)
-    for row in context.catalog.builds(CONDA, name):
-        if row.platform != platform or not row.files:
-            continue
-        is_empty = contents_of_row(row, context.rules).in_dependency
-        for holder in carriers(row.artifact(), context.catalog) if is_empty else [row]:
-            contents = contents_of_row(holder, context.rules)
-            if contents.kernels.groups:
-                failures[row.version].append(contents.verdict_of_code(context.machine).fails)
+    for ecosystem, names in ((PYPI, rule.pypi), (CONDA, rule.conda)):
+        for row in context.catalog.builds(ecosystem, *names):
+            contents = contents_of_row(row, context.rules)
+            if row.platform != platform or not row.files or not contents.kernels.groups:
+                continue
+            fails = contents.verdict_of_code(context.machine).fails
+            if ecosystem == PYPI or not fails:
+                failures[row.version].append(fails)
     return {version: all(failures[version]) for version in sorted(failures, key=conda_version_key)}
 
 
-def _allowed_versions(fails: dict[str, bool]) -> str:
-    """A channel has more releases than the catalog, so each run at an end becomes a bound."""
+def _allowed_versions(fails: dict[str, bool], machine: Machine) -> str:
     versions = list(fails)
-    fitting = [number for number, version in enumerate(versions) if not fails[version]]
-    if not fitting:
-        return ",".join(f"!={version}" for version in versions)
-    first, last = fitting[0], fitting[-1]
-    parts = [f">{version}" for version in versions[:first][-1:]]
-    parts += [f"!={version}" for version in versions[first:last] if fails[version]]
-    return ",".join([*parts, *(f"<{version}" for version in versions[last + 1 :][:1])])
+    bound = []
+    # A GPU that NVIDIA has dropped does not come back, so releases yet to come are barred too.
+    if any(_has_dropped(major, machine) for major in _CUDA_MAJORS):
+        while versions and fails[versions[-1]]:
+            bound = [f"<{versions.pop()}"]
+    excluded = [f"!={version}" for version in versions if fails[version]]
+    return ",".join([*excluded, *bound])
 
 
-def _first_cuda_that_fails(machine: Machine) -> int | None:
-    oldest_gpu = min(gpu.capability for gpu in machine.gpus)
-    for major in _CUDA_MAJORS:
-        oldest = oldest_capability(major)
-        if (oldest and oldest_gpu < oldest) or (
-            machine.driver and machine.driver < CudaVersion(major, 0)
-        ):
-            return major
-    return None
+def _has_dropped(major: int, machine: Machine) -> bool:
+    oldest = oldest_capability(major)
+    return oldest is not None and any(gpu.capability < oldest for gpu in machine.gpus)

@@ -53,15 +53,20 @@ def test_a_users_file_is_replaced_only_if_asked(gpu_arch, tmp_path, style):
     assert "torch" in path.read_text()
 
 
-@pytest.mark.parametrize(("style", "added"), [("requirements", "numpy<2\n"), ("uv", "[project]\n")])
+@pytest.mark.parametrize(
+    ("style", "added"),
+    [("requirements", "numpy!=2.0\n"), ("uv", "[project]\n"), ("conda", "pytorch <2.5\n")],
+)
 def test_its_own_output_is_replaced_until_a_user_adds_to_it(gpu_arch, tmp_path, style, added):
     path = tmp_path / "out"
     path.touch()
     path.chmod(0o640)
     arguments = ("constraints", "--format", style, "-o", path, "--gpu")
+    texts = set()
     for gpu in ("12.0", "6.1"):
         assert gpu_arch(*arguments, gpu).returncode == 0
-        assert f"for GPU {gpu}" in path.read_text()
+        texts.add(path.read_text())
+    assert len(texts) == 2
     assert path.stat().st_mode & 0o777 == 0o640
 
     edited = path.read_text() + added

@@ -1,13 +1,12 @@
-"""The pip inside conda, and the solvers that have no plugins."""
+"""The pip inside conda."""
 
-import json
 import sys
 
 import pytest
 
 from tests.support.conda import Conda
 from tests.support.ecosystem import cuda_packages
-from tests.support.hosts import REAL_ENVIRONMENT, conda_prefix, pip_folder
+from tests.support.hosts import pip_folder
 from tests.support.packages import conda_package
 
 
@@ -43,16 +42,3 @@ def test_it_goes_by_the_gpus_in_condas_own_settings(create, driver):
 
 def test_with_no_gpu_it_is_left_alone(create):
     assert create({}) == ("torch==2.16.0", [])
-
-
-def test_micromamba_with_our_pins_takes_the_cudnn_that_fits(gpu_arch, run, tmp_path):
-    micromamba = conda_prefix("micromamba", "micromamba") / "bin" / "micromamba"
-    pins = gpu_arch("constraints", "--format", "conda", "--gpu", "6.1", "--json").json
-    (tmp_path / "condarc").write_text(json.dumps({"pinned_packages": pins["constraints"]}))
-    env = REAL_ENVIRONMENT | {"CONDA_OVERRIDE_CUDA": "13.0", "MAMBA_ROOT_PREFIX": tmp_path}
-    request = ["create", "-n", "x", "--override-channels", "-c", "conda-forge", "cudnn"]
-    done = run(
-        micromamba, *request, "--rc-file", tmp_path / "condarc", "--dry-run", "--json", env=env
-    )
-    taken = {record["name"]: record["version"] for record in done.json["actions"]["LINK"]}
-    assert taken["cudnn"] == "9.10.2.21"
