@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
+from gpu_arch.fix.conditions import ALWAYS, Condition
+from gpu_arch.fix.platforms import Scope
 from gpu_arch.manifests.listing import UNREADABLE, Listing
 from gpu_arch.names import normalize
 
@@ -27,6 +29,18 @@ class OwnIndex(NamedTuple):
     packages: tuple[str, ...]
 
 
+class Addition(NamedTuple):
+    """A pin on what is only brought: by the `parents` in `group`, where `condition` holds."""
+
+    pin: Requirement
+    group: str
+    condition: Condition
+    parents: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return with_condition(str(self.pin), self.condition)
+
+
 @dataclass(frozen=True)
 class Edit:
     """For the requirements of `groups`, which are installed together."""
@@ -37,11 +51,11 @@ class Edit:
     changes: Mapping[str, Requirement | None] = field(default_factory=dict)
     #: Those among them that allowed no fit as they were written.
     moved: frozenset[str] = frozenset()
-    #: Pins on what is only brought, by the group that brings it.
-    additions: tuple[tuple[str, Requirement], ...] = ()
+    additions: tuple[Addition, ...] = ()
     index: OwnIndex | None = None
     #: As `changes`, for conda's specs.
     conda_changes: Mapping[str, str | None] = field(default_factory=dict)
+    scope: Scope = field(default_factory=Scope)
 
     def name_changed_in(self, text: str, group: str = "") -> str | None:
         """The package of a written requirement, if that holds here and must change."""
@@ -54,11 +68,31 @@ class Edit:
         name = normalize(requirement.name)
         return name if name in self.changes else None
 
+    def in_place_of(self, text: str) -> list[str]:
+        """For a requirement that must change. It stays for the platforms that the edit spares."""
+        old = Requirement(text)
+        new = self.changes[normalize(old.name)]
+        if not new:
+            return []
+        condition = Condition.of(old.marker)
+        if not self.scope.cuts(condition):
+            return [_rewritten(text, new)]
+        return [
+            with_condition(_rewritten(text, new), condition & self.scope.here),
+            with_condition(text, condition & self.scope.elsewhere),
+        ]
+
     def index_for(self, name: str) -> OwnIndex | None:
         return self.index if self.index and normalize(name) in self.index.packages else None
 
 
-def rewritten(text: str, new: Requirement) -> str:
+def with_condition(text: str, condition: Condition) -> str:
+    """A written requirement with another marker."""
+    head = text.partition(";")[0].rstrip()
+    return head if condition == ALWAYS else f"{head} ; {condition}"
+
+
+def _rewritten(text: str, new: Requirement) -> str:
     """A written requirement with other versions. Its spelling, marker and comment stay."""
     match = _NAME_AND_VERSIONS.match(text)
     assert match

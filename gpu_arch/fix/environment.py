@@ -23,10 +23,15 @@ _NO_WRAPPING = 1 << 16
 def with_pip_files(path: str, text: str) -> dict[str, str]:
     """Its text, and that of the requirements files which its `pip:` section names."""
     texts = {path: text}
-    for section in _pip_sections(_load(path, text)[1]):
-        for included in includes("\n".join(map(str, section)), os.path.dirname(path)):
-            texts |= with_included(included)
+    for included in includes(pip_text(path, text), os.path.dirname(path)):
+        texts |= with_included(included)
     return texts
+
+
+def pip_text(path: str, text: str) -> str:
+    """Its `pip:` sections, as a requirements file."""
+    sections = _pip_sections(_load(path, text)[1])
+    return "\n".join(str(line) for section in sections for line in section)
 
 
 def edit_environment(texts: dict[str, str], edit: Edit) -> dict[str, str]:
@@ -36,7 +41,10 @@ def edit_environment(texts: dict[str, str], edit: Edit) -> dict[str, str]:
     sections = _pip_sections(document)
     for section in sections:
         for number in reversed(range(len(section))):
-            _replace(section, number, edit_lines(str(section[number]), edit))
+            first, *more = edit_lines(str(section[number]), edit).split("\n")
+            _replace(section, number, first)
+            for line in more:
+                section.insert(number + 1, line)
     if sections:
         present = [str(line) for section in sections for line in section]
         for line in new_lines(edit, "\n".join([*present, *map(texts.__getitem__, included)])):

@@ -13,9 +13,11 @@ from gpu_arch.check.summary import Part, unused_gpu
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.fix.edit import Edit, OwnIndex, names_own_index
+from gpu_arch.fix.reach import Reach, Written
 from gpu_arch.locations import redact
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec, conda_version_key
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.conda import conda_plan
@@ -57,7 +59,7 @@ class EditFinder:
                 misfits.append(result)
         return misfits
 
-    def find(self) -> Needed:
+    def find(self, written: Sequence[Written]) -> Needed:
         misfits = self.misfits()
         self._fix_conda([misfit for misfit in misfits if misfit.ecosystem == CONDA])
         wanted = {one.origin for one in self._listing.entries if isinstance(one.what, Wanted)}
@@ -69,7 +71,7 @@ class EditFinder:
                 reason = why(misfit.verdict)
                 self._needed.troubles.append(f"{misfit.origin} names a file, and {reason}.")
         for groups in self._sets_of_groups(failing):
-            self._fix_wheels(groups)
+            self._fix_wheels(groups, written)
         if not failing:
             self._needed.outcomes += Part(self._checker, self._results, is_file=True).notes()
         return self._needed
@@ -90,7 +92,7 @@ class EditFinder:
         for group in [""] if "" in failing else sorted(failing):
             yield frozenset(["", group])
 
-    def _fix_wheels(self, groups: frozenset[str]) -> None:
+    def _fix_wheels(self, groups: frozenset[str], written: Sequence[Written]) -> None:
         request = self._listing.wanted(*groups)
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
@@ -106,7 +108,9 @@ class EditFinder:
         may_go_elsewhere = self._context.settings.own_index or self._uses_own_index(request)
         fit = advice.best if may_go_elsewhere else advice.ordinary
         if fit:
-            self._needed.edits.append(self._edit(fit, groups))
+            wheels = _wheels_of(fit, planner, request)
+            reach = Reach(self._checker, written, groups, request, fit, wheels)
+            self._needed.edits.append(self._edit(fit, groups, reach))
             packages = ", ".join(map(str, fit.packages))
             self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
         if not fit:
@@ -137,24 +141,15 @@ class EditFinder:
                 return True
         return False
 
-    def _edit(self, fit: WorkingSet, groups: frozenset[str]) -> Edit:
-        additions = []
-        for pin in fit.additions:
-            additions += [(group, pin) for group in self._groups_bringing(pin, groups)]
+    def _edit(self, fit: WorkingSet, groups: frozenset[str], reach: Reach) -> Edit:
         index = None
         if fit.index_url:
             name = f"{fit.from_index[0]}-{fit.index_tag}"
             index = OwnIndex(name, redact(fit.index_url), fit.from_index)
-        return Edit(self._listing, groups, fit.changes, fit.moved, tuple(additions), index)
-
-    def _groups_bringing(self, pin: Requirement, groups: frozenset[str]) -> list[str]:
-        """A pin must not make a package a dependency of those who did without it."""
-        family = self._context.rules.family(PYPI, pin.name)
-        bringing = set()
-        for result in self._results:
-            if result.group in groups and any(one.name in family for one in result.brings):
-                bringing.add(result.group)
-        return [""] if "" in bringing or not bringing else sorted(bringing)
+        additions = tuple(reach.additions())
+        return Edit(
+            self._listing, groups, fit.changes, fit.moved, additions, index, scope=reach.scope
+        )
 
     # conda.
 
@@ -188,3 +183,17 @@ class EditFinder:
         newest = max((row.version for row in rows), key=conda_version_key, default=None)
         contents = (contents_of_row(row, context.rules) for row in rows if row.version == newest)
         return any(build.verdict(context.machine).fails for build in contents)
+
+
+def _wheels_of(
+    fit: WorkingSet, planner: Planner, request: Sequence[Wanted]
+) -> dict[str, Artifact | None]:
+    """The file of each package that an installer takes once the edit is made."""
+    indexes = {wanted.name: wanted.indexes for wanted in request}
+    edited = []
+    for requirement in fit.requirements():
+        name = normalize(requirement.name)
+        edited.append(Wanted(requirement, indexes.get(name, planner.listing.indexes)))
+    resolution = planner.unfiltered(edited, fit.index_tag)
+    releases = resolution.releases if resolution else {}
+    return {name: release.wheel for name, release in releases.items()}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from gpu_arch.files import read_text
-from gpu_arch.fix.edit import Edit, names_own_index, rewritten, with_own_index
+from gpu_arch.fix.edit import Edit, names_own_index, with_own_index
 from gpu_arch.locations import is_url
 from gpu_arch.manifests.pip_file import included_path, logical_lines
 from gpu_arch.manifests.pip_options import parse_options
@@ -55,16 +55,16 @@ def edit_lines(text: str, edit: Edit) -> str:
             if edit.index:
                 lines[place] = [with_own_index(part, edit.index) for part in lines[place]]
             continue
-        name = edit.name_changed_in(line.text.partition(" -")[0])
-        if not name:
+        requirement, dash, options = line.text.partition(" -")
+        if not edit.name_changed_in(requirement):
             continue
         last = lines[place][-1]
         code = last.partition("#")[0].rstrip()
         comment = last[len(code) :] if "#" in last else ""
-        new = edit.changes[name]
+        indent = lines[place][0].removesuffix(lines[place][0].lstrip())
+        new = [indent + part + dash + options for part in edit.in_place_of(requirement)]
         if new:
-            indent = lines[place][0].removesuffix(lines[place][0].lstrip())
-            lines[place] = [indent + rewritten(line.text, new) + comment]
+            lines[place] = [new[0] + comment, *new[1:]]
         else:
             lines[place] = [comment.strip()] if comment else []
     return "\n".join(lines)
@@ -72,7 +72,7 @@ def edit_lines(text: str, edit: Edit) -> str:
 
 def new_lines(edit: Edit, present: str) -> list[str]:
     """A package's own page serves as a list of files, so no other package is taken from there."""
-    lines = [str(pin) for _, pin in edit.additions]
+    lines = list(map(str, edit.additions))
     options = [line.text for line in logical_lines(present) if line.text.startswith("-")]
     if edit.index and not any(map(names_own_index, options)):
         lines += [f"--find-links {edit.index.url}/{name}/" for name in edit.index.packages]

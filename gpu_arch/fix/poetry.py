@@ -1,4 +1,4 @@
-"""Edits the tables of Poetry and pixi, which list dependencies by key."""
+"""Edits Poetry's tables. A dependency there has a variant for each kind of machine."""
 
 from __future__ import annotations
 
@@ -6,135 +6,190 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import tomlkit
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpu_arch.fix import tables
-from gpu_arch.fix.edit import Edit
-from gpu_arch.fix.environment import needs_catalogued_channel
-from gpu_arch.fix.pyproject import edit_standard
-from gpu_arch.manifests import pixi, poetry
-from gpu_arch.manifests.values import Table
-from gpu_arch.names import normalize
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
+from gpu_arch.fix.edit import Addition, Edit
+from gpu_arch.fix.pyproject import array_of_parent, edit_standard
+from gpu_arch.manifests.listing import UNREADABLE
+from gpu_arch.manifests.poetry_ranges import ranges_of
+from gpu_arch.names import normalize, required_name
+
+Variant = dict[str, Any]
 
 
 def edit_poetry(document: Any, edit: Edit) -> None:
-    has_standard = "dependencies" in tables.find(document, "project")
-    edit_standard(document, edit if has_standard else replace(edit, additions=()))
+    standard = []
+    for added in edit.additions:
+        is_main = has_standard(document) and not added.group
+        if is_main or array_of_parent(document, added) is not None:
+            standard.append(added)
+    edit_standard(document, replace(edit, additions=tuple(standard)))
 
     own = tables.find(document, "tool", "poetry")
-    by_group = dict(_poetry_tables(own))
-    for group, table in by_group.items():
-        for key in list(table) if group in edit.groups else ():
-            # Beside standard dependencies, an entry may hold no more than a source.
-            if normalize(key) in edit.changes and (group or not has_standard):
-                _change_poetry_entry(table, key, group, edit)
-    for group, pin in () if has_standard else edit.additions:
-        table = by_group.get(group) or by_group[""]
-        _set_poetry_entry(table, pin.name, pin, edit)
+    for group, table in poetry_tables(own):
+        # Beside standard dependencies, an entry may hold no more than a source.
+        if group in edit.groups and (group or not has_standard(document)):
+            for key in [key for key in table if normalize(key) in edit.changes]:
+                _change(table, key, [group, *extras_with(own, key)], edit)
+    for added in edit.additions:
+        if added not in standard:
+            _add(own, added, edit)
 
     if edit.index:
         name, url, packages = edit.index
-        for package in packages if has_standard else ():
+        for package in packages if has_standard(document) else ():
             main = tables.ensure(document, "tool", "poetry", "dependencies")
-            main[tables.key_for(main, package)] = tables.inline(source=name)
+            key = tables.key_for(main, package)
+            kept = _left_for_elsewhere(variants_of(main.get(key, [])), [""], edit)
+            _set_variants(main, key, [_only_where({"source": name}, edit.scope.here), *kept])
         own = tables.ensure(document, "tool", "poetry")
         tables.add_named(own, "source", name=name, url=url, priority="explicit")
 
 
-def _poetry_tables(own: Any) -> Iterator[tuple[str, Any]]:
+def has_standard(document: Any) -> bool:
+    return "dependencies" in tables.find(document, "project")
+
+
+def poetry_tables(own: Any) -> Iterator[tuple[str, Any]]:
     yield "", tables.find(own, "dependencies")
     yield "dev", tables.find(own, "dev-dependencies")
     for group, table in tables.groups_in(tables.find(own, "group")):
         yield group, tables.find(table, "dependencies")
 
 
-def _change_poetry_entry(table: Any, key: str, group: str, edit: Edit) -> None:
+def extras_with(own: Any, name: str) -> list[str]:
+    extras = []
+    for extra, packages in tables.groups_in(tables.find(own, "extras")):
+        if any(normalize(required_name(text)) == normalize(name) for text in packages):
+            extras.append(extra)
+    return extras
+
+
+def variants_of(entry: Any) -> list[Variant]:
+    """A dependency is a constraint, a table, or a list of tables."""
+    if isinstance(entry, list):
+        return [variant for item in entry for variant in variants_of(item)]
+    return [{"version": str(entry)}] if isinstance(entry, str) else [entry.unwrap()]
+
+
+def condition_of(variant: Variant) -> Condition:
+    """One that cannot be read is taken to hold, as it is when the file is judged."""
+    try:
+        condition = Condition.of(variant.get("markers"))
+        if "platform" in variant:
+            condition &= Condition.of(f"sys_platform == {variant['platform']!r}")
+        return condition & _condition_of_pythons(variant.get("python", "*"))
+    except UNREADABLE:
+        return ALWAYS
+
+
+def _condition_of_pythons(constraint: str) -> Condition:
+    pythons = NEVER
+    for text in ranges_of(constraint):
+        comparisons = []
+        for part in sorted(SpecifierSet(text), key=str):
+            variable = "python_full_version" if part.version.count(".") > 1 else "python_version"
+            comparisons.append(f"{variable} {part.operator} '{part.version}'")
+        pythons |= Condition.of(" and ".join(comparisons))
+    return pythons
+
+
+def _applies(variant: Variant, groups: list[str], edit: Edit) -> bool:
+    here = edit.listing.interpreter.markers
+    return any(condition_of(variant).holds({**here, "extra": group}) for group in groups)
+
+
+def _change(table: Any, key: str, groups: list[str], edit: Edit) -> None:
     new = edit.changes[normalize(key)]
-    if not new or normalize(new.name) != normalize(key):
-        _rename(table, key, new)
-        key = new.name if new else ""
+    variants = variants_of(table[key])
+    applying = [variant for variant in variants if _applies(variant, groups, edit)]
+    kept = _left_for_elsewhere(variants, groups, edit)
+    if not applying:
+        return
     if not new:
+        _set_variants(table, key, [variant for variant in variants if variant not in applying])
         return
-    if not isinstance(table[key], list):
-        _set_poetry_entry(table, key, new, edit)
-        return
-    for variant in table[key]:
-        if poetry.applies(Table(variant.unwrap(), ""), group, edit.listing):
-            _set_poetry_entry({key: variant}, key, new, edit)
+
+    changed = []
+    for variant in applying:
+        where = edit.scope.here if edit.scope.cuts(condition_of(variant)) else ALWAYS
+        changed.append(_only_where({**variant, **_fields_of(new, edit)}, where))
+    if normalize(new.name) != normalize(key):
+        _set_variants(table, key, kept)
+        _set_variants(table, new.name, changed)
+    elif len(changed) + len(kept) > len(variants):
+        _set_variants(table, key, [*changed, *kept])
+    elif isinstance(table[key], list):
+        for variant in table[key]:
+            if variant.unwrap() in applying:
+                variant.update(_fields_of(new, edit))
+    else:
+        tables.set_fields(table, key, **_fields_of(new, edit))
 
 
-def _set_poetry_entry(table: Any, key: str, new: Requirement, edit: Edit) -> None:
-    more: dict[str, object] = {"extras": sorted(new.extras)} if new.extras else {}
-    if index := edit.index_for(key):
-        more["source"] = index.name
-    tables.set_fields(table, key, str(new.specifier).removeprefix("==") or "*", **more)
+def _left_for_elsewhere(variants: list[Variant], groups: list[str], edit: Edit) -> list[Variant]:
+    kept = []
+    for variant in variants:
+        if not _applies(variant, groups, edit):
+            kept.append(variant)
+        elif edit.scope.cuts(condition_of(variant)):
+            kept.append(_only_where(variant, edit.scope.elsewhere))
+    return kept
 
 
-def _rename(table: Any, key: str, new: Requirement | None) -> None:
-    entry = table.pop(key)
-    if new:
-        table[new.name] = entry
+def _add(own: Any, added: Addition, edit: Edit) -> None:
+    """Beside its parents, and optional if they are."""
+    table, parents = None, []
+    for group, candidate in poetry_tables(own):
+        keys = [key for key in candidate if normalize(key) in added.parents]
+        if keys and group in ("", added.group):
+            table = candidate
+            parents = [variant for key in keys for variant in variants_of(table[key])]
+    if table is None:
+        table = tables.ensure(own, "dependencies")
+
+    variant = _only_where(_fields_of(added.pin, edit), added.condition)
+    extras = tables.find(own, "extras")
+    extra = tables.key_for(extras, added.group)
+    is_in_extra = any(added.group in extras_with(own, parent) for parent in added.parents)
+    if is_in_extra or (parents and all(parent.get("optional") for parent in parents)):
+        variant["optional"] = True
+    if is_in_extra and added.group not in extras_with(own, added.pin.name):
+        extras[extra].append(added.pin.name)
+
+    key = tables.key_for(table, added.pin.name)
+    others = variants_of(table.get(key, []))
+    if variant not in others:
+        _set_variants(table, key, [*others, variant])
 
 
-def edit_pixi(document: Any, edit: Edit) -> None:
-    """For `pixi.toml`, and for `[tool.pixi]` with the standard tables beside it."""
-    manifest = tables.find(document, "tool", "pixi") or document
-    if manifest is not document:
-        edit_standard(document, replace(edit, additions=()))
-
-    unlisted = dict(edit.changes)
-    for group, section in _pixi_sections(manifest, edit):
-        if group not in edit.groups:
-            continue
-        for kind in pixi.CONDA_TABLES:
-            _edit_conda_table(tables.find(section, kind), edit)
-        table = tables.find(section, pixi.PYPI_TABLE)
-        for key in [key for key in table if normalize(key) in edit.changes]:
-            new = edit.changes[normalize(key)]
-            unlisted.pop(normalize(key), None)
-            if not new or normalize(new.name) != normalize(key):
-                _rename(table, key, new)
-            if new:
-                _set_pixi_entry(table, tables.key_for(table, new.name), new, edit)
-
-    # Only pixi's own table can name an index.
-    pins = [("", new) for new in unlisted.values() if new and edit.index_for(new.name)]
-    for group, pin in [*edit.additions, *pins]:
-        path = ("feature", tables.key_for(tables.find(manifest, "feature"), group)) if group else ()
-        _set_pixi_entry(tables.ensure(manifest, *path, pixi.PYPI_TABLE), pin.name, pin, edit)
-
-    if edit.conda_changes and needs_catalogued_channel(edit.listing.channels):
-        channels = (manifest.get("workspace") or manifest["project"])["channels"]
-        if "conda-forge" in channels:
-            channels.remove("conda-forge")
-        channels.insert(0, "conda-forge")
+def _fields_of(new: Requirement, edit: Edit) -> Variant:
+    fields: Variant = {"version": str(new.specifier).removeprefix("==") or "*"}
+    if new.extras:
+        fields["extras"] = sorted(new.extras)
+    if index := edit.index_for(new.name):
+        fields["source"] = index.name
+    return fields
 
 
-def _pixi_sections(manifest: Any, edit: Edit) -> Iterator[tuple[str, Any]]:
-    features = [("", manifest), *tables.groups_in(tables.find(manifest, "feature"))]
-    for group, feature in features:
-        yield group, feature
-        targets = tables.find(feature, "target")
-        for selector in pixi.selectors_for(list(targets), edit.listing.interpreter.platform):
-            yield group, targets[selector]
+def _only_where(variant: Variant, condition: Condition) -> Variant:
+    if condition == ALWAYS:
+        return variant
+    return {**variant, "markers": str(Condition.of(variant.get("markers")) & condition)}
 
 
-def _set_pixi_entry(table: Any, key: str, new: Requirement, edit: Edit) -> None:
-    more: dict[str, object] = {"extras": sorted(new.extras)} if new.extras else {}
-    if index := edit.index_for(key):
-        more["index"] = index.url
-    tables.set_fields(table, key, str(new.specifier) or "*", **more)
-
-
-def _edit_conda_table(table: Any, edit: Edit) -> None:
-    for key in [key for key in table if key.lower() in edit.conda_changes]:
-        text = edit.conda_changes[key.lower()]
-        if not text:
-            del table[key]
-            continue
-        spec = CondaSpec.parse(text)
-        version = f"=={spec.plain_version}" if spec.versions else "*"
-        tables.set_fields(table, key, version, **({"build": spec.build} if spec.build else {}))
-        if isinstance(table[key], dict):
-            table[key].pop("channel", None)
+def _set_variants(table: Any, key: str, variants: list[Variant]) -> None:
+    if not variants:
+        del table[key]
+    elif len(variants) > 1:
+        array = tomlkit.array()
+        array.extend(tables.inline(**variant) for variant in variants)
+        table[key] = array.multiline(True)
+    elif list(variants[0]) == ["version"]:
+        table[key] = variants[0]["version"]
+    else:
+        table[key] = tables.inline(**variants[0])

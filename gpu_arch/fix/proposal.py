@@ -13,10 +13,11 @@ import tomlkit
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from gpu_arch.fix import environment, keyed, locks, pip_files, pyproject
+from gpu_arch.fix import environment, locks, pip_files, pixi, poetry, pyproject
 from gpu_arch.fix.edit import Edit
 from gpu_arch.fix.needed import EditFinder
 from gpu_arch.fix.saved import save_text
+from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
@@ -27,8 +28,8 @@ _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
     "pip": pyproject.edit_standard,
     "uv": pyproject.edit_uv,
     "pdm": pyproject.edit_pdm,
-    "poetry": keyed.edit_poetry,
-    "pixi": keyed.edit_pixi,
+    "poetry": poetry.edit_poetry,
+    "pixi": pixi.edit_pixi,
 }
 _EDITABLE = (Format.REQUIREMENTS, Format.PYPROJECT, Format.PIXI, Format.ENVIRONMENT)
 
@@ -69,8 +70,8 @@ def propose(path: str, context: Context, blank: Listing, offline: bool = False) 
     if manifest.format not in _EDITABLE:
         raise InputError(f"{path} is of a kind that is not edited; try `gpu-arch suggest -r`")
 
-    needed = finder.find()
     texts = _texts(manifest)
+    needed = finder.find(written_in(manifest, texts, listing))
     proposal = Proposal(texts, texts, notes=needed.outcomes, troubles=needed.troubles)
     for edit in needed.edits:
         proposal.new = _edited(manifest, proposal.new, edit)
@@ -78,6 +79,9 @@ def propose(path: str, context: Context, blank: Listing, offline: bool = False) 
         if edit.index and manifest.format is Format.PYPROJECT and listing.installer == "pip":
             option = command_line(["--extra-index-url", edit.index.url])
             proposal.notes.append(f"This file cannot name an index, so give pip {option}")
+        if edit.index and edit.scope.spared and listing.installer == "pdm":
+            packages = listed(edit.index.packages)
+            proposal.notes.append(f"PDM will look for {packages} only there, on every platform.")
 
     lock = locks.lock_beside(path, listing)
     if lock and manifest.format is not Format.REQUIREMENTS:

@@ -10,19 +10,31 @@ import tomlkit
 from packaging.requirements import Requirement
 
 from gpu_arch.fix import tables
-from gpu_arch.fix.edit import Edit, OwnIndex, rewritten
+from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
+from gpu_arch.fix.edit import Addition, Edit, OwnIndex, with_condition
 from gpu_arch.names import normalize, required_name
 
 
 def edit_standard(document: Any, edit: Edit) -> None:
-    arrays = list(_arrays(document))
-    for group, array in arrays:
+    # A parent may be renamed by the edit.
+    places = [array_of_parent(document, added) for added in edit.additions]
+    for group, array in arrays_in(document):
         _edit_array(array, group, edit)
-    for group, pin in edit.additions:
-        array = next((array for name, array in arrays if name == group), None)
+    for added, array in zip(edit.additions, places, strict=True):
+        if array is None:
+            array = dict(arrays_in(document)).get(added.group)
         if array is None:
             array = tables.ensure(document, "project").setdefault("dependencies", tomlkit.array())
-        array.append(str(pin))
+        array.append(str(added))
+
+
+def array_of_parent(document: Any, added: Addition) -> Any | None:
+    """An extra and a dependency group may have one name."""
+    for group, array in arrays_in(document):
+        names = {normalize(required_name(item)) for item in array if isinstance(item, str)}
+        if group == added.group and names.intersection(added.parents):
+            return array
+    return None
 
 
 def edit_uv(document: Any, edit: Edit) -> None:
@@ -40,14 +52,16 @@ def edit_uv(document: Any, edit: Edit) -> None:
     changes, additions, pins = {}, [], []
     for name, new in edit.changes.items():
         if new and is_constraint(name) and _allows_as_written(document, name, new):
-            pins += [] if name in constrained else [f"{new.name}{new.specifier}"]
+            if name not in constrained:
+                where = edit.scope.narrowed(_where_required(document, name, edit))
+                pins.append(with_condition(f"{new.name}{new.specifier}", where))
         else:
             changes[name] = new
-    for group, pin in edit.additions:
-        if is_constraint(pin.name):
-            pins.append(str(pin))
+    for added in edit.additions:
+        if is_constraint(added.pin.name):
+            pins.append(str(added))
         else:
-            additions.append((group, pin))
+            additions.append(added)
 
     edit_standard(document, replace(edit, changes=changes, additions=tuple(additions)))
     for text in dict.fromkeys(pins):
@@ -55,7 +69,7 @@ def edit_uv(document: Any, edit: Edit) -> None:
     if pins and "constraint-dependencies" not in own:
         tables.ensure(document, "tool", "uv")["constraint-dependencies"] = constraints
     if edit.index:
-        _add_uv_index(document, edit.index)
+        _add_uv_index(document, edit.index, edit)
 
 
 def edit_pdm(document: Any, edit: Edit) -> None:
@@ -71,7 +85,7 @@ def edit_pdm(document: Any, edit: Edit) -> None:
         tables.add_named(pdm, "source", name=name, url=url, **fields)
 
 
-def _arrays(document: Any) -> Iterator[tuple[str, Any]]:
+def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
     """Each list of requirements, with its group."""
     if "dependencies" in tables.find(document, "project"):
         yield "", document["project"]["dependencies"]
@@ -85,22 +99,35 @@ def _arrays(document: Any) -> Iterator[tuple[str, Any]]:
 def _edit_array(array: Any, group: str, edit: Edit) -> None:
     for number in reversed(range(len(array))):
         item = array[number]
-        name = edit.name_changed_in(item, group) if isinstance(item, str) else None
-        if not name:
+        if not isinstance(item, str) or not edit.name_changed_in(item, group):
             continue
-        new = edit.changes[name]
-        if new:
-            is_literal = item.as_string().startswith("'")
-            array[number] = tomlkit.string(rewritten(str(item), new), literal=is_literal)
-        else:
+        is_literal = item.as_string().startswith("'")  # type: ignore[attr-defined]
+        new = []
+        for text in edit.in_place_of(str(item)):
+            new.append(tomlkit.string(text, literal=is_literal and "'" not in text))
+        if not new:
             del array[number]
+            continue
+        array[number] = new[0]
+        for other in new[1:]:
+            array.insert(number + 1, other)
+
+
+def _where_required(document: Any, name: str, edit: Edit) -> Condition:
+    """The markers of the requirements on a package that hold here."""
+    where = NEVER
+    for group, array in arrays_in(document):
+        for item in array:
+            if isinstance(item, str) and edit.name_changed_in(item, group) == name:
+                where |= Condition.of(Requirement(item).marker).given_extras([group])
+    return ALWAYS if where == NEVER else where
 
 
 def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
     if normalize(new.name) != name or len(new.specifier) != 1:
         return False
     version = next(iter(new.specifier)).version
-    for _, array in _arrays(document):
+    for _, array in arrays_in(document):
         for item in array:
             if not isinstance(item, str) or normalize(required_name(item)) != name:
                 continue
@@ -110,9 +137,42 @@ def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
     return True
 
 
-def _add_uv_index(document: Any, index: OwnIndex) -> None:
+def _add_uv_index(document: Any, index: OwnIndex, edit: Edit) -> None:
     sources = tables.ensure(document, "tool", "uv", "sources")
     for name in index.packages:
-        sources[tables.key_for(sources, name)] = tables.inline(index=index.name)
+        key = tables.key_for(sources, name)
+        old = sources[key].unwrap() if key in sources else []
+        new = _uv_sources(old if isinstance(old, list) else [old], index, edit)
+        sources[key] = new[0] if len(new) == 1 else tomlkit.array()
+        if len(new) > 1:
+            sources[key].extend(new)
     uv = tables.ensure(document, "tool", "uv")
     tables.add_named(uv, "index", name=index.name, url=index.url, explicit=True)
+
+
+def _uv_sources(old: list[dict[str, Any]], index: OwnIndex, edit: Edit) -> list[Any]:
+    """The sources for other platforms and extras stay, and uv wants no two to overlap."""
+    here = edit.listing.interpreter.markers
+    new: list[dict[str, Any]] = []
+    kept = []
+    for source in old:
+        condition = Condition.of(source.get("marker"))
+        only_for: dict[str, Any] = {key: source[key] for key in ("extra", "group") if key in source}
+        is_edited = all(normalize(group) in edit.groups for group in only_for.values())
+        if not is_edited or not condition.holds(here):
+            kept.append(source)
+            continue
+        new.append({"index": index.name, **only_for, "marker": edit.scope.narrowed(condition)})
+        if edit.scope.cuts(condition):
+            kept.append({**source, "marker": condition & edit.scope.elsewhere})
+    if not new:
+        where = edit.scope.here
+        if kept:
+            where &= Condition.of(f"sys_platform == '{here.get('sys_platform')}'")
+        new.append({"index": index.name, "marker": where})
+
+    sources = []
+    for source in [*new, *kept]:
+        marker = str(source.pop("marker", ""))
+        sources.append(tables.inline(**source, **({"marker": marker} if marker else {})))
+    return sources

@@ -17,10 +17,11 @@ def find(table: Any, *keys: str) -> Any:
     return table
 
 
-def ensure(table: Any, *keys: str) -> Any:
+def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
+    """A table that only holds others, as with `is_parent`, gets no heading."""
     for key in keys:
         if key not in table:
-            table[key] = tomlkit.table(is_super_table=key != keys[-1])
+            table[key] = tomlkit.table(is_super_table=is_parent or key != keys[-1])
         table = table[key]
     return table
 

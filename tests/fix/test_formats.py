@@ -40,7 +40,8 @@ def test_what_is_only_brought_gets_a_pin(fix):
 
 def test_a_line_for_another_platform_stays(fix):
     other = "torch==2.1.2 ; sys_platform == 'darwin'\n"
-    assert fix("r.txt", f"{other}torch==2.1.2\n", "12.0") == f"{other}torch==2.8.0\n"
+    text = other + "torch==%s ; sys_platform != 'darwin'\n"
+    assert fix("r.txt", text % "2.1.2", "12.0") == text % "2.8.0"
 
 
 def test_a_pin_is_moved_in_the_file_that_has_it(fix):
