@@ -1,7 +1,8 @@
 """Pins that keep a conda solver with no plugin away from the builds that do not fit.
 
 A pin bars every build of a release, and the channel has many that the catalog lacks: for the CPU,
-for another CUDA major, or with other targets. So only a vendor's binaries and the toolkit are pinned.
+for another CUDA major, or with other targets. So only the toolkit and a vendor's binaries are
+pinned.
 """
 
 from __future__ import annotations
