@@ -165,3 +165,32 @@ def test_pixi_gets_the_edit_in_this_platforms_target(fix, index):
     assert here["pypi-dependencies"]["torch"].startswith("==2.7")
     assert CUDNN in fixed["feature"]["ml"]["target"].pop("linux-64")["pypi-dependencies"]
     assert fixed == tomlkit.parse(text).unwrap()
+
+
+def test_uv_keeps_the_source_of_another_platform(fix, index, resolve, mirror):
+    text = PROJECT + 'dependencies = ["torch"]\n[tool.uv.sources]\n'
+    text += "torch = [{index = 'mac', marker = \"sys_platform == 'darwin'\"}]\n"
+    text += f'[[tool.uv.index]]\nname = "mac"\nurl = "{index.index_url}"\nexplicit = true\n'
+    assert 'index = "mac"' in fix("pyproject.toml", text, "6.1", "--torch-index", mirror.pattern)
+    assert resolve(MAC, "pyproject.toml") == {"torch==2.16.0"}
+    assert resolve(LINUX, "pyproject.toml") == {"torch==2.14.1+cu126"}
+
+
+def test_a_renamed_package_keeps_its_variant_for_another_platform(fix, index):
+    text = "[tool.poetry.dependencies]\ncupy-cuda13x = [\n"
+    text += (
+        '  {version = "*", platform = "linux"},\n  {version = "14.2.0", platform = "win32"},\n]\n'
+    )
+    assert tomlkit.parse(fix("pyproject.toml", text, "6.1"))["tool"]["poetry"]["dependencies"] == {
+        "cupy-cuda13x": {"version": "14.2.0", "platform": "win32"},
+        "cupy-cuda12x": {"version": "*", "platform": "linux"},
+    }
+
+
+def test_pixi_drops_a_package_only_for_this_platform(fix, index):
+    text = '[workspace]\nchannels = ["pytorch"]\nplatforms = ["linux-64", "win-64"]\n'
+    text += '[dependencies]\npytorch = "2.1.0"\npytorch-cuda = "12.1"\n'
+    fixed = tomlkit.parse(fix("pixi.toml", text, "12.0")).unwrap()
+    assert fixed["dependencies"] == {"pytorch": "2.1.0"}
+    assert fixed["target"]["win-64"]["dependencies"] == {"pytorch-cuda": "12.1"}
+    assert list(fixed["target"]["linux-64"]["dependencies"]) == ["pytorch"]
