@@ -23,9 +23,9 @@ from conda.exceptions import (
 from conda.history import History
 
 from conda_gpu_arch.host import no_update_notice
-from conda_gpu_arch.records import Environment, Solution, Spec, by_name
 from conda_gpu_arch.solvers.base import Filtered
 from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
+from gpu_arch.policy.conda.records import Environment, Solution, Spec, by_name
 
 #: The ways in which solvers say that there is no solution.
 UNSOLVABLE = (
@@ -54,6 +54,8 @@ class Attempts:
         self._args, self._kwargs = args, kwargs
         self._options = dict(zip(_OPTIONS, args, strict=False)) | kwargs
         self._initial_state = solver.state()
+        #: The packages of the first solution.
+        self.first_names: set[str] = set()
 
     def option(self, name: str) -> Any:
         """An option of the solve. Solvers take those that were not passed from conda's settings."""
@@ -114,7 +116,8 @@ class Attempts:
             answer = self.solver.solve_once(*args, **kwargs)
         finally:
             PLAN.reset(token)
-        return Solution(answer, by_name(answer), self.solver.state())
+        self.first_names = self.first_names or {record.name for record in answer}
+        return Solution(by_name(answer), answer, self.solver.state())
 
     def rewind(self) -> None:
         """Put the solver back as it was before the first solve, but for its index."""

@@ -2,77 +2,77 @@
 
 from __future__ import annotations
 
+from conda.base.context import context
+
 from conda_gpu_arch import intent
 from conda_gpu_arch.attempts import Attempts
-from conda_gpu_arch.judge import Judge
-from conda_gpu_arch.records import TOOLKIT, Solution
 from conda_gpu_arch.refusal import UnfitError, refusal
 from conda_gpu_arch.report import changes, cpu_builds, remarks
-from conda_gpu_arch.search import Scope, Search
+from conda_gpu_arch.search import CommandSearch
 from conda_gpu_arch.session import Session, step_aside
-from conda_gpu_arch.solvers.plan import NoSolutionError
 from conda_gpu_arch.toolkit import with_newest_toolkit
 from gpu_arch.errors import GpuArchError
-from gpu_arch.policy.messages import remark
+from gpu_arch.policy.conda.records import TOOLKIT, Solution
+from gpu_arch.policy.conda.search import Found
+from gpu_arch.policy.conda.sets import Members, Request
 
 
 def choose(session: Session, attempts: Attempts, own: Solution, hide_arch: bool) -> Solution:
     """The solution to install in place of conda's `own`. Raises `UnfitError` if there is none."""
-    judge = Judge(session.inspector, attempts.installed, attempts.prefix)
-    asked = intent.asked_for(attempts, session.inspector, own.packages)
+    asked = intent.asked_for(attempts, session.builds, own.packages)
+    replaceable = intent.replaceable(attempts, asked)
+    named = asked | replaceable[0]
+    reinstalled = [spec.name for spec in attempts.specs] if context.force_reinstall else []
     any_toolkit = intent.chose_toolkit(attempts, own.packages)
     searches = []
-    for replace in intent.replaceable(attempts, asked):
-        searches.append(Search(attempts, judge, Scope(replace, any_toolkit, hide_arch)))
-    widest = searches[0]
+    for replace in replaceable:
+        request = Request(named, replace, any_toolkit, reinstalled)
+        members = Members(session.builds, request, attempts.installed, attempts.prefix)
+        searches.append(CommandSearch(attempts, members, hide_arch))
 
     try:
-        search, solution = _first_fit(searches, own)
+        search, found = _first_fit(searches, own)
         # All is composed before anything is said, so that a fault leaves no half of a report.
         messages = [
-            *changes(search, own, solution),
-            *remarks(search, solution, asked.union(widest.scope.replace), session.told),
-            *cpu_builds(search, own, solution),
+            *changes(search, own, found),
+            *remarks(search, found, named, session.told),
+            *cpu_builds(search, own, found.solution),
         ]
     except UnfitError:
         attempts.rewind()  # conda may try again, with fewer packages frozen
         raise
     except Exception as error:
         # Even an error of conda's is our fault here, since its own solve went well.
-        step_aside(error, *_warnings_of_misfits(widest, own))
+        step_aside(error, *_flaws_of_own_solution(searches[0]))
         raise GpuArchError("the solve must be made again without the plugin") from error
     for message in messages:
         session.say(message)
-    return solution
+    return found.solution
 
 
-def _first_fit(searches: list[Search], own: Solution) -> tuple[Search, Solution]:
+def _first_fit(searches: list[CommandSearch], own: Solution) -> tuple[CommandSearch, Found]:
     """Try to replace all that the user may mean, and then less."""
-    cause = None
     for search in searches:
-        try:
-            return search, with_newest_toolkit(search, search.improve(own))
-        except NoSolutionError as error:
-            cause = error.__cause__
+        found = search.improve(own)
+        flaw = found.settled.refusal
+        if not flaw:
+            return search, with_newest_toolkit(search, found)
 
-    search = searches[-1]
     toolkit = own.packages.get(TOOLKIT)
+    members = search.members
     chose_unfit_toolkit = (
-        search.scope.any_toolkit and toolkit and search.judge.inspector.by_metadata(toolkit)
+        members.request.any_toolkit and toolkit and members.builds.by_metadata(toolkit)
     )
-    if chose_unfit_toolkit and not search.attempts.will_retry(cause):
-        return search, own  # nothing for that toolkit can run here, and the user chose it
-    raise refusal(search, own, cause)
+    if chose_unfit_toolkit and not search.attempts.will_retry(search.cause):
+        # Nothing for that toolkit can run here, and the user chose it.
+        return search, search.as_it_is(own)
+    assert flaw
+    raise refusal(search, own, flaw, search.cause)
 
 
-def _warnings_of_misfits(search: Search, own: Solution) -> list[str]:
-    """What had been learnt about conda's own solution before a fault."""
-    lines = []
-    for record, assessment in search.set_aside:
-        line = remark(assessment)
-        if line and record in own.packages.values():
-            lines.append(line.removeprefix("warning: "))
-    return lines
+def _flaws_of_own_solution(search: CommandSearch) -> list[str]:
+    """What had been learnt before a fault."""
+    return [str(one.flaw) for one in search.set_aside if not one.flaw.culprit.displaced]
 
 
 def refusal_by_range(
@@ -80,10 +80,12 @@ def refusal_by_range(
 ) -> Exception:
     """The error for a request that has a solution only without `__cuda_arch`."""
     packages = without_arch.packages
-    names = [name for name, record in packages.items() if session.inspector.out_of_range(record)]
+    names = [name for name, record in packages.items() if session.builds.out_of_range(record)]
     if not names:
         return error
-    judge = Judge(session.inspector, attempts.installed, attempts.prefix)
-    search = Search(attempts, judge, Scope())
-    search.set_aside += judge.assess(packages, names)
-    return refusal(search, without_arch, error)
+    request = Request({spec.name for spec in attempts.specs}, replace=names)
+    members = Members(session.builds, request, attempts.installed, attempts.prefix)
+    search = CommandSearch(attempts, members)
+    flaws = search.as_it_is(without_arch).settled.flaws
+    by_range = [flaw for flaw in flaws if flaw.culprit.name in names]
+    return refusal(search, without_arch, by_range[-1], error)

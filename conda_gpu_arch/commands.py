@@ -10,8 +10,8 @@ from conda.base.context import context
 from conda.models.channel import Channel
 
 from conda_gpu_arch.host import flag, native_subdir
-from conda_gpu_arch.records import Record
 from gpu_arch.locations import redact
+from gpu_arch.policy.conda.records import Record
 from gpu_arch.terminal import command_line
 
 

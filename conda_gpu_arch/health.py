@@ -7,12 +7,16 @@ from dataclasses import replace
 from conda.core.prefix_data import PrefixData
 
 from conda_gpu_arch.commands import conda_command
-from conda_gpu_arch.inspector import Inspector
-from conda_gpu_arch.records import TOOLKIT, Environment, by_name
-from conda_gpu_arch.session import current
+from conda_gpu_arch.report import cure_of
+from conda_gpu_arch.session import allows, current
 from gpu_arch.model import Outcome
 from gpu_arch.packages.build_strings import is_cuda_build, variant_glob
-from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy import judge
+from gpu_arch.policy.conda.builds import CondaBuilds
+from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name
+from gpu_arch.policy.conda.sets import Members, Request
+from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import why
 from gpu_arch.settings import FILTER
 from gpu_arch.terminal import printable
@@ -23,51 +27,64 @@ _PASSED, _FAILED = "\N{WHITE HEAVY CHECK MARK}", "\N{CROSS MARK}"
 def check(prefix: str, verbose: bool) -> None:
     session = current()
     packages = by_name(PrefixData(prefix).iter_records())
-    records = [record for _, record in sorted(packages.items()) if session.concerns(record)]
-    if not records:
-        return
+    is_of_concern = any(map(session.concerns, packages.values()))
     if session.mistake:
-        session.say(f"warning: {session.mistake}. No package is checked against the GPU.")
+        if is_of_concern:
+            session.say(f"warning: {session.mistake}. No package is checked against the GPU.")
         return
-    if not session.has_machine({record.subdir for record in records}):
+    if not session.has_machine({record.subdir for record in packages.values()}):
         return
     # The user has asked, so the mode does not count.
-    context = replace(session.inspector.context, settings=session.settings._replace(mode=FILTER))
-    inspector = Inspector(context, is_choosing=False)
-    if not inspector.builds.active:
+    context = replace(session.builds.context, settings=session.settings._replace(mode=FILTER))
+    builds = CondaBuilds(context, allows, is_choosing=False)
+    if (is_of_concern and not builds.filter.active) or not context.machine.gpus:
         return
 
-    assessments = []
-    for record in records:
-        assessment = inspector.installed(record, prefix)
-        if assessment and assessment.verdict.outcome is not Outcome.CPU:
-            assessments.append(assessment)
-    misfits = [assessment for assessment in assessments if assessment.verdict.fails]
+    releases = Members(builds, Request(named=packages), packages, prefix).of(packages)
+    flaws = judge.flaws(releases, context.machine, context.rules)
+    assessments = [member.assessment for member in releases if member.assessment]
+    if not (is_of_concern or assessments or flaws):
+        return
 
-    if misfits:
+    if any(flaw.fails for flaw in flaws):
         lines = [f"{_FAILED} These packages will not run on {context.machine}:"]
     else:
         lines = [f"{_PASSED} No package is known not to run on {context.machine}."]
     for assessment in assessments:
         verdict = assessment.verdict
-        if verbose or verdict.outcome is not Outcome.RUNS:
+        if verdict.outcome is not Outcome.CPU and (verbose or verdict.outcome is not Outcome.RUNS):
             lines.append(f"  {assessment.artifact} {verdict.outcome.value}: {why(verdict)}")
-    if misfits:
-        specs = []
-        for misfit in misfits:
-            specs += _replacing_specs(inspector, misfit, packages)
-        command = conda_command("install", prefix, dict.fromkeys(specs), channels=())
-        lines.append(f"  To replace them: {command}")
+    for flaw in flaws:
+        if flaw.kind != MISFIT:
+            lines.append(f"  {flaw}. {cure_of(flaw)}".rstrip())
+    if words := _words_of_remedy(builds, flaws, packages):
+        lines.append(f"  To replace them: {conda_command('install', prefix, words, channels=())}")
     print("\n".join(map(printable, lines)), end="\n\n")
 
 
-def _replacing_specs(inspector: Inspector, misfit: Assessment, packages: Environment) -> list[str]:
-    """Asking for a misfit replaces it. Its metapackage is named too, to lift an earlier request."""
-    name = misfit.artifact.name
+def _words_of_remedy(builds: CondaBuilds, flaws: list[Flaw], packages: Environment) -> list[str]:
+    options, specs = [], []
+    for flaw in flaws:
+        if not flaw.moves:
+            continue
+        move = flaw.moves[0]
+        if move.within:
+            specs.append(f"{move.member.name}{move.within}")
+        elif flaw.strength is not Strength.WARN:
+            specs += _replacing_specs(builds, move, packages)
+            if flaw.strength is Strength.PREFER:
+                # A preference moves no package that conda would leave alone.
+                options = ["--force-reinstall"]
+    return [*options, *dict.fromkeys(specs)]
+
+
+def _replacing_specs(builds: CondaBuilds, move: Move, packages: Environment) -> list[str]:
+    """Asking for a build replaces it. Its metapackage is named too, to lift an earlier request."""
+    name = move.member.name
     if name == TOOLKIT:
-        major = misfit.artifact.version.partition(".")[0]
+        major = move.member.version.partition(".")[0]
         return [f"{TOOLKIT}<{major}"]
-    members = [member for member in inspector.family(name) if member in packages]
+    members = [member for member in builds.family(name) if member in packages]
     specs = []
     for member in members or [name]:
         build = packages[member].build

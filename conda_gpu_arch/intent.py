@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import re
-
 from conda.base.constants import UpdateModifier
 
 from conda_gpu_arch.attempts import Attempts
-from conda_gpu_arch.inspector import Inspector
-from conda_gpu_arch.records import TOOLKIT, Environment, Record, reach
 from gpu_arch.names import required_name
-
-_TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
+from gpu_arch.policy.conda.builds import CondaBuilds
+from gpu_arch.policy.conda.records import TOOLKIT, Environment, Record, is_toolchain, reach
 
 
 def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
     """Whether the user named or pinned this toolkit, or a compiler: perhaps for other machines."""
     for spec in (*attempts.specs, *attempts.pins, *attempts.history):
         record = packages.get(spec.name)
-        if record and _TOOLCHAIN.fullmatch(spec.name) and spec.match(record):
+        if record and is_toolchain(spec.name) and spec.match(record):
             return True
     return False
 
 
-def asked_for(attempts: Attempts, inspector: Inspector, packages: Environment) -> set[str]:
+def asked_for(attempts: Attempts, builds: CondaBuilds, packages: Environment) -> set[str]:
     """The packages that the request names, or reaches through a metapackage."""
     names = reach(packages, (spec.name for spec in attempts.specs), _stands_for)
-    return names.union(*map(inspector.family, names))
+    return names.union(*map(builds.family, names))
 
 
 def replaceable(attempts: Attempts, asked: set[str]) -> list[set[str]]:

@@ -10,10 +10,13 @@ from conda.exceptions import CondaError, UnsatisfiableError
 from conda.models.match_spec import MatchSpec
 
 from conda_gpu_arch.commands import conda_command, spec_of, without_credentials
-from conda_gpu_arch.judge import Judge
-from conda_gpu_arch.records import TOOLKIT, Solution, needs_arch, reach
-from conda_gpu_arch.search import Search
+from conda_gpu_arch.search import CommandSearch
 from conda_gpu_arch.variants import cpu_globs, cuda_globs
+from gpu_arch.model import Machine
+from gpu_arch.policy.conda.records import TOOLKIT, Solution, needs_arch, reach
+from gpu_arch.policy.conda.sets import Members
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import LET_THROUGH, refusal_heading
 from gpu_arch.terminal import printable
 
@@ -39,14 +42,19 @@ class _WayOut(NamedTuple):
         return f"{heading}{caveat}:\n  {self.command}"
 
 
-def refusal(search: Search, own: Solution, cause: BaseException | None) -> UnfitError:
-    """`own` is the solution with the unfit builds in it, and `cause` the solver's last error."""
+def refusal(
+    search: CommandSearch, own: Solution, last: Flaw, cause: BaseException | None
+) -> UnfitError:
+    """`own` is the flawed solution, `last` the flaw that stayed, and `cause` the solver's error."""
     attempts = search.attempts
-    unfit = [misfit.record.name for misfit in search.set_aside]
+    flaws = [exclusion.flaw for exclusion in search.set_aside]
+    if last not in flaws:
+        flaws.append(last)
+    unfit = [member.name for flaw in flaws for member in flaw.parties]
     # The last package to be set aside left no solution. A toolkit is named only if it stands alone.
-    culprit = next((name for name in reversed(unfit) if name != TOOLKIT), TOOLKIT)
-    rejections = [assessment for record, assessment in search.set_aside if record.name == culprit]
-    lines = refusal_heading(rejections, search.judge.inspector.context.machine)
+    last = next((flaw for flaw in reversed(flaws) if flaw.culprit.name != TOOLKIT), last)
+    culprit = last.culprit.name
+    lines = _heading(last, flaws, search.members.builds.context.machine)
 
     blamed, parents = [], []
     for spec in (*attempts.specs, *attempts.history):
@@ -62,7 +70,7 @@ def refusal(search: Search, own: Solution, cause: BaseException | None) -> Unfit
         lines.append(f"It is pinned: {', '.join(pins)}.")
     if not attempts.will_retry(cause):  # each way out costs a solve, and nobody would read it
         lines += _ways_out(search, own, blamed)
-    lines.append(_how_to_install_anyway(search))
+    lines.append(_how_to_install_anyway(search, own))
 
     text = "gpu-arch: " + "\n  ".join(map(printable, "\n".join(lines).split("\n")))
     if not getattr(cause, "allow_retry", True):  # the classic solver has nothing to add
@@ -71,10 +79,21 @@ def refusal(search: Search, own: Solution, cause: BaseException | None) -> Unfit
     return UnfitError(text, attempts.may_retry(cause))
 
 
-def _ways_out(search: Search, own: Solution, blamed: list[str]) -> Iterator[str]:
+def _heading(last: Flaw, flaws: list[Flaw], machine: Machine) -> list[str]:
+    name = last.culprit.name
+    if last.kind != MISFIT:
+        return [f"no build of {name} that the request allows works here.", f"{last}."]
+    rejections = []
+    for flaw in flaws:
+        if flaw.kind == MISFIT and flaw.culprit.name == name and flaw.culprit.assessment:
+            rejections.append(flaw.culprit.assessment)
+    return refusal_heading(rejections, machine)
+
+
+def _ways_out(search: CommandSearch, own: Solution, blamed: list[str]) -> Iterator[str]:
     """Commands that work, in which the `blamed` packages may have any version."""
-    attempts, inspector = search.attempts, search.judge.inspector
-    machine = inspector.context.machine
+    attempts, builds = search.attempts, search.members.builds
+    machine = builds.context.machine
 
     # A package that has variants is held to its CUDA ones, or a CPU build would count as a fit.
     cuda_builds = {}
@@ -87,9 +106,10 @@ def _ways_out(search: Search, own: Solution, blamed: list[str]) -> Iterator[str]
         yield way_out.after("The newest that fits")
     elif len(machine.distinct) > 1:
         for gpu in machine.distinct:
-            alone = inspector.for_machine(replace(machine, gpus=(gpu,)))
-            judge = Judge(alone, attempts.installed, attempts.prefix)
-            way_out = _loosened(Search(attempts, judge, search.scope), blamed, cuda_builds)
+            alone = builds.for_machine(replace(machine, gpus=(gpu,)))
+            members = Members(alone, search.members.request, attempts.installed, attempts.prefix)
+            for_one = CommandSearch(attempts, members, search.hide_arch)
+            way_out = _loosened(for_one, blamed, cuda_builds)
             if way_out:
                 yield way_out.after(f"For GPU {gpu} alone, set GPU_ARCH_OVERRIDE={gpu.capability}")
 
@@ -103,29 +123,32 @@ def _ways_out(search: Search, own: Solution, blamed: list[str]) -> Iterator[str]
         yield f"For the CPU only:\n  {way_out.command}"
 
 
-def _loosened(search: Search, names: list[str], builds: Mapping[str, str]) -> _WayOut | None:
+def _loosened(search: CommandSearch, names: list[str], builds: Mapping[str, str]) -> _WayOut | None:
     """Solve the request with any version of some packages. `builds` has globs for some of those."""
     attempts = search.attempts
     kept = [spec for spec in attempts.specs if spec.name not in names]
     loose = []
     for name in names:
         loose.append(MatchSpec(name, build=builds[name]) if name in builds else MatchSpec(name))
-    solution = search.trial([*kept, *loose])
-    if not solution:
+    found = search.for_specs([*kept, *loose])
+    if not found:
+        return None
+    packages = found.solution.packages
+    changed = reach(packages, names) - {TOOLKIT}  # an unfit one stays only if the user chose it
+    if any(flaw.fails and flaw.culprit.name in changed for flaw in found.settled.flaws):
         return None
 
     specs = [str(spec) for spec in kept]
-    specs += [spec_of(solution.packages[name], with_build=name in builds) for name in names]
+    specs += [spec_of(packages[name], with_build=name in builds) for name in names]
     verb = "install" if attempts.installed else "create"
     command = conda_command(verb, attempts.prefix, specs, attempts.solver.channels)
-    assessed = search.judge.assess(solution.packages, reach(solution.packages, names))
-    return _WayOut(command, all(assessment.kernels.known for _, assessment in assessed))
+    assessments = [member.assessment for member in found.settled.releases if member.name in changed]
+    return _WayOut(command, all(one.kernels.known for one in assessments if one))
 
 
-def _how_to_install_anyway(search: Search) -> str:
+def _how_to_install_anyway(search: CommandSearch, own: Solution) -> str:
     """Solvers hold the lowest GPU to a declared range themselves, whatever our mode."""
-    inspector = search.judge.inspector
-    ranged = [record for record, _ in search.set_aside if inspector.out_of_range(record)]
+    ranged = list(filter(search.members.builds.out_of_range, own.packages.values()))
     if not ranged or any(map(needs_arch, ranged)):
         return LET_THROUGH
     return 'To install it anyway, set CONDA_OVERRIDE_CUDA_ARCH="".'

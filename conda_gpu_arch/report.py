@@ -9,32 +9,42 @@ from conda.models.match_spec import MatchSpec
 from conda.models.version import VersionOrder
 
 from conda_gpu_arch.commands import conda_command, spec_of
-from conda_gpu_arch.inspector import artifact_of
-from conda_gpu_arch.judge import AssessedRecord
-from conda_gpu_arch.records import TOOLKIT, Record, Solution, label, reach, same_file, stem
-from conda_gpu_arch.search import Search
+from conda_gpu_arch.search import CommandSearch
 from conda_gpu_arch.variants import cuda_globs
+from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.build_strings import is_cpu_build
-from gpu_arch.plan.conda import conda_spec, conda_suggestion
+from gpu_arch.policy import judge
+from gpu_arch.policy.conda.records import TOOLKIT, Record, Solution, label, reach, stem
+from gpu_arch.policy.conda.search import Found
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import listed, remark, substitution
+from gpu_arch.policy.search import Exclusion
+
+_TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."
+_ASK_THE_DOCTOR = "`conda doctor` shows what would fit."
 
 
-def changes(search: Search, own: Solution, solution: Solution) -> Iterator[str]:
+def changes(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]:
     """What was set aside and what was taken, then any package that is older for it."""
-    if solution is own:
-        return
-    rejections_by_name = _rejections_by_name(search, solution)
-    taken = []
-    for name in rejections_by_name:
-        record = solution.packages.get(name)
-        taken.append(label(record) if record else f"no {name}")
-    if taken:
-        rejections = next(iter(rejections_by_name.values()))
-        yield substitution(listed(taken), rejections, search.judge.inspector.context.machine)
+    solution = found.solution
+    misfits_by_name: dict[str, list[Assessment]] = {}
+    moved = []
+    for exclusion in _exclusions_that_told(search, found):
+        moved.append(exclusion.name)
+        assessment = exclusion.flaw.culprit.assessment
+        if exclusion.flaw.kind == MISFIT and assessment:
+            misfits_by_name.setdefault(exclusion.name, []).append(assessment)
+        else:
+            yield f"taking {_taken(solution, exclusion.name)}, since {exclusion.flaw}"
+    if misfits_by_name:
+        taken = [_taken(solution, name) for name in misfits_by_name]
+        rejections = next(iter(misfits_by_name.values()))
+        yield substitution(listed(taken), rejections, search.members.builds.context.machine)
 
-    explained = _with_families(search, rejections_by_name)
+    explained = _with_families(search, moved)
     for spec in (*search.attempts.specs, *search.attempts.history):
         best, ours = own.packages.get(spec.name), solution.packages.get(spec.name)
         if spec.name in explained or not best or not ours:
@@ -46,55 +56,76 @@ def changes(search: Search, own: Solution, solution: Solution) -> Iterator[str]:
             )
 
 
-def _rejections_by_name(search: Search, solution: Solution) -> dict[str, list[Assessment]]:
-    """The projects that the user named come first, and the toolkit last."""
-    named: set[str] = set()
-    for spec in search.attempts.specs:
-        named.update(search.judge.inspector.family(spec.name))
-
-    def rank(misfit: AssessedRecord) -> tuple[bool, bool]:
-        return misfit.record.name not in named, misfit.record.name == TOOLKIT
-
-    rejections: dict[str, list[Assessment]] = {}
-    for record, assessment in sorted(search.set_aside, key=rank):
-        if not same_file(record, solution.packages.get(record.name)):
-            rejections.setdefault(record.name, []).append(assessment)
-    return rejections
+def _taken(solution: Solution, name: str) -> str:
+    record = solution.packages.get(name)
+    return label(record) if record else f"no {name}"
 
 
-def _with_families(search: Search, names: Iterable[str]) -> set[str]:
+def _exclusions_that_told(search: CommandSearch, found: Found) -> list[Exclusion]:
+    """Those whose build is gone. The projects that the user named come first, the toolkit last."""
+    named = _with_families(search, [spec.name for spec in search.attempts.specs])
+    exclusions = []
+    for exclusion in found.settled.exclusions:
+        before = exclusion.move.member
+        after = found.settled.releases.counterpart(before)
+        if not after or (after.package, after.assessment) != (before.package, before.assessment):
+            exclusions.append(exclusion)
+    return sorted(exclusions, key=lambda one: (one.name not in named, one.name == TOOLKIT))
+
+
+def _with_families(search: CommandSearch, names: Iterable[str]) -> set[str]:
     members = set()
     for name in names:
-        members.update([name, *search.judge.inspector.family(name)])
+        members.update([name, *search.members.builds.family(name)])
     return members
 
 
-def remarks(search: Search, solution: Solution, asked: set[str], told: set[str]) -> Iterator[str]:
+def remarks(search: CommandSearch, found: Found, asked: set[str], told: set[str]) -> Iterator[str]:
     """On new builds, and on installed ones that were asked for or get something new on top.
 
     The builds that need no second look once they are installed are added to `told`.
     """
-    packages = solution.packages
-    new = [name for name, record in packages.items() if search.judge.is_new(record)]
-    names = reach(packages, new) | asked.intersection(packages)
-    for record, assessment in search.judge.assess(packages, names):
-        line = remark(assessment)
+    packages, releases = found.solution.packages, found.settled.releases
+    new = [member.name for member in releases if member.is_new]
+    names = reach(packages, new) | asked
+    for member in releases:
+        assessment = member.assessment
+        if not assessment or member.name not in names:
+            continue
         if assessment.kernels.known or assessment.verdict.fails:
-            told.add(stem(record))
-        if record.name == TOOLKIT and search.scope.any_toolkit:
-            yield f"{line}\nIt is kept, since you named or pinned the toolkit or its compiler."
-        elif line and record.name in new:
-            yield line
-        elif assessment.verdict.fails:
-            dependents = [name for name in new if record.name in reach(packages, [name])]
+            told.add(stem(packages[member.name]))
+        note = remark(assessment)
+        if note and member.is_new and member.outcome in (Outcome.JIT, Outcome.UNKNOWN):
+            yield note
+
+    shared = search.members.builds.context
+    for flaw in judge.flaws(releases, shared.machine, shared.rules):
+        if flaw.culprit.name == TOOLKIT and search.members.request.any_toolkit:
+            if TOOLKIT in names:
+                yield _warning(flaw, _TOOLKIT_IS_KEPT)
+        elif any(member.is_new for member in flaw.parties):
+            yield _warning(flaw, cure_of(flaw))
+        elif flaw.fails and flaw.culprit.name in names:
+            dependents = [name for name in new if flaw.culprit.name in reach(packages, [name])]
             dependents = [name for name in dependents if name in asked] or dependents
             needs = f", and {dependents[0]} depends on it" if dependents else ""
-            yield f"{line}\nIt is already installed{needs}. `conda doctor` shows what would fit."
+            yield _warning(flaw, f"It is already installed{needs}. {_ASK_THE_DOCTOR}")
 
 
-def cpu_builds(search: Search, own: Solution, solution: Solution) -> Iterator[str]:
+def _warning(flaw: Flaw, remedy: str) -> str:
+    return f"warning: {flaw}\n{remedy}".strip()
+
+
+def cure_of(flaw: Flaw) -> str:
+    """What helps, besides another build."""
+    if flaw.additions:
+        return f"Install {listed(flaw.additions)} too. {flaw.cure}".strip()
+    return flaw.cure
+
+
+def cpu_builds(search: CommandSearch, own: Solution, solution: Solution) -> Iterator[str]:
     """On a CPU build that the user did not ask for, with the command for a CUDA build."""
-    attempts, inspector = search.attempts, search.judge.inspector
+    attempts, builds = search.attempts, search.members.builds
     for spec in (*attempts.specs, *attempts.pins, *attempts.history):
         if "cpu" in f"{spec.name} {spec.get_raw_value('build')}":
             return  # as with `cpuonly`, or a build glob
@@ -106,14 +137,17 @@ def cpu_builds(search: Search, own: Solution, solution: Solution) -> Iterator[st
     warned: set[str] = set()
     for name in names:
         record = solution.packages[name]
-        if name in warned or not inspector.family(name) or not is_cpu_build(record.build):
+        if name in warned or not is_cpu_build(record.build):
             continue
         if _follows_another(search, name, solution):
             continue
         caused_by_us = name in own.packages and not is_cpu_build(own.packages[name].build)
-        if not caused_by_us and not (name in named and search.judge.is_new(record)):
+        if not builds.family(name) and name not in named:
             continue
-        warned.update(inspector.family(name))
+        is_asked_for = builds.family(name) and name in named and search.members.is_new(record)
+        if not caused_by_us and not is_asked_for:
+            continue
+        warned.update(builds.family(name))
         line = f"warning: {label(record)} is a CPU build, and will not use the GPU"
         cuda_spec = _fitting_cuda_spec(search, record)
         if cuda_spec:
@@ -122,16 +156,16 @@ def cpu_builds(search: Search, own: Solution, solution: Solution) -> Iterator[st
             yield f"{line}: no CUDA build that the request allows is known to fit"
 
 
-def _follows_another(search: Search, name: str, solution: Solution) -> bool:
+def _follows_another(search: CommandSearch, name: str, solution: Solution) -> bool:
     """Whether it is a companion, and the warning about its lead will speak for it."""
-    rules = search.judge.inspector.context.rules
+    rules = search.members.builds.context.rules
     rule = rules.covering(CONDA, name)
     lead = rules.covering(PYPI, rule.built_against.package) if rule and rule.built_against else None
     requested = {spec.name for spec in search.attempts.specs}
     return bool(lead and requested.intersection(lead.conda, solution.packages))
 
 
-def _command_for(search: Search, name: str, spec: str) -> str:
+def _command_for(search: CommandSearch, name: str, spec: str) -> str:
     attempts = search.attempts
     if context.dry_run and not attempts.installed:
         # There will be no environment to install into.
@@ -140,16 +174,26 @@ def _command_for(search: Search, name: str, spec: str) -> str:
     return conda_command("install", attempts.prefix, [spec], attempts.solver.channels)
 
 
-def _fitting_cuda_spec(search: Search, record: Record) -> str | None:
+def _fitting_cuda_spec(search: CommandSearch, record: Record) -> str | None:
     attempts, name = search.attempts, record.name
     others = [spec for spec in attempts.specs if spec.name != name]
     for glob in cuda_globs(attempts.solver.offered(name)):
-        trial = search.trial([*others, MatchSpec(name, build=glob)])
-        if trial and search.judge.may_work(trial.packages, name):
-            return spec_of(trial.packages[name], with_build=True)
-    if not attempts.solver.narrow:
-        return None
-    # The classic solver has seen only the newest builds, and loading the rest takes long.
-    shared = search.judge.inspector.context
-    build = conda_suggestion(shared.catalog, shared.machine, name, artifact_of(record).platform)
-    return conda_spec(build) if build else None
+        trial = search.for_specs([*others, MatchSpec(name, build=glob)])
+        if trial and _may_work(search, trial, name):
+            return spec_of(trial.solution.packages[name], with_build=True)
+    return None
+
+
+def _may_work(search: CommandSearch, found: Found, name: str) -> bool:
+    """Whether a package of a solution uses every GPU, for all that can be known.
+
+    Only a project that can be probed is sure to have a verdict before it is downloaded.
+    """
+    family = _with_families(search, [name])
+    members = [member for member in found.settled.releases if member.name in family]
+    verdicts = [member.assessment.verdict for member in members if member.assessment]
+    if any(verdict.works for verdict in verdicts):
+        return True
+    rule = search.members.builds.context.rules.covering(CONDA, name)
+    is_unread = all(verdict.outcome is Outcome.UNKNOWN for verdict in verdicts)
+    return is_unread and not (rule and rule.probe)

@@ -14,16 +14,16 @@ from conda.base.context import context
 
 from conda_gpu_arch import configuration
 from conda_gpu_arch.host import native_subdir
-from conda_gpu_arch.records import TOOLKIT, Record, declared_ranges
 from gpu_arch import terminal
 from gpu_arch.names import CONDA
+from gpu_arch.policy.conda.records import TOOLKIT, Record, declared_ranges
 from gpu_arch.settings import OFF, Settings
 
 if TYPE_CHECKING:
-    from conda_gpu_arch.inspector import Inspector
     from gpu_arch.catalog.store import Catalog
     from gpu_arch.detect import Detection
     from gpu_arch.net.http import Response
+    from gpu_arch.policy.conda.builds import CondaBuilds
 
 
 #: Set by a fault of ours, for the rest of the process.
@@ -60,14 +60,14 @@ class Session:
         return Catalog(self.settings.catalogs, self.say)
 
     @cached_property
-    def inspector(self) -> Inspector:
-        from conda_gpu_arch.inspector import Inspector
+    def builds(self) -> CondaBuilds:
         from gpu_arch.context import Context
+        from gpu_arch.policy.conda.builds import CondaBuilds
 
         shared = Context.create(
             self.settings, self.say, catalog=self.catalog, detect=lambda: self.detection
         )
-        return Inspector(shared if context.offline else shared.probing_with(_open))
+        return CondaBuilds(shared if context.offline else shared.probing_with(_open), allows)
 
     @cached_property
     def watched(self) -> frozenset[str]:
@@ -76,7 +76,9 @@ class Session:
 
     def concerns(self, record: Record) -> bool:
         """The cheap test of whether a build is any of our business."""
-        return record.name in self.watched or bool(declared_ranges(record))
+        if record.name in self.watched or declared_ranges(record):
+            return True
+        return self.catalog.has_rows(CONDA, record.name)
 
     def has_machine(self, subdirs: Iterable[str]) -> bool:
         """Whether the GPUs that we know of are those that these packages are meant for."""
@@ -107,7 +109,7 @@ class Session:
         """A failed detection is told once. With no GPU the rest of gpu-arch is never loaded."""
         if not self.detection.machine.gpus and not self.detection.trouble:
             return False
-        return self.inspector.builds.active
+        return self.builds.filter.active
 
     def watch(self, prefix: str) -> None:
         """Note what an environment holds, to tell afterwards what the command has installed."""
@@ -160,6 +162,14 @@ def in_conda_build() -> bool:
     while frame and not frame.f_globals.get("__name__", "").startswith("conda_build."):
         frame = frame.f_back
     return bool(frame) or os.environ.get("CONDA_BUILD") == "1"
+
+
+def allows(spec: str, version: str) -> bool:
+    """A publisher's range is a version spec, so conda's own matching is what it means."""
+    from conda.models.match_spec import MatchSpec
+
+    versions = MatchSpec(spec).version
+    return not versions or bool(versions.match(version))
 
 
 def _open(url: str, headers: Mapping[str, str]) -> AbstractContextManager[Response]:

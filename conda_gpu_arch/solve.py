@@ -12,11 +12,18 @@ from conda.base.context import context
 
 from conda_gpu_arch.attempts import UNSOLVABLE, Attempts
 from conda_gpu_arch.configuration import GpuSettingError
-from conda_gpu_arch.records import ARCH, Record, Solution, declared_ranges, needs_arch, same_file
 from conda_gpu_arch.session import Session, current, has_stepped_aside
 from conda_gpu_arch.solvers.base import Filtered
 from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
 from conda_gpu_arch.survival import warning_of_loss
+from gpu_arch.policy.conda.records import (
+    ARCH,
+    Record,
+    Solution,
+    declared_ranges,
+    needs_arch,
+    same_file,
+)
 
 
 def solve(solver: Filtered, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -53,7 +60,7 @@ def _holds_misfit_by_range(session: Session, attempts: Attempts) -> bool:
     ranged = [record for record in attempts.installed.values() if declared_ranges(record)]
     if any(map(needs_arch, ranged)):
         return False  # it would do the same to these, if it did not see `__cuda_arch`
-    return any(session.inspector.out_of_range(record) for record in ranged)
+    return any(session.builds.out_of_range(record) for record in ranged)
 
 
 def _solve_and_judge(session: Session, attempts: Attempts, hide_arch: bool) -> Solution:
@@ -97,7 +104,9 @@ def _judge(session: Session, attempts: Attempts, own: Solution, hide_arch: bool)
         raise RuntimeError("the solve must be made again without the plugin")
     session.watch(attempts.prefix)
     _warn_of_missing_cuda(session)
-    if not any(map(session.concerns, own.packages.values())) or not session.has_gpus():
+    if any(map(session.concerns, own.packages.values())):
+        session.has_gpus()  # trouble with the driver is told only where it matters
+    if not session.detection.machine.gpus:
         return own
     from conda_gpu_arch.choice import choose
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from conda_gpu_arch.records import Environment, Record
+from gpu_arch.policy.conda.records import Environment, Record
 from gpu_arch.terminal import command_line
 
 _DISTRIBUTION = "gpu-arch"

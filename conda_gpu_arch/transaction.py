@@ -15,9 +15,9 @@ from conda.models.records import PackageRecord
 
 from conda_gpu_arch.configuration import GpuSettingError
 from conda_gpu_arch.host import flag
-from conda_gpu_arch.records import Record, stem
 from conda_gpu_arch.session import Session, conda_meta, current, has_stepped_aside
 from gpu_arch.errors import GpuArchError
+from gpu_arch.policy.conda.records import Record, stem
 
 if TYPE_CHECKING:
     from conda_gpu_arch.pip_section import PipSection
@@ -44,7 +44,7 @@ def before_install(command: str) -> None:
     for record in _explicit_records():
         if not _is_judged(session, record):
             continue
-        assessment = session.inspector.offered(record)
+        assessment = session.builds.offered(record)
         if assessment and assessment.verdict.fails:
             from gpu_arch.policy.messages import remark
 
@@ -92,14 +92,14 @@ def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
         return
     if not session.has_gpus():
         return
-    from conda_gpu_arch.inspector import installed_files
     from gpu_arch.policy.aftercheck import warnings_after_install
+    from gpu_arch.policy.conda.builds import installed_files
 
     def all_files() -> list[str]:
         return [name for record in records for name in record.files]
 
     files = [installed_files(record, prefix) for record in compiled]
-    for warning in warnings_after_install(files, session.inspector.context, judged, all_files):
+    for warning in warnings_after_install(files, session.builds.context, judged, all_files):
         session.say(warning)
 
 
@@ -107,7 +107,7 @@ def _remark_on(session: Session, record: Record, prefix: str) -> bool:
     """False if its rule gave it no verdict."""
     from gpu_arch.policy.messages import remark
 
-    assessment = session.inspector.installed(record, prefix)
+    assessment = session.builds.installed(record, prefix)
     line = remark(assessment) if assessment else None
     if assessment and line and assessment.verdict.fails:
         session.say(f"{line}\n`conda doctor` shows what would fit.")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from conda.models.version import VersionOrder
 
-from conda_gpu_arch.records import Record
 from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build, variant_glob
+from gpu_arch.policy.conda.records import Record
 
 
 def cuda_globs(records: Iterable[Record]) -> list[str]:

@@ -60,7 +60,7 @@ def _with_cuda_arch(packages: list[Any], session: Session) -> list[Any]:
 def _prepare(session: Session) -> None:
     """Detect the GPUs, and load what an install needs. A failure is met again when it matters."""
     if session.detection.machine.gpus and session.before:
-        _ = session.watched, session.inspector.context.catalog
+        _ = session.watched, session.builds.context.catalog
         import conda_gpu_arch.choice  # noqa: F401
 
 

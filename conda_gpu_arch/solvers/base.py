@@ -9,7 +9,7 @@ from conda_gpu_arch.solvers.plan import running_plan
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from conda_gpu_arch.records import Record
+    from gpu_arch.policy.conda.records import Record
 
     Backend = Any
 else:

@@ -8,7 +8,7 @@ from conda_gpu_arch.solvers.base import UNMET, Filtered
 from conda_gpu_arch.solvers.plan import running_plan
 
 if TYPE_CHECKING:
-    from conda_gpu_arch.records import Record
+    from gpu_arch.policy.conda.records import Record
 
 _WHOLE = "repodata.json"
 

@@ -10,7 +10,7 @@ from conda_gpu_arch.solvers.plan import running_plan
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from conda_gpu_arch.records import Record
+    from gpu_arch.policy.conda.records import Record
 
 #: The fields of conda's record, and libmamba's names for them.
 _FIELDS = {
@@ -33,7 +33,7 @@ class FilteredLibmamba(IndexKeeping):
             return list(index.search(name))
         from libmambapy.specs import MatchSpec
 
-        from conda_gpu_arch.solvers.index_record import IndexRecord
+        from gpu_arch.policy.conda.index_record import IndexRecord
 
         packages = index.db.packages_matching(MatchSpec.parse(name))
         return [IndexRecord(package.dependencies, _describe, package) for package in packages]

@@ -13,7 +13,7 @@ from conda_gpu_arch.solvers.plan import running_plan
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
 
-    from conda_gpu_arch.records import Record
+    from gpu_arch.policy.conda.records import Record
 
 _LONGEST_RECORD = 1 << 18
 
@@ -96,7 +96,7 @@ def _records_in(source: Any, name: str) -> list[Record]:
 
     import rattler
 
-    from conda_gpu_arch.solvers.index_record import IndexRecord
+    from gpu_arch.policy.conda.index_record import IndexRecord
 
     def describe(record: Any) -> Any:
         return json.loads(record.to_json())
@@ -137,7 +137,7 @@ def _constraint(records: list[Record], installed: Record | None) -> Any:
 
 
 def _unfit_stems(source: Any) -> set[str]:
-    from conda_gpu_arch.records import stem
+    from gpu_arch.policy.conda.records import stem
 
     plan = running_plan()
     stems: set[str] = set()

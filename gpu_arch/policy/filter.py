@@ -31,6 +31,8 @@ class Assessment:
     kernels: KernelSet
     verdict: Verdict
     rejected: bool = False
+    #: Whether the host is to take another build if one fits.
+    avoided: bool = False
 
 
 class BuildFilter:
@@ -160,6 +162,23 @@ class BuildFilter:
         if contents.error:
             self.context.say(f"warning: {artifact} could not be read: {contents.error}")
         return self._assessment(artifact, contents, rule)
+
+    def assess_without_rule(
+        self, build: Artifact | InstalledFiles, effort: Effort = Effort.RECALL
+    ) -> Assessment | None:
+        """Judge a build that is known to hold CUDA code, though no rule names its package.
+
+        Nobody has said which of its libraries decide, so it is never rejected.
+        """
+        artifact = build.artifact if isinstance(build, InstalledFiles) else build
+        if self.context.rules.of(artifact.ecosystem, artifact.name):
+            return None
+        contents = contents_of(build, self.context, effort)
+        if not contents.kernels.groups or not self.active:
+            return None
+        verdict = contents.verdict(self.context.machine)
+        avoided = verdict.fails and self.context.settings.mode == FILTER
+        return Assessment(artifact, contents.kernels, verdict, avoided=avoided)
 
     def set_aside(self, artifact: Artifact, reason: str) -> Assessment:
         """Reject a build that has not been judged, but is no way round those that were."""

@@ -21,7 +21,7 @@ def write_channel(folder, packages):
         record = dict(fields or {})
         files = {f"share/{name}.txt": label}
         if code := record.pop("code", None):
-            files[_CORE[name]] = binary(code)
+            files[_CORE.get(name, f"lib/{name}.so")] = binary(code)
         conda_package(folder, name, version, build, files, **record)
     return folder
 

@@ -1,4 +1,4 @@
-"""The loop on its own, around a solver that tries every combination. No conda is loaded."""
+"""The search on its own, around a solver that tries every combination. No conda is loaded."""
 
 from itertools import product
 from types import SimpleNamespace
@@ -8,39 +8,52 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conda_gpu_arch.judge import AssessedRecord
-from conda_gpu_arch.records import Solution, by_name
-from conda_gpu_arch.search import Scope, Search
-from conda_gpu_arch.solvers.plan import NoSolutionError, Plan
-from gpu_arch.errors import GpuArchError
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.model import Evidence, KernelSet, Machine, Outcome, Verdict
+from gpu_arch.policy.conda.builds import artifact_of
+from gpu_arch.policy.conda.records import Solution, by_name
+from gpu_arch.policy.conda.search import Search
+from gpu_arch.policy.conda.sets import Members, Request
+from gpu_arch.policy.filter import Assessment
+from gpu_arch.settings import Settings
 
 
 class Build(NamedTuple):
     name: str
-    version: int
+    version: str
     fits: bool = True
     #: Whether its verdict is known before the solver chooses it.
     listed: bool = True
     #: The builds that it cannot be installed with, as names and versions.
     conflicts: frozenset = frozenset()
-    build: str = "0"
+    build = "0"
+    subdir = "linux-64"
+    fn = ""
+    depends = constrains = ()
 
     def get(self, _field, default):
         return default
 
 
-class Host:
-    """Plays both the solver and the judge for a `Search`."""
+class Verdicts:
+    context = SimpleNamespace(machine=Machine.of("6.1"), rules=Rules([]), settings=Settings())
 
-    solver_name = "toy"
-    history = ()
+    def offered(self, build, read):
+        if build.fits or not (build.listed or read):
+            return None
+        verdict = Verdict(Outcome.FAILS, "", Evidence.MEASURED)
+        return Assessment(artifact_of(build), KernelSet(), verdict, rejected=True)
 
+    def installed(self, build, _prefix):
+        return self.offered(build, read=True)
+
+
+class Solver:
     def __init__(self, builds, installed=(), newest_only=False):
-        self.builds = sorted(builds, key=lambda build: -build.version)
-        self.specs = [SimpleNamespace(name=name) for name in sorted(by_name(builds))]
+        self.builds = sorted(builds, key=lambda build: build.version, reverse=True)
+        self.names = sorted(by_name(builds))
         self.installed = by_name(installed)
         self.narrow = newest_only
-        self.solver = self
         self.solves = 0
 
     def offered(self, name):
@@ -48,121 +61,96 @@ class Host:
         return builds[:1] if self.narrow else builds
 
     def widen(self):
-        self.narrow = False
+        was_narrow, self.narrow = self.narrow, False
+        return was_narrow
 
-    def again(self, plan, specs=None):
+    def solve(self, excluded=(), replaced=()):
         self.solves += 1
         choices = []
-        for spec in specs or self.specs:
-            if spec.name in self.installed and spec.name not in plan.replaced:
-                choices.append([self.installed[spec.name]])
+        for name in self.names:
+            if name in self.installed and self.installed[name] not in replaced:
+                choices.append([self.installed[name]])
             else:
-                choices.append([b for b in self.offered(spec.name) if not plan.excludes(b)])
+                choices.append([b for b in self.offered(name) if b not in (*excluded, *replaced)])
         for builds in product(*choices):
             taken = {(build.name, build.version) for build in builds}
             if not any(build.conflicts & taken for build in builds):
-                return Solution(builds, by_name(builds), {})
-        raise NoSolutionError
-
-    def is_new(self, build):
-        return self.installed.get(build.name) != build
-
-    def assess(self, packages, names):
-        assessed = []
-        for name in sorted(names):
-            unfit = not packages[name].fits
-            assessment = SimpleNamespace(rejected=unfit, verdict=SimpleNamespace(fails=unfit))
-            assessed.append(AssessedRecord(packages[name], assessment))
-        return assessed
-
-    def rejects_offered(self, build, read):
-        return not build.fits and (build.listed or read)
-
-    def rejects_installed(self, build):
-        return not build.fits
+                return Solution(by_name(builds))
+        return None
 
 
-def improve(host, **scope):
-    own = host.again(Plan())
-    return Search(host, host, Scope(**scope)).improve(own)
+def search_of(solver, **request):
+    return Search(solver, Members(Verdicts(), Request(solver.names, **request), solver.installed))
+
+
+def improved(solver, **request):
+    """The versions that are taken. None if the request is refused."""
+    own = solver.solve()
+    found = own and search_of(solver, **request).improve(own)
+    return versions(found.solution) if found and not found.settled.refusal else None
 
 
 def versions(solution):
-    return {name: build.version for name, build in solution.packages.items()}
+    return solution and {name: build.version for name, build in solution.packages.items()}
 
 
 def test_a_solution_that_fits_is_returned_as_it_is():
-    host = Host([Build("lib", 2), Build("lib", 1, fits=False)])
-    own = host.again(Plan())
-    search = Search(host, host, Scope())
-    assert search.improve(own) is own
-    assert (host.solves, search.set_aside) == (1, [])
+    solver = Solver([Build("lib", "2"), Build("lib", "1", fits=False)])
+    own, search = solver.solve(), search_of(solver)
+    assert search.improve(own).solution is own
+    assert (solver.solves, search.set_aside) == (1, [])
 
 
 @pytest.mark.parametrize(("listed", "solves"), [(True, 2), (False, 6)])
 def test_known_misfits_cost_one_solve_together_and_unknown_ones_one_each(listed, solves):
-    host = Host([Build("lib", version, version == 1, listed) for version in range(1, 7)])
-    assert (versions(improve(host)), host.solves) == ({"lib": 1}, solves)
+    solver = Solver([Build(name, n, n == "1", listed) for name in "ab" for n in "123456"])
+    assert (improved(solver), solver.solves) == ({"a": "1", "b": "1"}, solves)
 
 
 def test_only_the_builds_that_the_solver_chose_count_as_set_aside():
-    host = Host([Build("lib", 3, False), Build("lib", 2), Build("lib", 1, False)])
-    search = Search(host, host, Scope())
-    search.improve(host.again(Plan()))
-    assert [misfit.record.version for misfit in search.set_aside] == [3]
+    solver = Solver([Build("lib", "3", False), Build("lib", "2"), Build("lib", "1", False)])
+    search = search_of(solver)
+    search.improve(solver.solve())
+    assert [exclusion.flaw.culprit.version for exclusion in search.set_aside] == ["3"]
 
 
-def test_with_no_fit_there_is_no_solution():
-    with pytest.raises(NoSolutionError):
-        improve(Host([Build("lib", 2, False), Build("lib", 1, False)]))
+@pytest.mark.parametrize(("replace", "version"), [((), "2"), (["lib"], "1")])
+def test_an_installed_misfit_goes_only_if_it_is_to_be_replaced(replace, version):
+    misfit = Build("lib", "2", False)
+    solver = Solver([misfit, Build("lib", "1")], installed=[misfit])
+    assert improved(solver, replace=replace) == {"lib": version}
 
 
-@pytest.mark.parametrize(("replace", "version"), [((), 2), (["lib"], 1)])
-def test_an_installed_misfit_goes_only_if_it_is_in_scope(replace, version):
-    misfit = Build("lib", 2, False)
-    host = Host([misfit, Build("lib", 1)], installed=[misfit])
-    assert versions(improve(host, replace=replace)) == {"lib": version}
+def test_an_installed_misfit_that_the_command_holds_in_place_is_no_ground_for_a_refusal():
+    misfit = Build("lib", "2", False)
+    solver = Solver([misfit, Build("lib", "1")], installed=[misfit])
+    solver.solve = lambda *_: Solution({"lib": misfit})
+    assert improved(solver, replace=["lib"]) == {"lib": "2"}
 
 
-@pytest.mark.parametrize(("any_toolkit", "version"), [(False, 12), (True, 13)])
+@pytest.mark.parametrize(("any_toolkit", "version"), [(False, "12"), (True, "13")])
 def test_a_toolkit_that_the_user_chose_stays(any_toolkit, version):
-    host = Host([Build("cuda-version", 13, False), Build("cuda-version", 12)])
-    assert versions(improve(host, any_toolkit=any_toolkit)) == {"cuda-version": version}
+    solver = Solver([Build("cuda-version", "13", False), Build("cuda-version", "12")])
+    assert improved(solver, any_toolkit=any_toolkit) == {"cuda-version": version}
 
 
 def test_an_index_of_the_newest_builds_is_widened_before_giving_up():
-    host = Host([Build("lib", 3, False), Build("lib", 2, False), Build("lib", 1)], newest_only=True)
-    assert versions(improve(host)) == {"lib": 1}
-
-
-def test_a_solver_that_ignores_an_exclusion_ends_the_loop():
-    host = Host([Build("lib", 2, False), Build("lib", 1)])
-    own = host.again(Plan())
-    host.again = lambda plan, specs: own
-    with pytest.raises(GpuArchError, match="took lib 2 0 though told not to"):
-        Search(host, host, Scope()).improve(own)
-
-
-def test_dropping_a_requested_package_is_no_solution():
-    host = Host([Build("lib", 2, False)])
-    own = host.again(Plan())
-    host.again = lambda plan, specs: Solution((), {}, {})
-    with pytest.raises(NoSolutionError):
-        Search(host, host, Scope()).improve(own)
+    solver = Solver([Build("lib", n, n == "1") for n in "12345"], newest_only=True)
+    assert (improved(solver), solver.solves) == ({"lib": "1"}, 3)
 
 
 def test_a_trial_leaves_the_search_as_it_was():
-    newest = Build("lib", 3)
-    host = Host([newest, Build("lib", 2, False), Build("lib", 1)])
-    search = Search(host, host, Scope())
-    assert versions(search.trial(host.specs, without=[newest])) == {"lib": 1}
-    assert versions(search.trial(host.specs)) == {"lib": 3}
+    newest = Build("lib", "3")
+    solver = Solver([newest, Build("lib", "2", False), Build("lib", "1")])
+    search = search_of(solver)
+    assert versions(search.trial(solver, without=[newest]).solution) == {"lib": "1"}
+    assert versions(search.trial(solver).solution) == {"lib": "3"}
     assert search.set_aside == []
 
 
 @st.composite
 def channels(draw):
-    releases = list(product("abc", (1, 2, 3)))
+    releases = list(product("abc", "123"))
     builds = []
     for name, version in releases:
         rivals = [release for release in releases if release[0] != name]
@@ -171,17 +159,10 @@ def channels(draw):
     return builds
 
 
-def outcome(solve):
-    try:
-        return versions(solve())
-    except NoSolutionError:
-        return None
-
-
 @given(channels())
 def test_the_loop_ends_where_a_channel_without_misfits_would(builds):
-    host = Host(builds)
-    without_misfits = Host([build for build in builds if build.fits])
-    without_misfits.specs = host.specs
-    assert outcome(lambda: improve(host)) == outcome(lambda: without_misfits.again(Plan()))
-    assert host.solves <= 1 + sum(not build.fits for build in builds)
+    solver = Solver(builds)
+    without_misfits = Solver([build for build in builds if build.fits])
+    without_misfits.names = solver.names
+    assert improved(solver) == versions(without_misfits.solve())
+    assert solver.solves <= 1 + sum(not build.fits for build in builds)

@@ -74,6 +74,8 @@ def _run(arguments, env, cwd, streams):
     if "TEST_CALL_LOG" in env:
         faults = runpy.run_path(str(Path(__file__).with_name("inject_faults.py")))
         faults["watch"](env["TEST_CALL_LOG"], env.get("TEST_FAILING_CALL"))
+    if "TEST_PRELUDE" in env:
+        exec(env["TEST_PRELUDE"], {})
     code = main() or 0
     Path(streams[2]).write_text(str(len(_solves)))
     sys.stdout.flush()

@@ -20,9 +20,10 @@ def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Fl
         if not assessment:
             continue
         reason = why(assessment.verdict)
-        if assessment.rejected:
+        if assessment.rejected or assessment.avoided:
+            strength = Strength.FILTER if assessment.rejected else Strength.PREFER
             reason = f"will not run on the GPU: {reason}"
-            yield Flaw(MISFIT, member, reason, Strength.FILTER, moves=(Move(member),))
+            yield Flaw(MISFIT, member, reason, strength, moves=(Move(member),))
         elif member.outcome is Outcome.FAILS:
             yield Flaw(MISFIT, member, f"will not run on the GPU: {reason}", Strength.WARN)
         elif member.outcome is Outcome.DOUBTFUL:

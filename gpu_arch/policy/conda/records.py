@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from gpu_arch.names import required_name
 
 ARCH = "__cuda_arch"
 TOOLKIT = "cuda-version"
+_TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
 
-#: conda's `PackageRecord`.
+#: conda's `PackageRecord`, or an `IndexRecord`.
 Record = Any
 #: The packages of one environment, by name.
 Environment = Mapping[str, Record]
@@ -21,11 +23,11 @@ Spec = Any
 class Solution(NamedTuple):
     """The result of one solve."""
 
-    #: What the solver returned, for handing back to conda.
-    answer: Any
     packages: Environment
+    #: What the solver returned, for handing back to conda.
+    answer: Any = None
     #: The solver's attributes that conda reads afterwards.
-    state: dict[str, Any]
+    state: Any = None
 
 
 def by_name(records: Iterable[Record]) -> dict[str, Record]:
@@ -49,6 +51,11 @@ def same_file(record: Record, other: Record | None) -> bool:
         if digest and other_digest:
             return bool(digest == other_digest)
     return True
+
+
+def is_toolchain(name: str) -> bool:
+    """Whoever names one of these has chosen the toolkit, perhaps to build for other machines."""
+    return bool(_TOOLCHAIN.fullmatch(name))
 
 
 def toolkit_major(record: Record) -> int | None:

@@ -1,0 +1,1 @@
+"""conda's records, from their verdicts to a solution without flaws. No solver is imported here."""

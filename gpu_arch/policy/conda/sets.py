@@ -1,0 +1,84 @@
+"""A conda solution or environment, as the set that the judge is asked about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_arch.policy.conda.builds import CondaBuilds, package_of
+from gpu_arch.policy.conda.records import TOOLKIT, Environment, Record, reach, same_file
+from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+
+
+class Request(NamedTuple):
+    """What a command asks for. Every new build must fit, but for the exception here."""
+
+    #: The packages that it names, or means to update.
+    named: Collection[str] = ()
+    #: The installed packages that must fit too. The others stay as they are.
+    replace: Collection[str] = ()
+    #: Whether the user chose the toolkit, which then stays even if it has dropped a GPU.
+    any_toolkit: bool = False
+    #: The packages that are installed anew even if they are there.
+    reinstalled: Collection[str] = ()
+
+
+class Members:
+    """`installed` is what the environment at `prefix` holds before the command."""
+
+    def __init__(
+        self,
+        builds: CondaBuilds,
+        request: Request,
+        installed: Environment | None = None,
+        prefix: str = "",
+    ) -> None:
+        self.builds = builds
+        self.request = request
+        self.installed = installed or {}
+        self.prefix = prefix
+
+    def is_new(self, record: Record) -> bool:
+        return not same_file(record, self.installed.get(record.name))
+
+    def assess(self, record: Record) -> Assessment | None:
+        """The verdict on a build that is about to be taken, or to stay."""
+        if self.is_new(record):
+            assessment = self.builds.offered(record, read=True)
+        else:
+            # Only the environment's own record lists the installed files.
+            assessment = self.builds.installed(self.installed[record.name], self.prefix)
+        if assessment and record.name == TOOLKIT and self.request.any_toolkit:
+            return replace(assessment, rejected=False)
+        return assessment
+
+    def of(
+        self, packages: Environment, first: ReleaseSet | None = None, stuck: Collection[str] = ()
+    ) -> ReleaseSet:
+        """`first` is the solver's own result, where `packages` is a later one.
+
+        `stuck` names installed packages that the command does not let change, as with --no-deps.
+        """
+        request = self.request
+        new = {name for name, record in packages.items() if self.is_new(record)}
+        new.update(request.reinstalled)
+        requested = new.intersection(request.named).union(request.replace).difference(stuck)
+        involved = reach(packages, [*request.named, *request.replace, *new])
+
+        members = []
+        for name, record in sorted(packages.items()):
+            if name in involved:
+                standing = Standing.NEW if name in new else Standing.KEPT
+                member = Member(
+                    package_of(record), self.assess(record), standing, name in requested
+                )
+            else:
+                # Its verdict may cost a read, and the command has no part in it.
+                member = Member(package_of(record), standing=Standing.BYSTANDER)
+            rival = first.counterpart(member) if first else None
+            if rival and member.is_new and str(rival) != str(member):
+                member = replace(member, displaced=rival)
+            members.append(member)
+        return ReleaseSet(members)

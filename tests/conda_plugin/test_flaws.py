@@ -1,0 +1,104 @@
+"""conda acts on what the judge finds, by its strength and whatever its kind."""
+
+import shlex
+
+import pytest
+
+from tests.conda_plugin.channels import HOSTS, chosen, plan, scanned, write_channel
+
+A_NEW_KIND = """
+from gpu_arch.policy import judge
+from gpu_arch.policy.flaw import Flaw, Move, Strength
+
+def cursed(releases, machine, rules):
+    for member in releases:
+        if (member.name, member.version) == ("plain", "2.0"):
+            yield Flaw("cursed", member, "is cursed", Strength("{}"), moves=(Move(member),))
+
+judge.KINDS.append(cursed)
+"""
+CUDA_12 = ["cuda-version >=12,<13"]
+WITHOUT_A_RULE = {
+    "cuda-version 12.9 0": {},
+    "llm 1 cuda126_0": {"code": "maxwell_to_hopper", "depends": CUDA_12},
+    "llm 2 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_12, "build_number": 1},
+    "llm 3 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_12, "build_number": 1},
+    "llm 3 cpu_0": {},
+    "chat 1 cuda126_0": {"depends": ["llm 1.*"]},
+    "chat 2 cuda129_0": {"depends": ["llm >=3"], "build_number": 1},
+    "chat 2 cpu_0": {"depends": ["llm"]},
+}
+
+
+def remedy(report):
+    return shlex.split(report.partition("To replace them: conda ")[2].splitlines()[0])
+
+
+@pytest.mark.parametrize(
+    ("strength", "taken", "is_refused"),
+    [("filter", "1.0", True), ("prefer", "1.0", False), ("warn", "2.0", False)],
+)
+def test_a_new_kind_of_flaw_is_acted_on(strength, taken, is_refused, new_conda, machine):
+    conda, env = new_conda(), machine("8.6") | {"TEST_PRELUDE": A_NEW_KIND.format(strength)}
+    free, pinned = plan(conda, "plain", env=env), conda("create", "-n", "x", "plain=2", env=env)
+    assert chosen(free) == {"plain": taken}
+    assert pinned.returncode == is_refused
+    for done in (free, pinned):
+        assert done.stderr.count("plain 2.0 0 is cursed") == 1
+
+    conda("create", "-n", "y", "plain", env=machine(""))
+    report = conda("doctor", "-n", "y", env=env).stdout
+    assert "plain 2.0 0 is cursed" in report.partition("will not run")[2]
+    if strength != "warn":
+        conda(*remedy(report), env=env).check_returncode()
+        assert conda.installed("y") == {"plain": "1.0 0"}
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("measured")
+    channel = write_channel(folder / "channel", WITHOUT_A_RULE)
+    return channel, scanned(channel, folder)
+
+
+@pytest.mark.parametrize("host", HOSTS[:3])
+def test_a_measured_build_gives_way_to_a_cuda_build_that_fits(host, measured, new_conda, machine):
+    channel, catalog = measured
+    conda, env = new_conda(host, [channel]), machine("6.1") | {"GPU_ARCH_CATALOG": catalog}
+    done = plan(conda, "llm", env=env)
+    assert (chosen(done)["llm"], done.solves) == ("1", 2)
+    assert ["Set aside llm 3 cuda129_0" in line for line in done.said] == [True]
+
+    # Its dependent is not to fall to the CPU either.
+    assert chosen(plan(conda, "chat", env=env))["chat"] == "1"
+
+    done = plan(conda, "llm>=2", env=env)
+    assert chosen(done)["llm"] == "3"
+    assert ["warning: llm 3 cuda129_0 will not run" in line for line in done.said] == [True]
+
+
+def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machine, serve):
+    conda, pascal = new_conda(using=[serve(measured[0]).url]), machine("6.1")
+    first = conda("create", "-n", "x", "llm", env=pascal)
+    assert ["llm 3 cuda129_0 will not run" in line for line in first.said] == [True]
+
+    # Nothing is known of the older builds, so the newest stands. It is told before the download.
+    again = plan(conda, "-n", "y", "llm", env=pascal)
+    assert chosen(again)["llm"] == "3"
+    assert "llm 3 cuda129_0 will not run" in again.said[0]
+
+    conda("create", "-n", "old", "llm=1", env=pascal)
+    assert chosen(plan(conda, "-n", "y", "llm", env=pascal))["llm"] == "1"
+
+    # A preference leaves alone what conda would.
+    kept = conda("install", "-n", "x", "llm", env=pascal)
+    assert (conda.installed("x")["llm"], "already installed" in kept.stderr) == (
+        "3 cuda129_0",
+        True,
+    )
+    report = conda("doctor", "-n", "x", env=pascal).stdout
+    assert "llm 3 cuda129_0 fails" in report
+    conda(*remedy(report), env=pascal).check_returncode()
+    assert conda.installed("x")["llm"] == "1 cuda126_0"
+    conda("update", "-n", "x", "--all", env=pascal)
+    assert conda.installed("x")["llm"] == "1 cuda126_0"
