@@ -28,6 +28,9 @@ def _isolate(patch, cache):
     patch.setenv("GPU_ARCH_CONFIG", os.devnull)
     patch.setenv("GPU_ARCH_CACHE", str(cache))
     patch.setenv("XDG_DATA_HOME", str(cache / "data"))
+    # A channel that is given by its name is nowhere, unless a test says where.
+    patch.setenv("CONDA_CHANNEL_ALIAS", (cache / "channels").as_uri())
+    patch.setenv("CONDA_DEFAULT_CHANNELS", "main")
     patch.setenv("NO_PROXY", "127.0.0.1")
     # Each test starts Python several times, and compiling would be most of that.
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,7 +25,11 @@ def conda_with_plugin(name="conda-newest", specs=RELEASES["newest"]):
     """The prefix of a conda that has this checkout as a plugin. Give other specs a new name."""
     prefix = conda_prefix(name, *specs.split(), *NEEDS.split())
     with FileLock(f"{prefix}.lock"):
-        link_project(prefix / "lib" / "python3.12" / "site-packages")
+        site_packages = prefix / "lib" / "python3.12" / "site-packages"
+        link_project(site_packages)
+        if not (site_packages / "rattler").exists():
+            # Its one binary serves every Python. The newest conda brings the oldest that we allow.
+            shutil.copytree(Path(find_spec("rattler").origin).parent, site_packages / "rattler")
     return prefix
 
 
