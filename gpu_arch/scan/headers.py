@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpu_arch.errors import DamagedError
@@ -38,6 +39,21 @@ class ElfHeader(NamedTuple):
             return cls(*struct.unpack_from(layout, head))
         except (LookupError, struct.error):
             raise DamagedError("its ELF header is truncated or corrupt") from None
+
+
+class Segment(NamedTuple):
+    """A part of the file, and the address that it is loaded at."""
+
+    address: int
+    size: int
+    offset: int
+
+
+def offset_of(address: int, segments: Iterable[Segment]) -> int | None:
+    for segment in segments:
+        if 0 <= address - segment.address < segment.size:
+            return segment.offset + address - segment.address
+    return None
 
 
 def promised_size(head: bytes) -> int:

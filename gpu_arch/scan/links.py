@@ -10,9 +10,10 @@ import re
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
-from gpu_arch.scan.headers import ELF64_LITTLE, PE_MAGIC
+from gpu_arch.scan.elf import DT_NEEDED, DT_STRTAB, dynamic_values
+from gpu_arch.scan.headers import ELF64_LITTLE, PE_MAGIC, Segment, offset_of
+from gpu_arch.scan.pe import PeHeader, imported_libraries
 
 _STEM = (
     r"(?:cu(?:da|blas|dnn|dss|fft|file|pti|rand|solver|sparse|tensor)|nccl|npp"
@@ -33,11 +34,6 @@ _MAX_TABLE = 1 << 16
 _PROGRAM_TABLE = struct.Struct("<32xQ14xHH")  # offset, size of a row, number of rows
 _PROGRAM_ROW = struct.Struct("<I4xQQ8xQ16x")  # type, offset, address, size
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DYNAMIC_ROW = struct.Struct("<QQ")
-_DT_NULL, _DT_NEEDED, _DT_STRTAB = 0, 1, 5
-_PE_IMPORT = struct.Struct("<12xI4x")  # the address of the DLL's name
-_PE_SECTION = struct.Struct("<12xIII16x")  # address, size, offset
-_PE32_PLUS = b"\x0b\x02"
 
 
 def is_cuda_library(file_name: str) -> bool:
@@ -51,26 +47,6 @@ def runtime_majors(file_names: Iterable[str]) -> frozenset[int]:
         if match := _RUNTIME.fullmatch(name):
             majors.add(int(match[1] or match[2]))
     return frozenset(majors)
-
-
-def dynamic_values(table: bytes, wanted: int = _DT_NEEDED) -> list[int]:
-    """The values of a tag in an ELF dynamic table. `DT_NEEDED` gives offsets into `.dynstr`."""
-    values = []
-    whole_rows = table[: len(table) - len(table) % _DYNAMIC_ROW.size]
-    for tag, value in _DYNAMIC_ROW.iter_unpack(whole_rows):
-        if tag == _DT_NULL:
-            break
-        if tag == wanted:
-            values.append(value)
-    return values
-
-
-class _Segment(NamedTuple):
-    """A part of the file, and the address that it is loaded at."""
-
-    address: int
-    size: int
-    offset: int
 
 
 class _Excerpt:
@@ -99,7 +75,7 @@ class LinkSearch:
         self._needle = b".dll\0" if self._is_pe else b".so."
         self._pattern = re.compile((_PE_NAME if self._is_pe else _ELF_NAME).encode() + b"\0")
         self._names: dict[int, str] = {}
-        self._segments: list[_Segment] = []
+        self._segments: list[Segment] = []
         self._program_table: _Excerpt | None = None
         self._table = _Excerpt()
         # Headers that cannot be read leave the table empty: such a file links nothing.
@@ -134,46 +110,27 @@ class LinkSearch:
         offsets = self._import_offsets() if self._is_pe else self._needed_offsets()
         return tuple(sorted({self._names[offset] for offset in offsets if offset in self._names}))
 
-    def _offset_of(self, address: int) -> int | None:
-        for segment in self._segments:
-            if 0 <= address - segment.address < segment.size:
-                return segment.offset + address - segment.address
-        return None
-
     def _locate_dynamic(self, program_table: bytes) -> None:
         for row in range(len(program_table) // _PROGRAM_ROW.size):
             fields = _PROGRAM_ROW.unpack_from(program_table, row * _PROGRAM_ROW.size)
             kind, offset, address, size = fields
             if kind == _PT_LOAD:
-                self._segments.append(_Segment(address, size, offset))
+                self._segments.append(Segment(address, size, offset))
             elif kind == _PT_DYNAMIC:
                 self._table = _Excerpt(offset, size)
 
     def _needed_offsets(self) -> list[int | None]:
-        for strings in dynamic_values(self._table.data, _DT_STRTAB):
-            return [self._offset_of(strings + name) for name in dynamic_values(self._table.data)]
+        names = dynamic_values(self._table.data, DT_NEEDED)
+        for strings in dynamic_values(self._table.data, DT_STRTAB):
+            return [offset_of(strings + name, self._segments) for name in names]
         return []
 
     def _locate_imports(self, head: bytes) -> None:
-        (signature,) = struct.unpack_from("<I", head, 0x3C)
-        sections, optional_size = struct.unpack_from("<2xH12xH", head, signature + 4)
-        optional = signature + 24
-        for row in range(sections):
-            fields = _PE_SECTION.unpack_from(
-                head, optional + optional_size + row * _PE_SECTION.size
-            )
-            self._segments.append(_Segment(*fields))
-        directories = optional + (112 if head.startswith(_PE32_PLUS, optional) else 96)
-        address, size = struct.unpack_from("<II", head, directories + 8)
-        offset = self._offset_of(address)
+        header = PeHeader(head)
+        self._segments = header.segments
+        offset = offset_of(header.imports, self._segments)
         if offset is not None:
-            self._table = _Excerpt(offset, size)
+            self._table = _Excerpt(offset, header.imports_size)
 
     def _import_offsets(self) -> list[int | None]:
-        offsets = []
-        for row in range(len(self._table.data) // _PE_IMPORT.size):
-            (address,) = _PE_IMPORT.unpack_from(self._table.data, row * _PE_IMPORT.size)
-            if not address:
-                break
-            offsets.append(self._offset_of(address))
-        return offsets
+        return [offset_of(name, self._segments) for name, _ in imported_libraries(self._table.data)]

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterator
 from itertools import chain
 
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan import fatbin, headers
+from gpu_arch.scan.elf import ElfTables
 from gpu_arch.scan.library import read_library, tally
 from gpu_arch.scan.limits import Budget
-from gpu_arch.scan.links import dynamic_values, is_cuda_library
+from gpu_arch.scan.links import is_cuda_library
 from gpu_arch.scan.result import Library
 from gpu_arch.scan.stream import Stream, stream_of
 from gpu_arch.source import LocalFile
 
-_SECTION = struct.Struct("<II16xQQ24x")
-_NO_BITS = 8
 _FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
 _LEAST_SHARE = 0.1
 _PAGE = 1 << 13
-_LONGEST_NAME = 256
 
 
 def read_installed(path: str, name: str) -> Library | None:
@@ -39,49 +35,21 @@ def read_binary(path: str, name: str) -> Library | None:
     budget = Budget(file.size)
     head = stream_of(file).peek(headers.HEAD_SIZE)
     try:
-        sections = dict(_sections(file, head))
-        if not sections:
+        is_host_elf = head.startswith(headers.ELF64_LITTLE) and not headers.is_cubin(head)
+        elf = ElfTables(file, head) if is_host_elf else None
+        if not elf or not elf.sections:
             return read_library(name, stream_of(LocalFile(path)), file.size, budget)
-        ranges = [sections[key] for key in _FATBIN_SECTIONS if key in sections]
+        ranges = [elf.sections[key] for key in _FATBIN_SECTIONS if key in elf.sections]
         if 0 < sum(end - start for start, end in ranges) < _LEAST_SHARE * file.size:
             return read_library(name, stream_of(LocalFile(path)), file.size, budget)
         streams = [_seeking(file, start, end) for start, end in ranges]
         fatbins = (fatbin.read_fatbins(stream, budget.entries) for stream in streams)
         groups, count = tally(chain.from_iterable(fatbins), budget)
-        links = _links(file, sections)
+        links = tuple(sorted(set(filter(is_cuda_library, elf.needed))))
     except DamagedError as error:
         raise DamagedError(f"{path} is damaged: {error}; install its package again") from None
     return Library(name, groups, count, links) if count or links else None
 
 
-def _links(file: LocalFile, sections: dict[bytes, tuple[int, int]]) -> tuple[str, ...]:
-    if b".dynamic" not in sections or b".dynstr" not in sections:
-        return ()
-    table = stream_of(file, *sections[b".dynamic"]).peek(_PAGE)
-    strings, end = sections[b".dynstr"]
-    names = set()
-    for offset in dynamic_values(table):
-        text = stream_of(file, min(strings + offset, end), end).peek(_LONGEST_NAME)
-        names.add(text.partition(b"\0")[0].decode("ascii", "replace"))
-    return tuple(sorted(filter(is_cuda_library, names)))
-
-
 def _seeking(file: LocalFile, start: int, end: int) -> Stream:
     return Stream(file.chunks(start, end), start, lambda position: file.chunks(position, end))
-
-
-def _sections(file: LocalFile, head: bytes) -> Iterator[tuple[bytes, tuple[int, int]]]:
-    if not head.startswith(headers.ELF64_LITTLE) or headers.is_cubin(head):
-        return
-    elf = headers.ElfHeader.parse(head)
-    if elf.section_size != _SECTION.size or elf.names_section >= elf.section_count:
-        return
-    table = stream_of(file, elf.section_table).read(elf.section_count * _SECTION.size)
-    rows = list(_SECTION.iter_unpack(table))
-    *_, start, size = rows[elf.names_section]
-    names = stream_of(file, start).read(size)
-    for name, kind, start, size in rows:
-        if kind != _NO_BITS:
-            if start + size > file.size:
-                raise DamagedError("it is truncated")
-            yield names[name : name + 32].partition(b"\0")[0], (start, start + size)

@@ -1,0 +1,159 @@
+"""The sections and dynamic tables of a 64-bit, little-endian ELF file."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+
+from gpu_arch.errors import DamagedError
+from gpu_arch.scan import headers
+from gpu_arch.scan.tables import Symbol, Tables, string_at, whole_rows
+from gpu_arch.source import LocalFile
+
+DT_NEEDED, DT_STRTAB = 1, 5
+_DT_NULL, _DT_RPATH, _DT_RUNPATH = 0, 15, 29
+_DYNAMIC_ROW = struct.Struct("<QQ")
+_SECTION = struct.Struct("<II16xQQ24x")  # name, type, offset, size
+_NO_BITS = 8
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
+_UNDEFINED = 0
+_LOCAL, _GLOBAL = 0, 1
+_VERSION_NEED = struct.Struct("<4xIII")  # library, first version, next library
+_VERSION_NEEDED = struct.Struct("<6xHII")  # index, name, next version
+_VERSION_DEFINED = struct.Struct("<4xH6xII")  # index, its names, next version
+_VERSION_INDEX = 0x7FFF
+_UNVERSIONED = 1
+_LONGEST_PATH_LIST = 1 << 13
+
+
+def dynamic_values(table: bytes, wanted: int) -> list[int]:
+    """The values of a tag in a dynamic table. `DT_NEEDED` gives offsets into `.dynstr`."""
+    values = []
+    for tag, value in _DYNAMIC_ROW.iter_unpack(whole_rows(table, _DYNAMIC_ROW.size)):
+        if tag == _DT_NULL:
+            break
+        if tag == wanted:
+            values.append(value)
+    return values
+
+
+class ElfTables(Tables):
+    """Tables are found by their sections, so a file stripped of its section table has none."""
+
+    def __init__(self, file: LocalFile, head: bytes) -> None:
+        super().__init__(file)
+        header = headers.ElfHeader.parse(head)
+        self.machine = header.machine
+        #: The start and end of each section in the file.
+        self.sections = self._read_sections(header)
+        self.has_kernels = b".nv_fatbin" in self.sections
+        dynamic = self._section(b".dynamic")
+        self.needed = tuple(self._texts(dynamic, DT_NEEDED))
+        self.rpath = _folders(self._texts(dynamic, _DT_RPATH))
+        self.runpath = _folders(self._texts(dynamic, _DT_RUNPATH))
+
+    @cached_property
+    def imports(self) -> tuple[Symbol, ...]:
+        strings, versions = self._section(b".dynstr"), self._needed_versions()
+        imports = []
+        for (name, info, section), index in self._symbols():
+            if section == _UNDEFINED and info >> 4 == _GLOBAL:
+                version, library = versions.get(index & _VERSION_INDEX, ("", ""))
+                imports.append(Symbol(string_at(strings, name), version, library))
+        return tuple(imports)
+
+    def exports(self, symbol: Symbol) -> bool:
+        name = symbol.name.encode()
+        if name not in self._exported:
+            return False
+        # A definition that has no version satisfies a reference to any.
+        return not symbol.version or not {"", symbol.version}.isdisjoint(self._versions_of(name))
+
+    @cached_property
+    def _exported(self) -> dict[bytes, list[int]]:
+        """The indexes of the versions of each name. Names stay bytes: torch has 70,000."""
+        strings = self._section(b".dynstr")
+        exported: dict[bytes, list[int]] = {}
+        for (name, info, section), index in self._symbols():
+            if section != _UNDEFINED and info >> 4 != _LOCAL:
+                exported.setdefault(strings[name : strings.find(b"\0", name)], []).append(index)
+        return exported
+
+    def _versions_of(self, name: bytes) -> Iterator[str]:
+        for index in self._exported[name]:
+            yield self._defined_versions.get(index & _VERSION_INDEX, "")
+
+    def _symbols(self) -> Iterator[tuple[tuple[int, ...], int]]:
+        """Each row of the symbol table, with the index of its version."""
+        table = whole_rows(self._section(b".dynsym"), _SYMBOL.size)
+        count = len(table) // _SYMBOL.size
+        indexes = self._section(b".gnu.version").ljust(2 * count, b"\0")
+        return zip(
+            _SYMBOL.iter_unpack(table), struct.unpack_from(f"<{count}H", indexes), strict=True
+        )
+
+    def _needed_versions(self) -> dict[int, tuple[str, str]]:
+        """The name of each version that it needs, and the library that must define it."""
+        table = self._section(b".gnu.version_r")
+        versions = {}
+        for at, (library, first, _) in _chain(table, 0, _VERSION_NEED):
+            for _, (index, name, _) in _chain(table, at + first, _VERSION_NEEDED):
+                versions[index] = (self._text(name), self._text(library))
+        return versions
+
+    @cached_property
+    def _defined_versions(self) -> dict[int, str]:
+        table = self._section(b".gnu.version_d")
+        versions = {}
+        for at, (index, names, _) in _chain(table, 0, _VERSION_DEFINED):
+            if index > _UNVERSIONED:
+                name = table[at + names : at + names + 4]
+                versions[index] = self._text(int.from_bytes(name, "little"))
+        return versions
+
+    def _constants(self) -> tuple[int, int]:
+        return self.sections.get(b".rodata", (0, 0))
+
+    def _section(self, name: bytes) -> bytes:
+        return self._read(*self.sections.get(name, (0, 0)))
+
+    def _texts(self, dynamic: bytes, tag: int) -> list[str]:
+        return [self._text(offset) for offset in dynamic_values(dynamic, tag)]
+
+    def _text(self, offset: int) -> str:
+        """One string, without reading the megabytes around it."""
+        start, end = self.sections.get(b".dynstr", (0, 0))
+        return string_at(
+            self._read(start + offset, min(start + offset + _LONGEST_PATH_LIST, end)), 0
+        )
+
+    def _read_sections(self, header: headers.ElfHeader) -> dict[bytes, tuple[int, int]]:
+        if header.section_size != _SECTION.size or header.names_section >= header.section_count:
+            return {}
+        table_end = header.section_table + header.section_count * _SECTION.size
+        rows = list(_SECTION.iter_unpack(self._read(header.section_table, table_end)))
+        *_, start, size = rows[header.names_section]
+        names = self._read(start, start + size)
+        sections = {}
+        for name, kind, start, size in rows:
+            if kind == _NO_BITS:
+                continue
+            if start + size > self.file.size:
+                raise DamagedError("it is truncated")
+            sections[names[name : name + 32].partition(b"\0")[0]] = (start, start + size)
+        return sections
+
+
+def _folders(path_lists: list[str]) -> tuple[str, ...]:
+    return tuple(filter(None, ":".join(path_lists).split(":")))
+
+
+def _chain(table: bytes, at: int, row: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Rows whose last field is the distance to the next, each with its offset."""
+    while at + row.size <= len(table):
+        fields = row.unpack_from(table, at)
+        yield at, fields
+        if not fields[-1]:
+            return
+        at += fields[-1]
