@@ -17,6 +17,7 @@ LAYERS = [
     {"gpu_arch.catalog"},
     {"gpu_arch.context"},
     {"gpu_arch.evidence"},
+    {"gpu_arch.linking"},
     {"gpu_arch.policy"},
     {"gpu_arch.plan"},
     {"gpu_arch.check", "gpu_arch.doctor", "gpu_arch.matrix"},

@@ -1,0 +1,130 @@
+"""What the files of an environment show about whether it loads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+from gpu_arch.packages.metadata import Package
+
+
+class Sureness(IntEnum):
+    """That a library cannot be loaded is read exactly. Whether its package needs it is not."""
+
+    #: Healthy environments have it too.
+    POSSIBLE = 1
+    #: The package may do without the library, or find it by means of its own.
+    LIKELY = 2
+    CERTAIN = 3
+
+
+@dataclass(frozen=True)
+class MissingSymbols:
+    """An extension needs what the installed torch lacks: symbols, or whole `libraries`."""
+
+    package: Package
+    file: str
+    torch: Package
+    symbols: tuple[str, ...]
+    libraries: tuple[str, ...]
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The packages that hold one of NVIDIA's libraries. `wheel` is empty if none is known."""
+
+    wheel: str
+    #: The wheel's releases that have it, as a specifier. Empty if all have.
+    releases: str
+    conda: str
+
+    @property
+    def requirement(self) -> str:
+        return self.wheel + self.releases
+
+
+@dataclass(frozen=True)
+class MissingLibrary:
+    name: str
+    provider: Provider
+    #: Where the environment has it, out of the loader's sight. Empty if it has not.
+    folder: str = ""
+
+
+@dataclass(frozen=True)
+class MissingLibraries:
+    """`file` links them, or else opens them by name once it uses the GPU."""
+
+    package: Package
+    file: str
+    libraries: tuple[MissingLibrary, ...]
+    is_linked: bool
+    #: The CUDA major that they belong to, and that of the environment's own runtime.
+    cuda: int | None
+    installed_cuda: int | None
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class OlderLibrary:
+    """The loader takes the copy at `path` of one of NVIDIA's libraries, which is too old.
+
+    It lacks `symbols` that `needed_by` imports; with none, only its version is lower.
+    """
+
+    package: Package
+    path: str
+    needed_by: str
+    symbols: tuple[str, ...]
+    #: Whether LD_LIBRARY_PATH puts it before the copy of `holder`. If not, it is that copy.
+    is_from_variable: bool
+    holder: Package | None
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class OldNumpyAbi:
+    """`file` was built for NumPy 1, and the installed one is later."""
+
+    package: Package
+    file: str
+    numpy: Package
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class SharedFiles:
+    """Several packages install libraries at `paths`, and those on disk are of `on_top`."""
+
+    on_top: Package
+    beneath: tuple[Package, ...]
+    paths: tuple[str, ...]
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class RemovedFiles:
+    """Libraries that its record lists are gone, as when a package that shared them is removed."""
+
+    package: Package
+    paths: tuple[str, ...]
+    sureness: Sureness
+
+
+@dataclass(frozen=True)
+class Linking:
+    symbols: tuple[MissingSymbols, ...] = ()
+    libraries: tuple[MissingLibraries, ...] = ()
+    older: tuple[OlderLibrary, ...] = ()
+    numpy: tuple[OldNumpyAbi, ...] = ()
+    shared: tuple[SharedFiles, ...] = ()
+    removed: tuple[RemovedFiles, ...] = ()
+    #: The packages that link torch, whether they load or not.
+    extensions: tuple[Package, ...] = ()
+    #: What could not be checked, each with the reason.
+    unchecked: tuple[tuple[Package, str], ...] = ()
+
+    def __add__(self, other: Linking) -> Linking:
+        names = [field.name for field in fields(self)]
+        return Linking(*(getattr(self, name) + getattr(other, name) for name in names))

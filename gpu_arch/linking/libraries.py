@@ -1,0 +1,171 @@
+"""NVIDIA's libraries that a package needs and would not get.
+
+Only its main CUDA library is judged, with all that this loads. The others are optional back ends,
+such as onnxruntime's for TensorRT, which link what is rightly absent.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from gpu_arch.evidence.installed import Installed
+from gpu_arch.linking import nvidia
+from gpu_arch.linking.facts import MissingLibraries, MissingLibrary, OlderLibrary, Sureness
+from gpu_arch.linking.loader import Found, Link, Loader
+from gpu_arch.linking.nvidia import cuda_major, nvidia_library
+from gpu_arch.linking.older import older_libraries
+from gpu_arch.linking.site import VERSIONS, Site, alternatives
+from gpu_arch.linking.symbols import extension_libraries
+from gpu_arch.names import PYPI, required_name
+from gpu_arch.scan.pe import PeTables
+from gpu_arch.scan.tables import Tables
+
+
+def cuda_libraries(site: Site, package: Installed) -> list[Tables]:
+    """Its libraries that hold kernels or link one of NVIDIA's, the largest first."""
+    libraries = []
+    for tables in site.libraries_of(package):
+        is_nvidias = nvidia_library(tables.file.name)
+        if not is_nvidias and (tables.has_kernels or any(map(nvidia_library, tables.needed))):
+            libraries.append(tables)
+    return libraries
+
+
+class LibraryCheck:
+    def __init__(self, site: Site, loader: Loader) -> None:
+        self._site = site
+        self._loader = loader
+
+    def of(self, package: Installed) -> list[MissingLibraries | OlderLibrary]:
+        groups = alternatives(cuda_libraries(self._site, package), VERSIONS)
+        if not groups:
+            return []
+        trials = []
+        for main in groups[0]:
+            facts = list(self._facts(package, main))
+            if not facts:
+                return []
+            trials.append(facts)
+        return min(trials, key=_distance)
+
+    def _facts(self, package: Installed, main: Tables) -> Iterator[MissingLibraries | OlderLibrary]:
+        links = self._links(package, main)
+        # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
+        is_central = main.file.size * 2 >= self._site.libraries_of(package)[0].file.size
+        ceiling = Sureness.CERTAIN if is_central else Sureness.POSSIBLE
+        unfound = [link.name for link in links if not link.found and nvidia_library(link.name)]
+        if unfound:
+            yield self._missing(package, main, unfound, True, ceiling)
+        elif unfound := self._unfound_by_name(package, main, links):
+            yield self._missing(package, main, unfound, False, min(ceiling, Sureness.LIKELY))
+        yield from older_libraries(self._site, package, links, ceiling)
+
+    def _links(self, package: Installed, main: Tables) -> list[Link]:
+        if self._site.is_torch(package):
+            return self._torch_links
+        if not extension_libraries(self._site, package):
+            return self._loader.load(main, package, {})
+        # An extension finds torch's libraries, and those under it, because torch came first.
+        loaded = {link.name: link.found for link in self._torch_links if link.found}
+        lacking = {link.name for link in self._torch_links if not link.found}
+        links = self._loader.load(main, package, loaded)
+        # What is wrong with torch's own is reported for torch.
+        own = {package.path(name) for name in package.libraries}
+        return [
+            link for link in links if link.name not in lacking and link.importer.file.path in own
+        ]
+
+    @cached_property
+    def _torch_links(self) -> list[Link]:
+        links: list[Link] = []
+        loaded: dict[str, Found] = {}
+        for part in self._site.torch:
+            for main in cuda_libraries(self._site, part)[:1]:
+                links += self._loader.load(main, part, loaded)
+        return links
+
+    def _unfound_by_name(self, package: Installed, main: Tables, links: list[Link]) -> list[str]:
+        """A name in a library's text may be one of several that it tries, or be never used."""
+        if not main.has_kernels or self._declares_libraries(package):
+            return []
+        own = {package.path(name) for name in package.libraries}
+        openers = [main]
+        openers += (link.found.tables for link in links if link.found)
+        brought = self._site.within_reach(package)
+        linked = {link.name for link in links}
+        named = defaultdict(list)
+        for opener in openers:
+            if opener.file.path in own:
+                for name in _names_in(opener):
+                    library = nvidia_library(name)
+                    if library and name.lower() not in linked and name != opener.file.name:
+                        named[library.project.wheel].append((name, opener))
+        unfound = []
+        for wheel, names in named.items():
+            rule = self._site.rules.of(PYPI, wheel)
+            if rule and rule.needed_only_for:
+                continue
+            if not any(self._loader.find(name, opener, brought, ()) for name, opener in names):
+                unfound += [name for name, _ in names]
+        return unfound
+
+    def _declares_libraries(self, package: Installed) -> bool:
+        """One that names some in its requirements is taken to name all that it needs."""
+        if package.is_conda or self._site.is_torch(package):
+            return True
+        rules = self._site.rules
+        names = [required_name(requirement) for requirement in package.package.requires]
+        return any(rules.is_support_library(PYPI, n) or rules.is_framework(n) for n in names)
+
+    def _missing(
+        self, package: Installed, main: Tables, names: list[str], is_linked: bool, ceiling: Sureness
+    ) -> MissingLibraries:
+        installed_cuda = cuda_major(n for n in self._site.file_names if "cudart" in n)
+        cuda = cuda_major([*main.needed, *names]) or cuda_major(_names_in(main))
+        cuda = cuda or package.package.stated_cuda or installed_cuda
+        under_torch = set().union(*map(self._site.brought_by, self._site.torch))
+        libraries, with_torch = [], []
+        for name in dict.fromkeys(names):
+            library = nvidia_library(name)
+            assert library
+            copies = self._site.copies(name)
+            folder = os.path.dirname(copies[0].path) if copies else ""
+            missing = MissingLibrary(name, library.provider(cuda), folder)
+            if any(copy.holder in under_torch for copy in copies):
+                with_torch.append(missing)
+            else:
+                libraries.append(missing)
+
+        sureness = Sureness.CERTAIN
+        if not libraries:
+            libraries, sureness = with_torch, Sureness.POSSIBLE  # a program may import torch first
+        elif not installed_cuda or all(missing.folder for missing in libraries):
+            # With no CUDA of its own, an environment may rely on a module that is loaded later.
+            sureness = Sureness.LIKELY
+        return MissingLibraries(
+            package.package,
+            main.file.path,
+            tuple(libraries),
+            is_linked,
+            cuda,
+            installed_cuda,
+            min(sureness, ceiling),
+        )
+
+
+def _names_in(tables: Tables) -> list[str]:
+    if isinstance(tables, PeTables):
+        return sorted(tables.strings(b".dll\0", nvidia.PE_NAME))
+    return sorted(tables.strings(b".so.", nvidia.ELF_NAME))
+
+
+def _distance(facts: Sequence[MissingLibraries | OlderLibrary]) -> tuple[int, int, int]:
+    """Orders a package's builds for several CUDAs by how near each is to loading."""
+    sureness = max(fact.sureness for fact in facts)
+    for fact in facts:
+        if isinstance(fact, MissingLibraries):
+            return sureness, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
+    return sureness, 0, 0

@@ -1,0 +1,122 @@
+"""What an extension needs from torch, and the installed torch does not export."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_arch.evidence.installed import Installed
+from gpu_arch.linking.facts import MissingSymbols, Sureness
+from gpu_arch.linking.site import TORCH_BASE, VERSIONS_AND_DEVICES, Site, alternatives
+from gpu_arch.scan.tables import Symbol, Tables
+
+_TORCH_LIBRARY = re.compile(r"(lib)?(c10|torch)(_cpu|_python|_cuda(_cu|_cpp)?)?\.(so|dll)")
+#: ELF does not say where a symbol is from, so torch's are told by their names: its four C++
+#: namespaces, its casts for pybind11, and its C interfaces.
+_TORCH_SYMBOL = re.compile(
+    r"_Z(T[VISHW]|GV)?Z?N[KRO]*(2at|3c10|5torch|6caffe2)"
+    r"|_ZNK?8pybind116detail11type_casterIN(2at|3c10)"
+    r"|(_Z\d+)?THP|aoti_torch_|torch_"
+)
+_OTHER_BACK_END = re.compile(r"(lib)?(c10|torch)_(hip|xpu)\.(so|dll)")
+
+
+class _Lack(NamedTuple):
+    tables: Tables
+    symbols: tuple[str, ...]
+    libraries: tuple[str, ...]
+
+
+def extension_libraries(site: Site, package: Installed) -> list[Tables]:
+    """Its libraries that link torch. A package that brings a torch of its own has none."""
+    libraries = site.libraries_of(package)
+    if site.is_torch(package) or any(tables.file.name in TORCH_BASE for tables in libraries):
+        return []
+    linking = []
+    for tables in libraries:
+        is_for_other_gpus = any(map(_OTHER_BACK_END.fullmatch, tables.needed))
+        if any(map(_TORCH_LIBRARY.fullmatch, tables.needed)) and not is_for_other_gpus:
+            linking.append(tables)
+    return linking
+
+
+def torch_libraries(site: Site) -> dict[str, Tables]:
+    """By name, the smallest first. Empty if they are not where torch's records say."""
+    libraries = {}
+    for part in site.torch:
+        for tables in reversed(site.libraries_of(part)):
+            if _TORCH_LIBRARY.fullmatch(tables.file.name):
+                libraries[tables.file.name] = tables
+    return libraries if libraries.keys() & TORCH_BASE else {}
+
+
+def missing_symbols(
+    site: Site, package: Installed, torch: dict[str, Tables]
+) -> MissingSymbols | None:
+    """`torch` holds the `torch_libraries`."""
+    groups = alternatives(extension_libraries(site, package), VERSIONS_AND_DEVICES)
+    failing = []
+    for group in groups:
+        lacks = _lacks_of_all(site, package, group, torch)
+        if lacks:
+            failing.append(lacks)
+    if not failing:
+        return None
+
+    failing.sort(key=len)
+    lacks = failing[0]
+    if len(lacks) > 1:
+        # A package that picks among several builds may also compile one, or go without.
+        sureness = Sureness.POSSIBLE
+    elif 2 * len(failing) >= len(groups):
+        sureness = Sureness.CERTAIN
+    else:
+        sureness = Sureness.LIKELY
+    nearest = min(lacks, key=lambda lack: len(lack.symbols))
+    return MissingSymbols(
+        package.package,
+        nearest.tables.file.path,
+        site.torch[0].package,
+        nearest.symbols,
+        nearest.libraries,
+        sureness,
+    )
+
+
+def _lacks_of_all(
+    site: Site, package: Installed, group: Sequence[Tables], torch: dict[str, Tables]
+) -> list[_Lack]:
+    """What each of some alternatives lacks. Empty if one of them loads."""
+    lacks = []
+    for tables in group:
+        absent = [n for n in tables.needed if _TORCH_LIBRARY.fullmatch(n) and n not in torch]
+        symbols = []
+        for symbol in tables.imports:
+            is_asked = _is_torchs(symbol) and symbol.library not in absent
+            if is_asked and not _is_defined(site, package, tables, symbol, torch):
+                symbols.append(symbol.name)
+        if not absent and not symbols:
+            return []
+        lacks.append(_Lack(tables, tuple(symbols), tuple(absent)))
+    return lacks
+
+
+def _is_torchs(symbol: Symbol) -> bool:
+    if symbol.library:
+        return bool(_TORCH_LIBRARY.fullmatch(symbol.library))
+    return bool(_TORCH_SYMBOL.match(symbol.name))
+
+
+def _is_defined(
+    site: Site, package: Installed, importer: Tables, symbol: Symbol, torch: dict[str, Tables]
+) -> bool:
+    if symbol.library:
+        return symbol.library in torch and torch[symbol.library].exports(symbol)
+    if any(tables.exports(symbol) for tables in torch.values()):
+        return True
+    # An extension may add to torch's namespaces, in a library of its own or of another package.
+    others = site.libraries_of(package)
+    for name in importer.needed:
+        others += filter(None, (site.tables(copy.path) for copy in site.copies(name)))
+    return any(tables.exports(symbol) for tables in others)

@@ -1,0 +1,209 @@
+"""Each verdict is held against the real loader."""
+
+import pytest
+
+from gpu_arch.linking.facts import Linking, Sureness
+from gpu_arch.linking.nvidia import nvidia_library
+from tests.linking.compiled import (
+    CUBLAS,
+    CUSPARSE,
+    JITLINK,
+    NEW,
+    RUNTIME,
+    RUNTIME_PATH,
+    cublas,
+    extension,
+    install,
+    library,
+    links_cublas,
+    named,
+    opens,
+    really,
+    rpath,
+    runpath,
+    torch_files,
+)
+
+CUBLAS_FOLDER = "nvidia/cublas/lib"
+LOAD = "CDLL('app/_C.so')"
+
+
+def install_cublas(site):
+    install(site, "nvidia-cublas-cu11", "11.11", {f"{CUBLAS_FOLDER}/{CUBLAS}": cublas()[1]})
+
+
+def test_a_linked_library_is_missing_until_the_loader_finds_it(site, inspect):
+    install(site, "app", "1", {"app/_C.so": links_cublas()})
+    (fact,) = inspect().libraries
+    assert [one.provider.requirement for one in fact.libraries] == ["nvidia-cublas-cu11"]
+    assert (fact.is_linked, fact.cuda, fact.sureness) == (True, 11, Sureness.LIKELY)
+
+    install(site, "nvidia-cuda-runtime-cu12", "12.4", {RUNTIME_PATH: library(RUNTIME)})
+    (fact,) = inspect().libraries
+    assert (fact.installed_cuda, fact.sureness) == (12, Sureness.CERTAIN)
+
+    install_cublas(site)
+    folder = str(site / CUBLAS_FOLDER)
+    assert [fact.libraries[0].folder for fact in inspect().libraries] == [folder]
+    assert f"{CUBLAS}: cannot open" in really(site, LOAD)
+
+    assert inspect(LD_LIBRARY_PATH=folder) == Linking()
+    assert not really(site, LOAD, LD_LIBRARY_PATH=folder)
+
+
+@pytest.mark.parametrize(("search", "is_found"), [(rpath, True), (runpath, False)])
+def test_only_rpath_serves_the_libraries_below(site, inspect, search, is_found):
+    middle = named("libmiddle.so", uses="cublasCreate", links=(cublas(),))
+    source = '__attribute__((section(".nv_fatbin"))) const char kernels[4096] = {0};'
+    top = library(links=(middle,), source=source, flags=search(".", f"../{CUBLAS_FOLDER}"))
+    install(site, "app", "1", {"app/_C.so": top, "app/libmiddle.so": middle[1]})
+    install_cublas(site)
+    assert (not inspect().libraries) == (not really(site, LOAD)) == is_found
+
+
+def test_the_systems_libraries_count(site, inspect, tmp_path):
+    install(site, "app", "1", {"app/_C.so": links_cublas()})
+    (tmp_path / "lib64").mkdir()
+    (tmp_path / "lib64" / CUBLAS).write_bytes(cublas()[1])
+    assert inspect().libraries
+    assert not inspect(CUDA_HOME=str(tmp_path)).libraries
+    assert not inspect(LD_PRELOAD=str(tmp_path / "lib64" / CUBLAS)).libraries
+    path = bytes(tmp_path / "lib64" / CUBLAS)
+    (tmp_path / "ld.so.cache").write_bytes(b"glibc-ld.so.cache1.1\1\0\0\0" + path + b"\0")
+    assert not inspect().libraries
+
+
+def torch_with_cublas(site):
+    main = library("libtorch_cuda.so", links=(cublas(),), flags=rpath(f"../../{CUBLAS_FOLDER}"))
+    files = {**torch_files(NEW), "torch/lib/libtorch_cuda.so": main}
+    files["torch/__init__.py"] += "ctypes.CDLL(__path__[0] + '/lib/libtorch_cuda.so')"
+    files[RUNTIME_PATH] = library(RUNTIME)
+    install(site, "torch", "2.7.1", files, ["nvidia-cublas-cu11"])
+
+
+def test_an_extension_has_what_torch_loaded_and_is_not_blamed_for_what_torch_lacks(site, inspect):
+    torch_with_cublas(site)
+    install(site, "app", "1", {"app/_C.so": extension(NEW, cublas())})
+    (fact,) = inspect().libraries
+    assert (fact.package.name, fact.sureness) == ("torch", Sureness.CERTAIN)
+    assert f"{CUBLAS}: cannot open" in really(site, "import torch")
+
+    install_cublas(site)
+    assert not inspect().libraries
+    assert not really(site, f"import torch; {LOAD}")
+
+
+def test_a_library_that_is_opened_by_name(site, inspect):
+    run = f"assert {LOAD}.run()"
+    install(site, "app", "1", {"app/_C.so": opens(CUBLAS, "libnccl.so.2", "libcuda.so.1")})
+    (fact,) = inspect().libraries
+    assert [one.name for one in fact.libraries] == [CUBLAS]
+    assert (fact.is_linked, fact.sureness) == (False, Sureness.LIKELY)
+
+    install(site, "app", "1", {"app/_C.so": opens("libcublas.so.10", CUBLAS)})
+    assert really(site, run)
+    install_cublas(site)
+    assert not inspect(LD_LIBRARY_PATH=str(site / CUBLAS_FOLDER)).libraries
+    torch_with_cublas(site)
+    install(site, "app", "1", {"app/_C.so": opens(CUBLAS)})
+    assert [fact.sureness for fact in inspect().libraries] == [Sureness.POSSIBLE]
+    assert not really(site, f"import torch; {run}")
+
+
+QUIET = {
+    "the driver": lambda: {"app/_C.so": library(links=(named("libcuda.so.1"), cublas()))},
+    "an optional back end": lambda: {
+        "app/_C.so": library(links=(cublas(),), source="const char large[9999] = {1};"),
+        "app/_sparse.so": library(links=(named("libcusparse.so.11"),)),
+    },
+    "a library for each CUDA": lambda: {
+        "app/_cuda110.so": links_cublas(),
+        "app/_cuda102.so": library(links=(named("libcublas.so.10"),)),
+    },
+}
+
+
+@pytest.mark.parametrize("case", QUIET)
+def test_what_is_rightly_absent_raises_no_alarm(site, inspect, case):
+    install(site, "app", "1", QUIET[case](), ['nvidia-cublas-cu11; extra == "cuda"'])
+    install_cublas(site)
+    assert inspect() == Linking()
+
+
+def jitlink(minor, version=JITLINK):
+    symbols = " ".join(f"__nvJitLinkCreate_12_{number}" for number in range(minor + 1))
+    return named(JITLINK, symbols, version=version)
+
+
+PRELOAD = f"ctypes.CDLL('nvidia/nvjitlink/lib/{JITLINK}')\n"
+
+
+def torch_with_jitlink(site, preload=""):
+    """As in the real wheels, only cuSPARSE links nvJitLink, and through a RUNPATH."""
+    options = {"links": (jitlink(4),), "flags": runpath("../../nvjitlink/lib")}
+    cusparse = named(CUSPARSE, uses="__nvJitLinkCreate_12_4", **options)
+    main = library(links=(cusparse,), flags=rpath("../../nvidia/cusparse/lib"))
+    program = f"import ctypes\n{preload}ctypes.CDLL('torch/lib/libtorch_cuda.so')"
+    files = {"torch/__init__.py": program, "torch/lib/libtorch_cuda.so": main}
+    install(site, "torch", "2.5.1", files)
+    install(site, "nvidia-cusparse-cu12", "12.3", {f"nvidia/cusparse/lib/{CUSPARSE}": cusparse[1]})
+    files = {f"nvidia/nvjitlink/lib/{JITLINK}": jitlink(4)[1]}
+    install(site, "nvidia-nvjitlink-cu12", "12.4.127", files)
+
+
+@pytest.mark.parametrize(
+    ("first", "preload", "sureness"),
+    [
+        ((2,), "", Sureness.CERTAIN),
+        ((4, "another_version"), "", Sureness.CERTAIN),
+        ((2,), f"try: pass\nexcept OSError: {PRELOAD}", Sureness.CERTAIN),
+        ((2,), PRELOAD, Sureness.POSSIBLE),
+        ((6,), "", None),
+    ],
+)
+def test_an_older_library_that_the_variable_puts_first(
+    site, inspect, tmp_path, first, preload, sureness
+):
+    torch_with_jitlink(site, preload)
+    (tmp_path / JITLINK).write_bytes(jitlink(*first)[1])
+    variables = {"LD_LIBRARY_PATH": str(tmp_path)}
+    facts = inspect(**variables).older
+    assert [fact.sureness for fact in facts] == ([sureness] if sureness else [])
+    assert bool(really(site, "import torch", **variables)) == (sureness is Sureness.CERTAIN)
+    for fact in facts:
+        assert (fact.symbols, fact.needed_by) == (("__nvJitLinkCreate_12_4",), CUSPARSE)
+        assert (fact.is_from_variable, fact.holder.name) == (True, "nvidia-nvjitlink-cu12")
+    assert inspect() == Linking()
+
+
+def test_a_lower_version_that_lacks_nothing_is_only_possibly_a_flaw(site, inspect, tmp_path):
+    torch_with_jitlink(site)
+    (tmp_path / f"{JITLINK}.3.1").write_bytes(jitlink(4)[1])
+    (tmp_path / JITLINK).symlink_to(f"{JITLINK}.3.1")
+    (fact,) = inspect(LD_LIBRARY_PATH=str(tmp_path)).older
+    assert (fact.symbols, fact.sureness) == ((), Sureness.POSSIBLE)
+
+
+def test_the_environments_own_copy_may_be_too_old(site, inspect):
+    torch_with_jitlink(site)
+    (site / "nvidia/nvjitlink/lib" / JITLINK).write_bytes(jitlink(1)[1])
+    (fact,) = inspect().older
+    assert (fact.is_from_variable, fact.sureness) == (False, Sureness.CERTAIN)
+    assert fact.symbols[0] in really(site, "import torch")
+
+
+@pytest.mark.parametrize(
+    ("name", "requirement"),
+    [
+        ("libcudart.so.11.0", "nvidia-cuda-runtime-cu11"),
+        ("cudart64_110.dll", "nvidia-cuda-runtime-cu11"),
+        ("nvrtc64_120_0.dll", "nvidia-cuda-nvrtc-cu12"),
+        ("cublasLt64_13.dll", "nvidia-cublas==13.*"),
+        ("libcufft.so.12", "nvidia-cufft==12.*"),
+        ("libcurand.so.10", "nvidia-curand-cu12"),
+        ("libcudnn_ops_infer.so.8", "nvidia-cudnn-cu12==8.*"),
+        ("libcudart.so.10.2", ""),
+    ],
+)
+def test_the_wheel_that_provides_a_library(name, requirement):
+    assert nvidia_library(name).provider(cuda=12).requirement == requirement
