@@ -1,40 +1,32 @@
-"""conda's match specs, such as `cudnn >=9.1,<10 cuda12*`.
+"""conda's match specs, such as `cudnn >=9.1,<10 cuda12*`, as py-rattler reads them.
 
-Most of our commands run without conda, and so without its `MatchSpec`. The tests hold this module
-to conda's and rattler's answers.
+rattler takes long to import, so that waits until a spec is read or compared.
 """
 
 from __future__ import annotations
 
-import operator
 import re
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from gpu_arch.errors import InputError
-from gpu_arch.packages.conda_version import LOWEST, CondaVersion
 
-_MAX_LENGTH = 2000
-_MAX_DEPTH = 20
+if TYPE_CHECKING:
+    import rattler
 
-_SPEC = re.compile(
-    r"(?:(?P<channel>[^\s\[]*)::)?(?P<name>\w[\w.+-]*)(?![\w.+-])"
-    r"(?P<rest>[^\[]*)(?:\[(?P<fields>.*)\])?",
-    re.ASCII,
-)
-_FIELD = re.compile(r"""(\w+) ?= ?('[^']*'|"[^"]*"|[^'", ]+)[, ]*""")
-_SPACE_IN_VERSIONS = re.compile(r"(?<=[<>=,|(]) | (?=[,|)])")
-_BEFORE_BUILD = re.compile(r" |(?<=[\w*])=")
-_BUILD = re.compile(r"[\w.*+]*", re.ASCII)
-_COMPARISON = re.compile(r"(?P<sign>==|!=|<=|>=|~=|<|>|=|)(?P<version>[^*]+?)(?P<star>\.?\*)*")
-_GLOB = re.compile(r"[\w.*+!]+", re.ASCII)
+#: Where a channel that is given by its name is, unless conda's settings say otherwise.
+CHANNEL_ALIAS = "https://conda.anaconda.org/"
+
+#: rattler's parser recurses at each parenthesis, with no limit of its own.
+_MAX_LENGTH = 500
+#: A glob, a regular expression, or what old condas wrote for a wheel. rattler takes any text.
+_BUILD = re.compile(r"[\w.*+]*|\^[^'\"]*\$|<pip>", re.ASCII)
 _PLAIN = re.compile(r"={0,2}(\d[\w.!+]*?)(?:\.?\*)*", re.ASCII)
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-
-_VersionTest = Callable[[str], bool]
+#: Like `~=8`, which conda refuses.
+_COMPATIBLE_WITH_MAJOR = re.compile(r"~=\w+(?![\w.])")
+_FLAGS = re.compile(r"flags=\[([^]]*)\]")
 
 
 @dataclass(frozen=True)
@@ -45,19 +37,33 @@ class CondaSpec:
     versions: str = ""
     build: str = ""
     channel: str = ""
+    #: CEP 45's, like `cuda` and `blas:*`.
+    flags: tuple[str, ...] = ()
+    #: The other fields in brackets that sway a solver, like `build_number='>=2'`.
+    fields: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> CondaSpec:
-        try:
-            return _parse_spec(text)
-        except ValueError:
+        spec = _parse(text)
+        if not spec:
             # The text is not repeated, since its channel may hold a password.
-            raise InputError("it is not a conda spec; write it like cudnn=9.10") from None
+            raise InputError("it is not a conda spec; write it like cudnn=9.10")
+        return spec
 
     def allows_version(self, version: str) -> bool:
-        return not self.versions or _parse_versions(self.versions)(version)
+        if not self.versions:
+            return True
+        is_version, parsed = conda_version_key(version)
+        return is_version and _version_spec(self.versions).matches(parsed)
+
+    def allows_series(self, prefix: str) -> bool:
+        """Whether it is likely to allow some release of `12` or `3.11`, of which none is known."""
+        ends = (prefix, f"{prefix}.999")
+        return self.plain_version.startswith(f"{prefix}.") or any(map(self.allows_version, ends))
 
     def matches(self, version: str, build: str) -> bool:
+        if self.build.startswith("^"):
+            return bool(re.match(self.build, build)) and self.allows_version(version)
         return fnmatchcase(build, self.build or "*") and self.allows_version(version)
 
     @property
@@ -66,123 +72,89 @@ class CondaSpec:
         match = _PLAIN.fullmatch(self.versions)
         return match[1] if match else ""
 
+    def __str__(self) -> str:
+        """In the form that people write, which conda, mamba and rattler all read alike."""
+        channel = f"{self.channel}::" if self.channel else ""
+        fields = list(self.fields)
+        if self.flags:
+            fields.append(f"flags=[{', '.join(self.flags)}]")
+        build = self.build
+        if build.startswith("^"):
+            fields.append(f"build='{build}'")
+            build = ""
+        brackets = f"[{', '.join(fields)}]" if fields else ""
+        return f"{channel}{self.name}{self._versions_and(build)}{brackets}"
+
+    def _versions_and(self, build: str) -> str:
+        plain = self.plain_version
+        is_series = self.versions.endswith("*") or self.versions == f"={plain}"
+        if self.versions and not plain:
+            gap = " " if build or self.versions[0].isdigit() else ""
+            return f"{gap}{self.versions} {build}".rstrip()
+        if not build:
+            sign = "=" if is_series else "=="
+            return sign + plain if plain else ""
+        # `name=1.2` means 1.2.*, but `name=1.2=build` means exactly 1.2.
+        return f"={plain}.*={build}" if is_series else f"={plain or '*'}={build}"
+
 
 @lru_cache(maxsize=4096)
-def conda_version_key(version: str) -> CondaVersion:
+def conda_version_key(version: str) -> tuple[bool, rattler.Version]:
     """Sort versions as conda does. What is not a version comes first."""
+    import rattler
+
     try:
-        return CondaVersion.parse(version)
-    except ValueError:
-        return LOWEST
-
-
-def _parse_spec(text: str) -> CondaSpec:
-    if len(text) > _MAX_LENGTH:
-        raise ValueError(text)
-    match = _SPEC.fullmatch(" ".join(text.split()))
-    if not match:
-        raise ValueError(text)
-    versions, build = _split_off_build(match["rest"])
-
-    # What is in brackets wins over what stands before them.
-    fields = _parse_fields(match["fields"] or "")
-    versions = _SPACE_IN_VERSIONS.sub("", fields.get("version", versions))
-    build = fields.get("build", build)
-    channel = fields.get("channel", match["channel"] or "")
-
-    if versions in ("*", "=*", "==*"):
-        versions = ""
-    if build == "*":
-        build = ""
-    if not _BUILD.fullmatch(build):
-        raise ValueError(text)
-    if versions:
-        _parse_versions(versions)  # A mistake is reported now, and not at the first match.
-    return CondaSpec(match["name"].lower(), versions, build, channel)
-
-
-def _split_off_build(text: str) -> tuple[str, str]:
-    """Split what follows the name into the versions and the build."""
-    words = _BEFORE_BUILD.split(_SPACE_IN_VERSIONS.sub("", text.strip()))
-    if len(words) == 1:
-        return words[0], ""
-    if len(words) > 2:
-        raise ValueError(text)
-    versions, build = words
-    # `name=1.2` means 1.2.*, but `name=1.2=build` means exactly 1.2.
-    if re.fullmatch(r"=[^=,|]+", versions):
-        versions = versions[1:]
-    return versions, build
-
-
-def _parse_fields(text: str) -> dict[str, str]:
-    fields = {}
-    rest = text.strip()
-    while rest:
-        match = _FIELD.match(rest)
-        if not match:
-            raise ValueError(text)
-        fields[match[1]] = match[2].strip("'\" ")
-        rest = rest[match.end() :]
-    return fields
+        return True, rattler.Version(version)
+    except Exception:  # rattler's errors have no base class of their own
+        return False, rattler.Version("0")
 
 
 @lru_cache(maxsize=1024)
-def _parse_versions(text: str) -> _VersionTest:
-    tokens = deque(re.findall(r"[,|()]|[^,|()]+", text))
-    test = _parse_alternatives(tokens, depth=0)
-    if tokens:
-        raise ValueError(text)
-    return test
+def _version_spec(text: str) -> rattler.VersionSpec:
+    import rattler
+
+    return rattler.VersionSpec(text)
 
 
-def _parse_alternatives(tokens: deque[str], depth: int) -> _VersionTest:
-    """Take `a,b|c` off the front of `tokens`. The comma binds tighter."""
-    alternatives = [[_parse_term(tokens, depth)]]
-    while tokens and tokens[0] in (",", "|"):
-        if tokens.popleft() == "|":
-            alternatives.append([])
-        alternatives[-1].append(_parse_term(tokens, depth))
+def _parse(text: str) -> CondaSpec | None:
+    import rattler
 
-    def allows(version: str) -> bool:
-        return any(all(test(version) for test in tests) for tests in alternatives)
+    if len(text) > _MAX_LENGTH:
+        return None
+    try:
+        parsed = rattler.MatchSpec(" ".join(text.split()))
+    except Exception:
+        return None
+    name = parsed.name.normalized
+    build = "" if parsed.build in (None, "*") else str(parsed.build)
+    if not name or not _BUILD.fullmatch(build) or not _is_pattern(build):
+        return None
 
-    return allows
+    versions = "" if parsed.version in (None, "*") else str(parsed.version)
+    if _COMPATIBLE_WITH_MAJOR.search(versions):
+        return None
+    if "==" not in text:
+        versions = versions.removeprefix("==")  # `patch` reads `cudnn 9.11` as a series
+    channel = parsed.channel.base_url.removeprefix(CHANNEL_ALIAS) if parsed.channel else ""
+    flags = _FLAGS.search(str(parsed))  # rattler has no attribute for them
+    flag_names = tuple(re.findall(r"[^\s,\"']+", flags[1])) if flags else ()
+    return CondaSpec(name, versions, build, channel.rstrip("/"), flag_names, _fields_of(parsed))
 
 
-def _parse_term(tokens: deque[str], depth: int) -> _VersionTest:
-    if not tokens or depth > _MAX_DEPTH:
-        raise ValueError(tokens)
-    token = tokens.popleft()
-    if token != "(":
-        return _parse_comparison(token)
-    test = _parse_alternatives(tokens, depth + 1)
-    if not tokens or tokens.popleft() != ")":
-        raise ValueError(tokens)
-    return test
+def _is_pattern(build: str) -> bool:
+    try:
+        re.compile(build if build.startswith("^") else "")
+    except re.error:
+        return False
+    return True
 
 
-def _parse_comparison(text: str) -> _VersionTest:
-    match = _COMPARISON.fullmatch(text)
-    if not match:
-        # A star that is not at the end, as in `1.*.3`, is matched against the version's text.
-        if not _GLOB.fullmatch(text):
-            raise ValueError(text)
-        return lambda version: fnmatchcase(version, text)
-
-    sign = match["sign"]
-    bound = CondaVersion.parse(match["version"])
-    if sign in _ORDERINGS:
-        return lambda version: _ORDERINGS[sign](conda_version_key(version), bound)
-    if sign == "~=":
-        series = match["version"].rpartition(".")[0]
-        return _parse_versions(f">={match['version']},{series}.*")
-
-    is_prefix = sign == "=" or bool(match["star"])
-
-    def allows(version: str) -> bool:
-        parsed = conda_version_key(version)
-        is_same = parsed.starts_with(bound) if is_prefix else parsed == bound
-        return not is_same if sign == "!=" else is_same
-
-    return allows
+def _fields_of(parsed: rattler.MatchSpec) -> tuple[str, ...]:
+    fields = []
+    if parsed.build_number:
+        fields.append(f"build_number='{parsed.build_number}'")
+    if parsed.extras:
+        fields.append(f"extras=[{', '.join(parsed.extras)}]")
+    if parsed.condition:
+        fields.append(f'when="{parsed.condition}"')
+    return tuple(fields)

@@ -1,11 +1,10 @@
-"""Our reading of conda's specs and versions, held to conda's and rattler's own."""
+"""conda's specs as rattler reads them for us, and as we write them, held to conda's answers."""
 
 import itertools
 import json
 import subprocess
 
 import pytest
-import rattler
 
 from gpu_arch.errors import InputError
 from gpu_arch.packages.conda_spec import CondaSpec, conda_version_key
@@ -23,10 +22,8 @@ SPECS = [
     *("lib>1.2", "lib<=1.2", "lib!=1.2", "lib!=1.2.*", "lib~=1.2.0", "lib>=1.2.*", "lib>=1.2=cpu*"),
     *("lib 0.9|1.2.*,<1.2.3", "lib>=1.2 cuda*", "lib==1.2+cu118", "lib>=1!0", "lib 1.1.1w"),
     *("lib[version='>=1.2,<2']", 'lib[version="1.2.*", build=cuda*]', "lib=1.2[build=0]"),
-    *("lib[version=1.2]", "lib==9.20.0.48", "lib=1.2|3.1", "lib 1.*.3"),
+    *("lib[version=1.2]", "lib==9.20.0.48", "lib=1.2|3.1", "lib[build='^cpu.*$']"),
 ]
-#: rattler refuses these.
-ONLY_CONDA = {"lib 1.*.3"}
 
 ASK_CONDA = """
 import json, sys
@@ -46,35 +43,31 @@ print(json.dumps({"matches": matches, "sorted": sorted(versions, key=VersionOrde
 """
 
 
+def rewritten(text):
+    return str(CondaSpec.parse(text))
+
+
 @pytest.fixture(scope="module")
 def conda_says():
     command = [conda_with_plugin() / "bin/python", "-c", ASK_CONDA]
-    question = json.dumps([SPECS, VERSIONS, BUILDS])
+    question = json.dumps([[*SPECS, *map(rewritten, SPECS)], VERSIONS, BUILDS])
     return json.loads(subprocess.check_output(command, input=question, text=True))
 
 
 @pytest.mark.parametrize("text", SPECS)
-def test_a_spec_matches_what_it_matches_for_conda_and_rattler(conda_says, text):
+def test_a_spec_matches_what_it_matches_for_conda(conda_says, text):
     spec = CondaSpec.parse(text)
     candidates = list(itertools.product(VERSIONS, BUILDS))
     ours = [f"{version} {build}" for version, build in candidates if spec.matches(version, build)]
     assert spec.name == "lib"
     assert ours
     assert ours == conda_says["matches"][text]
-    if text not in ONLY_CONDA:
-        theirs = rattler.MatchSpec(text)
-        assert ours == [
-            f"{version} {build}"
-            for version, build in candidates
-            if theirs.matches(
-                rattler.PackageRecord("lib", version, rattler.BuildString(build), 0, "noarch")
-            )
-        ]
+    assert ours == conda_says["matches"][rewritten(text)]
 
 
-def test_versions_sort_as_they_do_for_conda_and_rattler(conda_says):
+def test_versions_sort_as_they_do_for_conda(conda_says):
     ours = sorted(VERSIONS, key=conda_version_key)
-    assert ours == conda_says["sorted"] == sorted(VERSIONS, key=rattler.Version)
+    assert ours == conda_says["sorted"]
 
 
 def test_equal_versions_are_one_key_and_a_malformed_one_sorts_first():
@@ -92,7 +85,15 @@ def test_the_plain_version(text, plain):
 
 def test_a_channel_is_kept_apart():
     spec = CondaSpec.parse("https://example.org:8000/site/linux-64::lib>=1,<2|3.*")
-    assert spec == CondaSpec("lib", ">=1,<2|3.*", "", "https://example.org:8000/site/linux-64")
+    assert spec == CondaSpec("lib", ">=1,<2|3.*", "", "https://example.org:8000/site")
+    assert CondaSpec.parse("lib[channel=nvidia/label/x]").channel == "nvidia/label/x"
+
+
+def test_flags_and_other_fields_are_kept():
+    spec = CondaSpec.parse("lib>=2[flags=[cuda, 'blas:*'], build_number='>=3']")
+    assert (spec.versions, spec.flags) == (">=2", ("cuda", "blas:*"))
+    assert str(spec) == "lib>=2[build_number='>=3', flags=[cuda, blas:*]]"
+    assert CondaSpec.parse(str(spec)) == spec
 
 
 @pytest.mark.parametrize(
