@@ -7,6 +7,7 @@ import re
 
 from gpu_arch.errors import InputError
 from gpu_arch.locations import is_url, url_filename
+from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.listing import Listing, Locked, Unjudged
 from gpu_arch.manifests.pip_file import PipReader, logical_lines
 from gpu_arch.manifests.secrets import SHELL_VARIABLE, expand_variables
@@ -43,6 +44,10 @@ def read_environment(document: Table, listing: Listing) -> None:
     for channel in document.texts("channels"):
         if channel != "nodefaults":
             listing.channels.append(expand_variables(channel, SHELL_VARIABLE))
+    is_closed = "nodefaults" in document.texts("channels")
+    listing.conda_environments.append(
+        CondaEnvironment(channels=tuple(listing.channels), adds_configured_channels=not is_closed)
+    )
 
     # YAML's aliases can repeat an item any number of times, so each is taken once.
     specs: dict[str, None] = {}

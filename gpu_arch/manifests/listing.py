@@ -12,6 +12,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.secrets import shown
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
@@ -120,6 +121,8 @@ class Listing:
     torch_backend: str = ""
     #: conda's channels, from the highest priority down.
     channels: list[str] = field(default_factory=list)
+    #: How its conda specs are solved, where the file has more to say of that than its channels.
+    conda_environments: list[CondaEnvironment] = field(default_factory=list)
     #: Sets of groups, of which only one is installed at a time.
     conflicts: list[frozenset[str]] = field(default_factory=list)
     #: What the user should know about how the file was read.

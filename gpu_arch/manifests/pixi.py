@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpu_arch.errors import InputError
+from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.declared import standard_requirements
 from gpu_arch.manifests.listing import (
@@ -17,20 +20,22 @@ from gpu_arch.manifests.listing import (
     located,
     merged,
 )
+from gpu_arch.manifests.pixi_features import (
+    Feature,
+    environments_of,
+    features_of,
+    version_in,
+    workspace_of,
+)
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
-from gpu_arch.packages.platforms import platform_of
+from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.interpreter import version_of
 
 CONDA_TABLES = ("dependencies", "host-dependencies", "build-dependencies")
 PYPI_TABLE = "pypi-dependencies"
-
-
-class Feature(NamedTuple):
-    """`sections` are the feature's own table and its targets for a platform, the weakest first."""
-
-    name: str
-    sections: list[Table]
+_DEFAULT_GLIBC = "2.28"
 
 
 class _Dependency(NamedTuple):
@@ -40,32 +45,7 @@ class _Dependency(NamedTuple):
 
 
 def is_workspace(manifest: Table) -> bool:
-    """`[workspace]` used to be called `[project]`."""
     return any("channels" in manifest.table(key) for key in ("workspace", "project"))
-
-
-def features_of(manifest: Table, platform: str) -> Iterator[Feature]:
-    """The default feature, whose name is empty, and the others that serve a platform."""
-    yield Feature("", _sections(manifest, platform))
-    features = manifest.table("feature")
-    for name in features:
-        feature = features.table(name)
-        served = [item for item in feature.items("platforms") if isinstance(item, str)]
-        if not served or platform in map(platform_of, served):
-            yield Feature(normalize(name), _sections(feature, platform))
-
-
-def _sections(feature: Table, platform: str) -> list[Table]:
-    targets = feature.table("target")
-    return [feature, *map(targets.table, selectors_for(list(targets), platform))]
-
-
-def selectors_for(names: Sequence[str], platform: str) -> list[str]:
-    """Those of a feature's targets that hold for a platform, the weakest first."""
-    system = "osx" if platform == "macos" else platform.partition("_")[0]
-    families = ["win"] if system == "win" else ["unix", system]
-    selectors = [name for name in families if name in names]
-    return selectors + [name for name in names if "-" in name and platform_of(name) == platform]
 
 
 def read_pixi_project(document: Table, listing: Listing) -> None:
@@ -86,21 +66,22 @@ def read_pixi_project(document: Table, listing: Listing) -> None:
 
 def read_pixi(manifest: Table, listing: Listing) -> None:
     listing.dry_run = ["pixi", "lock", "--dry-run", "--manifest-path", manifest.path]
-    workspace = manifest.table("workspace" if "workspace" in manifest else "project")
-    _read_channels(workspace, listing)
+    workspace = workspace_of(manifest)
     default_options = [workspace.table("pypi-options"), manifest.table("pypi-options")]
     listing.indexes = _indexes(default_options, listing)
     for options in default_options:
         for override in _dependencies([options], ["dependency-overrides"]):
             listing.add_constraint(override.origin, _requirement(override), listing.overrides)
 
-    _choose_features(manifest, listing)
-    for feature in features_of(manifest, listing.interpreter.platform):
+    environments = _chosen_environments(manifest, listing)
+    features = list(features_of(manifest, listing.interpreter.platform))
+    listing.channels += _channels_of([*(feature.sections[0] for feature in features), workspace])
+    _read_environments(manifest, environments, features, listing)
+    for feature in features:
         if feature.name and not listing.reads_group(feature.name):
             continue
-        _read_channels(feature.sections[0], listing)
         for dependency in _dependencies(feature.sections, CONDA_TABLES):
-            _add_conda(dependency, feature.name, listing)
+            _add_conda(_inherited(dependency, workspace), feature.name, listing)
 
         indexes = listing.indexes
         if feature.name:
@@ -111,26 +92,87 @@ def read_pixi(manifest: Table, listing: Listing) -> None:
             _add_pypi(dependency, feature.name, indexes, listing)
 
 
-def _choose_features(manifest: Table, listing: Listing) -> None:
-    """An environment that was asked for by name stands for its features."""
-    environments = manifest.table("environments")
-    for name in environments:
-        if not listing.reads_group(name) or listing.groups is None:
-            continue
-        if isinstance(environments.values[name], list):
-            features = environments.texts(name)
-        else:
-            features = environments.table(name).texts("features")
-        listing.groups = listing.groups.union(map(normalize, features))
+def _chosen_environments(manifest: Table, listing: Listing) -> list[list[str]]:
+    """The features of each. One that was asked for by name stands for its features."""
+    environments = environments_of(manifest)
+    chosen = [features for name, features in environments.items() if listing.reads_group(name)]
+    in_use = {feature for features in environments.values() for feature in features}
+    if listing.groups is not None:
+        in_use = {feature for features in chosen for feature in features}
+        listing.groups = listing.groups | in_use
+    # A feature that none of those has is judged beside the default one.
+    for name in map(normalize, manifest.table("feature")):
+        if name not in in_use and listing.reads_group(name):
+            chosen.append(["", name])
+    return chosen
 
 
-def _read_channels(section: Table, listing: Listing) -> None:
-    for item in section.items("channels"):
-        channel = (
-            item if isinstance(item, str) else section.nested("channels", item).text("channel")
-        )
-        if channel not in listing.channels:
-            listing.channels.append(channel)
+def _read_environments(
+    manifest: Table, environments: list[list[str]], features: list[Feature], listing: Listing
+) -> None:
+    served = {feature.name for feature in features}
+    declared = set(map(normalize, [*manifest.table("feature"), *manifest.table("environments")]))
+    has_cuda = any(map(_cuda_of, features))
+    for names in dict.fromkeys(map(tuple, environments)):
+        if not served.issuperset(declared.intersection(names)):
+            continue  # one of its features is for other platforms
+        parts = [feature for name in names for feature in features if feature.name == name]
+        environment = _environment(names, parts, workspace_of(manifest))
+        is_for_cpu = (has_cuda and not environment.cuda) or "cpu" in names
+        listing.conda_environments.append(replace(environment, is_for_cpu=is_for_cpu))
+
+
+def _environment(
+    names: tuple[str, ...], parts: list[Feature], workspace: Table
+) -> CondaEnvironment:
+    tables = [feature.sections[0] for feature in parts if feature.name]
+    if "" in names or not _channels_of(tables):
+        tables.append(workspace)
+    priorities = filter(None, (table.text("channel-priority") for table in [*tables, workspace]))
+
+    constraints = []
+    for feature in parts:
+        for constraint in _dependencies(feature.sections, ["constraints"]):
+            try:
+                constraints.append(CondaSpec.parse(_spec_text(_inherited(constraint, workspace))))
+            except InputError as error:
+                raise InputError(f"{constraint.origin}: {error}") from None
+    return CondaEnvironment(
+        names,
+        tuple(_channels_of(tables)),
+        adds_configured_channels=False,
+        channel_priority=next(priorities, "strict"),
+        constraints=tuple(constraints),
+        cuda=_highest(map(_cuda_of, parts)),
+        glibc=_highest(map(_glibc_of, parts)) or _DEFAULT_GLIBC,
+    )
+
+
+def _cuda_of(feature: Feature) -> str:
+    stated = version_in(feature.sections[0].table("system-requirements"), "cuda")
+    return stated or feature.platform.cuda
+
+
+def _glibc_of(feature: Feature) -> str:
+    stated = version_in(feature.sections[0].table("system-requirements"), "libc")
+    return stated or feature.platform.glibc
+
+
+def _highest(versions: Iterable[str]) -> str:
+    return max(filter(None, versions), key=version_of, default="")
+
+
+def _channels_of(tables: Sequence[Table]) -> list[str]:
+    """In the order of the tables, but for those that are given a priority."""
+    priorities: dict[str, int] = {}
+    for table in tables:
+        for item in table.items("channels"):
+            fields = table.nested("channels", {"channel": item} if isinstance(item, str) else item)
+            channel, priority = fields.text("channel"), fields.values.get("priority")
+            if channel.startswith("."):
+                channel = os.path.abspath(beside(table.path, channel))
+            priorities.setdefault(channel, priority if isinstance(priority, int) else 0)
+    return sorted(priorities, key=lambda channel: -priorities[channel])
 
 
 def _indexes(layers: list[Table], listing: Listing) -> tuple[IndexOptions, ...]:
@@ -165,11 +207,33 @@ def _dependencies(sections: list[Table], keys: Sequence[str]) -> list[_Dependenc
     return list(by_name.values())
 
 
+def _inherited(dependency: _Dependency, workspace: Table) -> _Dependency:
+    """`workspace = true` stands for what `[workspace.dependencies]` says of the package."""
+    fields = dependency.fields
+    if not fields.flag("workspace"):
+        return dependency
+    for shared in _dependencies([workspace], ["dependencies"]):
+        if shared.name.lower() == dependency.name.lower():
+            values = shared.fields.values | fields.values
+            return dependency._replace(fields=Table(values, fields.path))
+    raise InputError(
+        f"{dependency.origin}: [workspace.dependencies] does not list it; add it there"
+    )
+
+
 def _spec_text(dependency: _Dependency) -> str:
     fields = dependency.fields
     channel = f"{fields.text('channel')}::" if "channel" in fields else ""
     version = fields.text("version") or "*"
-    return f"{channel}{dependency.name} {version} {fields.text('build')}".strip()
+    bracketed = []
+    for key in ("flags", "extras"):
+        if fields.texts(key):
+            bracketed.append(f"{key}=[{', '.join(fields.texts(key))}]")
+    for key in ("build-number", "when"):
+        if fields.is_text(key):
+            bracketed.append(f'{key.replace("-", "_")}="{fields.text(key)}"')
+    text = f"{channel}{dependency.name} {version} {fields.text('build')}".strip()
+    return f"{text}[{', '.join(bracketed)}]" if bracketed else text
 
 
 def _add_conda(dependency: _Dependency, group: str, listing: Listing) -> None:

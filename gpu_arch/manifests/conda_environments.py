@@ -1,0 +1,107 @@
+"""What a conda solver is told besides the specs: by a project's file, and by `.condarc`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from gpu_arch.files import read_text
+from gpu_arch.manifests.secrets import SHELL_VARIABLE, expand_variables
+from gpu_arch.manifests.values import Table, parse_yaml
+from gpu_arch.packages.conda_spec import CHANNEL_ALIAS, CondaSpec
+
+_DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
+#: Where conda looks, the weakest first. `$CONDA_ROOT` is the folder that conda is installed in.
+_CONDARC_PATHS = (
+    "/etc/conda/.condarc",
+    "/etc/conda/condarc",
+    "$CONDA_ROOT/.condarc",
+    "~/.config/conda/.condarc",
+    "~/.conda/.condarc",
+    "~/.condarc",
+    "$CONDA_PREFIX/.condarc",
+    "$CONDARC",
+)
+
+
+@dataclass(frozen=True)
+class CondaEnvironment:
+    """One solve. A pixi workspace has several, and any other file has one."""
+
+    #: The groups whose specs it has. The last is where a pin is added.
+    groups: tuple[str, ...] = ("",)
+    #: As the file has them, from the highest priority down.
+    channels: tuple[str, ...] = ()
+    #: Whether the channels of `.condarc` come after those.
+    adds_configured_channels: bool = True
+    #: `strict`, `flexible` or `disabled`. Empty leaves it to `.condarc`.
+    channel_priority: str = ""
+    constraints: tuple[CondaSpec, ...] = ()
+    #: pixi solves for the CUDA that its file states, which may be none. None is the machine's.
+    cuda: str | None = None
+    #: Likewise. Empty is the machine's.
+    glibc: str = ""
+    #: Whether the workspace has another environment for GPUs, so that CPU builds are meant here.
+    is_for_cpu: bool = False
+
+
+@dataclass(frozen=True)
+class Condarc:
+    channels: tuple[str, ...] = ()
+    channel_priority: str = "flexible"
+    channel_alias: str = CHANNEL_ALIAS
+    default_channels: tuple[str, ...] = _DEFAULT_CHANNELS
+
+    @classmethod
+    def configured(cls) -> Condarc:
+        """Lists are joined, and of other values the strongest holds. Raises InputError."""
+        strongest_first = [_from_variables(), *reversed(_condarc_files())]
+
+        def joined(key: str) -> tuple[str, ...]:
+            values = []
+            for table in strongest_first:
+                values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
+            return tuple(dict.fromkeys(values))
+
+        def strongest(key: str, default: str) -> str:
+            return next((table.text(key) for table in strongest_first if table.text(key)), default)
+
+        return cls(
+            joined("channels"),
+            strongest("channel_priority", cls.channel_priority).lower(),
+            expand_variables(strongest("channel_alias", cls.channel_alias), SHELL_VARIABLE),
+            joined("default_channels") or cls.default_channels,
+        )
+
+    def addresses_of(self, channel: str) -> list[str]:
+        """The URLs or folders that a channel's name stands for."""
+        names = self.default_channels if channel == "defaults" else (channel,)
+        addresses = []
+        for name in names:
+            if "://" in name:
+                addresses.append(name)
+            elif os.path.isabs(name) or name.startswith((".", "~")):
+                addresses.append(os.path.abspath(os.path.expanduser(name)))
+            else:
+                addresses.append(f"{self.channel_alias.rstrip('/')}/{name}")
+        return addresses
+
+
+def _from_variables() -> Table:
+    values: dict[str, object] = {}
+    for key in ("channel_priority", "channel_alias"):
+        values[key] = os.environ.get(f"CONDA_{key.upper()}", "")
+    for key in ("channels", "default_channels"):
+        values[key] = os.environ.get(f"CONDA_{key.upper()}", "").replace(",", " ").split()
+    return Table(values, "conda's variables")
+
+
+def _condarc_files() -> list[Table]:
+    program = os.environ.get("CONDA_EXE", "")
+    root = os.path.dirname(os.path.dirname(program)) or "$CONDA_ROOT"
+    tables = []
+    for pattern in _CONDARC_PATHS:
+        path = os.path.expanduser(os.path.expandvars(pattern.replace("$CONDA_ROOT", root)))
+        if os.path.isfile(path):
+            tables.append(parse_yaml(path, read_text(path)))
+    return tables
