@@ -25,7 +25,7 @@ from conda.history import History
 from conda_gpu_arch.host import no_update_notice
 from conda_gpu_arch.solvers.base import Filtered
 from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
-from gpu_arch.policy.conda.records import Environment, Solution, Spec, by_name
+from gpu_arch.policy.conda.records import ARCH_FLOOR, Environment, Record, Solution, Spec, by_name
 
 #: The ways in which solvers say that there is no solution.
 UNSOLVABLE = (
@@ -54,6 +54,8 @@ class Attempts:
         self._args, self._kwargs = args, kwargs
         self._options = dict(zip(_OPTIONS, args, strict=False)) | kwargs
         self._initial_state = solver.state()
+        #: The installed packages whose declared range leaves out a GPU.
+        self.out_of_range: list[Record] = []
         #: The packages of the first solution.
         self.first_names: set[str] = set()
 
@@ -111,6 +113,10 @@ class Attempts:
             raise NoSolutionError from error
 
     def _run(self, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Solution:
+        for record in self.out_of_range:
+            if record.name == ARCH_FLOOR:
+                # It cannot stay without `__cuda_arch`, so it is shown the GPU that it came for.
+                plan.former_arch = record.version
         token = PLAN.set(plan)
         try:
             answer = self.solver.solve_once(*args, **kwargs)

@@ -7,7 +7,14 @@ from conda.base.constants import UpdateModifier
 from conda_gpu_arch.attempts import Attempts
 from gpu_arch.names import required_name
 from gpu_arch.policy.conda.builds import CondaBuilds
-from gpu_arch.policy.conda.records import TOOLKIT, Environment, Record, is_toolchain, reach
+from gpu_arch.policy.conda.records import (
+    ARCH_FLOOR,
+    TOOLKIT,
+    Environment,
+    Record,
+    is_toolchain,
+    reach,
+)
 
 
 def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
@@ -39,13 +46,13 @@ def replaceable(attempts: Attempts, asked: set[str]) -> list[set[str]]:
     elif modifier == UpdateModifier.UPDATE_DEPS:
         most = reach(installed, least)
     else:
-        most = reach(installed, least, _is_toolkit_of)
+        most = reach(installed, least, _limits_gpus)
     most -= locked
     return [most, least] if most != least else [least]
 
 
-def _is_toolkit_of(_parent: Record, child: Record) -> bool:
-    return bool(child.name == TOOLKIT)
+def _limits_gpus(_parent: Record, child: Record) -> bool:
+    return child.name in (TOOLKIT, ARCH_FLOOR)
 
 
 def _stands_for(parent: Record, child: Record) -> bool:

@@ -13,7 +13,7 @@ from conda_gpu_arch.commands import conda_command, spec_of, without_credentials
 from conda_gpu_arch.search import CommandSearch
 from conda_gpu_arch.variants import cpu_globs, cuda_globs
 from gpu_arch.model import Machine
-from gpu_arch.policy.conda.records import TOOLKIT, Solution, needs_arch, reach
+from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Solution, needs_arch, reach
 from gpu_arch.policy.conda.sets import Members
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.kinds.misfits import MISFIT
@@ -51,8 +51,9 @@ def refusal(
     if last not in flaws:
         flaws.append(last)
     unfit = [member.name for flaw in flaws for member in flaw.parties]
-    # The last package to be set aside left no solution. A toolkit is named only if it stands alone.
-    last = next((flaw for flaw in reversed(flaws) if flaw.culprit.name != TOOLKIT), last)
+    # The last to be set aside left no solution. A metapackage is named only if it is alone.
+    with_code = [flaw for flaw in flaws if flaw.culprit.name not in (TOOLKIT, ARCH_FLOOR)]
+    last = with_code[-1] if with_code else last
     culprit = last.culprit.name
     lines = _heading(last, flaws, search.members.builds.context.machine)
 

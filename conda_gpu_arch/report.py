@@ -15,7 +15,7 @@ from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.build_strings import is_cpu_build
 from gpu_arch.policy import judge
-from gpu_arch.policy.conda.records import TOOLKIT, Record, Solution, label, reach, stem
+from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution, label, reach, stem
 from gpu_arch.policy.conda.search import Found
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw
@@ -23,6 +23,7 @@ from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import listed, remark, substitution
 from gpu_arch.policy.search import Exclusion
 
+_METAPACKAGES = (TOOLKIT, ARCH_FLOOR)
 _TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."
 _ASK_THE_DOCTOR = "`conda doctor` shows what would fit."
 
@@ -62,7 +63,7 @@ def _taken(solution: Solution, name: str) -> str:
 
 
 def _exclusions_that_told(search: CommandSearch, found: Found) -> list[Exclusion]:
-    """Those whose build is gone. The projects that the user named come first, the toolkit last."""
+    """Those whose build is gone. The projects that the user named come first, metapackages last."""
     named = _with_families(search, [spec.name for spec in search.attempts.specs])
     exclusions = []
     for exclusion in found.settled.exclusions:
@@ -70,7 +71,7 @@ def _exclusions_that_told(search: CommandSearch, found: Found) -> list[Exclusion
         after = found.settled.releases.counterpart(before)
         if not after or (after.package, after.assessment) != (before.package, before.assessment):
             exclusions.append(exclusion)
-    return sorted(exclusions, key=lambda one: (one.name not in named, one.name == TOOLKIT))
+    return sorted(exclusions, key=lambda one: (one.name not in named, one.name in _METAPACKAGES))
 
 
 def _with_families(search: CommandSearch, names: Iterable[str]) -> set[str]:

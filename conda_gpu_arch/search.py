@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from conda_gpu_arch.solvers.plan import NoSolutionError, Plan
 from gpu_arch.errors import GpuArchError
-from gpu_arch.policy.conda.records import Record, Solution, Spec, label, same_file
+from gpu_arch.policy.conda.records import Record, Solution, Spec, by_name, label, same_file
 from gpu_arch.policy.conda.search import Found, Search
 from gpu_arch.policy.conda.sets import Members
 
@@ -57,7 +57,9 @@ class _Solver:
 
     def solve(self, excluded: Sequence[Record], replaced: Sequence[Record]) -> Solution | None:
         attempts = self._attempts
-        plan = Plan(excluded, replaced, self._hide_arch, repeated=True)
+        # Once no installed package needs sparing, the solver is to know the real GPUs.
+        spared = by_name(attempts.out_of_range).keys() - by_name(replaced).keys()
+        plan = Plan(excluded, replaced, self._hide_arch and bool(spared), repeated=True)
         try:
             solution = attempts.again(plan, self._specs)
         except NoSolutionError as error:

@@ -6,6 +6,7 @@ conda's own solve always comes first, so a failure there is known not to be ours
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from conda.base.context import context
@@ -18,6 +19,7 @@ from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
 from conda_gpu_arch.survival import warning_of_loss
 from gpu_arch.policy.conda.records import (
     ARCH,
+    ARCH_FLOOR,
     Record,
     Solution,
     declared_ranges,
@@ -58,9 +60,11 @@ def _solve(session: Session, solver: Filtered, args: Sequence[Any], kwargs: dict
 def _holds_misfit_by_range(session: Session, attempts: Attempts) -> bool:
     """Seeing `__cuda_arch`, a solver would remove such a package or refuse every command."""
     ranged = [record for record in attempts.installed.values() if declared_ranges(record)]
-    if any(map(needs_arch, ranged)):
-        return False  # it would do the same to these, if it did not see `__cuda_arch`
-    return any(session.builds.out_of_range(record) for record in ranged)
+    attempts.out_of_range = [record for record in ranged if session.builds.out_of_range(record)]
+    if any(record.name == ARCH_FLOOR for record in attempts.out_of_range):
+        return True
+    # It would do the same to one that needs `__cuda_arch`, if it did not see it.
+    return bool(attempts.out_of_range) and not any(map(needs_arch, ranged))
 
 
 def _solve_and_judge(session: Session, attempts: Attempts, hide_arch: bool) -> Solution:
@@ -73,6 +77,11 @@ def _solve_and_judge(session: Session, attempts: Attempts, hide_arch: bool) -> S
         if hide_arch:
             return _solve_with_cuda_arch(session, attempts, error)
         raise _explain_range(session, attempts, error) from None
+    spared = [old for old in attempts.out_of_range if same_file(old, own.packages.get(old.name))]
+    if hide_arch and not spared and ARCH_FLOOR in own.packages:
+        # The request has done away with the misfits, and `cuda-arch` is to follow the real GPUs.
+        with suppress(NoSolutionError):
+            own, hide_arch = attempts.again(Plan(repeated=True)), False
     return _judge(session, attempts, own, hide_arch)
 
 

@@ -17,7 +17,7 @@ from conda_gpu_arch.configuration import GpuSettingError
 from conda_gpu_arch.host import flag
 from conda_gpu_arch.session import Session, conda_meta, current, has_stepped_aside
 from gpu_arch.errors import GpuArchError
-from gpu_arch.policy.conda.records import Record, stem
+from gpu_arch.policy.conda.records import ARCH_FLOOR, Record, stem
 
 if TYPE_CHECKING:
     from conda_gpu_arch.pip_section import PipSection
@@ -42,7 +42,7 @@ def before_install(command: str) -> None:
     with suppress(CondaError):  # conda says what is wrong with the name
         session.watch(str(context.target_prefix))
     for record in _explicit_records():
-        if not _is_judged(session, record):
+        if record.name == ARCH_FLOOR or not _is_judged(session, record):
             continue
         assessment = session.builds.offered(record)
         if assessment and assessment.verdict.fails:

@@ -37,7 +37,10 @@ def _with_named_driver(packages: list[Any], session: Session) -> list[Any]:
 
 def _with_cuda_arch(packages: list[Any], session: Session) -> list[Any]:
     others = _without(packages, "cuda_arch")
-    if running_plan().hide_arch:
+    plan = running_plan()
+    if plan.hide_arch and plan.former_arch:
+        return [*others, CondaVirtualPackage("cuda_arch", plan.former_arch, "0")]
+    if plan.hide_arch:
         return others
     # Two plugins with one virtual package break conda. Theirs stands, unless the GPUs are named.
     if len(others) < len(packages) and not session.settings.gpus:

@@ -27,6 +27,8 @@ class Plan:
         self.replaced = {record.name: record for record in replaced}
         #: Whether `__cuda_arch` is withheld.
         self.hide_arch = hide_arch
+        #: The version that the solver then sees in its place, if any.
+        self.former_arch = ""
         #: Whether this solve is ours, so that nobody waits for the solver's diagnosis.
         self.repeated = repeated
         self._excluded: dict[tuple[str, str, str], list[Record]] = {}

@@ -90,6 +90,11 @@ def _published(artifact: Artifact, context: Context, effort: Effort) -> Contents
     twin = None if namesakes else lookup.twin_row(artifact, context.catalog)
     if twin and artifact.ecosystem == CONDA:
         return interpret(artifact, twin.code, context.rules).of_twin()
+    # The start of a file in the older format cannot be read, and the whole is too much to ask.
+    if artifact.filename.endswith(".tar.bz2") and not namesakes:
+        declared = _stand_in(artifact, None, context)
+        if declared.kernels.evidence is Evidence.DECLARED:
+            return declared
 
     can_ask = effort > Effort.RECALL and bool(context.opener and artifact.location)
     stand_in = _stand_in(artifact, twin, context)

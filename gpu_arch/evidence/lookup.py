@@ -30,7 +30,9 @@ def rows_with_name(artifact: Artifact, catalog: Catalog) -> list[Build]:
 
 def declared_row(artifact: Artifact, catalog: Catalog) -> Build | None:
     for build in _same_release(artifact, catalog, artifact.ecosystem, artifact.name):
-        if build.is_declared and build.build in ("", artifact.build):
+        # A row may name only the telling words of a build string, like `cuda12.1`.
+        is_named = not build.build or f"_{build.build}_" in f"_{artifact.build}_"
+        if build.is_declared and is_named:
             return build
     return None
 

@@ -73,3 +73,28 @@ indirect:
   capped 1.0 0: {depends: ["cudnn <9.11"]}
   picky 1.0 0: {depends: ["cudnn <9.11", "plain 1.*"]}
   picky 2.0 0: {depends: ["cudnn >=9.11", "plain 2.*"]}
+
+# As conda-forge's cuda-arch feedstock builds it, from its main branch and from that of the fallback.
+cuda-arch:
+  cuda-version 12.9 0: {constrains: ["__cuda >=12"]}
+  cuda-version 13.0 0: {constrains: ["__cuda >=13"]}
+  cuda-arch 5.0 h0_3: {depends: ["__cuda_arch >=5.0"], build_number: 3, subdir: noarch}
+  cuda-arch 7.0 h0_3: {depends: ["__cuda_arch >=7.0"], build_number: 3, subdir: noarch}
+  cuda-arch 7.5 h0_3: {depends: ["__cuda_arch >=7.5"], build_number: 3, subdir: noarch}
+  cuda-arch 9.0 h0_3: {depends: ["__cuda_arch >=9.0"], build_number: 3, subdir: noarch}
+  cuda-arch 5.0 cuda12_h0_3:
+    depends: [__cuda, cuda-version 12.*]
+    constrains: ["__cuda_arch <0.0a0"]
+    build_number: 3
+    subdir: noarch
+  cuda-arch 7.5 cuda13_h0_3:
+    depends: [__cuda, cuda-version 13.*]
+    constrains: ["__cuda_arch <0.0a0"]
+    build_number: 3
+    subdir: noarch
+  libbar 1.0 h12: {depends: ["cuda-arch >=5.0", "cuda-version >=12,<13"]}
+  libbar 2.0 h12: {depends: ["cuda-arch >=7.5", "cuda-version >=12,<13"]}
+  libbar 2.0 h13: {depends: ["cuda-arch >=7.5", "cuda-version >=13,<14"], build_number: 1}
+  hopper-only 1.0 0: {depends: ["cuda-arch >=9.0"]}
+  plain 1.0 0:
+  plain 2.0 0:

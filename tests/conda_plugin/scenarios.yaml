@@ -200,3 +200,29 @@ ending on the CPU comes with the command for a CUDA build:
       says: [Set aside libtorch 2.8 cuda129_0, pytorch 2.8 cpu_0 is a CPU build]
     - follow: "For a CUDA build:"
       gives: {pytorch: 2.4 cuda120_0, libtorch: 2.4 cuda120_0}
+
+cuda-arch follows the GPU, and its fallback build is no misfit:
+  gpus: "9.0"
+  channels: [cuda-arch]
+  given: libbar=1 plain=1
+  steps:
+    - run: install -n x plain=2
+      gives: {plain: 2.0 0, libbar: 1.0 h12}
+    - run: install -n x libbar=2 hopper-only
+      gives: {hopper-only: 1.0 0, cuda-arch: 9.0 h0_3}
+
+a build whose cuda-arch no longer holds is replaced once it is asked for:
+  gpus: "7.0"
+  channels: [cuda-arch]
+  steps:
+    - run: create -n x libbar=2
+      fails: true
+      says: [no build of libbar, cuda-arch >=7.5, libbar=1.0]
+    - run: create -n x libbar plain=1
+      env: {FAKE_GPUS: "9.0"}
+      gives: {cuda-arch: 9.0 h0_3}
+    - run: install -n x plain=2
+      gives: {plain: 2.0 0, cuda-arch: 9.0 h0_3}
+    - run: install -n x libbar
+      gives: {libbar: 1.0 h12, cuda-arch: 7.0 h0_3}
+      says: [Set aside libbar 2.0, cuda-arch >=7.5]

@@ -102,3 +102,25 @@ def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machi
     assert conda.installed("x")["llm"] == "1 cuda126_0"
     conda("update", "-n", "x", "--all", env=pascal)
     assert conda.installed("x")["llm"] == "1 cuda126_0"
+
+
+def test_the_doctor_goes_by_what_packages_ask_of_cuda_arch(new_conda, machine):
+    conda, volta = new_conda(using=["cuda-arch"]), machine("7.0")
+    conda("create", "-n", "x", "libbar", env=machine(""))
+    assert conda.installed("x")["cuda-arch"] == "7.5 cuda13_h0_3"  # the fallback
+    assert "No package is known not" in conda("doctor", "-n", "x", env=machine("9.0")).stdout
+
+    report = conda("doctor", "-n", "x", env=volta).stdout
+    assert "libbar 2.0 h13 fails: it asks for cuda-arch >=7.5" in report
+    conda(*remedy(report), env=volta).check_returncode()
+    assert {"libbar": "1.0 h12", "cuda-arch": "7.0 h0_3"}.items() <= conda.installed("x").items()
+    # The solver took the highest cuda-arch that it could, and no package needs it.
+    assert "No package is known not" in conda("doctor", "-n", "x", env=machine("6.1")).stdout
+
+
+@pytest.mark.parametrize("host", HOSTS[:3])
+def test_updating_all_after_a_move_to_an_older_gpu_goes_down(host, new_conda, machine):
+    conda = new_conda(host, ["cuda-arch"])
+    conda("create", "-n", "x", "libbar", env=machine("9.0"))
+    conda("update", "-n", "x", "--all", env=machine("7.0")).check_returncode()
+    assert {"libbar": "1.0 h12", "cuda-arch": "7.0 h0_3"}.items() <= conda.installed("x").items()

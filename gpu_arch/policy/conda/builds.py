@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort
-from gpu_arch.model import Evidence, KernelSet, Machine, Outcome, Verdict, judge
+from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
+from gpu_arch.model.architectures import KNOWN_CAPABILITIES
 from gpu_arch.names import CONDA
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build
 from gpu_arch.packages.installed import InstalledFiles
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import platform_of
-from gpu_arch.policy.conda.records import Record, declared_ranges, toolkit_major
+from gpu_arch.policy.conda.records import ARCH_FLOOR, Record, declared_ranges, toolkit_major
 from gpu_arch.policy.filter import Assessment, BuildFilter
 from gpu_arch.settings import FILTER
 
@@ -115,12 +116,18 @@ class CondaBuilds:
         for spec in declared_ranges(record):
             outside = []
             for gpu in self.context.machine.distinct:
-                if not self._allows(spec, str(gpu.capability)):
+                if not self._admits(spec, gpu.capability):
                     outside.append(str(gpu.capability))
             if outside:
                 reason = f"it asks for {spec}, which leaves out {' and '.join(outside)}"
                 return Verdict(Outcome.FAILS, reason, Evidence.DECLARED)
         return None
+
+    def _admits(self, spec: str, gpu: Capability) -> bool:
+        versions = [gpu]
+        if spec.startswith(ARCH_FLOOR):
+            versions += [older for older in KNOWN_CAPABILITIES if older < gpu]
+        return any(self._allows(spec, str(version)) for version in versions)
 
     def _dropped(self, record: Record) -> Verdict | None:
         if not (major := toolkit_major(record)):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from gpu_arch.names import required_name
 
 ARCH = "__cuda_arch"
+#: conda-forge's metapackage. Each version of it asks for a GPU of at least that capability.
+ARCH_FLOOR = "cuda-arch"
 TOOLKIT = "cuda-version"
 _TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
 
@@ -64,19 +66,34 @@ def toolkit_major(record: Record) -> int | None:
     return int(major) if record.name == TOOLKIT and major.isdecimal() else None
 
 
+def is_fallback(record: Record) -> bool:
+    """Whether it is the build of `cuda-arch` for clients that have no `__cuda_arch`.
+
+    Its constraint, which no version meets, only turns the other clients away.
+    """
+    return record.name == ARCH_FLOOR and not _specs_on(ARCH, record.depends)
+
+
 def declared_ranges(record: Record) -> list[str]:
-    """Its specs on `__cuda_arch`. One under a condition is left to the solver."""
-    specs = (*record.depends, *record.constrains)
-    return [
-        spec
-        for spec in specs
-        if spec.startswith(ARCH) and required_name(spec) == ARCH and "when=" not in spec
-    ]
+    """Its specs on `__cuda_arch`, and its dependencies on `cuda-arch`."""
+    if is_fallback(record):
+        return []
+    direct = _specs_on(ARCH, (*record.depends, *record.constrains))
+    return [*direct, *_specs_on(ARCH_FLOOR, record.depends)]
 
 
 def needs_arch(record: Record) -> bool:
     """Whether it cannot be installed where `__cuda_arch` is absent."""
-    return any(spec in record.depends for spec in declared_ranges(record))
+    return bool(_specs_on(ARCH, record.depends))
+
+
+def _specs_on(name: str, specs: Iterable[str]) -> list[str]:
+    """One under a condition is left to the solver."""
+    return [
+        spec
+        for spec in specs
+        if spec.startswith(name) and required_name(spec) == name and "when=" not in spec
+    ]
 
 
 def reach(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_arch.policy.conda.builds import CondaBuilds, package_of
-from gpu_arch.policy.conda.records import TOOLKIT, Environment, Record, reach, same_file
+from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 
@@ -45,6 +45,8 @@ class Members:
 
     def assess(self, record: Record) -> Assessment | None:
         """The verdict on a build that is about to be taken, or to stay."""
+        if record.name == ARCH_FLOOR and ARCH_FLOOR not in self.request.replace:
+            return None  # a solver takes the highest that it can, whatever the packages need
         if self.is_new(record):
             assessment = self.builds.offered(record, read=True)
         else:
