@@ -34,6 +34,7 @@ def _ask_nvml(answer: _Answer) -> None:
     except pynvml.NVMLError as error:
         kind = {
             pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no-driver",
+            pynvml.NVML_ERROR_NO_PERMISSION: "no-device",
             pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "mismatch",
         }.get(error.value, "failed")
         answer.problems.append((kind, f"NVML: {error}"))
@@ -46,11 +47,15 @@ def _ask_nvml(answer: _Answer) -> None:
             answer.driver = answer.driver or version()
         except pynvml.NVMLError:
             continue
+    forbidden = 0
     for index in range(count):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
         except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+                forbidden += 1  # as under a batch scheduler, which has given it to another job
+                continue
             kind = "lost" if error.value == pynvml.NVML_ERROR_GPU_IS_LOST else "failed"
             answer.problems.append((kind, f"GPU {index}: {error}"))
             continue
@@ -61,6 +66,8 @@ def _ask_nvml(answer: _Answer) -> None:
         answer.gpus.append((name, major, minor))
     if not count:
         answer.problems.append(("no-device", "the driver sees no GPU"))
+    elif forbidden == count:
+        answer.problems.append(("no-device", "this user may open none of the GPUs"))
 
 
 def _ask_cuda(answer: _Answer) -> None:

@@ -13,9 +13,12 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from gpu_arch.model import Capability, CudaVersion, Gpu, Machine
+from gpu_arch.model.architectures import generation
 
 _LIBRARIES = ("nvml", "cuda")
 _HARMLESS = ("no-driver", "no-device")
+#: A capability that the tables lack is a new GPU only from here on.
+_OLDEST_OPEN_GENERATION = Capability(10, 0)
 
 
 class Status(str, Enum):
@@ -42,6 +45,18 @@ class Detection:
     def trouble(self) -> str:
         """What went wrong, in a line. Having no driver or no GPU is not trouble."""
         return "; ".join(text for kind, text in self.problems if kind not in _HARMLESS)
+
+    @property
+    def notices(self) -> list[str]:
+        """On each GPU that is newer than our tables."""
+        notices = []
+        for gpu in self.machine.distinct:
+            if gpu.capability > _OLDEST_OPEN_GENERATION and not generation(gpu.capability):
+                notices.append(
+                    f"note: GPU {gpu} is newer than this gpu-arch, and is judged by CUDA's general "
+                    "rules; upgrade gpu-arch"
+                )
+        return notices
 
 
 def ask_driver(timeout: float) -> Detection:

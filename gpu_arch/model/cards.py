@@ -31,6 +31,17 @@ _DRIVER_NUMBER = re.compile(r"r?([3-9]\d\d)(?:\.\d+){0,2}", re.ASCII)
 _CANDIDATES_SHOWN = 6
 
 
+class UnlistedDriverError(InputError):
+    """`at_least` is the CUDA version of the last listed driver before it, if there is one."""
+
+    def __init__(self, text: str, at_least: CudaVersion | None) -> None:
+        super().__init__(
+            f"the CUDA version of driver {text!r} is not known; "
+            "give the one that `nvidia-smi` shows, like 12.8"
+        )
+        self.at_least = at_least
+
+
 class _Card(NamedTuple):
     name: str
     capability: Capability
@@ -115,9 +126,7 @@ def parse_driver(text: str) -> CudaVersion:
         return CudaVersion.parse(text)
     branches = _FACTS["cuda_of_driver_branch"]
     earlier = [branch for branch in branches if int(branch) <= int(number[1])]
-    if not earlier or int(number[1]) >= _FACTS["first_unknown_driver_branch"]:
-        raise InputError(
-            f"the CUDA version of driver {text!r} is not known; "
-            "give the one that `nvidia-smi` shows, like 12.8"
-        )
-    return CudaVersion.parse(branches[max(earlier, key=int)])
+    cuda = CudaVersion.parse(branches[max(earlier, key=int)]) if earlier else None
+    if not cuda or int(number[1]) >= _FACTS["first_unknown_driver_branch"]:
+        raise UnlistedDriverError(text, at_least=cuda)
+    return cuda

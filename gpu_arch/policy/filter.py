@@ -65,6 +65,8 @@ class BuildFilter:
             )
         elif detection.trouble:
             self.context.say(f"warning: {detection.trouble}; going by {detection.machine}")
+        for notice in detection.notices:
+            self.context.say(notice)
         return bool(detection.machine.gpus)
 
     @property
