@@ -50,11 +50,15 @@ def changes(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]
         best, ours = own.packages.get(spec.name), solution.packages.get(spec.name)
         if spec.name in explained or not best or not ours:
             continue
-        if VersionOrder(ours.version) < VersionOrder(best.version):
-            yield (
-                f"warning: taking the OLDER {spec.name} {ours.version}, "
-                f"because {spec.name} {best.version} needs a build that does not run on the GPU"
-            )
+        if VersionOrder(ours.version) >= VersionOrder(best.version):
+            continue
+        line = f"warning: taking the OLDER {spec.name} {ours.version}"
+        if misfits_by_name:
+            line += f", because {spec.name} {best.version} needs a build that does not run"
+            line += " on the GPU"
+        else:
+            line += f" in place of {best.version} for that"
+        yield line
 
 
 def _taken(solution: Solution, name: str) -> str:

@@ -29,9 +29,10 @@ def with_gpu_packages(packages: list[Any]) -> list[Any]:
 
 
 def _with_named_driver(packages: list[Any], session: Session) -> list[Any]:
-    if not session.settings.driver or override_of("cuda"):
+    driver = session.settings.driver or session.settings.least_driver
+    if not driver or override_of("cuda"):
         return packages
-    cuda = CondaVirtualPackage("cuda", str(session.settings.driver), "0")
+    cuda = CondaVirtualPackage("cuda", str(driver), "0")
     return [*_without(packages, "cuda"), cuda]
 
 

@@ -100,7 +100,10 @@ class Context:
 def _detect(settings: Settings, say: terminal.Say) -> Detection:
     for notice in settings.notices:
         say(notice)
-    return detect(settings)
+    detection = detect(settings)
+    for notice in detection.notices:
+        say(notice)
+    return detection
 
 
 def _temporary_copy(

@@ -60,6 +60,8 @@ class Settings(NamedTuple):
     own_index: str = ""
     #: The URL or path of the published catalog that `catalog update` takes.
     catalog_url: str = ""
+    #: For a driver whose number is newer than our table, the CUDA version that it has at least.
+    least_driver: CudaVersion | None = None
 
 
 class HostSettings(NamedTuple):
@@ -175,12 +177,17 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
 
         gpus, notices = parse_gpus(text)
         capabilities = tuple(dict.fromkeys(gpu.capability for gpu in gpus))
-        located = tuple(f"{origin}: {notice}" for notice in notices)
-        return settings._replace(gpus=capabilities, cards=gpus, notices=located)
+        notices = (*settings.notices, *(f"{origin}: {notice}" for notice in notices))
+        return settings._replace(gpus=capabilities, cards=gpus, notices=notices)
     if key == "driver":
-        from gpu_arch.model.cards import parse_driver
+        from gpu_arch.model.cards import UnlistedDriverError, parse_driver
 
-        return settings._replace(driver=parse_driver(text))
+        try:
+            return settings._replace(driver=parse_driver(text))
+        except UnlistedDriverError as error:
+            notice = f"warning: {origin}: {error}. Builds are judged by the GPUs alone."
+            notices = (*settings.notices, notice)
+            return settings._replace(least_driver=error.at_least, notices=notices)
     text = text.strip("'\"")
     if key == "mode":
         if text.lower() not in MODES:

@@ -17,7 +17,7 @@ def detect(settings: Settings | None = None) -> Detection:
     settings = settings or load_settings()
     names = {card.capability: card.name for card in settings.cards if card.name}
     named = tuple(Gpu(capability, names.get(capability)) for capability in settings.gpus)
-    if named and settings.driver:
+    if named and (settings.driver or settings.least_driver):
         return Detection(Status.OVERRIDE, Machine(named, settings.driver))
     found = ask_driver(settings.timeout)
     if not named:

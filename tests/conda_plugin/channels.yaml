@@ -98,3 +98,13 @@ cuda-arch:
   hopper-only 1.0 0: {depends: ["cuda-arch >=9.0"]}
   plain 1.0 0:
   plain 2.0 0:
+
+# Any driver of CUDA 12 is allowed all of these.
+nvrtc:
+  cuda-version 12.4 0: {constrains: ["__cuda >=12"]}
+  cuda-version 12.9 0: {constrains: ["__cuda >=12"]}
+  cuda-nvrtc 12.4.127 0: {depends: ["cuda-version 12.4.*"]}
+  cuda-nvrtc 12.9.86 0: {depends: ["cuda-version 12.9.*"]}
+  openmm 8.1 h1: {depends: ["cuda-version >=12,<13", cuda-nvrtc]}
+  openmm 8.2 h1: {depends: ["cuda-version >=12.9,<13", cuda-nvrtc], build_number: 1}
+  openmm 8.2 h0:

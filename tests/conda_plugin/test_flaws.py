@@ -124,3 +124,16 @@ def test_updating_all_after_a_move_to_an_older_gpu_goes_down(host, new_conda, ma
     conda("create", "-n", "x", "libbar", env=machine("9.0"))
     conda("update", "-n", "x", "--all", env=machine("7.0")).check_returncode()
     assert {"libbar": "1.0 h12", "cuda-arch": "7.0 h0_3"}.items() <= conda.installed("x").items()
+
+
+@pytest.mark.parametrize("host", HOSTS[:3])
+def test_an_nvrtc_that_the_driver_can_follow_is_preferred(host, new_conda, machine):
+    conda, older_driver = new_conda(host, ["nvrtc"]), machine("8.6", "12.4")
+    done = plan(conda, "openmm", env=older_driver)
+    assert chosen(done) == {"openmm": "8.1", "cuda-nvrtc": "12.4.127", "cuda-version": "12.4"}
+    assert "taking cuda-nvrtc 12.4.127 0, since" in done.said[0]
+    assert "OLDER openmm 8.1 in place of 8.2" in done.said[1]
+
+    done = plan(conda, "openmm=8.2", env=older_driver)
+    assert chosen(done)["cuda-nvrtc"] == "12.9.86"
+    assert ["is newer than the driver" in line for line in done.said] == [True]

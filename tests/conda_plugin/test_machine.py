@@ -166,3 +166,11 @@ def test_a_failed_detection_gives_one_warning(new_conda, machine):
     done = new_conda()("create", "-n", "x", "cudnn", env=machine("6.1", nvml=18, cuda=803))
     assert done.returncode == 0
     assert ["cannot detect the GPUs" in line for line in done.said] == [True]
+
+
+def test_a_driver_number_that_is_not_listed_leaves_the_filter_on(new_conda, tmp_path):
+    (tmp_path / "gpu-arch.conf").write_text("override = 6.1\ndriver = 990.10")
+    env = {"GPU_ARCH_CONFIG": tmp_path / "gpu-arch.conf"}
+    done = plan(new_conda(), "cudnn", "needy", env=env)
+    assert (chosen(done)["cudnn"], chosen(done)["needy"]) == ("9.10", "1.0")
+    assert ["990.10" in line for line in done.said if "warning" in line] == [True]

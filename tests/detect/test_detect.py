@@ -24,6 +24,8 @@ def detect(gpu_arch):
         ("", {"nvml": None, "cuda": None}, ("no-gpu", "", None, "no-driver,no-driver")),
         ("", {"nvml": None, "cuda": CUDA_STUB}, ("no-gpu", "", None, "no-driver,no-driver")),
         ("6.1,lost,8.6", {}, ("found", "6.1,8.6", "12.8", "lost")),
+        ("denied,8.6", {}, ("found", "8.6", "12.8", "")),
+        ("denied", {"cuda": None}, ("no-gpu", "", "12.8", "no-device")),
         ("lost", {"cuda": None}, ("error", "", "12.8", "lost")),
         (
             "8.6",
@@ -71,3 +73,10 @@ def test_the_terminal_shows_each_gpu_and_the_driver(gpu_arch, driver):
     lines = gpu_arch("detect", env=driver("6.1", "12.8")).stdout.splitlines()
     assert lines[1].split() == ["Fake", "GPU", "61", "6.1", "Pascal"]
     assert lines[2] == "Driver: CUDA 12.8"
+
+
+def test_what_is_newer_than_the_tables_is_said_and_stops_nothing(gpu_arch):
+    done = gpu_arch("detect", "--json", "--gpu", "14.0", "--driver", "990.10")
+    assert (done.returncode, done.json["driver"]) == (0, None)
+    assert "by the GPUs alone" in done.said[0]
+    assert "GPU 14.0 is newer than this gpu-arch" in done.said[1]

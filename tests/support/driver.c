@@ -1,6 +1,7 @@
 /* A stand-in for NVIDIA's driver libraries: built once as NVML and once, with -DCUDA, as libcuda.
  *
  * FAKE_GPUS    capabilities like "6.1,12.0"; "lost" is a GPU that has fallen off the bus
+ *              and "denied" one that NVML may not open
  * FAKE_DRIVER  the CUDA version, like 12080
  * FAKE_NVML, FAKE_CUDA  "hang", "crash", or the error code that initialising gives
  * FAKE_LOG     a file that gets a line each time NVML is initialised
@@ -139,6 +140,7 @@ int nvmlSystemGetCudaDriverVersion(int *version) { return *version = atoi(settin
 int nvmlSystemGetCudaDriverVersion_v2(int *version) { return nvmlSystemGetCudaDriverVersion(version); }
 int nvmlDeviceGetCount_v2(unsigned *n) { return *n = count(), 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) {
+  if (!strncmp(gpu(index), "denied", 6)) return 4;
   return *handle = index + 1, strncmp(gpu(index), "lost", 4) ? 0 : 15;
 }
 int nvmlDeviceGetName(long handle, char *buffer, unsigned size) { return name(handle - 1, buffer, size); }
