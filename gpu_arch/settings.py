@@ -105,12 +105,17 @@ def load_settings(
 
 
 def read_host_settings(
-    flags: Mapping[str, Value] | None = None, host: Mapping[str, Value] | None = None
+    flags: Mapping[str, Value] | None = None,
+    host: Mapping[str, Value] | None = None,
+    prefix: str | None = None,
 ) -> HostSettings:
-    """Read the settings as `load_settings` does, but return their faults instead of raising."""
+    """Read the settings as `load_settings` does, but return their faults instead of raising.
+
+    `prefix` is the host's environment, where that is not the one that we run in.
+    """
     if switched_off():
         return HostSettings(Settings(mode=OFF))
-    files = _read_files()
+    files = _read_files(prefix)
     given = _given_values(flags, host)
     settings, malformed = _interpret(files.values | given)
     if settings.mode == OFF:
@@ -222,7 +227,7 @@ def _parse_seconds(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def configuration_files() -> list[str]:
+def configuration_files(prefix: str | None = None) -> list[str]:
     """The site's, this environment's and the user's file. A later one wins."""
     chosen = os.environ.get("GPU_ARCH_CONFIG")
     if chosen:
@@ -235,12 +240,12 @@ def configuration_files() -> list[str]:
     else:
         site = "/etc"
         user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return [os.path.join(folder, _FILE) for folder in (site, sys.prefix, user) if folder]
+    return [os.path.join(folder, _FILE) for folder in (site, prefix or sys.prefix, user) if folder]
 
 
-def _read_files() -> _Configuration:
+def _read_files(prefix: str | None = None) -> _Configuration:
     try:
-        paths = configuration_files()
+        paths = configuration_files(prefix)
     except InputError as error:
         return _Configuration({}, [error], may_hide_gpus=True)
     values: dict[str, Value] = {}
