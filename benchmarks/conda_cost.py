@@ -39,6 +39,8 @@ CASES = [
     ("6.1", "cupy", (16, 16, 2)),
     ("6.1", "libtorch=2.10.0=cuda*", (16, 16, 0)),
     ("8.6", "pytorch", (10, 10, 0)),
+    ("8.6", "llama.cpp=*=cuda*", (16, 16, 0)),
+    ("6.1", "llama.cpp=*=cuda*", (16, 16, 0)),
     ("6.1", "cupy --only-deps", (10, 10, 0)),
 ]
 
@@ -73,7 +75,7 @@ def differences(own, filtered):
     own, filtered = ({one["dist_name"] for one in a["actions"]["LINK"]} for a in (own, filtered))
     if own == filtered:
         return "the same builds as plain conda"
-    names = r"(cudnn|cupy|libtorch|cuda-version)-\d"
+    names = r"(cudnn|cupy|libtorch|llama.cpp|cuda-version)-\d"
     return " ".join(sorted(one for one in filtered - own if re.match(names, one))) or "other builds"
 
 

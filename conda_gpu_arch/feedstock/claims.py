@@ -41,6 +41,11 @@ class Claim:
     def accepts(self, capability: Capability) -> bool:
         return all(spec.matches(str(capability), _VIRTUAL_BUILD) for spec in self.specs)
 
+    @property
+    def is_floor(self) -> bool:
+        """Whether it is made through the metapackage alone, which knows no upper bound."""
+        return bool(self.lines) and not any(VIRTUAL_PACKAGE in line for line in self.lines)
+
     def __str__(self) -> str:
         return " and ".join(self.lines)
 

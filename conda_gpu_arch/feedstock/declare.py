@@ -6,7 +6,7 @@ import argparse
 
 from conda_gpu_arch.feedstock import subject
 from conda_gpu_arch.feedstock.reach import Reach
-from conda_gpu_arch.feedstock.spec import METAPACKAGE, exact_spec
+from conda_gpu_arch.feedstock.spec import METAPACKAGE, exact_spec, floor_spec
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
@@ -65,7 +65,7 @@ def _run(args: argparse.Namespace) -> int:
     if doubtful := reach.with_outcome(Outcome.DOUBTFUL):
         reason = reach.verdicts[doubtful[0]].reason
         say(f"note: left out as doubtful: {reach.describe(doubtful)}; {reason}")
-    floor, let_in = reach.served[0], reach.describe(reach.unserved_above_floor)
+    floor, let_in = reach.served[0], reach.describe(reach.wronged_by_floor)
     as_floor = f"{METAPACKAGE} >={floor}"
     if let_in:
         trouble = f"a floor cannot say this: `{as_floor}` would also let in {let_in}"
@@ -74,9 +74,11 @@ def _run(args: argparse.Namespace) -> int:
         say(f"note: {trouble}")
     elif args.form != METAPACKAGE:
         say(
-            f"note: a floor says it all, so conda-forge's `{as_floor}` would do "
-            f"(--as {METAPACKAGE}), though it does not install without a GPU"
+            f"note: a floor is right for every GPU that exists, so conda-forge's `{as_floor}` "
+            f"would do (--as {METAPACKAGE})"
         )
+    elif reach.future not in reach.served:
+        say(f"note: `{as_floor}` also lets in future GPUs, for which it has no PTX")
 
     if args.format == "spec":
         text = as_floor if args.form == METAPACKAGE else spec
@@ -87,7 +89,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(
             spec=spec,
-            cuda_arch=None if let_in else as_floor,
+            cuda_arch=floor_spec(reach),
             targets=list(map(str, reach.kernels.targets)),
             evidence=reach.kernels.evidence.value,
             text=text,

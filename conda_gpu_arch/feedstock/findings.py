@@ -39,7 +39,12 @@ def of_claim(subject: Subject, claim: Claim) -> Iterator[Finding]:
         yield Finding("undeclared", WARNING, "it declares no architectures")
         return
     for outcome, state in ((Outcome.FAILS, "fails"), (Outcome.DOUBTFUL, "is doubtful")):
-        if false := list(filter(claim.accepts, reach.with_outcome(outcome))):
+        false = list(filter(claim.accepts, reach.with_outcome(outcome)))
+        if claim.is_floor and reach.future in false:
+            false.remove(reach.future)
+            summary = f"`{claim}` also lets in future GPUs, where it {state}; a floor has no end"
+            yield Finding("open-floor", NOTE, summary, [reach.future])
+        if false:
             libraries = [
                 name
                 for name, its in subject.reach_of_libraries.items()

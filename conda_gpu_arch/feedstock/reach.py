@@ -62,6 +62,11 @@ class Reach:
             return []
         return [gpu for gpu in self.gpus if gpu > served[0] and gpu not in served]
 
+    @property
+    def wronged_by_floor(self) -> list[Capability]:
+        """Those of them that exist. No floor can leave out the others."""
+        return [gpu for gpu in self.unserved_above_floor if gpu != self.future]
+
     def describe(self, gpus: Iterable[Capability]) -> str:
         """Like `Pascal (6.0, 6.1), Volta (7.0) and future GPUs`."""
         ordered = sorted(gpus)

@@ -17,6 +17,13 @@ def exact_spec(reach: Reach) -> str | None:
     return spec_for({capability: verdict.works for capability, verdict in reach.verdicts.items()})
 
 
+def floor_spec(reach: Reach) -> str | None:
+    """The same as conda-forge writes it, or None if that would let in a GPU wrongly."""
+    if not reach.served or reach.wronged_by_floor:
+        return None
+    return f"{METAPACKAGE} >={reach.served[0]}"
+
+
 def spec_for(accepted: Mapping[Capability, bool]) -> str | None:
     """The ascending ranges with the fewest comparisons. The keys are those of `Reach.verdicts`."""
     runs = [list(run) for is_accepted, run in groupby(accepted, accepted.get) if is_accepted]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from conda_gpu_arch.feedstock import findings, subject
 from conda_gpu_arch.feedstock.claims import Claim
 from conda_gpu_arch.feedstock.findings import ERROR, NOTE, WARNING, Finding
-from conda_gpu_arch.feedstock.spec import exact_spec
+from conda_gpu_arch.feedstock.spec import exact_spec, floor_spec
 from conda_gpu_arch.feedstock.subject import Subject
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
@@ -95,7 +95,8 @@ def _print(report: _Report) -> None:
     ]
     if any(finding.id in _ABOUT_THE_LINE for finding in report.findings):
         no_line = "no GPU can load enough of its code; name its core libraries with --core"
-        rows.append(("declare", exact_spec(reach) or no_line))
+        as_floor = floor_spec(reach) if report.claim.is_floor else None
+        rows.append(("declare", as_floor or exact_spec(reach) or no_line))
     for heading, text in rows:
         output.print_line(
             "  ", output.styled(f"{heading}:".ljust(10), _STYLES.get(heading, "")), text

@@ -69,13 +69,16 @@ def test_a_floor_is_offered_when_it_lets_in_no_real_gpu_wrongly(cli):
     assert cli("declare", targets, "--json").json["cuda_arch"] == "cuda-arch >=7.5"
 
 
-@pytest.mark.parametrize(
-    ("text", "let_in"), [("8.0 10.0+PTX", "Hopper (9.0)"), ("12.0", "future GPUs")]
-)
-def test_a_floor_is_refused_when_it_says_too_much(cli, text, let_in):
-    assert f"would also let in {let_in}\n" in cli("declare", text).stderr
-    done = cli("declare", text, "--as", "cuda-arch")
+def test_a_floor_is_refused_when_it_lets_in_a_real_gpu_wrongly(cli):
+    assert "would also let in Hopper (9.0)\n" in cli("declare", "8.0 10.0+PTX").stderr
+    done = cli("declare", "8.0 10.0+PTX", "--as", "cuda-arch")
     assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_gpus_that_do_not_exist_yet_are_only_a_note_on_a_floor(cli):
+    done = cli("declare", BINARIES / "with_strays.so", "--as", "cuda-arch")
+    assert (done.returncode, done.stdout) == (0, "cuda-arch >=7.5\n")
+    assert "also lets in future GPUs" in done.stderr
 
 
 @pytest.mark.parametrize("suffix", [".conda", ".tar.bz2"])

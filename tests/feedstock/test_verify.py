@@ -92,6 +92,16 @@ def test_dependencies_and_the_metapackage_are_claims_too(cli, package, depends, 
     assert cli("verify", built, "--strict").returncode == code
 
 
+def test_a_floor_fails_only_over_gpus_that_exist(cli, package):
+    cudnn = {"name": "libcudnn", "library": "libcudnn_ops.so.9"}
+    true = package("with_strays", depends=["cuda-arch >=7.5"], **cudnn)
+    done = cli("verify", true, "--strict", "--json")
+    assert (done.returncode, findings(done)["open-floor"]["level"]) == (0, "note")
+    done = cli("verify", package("with_strays", depends=["cuda-arch >=7.0"], **cudnn))
+    assert (done.returncode, "it claims Volta (7.0), where" in done.stdout) == (1, True)
+    assert done.stdout.endswith("  declare:  cuda-arch >=7.5\n")
+
+
 def test_core_libraries_cannot_hide_behind_others(cli, package):
     files = {"libfoo.so": "ampere_with_ptx", "libextra.so": "maxwell_to_hopper"}
     built = package(files, "__cuda_arch >=5.0,<10")
