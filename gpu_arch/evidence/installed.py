@@ -15,12 +15,13 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.reading import is_library
 from gpu_arch.files import read_text
 from gpu_arch.locations import local_path
-from gpu_arch.names import CONDA, normalize
+from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.installed import InstalledFiles
 from gpu_arch.packages.metadata import Package, conda_package, is_version_module, wheel_package
 
 _MALFORMED = (GpuArchError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _NOT_SOURCE = ("build", "node_modules", "__pycache__", "site-packages")
+_RECORDS = (".dist-info", ".egg-info", "EGG-INFO")
 _MAX_FOLDERS = 5_000
 
 
@@ -65,12 +66,12 @@ def installed_packages(
 ) -> list[Installed]:
     """The conda packages in `prefixes`, then the others that Python imports from `folders`.
 
-    Of two with one name, Python imports the first. `names` spares the reading of other wheels.
+    Of two with one name, Python imports the first. `names` spares the reading of the others.
     """
     conda: list[Installed] = []
     owned: dict[str, Installed] = {}
     for prefix in prefixes:
-        for one, records in _conda_packages(prefix):
+        for one, records in _conda_packages(prefix, names):
             conda.append(one)
             owned.update(dict.fromkeys(records, one))
     first: dict[str, Installed] = {}
@@ -90,6 +91,22 @@ def installed_packages(
             elif package.name not in first:
                 first[package.name] = _python_package(package, folder, record, installer)
     return [*conda, *(one for one in first.values() if not one.is_conda)]
+
+
+def installed_names(folders: Sequence[str], prefixes: Sequence[str] = ()) -> set[tuple[str, str]]:
+    """The ecosystem and name of each package, from the names of the records alone."""
+    names = set()
+    for folder in folders:
+        names |= {(PYPI, _name_of(path)) for path in _entries(folder) if path.endswith(_RECORDS)}
+    for prefix in prefixes:
+        names |= {(CONDA, name) for name, _ in _conda_records(prefix)}
+    return names
+
+
+def _conda_records(prefix: str) -> Iterator[tuple[str, str]]:
+    for path in _entries(os.path.join(prefix, "conda-meta")):
+        if path.endswith(".json"):
+            yield os.path.basename(path).rsplit("-", 2)[0], path
 
 
 def _name_of(record: str) -> str:
@@ -117,7 +134,7 @@ def _entries(folder: str) -> list[str]:
 
 def _records_in(folder: str) -> list[str]:
     """The newest first, since an interrupted upgrade leaves the old record behind."""
-    records = (e for e in _entries(folder) if e.endswith((".dist-info", ".egg-info", "EGG-INFO")))
+    records = (e for e in _entries(folder) if e.endswith(_RECORDS))
     return sorted(records, key=modified, reverse=True)
 
 
@@ -135,10 +152,12 @@ def _metadata(record: str) -> Package:
     return wheel_package("".join(f"Requires-Dist: {one}\n" for one in needs if one) + text)
 
 
-def _conda_packages(prefix: str) -> Iterator[tuple[Installed, set[str]]]:
+def _conda_packages(
+    prefix: str, names: Collection[str] | None
+) -> Iterator[tuple[Installed, set[str]]]:
     """Each package, with the Python metadata folders that it owns."""
-    for path in _entries(os.path.join(prefix, "conda-meta")):
-        if not path.endswith(".json"):
+    for package_name, path in _conda_records(prefix):
+        if names is not None and package_name not in names:
             continue
         with contextlib.suppress(*_MALFORMED):
             record = json.loads(read_text(path))

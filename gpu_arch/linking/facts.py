@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, fields
 from enum import IntEnum
 
+from gpu_arch.catalog.rules import Rules
 from gpu_arch.packages.metadata import Package
+
+_CUDA_IN_NAME = re.compile(r"-(gpu|cuda|cu\d\d)")
 
 
 class Sureness(IntEnum):
@@ -65,6 +69,10 @@ class MissingLibraries:
     installed_cuda: int | None
     sureness: Sureness
 
+    @property
+    def is_for_another_cuda(self) -> bool:
+        return bool(self.cuda and self.installed_cuda and self.cuda != self.installed_cuda)
+
 
 @dataclass(frozen=True)
 class OlderLibrary:
@@ -102,6 +110,10 @@ class SharedFiles:
     paths: tuple[str, ...]
     sureness: Sureness
 
+    @property
+    def sharers(self) -> tuple[Package, ...]:
+        return self.on_top, *self.beneath
+
 
 @dataclass(frozen=True)
 class RemovedFiles:
@@ -114,17 +126,24 @@ class RemovedFiles:
 
 @dataclass(frozen=True)
 class Linking:
+    """The facts about one package."""
+
     symbols: tuple[MissingSymbols, ...] = ()
     libraries: tuple[MissingLibraries, ...] = ()
     older: tuple[OlderLibrary, ...] = ()
     numpy: tuple[OldNumpyAbi, ...] = ()
     shared: tuple[SharedFiles, ...] = ()
     removed: tuple[RemovedFiles, ...] = ()
-    #: The packages that link torch, whether they load or not.
-    extensions: tuple[Package, ...] = ()
-    #: What could not be checked, each with the reason.
-    unchecked: tuple[tuple[Package, str], ...] = ()
+    #: The reasons for which some of this could not be checked.
+    unchecked: tuple[str, ...] = ()
+    #: The libraries with which it links torch, whether they load or not.
+    extensions: tuple[str, ...] = ()
 
     def __add__(self, other: Linking) -> Linking:
         names = [field.name for field in fields(self)]
         return Linking(*(getattr(self, name) + getattr(other, name) for name in names))
+
+
+def is_named_for_cuda(ecosystem: str, name: str, rules: Rules) -> bool:
+    """Whether its rule or its name says that a package is for CUDA, whatever is left on disk."""
+    return bool(rules.of(ecosystem, name) or _CUDA_IN_NAME.search(name))

@@ -13,13 +13,13 @@ from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.evidence.reading import is_library
 from gpu_arch.linking import symbols
-from gpu_arch.linking.facts import Linking, MissingLibraries, OlderLibrary
+from gpu_arch.linking.facts import Linking, MissingLibraries, OlderLibrary, is_named_for_cuda
 from gpu_arch.linking.libraries import LibraryCheck, cuda_libraries
 from gpu_arch.linking.loader import Loader
 from gpu_arch.linking.numpy_abi import old_numpy_abi
-from gpu_arch.linking.overwritten import removed_files, shared_files
+from gpu_arch.linking.overwritten import removed_files
 from gpu_arch.linking.site import Site
-from gpu_arch.packages.metadata import is_metadata
+from gpu_arch.packages.metadata import Package, is_metadata
 from gpu_arch.scan import zips
 from gpu_arch.scan.packages import Findings, zip_files
 from gpu_arch.source import Source
@@ -31,33 +31,52 @@ def inspect_environment(
     packages: Sequence[Installed],
     rules: Rules,
     variables: Mapping[str, str] = os.environ,
-    only: Collection[Installed] | None = None,
-) -> Linking:
-    """The facts about the packages that use CUDA or torch, or about those of them in `only`."""
+    new: Collection[Installed] | None = None,
+) -> dict[Installed, Linking]:
+    """The facts about each package that uses CUDA or torch, or that `new` ones may have broken."""
     site = Site(packages, rules)
     libraries = LibraryCheck(site, Loader(site, variables))
-    linking = Linking()
-    examined = []
-    for package in site.packages:
-        if (only is None or package in only) and _is_concerned(site, package):
-            examined.append(package.package)
-            try:
-                linking += _inspect_package(site, package, libraries)
-            except GpuArchError as error:
-                linking += Linking(unchecked=((package.package, f"a library is damaged: {error}"),))
+    facts = {}
+    for package in _affected(site, site.packages if new is None else new):
+        try:
+            facts[package] = _inspect_package(site, package, libraries)
+        except GpuArchError as error:
+            facts[package] = Linking(unchecked=(f"one of its libraries is damaged: {error}",))
+        shared = tuple(fact for fact in site.shared_files if package.package in fact.sharers)
+        facts[package] += Linking(shared=shared)
+    return facts
 
-    shared = []
-    for fact in shared_files(site.packages):
-        if any(sharer in examined for sharer in (fact.on_top, *fact.beneath)):
-            shared.append(fact)
-    return replace(linking, shared=tuple(shared))
+
+def is_cuda_involved(
+    packages: Sequence[Installed], rules: Rules, new: Collection[Installed]
+) -> bool:
+    """Whether `inspect_environment` would have any package to look at."""
+    return bool(_affected(Site(packages, rules), new))
+
+
+def _affected(site: Site, new: Collection[Installed]) -> list[Installed]:
+    touched = {package.package for package in new}
+    for fact in site.shared_files:
+        if any(package.package in fact.sharers for package in new):
+            touched.update(fact.sharers)
+    is_ground_moved = any(_is_built_upon(site, package) for package in new)
+    affected = []
+    for package in site.packages:
+        if (is_ground_moved or package.package in touched) and _is_concerned(site, package):
+            affected.append(package)
+    return affected
+
+
+def _is_built_upon(site: Site, package: Installed) -> bool:
+    is_nvidias = site.rules.is_support_library(package.package.ecosystem, package.name)
+    return is_nvidias or site.is_torch(package) or package.name == "numpy"
 
 
 def _is_concerned(site: Site, package: Installed) -> bool:
     if not package.libraries:
         return False
     # A CPU build that has overwritten it may have left no CUDA code to be seen.
-    if site.rules.of(package.package.ecosystem, package.name):
+    if is_named_for_cuda(package.package.ecosystem, package.name, site.rules):
         return True
     # conda's dependencies are written by its build tools, and spare us most of an environment.
     if package.is_conda and not any(map(_CUDA_DEPENDENCY.match, package.package.requires)):
@@ -76,8 +95,9 @@ def _inspect_package(site: Site, package: Installed, libraries: LibraryCheck) ->
 
     if symbols.extension_libraries(site, package):
         linking += _inspect_extension(site, package)
-    if linking.symbols:
-        return linking  # a build for this torch links other libraries too
+    # Which of NVIDIA's libraries it gets, and which it should need, depends on its torch.
+    if linking.symbols or linking.unchecked:
+        return linking
     for fact in libraries.of(package):
         if isinstance(fact, MissingLibraries):
             linking += Linking(libraries=(fact,))
@@ -89,11 +109,12 @@ def _inspect_package(site: Site, package: Installed, libraries: LibraryCheck) ->
 
 
 def _inspect_extension(site: Site, package: Installed) -> Linking:
-    extension = Linking(extensions=(package.package,))
+    files = [tables.file.path for tables in symbols.extension_libraries(site, package)]
+    extension = Linking(extensions=tuple(files))
     torch = symbols.torch_libraries(site)
     if not torch:
         reason = "torch's libraries were not found" if site.torch else "torch is not installed"
-        return replace(extension, unchecked=((package.package, reason),))
+        return replace(extension, unchecked=(reason,))
     missing = symbols.missing_symbols(site, package, torch)
     return replace(extension, symbols=(missing,) if missing else ())
 
@@ -103,7 +124,7 @@ def inspect_wheel(
     packages: Sequence[Installed],
     rules: Rules,
     variables: Mapping[str, str] = os.environ,
-) -> Linking:
+) -> tuple[Package, Linking]:
     """The facts about a wheel for the environment's platform, in place of its installed release.
 
     Its libraries are unpacked into a temporary folder, so the paths in the facts are gone.
@@ -117,7 +138,8 @@ def inspect_wheel(
                 "set TMPDIR to a folder with room"
             ) from None
         others = [package for package in packages if package.name != unpacked.name]
-        return inspect_environment([*others, unpacked], rules, variables, only=[unpacked])
+        facts = inspect_environment([*others, unpacked], rules, variables, [unpacked])
+        return unpacked.package, facts.get(unpacked, Linking())
 
 
 def _unpack(wheel: Source, folder: str) -> Installed:

@@ -142,6 +142,8 @@ class LibraryCheck:
         sureness = Sureness.CERTAIN
         if not libraries:
             libraries, sureness = with_torch, Sureness.POSSIBLE  # a program may import torch first
+        elif not installed_cuda and all("cudart" in name for name in names):
+            sureness = Sureness.POSSIBLE  # a program, or a module, may bring the runtime later
         elif not installed_cuda or all(missing.folder for missing in libraries):
             # With no CUDA of its own, an environment may rely on a module that is loaded later.
             sureness = Sureness.LIKELY

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
+from gpu_arch.linking.facts import SharedFiles
+from gpu_arch.linking.overwritten import shared_files
 from gpu_arch.names import normalize, required_name
 from gpu_arch.scan import headers
 from gpu_arch.scan.elf import ElfTables
@@ -79,6 +81,10 @@ class Site:
     @property
     def file_names(self) -> Iterable[str]:
         return self._copies.keys()
+
+    @cached_property
+    def shared_files(self) -> list[SharedFiles]:
+        return shared_files(self.packages)
 
     def is_torch(self, package: Installed) -> bool:
         rule = self.rules.of(package.package.ecosystem, package.name)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from gpu_arch.linking.facts import Linking
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.metadata import Package
@@ -47,6 +48,8 @@ class Member:
     is_placeholder: bool = False
     #: The release that the installer would have taken, if we led it to this one instead.
     displaced: Member | None = None
+    #: What its files show, once they are on disk.
+    on_disk: Linking | None = None
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@ import pytest
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking import loader
+from gpu_arch.linking.facts import Linking
 from gpu_arch.linking.inspection import inspect_environment
 
 
@@ -21,6 +22,6 @@ def inspect(site, tmp_path, monkeypatch):
 
     def facts(**variables):
         packages = installed_packages([str(site)], [str(tmp_path)])
-        return inspect_environment(packages, Catalog().rules, variables)
+        return sum(inspect_environment(packages, Catalog().rules, variables).values(), Linking())
 
     return facts

@@ -18,7 +18,7 @@ MODULE = "onnxruntime/state.cpython-311-x86_64-linux-gnu.so"
 def test_a_module_for_numpy_1_beside_numpy_2(site, inspect, names, numpy, is_flaw):
     install(site, "numpy", numpy, {})
     install(site, "torch", "2.2.2", {"torch/lib/libtorch_python.so": numpy_module(*names)})
-    install(site, "nothing-to-do-with-cuda", "1", {"other.so": numpy_module(ONE)})
+    install(site, "unrelated", "1", {"other.so": numpy_module(ONE)})
     assert [fact.package.name for fact in inspect().numpy] == (["torch"] if is_flaw else [])
 
 

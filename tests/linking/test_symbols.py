@@ -40,7 +40,7 @@ def test_the_symbol_is_named_on_which_the_import_fails(site, inspect):
     (fact,) = facts.symbols
     assert (fact.package.name, fact.torch.version) == ("stale", "2.7.1")
     assert (fact.symbols, fact.sureness) == ((OLD,), Sureness.CERTAIN)
-    assert {package.name for package in facts.extensions} == {"stale", "fresh"}
+    assert {Path(file).parent.name for file in facts.extensions} == {"stale", "fresh"}
     assert really(site, "import stale").endswith(f"undefined symbol: {OLD}")
     assert not really(site, "import fresh")
 
@@ -102,7 +102,7 @@ def test_without_torch_an_extension_is_said_to_be_unchecked(site, inspect):
     (site / "torch/lib/libc10.so").unlink()
     facts = inspect()
     assert not facts.symbols
-    assert [reason for _, reason in facts.unchecked] == ["torch's libraries were not found"]
+    assert facts.unchecked == ("torch's libraries were not found",)
 
 
 def test_condas_packages_are_read_too(site, inspect, tmp_path):
@@ -122,9 +122,9 @@ def test_a_wheel_is_judged_in_place_of_its_installed_release(site, tmp_path, sym
     install(site, "ext", "1", extension_files("ext", OLD))
     files = {**extension_files("ext", symbol), "../outside.so": extension(OLD)}
     file = LocalFile(str(wheel(tmp_path, "ext", "2", files)))
-    facts = inspect_wheel(file, installed_packages([str(site)]), Catalog().rules, {})
+    package, facts = inspect_wheel(file, installed_packages([str(site)]), Catalog().rules, {})
     assert [fact.symbols for fact in facts.symbols] == missing
-    assert [package.version for package in facts.extensions] == ["2"]
+    assert (package.version, len(facts.extensions)) == ("2", 1)
 
 
 def test_imports_on_windows(site, inspect):
