@@ -59,6 +59,8 @@ class Flaw:
     additions: tuple[str, ...] = ()
     #: A sentence on what to do, where neither of those says it.
     cure: str = ""
+    #: Symbols and paths, for one who wants to see for themselves.
+    evidence: tuple[str, ...] = ()
 
     @property
     def fails(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds import companions, fallbacks, misfits, nvrtc
+from gpu_arch.policy.kinds import companions, fallbacks, loading, misfits, nvrtc, overwritten
 from gpu_arch.policy.sets import ReleaseSet
 
 Kind = Callable[[ReleaseSet, Machine, Rules], Iterable[Flaw]]
@@ -19,6 +19,11 @@ KINDS: list[Kind] = [
     fallbacks.placeholders,
     fallbacks.relics,
     companions.mismatches,
+    overwritten.overwritten_builds,
+    loading.missing_symbols,
+    loading.missing_libraries,
+    loading.older_libraries,
+    loading.numpy_abis,
     nvrtc.unsuited_compilers,
 ]
 
