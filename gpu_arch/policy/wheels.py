@@ -11,7 +11,7 @@ from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.policy.filter import Assessment, BuildFilter
 from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.kinds.fallbacks import FALLBACKS
+from gpu_arch.policy.kinds.fallbacks import FALLBACKS, RELIC
 from gpu_arch.policy.sets import Member, ReleaseSet
 
 
@@ -38,6 +38,8 @@ class WheelFilter:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.builds = BuildFilter(context)
+        #: A release of each package that was too old. What is older still need not be read.
+        self._relics: dict[str, Artifact] = {}
 
     def assess(self, file: Distribution) -> Assessment | None:
         """None for a file that is none of our business."""
@@ -75,8 +77,13 @@ class WheelFilter:
         rejections = self.rejections(artifact.name)
         if not rule or not rejections:
             return None
+        relic = self._relics.get(artifact.name)
+        if relic and version_of(artifact.version) < version_of(relic.version):
+            return f"it is older than {relic}, which is years older than the GPU"
         alone = ReleaseSet([self.member(artifact, assessment)])
         for flaw in flaws(alone, self.context.machine, self.context.rules):
+            if flaw.kind == RELIC:
+                self._relics[artifact.name] = artifact
             if flaw.kind in FALLBACKS:
                 return f"it {flaw.reason}"
         if _is_wheel(artifact):
