@@ -1,46 +1,161 @@
-"""The plan's advice inside pip: from the files that pip sees, with no more builds read."""
+"""The plan's advice inside an installer: from the files that it sees, with no more builds read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
-from gpu_arch.manifests.listing import Listing, Wanted
-from gpu_arch.model import Machine
+from gpu_arch.detect import Status
+from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
+from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.net.index import IndexOptions, ProjectFiles
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter
-from gpu_arch.plan.advice import Advice
+from gpu_arch.plan.advice import Advice, offer
+from gpu_arch.plan.commands import Invocation, command_for
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
+from gpu_arch.policy.filter import BuildFilter
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.messages import OWN_INDEX_OFFER
+from gpu_arch.policy.sets import ReleaseSet
+from pip_gpu_arch.job import Asked
 
 
-class _PipOffers(Offers):
+class Adviser:
+    """Each method gives lines, and none where it has found no set that works."""
+
+    def __init__(
+        self,
+        builds: BuildFilter,
+        interpreter: Interpreter,
+        installer: Sequence[str],
+        asked: Asked,
+        files: Callable[[str], ProjectFiles],
+    ) -> None:
+        self._builds = builds
+        self._rules = builds.context.rules
+        self._interpreter = interpreter
+        self._installer = installer
+        self._asked = asked
+        self._files = files
+        self._names = {normalize(required_name(text)) for text in asked.requirements}
+
+    def fits(self, misfit: Artifact) -> Iterator[str]:
+        advice, invocation = self._about(misfit)
+        for fit in advice.fits():
+            yield offer(fit, invocation)
+
+    def ways_out(self, misfit: Artifact) -> Iterator[str]:
+        advice, invocation = self._about(misfit)
+        yield from advice.lines(invocation)
+        if cpu_build := advice.on_cpu():
+            yield f"For the CPU only: {command_for(cpu_build, invocation)}"
+
+    def for_request(self, flaw: Flaw) -> Iterator[str]:
+        """For a request that is refused, less its flaw. What is installed beside it stays."""
+        requirements = list(self._asked.requirements)
+        for member in flaw.beside:
+            if not member.is_new:
+                requirements.append(f"{member.name}=={member.version}")
+        yield from self._advice(flaw.culprit.name, requirements).lines(self._invocation)
+
+    def for_parties(self, flaws: Sequence[Flaw]) -> Iterator[str]:
+        """For flaws that are installed: another release of each culprit, beside the others."""
+        requirements: dict[str, str] = {}
+        for flaw in flaws:
+            for member in flaw.beside:
+                requirements[member.name] = f"{member.name}=={member.version}"
+        for flaw in flaws:
+            requirements[flaw.culprit.name] = flaw.culprit.name
+        fit = self._advice(flaws[0].culprit.name, list(requirements.values())).best
+        if fit and not fit.flaws:
+            yield offer(fit, Invocation(self._installer))
+
+    def newer_elsewhere(self, name: str, releases: ReleaseSet) -> Iterator[str]:
+        """A later release of a framework on its publisher's index, that holds nothing else back.
+
+        The catalog cannot tell what other packages bring, but the installer has just found out.
+        """
+        requirements = list(self._asked.requirements)
+        wishes: list[str] = []
+        for member in releases:
+            if not self._rules.covering(*member.key):
+                wishes += (member.displaced or member).package.requires
+                continue
+            is_brought = member.is_new and member.name not in self._names
+            if is_brought and not self._rules.is_support_library(*member.key):
+                requirements.append(member.name)
+        framework = releases.get(name)
+        advice = self._advice(name, requirements, with_index=False, wishes=wishes)
+        for fit in advice.newer_elsewhere(framework.version) if framework else ():
+            yield f"Another index has a newer fit{fit.label}: {command_for(fit, self._invocation)}"
+            yield OWN_INDEX_OFFER
+
+    def own_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
+        requirements = [*self._asked.requirements, requirement, framework]
+        return self._advice(framework, requirements, with_index=False).own_index_tags()
+
+    @cached_property
+    def _invocation(self) -> Invocation:
+        context = self._builds.context
+        options = []
+        # A `--gpu` that this command was given is not there for the next.
+        if context.detection.status is Status.OVERRIDE:
+            for gpu in context.machine.distinct:
+                options += ["--gpu", str(gpu.capability)]
+            if context.machine.driver:
+                options += ["--driver", str(context.machine.driver)]
+        return Invocation(self._installer, self._asked.kept, self._asked.files, tuple(options))
+
+    def _about(self, misfit: Artifact) -> tuple[Advice, Invocation]:
+        """For the whole request, if that can be seen to lead to the misfit's project."""
+        advice = self._advice(misfit.name, self._asked.requirements)
+        is_asked_for = not self._names.isdisjoint(self._rules.family(PYPI, misfit.name))
+        best = advice.best
+        if is_asked_for or not best or best.packages or best.changes:
+            return advice, self._invocation
+        alone = self._advice(misfit.name, [f"{misfit.name}=={misfit.version}"])
+        return alone, Invocation(self._installer)
+
+    def _advice(
+        self,
+        name: str,
+        requirements: Sequence[str],
+        with_index: bool = True,
+        wishes: Sequence[str] = (),
+    ) -> Advice:
+        """For the GPUs that count for a package. `wishes` limit the covered packages."""
+        machine = self._builds.machine_for(PYPI, name)
+        context = replace(self._builds.context.for_machine(machine), say=lambda _: None)
+        wanted = [Wanted(Requirement(text)) for text in requirements]
+        listing = Listing(self._interpreter)
+        covered_wishes = [text for text in wishes if self._rules.pins(PYPI, [text])]
+        for text in [*self._asked.constraints, *covered_wishes]:
+            try:
+                listing.constraints += filter(None, [listing.parse(text)])
+            except UNREADABLE:
+                continue
+
+        if with_index:
+            fit = Fit(replace(context, opener=None))
+            offers = _InstallersOffers(context, self._files)
+            advice = Advice(Planner(context, listing, offers, fit), wanted)
+            # The catalog may know a fit that the user's index lacks, but only of what it covers.
+            if advice.ordinary or not all(self._rules.covering(PYPI, w.name) for w in wanted):
+                return advice
+        return Advice.offline(context, listing, wanted)
+
+
+class _InstallersOffers(Offers):
     def __init__(self, context: Context, files: Callable[[str], ProjectFiles]) -> None:
         super().__init__(context, offline=False)
         self._files = files
 
     def _list_files(self, name: str, place: IndexOptions) -> ProjectFiles:
-        return ProjectFiles([], []) if place.index_url else self._files(name)
-
-
-def advice_for(
-    request: Sequence[str],
-    context: Context,
-    machine: Machine,
-    interpreter: Interpreter,
-    files: Callable[[str], ProjectFiles] | None,
-) -> Advice:
-    """With no `files`, or if they allow no fit, it goes by the catalog."""
-    wanted = [Wanted(Requirement(text)) for text in request]
-    context = replace(context.for_machine(machine), say=lambda _: None)
-    listing = Listing(interpreter)
-    if files:
-        fit = Fit(replace(context, opener=None))
-        advice = Advice(Planner(context, listing, _PipOffers(context, files), fit), wanted)
-        if advice.ordinary:
-            return advice
-    return Advice.offline(context, listing, wanted)
+        return ProjectFiles([], {}) if place.index_url else self._files(name)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
@@ -14,34 +15,25 @@ from gpu_arch.net.http import Opener
 from gpu_arch.packages.installed import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.companions import Mismatch
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw, Strength
+from gpu_arch.policy.kinds.companions import COMPANION
+from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
+from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, WheelFilter, artifact_of
-from pip_gpu_arch.history import Downgrade, UselessRelease
-from pip_gpu_arch.job import Job
-from pip_gpu_arch.pairing import Pairing
+from gpu_arch.settings import FILTER
+from pip_gpu_arch.history import Downgrade
+from pip_gpu_arch.job import Asked, Job, Purpose
 from pip_gpu_arch.report import Report
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
-
-
-class Resolution(NamedTuple):
-    """What pip has settled on."""
-
-    #: Of every package that the request reaches.
-    versions: Mapping[str, str]
-    #: Of the covered packages that are to be installed.
-    new_files: Mapping[str, Distribution]
-    downgrades: Sequence[Downgrade]
-    #: What was left out so that companions and their lead agree.
-    pairing: Pairing | None
-    #: Where they do not agree all the same.
-    mismatches: Sequence[Mismatch]
+    from pip_gpu_arch.advice import Adviser
 
 
 class Install:
-    """`request` holds the requirements that the user gave."""
+    """`asked` and `files` are called only for advice. `files` lists what the indexes have."""
 
     def __init__(
         self,
@@ -49,13 +41,18 @@ class Install:
         catalog: Catalog,
         opener: Opener,
         interpreter: Interpreter,
-        request: Sequence[str],
+        asked: Callable[[], Asked],
         files: Callable[[str], ProjectFiles],
         detect: Callable[[], Detection] | None = None,
     ) -> None:
         self.context = Context.create(job.settings, catalog=catalog, detect=detect)
+        self._job = job
+        self._interpreter = interpreter
+        self._asked = asked
+        self._files = files
         self._filter = WheelFilter(self.context.probing_with(opener))
-        self._report = Report(self._filter.builds, interpreter, job.installer, request, files)
+        host = "uv" if "uv" in job.installer else "pip"
+        self._report = Report(self._filter.builds, host, self._adviser)
         self._installed: dict[str, Assessment | None] = {}
         #: The new packages that the user has had a verdict on.
         self.judged: list[str] = []
@@ -64,7 +61,13 @@ class Install:
     def active(self) -> bool:
         return self._filter.builds.active
 
-    # What pip may take.
+    def _adviser(self) -> Adviser:
+        from pip_gpu_arch.advice import Adviser  # an install that fits needs no advice
+
+        builds, installer = self._filter.builds, self._job.installer
+        return Adviser(builds, self._interpreter, installer, self._asked(), self._files)
+
+    # Which builds the installer may take.
 
     def rejects(self, file: Distribution) -> bool:
         assessment = self._filter.assess(file)
@@ -80,12 +83,12 @@ class Install:
     def is_of_no_use(self, name: str) -> bool:
         return self._filter.builds.is_of_no_use(PYPI, name)
 
-    def own_index_tags(self, lead: str, requirement: str) -> Iterator[str]:
+    def own_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
         """For the user's request, and a requirement that it has led to."""
-        return self._report.own_index_tags(lead, requirement)
+        return self._adviser().own_index_tags(framework, requirement)
 
     def release(self, file: Distribution) -> Package:
-        """What is known of a file before pip fetches it."""
+        """What is known of a file before the installer fetches it."""
         artifact = artifact_of(file)
         requires = contents_of(artifact, self.context, Effort.RECALL).requires
         return Package(PYPI, artifact.name, artifact.version, requires=requires)
@@ -100,67 +103,117 @@ class Install:
         installed = self._installed.get(name)
         return installed is not None and installed.rejected
 
+    # Whether its set works.
+
+    def with_verdict(self, member: Member, file: Distribution | None) -> Member:
+        """A member with what the filter knows: its verdict, and any build that it displaces."""
+        if not member.is_new:
+            assessment = self._installed.get(member.name)
+        else:
+            assessment = self._filter.assess(file) if file else None
+        displaced = member.displaced
+        passed_over = self._passed_over(member)
+        if passed_over and not displaced:
+            displaced = Member(passed_over[0].artifact.package, passed_over[0])
+        return replace(member, assessment=assessment, displaced=displaced)
+
+    def bars(self, exclusion: Exclusion, package: Package, file: Distribution | None) -> bool:
+        return exclusion.bars(package, self._filter.assess(file) if file else None)
+
+    def clash(self, kept: Package, candidate: Package) -> Flaw | None:
+        """What forbids a release beside one that is installed."""
+        pair = ReleaseSet([Member(kept, standing=Standing.KEPT), Member(candidate)])
+        for flaw in flaws_of_command(pair, self.context.machine, self.context.rules):
+            if flaw.strength is Strength.FILTER:
+                return flaw
+        return None
+
+    def settle(self, first: ReleaseSet, try_again: TryAgain, may_refuse: bool) -> Settled:
+        """Where the user only wants warnings, or cannot choose, the first set stands."""
+        machine, rules = self.context.machine, self.context.rules
+        if self._job.settings.mode != FILTER or self._job.purpose is Purpose.BUILD:
+            return Settled(first, (), tuple(flaws_of_command(first, machine, rules)))
+        return settle(first, try_again, machine, rules, may_refuse)
+
     # What the user is told.
 
-    def describe_result(self, resolution: Resolution) -> list[str]:
-        """One message for all that we changed, and then what else there is to know."""
-        rules = self.context.rules
-        passed_over = self._passed_over(resolution.versions)
-        messages = self._describe_choice(resolution, passed_over)
-        for downgrade in resolution.downgrades:
-            if not rules.covering(PYPI, downgrade.name) or not passed_over:
-                messages.append(self._report.downgrade(downgrade))
-        for name in resolution.versions:
-            remark = self._remark(name, resolution.new_files.get(name), name in passed_over)
-            if remark:
-                messages.append(remark)
-        if resolution.mismatches:
-            messages.append(self._report.mismatch_warning(resolution.mismatches))
-        return messages
+    def describe_result(
+        self, settled: Settled, downgrades: Sequence[Downgrade], escaped: Sequence[Flaw] = ()
+    ) -> list[str]:
+        """One message for all that we changed, and then what else there is to know.
 
-    def _passed_over(self, versions: Mapping[str, str]) -> dict[str, list[Assessment]]:
-        """For each package, the rejected builds that pip would have preferred."""
-        passed_over: dict[str, list[Assessment]] = {}
-        for rejection in self._filter.builds.rejections:
-            name, version = rejection.artifact.name, rejection.artifact.version
-            if name in versions and version_of(version) >= version_of(versions[name]):
-                passed_over.setdefault(name, []).append(rejection)
-        return passed_over
+        `escaped` are flaws that the host has kept clear of by itself.
+        """
+        releases = settled.releases
+        passed_over = {}
+        for member in releases:
+            if member.standing is not Standing.BYSTANDER and (builds := self._passed_over(member)):
+                passed_over[member.name] = builds
+
+        messages = self._describe_choice(settled, passed_over, escaped)
+        for downgrade in downgrades:
+            if not self.context.rules.covering(PYPI, downgrade.name) or not passed_over:
+                messages.append(self._report.downgrade(downgrade))
+        for member in releases:
+            if remark := self._remark(member, member.name in passed_over):
+                messages.append(remark)
+        by_kind: dict[str, list[Flaw]] = {}
+        for flaw in settled.flaws:
+            if flaw.kind != MISFIT:  # each has had its remark
+                by_kind.setdefault(flaw.kind, []).append(flaw)
+        return messages + [self._report.warning(flaws) for flaws in by_kind.values()]
+
+    def _passed_over(self, member: Member) -> list[Assessment]:
+        """The rejected builds that the installer would have preferred."""
+        taken = version_of(member.version)
+        rejections = self._filter.rejections(member.name)
+        return [build for build in rejections if version_of(build.artifact.version) >= taken]
 
     def _describe_choice(
-        self, resolution: Resolution, passed_over: Mapping[str, list[Assessment]]
+        self,
+        settled: Settled,
+        passed_over: Mapping[str, list[Assessment]],
+        escaped: Sequence[Flaw],
     ) -> list[str]:
         rules = self.context.rules
-        taken = {}
-        for name in resolution.new_files:
-            if name in passed_over or not rules.is_support_library(PYPI, name):
-                taken[name] = resolution.versions[name]
-        replaced = []
-        for name, installed in self._installed.items():
-            if installed and installed.rejected and name in resolution.new_files:
+        moved = {exclusion.name for exclusion in settled.exclusions}
+        taken, held, replaced = {}, {}, []
+        for member in settled.releases:
+            if member.name in passed_over:
+                held[member.name] = member.version
+            if not member.is_new:
+                continue
+            is_chief = rules.covering(*member.key) and not rules.is_support_library(*member.key)
+            if is_chief or member.name in passed_over or member.name in moved:
+                taken[member.name] = member.version
+            installed = self._installed.get(member.name)
+            if installed and installed.rejected:
                 replaced.append(installed)
 
         messages = []
+        causes = [*escaped, *(exclusion.flaw for exclusion in settled.exclusions)]
         if passed_over:
             # A package that stays installed is named if it is all that we kept from moving.
-            taken = taken or {name: resolution.versions[name] for name in passed_over}
-            messages.append(self._report.substitution(taken, passed_over))
-        elif resolution.pairing and taken:
-            messages.append(self._report.pairing(taken, resolution.pairing.left_out[0]))
+            messages.append(self._report.substitution(taken or held, passed_over, settled.releases))
+        elif causes and taken:
+            messages.append(self._report.escape(taken, causes[0]))
+        # That a companion follows its framework goes without saying. Of the others it does not.
+        for exclusion in settled.exclusions if passed_over else settled.exclusions[1:]:
+            if exclusion.name in taken and exclusion.flaw.kind not in (MISFIT, COMPANION):
+                messages[-1] += f"\n{exclusion.flaw}"
         if replaced:
             messages.append(self._report.replacement(replaced))
         return messages
 
-    def _remark(self, name: str, new_file: Distribution | None, forced: bool) -> str | None:
-        if new_file:
-            assessment = self._filter.assess(new_file)
-            if assessment and (assessment.kernels.known or assessment.verdict.fails):
-                self.judged.append(name)
-        else:
-            assessment = self._installed.get(name)
-            if not assessment or not assessment.verdict.fails:
-                return None
-        return self._report.remark(assessment, forced) if assessment else None
+    def _remark(self, member: Member, forced: bool) -> str | None:
+        assessment = member.assessment
+        if not assessment or member.standing is Standing.BYSTANDER:
+            return None
+        if not member.is_new and not assessment.verdict.fails:
+            return None
+        if member.is_new and (assessment.kernels.known or assessment.verdict.fails):
+            self.judged.append(member.name)
+        return self._report.remark(assessment, forced)
 
     def explain_refusal(self, name: str, versions: Collection[str]) -> str:
         """For a requirement that only these rejected `versions` would have met."""
@@ -175,11 +228,8 @@ class Install:
     def explain_no_use(self, name: str) -> str:
         return self._report.no_use(name, self._rejections())
 
-    def explain_mismatch(self, mismatches: Sequence[Mismatch]) -> str:
-        return self._report.mismatch_refusal(mismatches)
-
-    def explain_useless(self, useless: UselessRelease) -> str:
-        return self._report.useless_release(useless, self._rejections())
+    def explain_flaw(self, flaw: Flaw) -> str:
+        return self._report.refusal_over(flaw, self._rejections())
 
     def explain_failure(self) -> str:
         return self._report.failure(self._rejections(), with_advice=True)

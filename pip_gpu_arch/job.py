@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -19,6 +19,16 @@ class Purpose(Enum):
     #: The requirements of a build. A fit is preferred, so that the result is built against what
     #: will be installed, but a build needs no GPU and is never refused.
     BUILD = auto()
+
+
+class Asked(NamedTuple):
+    """What the user asked for, so that advice can be for all of it."""
+
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    #: As `plan.commands.Invocation` has them.
+    kept: tuple[str, ...] = ()
+    files: Mapping[str, str] = {}
 
 
 class Job(NamedTuple):

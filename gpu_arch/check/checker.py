@@ -1,21 +1,22 @@
-"""Verdicts for requirements, files and URLs, before anything is installed."""
+"""The verdict on the build that one requirement, file or URL stands for."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpu_arch.check.result import Result
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row, contents_of_scan
 from gpu_arch.evidence.carriers import carriers
 from gpu_arch.evidence.reading import scan_local
 from gpu_arch.locations import is_url, local_path, redact, url_filename
-from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
+from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Evidence, GpuVerdict, KernelSet, Outcome, Verdict
 from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.net.index import Index
@@ -26,34 +27,8 @@ from gpu_arch.plan.offers import Offer, Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.scan import scan
-from gpu_arch.scan.library import named_like_library
 
-_ARCHIVES = (".whl", ".conda", ".tar.bz2", ".zip", ".tar.gz")
 _ONLY_AN_SDIST = "it has only an sdist here, so its kernels depend on the build"
-_LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")
-
-
-@dataclass(frozen=True)
-class Result:
-    """`brings` holds the covered packages that would be installed with it.
-
-    `command` settles what could not be judged. A `routine` result needs no line of its own.
-    """
-
-    asked: str
-    name: str
-    version: str
-    filename: str
-    kernels: KernelSet
-    verdict: Verdict
-    brings: tuple[Result, ...] = ()
-    ecosystem: str = PYPI
-    origin: str = ""
-    command: str = ""
-    routine: bool = False
-    group: str = ""
-    #: The packages under it whose own requirements could not be learnt.
-    unfollowed: tuple[str, ...] = ()
 
 
 class Checker:
@@ -83,27 +58,6 @@ class Checker:
         self._constraints = _specifiers(listing.constraints)
         self._brought: dict[Release, Result] = {}
         self.planner = Planner(self.context, listing, self._offers)
-
-    def check(self, what: str) -> Result:
-        """Judge a path, a URL or a requirement. A folder needs a slash, as it does for pip."""
-        if what.lower().endswith(_LISTS) and os.path.isfile(what):
-            raise InputError(f"{what} is not a package; to check what it lists, write -r before it")
-        head = what.partition(";")[0]
-        pathlike = "/" in head or os.sep in head or what.lower().endswith(_ARCHIVES)
-        if "@" in what.partition("/")[0] and not os.path.exists(what):
-            pathlike = False
-        if pathlike or os.path.isfile(what) or named_like_library(what) or what in (".", ".."):
-            return self.check_location(what)
-        try:
-            requirement = Requirement(what.strip())
-        except UNREADABLE:
-            raise InputError(
-                f"{redact(what)!r} is neither a file nor a requirement; write it like torch==2.4.1"
-            ) from None
-        if requirement.url:
-            return self.check_location(requirement.url)
-        wanted = Wanted(requirement, self.listing.indexes)
-        return self.check_requirement(wanted, self.resolution([wanted]))
 
     def resolution(self, wanted: Sequence[Wanted]) -> Resolution | None:
         """What an installer would take; None if it would fail, or dependencies do not count."""
@@ -141,33 +95,19 @@ class Checker:
         wheel = resolution.releases[name].wheel
         result = self.check_artifact(asked, wheel) if wheel else self._check_alone(wanted)
 
-        result = self._beside_its_lead(result, resolution)
         rules = self.context.rules
         brought = resolution.brought_by(wanted.requirement)
         brings = []
         for release in brought.values():
             if rules.covering(PYPI, release.name):
-                brings.append(self._beside_its_lead(self._check_brought(release), resolution))
+                brings.append(self.check_brought(release))
         unfollowed = []
         for other in resolution.unfollowed.intersection([name, *brought]):
             if not rules.is_support_library(PYPI, other):
                 unfollowed.append(other)
-        verdict = _worst(result.verdict, brings)
-        return replace(
-            result, verdict=verdict, brings=tuple(brings), unfollowed=tuple(sorted(unfollowed))
-        )
+        return replace(result, brings=tuple(brings), unfollowed=tuple(sorted(unfollowed)))
 
-    def _beside_its_lead(self, result: Result, resolution: Resolution) -> Result:
-        if result.verdict.fails or result.name not in resolution.releases:
-            return result
-        mismatch = self.planner.mismatch(result.name, resolution)
-        if not mismatch or not self.context.machine.gpus:
-            return result
-        reason = f"it cannot be imported beside {mismatch.lead.name} {mismatch.lead.version}"
-        gpus = tuple(GpuVerdict(one.gpu, Outcome.FAILS, reason) for one in result.verdict.gpus)
-        return replace(result, verdict=Verdict(Outcome.FAILS, reason, Evidence.DECLARED, gpus))
-
-    def _check_brought(self, release: Release) -> Result:
+    def check_brought(self, release: Release) -> Result:
         asked = f"{release.name}=={release.version}" if release.version else release.name
         if not release.wheel:
             return self.unknown(asked, release.name, "no wheel of it was found")
@@ -200,7 +140,7 @@ class Checker:
             raise offer.error
         if offer.unread or (self.context.opener is None and not offer.wheels):
             return self.unknown(asked, name, "it has not been measured, and no index was read")
-        if sdists := sorted(own.filter(offer.sdist_versions), key=version_of):
+        if sdists := sorted(own.filter(offer.sdists), key=version_of):
             return self._check_sdist(asked, name, sdists[-1])
         raise InputError(
             f"the index has no wheel of {asked} for {self.interpreter.platform}; "
@@ -259,19 +199,10 @@ class Checker:
             contents = self._from_carriers(artifact, contents)
         verdict = contents.verdict(self.context.machine)
         identity = (asked, artifact.name, artifact.version, artifact.filename)
-        return Result(*identity, contents.kernels, verdict, ecosystem=artifact.ecosystem)
-
-
-def _worst(own: Verdict, brings: Sequence[Result]) -> Verdict:
-    """Of equally bad ones, a package's own is kept, and then that of its nearest dependency."""
-    order = list(Outcome)
-    worst = own
-    for brought in brings:
-        if order.index(brought.verdict.outcome) > order.index(worst.outcome):
-            subject = f"{brought.name} {brought.version}".strip()
-            reason = f"it brings {subject}, and {brought.verdict.reason}"
-            worst = replace(brought.verdict, reason=reason)
-    return worst
+        judged = replace(artifact, requires=contents.requires)
+        return Result(
+            *identity, contents.kernels, verdict, ecosystem=artifact.ecosystem, artifact=judged
+        )
 
 
 def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from gpu_arch.catalog.rows import Build
-from gpu_arch.check.checker import Checker, Result
+from gpu_arch.check.checker import Checker
+from gpu_arch.check.result import Result
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
 from gpu_arch.manifests.listing import Entry
 from gpu_arch.model import Evidence, KernelSet

@@ -1,31 +1,44 @@
-"""Judges all that a requirements or lock file lists."""
+"""Judges all that is installed together: what a file lists, or the arguments of `check`."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.catalog.rules import Rule
-from gpu_arch.check.checker import Checker, Result
+from gpu_arch.check.checker import Checker
 from gpu_arch.check.conda_specs import SpecCheck
+from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.locations import is_url
 from gpu_arch.manifests.listing import FROM_SOURCE, Entry, Located, Locked, Unjudged, Wanted
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.metadata import Package
+from gpu_arch.plan.candidates import pinned_version
 from gpu_arch.plan.conda import is_cuda_selector
 from gpu_arch.plan.resolve import Resolution
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.sets import Member, ReleaseSet
 from gpu_arch.terminal import command_line
 
 
 class ListingCheck:
-    """Entries are installed together if they are of one group, or if either has none."""
+    """Entries are installed together if they are of one group, or if either has none.
 
-    def __init__(self, checker: Checker) -> None:
+    `is_typed` says that the user has named each entry on the command line. Then every one is
+    judged, and one that cannot be is an error.
+    """
+
+    def __init__(self, checker: Checker, is_typed: bool = False) -> None:
         self._checker = checker
+        self._is_typed = is_typed
         self._listing = checker.listing
         self._rules = checker.context.rules
         self._specs = SpecCheck(checker)
@@ -45,17 +58,70 @@ class ListingCheck:
         return unresolved if self._checker.follows else []
 
     def results(self) -> list[Result]:
-        """In the file's order."""
-        results = []
-        for entry in self._listing.entries:
-            try:
-                result = self._judge(entry)
-            except (GpuArchError, ValueError) as error:  # urllib raises that on a malformed URL
-                result = self._unknown(entry, describe(error))
-            covered = self._rules.covering(result.ecosystem, result.name)
-            routine = result.routine or (result.verdict.outcome is Outcome.CPU and not covered)
-            results.append(replace(result, origin=entry.origin, routine=routine, group=entry.group))
-        return results
+        """In the listing's order."""
+        # Each build has its verdict first.
+        entries = self._listing.entries
+        results = [self._judge_or_excuse(entry) for entry in entries]
+
+        # Then each set has its own.
+        flaws_by_group = {}
+        for group in {entry.group for entry in entries}:
+            flaws_by_group[group] = self._flaws(group, results)
+        finished = []
+        for entry, result in zip(entries, results, strict=True):
+            found = flaws_by_group[entry.group]
+            result = with_flaws(self._with_culprits(entry, result, found), found)
+            result = replace(result, origin=entry.origin, group=entry.group)
+            finished.append(replace(result, routine=self._is_routine(result)))
+        return finished
+
+    def _is_routine(self, result: Result) -> bool:
+        if self._is_typed or result.flaws:
+            return False
+        is_covered = self._rules.covering(result.ecosystem, result.name)
+        return result.routine or (result.verdict.outcome is Outcome.CPU and not is_covered)
+
+    # Sets.
+
+    def _flaws(self, group: str, results: Sequence[Result]) -> dict[tuple[str, str], list[Flaw]]:
+        """By culprit. With no GPU there is nothing to judge for."""
+        context = self._checker.context
+        by_culprit = defaultdict(list)
+        if context.machine.gpus:
+            for flaw in flaws(self._set_of(group, results), context.machine, self._rules):
+                by_culprit[flaw.culprit.key].append(flaw)
+        return by_culprit
+
+    def _set_of(self, group: str, results: Sequence[Result]) -> ReleaseSet:
+        resolved: list[Member] = []
+        if resolution := self._resolutions.get(group):
+            resolved += self._checker.planner.set_of(self._listing.wanted(group), resolution)
+
+        listed = defaultdict(list)
+        for entry, result in zip(self._listing.entries, results, strict=True):
+            if entry.group not in ("", group) or (resolution and isinstance(entry.what, Wanted)):
+                continue
+            if member := result.member or _as_listed(entry):
+                listed[member.key].append(replace(member, is_requested=True))
+        # Two releases of one package are there to be compared, and not to be installed together.
+        alone = [rivals[0] for rivals in listed.values() if len(set(map(str, rivals))) == 1]
+        return ReleaseSet([*resolved, *alone])
+
+    def _with_culprits(
+        self, entry: Entry, result: Result, found: dict[tuple[str, str], list[Flaw]]
+    ) -> Result:
+        """A package without a rule is shown under the one that brings it only if it is flawed."""
+        resolution = self._resolutions.get(entry.group)
+        if not resolution or not isinstance(entry.what, Wanted):
+            return result
+        shown = {brought.name for brought in result.brings}
+        culprits = []
+        for name, release in resolution.brought_by(entry.what.requirement).items():
+            if (PYPI, name) in found and name not in shown:
+                culprits.append(self._checker.check_brought(release))
+        return replace(result, brings=(*result.brings, *culprits))
+
+    # Builds.
 
     def _resolution(self, entry: Entry, wanted: Wanted) -> Resolution | None:
         if entry.group not in self._resolutions:
@@ -70,6 +136,14 @@ class ListingCheck:
         result = self._checker.unknown(entry.asked, entry.name, reason)
         return replace(result, routine=routine, ecosystem=_ecosystem(entry))
 
+    def _judge_or_excuse(self, entry: Entry) -> Result:
+        try:
+            return self._judge(entry)
+        except (GpuArchError, ValueError) as error:  # urllib raises that on a malformed URL
+            if self._is_typed:
+                raise
+            return self._unknown(entry, describe(error))
+
     def _judge(self, entry: Entry) -> Result:
         what, checker = entry.what, self._checker
         if isinstance(what, Unjudged):
@@ -78,7 +152,8 @@ class ListingCheck:
             reason = "it is a support library, which may lack a GPU without harm"
             return self._unknown(entry, reason, routine=True)
         if isinstance(what, Located):
-            return replace(checker.check_location(what.location), asked=entry.asked)
+            result = checker.check_location(what.location)
+            return result if self._is_typed else replace(result, asked=entry.asked)
         if isinstance(what, CondaSpec):
             return self._specs.judge(entry, what)
         if isinstance(what, Locked):
@@ -91,7 +166,7 @@ class ListingCheck:
 
     def _is_harmless_library(self, entry: Entry) -> bool:
         rule = self._rules.of(_ecosystem(entry), entry.name)
-        if not rule or rule.covers:
+        if not rule or rule.covers or self._is_typed:
             return False
         return bool(rule.needed_only_for) or (rule.support_library and self._lists_framework)
 
@@ -110,6 +185,16 @@ class ListingCheck:
         result = self._checker.check_artifact(entry.asked, file)
         unread = result.verdict.outcome is Outcome.UNKNOWN and not self._rule(entry)
         return replace(result, routine=unread)
+
+
+def _as_listed(entry: Entry) -> Member | None:
+    """The release that an entry names, where no build of it has been judged."""
+    if isinstance(entry.what, Locked):
+        return Member(entry.what.files[0].package)
+    if isinstance(entry.what, Wanted):
+        version = pinned_version(entry.what.requirement.specifier)
+        return Member(Package(PYPI, entry.name, version)) if version else None
+    return None
 
 
 def _ecosystem(entry: Entry) -> str:

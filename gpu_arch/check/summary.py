@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import Requirement
 
-from gpu_arch.check.checker import Checker, Result
-from gpu_arch.manifests.listing import UNREADABLE, Wanted
-from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.check.checker import Checker
+from gpu_arch.check.result import Result
+from gpu_arch.manifests.listing import Wanted
+from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.advice import Advice
+from gpu_arch.plan.commands import Invocation
 from gpu_arch.plan.conda import conda_spec, conda_suggestion
+from gpu_arch.plan.working_set import pinned
 from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
+from gpu_arch.policy.sets import Member
 from gpu_arch.terminal import command_line
 
 _NAMES_SHOWN = 8
@@ -22,7 +25,7 @@ _NAMES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Part:
-    """The results for one argument, or for the files that are installed together."""
+    """The results for the arguments, or for the files that are installed together."""
 
     checker: Checker
     results: Sequence[Result]
@@ -52,11 +55,11 @@ class Part:
     def _is_covered(self, result: Result) -> bool:
         return self.checker.context.rules.covering(result.ecosystem, result.name) is not None
 
-    def advice(self, installer: Sequence[str]) -> Iterator[str]:
-        """One command for each set that fails, or that would leave the GPU unused."""
+    def advice(self, invocation: Invocation) -> Iterator[str]:
+        """One command for each set that has a flaw, or that would leave the GPU unused."""
         checker = self.checker
         context, listing = checker.context, checker.listing
-        misfits = [result for result in self.results if result.verdict.fails]
+        misfits = [result for result in self.results if result.verdict.fails or result.flaws]
         for name in dict.fromkeys(misfit.name for misfit in misfits if misfit.ecosystem == CONDA):
             platform = listing.interpreter.platform
             if build := conda_suggestion(context.catalog, context.machine, name, platform):
@@ -67,27 +70,40 @@ class Part:
         for group in [""] if "" in groups else sorted(groups):
             if self.other_extras.get(group):
                 continue
-            request = self._request(group, misfits)
-            for line in Advice(checker.planner, request).lines(installer) if request else ():
-                yield line if line == OWN_INDEX_OFFER else line[0].lower() + line[1:]
+            for request in self._requests(group):
+                for line in Advice(checker.planner, request).lines(invocation):
+                    yield line if line == OWN_INDEX_OFFER else line[0].lower() + line[1:]
 
-    def _request(self, group: str, misfits: Sequence[Result]) -> list[Wanted]:
+    def _requests(self, group: str) -> list[list[Wanted]]:
+        """All together; or each that fails alone, where two releases of a package are compared."""
+        request = self._request(group)
+        if self.is_file or len({asked.name for asked in request}) == len(request):
+            return [request] if request else []
+        failing = {result.asked for result in self.results if result.verdict.fails}
+        return [[asked] for asked in request if str(asked.requirement) in failing]
+
+    def _request(self, group: str) -> list[Wanted]:
         listing = self.checker.listing
-        request = listing.wanted(group) if self.is_file else []
-        if request and not listing.is_lock:
-            return request
-        # A lock or a file says only which releases it has.
-        request = []
-        for result in self.results:
-            if self._is_covered(result) and result.version and result.ecosystem == PYPI:
-                is_support = self.checker.context.rules.is_support_library(PYPI, result.name)
-                if not is_support or len(self.results) == 1:
-                    request.append(Wanted(Requirement(f"{result.name}=={result.version}")))
-        with contextlib.suppress(*UNREADABLE):
-            asked = Requirement(misfits[0].asked)
-            if not self.is_file and not asked.url and normalize(asked.name) == misfits[0].name:
-                return [Wanted(asked, listing.indexes)]
+        request = [] if listing.is_lock else listing.wanted(group)
+        # A lock or a wheel's file says only which release it has.
+        culprits = {member.name for result in self.results for member in _parties(result)}
+        for entry, result in zip(listing.entries, self.results, strict=True):
+            if entry.what in request or entry.group not in ("", group):
+                continue
+            if not result.version or result.ecosystem != PYPI:
+                continue
+            # A framework brings the libraries under it.
+            is_support = self.checker.context.rules.is_support_library(PYPI, result.name)
+            if is_support and len(self.results) > 1:
+                continue
+            if self._is_covered(result) or result.name in culprits:
+                request.append(Wanted(pinned(Requirement(result.name), result.version)))
         return request
+
+
+def _parties(result: Result) -> Iterator[Member]:
+    for flaw in result.flaws:
+        yield from flaw.parties
 
 
 def unused_gpu(result: Result, checker: Checker) -> Result | None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import argparse
 from collections import defaultdict
 
-from gpu_arch.check.checker import Checker, Result
+from gpu_arch.check.arguments import listing_of_arguments
+from gpu_arch.check.checker import Checker
 from gpu_arch.check.listed import ListingCheck
+from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, some_of, unused_gpu
 from gpu_arch.cli import command, listings, output
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
+from gpu_arch.plan.commands import fix_command
 from gpu_arch.policy.messages import why
-from gpu_arch.terminal import command_line
 
 _MARGIN = 9
 
@@ -39,18 +41,20 @@ def _run(args: argparse.Namespace) -> int:
     if not (has_gpu := command.has_gpu(context)):
         context.say("this machine has no NVIDIA GPU to judge for; name one with --gpu")
 
-    checker = Checker(context, blank, args.offline, follows=not args.no_deps)
-    parts = [Part(checker, [checker.check(what)]) for what in args.what]
+    parts = []
     notes = []
-    for listing in files:
-        # With no GPU to judge for, a download would be in vain.
-        checker = Checker(context, listing, args.offline or not has_gpu, not args.no_deps)
-        check = ListingCheck(checker)
-        parts.append(Part(checker, check.results(), is_file=True))
+    arguments = [listing_of_arguments(args.what, blank)] if args.what else []
+    for listing in [*arguments, *files]:
+        is_file = not any(listing is typed for typed in arguments)
+        # With no GPU to judge for, downloading what a file lists would be in vain.
+        offline = args.offline or (is_file and not has_gpu)
+        checker = Checker(context, listing, offline, follows=not args.no_deps)
+        check = ListingCheck(checker, is_typed=not is_file)
+        parts.append(Part(checker, check.results(), is_file))
         notes += listing.notes
         if not listing.entries:
             notes.append("The file lists nothing that is installed on this platform.")
-        if check.conflicting_groups:
+        if check.conflicting_groups and (is_file or listing.entries[1:]):
             notes.append("No installer could meet these together, so each was judged alone.")
     for part in parts:
         notes += part.notes()
@@ -62,9 +66,9 @@ def _run(args: argparse.Namespace) -> int:
     else:
         output.print_line(f"For {context.machine}:")
         for part in parts:
-            _print(part)
+            _print(part, args)
         if any(part.fails for part in parts if part.is_file) and len(args.requirement) == 1:
-            fix = command_line(["gpu-arch", "fix", args.requirement[0]])
+            fix = fix_command(args.requirement[0], command.own_options(args))
             notes.append(f"For the change to the file: {fix}")
         for note in notes:
             output.print_line(note)
@@ -101,7 +105,7 @@ def _print_line(outcome: Outcome, text: str) -> None:
     output.print_line(output.outcome_text(outcome), " " * (_MARGIN - len(outcome.value)), text)
 
 
-def _print(part: Part) -> None:
+def _print(part: Part, args: argparse.Namespace) -> None:
     routine = defaultdict(list)
     for result in part.results:
         outcome = result.verdict.outcome
@@ -113,11 +117,14 @@ def _print(part: Part) -> None:
         _print_line(outcome, f"{subject}{where}: {why(result.verdict)}")
         if cpu_build := unused_gpu(result, part.checker):
             _print_remark(f"{cpu_build.name} {cpu_build.version} is a CPU build: no GPU is used")
+        for flaw in result.flaws:
+            if flaw.cure:
+                _print_remark(flaw.cure)
         if result.command:
             _print_remark(f"to find out: {result.command}")
     for (outcome, reason), names in routine.items():
         _print_line(outcome, f"{some_of(names)}: {reason}")
-    for line in part.advice(listings.installer_words(part.checker.listing)):
+    for line in part.advice(listings.invocation_of(part.checker.listing, args)):
         _print_remark(line)
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpu_arch import terminal
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.settings import Value, load_settings
 
@@ -75,11 +77,35 @@ def _python(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def interpreter_of(args: argparse.Namespace) -> Interpreter:
+def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -> Interpreter:
+    """That of the active environment, which is not our own if we are installed as a tool."""
     from gpu_arch.packages.interpreter import Interpreter
+    from gpu_arch.pythons import default_python, version_of_python
 
     here = Interpreter()
-    return Interpreter(args.python_version or here.python, args.platform or here.platform)
+    python = args.python_version
+    if not python and (active := default_python()) != sys.executable:
+        python = version_of_python(active)
+        if python:
+            say("note: this is for Python {}.{}, that of {}".format(*python, active))
+        else:
+            ours = "{}.{}".format(*here.python)
+            say(f"warning: {active} does not start, so this is for Python {ours}")
+    return Interpreter(python or here.python, args.platform or here.platform)
+
+
+def own_options(args: argparse.Namespace) -> tuple[str, ...]:
+    """The options that another command of ours needs, to answer for the same machine."""
+    words = []
+    for gpu in args.gpu or ():
+        words += ["--gpu", gpu]
+    if args.driver:
+        words += ["--driver", args.driver]
+    if args.platform:
+        words += ["--platform", args.platform]
+    if args.python_version:
+        words += ["--python-version", "{}.{}".format(*args.python_version)]
+    return tuple(words)
 
 
 def index_of(args: argparse.Namespace) -> Index | None:

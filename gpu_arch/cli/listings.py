@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+from dataclasses import replace
+from itertools import pairwise
 
 from gpu_arch.cli import command
 from gpu_arch.context import Context
@@ -13,6 +15,7 @@ from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.names import normalize
 from gpu_arch.net.index import IndexOptions
+from gpu_arch.plan.commands import Invocation
 
 #: How each installer is told to install some wheels.
 INSTALLERS = {
@@ -50,7 +53,9 @@ def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
     """An empty listing, with the options and constraints that pip would start from."""
     groups = frozenset(map(normalize, args.extra)) if args.extra else None
     options = IndexOptions.configured()
-    blank = Listing(command.interpreter_of(args), options, bool(args.python_version), groups)
+    blank = Listing(
+        command.interpreter_of(args, context.say), options, bool(args.python_version), groups
+    )
     at_hand = "uv" if _is_in_uv_environment() else "pip"
     blank.installer = getattr(args, "installer", None) or at_hand
     for path in options.constraints:
@@ -74,11 +79,24 @@ def listings_of(paths: list[str], blank: Listing) -> list[Listing]:
     return listings
 
 
-def installer_words(listing: Listing) -> tuple[str, ...]:
-    """The start of a command that installs wheels, where this listing is installed."""
+def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
+    """How wheels are installed where this listing is, and from which requirements files."""
+    installer = INSTALLERS.get(listing.installer, INSTALLERS["pip"])
     if listing.installer == "uv" and listing.dry_run[:2] == ["uv", "sync"]:
-        return ("uv", "add")
-    return INSTALLERS.get(listing.installer, INSTALLERS["pip"])
+        installer = ("uv", "add")
+    invocation = Invocation(installer, own_options=command.own_options(args))
+
+    paths = [path for word, path in pairwise(listing.dry_run) if word == "-r"]
+    if not paths or invocation.edits_project:
+        return invocation
+    kept = tuple(word for path in paths for word in ("-r", path))
+    files = {}
+    for entry in listing.entries:
+        if entry.origin:
+            # `fix` follows what a file includes.
+            written_in = [path for path in paths if entry.origin.startswith(f"{path}, ")]
+            files[entry.name] = (written_in or paths)[0]
+    return replace(invocation, kept=kept, files=files)
 
 
 def _is_in_uv_environment() -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.summary import some_of
@@ -13,9 +14,10 @@ from gpu_arch.errors import InputError
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
 from gpu_arch.model import Evidence
-from gpu_arch.names import CONDA, PYPI, normalize, required_name
+from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.plan.advice import Advice
+from gpu_arch.plan.commands import Invocation, command_for, file_to_change
 from gpu_arch.plan.conda import conda_plan
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.terminal import command_line
@@ -52,16 +54,14 @@ def _run(args: argparse.Namespace) -> int:
     if not request:
         raise InputError("there is no requirement to go by; for a lock, give its project file")
 
-    # What the catalog alone can answer needs no index.
-    is_catalogued = all(context.catalog.builds(PYPI, one.name) for one in request)
-    if is_catalogued and not args.requirement and not context.settings.own_index:
-        advice = Advice.offline(context, Listing(listing.interpreter), request)
+    advice = Advice(Checker(context, listing, args.offline).planner, request)
+    _refuse_absent(advice.best, request, args.offline)
+    invocation = listings.invocation_of(listing, args)
+    if args.json:
+        _print_json(advice, invocation)
     else:
-        advice = Advice(Checker(context, listing, args.offline).planner, request)
-    _refuse_absent(advice.best, request, args.offline or is_catalogued)
-    report = _print_json if args.json else _print_text
-    report(advice, context, listing)
-    return command.FINE if advice.best else command.FINDING
+        _print_text(advice, context, listing, invocation)
+    return command.FINE if advice.best and not advice.best.failures else command.FINDING
 
 
 def _listing(args: argparse.Namespace, context: Context) -> Listing:
@@ -107,7 +107,14 @@ def _alternatives(advice: Advice) -> list[WorkingSet]:
     return [fit for fit in fits if fit and fit is not advice.best]
 
 
-def _json(fit: WorkingSet, installer: Sequence[str]) -> dict[str, object]:
+def _command(fit: WorkingSet, invocation: Invocation) -> str:
+    """It always installs. Where a file's own pins are in the way, it stands in for the file."""
+    if file_to_change(fit, invocation):
+        invocation = replace(invocation, kept=(), files={})
+    return command_for(fit, invocation)
+
+
+def _json(fit: WorkingSet, invocation: Invocation) -> dict[str, object]:
     return {
         "packages": [
             {
@@ -118,38 +125,39 @@ def _json(fit: WorkingSet, installer: Sequence[str]) -> dict[str, object]:
             }
             for package in fit.packages
         ],
-        "command": fit.command(installer),
+        "command": _command(fit, invocation),
         "index_url": fit.index_url or None,
         "moved": sorted(fit.moved),
         "unfollowed": list(fit.unfollowed),
+        "flaws": list(map(str, fit.flaws)),
     }
 
 
-def _print_json(advice: Advice, _: Context, listing: Listing) -> None:
-    installer, best = listings.installer_words(listing), advice.best
+def _print_json(advice: Advice, invocation: Invocation) -> None:
+    best = advice.best
     gpus = []
     for gpu, fit in [] if best else advice.for_each_gpu():
-        gpus.append({"capability": str(gpu.capability), **_json(fit, installer)})
+        gpus.append({"capability": str(gpu.capability), **_json(fit, invocation)})
     other_python = None if best or gpus else advice.with_other_python()
     output.print_json(
-        **(_json(best, installer) if best else _NOTHING),
-        alternatives=[_json(fit, installer) for fit in _alternatives(advice)],
+        **(_json(best, invocation) if best else _NOTHING),
+        alternatives=[_json(fit, invocation) for fit in _alternatives(advice)],
         gpus=gpus,
         python=other_python[0] if other_python else None,
     )
 
 
-def _print_text(advice: Advice, context: Context, listing: Listing) -> None:
-    installer, best = listings.installer_words(listing), advice.best
+def _print_text(advice: Advice, context: Context, listing: Listing, invocation: Invocation) -> None:
+    best = advice.best
     if not best:
         interpreter = listing.interpreter
         where = "{} with Python {}.{}".format(interpreter.platform, *interpreter.python)
         output.print_line(f"No known build fits {context.machine} on {where}.")
-        for line in advice.lines(installer):
+        for line in [*map(str, advice.incurable), *advice.lines(invocation)]:
             output.print_line(line)
         return
 
-    _print_set(f"For {context.machine}", best, installer)
+    _print_set(f"For {context.machine}", best, invocation)
     if best.moved:
         output.print_line(f"Changed, since nothing fits as asked: {some_of(sorted(best.moved))}")
     asked = {normalize(requirement.name) for requirement in best.request}
@@ -158,13 +166,13 @@ def _print_text(advice: Advice, context: Context, listing: Listing) -> None:
     for other in _alternatives(advice):
         heading = "From your own index" if not other.index_url else "From another index"
         is_newer = other.index_url and not best.moved
-        _print_set("Newer, from another index" if is_newer else heading, other, installer)
+        _print_set("Newer, from another index" if is_newer else heading, other, invocation)
 
 
-def _print_set(heading: str, fit: WorkingSet, installer: Sequence[str]) -> None:
+def _print_set(heading: str, fit: WorkingSet, invocation: Invocation) -> None:
     packages = ", ".join(map(str, fit.packages)) or "it brings no CUDA package that has a rule"
     output.print_line(f"{heading}: {packages}{fit.label}")
-    output.print_line("  ", output.styled(fit.command(installer), "bold"))
+    output.print_line("  ", output.styled(_command(fit, invocation), "bold"))
 
 
 def _suggest_conda(

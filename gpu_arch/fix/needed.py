@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
-from gpu_arch.check.checker import Checker, Result
+from gpu_arch.check.checker import Checker
 from gpu_arch.check.listed import ListingCheck
+from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, unused_gpu
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
@@ -20,6 +21,7 @@ from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec, conda_version_key
 from gpu_arch.plan.advice import Advice
+from gpu_arch.plan.commands import Invocation
 from gpu_arch.plan.conda import conda_plan
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import WorkingSet
@@ -54,7 +56,7 @@ class EditFinder:
         part = Part(self._checker, self._results, is_file=True)
         misfits = []
         for result in self._results:
-            is_misfit = result.verdict.fails or unused_gpu(result, self._checker)
+            is_misfit = result.verdict.fails or result.flaws or unused_gpu(result, self._checker)
             if is_misfit and not part.other_extras.get(result.group):
                 misfits.append(result)
         return misfits
@@ -120,7 +122,7 @@ class EditFinder:
             offer = f"--torch-index auto would take {lead} {advice.elsewhere[0].version_of(lead)}."
             (self._needed.outcomes if fit else self._needed.troubles).append(offer)
         elif not fit:
-            self._needed.troubles += advice.lines()
+            self._needed.troubles += advice.lines(Invocation())
 
     def _movable_constraints(self, request: Sequence[Wanted]) -> list[Requirement]:
         """The file's own, on the covered packages that it installs."""

@@ -31,7 +31,8 @@ class ProjectFiles(NamedTuple):
     """`wheels` are for any Python and platform. Yanked wheels are marked; yanked sdists are out."""
 
     wheels: list[Artifact]
-    sdist_versions: list[str]
+    #: The location of each, by its version.
+    sdists: dict[str, str]
 
 
 class Index:
@@ -46,23 +47,23 @@ class Index:
         return self.files(name).wheels
 
     def files(self, name: str) -> ProjectFiles:
-        """What a project has published, from one request to each place. The newest come first."""
+        """What a project has published, from one request to each place. Newer wheels come first."""
         name = normalize(name)
-        wheels, sdist_versions = [], []
+        wheels, sdists = [], {}
         try:
             for file in self._files_listed(name):
                 wheel = _wheel(file)
                 if wheel and wheel.name == name:
                     wheels.append(wheel)
                 elif not file.is_yanked and (version := _sdist_version(file.filename, name)):
-                    sdist_versions.append(version)
+                    sdists[version] = file.url
         except (ValueError, LookupError, TypeError, AttributeError):
             raise FetchError(
                 f"the index's page for {name} is corrupt, or its address is not a valid URL; "
                 "check the address, or try again later"
             ) from None
         wheels.sort(key=lambda wheel: version_of(wheel.version), reverse=True)
-        return ProjectFiles(wheels, sorted(set(sdist_versions), key=version_of, reverse=True))
+        return ProjectFiles(wheels, sdists)
 
     def _files_listed(self, name: str) -> Iterator[ListedFile]:
         from gpu_arch.net import pages

@@ -13,13 +13,15 @@ from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Gpu, Machine
 from gpu_arch.names import PYPI
-from gpu_arch.packages.interpreter import release_of
+from gpu_arch.packages.interpreter import Interpreter, release_of
+from gpu_arch.plan.commands import Invocation, command_for, file_to_change
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.own_index import allowed_rows, fitting_rows
 from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.working_set import PIP, WorkingSet
-from gpu_arch.policy.messages import OWN_INDEX_OFFER
+from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
 
 _PYTHON_MINORS = range(8, 16)
 _CPU_TAG = "cpu"
@@ -40,34 +42,51 @@ class Advice:
         context = replace(context, opener=None, download=None, say=lambda _: None)
         return cls(Planner(context, listing, Offers(context, offline=True)), request)
 
+    # The sets.
+
     @cached_property
+    def _nearest(self) -> WorkingSet | None:
+        return self._planner.working_set(self._request)
+
+    @property
     def ordinary(self) -> WorkingSet | None:
         """From the user's own index."""
-        return self._planner.working_set(self._request)
+        return self._nearest if _is_worth_running(self._nearest) else None
+
+    @property
+    def incurable(self) -> list[Flaw]:
+        """What fails whichever releases are taken."""
+        return self._nearest.failures if self._nearest else []
 
     @cached_property
     def elsewhere(self) -> list[WorkingSet]:
-        """From a project's own indexes, the best first, where that beats the user's own index."""
-        ordinary = self.ordinary
-        if ordinary and not ordinary.moved:
-            versions = [one.version for one in ordinary.packages if self._has_own_indexes(one.name)]
-            if not versions:
-                return []
-            if not self._context.settings.own_index:
-                return self.newer_elsewhere(versions[0], _ALTERNATIVES)
-            fits = self._on_own_indexes(self._tags_by_age(), may_move=False, count=1)
-            return [fit for fit in fits if fit.release >= release_of(versions[0])]
+        """From a publisher's indexes, the best first, where that beats the user's own index."""
+        if self.incurable and not self.ordinary:
+            return []
+        if self.ordinary and not self.ordinary.moved:
+            return self._better_than(self.ordinary)
+        return self._keeping_pins() or self._nearer_to_pins()
 
-        kept = self._on_own_indexes(self._tags_by_age(), may_move=False, count=1)
-        if kept:
-            return kept
+    def _better_than(self, ordinary: WorkingSet) -> list[WorkingSet]:
+        version = self._framework_version(ordinary)
+        if not version:
+            return []
+        if not self._context.settings.own_index:
+            return self.newer_elsewhere(version, _ALTERNATIVES)
+        return [fit for fit in self._keeping_pins() if fit.release >= release_of(version)]
+
+    def _keeping_pins(self) -> list[WorkingSet]:
+        return self._on_indexes(self._tags_by_age(), may_move=False, count=1)
+
+    def _nearer_to_pins(self) -> list[WorkingSet]:
         meant = self._release_meant()
         rows = sorted(self._fitting_rows, key=lambda row: _distance(row.version, meant))
-        moved = self._on_own_indexes([row.index for row in rows], may_move=True, count=1)
-        if not moved or not ordinary:
-            return moved
-        here = ordinary.version_of(moved[0].from_index[0]) or "0"
-        return moved if _distance(str(moved[0].release), meant) < _distance(here, meant) else []
+        fits = self._on_indexes([row.index for row in rows], may_move=True, count=1)
+        if not fits or not self.ordinary:
+            return fits
+        here = self._framework_version(self.ordinary) or "0"
+        is_nearer = _distance(str(fits[0].release), meant) < _distance(here, meant)
+        return fits if is_nearer else []
 
     @property
     def best(self) -> WorkingSet | None:
@@ -87,19 +106,23 @@ class Advice:
         return [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
 
     def newer_elsewhere(self, version: str, count: int = 1) -> list[WorkingSet]:
-        """Sets on a project's own indexes that have a later release of it."""
-        fits = self._on_own_indexes(self._tags_by_age(version), may_move=False, count=count)
+        """Sets on a publisher's indexes that have a later release of its framework."""
+        fits = self._on_indexes(self._tags_by_age(version), may_move=False, count=count)
         return [fit for fit in fits if fit.release > release_of(version)]
 
     def own_index_tags(self) -> Iterator[str]:
         """The indexes that have a set for the request as it stands, the best first."""
         for tag in list(dict.fromkeys(self._tags_by_age())):
-            if self._on_own_indexes([tag], may_move=False, count=1):
+            if self._on_indexes([tag], may_move=False, count=1):
                 yield tag
+
+    # What would fit elsewhere, where nothing does here.
 
     def for_each_gpu(self) -> Iterator[tuple[Gpu, WorkingSet]]:
         machine = self._context.machine
-        for gpu in machine.distinct if len(machine.distinct) > 1 else ():
+        if len(machine.distinct) < 2:
+            return
+        for gpu in machine.distinct:
             if fit := self._for_machine(replace(machine, gpus=(gpu,))).best:
                 yield gpu, fit
 
@@ -108,15 +131,14 @@ class Advice:
         return self._for_machine(replace(machine, driver=None)).best if machine.driver else None
 
     def with_other_python(self) -> tuple[str, WorkingSet] | None:
+        if self.incurable:
+            return None
         planner = self._planner
-        interpreter = planner.listing.interpreter
-        for minor in sorted(_PYTHON_MINORS, key=lambda minor: abs(minor - interpreter.python[1]))[
-            1:
-        ]:
-            listing = replace(planner.listing, interpreter=replace(interpreter, python=(3, minor)))
+        for interpreter in _other_pythons_nearest_first(planner.listing.interpreter):
+            listing = replace(planner.listing, interpreter=interpreter)
             other = Planner(planner.context, listing, planner.offers, planner.fit)
             if fit := Advice(other, self._request).best:
-                return f"3.{minor}", fit
+                return "{}.{}".format(*interpreter.python), fit
         return None
 
     def on_cpu(self) -> WorkingSet | None:
@@ -125,49 +147,68 @@ class Advice:
         other = Planner(planner.context, planner.listing, planner.offers, fit)
         for tag in ("", _CPU_TAG):
             found = other.working_set(self._request, tag, may_move=False)
-            if found and any(self._has_own_indexes(package.name) for package in found.packages):
+            if found and self._framework_version(found) and not found.failures:
                 return found
         return None
 
-    def lines(self, installer: Sequence[str] = PIP) -> list[str]:
+    # In words.
+
+    def lines(self, invocation: Invocation) -> list[str]:
         """What fits; failing that, what would with fewer GPUs, a newer driver or another Python."""
-        lines = [f"This fits{fit.label}: {fit.command(installer)}" for fit in self.fits()]
-        if lines:
-            is_offered = self.elsewhere and not self._context.settings.own_index
-            return [*lines, OWN_INDEX_OFFER] if is_offered and installer[-1] == "install" else lines
+        lines = [offer(fit, invocation) for fit in self.fits()]
+        if not lines:
+            return self._lines_for_other_machines(invocation)
+        if self.elsewhere and not self._context.settings.own_index and not invocation.edits_project:
+            lines.append(OWN_INDEX_OFFER)
+        return lines
+
+    def _lines_for_other_machines(self, invocation: Invocation) -> list[str]:
+        # Those options name the machine on which nothing fits.
+        invocation = replace(invocation, own_options=())
+        lines = []
         for gpu, fit in self.for_each_gpu():
             lines.append(
                 f"For {gpu} alone{fit.label}, set GPU_ARCH_OVERRIDE={gpu.capability} and run: "
-                f"{fit.command(installer)}"
+                f"{command_for(fit, invocation)}"
             )
-        if newer := self.with_newer_driver():
-            cuda = max((package.cuda or 0 for package in newer.packages), default=0)
-            lines.append(f"With a driver for CUDA {cuda}{newer.label}: {newer.command(installer)}")
+        if fit_with_driver := self.with_newer_driver():
+            cuda = max((package.cuda or 0 for package in fit_with_driver.packages), default=0)
+            command = command_for(fit_with_driver, invocation)
+            lines.append(f"With a driver for CUDA {cuda}{fit_with_driver.label}: {command}")
         if not lines and (other_python := self.with_other_python()):
             python, fit = other_python
-            lines.append(f"Only with another Python, such as {python}{fit.label}: {fit.command()}")
+            command = command_for(fit, Invocation(kept=invocation.kept, files=invocation.files))
+            lines.append(f"Only with another Python, such as {python}{fit.label}: {command}")
         return lines
+
+    # The parts.
 
     def _for_machine(self, machine: Machine) -> Advice:
         planner = self._planner
         fit = Fit(self._context.for_machine(machine))
         return Advice(Planner(planner.context, planner.listing, planner.offers, fit), self._request)
 
-    def _has_own_indexes(self, name: str) -> bool:
-        rule = self._context.rules.covering(PYPI, name)
-        return bool(rule and rule.indexes)
+    def _framework_version(self, fit: WorkingSet) -> str | None:
+        """Of the package whose publisher has indexes of its own."""
+        for package in fit.packages:
+            rule = self._context.rules.covering(PYPI, package.name)
+            if rule and rule.indexes:
+                return package.version
+        return None
 
-    def _on_own_indexes(self, tags: Sequence[str], may_move: bool, count: int) -> list[WorkingSet]:
+    def _on_indexes(self, tags: Sequence[str], may_move: bool, count: int) -> list[WorkingSet]:
+        """The first that have a set. One that keeps the rest of the request newest is better."""
         fits = []
         for tag in dict.fromkeys(tags):
             fit = self._planner.working_set(self._request, tag, may_move)
             if fit and not fit.index_url:
-                break  # the request leads to no project that has its own indexes
-            if fit:
+                break  # the request leads to no project that has such indexes
+            if fit and _is_worth_running(fit):
                 fits.append(fit)
-            if len(fits) == count:
+            if sum(may_move or not found.held_back for found in fits) == count:
                 break
-        return fits
+        fits.sort(key=lambda fit: len(fit.held_back))
+        return fits[:count]
 
     @cached_property
     def _fitting_rows(self) -> list[Build]:
@@ -175,14 +216,40 @@ class Advice:
 
     def _tags_by_age(self, above: str = "0") -> list[str]:
         """The indexes that have a fit which the request allows, that with the newest first."""
-        requirements = [one.requirement for one in self._request]
-        rows = allowed_rows(self._fitting_rows, requirements)
+        requirements = [asked.requirement for asked in self._request]
+        rows = allowed_rows(self._fitting_rows, [*requirements, *self._planner.listing.constraints])
         return [row.index for row in rows if release_of(row.version) > release_of(above)]
 
     def _release_meant(self) -> Version | None:
-        names = {row.name for row in self._fitting_rows}
-        meant = (self._planner.release_meant(name, self._request) for name in sorted(names))
-        return next(filter(None, meant), None)
+        """The release of a framework that the request limits it to, if it does."""
+        frameworks = {row.name for row in self._fitting_rows}
+        for asked in self._request:
+            if asked.name in frameworks and asked.requirement.specifier:
+                return self._planner.release_meant(asked)
+        return None
+
+
+def offer(fit: WorkingSet, invocation: Invocation) -> str:
+    """One line: how far a set can be trusted, and its command."""
+    heading = "The rest fits" if fit.failures else "This fits"
+    if file := file_to_change(fit, invocation):
+        moved = [str(fit.changes[name]) for name in sorted(fit.moved)]
+        heading += f" with {listed(moved)} in {file}"
+    return f"{heading}{fit.label}: {command_for(fit, invocation)}"
+
+
+def _is_worth_running(fit: WorkingSet | None) -> bool:
+    """A set in which something fails is offered only for the sake of the rest, which it mends."""
+    if not fit:
+        return False
+    return not fit.failures or bool(fit.changes or fit.additions)
+
+
+def _other_pythons_nearest_first(interpreter: Interpreter) -> list[Interpreter]:
+    current = interpreter.python[1]
+    minors = [minor for minor in _PYTHON_MINORS if minor != current]
+    minors.sort(key=lambda minor: abs(minor - current))
+    return [replace(interpreter, python=(3, minor)) for minor in minors]
 
 
 def _distance(version: str, meant: Version | None) -> tuple[int, ...]:

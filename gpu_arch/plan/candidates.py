@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -16,12 +16,11 @@ from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.metadata import requirements_of
 from gpu_arch.plan.offers import Offers
-from gpu_arch.policy.companions import is_published_beside
+from gpu_arch.policy.kinds.companions import is_published_beside
 from gpu_arch.settings import AUTO
-
-_EXTRA_IN_MARKER = re.compile(r"""extra *== *["']([^"']+)""")
 
 
 class Release(NamedTuple):
@@ -30,6 +29,17 @@ class Release(NamedTuple):
     name: str
     version: str
     wheel: Artifact | None = None
+    #: Where its sdist is, if it has no wheel.
+    sdist: str = ""
+
+    @property
+    def location(self) -> str:
+        return (self.wheel.location or "") if self.wheel else self.sdist
+
+    @property
+    def identity(self) -> Package:
+        """Its name and version, for which nothing has to be fetched."""
+        return Package(PYPI, self.name, self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -61,10 +71,12 @@ class Candidates:
     ) -> None:
         self._installed = {release.name: release for release in installed}
         self._context = context
+        self.opener = context.opener
         self._listing = listing
         self._offers = offers
         self._releases: dict[object, list[Release]] = {}
         self._answers: dict[object, list[Release] | None] = {}
+        self._texts: dict[Release, tuple[str, ...] | None] = {}
         self._requires: dict[Release, list[Requirement] | None] = {}
         self._overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
 
@@ -96,10 +108,11 @@ class Candidates:
         if tag and lead_rule and self._context.settings.own_index and not self._offers.offline:
             index = self._listing.options.for_index(self._context.own_index_url(lead_rule, tag))
             if wheels := self._offers.listed(name, index):
-                return self._installable(name, wheels)
+                return self._installable(name, wheels, {})
         if tag and rule and rule.indexes:
-            wheels = self._offers.declared(name)
-            return self._installable(name, [w for w in wheels if w.version.endswith(f"+{tag}")])
+            declared = self._offers.declared(name)
+            wheels = [wheel for wheel in declared if wheel.version.endswith(f"+{tag}")]
+            return self._installable(name, wheels, {})
 
         releases = self._on_users_indexes(name, wanted)
         lead = self._context.rules.lead_of(name)
@@ -125,20 +138,20 @@ class Candidates:
         indexes = (wanted.indexes if wanted else listing.indexes) or (listing.options,)
         hashes = wanted.hashes if wanted else frozenset()
         offer = self._offers.first_of(name, indexes)
-        if not (offer.wheels or offer.sdist_versions or offer.exclusive):
+        if not (offer.wheels or offer.sdists or offer.exclusive):
             offer.wheels = self._offers.catalogued(name)
-        if offer.doubt or not (offer.wheels or offer.sdist_versions):
+        if offer.doubt or not (offer.wheels or offer.sdists):
             return None
         if (name, indexes, hashes) not in self._releases:
             wheels = [wheel for wheel in offer.wheels if wheel.sha256 in hashes] or offer.wheels
             if listing.from_source & {name, ":all:"}:
                 return None
-            releases = self._installable(name, wheels, offer.sdist_versions)
+            releases = self._installable(name, wheels, offer.sdists)
             self._releases[name, indexes, hashes] = releases
         return self._releases[name, indexes, hashes]
 
     def _installable(
-        self, name: str, wheels: Iterable[Artifact], sdist_versions: Sequence[str] = ()
+        self, name: str, wheels: Iterable[Artifact], sdists: Mapping[str, str]
     ) -> list[Release]:
         interpreter = self._listing.interpreter
         by_version = defaultdict(list)
@@ -151,9 +164,9 @@ class Candidates:
                 by_version[version_of(wheel.version)].append(wheel)
 
         releases: dict[Version, Release] = {}
-        for version in sdist_versions:
+        for version, location in sdists.items():
             if version_of(version) not in for_other_pythons:
-                releases[version_of(version)] = Release(name, version)
+                releases[version_of(version)] = Release(name, version, sdist=location)
         for number, rivals in by_version.items():
             best = max(rivals, key=interpreter.preference)
             releases[number] = Release(name, best.version, best)
@@ -162,10 +175,9 @@ class Candidates:
     def is_followed(self, release: Release) -> bool:
         return self._requirements(release) is not None
 
-    def extras(self, release: Release) -> set[str]:
-        """Those that bring something."""
-        markers = " ".join(str(need.marker) for need in self._requirements(release) or ())
-        return set(map(normalize, _EXTRA_IN_MARKER.findall(markers)))
+    def package(self, release: Release) -> Package:
+        """With all its requirements, as far as they can be learnt."""
+        return replace(release.identity, requires=self._requirement_texts(release) or ())
 
     def needs(self, release: Release, extras: Iterable[str] = ()) -> Iterator[Requirement]:
         """Its requirements that hold here, as the listing's overrides change them."""
@@ -196,9 +208,14 @@ class Candidates:
 
     def _requirements(self, release: Release) -> list[Requirement] | None:
         if release not in self._requires:
-            texts = requirements_of(release.wheel, self._context) if release.wheel else None
+            texts = self._requirement_texts(release)
             self._requires[release] = None if texts is None else list(_parsed(texts))
         return self._requires[release]
+
+    def _requirement_texts(self, release: Release) -> tuple[str, ...] | None:
+        if release.wheel and release not in self._texts:
+            self._texts[release] = requirements_of(release.wheel, self._context)
+        return self._texts.get(release)
 
 
 def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:

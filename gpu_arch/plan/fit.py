@@ -1,26 +1,24 @@
-"""Which releases may be advised. Advice asks more than the filter does: it allows no doubt."""
+"""Which builds may be advised. Advice asks more than the filter does: it allows no doubt."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-
-from resolvelib import AbstractProvider
 
 from gpu_arch.catalog import rules
 from gpu_arch.context import Context
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
+from gpu_arch.evidence.contents import unmeasured
 from gpu_arch.model import Outcome
 from gpu_arch.names import PYPI
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.plan.candidates import Release
-from gpu_arch.plan.resolve import Choice, Key, Need
-from gpu_arch.policy.provider import GpuArchProvider
-from gpu_arch.policy.wheels import Distribution, WheelFilter
+from gpu_arch.policy.filter import Assessment, BuildFilter
 from gpu_arch.settings import FILTER
 
 
 class Fit:
-    """For one machine. With `on_cpu`, a foundation's CPU builds are wanted and no others.
+    """For one machine. With `on_cpu`, a framework's CPU builds are wanted and no others.
 
     `installed` holds the releases that are in place and have been found sound, with their contents.
     """
@@ -35,51 +33,56 @@ class Fit:
         self.installed = installed or {}
         self._on_cpu = on_cpu
         quiet = replace(context, settings=context.settings._replace(mode=FILTER), say=_say_nothing)
-        self._filter = WheelFilter(quiet)
+        self._filter = BuildFilter(quiet)
         self._admitted: dict[Release, bool] = {}
         self._has_fit: dict[str, bool] = {}
 
-    def wrap(
-        self, provider: AbstractProvider[Need, Choice, Key], tag: str
-    ) -> AbstractProvider[Need, Choice, Key]:
-        def describe(choice: Choice) -> Distribution | None:
-            wheel = choice.release.wheel
-            if (
-                not wheel
-                or choice.release in self.installed
-                or self.is_stand_in(choice.release, tag)
-            ):
-                return None
-            return Distribution(wheel.filename, wheel.location, wheel.sha256)
-
-        def admits(choice: Choice) -> bool:
-            return self.is_stand_in(choice.release, tag) or self.admits(choice.release)
-
-        return _AdvisingProvider(provider, describe, self._filter, admits)
-
     def is_stand_in(self, release: Release, tag: str) -> bool:
-        """A project's own index has its companions too, built like it. PyPI's give their pins."""
+        """A publisher's index has its companions too, built like it. PyPI's give their pins."""
         return bool(tag and release.wheel and self.context.rules.lead_of(release.name))
 
     def contents(self, release: Release) -> Contents | None:
+        """Of a package with no rule, only what has been measured already."""
         if not release.wheel or release in self.installed:
             return self.installed.get(release)
-        effort = Effort.READ if release.wheel.is_local else Effort.RECOGNISE
+        if not self.context.rules.covering(PYPI, release.name):
+            effort = Effort.RECALL
+        elif release.wheel.is_local:
+            effort = Effort.READ
+        else:
+            effort = Effort.RECOGNISE
         return contents_of(release.wheel, self.context, effort)
+
+    def assessment(self, release: Release) -> Assessment | None:
+        """None for a build whose kernels do not count, or are in a dependency."""
+        rule = self.context.rules.of(PYPI, release.name)
+        if not release.version or (rule and not rule.covers):
+            return None
+        # Of an sdist nothing is known but what its rule declares.
+        artifact = release.wheel or Artifact(PYPI, release.name, release.version, "", "", "")
+        contents = self.contents(release) or unmeasured(artifact, self.context.rules)
+        if contents.in_dependency or not (rule or contents.kernels.known):
+            return None
+        return Assessment(artifact, contents.kernels, contents.verdict(self.context.machine))
 
     def admits(self, release: Release) -> bool:
         if release not in self._admitted:
-            self._admitted[release] = self._judge(release)
+            self._admitted[release] = self._may_be_advised(release)
         return self._admitted[release]
 
-    def _judge(self, release: Release) -> bool:
+    def _may_be_advised(self, release: Release) -> bool:
         rule = self.context.rules.covering(PYPI, release.name)
         if not rule or not release.version or release in self.installed:
             return True
-        # Such a package still works on the CPU, so it need not stand in the way of the others.
+        # Where no release of such a package fits, it must not stand in the way of the others.
         is_optional = rule.action == rules.WARN
         if is_optional and not self.has_fit(release.name):
             return True
+        # This reads a wheel that the catalog lacks, as an install would.
+        filtered = self._filter.assess(release.wheel) if release.wheel else None
+        if filtered and filtered.rejected:
+            return False
+
         contents = self.contents(release)
         if not contents:
             return is_optional
@@ -97,32 +100,10 @@ class Fit:
         if name not in self._has_fit:
             context = self.context
             rows = reversed(context.catalog.builds(PYPI, name))
-            verdicts = (
-                contents_of_row(row, context.rules).verdict(context.machine) for row in rows
+            self._has_fit[name] = any(
+                contents_of_row(row, context.rules).verdict(context.machine).works for row in rows
             )
-            self._has_fit[name] = any(verdict.works for verdict in verdicts)
         return self._has_fit[name]
-
-
-class _AdvisingProvider(GpuArchProvider[Need, Choice, Key]):
-    def __init__(
-        self,
-        provider: AbstractProvider[Need, Choice, Key],
-        describe: Callable[[Choice], Distribution | None],
-        wheel_filter: WheelFilter,
-        admits: Callable[[Choice], bool],
-    ) -> None:
-        super().__init__(provider, describe, _filter=wheel_filter)
-        self._admits = admits
-
-    def find_matches(
-        self,
-        identifier: Key,
-        requirements: Mapping[Key, Iterator[Need]],
-        incompatibilities: Mapping[Key, Iterator[Choice]],
-    ) -> Callable[[], Iterator[Choice]]:
-        matches = super().find_matches(identifier, requirements, incompatibilities)
-        return lambda: filter(self._admits, matches())
 
 
 def _say_nothing(_: str) -> None:

@@ -29,7 +29,7 @@ class Offer:
     """
 
     wheels: list[Artifact] = field(default_factory=list)
-    sdist_versions: list[str] = field(default_factory=list)
+    sdists: dict[str, str] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
     error: FetchError | None = None
     doubt: str = ""
@@ -103,7 +103,7 @@ class Offers:
             files = self._read(name, url, place, offer)
             if files is not None:
                 offer.wheels += files.wheels
-                offer.sdist_versions += files.sdist_versions
+                offer.sdists |= files.sdists
                 continue
             offer.unread.append(url)
             if is_own:

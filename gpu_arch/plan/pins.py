@@ -1,10 +1,12 @@
-"""From a resolution to the fewest pins that lead a plain installer to it."""
+"""From a solution to the fewest pins that lead a plain installer to it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Evidence, Outcome
@@ -13,27 +15,31 @@ from gpu_arch.packages.interpreter import allows, version_of
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
+from gpu_arch.policy.search import Settled
 from gpu_arch.settings import AUTO
+
+#: What an installer would take for some requirements, from the index with some tag.
+Unfiltered = Callable[[Sequence[Wanted], str], Resolution | None]
+
+
+class Solution(NamedTuple):
+    """A resolution, and what the judge has made of it."""
+
+    resolution: Resolution
+    settled: Settled
 
 
 def broken_pins(wanted: Sequence[Wanted], result: Resolution, listing: Listing) -> set[str]:
     broken = set()
-    for one in wanted:
-        version = result.releases[one.name].version
-        if version and not allows(one.requirement, version):
-            broken.add(one.name)
+    for asked in wanted:
+        version = result.releases[asked.name].version
+        if version and not allows(asked.requirement, version):
+            broken.add(asked.name)
     return broken - {normalize(override.name) for override in listing.overrides}
 
 
 class Pinner:
-    """`unfiltered` says what an installer would take for some requirements, from some index."""
-
-    def __init__(
-        self,
-        listing: Listing,
-        fit: Fit,
-        unfiltered: Callable[[Sequence[Wanted], str], Resolution | None],
-    ) -> None:
+    def __init__(self, listing: Listing, fit: Fit, unfiltered: Unfiltered) -> None:
         self._listing = listing
         self._fit = fit
         self._context = fit.context
@@ -41,137 +47,180 @@ class Pinner:
         self._unfiltered = unfiltered
 
     def describe(
-        self, request: Sequence[Wanted], wanted: Sequence[Wanted], result: Resolution, tag: str
+        self, request: Sequence[Wanted], wanted: Sequence[Wanted], solution: Solution, tag: str
     ) -> WorkingSet:
-        changes: dict[str, Requirement | None] = {}
-        broken = broken_pins(wanted, result, self._listing)
-        for asked, one in zip(request, wanted, strict=True):
-            if one.name in broken:
-                version = result.releases[one.name].version
-                changes[asked.name] = pinned(one.requirement, version)
-            elif one is not asked:
-                changes[asked.name] = one.requirement
-        moved = frozenset(changes)
-        if moved:
-            changes |= dict.fromkeys(self._stale_libraries(request, result))
+        """`wanted` is the request, with some of its requirements under other names."""
+        result = solution.resolution
 
+        # What cannot stay as it is written.
+        rewrite = _Rewrite(request)
+        broken = broken_pins(wanted, result, self._listing)
+        for asked, renamed in zip(request, wanted, strict=True):
+            if renamed.name in broken:
+                version = result.releases[renamed.name].version
+                rewrite.changes[asked.name] = pinned(renamed.requirement, version)
+            elif renamed is not asked:
+                rewrite.changes[asked.name] = renamed.requirement
+        moved = frozenset(rewrite.changes)
+        for name in self._stale_libraries(request, result) if moved else ():
+            rewrite.changes[name] = None
+
+        # What must be said besides. Only a pin tells an index's build from the ordinary one.
         packages = self._cuda_packages(wanted, result, tag)
-        from_index = [one.name for one in packages if tag and self._rules.is_framework(one.name)]
-        from_index += [one.name for one in packages if tag and self._rules.lead_of(one.name)]
+        from_index = self._from_publisher(packages) if tag else []
+        for name in from_index:
+            rewrite.pin(name, result.releases[name].version)
+        self._pin_the_rest(rewrite, solution, tag)
+
         rule = self._rules.covering(PYPI, from_index[0]) if from_index else None
-        additions = self._pin_the_rest(request, changes, result, tag, from_index)
-        unfollowed = [n for n in result.unfollowed if not self._rules.is_support_library(PYPI, n)]
+        unfollowed = []
+        for name in sorted(result.unfollowed):
+            if not self._rules.is_support_library(PYPI, name):
+                unfollowed.append(name)
         return WorkingSet(
-            tuple(packages),
-            tuple(one.requirement for one in request),
-            changes,
-            tuple(additions),
-            moved,
-            tuple(sorted(unfollowed)),
-            self._context.own_index_url(rule, tag) if rule else "",
-            tuple(from_index),
-            self._context.settings.own_index or AUTO,
+            packages=tuple(packages),
+            request=tuple(asked.requirement for asked in request),
+            changes=rewrite.changes,
+            additions=tuple(rewrite.additions),
+            moved=moved,
+            unfollowed=tuple(unfollowed),
+            index_url=self._context.own_index_url(rule, tag) if rule else "",
+            from_index=tuple(from_index),
+            index_setting=self._context.settings.own_index or AUTO,
+            flaws=solution.settled.flaws,
+            held_back=self._held_back(solution),
         )
 
     def _stale_libraries(self, request: Sequence[Wanted], result: Resolution) -> list[str]:
         """Those of a frozen list that only the earlier framework needed. They would clash."""
-        before = self._unfiltered(
-            [one for one in request if self._rules.is_framework(one.name)], ""
-        )
-        needed = {need.name for needs in result.needs.values() for need in needs}
-        names = {one.name for one in request}.intersection(before.releases if before else ())
-        return [name for name in names - needed if self._rules.is_support_library(PYPI, name)]
+        frameworks = [asked for asked in request if self._rules.is_framework(asked.name)]
+        before = self._unfiltered(frameworks, "")
+        still_needed = result.parents
+        stale = []
+        for asked in request:
+            if not before or asked.name not in before.releases or asked.name in still_needed:
+                continue
+            if self._rules.is_support_library(PYPI, asked.name):
+                stale.append(asked.name)
+        return stale
+
+    def _held_back(self, solution: Solution) -> frozenset[str]:
+        names = set()
+        for member in solution.settled.releases:
+            if member.is_requested and member.displaced and not self._rules.covering(*member.key):
+                names.add(member.name)
+        return frozenset(names)
 
     def _cuda_packages(
         self, wanted: Sequence[Wanted], result: Resolution, tag: str
     ) -> list[CudaPackage]:
-        asked = [one.name for one in wanted]
-        brought = sorted(result.releases, key=self._rank)
+        names = [asked.name for asked in wanted]
+        names += sorted(result.releases, key=self._rank)
         packages = []
-        for name in dict.fromkeys([*asked, *brought]):
+        for name in dict.fromkeys(names):
             release = result.releases[name]
-            is_known = self._rules.covering(PYPI, name) or self._context.catalog.builds(PYPI, name)
-            contents = self._fit.contents(release) if is_known else None
             if self._fit.is_stand_in(release, tag):
                 packages.append(CudaPackage(name, release.version, Outcome.RUNS, Evidence.DECLARED))
-            elif contents and (self._rules.covering(PYPI, name) or contents.kernels.groups):
-                verdict = contents.verdict(self._fit.context.machine)
-                # To a user who is choosing a release, its twins are one and the same build.
-                is_twin = verdict.evidence is Evidence.SIBLING
-                evidence = Evidence.MEASURED if is_twin else verdict.evidence
-                cuda = contents.kernels.cuda
-                packages.append(CudaPackage(name, release.version, verdict.outcome, evidence, cuda))
+                continue
+            is_covered = self._rules.covering(PYPI, name)
+            if not is_covered and not self._context.catalog.builds(PYPI, name):
+                continue
+            contents = self._fit.contents(release)
+            if not contents or not (is_covered or contents.kernels.groups):
+                continue
+            verdict = contents.verdict(self._context.machine)
+            # To a user who is choosing a release, its twins are one and the same build.
+            is_twin = verdict.evidence is Evidence.SIBLING
+            evidence = Evidence.MEASURED if is_twin else verdict.evidence
+            cuda = contents.kernels.cuda
+            packages.append(CudaPackage(name, release.version, verdict.outcome, evidence, cuda))
         return packages
+
+    def _from_publisher(self, packages: Sequence[CudaPackage]) -> list[str]:
+        """The framework, and then its companions."""
+        names = [package.name for package in packages]
+        return [*filter(self._rules.is_framework, names), *filter(self._rules.lead_of, names)]
 
     def _rank(self, name: str) -> tuple[bool, bool, bool, str]:
         """A framework first, then the other CUDA packages, and the libraries under them last."""
         rules = self._rules
         is_other = not rules.covering(PYPI, name)
-        return (
-            not self._rules.is_framework(name),
-            rules.is_support_library(PYPI, name),
-            is_other,
-            name,
-        )
+        return not rules.is_framework(name), rules.is_support_library(PYPI, name), is_other, name
 
-    def _pin_the_rest(
-        self,
-        request: Sequence[Wanted],
-        changes: dict[str, Requirement | None],
-        result: Resolution,
-        tag: str,
-        from_index: Sequence[str],
-    ) -> list[Requirement]:
+    def _pin_the_rest(self, rewrite: _Rewrite, solution: Solution, tag: str) -> None:
         """Pin one package after another, until an installer would come to the same set alone."""
-        additions: list[Requirement] = []
-        by_name = {one.name: one for one in request}
-        done: set[str] = set()
-        pending = list(from_index)
+        ranges = {}
+        for exclusion in solution.settled.exclusions:
+            ranges[exclusion.name] = exclusion.move.within
         while True:
-            for name in pending:
-                done.add(name)
-                version = result.releases[name].version
-                asked = next((key for key in by_name if _new_name(key, changes) == name), None)
-                if asked:
-                    changes[asked] = pinned(
-                        changes.get(asked) or by_name[asked].requirement, version
-                    )
-                else:
-                    additions.append(pinned(Requirement(name), version))
-            rewritten = [*_rewritten(request, changes), *map(Wanted, additions)]
-            plain = self._unfiltered(rewritten, tag)
-            pending = self._differences(plain, result, set(by_name), done)[:1]
-            if not pending:
-                return additions
+            plain = self._unfiltered(rewrite.wanted(), tag)
+            name = self._first_difference(plain, solution.resolution, rewrite, set(ranges))
+            if not name:
+                return
+            # A bound says more than a pin, and leaves the user free. A CUDA build needs its pin.
+            if ranges.get(name) and not self._rules.covering(PYPI, name):
+                rewrite.bound(name, SpecifierSet(ranges[name]))
+            else:
+                rewrite.pin(name, solution.resolution.releases[name].version)
 
-    def _differences(
-        self, plain: Resolution | None, result: Resolution, asked: set[str], done: set[str]
-    ) -> list[str]:
-        """Where the two differ in a package that matters; the cause, as far as it shows, first."""
-        names = []
-        for name in sorted(result.releases.keys() - done, key=self._rank):
+    def _first_difference(
+        self, plain: Resolution | None, result: Resolution, rewrite: _Rewrite, chosen: set[str]
+    ) -> str | None:
+        """Of the packages that matter, the one that is likeliest to be the cause of the others.
+
+        `chosen` are those that were moved away from a flaw.
+        """
+        matters = chosen | {asked.name for asked in rewrite.request}
+        for name in sorted(result.releases.keys() - rewrite.limited, key=self._rank):
             version = result.releases[name].version
+            if not version or not (name in matters or self._rules.covering(PYPI, name)):
+                continue
             other = plain.releases.get(name) if plain else None
-            is_same = other is not None and version_of(other.version) == version_of(version)
-            if version and not is_same and (name in asked or self._rules.covering(PYPI, name)):
-                names.append(name)
-        return names
+            if not other or version_of(other.version) != version_of(version):
+                return name
+        return None
 
 
-def _new_name(name: str, changes: Mapping[str, Requirement | None]) -> str | None:
-    if name not in changes:
-        return name
-    changed = changes[name]
-    return normalize(changed.name) if changed else None
+class _Rewrite:
+    """A request, and what has been changed in it and added to it so far."""
 
+    def __init__(self, request: Sequence[Wanted]) -> None:
+        self.request = request
+        #: By the name in the request. None drops a requirement.
+        self.changes: dict[str, Requirement | None] = {}
+        self.additions: list[Requirement] = []
+        self.limited: set[str] = set()
 
-def _rewritten(
-    request: Sequence[Wanted], changes: Mapping[str, Requirement | None]
-) -> list[Wanted]:
-    rewritten = []
-    for one in request:
-        if one.name not in changes:
-            rewritten.append(one)
-        elif changed := changes[one.name]:
-            rewritten.append(Wanted(changed, one.indexes))
-    return rewritten
+    def pin(self, name: str, version: str) -> None:
+        written_as, requirement = self._requirement_on(name)
+        self._set(written_as, pinned(requirement, version))
+
+    def bound(self, name: str, within: SpecifierSet) -> None:
+        written_as, requirement = self._requirement_on(name)
+        bounded = Requirement(str(requirement))
+        bounded.specifier &= within
+        self._set(written_as, bounded)
+
+    def wanted(self) -> list[Wanted]:
+        wanted = []
+        for asked in self.request:
+            if asked.name not in self.changes:
+                wanted.append(asked)
+            elif changed := self.changes[asked.name]:
+                wanted.append(Wanted(changed, asked.indexes))
+        return [*wanted, *map(Wanted, self.additions)]
+
+    def _requirement_on(self, name: str) -> tuple[str | None, Requirement]:
+        """With the name that it has in the request, if it is there."""
+        for asked in self.request:
+            current = self.changes.get(asked.name, asked.requirement)
+            if current and normalize(current.name) == name:
+                return asked.name, current
+        return None, Requirement(name)
+
+    def _set(self, written_as: str | None, requirement: Requirement) -> None:
+        self.limited.add(normalize(requirement.name))
+        if written_as:
+            self.changes[written_as] = requirement
+        else:
+            self.additions.append(requirement)

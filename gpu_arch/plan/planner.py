@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -14,21 +12,23 @@ from packaging.version import Version
 
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
-from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import allows, release_of
-from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
 from gpu_arch.plan.fit import Fit
+from gpu_arch.plan.members import Members
+from gpu_arch.plan.names import under_fitting_name
 from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.pins import Pinner, broken_pins
-from gpu_arch.plan.resolve import Conflict, Need, Resolution, Terms, resolve
+from gpu_arch.plan.pins import Pinner, Solution, broken_pins
+from gpu_arch.plan.resolve import Conflict, Resolution, Terms, resolve
 from gpu_arch.plan.working_set import WorkingSet, pinned
-from gpu_arch.policy.companions import Mismatch, declared_range, mismatch
+from gpu_arch.policy.search import Exclusion, settle
+from gpu_arch.policy.sets import ReleaseSet
 
 # Where nothing fits, a resolver would go back through every release of an application, at a
-# request or two each. A project's own index is worth offering only for the latest.
+# request or two each. A publisher's index is worth offering only for the latest.
 _RELEASES_TRIED = 40
-_RELEASES_TRIED_ON_OWN_INDEX = 3
+_RELEASES_TRIED_ON_PUBLISHER_INDEX = 3
 
 
 class Planner:
@@ -41,164 +41,204 @@ class Planner:
         self.listing = listing
         self.offers = offers
         self.fit = fit or Fit(context)
-        self._rules = context.rules
+        self.candidates = Candidates(context, listing, offers, self.fit.installed)
         self._unfiltered: dict[object, Resolution | None] = {}
-        self._candidates = Candidates(context, listing, offers, self.fit.installed)
-        self._pinner = Pinner(listing, self.fit, self.unfiltered)
 
     def unfiltered(self, wanted: Sequence[Wanted], tag: str = "") -> Resolution | None:
         """What an installer would take without us."""
         key = (tag, *wanted)
         if key not in self._unfiltered:
-            result = resolve(wanted, self.listing, self._candidates, Terms(tag))
+            result = resolve(wanted, self.listing, self.candidates, Terms(tag))
             self._unfiltered[key] = result if isinstance(result, Resolution) else None
         return self._unfiltered[key]
+
+    def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
+        """What `unfiltered` has given, for the judge."""
+        requested = {asked.name for asked in wanted}
+        return Members(self.candidates, self.fit, requested, None, "").set_of(resolution)
 
     def working_set(
         self, request: Sequence[Wanted], tag: str = "", may_move: bool = True
     ) -> WorkingSet | None:
-        """`tag` names one of a project's own indexes. With `may_move`, pins may give way."""
-        wanted = [self._under_fitting_name(one) if may_move else one for one in request]
-        plain = None if tag else self.unfiltered(wanted)
-        if plain and self._works(plain):
-            return self._pinner.describe(request, wanted, plain, tag)
+        """`tag` names one of a publisher's indexes. With `may_move`, pins may give way."""
+        wanted = list(request)
+        if may_move:
+            wanted = [under_fitting_name(asked, self.fit) for asked in request]
+        solution = _Plan(self, wanted, tag).solution(may_move)
+        if not solution:
+            return None
+        return Pinner(self.listing, self.fit, self.unfiltered).describe(
+            request, wanted, solution, tag
+        )
 
+    def release_meant(self, wanted: Wanted, tag: str = "") -> Version:
+        """The release that a requirement with a pin or a range stands for."""
+        specifier = wanted.requirement.specifier
+        if pin := pinned_version(specifier):
+            return release_of(pin)
+        for release in self.candidates.releases(wanted.name, wanted, tag) or ():
+            if allows(wanted.requirement, release.version):
+                return release_of(release.version)
+        return max(release_of(part.version.rstrip(".*")) for part in specifier)
+
+
+class _Plan:
+    """One request, on one index."""
+
+    def __init__(self, planner: Planner, wanted: Sequence[Wanted], tag: str) -> None:
+        self._planner = planner
+        self._wanted = wanted
+        self._tag = tag
+        self._fit = planner.fit
+        self._rules = planner.context.rules
+        self._plain = planner.unfiltered(wanted)
+        requested = {asked.name for asked in wanted}
+        self._members = Members(planner.candidates, planner.fit, requested, self._plain, tag)
+
+    def solution(self, may_move: bool) -> Solution | None:
+        # Lift pins until a set without flaws is left.
         lifted: set[str] = set()
-        result = self._resolve(wanted, lifted, tag)
+        result = self._solve(self._wanted, lifted)
         while isinstance(result, Conflict):
-            more = self._pins_to_lift(wanted, lifted, result) if may_move else set()
+            more = self._pins_to_lift(lifted, result) if may_move else set()
             if not more:
                 return None
             lifted |= more
-            result = self._resolve(wanted, lifted, tag)
+            result = self._solve(self._wanted, lifted)
 
         # A pin may have been lifted for a conflict that lifting a later one has settled.
-        for name in sorted(broken_pins(wanted, result, self.listing)):
+        for name in sorted(broken_pins(self._wanted, result.resolution, self._planner.listing)):
             if len(lifted) > 1 and not self._rules.is_support_library(PYPI, name):
-                with_pin = self._resolve(wanted, lifted - {name}, tag)
-                if isinstance(with_pin, Resolution):
+                with_pin = self._solve(self._wanted, lifted - {name})
+                if isinstance(with_pin, Solution):
                     lifted.remove(name)
                     result = with_pin
-        return self._pinner.describe(
-            request, wanted, self._nearest(wanted, lifted, result, tag), tag
-        )
+        return self._with_nearest_framework(lifted, result)
 
-    def release_meant(self, name: str, request: Sequence[Wanted]) -> Version | None:
-        """The release of a package that a request limits it to, if it does."""
-        for one in request:
-            if one.name == name and one.requirement.specifier:
-                return self._release_meant_by(one, "")
-        return None
+    # One attempt.
 
-    def mismatch(self, name: str, resolution: Resolution) -> Mismatch | None:
-        """Whether a companion is beside a lead that only its rule, not its metadata, excludes."""
-        companion = resolution.releases[name]
-        lead = resolution.releases.get(self._rules.lead_of(name) or "")
-        if not lead or not lead.version or not companion.version:
-            return None
-        package = Package(PYPI, name, companion.version)
-        return mismatch(package, Package(PYPI, lead.name, lead.version), self._rules)
+    def _solve(self, wanted: Sequence[Wanted], lifted: set[str]) -> Solution | Conflict:
+        first = self._first_resolution(wanted, lifted)
+        if isinstance(first, Conflict):
+            return first
+        first_set = self._members.set_of(first)
+        resolutions = {first_set: first}
 
-    # Resolving.
+        def try_again(exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
+            result = self._resolve(wanted, lifted, exclusions)
+            if isinstance(result, Conflict):
+                return None
+            releases = self._members.set_of(result)
+            resolutions[releases] = result
+            return releases
+
+        settled = settle(first_set, try_again, self._fit.context.machine, self._rules)
+        resolution = resolutions[settled.releases]
+        if settled.refusal:
+            names = [member.name for member in settled.refusal.parties]
+            return Conflict.among(names, resolution.parents)
+        return Solution(resolution, settled)
+
+    def _first_resolution(
+        self, wanted: Sequence[Wanted], lifted: set[str]
+    ) -> Resolution | Conflict:
+        """Where every build fits, it is the installer's own."""
+        plain = self._plain
+        is_as_asked = not lifted and not self._tag and wanted is self._wanted
+        if plain and is_as_asked and all(map(self._fit.admits, plain.releases.values())):
+            return plain
+        return self._resolve(wanted, lifted, ())
 
     def _resolve(
-        self, wanted: Sequence[Wanted], lifted: set[str], tag: str
+        self, wanted: Sequence[Wanted], lifted: set[str], exclusions: Sequence[Exclusion]
     ) -> Resolution | Conflict:
         near = {}
         free = []
-        for one in wanted:
-            if one.name in lifted:
-                near[one.name] = self._release_meant_by(one, tag)
-                one = replace(one, requirement=_unpinned(one.requirement), hashes=frozenset())
-            free.append(one)
-
-        most = partial(self._most_releases, tag, lifted)
+        for asked in wanted:
+            if asked.name in lifted:
+                near[asked.name] = self._planner.release_meant(asked, self._tag)
+                asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
+            free.append(asked)
         terms = Terms(
-            tag, near, self._rules.is_framework, insists_on_extras=True, most_releases=most
+            self._tag,
+            near,
+            turn_of=partial(self._turn_of, lifted),
+            admits=partial(self._admits, exclusions),
+            most_releases=partial(self._most_releases, lifted),
         )
-        wrap = partial(self.fit.wrap, tag=tag)
-        result = resolve(free, self.listing, self._candidates, terms, wrap)
-        if isinstance(result, Conflict):
-            return result
-        # A companion that pins nothing is tied to its lead only if the lead is installed too.
-        leads = {self._rules.lead_of(name) for name in result.releases} & set(result.releases)
-        if not leads:
-            return result
-        terms = replace(terms, implied=partial(self._need_of_lead, leads))
-        return resolve(free, self.listing, self._candidates, terms, wrap)
+        return resolve(free, self._planner.listing, self._planner.candidates, terms)
 
-    def _most_releases(self, tag: str, lifted: set[str], name: str) -> int | None:
+    def _turn_of(self, lifted: set[str], name: str) -> int:
+        """A framework decides for the others. A publisher's index has each of its releases,
+        though, so there it can follow the applications, and keep those at their newest.
+        """
+        if self._rules.is_framework(name):
+            return 0 if name in lifted else 2
+        if self._tag and not self._rules.covering(PYPI, name):
+            return 1
+        return 3
+
+    def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
+        if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
+            return False
+        for exclusion in exclusions:
+            if exclusion.name == release.name and self._is_barred(release, exclusion):
+                return False
+        return True
+
+    def _is_barred(self, release: Release, exclusion: Exclusion) -> bool:
+        # Its version alone may settle it, which spares the fetching of its metadata.
+        if exclusion.bars(release.identity):
+            return True
+        member = self._members.of(release)
+        return exclusion.bars(member.package, member.assessment)
+
+    def _most_releases(self, lifted: set[str], name: str) -> int | None:
         if self._rules.covering(PYPI, name):
             return None  # the catalog answers for these
-        return _RELEASES_TRIED_ON_OWN_INDEX if tag and name not in lifted else _RELEASES_TRIED
-
-    def _works(self, resolution: Resolution) -> bool:
-        if any(self.mismatch(name, resolution) for name in resolution.releases):
-            return False
-        return all(map(self.fit.admits, resolution.releases.values()))
-
-    def _need_of_lead(self, leads: set[str | None], release: Release) -> Iterator[Need]:
-        lead = self._rules.lead_of(release.name)
-        if lead and lead in leads and release.version:
-            yield Need(
-                lead, frozenset(), declared_range(release.name, release.version, self._rules)
-            )
+        if self._tag and name not in lifted:
+            return _RELEASES_TRIED_ON_PUBLISHER_INDEX
+        return _RELEASES_TRIED
 
     # Moving pins.
 
-    def _under_fitting_name(self, wanted: Wanted) -> Wanted:
-        """A vendor numbers the releases under each of its names apart, so those lose their pin."""
-        asked = wanted.requirement
-        for rule in self._rules.covered():
-            for ways in (rule.requested_as, tuple(zip(rule.pypi, rule.pypi, strict=True))):
-                for package, text in ways:
-                    if required_name(text) != wanted.name or self.fit.has_fit(package):
-                        continue
-                    extras = Requirement(text).extras
-                    others = [other for name, other in ways if self.fit.has_fit(name)]
-                    if others and extras <= set(map(normalize, asked.extras)):
-                        renamed = Requirement(others[0])
-                        renamed.extras |= asked.extras - extras
-                        if not rule.vendor_binaries:
-                            renamed.specifier = asked.specifier
-                        return Wanted(renamed, wanted.indexes)
-        return wanted
-
-    def _nearest(
-        self, wanted: Sequence[Wanted], lifted: set[str], result: Resolution, tag: str
-    ) -> Resolution:
-        """Another package's newest release may have drawn a lifted one further than need be."""
-        for name, one in {one.name: one for one in wanted}.items():
-            if name not in lifted or not self._rules.is_framework(name):
-                continue
-            releases = self._candidates.releases(name, one, tag) or []
-            releases = nearest_first(releases, self._release_meant_by(one, tag))
-            nearer = takewhile(partial(operator.ne, result.releases[name]), releases)
-            for release in filter(self.fit.admits, nearer):
-                exact = Wanted(pinned(one.requirement, release.version), one.indexes)
-                others = [exact if other.name == name else other for other in wanted]
-                attempt = self._resolve(others, lifted - {name}, tag)
-                if isinstance(attempt, Resolution):
-                    return attempt
-        return result
-
-    def _pins_to_lift(
-        self, wanted: Sequence[Wanted], lifted: set[str], conflict: Conflict
-    ) -> set[str]:
-        pins = {one.name for one in wanted if one.requirement.specifier} - lifted
-        at_fault = next((pins & names for names in conflict.suspects if pins & names), pins)
-        # The libraries under a framework are pinned only because it pins them.
+    def _pins_to_lift(self, lifted: set[str], conflict: Conflict) -> set[str]:
+        pins = {asked.name for asked in self._wanted if asked.requirement.specifier} - lifted
+        at_fault = pins
+        for suspects in conflict.suspects:
+            if pins & suspects:
+                at_fault = pins & suspects
+                break
+        # The libraries under a framework are pinned only because it pins them, so they move too.
         libraries = {name for name in pins if self._rules.is_support_library(PYPI, name)}
-        return at_fault | libraries if at_fault - libraries else at_fault
+        if at_fault <= libraries:
+            return at_fault
+        return at_fault | libraries
 
-    def _release_meant_by(self, wanted: Wanted, tag: str) -> Version:
-        pin = pinned_version(wanted.requirement.specifier)
-        if pin:
-            return release_of(pin)
-        for release in self._candidates.releases(wanted.name, wanted, tag) or ():
-            if allows(wanted.requirement, release.version):
-                return release_of(release.version)
-        return max(release_of(part.version.rstrip(".*")) for part in wanted.requirement.specifier)
+    def _with_nearest_framework(self, lifted: set[str], solution: Solution) -> Solution:
+        """Another package's newest release may have drawn a lifted one further than need be."""
+        for asked in self._wanted:
+            if asked.name not in lifted or not self._rules.is_framework(asked.name):
+                continue
+            releases = self._planner.candidates.releases(asked.name, asked, self._tag) or []
+            meant = self._planner.release_meant(asked, self._tag)
+            for release in nearest_first(releases, meant):
+                if release == solution.resolution.releases[asked.name]:
+                    break
+                if not self._fit.admits(release):
+                    continue
+                attempt = self._solve(self._held_to(release), lifted - {asked.name})
+                if isinstance(attempt, Solution):
+                    return attempt
+        return solution
+
+    def _held_to(self, release: Release) -> list[Wanted]:
+        held = []
+        for asked in self._wanted:
+            if asked.name == release.name:
+                asked = Wanted(pinned(asked.requirement, release.version), asked.indexes)
+            held.append(asked)
+        return held
 
 
 def _unpinned(requirement: Requirement) -> Requirement:

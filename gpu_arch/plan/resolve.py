@@ -1,10 +1,11 @@
-"""Resolves requirements with resolvelib: as an installer would, or so that everything fits."""
+"""Resolves requirements with resolvelib, much as pip would."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
@@ -38,25 +39,44 @@ class Choice(NamedTuple):
     extras: frozenset[str]
 
 
+#: A package, and the extras that are asked of it.
 Key = tuple[str, frozenset[str]]
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What one resolve goes by, beside the requirements."""
+    """What one resolve goes by, beside the requirements. The defaults are a plain installer's."""
 
-    #: One of a project's own indexes.
+    #: One of a publisher's indexes, like `cu126`.
     tag: str = ""
     #: For a pin that has been lifted, the release to stay near.
     near: Mapping[str, Version] = field(default_factory=dict)
-    #: Packages that decide for the others, and are therefore chosen first.
-    is_leading: Callable[[str], bool] = lambda _: False
-    #: What a release needs that its metadata does not say.
-    implied: Callable[[Release], Iterable[Need]] = lambda _: ()
-    #: Whether a release that lacks a requested extra is refused, where a better one has it.
-    insists_on_extras: bool = False
+    #: A package with a lower number is chosen earlier, and so decides for the others.
+    turn_of: Callable[[str], int] = lambda _: 0
+    #: It is asked about a release only when the resolver comes to it.
+    admits: Callable[[Release], bool] = lambda _: True
     #: How many of a package's releases to try, or None for all.
     most_releases: Callable[[str], int | None] = lambda _: None
+
+
+class Conflict(NamedTuple):
+    """No set meets the requirements. The packages at fault come before those that need them."""
+
+    suspects: tuple[frozenset[str], ...]
+
+    @classmethod
+    def among(cls, names: Iterable[str], parents: Mapping[str, set[str]]) -> Conflict:
+        suspects = []
+        level = set(names)
+        seen = set(level)
+        while level:
+            suspects.append(frozenset(level))
+            above: set[str] = set()
+            for name in level:
+                above.update(parents.get(name, ()))
+            level = above - seen
+            seen |= level
+        return cls(tuple(suspects))
 
 
 @dataclass(frozen=True)
@@ -79,33 +99,36 @@ class Resolution:
                     keys.append((need.name, need.extras))
         return {name: self.releases[name] for name, _ in keys if name != root.name}
 
+    @property
+    def extras_asked(self) -> dict[str, frozenset[str]]:
+        asked: dict[str, frozenset[str]] = defaultdict(frozenset)
+        for name, extras in self.needs:
+            asked[name] |= extras
+        return asked
 
-class Conflict(NamedTuple):
-    """No set meets the requirements. The packages at fault come before those that need them."""
-
-    suspects: tuple[frozenset[str], ...]
-
-
-Wrap = Callable[[AbstractProvider[Need, Choice, Key]], AbstractProvider[Need, Choice, Key]]
+    @property
+    def parents(self) -> dict[str, set[str]]:
+        """For each package, those that need it."""
+        parents = defaultdict(set)
+        for (name, _), needs in self.needs.items():
+            for need in needs:
+                parents[need.name].add(name)
+        return parents
 
 
 def resolve(
-    wanted: Sequence[Wanted],
-    listing: Listing,
-    candidates: Candidates,
-    terms: Terms,
-    wrap: Wrap = lambda provider: provider,
+    wanted: Sequence[Wanted], listing: Listing, candidates: Candidates, terms: Terms
 ) -> Resolution | Conflict:
     provider = _Provider(wanted, listing, candidates, terms)
     try:
-        result = Resolver(wrap(provider), BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
+        result = Resolver(provider, BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
     except ResolutionError as error:
         return provider.conflict(getattr(error, "causes", ()))
 
     releases = {name: Release(name, "") for name in provider.unlisted}
     needs = {}
     for key, choice in result.mapping.items():
-        releases[key[0]] = choice.release
+        releases[choice.release.name] = choice.release
         needs[key] = provider.get_dependencies(choice)
     unfollowed = {name for name in releases if not candidates.is_followed(releases[name])}
     return Resolution(releases, needs, frozenset(unfollowed))
@@ -118,21 +141,21 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         self._candidates = candidates
         self._terms = terms
         self._allows_prereleases = listing.options.pre
-        self._wanted = {normalize(one.requirement.name): one for one in wanted}
+        self._wanted = {asked.name: asked for asked in wanted}
         self._order = {name: number for number, name in enumerate(self._wanted)}
         self._constraints: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
         for constraint in listing.constraints:
             self._constraints[normalize(constraint.name)] &= constraint.specifier
+        #: For each package, those of which any release that was tried needs it.
         self._parents: dict[str, set[str]] = defaultdict(set)
-        self._extras_seen: dict[str, set[str]] = defaultdict(set)
 
         overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
         roots: dict[Need, None] = {}
         #: Requested packages that no index lists. They only limit what others may ask of them,
         #: and a long list of them would slow every round.
         self.unlisted = set()
-        for one in wanted:
-            need = Need.of(one.requirement)
+        for asked in wanted:
+            need = Need.of(asked.requirement)
             need = need._replace(specifier=overrides.get(need.name, need.specifier))
             if self._releases(need.name) is None:
                 self.unlisted.add(need.name)
@@ -147,12 +170,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
             names.add(cause.requirement.name)
             if cause.parent:
                 names.add(cause.parent.release.name)
-        suspects, seen = [], set(names)
-        while names:
-            suspects.append(frozenset(names))
-            names = {parent for name in names for parent in self._parents[name]} - seen
-            seen |= names
-        return Conflict(tuple(suspects))
+        return Conflict.among(names, self._parents)
 
     def identify(self, requirement_or_candidate: Need | Choice) -> Key:
         if isinstance(requirement_or_candidate, Need):
@@ -165,23 +183,29 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         needs = (entry.requirement for entry in kwargs["information"][identifier])
         is_pinned = any(pinned_version(need.specifier) for need in needs)
         order = self._order.get(name, len(self._order))
-        return not is_pinned, not self._terms.is_leading(name), order, name, not extras
+        return not is_pinned, self._terms.turn_of(name), order, name, not extras
 
     def find_matches(
         self,
         identifier: Key,
         requirements: Mapping[Key, Iterator[Need]],
         incompatibilities: Mapping[Key, Iterator[Choice]],
-    ) -> list[Choice]:
+    ) -> Callable[[], Iterator[Choice]]:
         name, extras = identifier
         specifier = self._constraints[name]
         for key in {identifier, (name, frozenset[str]())}:
             for need in requirements.get(key, ()):
                 specifier &= need.specifier
         ruled_out = set(incompatibilities[identifier])
-        releases = self._matching(name, specifier)[: self._terms.most_releases(name)]
-        choices = (Choice(release, extras) for release in releases)
-        return [choice for choice in choices if choice not in ruled_out]
+        releases = self._matching(name, specifier)
+
+        def choices() -> Iterator[Choice]:
+            admitted = filter(self._terms.admits, releases)
+            for release in islice(admitted, self._terms.most_releases(name)):
+                if Choice(release, extras) not in ruled_out:
+                    yield Choice(release, extras)
+
+        return choices
 
     def _releases(self, name: str) -> list[Release] | None:
         return self._candidates.releases(name, self._wanted.get(name), self._terms.tag)
@@ -197,11 +221,13 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         allowed = set(specifier.filter(versions, prereleases=self._allows_prereleases or None))
         matching = []
         for version, release in zip(versions, releases, strict=True):
+            # As for pip, only an exact pin takes a yanked wheel.
             is_yanked = release.wheel is not None and release.wheel.yanked
             if version in allowed and (pin or not is_yanked):
                 matching.append(release)
-        near = self._terms.near.get(name)
-        return matching if near is None else nearest_first(matching, near)
+        if name in self._terms.near:
+            return nearest_first(matching, self._terms.near[name])
+        return matching
 
     def is_satisfied_by(self, requirement: Need, candidate: Choice) -> bool:
         version = candidate.release.version
@@ -215,16 +241,6 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         if extras:
             same = SpecifierSet(f"=={version_of(release.version)}" if release.version else "")
             needs.append(Need(release.name, frozenset(), same))
-            if self._terms.insists_on_extras and self._has_lost_extra(candidate):
-                needs.append(Need(release.name, frozenset(), SpecifierSet("<0.dev0")))
-        else:
-            needs += self._terms.implied(release)
         for need in needs:
             self._parents[need.name].add(release.name)
         return needs
-
-    def _has_lost_extra(self, choice: Choice) -> bool:
-        seen = self._extras_seen[choice.release.name]
-        own = self._candidates.extras(choice.release)
-        seen |= own
-        return bool(choice.extras & seen - own)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,14 +10,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpu_arch.locations import redact
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.names import normalize
 from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.policy.flaw import Flaw
 from gpu_arch.settings import AUTO
-from gpu_arch.terminal import command_line
-
-PIP = ("pip", "install")
 
 
 class CudaPackage(NamedTuple):
@@ -52,20 +49,30 @@ class WorkingSet:
     #: The requirements that allowed no fit as they were written.
     moved: frozenset[str]
     unfollowed: tuple[str, ...] = ()
-    #: One of a project's own indexes, and the packages that come from there.
+    #: One of a publisher's indexes, and the packages that come from there.
     index_url: str = ""
     from_index: tuple[str, ...] = ()
     #: The setting that has such an index used.
     index_setting: str = AUTO
+    #: Those that no choice of releases has got round.
+    flaws: tuple[Flaw, ...] = ()
+    #: The requested packages without a rule that are older than a plain installer's.
+    held_back: frozenset[str] = frozenset()
 
     @property
     def release(self) -> Version:
-        """That of the package which decides between indexes."""
-        leading = [one for one in self.packages if one.name in self.from_index[:1]]
-        return release_of([*leading, *self.packages][0].version if self.packages else "0")
+        """That of the framework, in a set from its publisher's index."""
+        return release_of(self.version_of(self.from_index[0]) or "0")
+
+    @property
+    def failures(self) -> list[Flaw]:
+        return [flaw for flaw in self.flaws if flaw.fails]
 
     def version_of(self, name: str) -> str | None:
-        return next((one.version for one in self.packages if one.name == name), None)
+        for package in self.packages:
+            if package.name == name:
+                return package.version
+        return None
 
     @property
     def label(self) -> str:
@@ -76,8 +83,9 @@ class WorkingSet:
         for package in self.packages:
             if package.outcome is Outcome.JIT:
                 caveats.append(f"jit: {package.name} is slow at its first start")
-            elif package.outcome in (Outcome.FAILS, Outcome.DOUBTFUL):
-                caveats.append(f"{package.name} only on the CPU")
+        for flaw in self.flaws:
+            # Without the list of targets, which would bury the command.
+            caveats.append(f"{flaw.culprit} {flaw.reason.partition(': ')[0]}")
         return f" ({'; '.join(caveats)})" if caveats else ""
 
     def requirements(self) -> list[Requirement]:
@@ -90,28 +98,8 @@ class WorkingSet:
                 requirements.append(pinned(changed, version) if version else changed)
         return list(dict.fromkeys([*requirements, *self.additions]))
 
-    def arguments(self) -> list[str]:
-        """For pip. A project's own index does not have all that is built on the project."""
-        requirements = self.requirements()
-        arguments = list(map(str, requirements))
-        if self.index_url:
-            has_all = all(normalize(one.name) in self.from_index for one in requirements)
-            arguments += ["--index-url" if has_all else "--extra-index-url", self.index_url]
-        return arguments
-
     @property
     def index_tag(self) -> str:
-        return (
-            (self.version_of(self.from_index[0]) or "").partition("+")[2] if self.index_url else ""
-        )
-
-    def command(self, installer: Sequence[str] = PIP) -> str:
-        if self.index_url and installer[-1] != "install":
-            # A project file takes an index in several steps, and in other ways with each tool.
-            setting = redact(self.index_setting)
-            return command_line(["gpu-arch", "fix", "--write", "--torch-index", setting])
-        arguments = [redact(argument) for argument in self.arguments()]
-        if "uv" in installer and "--extra-index-url" in arguments:
-            # uv would otherwise take that index's old copies of other projects.
-            arguments += ["--index-strategy", "unsafe-best-match"]
-        return command_line([*installer, *arguments])
+        if not self.index_url:
+            return ""
+        return (self.version_of(self.from_index[0]) or "").partition("+")[2]

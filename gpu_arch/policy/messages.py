@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpu_arch.catalog.age import update_hint
+from gpu_arch.catalog.store import Catalog
 from gpu_arch.errors import describe
 from gpu_arch.model import Evidence, Machine, Outcome, Verdict
 from gpu_arch.policy.filter import Assessment
@@ -44,7 +46,7 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
-def remark(assessment: Assessment) -> str | None:
+def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None:
     """What to say about a build that is being installed. Nothing, if it simply runs."""
     artifact, verdict = assessment.artifact, assessment.verdict
     if verdict.outcome is Outcome.FAILS:
@@ -52,7 +54,9 @@ def remark(assessment: Assessment) -> str | None:
     if verdict.outcome is Outcome.DOUBTFUL:
         return f"warning: {artifact} may not run on the GPU: {why(verdict)}"
     if verdict.outcome is Outcome.UNKNOWN and not assessment.kernels.known:
-        return f"note: whether {artifact} runs on the GPU is not known: {verdict.reason}"
+        note = f"note: whether {artifact} runs on the GPU is not known: {verdict.reason}"
+        hint = update_hint(catalog, artifact) if catalog else ""
+        return f"{note}; {hint}" if hint else note
     if verdict.outcome is Outcome.JIT:
         return f"note: {artifact} will run, but {why(verdict)}"
     return None

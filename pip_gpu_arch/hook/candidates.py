@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from gpu_arch.evidence.placeholders import MAX_SIZE
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
-from pip_gpu_arch.history import Need, Release
+from pip_gpu_arch.history import Dependency, Tried
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
@@ -22,31 +23,34 @@ def base_of(candidate: Any) -> Any:
     return getattr(candidate, "base", candidate)
 
 
-def need_of(requirement: Any) -> Need:
-    allows = partial(requirement.specifier.contains, prereleases=True)
-    return Need(normalize(requirement.name), allows)
-
-
-def releases_of(candidates: Iterable[Any]) -> list[Release]:
-    """One release for each name and version, in order, with all the extras asked of it."""
-    dists = {}
-    asked: dict[tuple[str, str], set[str]] = {}
+def extras_asked(candidates: Iterable[Any]) -> dict[tuple[str, str], frozenset[str]]:
+    """All that are asked of each name and version."""
+    asked: dict[tuple[str, str], frozenset[str]] = defaultdict(frozenset)
     for candidate in candidates:
-        base = base_of(candidate)
-        if not hasattr(base, "dist"):
-            continue  # the candidate that stands for Python itself
-        key = (str(base.project_name), str(base.version))
-        dists[key] = base.dist
-        asked.setdefault(key, set()).update(map(normalize, getattr(candidate, "extras", ())))
+        extras = frozenset(map(normalize, getattr(candidate, "extras", ())))
+        asked[str(candidate.project_name), str(candidate.version)] |= extras
+    return asked
+
+
+def tried_releases(candidates: Collection[Any]) -> list[Tried]:
+    """One release for each name and version, in order."""
+    asked = extras_asked(candidates)
+    dists = {}
+    for base in map(base_of, candidates):
+        if hasattr(base, "dist"):  # the candidate that stands for Python itself has none
+            dists[str(base.project_name), str(base.version)] = base.dist
 
     releases = []
     for key, dist in dists.items():
         # Older pips know an extra only by the spelling in the metadata.
-        provided = {normalize(extra): extra for extra in dist.iter_provided_extras()}
-        active = [provided[extra] for extra in asked[key] & provided.keys()]
-        needs = tuple(map(need_of, dist.iter_dependencies(active)))
-        releases.append(Release(*key, needs, frozenset(provided), frozenset(asked[key])))
+        active = [extra for extra in dist.iter_provided_extras() if normalize(extra) in asked[key]]
+        releases.append(Tried(*key, tuple(map(_dependency, dist.iter_dependencies(active)))))
     return releases
+
+
+def _dependency(requirement: Any) -> Dependency:
+    allows = partial(requirement.specifier.contains, prereleases=True)
+    return Dependency(normalize(requirement.name), allows)
 
 
 def small_archive_of(candidate: Any, session: Any) -> bytes | None:
@@ -72,7 +76,7 @@ def project_files(finder: Any, name: str) -> ProjectFiles:
     """What pip's indexes have of a package, for the Python that it installs for."""
     from gpu_arch.net.index import ProjectFiles
 
-    files = ProjectFiles([], [])
+    files = ProjectFiles([], {})
     for candidate in finder.find_all_candidates(name):
         link = candidate.link
         sha256 = link.hash if link.hash_name == "sha256" else None
@@ -80,5 +84,5 @@ def project_files(finder: Any, name: str) -> ProjectFiles:
         if wheel:
             files.wheels.append(replace(wheel, yanked=link.is_yanked))
         elif not link.is_yanked:
-            files.sdist_versions.append(str(candidate.version))
+            files.sdists[str(candidate.version)] = link.url_without_fragment
     return files

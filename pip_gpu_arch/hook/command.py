@@ -7,12 +7,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpu_arch.settings import OFF, read_host_settings
 from gpu_arch.terminal import say
 from pip_gpu_arch.faults import step_aside
-from pip_gpu_arch.hook.resolver import Outcome, filter_resolver
+from pip_gpu_arch.hook.resolver import Ending, filter_resolver
 from pip_gpu_arch.job import Purpose, job_for
 from pip_gpu_arch.lending import NOTES_VARIABLE
 
@@ -36,7 +37,8 @@ def patch_commands(module: Any, installer: Callable[[], Sequence[str]]) -> None:
     def main(self: Any, *args: Any, **kwargs: Any) -> Any:
         # A program that only borrows the resolver never comes through here.
         commands.purpose = Purpose.BUILD if _BUILD_FOLDER in os.environ else Purpose.INSTALL
-        commands.outcome = None
+        commands.ending = None
+        commands.words_to_keep = partial(_words_to_keep, self, *args, **kwargs)
         try:
             exit_code = plain_main(self, *args, **kwargs)
         finally:
@@ -64,7 +66,8 @@ class _Commands:
         self._installer = installer
         self._warned_of_settings = False
         self.purpose = Purpose.ELSEWHERE
-        self.outcome: Outcome | None = None
+        self.ending: Ending | None = None
+        self.words_to_keep: Callable[[], Sequence[str]] = tuple
         #: Where this command installs, if it does so for this machine.
         self._folders: list[str] = []
         self._aftercheck: Aftercheck | None = None
@@ -101,21 +104,21 @@ class _Commands:
                 return build_resolver
 
             build_installer._make_resolver = make_build_resolver
-        filter_resolver(resolver, job, self._after_resolve)
+        filter_resolver(resolver, job, self._after_resolve, self.words_to_keep)
 
-    def _after_resolve(self, outcome: Outcome) -> None:
+    def _after_resolve(self, ending: Ending) -> None:
         with contextlib.suppress(Exception):  # mostly, there are no notes to read
             if self.purpose is Purpose.BUILD:
-                _leave_build_notes(outcome.messages)
+                _leave_build_notes(ending.messages)
             else:
                 _relay_build_notes()
-        _say_all(outcome)
-        self.outcome = outcome
-        if self._folders and outcome.compiled:
+        _say_all(ending)
+        self.ending = ending
+        if self._folders and ending.compiled:
             with contextlib.suppress(Exception):
                 from pip_gpu_arch.aftercheck import Aftercheck
 
-                self._aftercheck = Aftercheck(self._folders, outcome.compiled, outcome.judged)
+                self._aftercheck = Aftercheck(self._folders, ending.compiled, ending.judged)
 
     def after_command(self, exit_code: int) -> int:
         aftercheck, self._aftercheck = self._aftercheck, None
@@ -127,13 +130,19 @@ class _Commands:
 
     def _after_failure(self, exit_code: int) -> int:
         """Explain a failure that came after the resolve, as of a wheel build."""
-        if self.outcome is None:
+        if self.ending is None:
             return exit_code
-        if self.outcome.if_pip_fails:
-            say(self.outcome.if_pip_fails)
-        if self.outcome.is_mistake and self._installer()[0] == "gpu-arch":
+        if self.ending.if_pip_fails:
+            say(self.ending.if_pip_fails)
+        if self.ending.is_mistake and self._installer()[0] == "gpu-arch":
             return _MISTAKE_EXIT_CODE
         return exit_code
+
+
+def _words_to_keep(command: Any, args: Sequence[str]) -> Sequence[str]:
+    from pip_gpu_arch.hook.asked import words_to_keep  # only advice needs it
+
+    return words_to_keep(command, args)
 
 
 def _install_folders(options: Any) -> list[str]:
@@ -152,8 +161,8 @@ def _install_folders(options: Any) -> list[str]:
     return list(dict.fromkeys([*user, *folders, *filter(None, sys.path)]))
 
 
-def _say_all(outcome: Outcome) -> None:
-    for message in outcome.messages:
+def _say_all(ending: Ending) -> None:
+    for message in ending.messages:
         _tell(message)
 
 

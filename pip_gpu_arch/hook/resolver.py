@@ -6,21 +6,16 @@ After a fault of ours we resolve again with no wrapper in place, which gives pip
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pip_gpu_arch.faults import describe, step_aside
-from pip_gpu_arch.hook.companions import PairedResolve
 from pip_gpu_arch.hook.handover import call_pip, raised_by_pip
-from pip_gpu_arch.hook.values import file_of
+from pip_gpu_arch.hook.rounds import Rounds
 from pip_gpu_arch.hook.wrappers import WrappedResolver
 from pip_gpu_arch.job import Job, Purpose
 
-if TYPE_CHECKING:
-    from pip_gpu_arch.history import History, UselessRelease
 
-
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
     """How a filtered resolve ended. With neither a result nor an error, pip resolves unfiltered."""
 
     requirement_set: Any = None
@@ -35,7 +30,12 @@ class Outcome(NamedTuple):
     judged: Collection[str] = ()
 
 
-def filter_resolver(resolver: Any, job: Job, report: Callable[[Outcome], None]) -> None:
+def filter_resolver(
+    resolver: Any,
+    job: Job,
+    report: Callable[[Ending], None],
+    words_to_keep: Callable[[], Sequence[str]] = tuple,
+) -> None:
     """Replace a resolver's `resolve` with one that filters."""
     plain_resolve = resolver.resolve
 
@@ -44,16 +44,16 @@ def filter_resolver(resolver: Any, job: Job, report: Callable[[Outcome], None]) 
             return call_pip(plain_resolve, requirements, *args, **kwargs)
 
         try:
-            pip = WrappedResolver(resolver, resolve_plainly, root_reqs, job)
-            outcome = _FilteredResolve(pip).run()
-            report(outcome)
+            pip = WrappedResolver(resolver, resolve_plainly, root_reqs, job, words_to_keep)
+            ending = _FilteredResolve(pip).run()
+            report(ending)
         except Exception as error:
             step_aside(error)
         else:
-            if outcome.error is not None:
-                raise outcome.error
-            if outcome.requirement_set is not None:
-                return outcome.requirement_set
+            if ending.error is not None:
+                raise ending.error
+            if ending.requirement_set is not None:
+                return ending.requirement_set
         return plain_resolve(root_reqs, *args, **kwargs)
 
     resolver.resolve = resolve
@@ -64,39 +64,35 @@ class _FilteredResolve:
 
     def __init__(self, pip: WrappedResolver) -> None:
         self._pip = pip
-        self._paired = PairedResolve(pip)
+        self._rounds = Rounds(pip)
         self._is_for_build = pip.job.purpose is Purpose.BUILD
 
-    def run(self) -> Outcome:
+    def run(self) -> Ending:
         pip = self._pip
         try:
-            requirement_set = self._paired.run()
-            useless = self._useless_release() if pip.rejected else None
-            if useless:
-                release = f"{useless.release.name} {useless.release.version}"
-                raise pip.refuse(release, partial(pip.install.explain_useless, useless))
+            requirement_set = self._rounds.run()
             pip.download_what_was_put_off()
         except Exception as error:
             if error is pip.stop or raised_by_pip(error):
                 return self._failure(error)
             raise
         if not pip.has_filter:
-            return Outcome(requirement_set, compiled=_compiled(requirement_set))
+            return Ending(requirement_set, compiled=_compiled(requirement_set))
         return self._success(requirement_set)
 
-    def _failure(self, error: Exception) -> Outcome:
+    def _failure(self, error: Exception) -> Ending:
         pip = self._pip
         if not pip.rejected and not pip.refusal:
-            return Outcome(error=error, is_mistake=error is pip.stop)
+            return Ending(error=error, is_mistake=error is pip.stop)
         if self._is_for_build:
-            return Outcome(messages=[self._worded(pip.install.explain_unfit_build_requirement)])
+            return Ending(messages=[self._worded(pip.install.explain_unfit_build_requirement)])
         explain = pip.refusal or pip.install.explain_failure
-        return Outcome(error=error, messages=[self._worded(explain)])
+        return Ending(error=error, messages=[self._worded(explain)])
 
-    def _success(self, requirement_set: Any) -> Outcome:
+    def _success(self, requirement_set: Any) -> Ending:
         pip = self._pip
         try:
-            messages = self._describe_result(requirement_set)
+            messages = self._describe_result()
         except Exception as error:
             messages = [self._bare_account(error)]
         if_pip_fails = self._worded(pip.install.explain_late_failure) if pip.rejected else None
@@ -104,27 +100,18 @@ class _FilteredResolve:
             requirement_set.requirements[name].should_reinstall = True
         compiled = _compiled(requirement_set) if pip.install.active else ()
         judged = pip.install.judged
-        return Outcome(requirement_set, None, messages, if_pip_fails, False, compiled, judged)
+        return Ending(requirement_set, None, messages, if_pip_fails, False, compiled, judged)
 
-    def _describe_result(self, requirement_set: Any) -> list[str]:
-        from pip_gpu_arch.install import Resolution
-
-        pip = self._pip
+    def _describe_result(self) -> list[str]:
+        pip, settled = self._pip, self._rounds.settled
         if self._is_for_build:
             return [pip.install.explain_build_choice()] if pip.rejected else []
-        versions = {}
-        new_files = {}
-        for candidate in pip.chosen.values():
-            name = str(candidate.project_name)
-            versions[name] = str(candidate.version)
-            is_new = name in requirement_set.requirements and candidate.source_link
-            if name in pip.covered and is_new:
-                new_files[name] = file_of(candidate.source_link)
-        downgrades = self._history().downgrades() if pip.rejected else []
-        resolution = Resolution(
-            versions, new_files, downgrades, pip.pairing, self._paired.mismatches
-        )
-        return pip.install.describe_result(resolution)
+        if not settled:
+            return []
+        from pip_gpu_arch.hook.members import history_of
+
+        downgrades = history_of(pip).downgrades() if pip.rejected else []
+        return pip.install.describe_result(settled, downgrades, self._rounds.escaped)
 
     def _worded(self, explain: Callable[[], str]) -> str:
         """A fault in mere wording must not undo a right choice."""
@@ -140,34 +127,6 @@ class _FilteredResolve:
         if self._pip.rejected:
             lines.append("To let pip choose, set GPU_ARCH_MODE=warn.")
         return "\n".join(lines)
-
-    # Checking where pip's backtracking has ended.
-
-    def _history(self) -> History:
-        from pip_gpu_arch.history import History
-        from pip_gpu_arch.hook.candidates import releases_of
-
-        pip = self._pip
-        return History(releases_of(pip.tried), releases_of(pip.chosen.values()), pip.rejected)
-
-    def _useless_release(self) -> UselessRelease | None:
-        from pip_gpu_arch.history import first_caused_by_filter
-        from pip_gpu_arch.hook.candidates import releases_of
-
-        suspects = self._history().suspects(self._is_placeholder)
-        if not suspects:
-            return None
-        unfiltered = self._pip.unfiltered_versions()
-        return first_caused_by_filter(suspects, unfiltered, releases_of(self._pip.seen))
-
-    def _is_placeholder(self, name: str) -> bool:
-        from gpu_arch.evidence.placeholders import is_placeholder
-        from pip_gpu_arch.hook.candidates import small_archive_of
-
-        if name in self._pip.covered:
-            return False  # its rule says which releases are
-        archive = small_archive_of(self._pip.chosen[name], self._pip.session)
-        return archive is not None and is_placeholder(archive)
 
 
 def _compiled(requirement_set: Any) -> list[str]:

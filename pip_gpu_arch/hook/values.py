@@ -31,11 +31,3 @@ def installed_files(name: str, dist: Any) -> InstalledFiles:
 
     names = list(dist.iter_declared_entries() or ())
     return InstalledFiles(package_of(name, dist), dist.location or "", names)
-
-
-def requirement_text(ireq: Any) -> str:
-    """As advice can repeat it: with no marker, and a wheel's file as the pin that it stands for."""
-    extras = f"[{','.join(sorted(ireq.req.extras))}]" if ireq.req.extras else ""
-    if ireq.link and ireq.link.is_wheel:
-        return f"{ireq.name}{extras}=={ireq.link.filename.split('-')[1]}"
-    return f"{ireq.name}{extras}{ireq.req.specifier}"

@@ -20,14 +20,14 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.terminal import printable
 from pip_gpu_arch.hook.handover import Method, call_pip, pip_error, replaced
-from pip_gpu_arch.hook.values import file_of, installed_files, package_of, requirement_text
-from pip_gpu_arch.job import Job
+from pip_gpu_arch.hook.limits import Limits
+from pip_gpu_arch.hook.values import file_of, installed_files, package_of
+from pip_gpu_arch.job import Asked, Job
 
 if TYPE_CHECKING:
     from gpu_arch.catalog.rules import Rule
     from pip_gpu_arch.hook.own_index import OwnIndexFinder
     from pip_gpu_arch.install import Install
-    from pip_gpu_arch.pairing import Pairing
 
 
 class NoSolutionError(Exception):
@@ -41,8 +41,16 @@ class _NoDownloadError(Exception):
 class WrappedResolver:
     """One of pip's resolvers, for one request. Each wrapper takes pip's method first."""
 
-    def __init__(self, resolver: Any, resolve: Method, root_reqs: Sequence[Any], job: Job) -> None:
+    def __init__(
+        self,
+        resolver: Any,
+        resolve: Method,
+        root_reqs: Sequence[Any],
+        job: Job,
+        words_to_keep: Callable[[], Sequence[str]],
+    ) -> None:
         self.job = job
+        self._words_to_keep = words_to_keep
         self.catalog = Catalog(job.settings.catalogs)
         self.covered = self.catalog.rules.covered_names(PYPI)
         self._resolver = resolver
@@ -51,11 +59,10 @@ class WrappedResolver:
         self._factory = resolver.factory
         self._finder = self._factory._finder
         self._preparer = self._factory.preparer
-        self._requests = []
+        self.asked_for = set()
         for ireq in root_reqs:
             if ireq.name and not ireq.constraint and ireq.match_markers():
-                self._requests.append(ireq)
-        self.asked_for = {normalize(ireq.name) for ireq in self._requests}
+                self.asked_for.add(normalize(ireq.name))
 
         self._loaded_install: Install | None = None
         #: pip's candidates, in the order in which it tried them.
@@ -70,12 +77,8 @@ class WrappedResolver:
         self.refusal: Callable[[], str] | None = None
         #: What an older pip would have downloaded before `resolve` returned.
         self._put_off: list[Any] = []
-
-        # These hold for one round.
-        self._pairing: Pairing | None = None
-        self._also_wanted: Sequence[str] = ()
-        #: Gives the pairing to go by from the moment that a package has a release rejected.
-        self._pairing_on_rejection: Callable[[str], Pairing | None] = lambda _: None
+        #: Those of the round that is under way.
+        self._limits = Limits()
 
     @property
     def has_filter(self) -> bool:
@@ -98,26 +101,26 @@ class WrappedResolver:
             platform = platform_of(target.platforms[0]) if target.platforms else this_platform()
             interpreter = Interpreter(target.py_version_info[:2], platform)
             opener = requests_opener(self.session)
-            request = [requirement_text(ireq) for ireq in self._requests]
             files = partial(project_files, self._finder)
             self._loaded_install = Install(
-                self.job, self.catalog, opener, interpreter, request, files
+                self.job, self.catalog, opener, interpreter, self._asked, files
             )
         return self._loaded_install
 
+    def _asked(self) -> Asked:
+        from pip_gpu_arch.hook.asked import asked_of
+
+        factory = self._factory
+        prepared = [*factory._link_candidate_cache.values()]
+        prepared += factory._editable_candidate_cache.values()
+        return asked_of(self._root_reqs, prepared, self._words_to_keep())
+
     # Rounds.
 
-    def resolve(
-        self,
-        pairing: Pairing | None = None,
-        also_wanted: Sequence[str] = (),
-        pairing_on_rejection: Callable[[str], Pairing | None] = lambda _: None,
-    ) -> Any:
-        """pip's requirement set. Once a pairing has left something out, a failure is quiet."""
-        self._pairing = pairing
-        self._also_wanted = also_wanted
-        self._pairing_on_rejection = pairing_on_rejection
-        root_reqs = [*self._root_reqs, *map(self._requirement_on, also_wanted)]
+    def resolve(self, limits: Limits) -> Any:
+        """pip's requirement set. The failure of a trial is quiet."""
+        self._limits = limits
+        root_reqs = [*self._root_reqs, *map(self._requirement_on, limits.also_wanted)]
         while True:
             with self._wrapped():
                 requirement_set = call_pip(self._resolve, root_reqs)
@@ -132,7 +135,7 @@ class WrappedResolver:
         for ireq in self._put_off:
             ireq.needs_more_preparation = False
 
-    def unfiltered_versions(self) -> dict[str, str]:
+    def unfiltered_candidates(self) -> list[Any]:
         """What plain pip would take: asked quietly, from metadata alone where the index allows."""
 
         def no_download(*_args: Any, **_kwargs: Any) -> None:
@@ -151,8 +154,7 @@ class WrappedResolver:
             finally:
                 logging.disable(disabled_level)
             result = self._resolver._result
-        candidates = result.mapping.values() if result else ()
-        return {str(candidate.project_name): str(candidate.version) for candidate in candidates}
+        return list(result.mapping.values()) if result else []
 
     def refuse(self, what: str, explain: Callable[[], str]) -> Exception:
         self.refusal = explain
@@ -171,21 +173,12 @@ class WrappedResolver:
         return dict(self._factory._installed_dists)
 
     @property
-    def seen(self) -> list[Any]:
-        return list(self._factory._link_candidate_cache.values())
-
-    @property
     def session(self) -> Any:
         return self._preparer._session
 
     @property
     def follows_dependencies(self) -> bool:
         return not self._resolver.ignore_dependencies
-
-    @property
-    def pairing(self) -> Pairing | None:
-        """The last round's, if it left anything out."""
-        return self._pairing if self._pairing and self._pairing.left_out else None
 
     def installed_fits(self, name: str) -> bool:
         dist = self._factory._installed_dists[name]
@@ -230,7 +223,7 @@ class WrappedResolver:
         if self.install.is_of_no_use(name):
             # Going back through its releases, and its parents', would take minutes.
             raise self.refuse(name, partial(self.install.explain_no_use, name))
-        self._pairing = self._pairing or self._pairing_on_rejection(name)
+        self._limits.note_rejection(name)
 
     # The wrappers.
 
@@ -278,13 +271,16 @@ class WrappedResolver:
 
     def _must_replace_installed(self, name: str) -> bool:
         dist = self._factory._installed_dists.get(name)
-        if dist is None or name not in self.covered:
+        if dist is None or not self._is_watched(name):
             return False
-        is_wanted = name in self.asked_for or name in self._also_wanted
-        if not self.installed_fits(name) and is_wanted:
+        is_wanted = name in self.asked_for or name in self._limits.also_wanted
+        if name in self.covered and not self.installed_fits(name) and is_wanted:
             self._note_rejection(name, str(dist.version))
             return True
-        return self._pairing is not None and self._pairing.leaves_out(package_of(name, dist))
+        return self._limits.leave_out(self.install, package_of(name, dist), None)
+
+    def _is_watched(self, name: str) -> bool:
+        return name in self.covered or name in self._limits.names
 
     def _find_candidates(self, original: Method, ireqs: Any, *args: Any, **kwargs: Any) -> Any:
         name = normalize(ireqs[0].name) if ireqs else ""
@@ -300,7 +296,7 @@ class WrappedResolver:
     def _make_candidate(self, original: Method, link: Any, *args: Any, **kwargs: Any) -> Any:
         name, version = kwargs["name"], kwargs["version"]
         # One with no version is a direct URL, which `_prepare` sees.
-        is_judged = version is not None and name in self.covered
+        is_judged = version is not None and self._is_watched(name)
         if is_judged and self._drops_unfetched(link, name, str(version)):
             return None
         if version is not None:
@@ -316,14 +312,17 @@ class WrappedResolver:
         if self.install.rejects(file):
             self._note_rejection(name, version)
             return True
-        return self._pairing is not None and self._pairing.leaves_out(self.install.release(file))
+        if not self._limits.kept and name not in self._limits.names:
+            return False
+        return self._limits.leave_out(self.install, self.install.release(file), file)
 
     def _drops_fetched(self, candidate: Any, name: str) -> bool:
         """pip has the metadata by now, and all of the file if the index has no other way to it."""
         base = getattr(candidate, "base", candidate)
         if self._rejects_download(name, base.get_install_requirement()):
             return True
-        return self._pairing is not None and self._pairing.leaves_out(package_of(name, base.dist))
+        file = file_of(base.source_link)
+        return self._limits.leave_out(self.install, package_of(name, base.dist), file)
 
     def _dist_to_uninstall(self, original: Method, candidate: Any, *args: Any) -> Any:
         dist = call_pip(original, candidate, *args)
@@ -348,7 +347,7 @@ class WrappedResolver:
         return call_pip(original, ireq, *args, **kwargs)
 
     def _installation_error(self, original: Method, error: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.pairing or self._also_wanted:
+        if self._limits.is_trial:
             return NoSolutionError()
         for cause in error.causes:
             name = cause.requirement.project_name

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from gpu_arch.check.checker import Result
+from gpu_arch.check.result import Result
 from gpu_arch.cli.command import FINDING
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError

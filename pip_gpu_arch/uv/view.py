@@ -99,7 +99,7 @@ class View:
 
         offers = Offers(self._context, self._request.arguments.has("--offline"))
         offer = offers.first_of(name, self._indexes)
-        return ProjectFiles(offer.wheels, offer.sdist_versions)
+        return ProjectFiles(offer.wheels, offer.sdists)
 
     @property
     def has_several_sources(self) -> bool:

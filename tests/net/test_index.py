@@ -24,7 +24,7 @@ def test_one_page_gives_the_wheels_their_sizes_and_the_sdists(tmp_path, serve, s
     [artifact] = files.wheels
     assert artifact.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
     assert artifact.size == (path.stat().st_size if sizes else None)
-    assert (files.sdist_versions, asked) == (["3.0", "1.0"], ["/simple/app/"])
+    assert (sorted(files.sdists), asked) == (["1.0", "3.0"], ["/simple/app/"])
 
 
 def test_a_channel_gives_sizes(tmp_path):

@@ -1,0 +1,81 @@
+"""The commands that we print. Every one that installs wheels is put together here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+
+from gpu_arch.locations import redact
+from gpu_arch.names import normalize
+from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.terminal import command_line
+
+PIP = ("pip", "install")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the user asked. Our commands keep as much of it as they can."""
+
+    installer: Sequence[str] = PIP
+    #: Words that are repeated as they are: `-r FILE`, `-e .`, constraints and indexes.
+    kept: tuple[str, ...] = ()
+    #: For each requirement that those words stand for, the file in which it is written.
+    files: Mapping[str, str] = field(default_factory=dict)
+    #: Our own options, like `--gpu`, without which another command of ours would answer otherwise.
+    own_options: tuple[str, ...] = ()
+
+    @property
+    def edits_project(self) -> bool:
+        """As `uv add` and `poetry add` do."""
+        return self.installer[-1] != "install"
+
+
+def command_for(fit: WorkingSet, invocation: Invocation) -> str:
+    """The one command that leads from a request to a working set."""
+    file = file_to_change(fit, invocation)
+    # A project takes an index in several steps, and in other ways with each tool.
+    if file is not None or (fit.index_url and invocation.edits_project):
+        index = ["--torch-index", redact(fit.index_setting)] if fit.index_url else []
+        return fix_command(file or "", ["--write", *index, *invocation.own_options])
+
+    requirements = []
+    for requirement in fit.requirements():
+        name = normalize(requirement.name)
+        if name not in invocation.files or name in fit.changes or fit.version_of(name):
+            requirements.append(requirement)
+    return command_line(map(redact, install_words(invocation, requirements, fit)))
+
+
+def file_to_change(fit: WorkingSet, invocation: Invocation) -> str | None:
+    """The file with a requirement that allows no fit. No word beside it can overrule that."""
+    for name in sorted(fit.moved):
+        if name in invocation.files:
+            return invocation.files[name]
+    return None
+
+
+def install_words(
+    invocation: Invocation, requirements: Iterable[Requirement], fit: WorkingSet | None = None
+) -> list[str]:
+    """With the publisher's index, if `fit` comes from there."""
+    requirements = list(requirements)
+    words = [*invocation.installer, *invocation.kept, *map(str, requirements)]
+    if not fit or not fit.index_url:
+        return words
+    # That index has the framework and its companions, but not all that is built on them.
+    names = {normalize(requirement.name) for requirement in requirements}
+    if not invocation.kept and names.issubset(fit.from_index):
+        return [*words, "--index-url", fit.index_url]
+    words += ["--extra-index-url", fit.index_url]
+    if "uv" in invocation.installer:
+        # uv would otherwise take that index's old copies of other projects.
+        words += ["--index-strategy", "unsafe-best-match"]
+    return words
+
+
+def fix_command(file: str, options: Sequence[str]) -> str:
+    """With no file, `fix` takes the folder's usual one."""
+    return command_line(["gpu-arch", "fix", *filter(None, [file]), *options])
