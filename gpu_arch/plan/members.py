@@ -39,7 +39,7 @@ class Members:
             member = replace(
                 self.of(release),
                 is_requested=name in self._requested,
-                extras_asked=extras[name],
+                extras_asked=extras[name] if self._has_metadata(release) else frozenset(),
                 is_placeholder=bool(displaced) and self._is_placeholder(release),
                 displaced=displaced,
             )
@@ -51,6 +51,11 @@ class Members:
         if self._fit.is_stand_in(release, self._tag):
             return Member(package)  # its kernels are not those of the wheel that stands in
         return Member(package, self._fit.assessment(release))
+
+    def _has_metadata(self, release: Release) -> bool:
+        """A declared build has only the requirements that matter to the GPU."""
+        is_file = release.wheel and (release.wheel.location or release.wheel.sha256)
+        return bool(is_file) and self._candidates.is_followed(release)
 
     def _displaced_by(self, release: Release) -> Member | None:
         other = self._plain.get(release.name)

@@ -25,11 +25,10 @@ def pip_takes(run, tmp_path_factory):
 
 
 @pytest.fixture
-def suggest(ecosystem, cli, tmp_path):
+def suggest(ecosystem, cli):
     def ask(request, gpu, driver="13.5", *more):
-        (tmp_path / "r.txt").write_text(request.replace(" ", "\n"))
         machine = ("--gpu", gpu, "--driver", driver)
-        return cli("suggest", "-r", tmp_path / "r.txt", *machine, "--json", *more)
+        return cli("suggest", *request.split(), *machine, "--json", *more)
 
     return ask
 
@@ -110,7 +109,7 @@ def test_check_fails_a_companion_beside_the_wrong_torch(ecosystem, cli, tmp_path
     said = cli("check", "-r", tmp_path / "r.txt", "--gpu", "8.6", "--driver", "13.5")
     assert said.code == 1
     assert "cannot be imported beside torch 2.7.1" in said.out
-    assert "pip install torch==2.7.1 torchaudio==2.7.1" in said.out
+    assert f"pip install -r {tmp_path}/r.txt torch==2.7.1 torchaudio==2.7.1" in said.out
 
 
 def test_check_says_that_a_cpu_build_leaves_the_gpu_unused(cli):
@@ -151,6 +150,6 @@ def test_a_fault_in_the_filter_gives_no_set(suggest, monkeypatch):
     def broken(*_):
         raise RuntimeError("injected")
 
-    monkeypatch.setattr("gpu_arch.policy.provider.GpuArchProvider._rejects", broken)
+    monkeypatch.setattr("gpu_arch.policy.filter.BuildFilter.assess", broken)
     said = suggest("torch", "6.1")
     assert (said.code, said.out, "RuntimeError" in said.err) == (2, "", True)
