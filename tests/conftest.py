@@ -144,6 +144,8 @@ def run():
     """Runs a command, with more variables in `env`. No command may end in a traceback."""
 
     def run_command(*command, env=None, timeout=180, **options):
+        # A test that runs what we advise must have put a mirror in that index's place.
+        assert "download.pytorch.org" not in " ".join(map(str, command))
         done = subprocess.run(
             list(map(str, command)),
             env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},

@@ -107,12 +107,16 @@ class _Plan:
             result = self._solve(self._wanted, lifted)
 
         # A pin may have been lifted for a conflict that lifting a later one has settled.
-        for name in sorted(broken_pins(self._wanted, result.resolution, self._planner.listing)):
-            if len(lifted) > 1 and not self._rules.is_support_library(PYPI, name):
-                with_pin = self._solve(self._wanted, lifted - {name})
-                if isinstance(with_pin, Solution):
-                    lifted.remove(name)
-                    result = with_pin
+        for name in sorted(self._broken_pins(result)):
+            if len(lifted) == 1 or self._rules.is_support_library(PYPI, name):
+                continue
+            with_pin = self._solve(self._wanted, lifted - {name})
+            if isinstance(with_pin, Conflict):
+                continue
+            # Keeping one pin at the cost of another would be no gain.
+            if self._broken_pins(with_pin) < self._broken_pins(result):
+                lifted.remove(name)
+                result = with_pin
         return self._with_nearest_framework(lifted, result)
 
     # One attempt.
@@ -201,6 +205,9 @@ class _Plan:
         return _RELEASES_TRIED
 
     # Moving pins.
+
+    def _broken_pins(self, solution: Solution) -> set[str]:
+        return broken_pins(self._wanted, solution.resolution, self._planner.listing)
 
     def _pins_to_lift(self, lifted: set[str], conflict: Conflict) -> set[str]:
         pins = {asked.name for asked in self._wanted if asked.requirement.specifier} - lifted

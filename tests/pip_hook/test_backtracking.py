@@ -54,7 +54,7 @@ def test_a_useless_release_is_refused(install, any_venv, request_, flaw):
     assert (done.returncode, any_venv.installed()) == (1, set())
     assert flaw in done.stderr
     assert REASON in done.stderr
-    assert ("jax[cuda12]" in done.stderr) == ("jax" in flaw)
+    assert ("jax[cuda12]" in done.stderr) == ("jax" in request_)
 
 
 def test_what_plain_pip_would_also_take_is_not_refused(install, any_venv):

@@ -83,13 +83,13 @@ def test_a_companion_that_the_user_leaves_behind_gets_a_command(ecosystem, venv,
     venv.pip("install", "torch", "torchcodec")
     done = venv.install("torch==2.7.1", env=env)
     assert "torchcodec 0.13.0 is built for torch>=2.11" in done.said[0]
-    venv.gpu_arch(*last_command(done), env=env)
+    venv.gpu_arch(*first_command(done), env=env)
     assert cuda_packages(venv) == "torch==2.7.1 torchcodec==0.5"
 
 
-def last_command(done):
+def first_command(done):
     lines = [line for line in done.stderr.splitlines() if ": gpu-arch pip install " in line]
-    return shlex.split(lines[-1].rpartition(": gpu-arch ")[2])
+    return shlex.split(lines[0].rpartition(": gpu-arch ")[2])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def last_command(done):
 def test_a_refusal_gives_a_command_that_works(gpu, request_, result, ecosystem, venv, driver):
     done = venv.install(*request_.split(), env=driver(gpu, "13.0"))
     assert (done.returncode, venv.installed()) == (1, set())
-    venv.gpu_arch(*last_command(done), env=driver(gpu, "13.0"))
+    venv.gpu_arch(*first_command(done), env=driver(gpu, "13.0"))
     assert cuda_packages(venv) == result
 
 
@@ -122,7 +122,7 @@ def test_a_torch_from_its_own_index_is_not_replaced_for_a_companion(
     venv.pip("install", torch_wheel(tmp_path, "2.14.1+cu126", OLD))
     done = venv.install("torchvision", env=driver("6.1", "12.9"))
     assert (done.returncode, cuda_packages(venv)) == (1, "torch==2.14.1+cu126")
-    assert last_command(done)[-1].endswith("/whl/cu126")
+    assert first_command(done)[-1].endswith("/whl/cu126")
 
 
 def test_where_no_release_serves_the_gpu_that_is_said_at_once(ecosystem, venv, driver):
