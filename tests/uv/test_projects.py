@@ -25,8 +25,6 @@ def test_add_makes_the_edit_and_says_so(ours, uv, request_):
     assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
     assert "The lock now has torch 2.7.1" in done.stderr
     assert uv("lock", "--check").returncode == 0
-    after = files_in(Path())
-    assert (ours(f"add {request_}").said, files_in(Path())) == ([], after)
 
 
 @pytest.mark.parametrize("request_", ["torch==2.1.2", "-r r.txt"])
@@ -63,6 +61,8 @@ def test_add_in_a_member_constrains_the_root(ours, options):
     done = ours(f"add {options} torch")
     assert (installed(), "has torch 2.7.1" in done.stderr) == ("torch==2.7.1", True), done.stderr
     assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
+    after = files_in(Path())
+    assert (ours(f"add {options} torch").said, files_in(Path())) == ([], after)
     assert ("torch>=2.7.1" in member.read_text(), "constraint" in member.read_text()) == (
         True,
         False,

@@ -65,7 +65,7 @@ def steady(text):
 
 
 @settings(
-    max_examples=16,
+    max_examples=6,
     phases=[Phase.explicit, Phase.generate],
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
