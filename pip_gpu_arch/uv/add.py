@@ -18,6 +18,7 @@ from gpu_arch.manifests.listing import Listing
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.policy import messages
+from gpu_arch.policy.flaw import Strength
 from gpu_arch.settings import FILTER
 from pip_gpu_arch.faults import step_aside
 from pip_gpu_arch.uv.add_edit import AddEdit, constraints_in
@@ -80,6 +81,13 @@ def _run_edited(edit: AddEdit, run_uv: Callable[[], int], context: Context) -> i
     return code
 
 
+def _may_stand(result: Result) -> bool:
+    """Whether the worst of a locked release is a flaw that an installer lets through."""
+    if any(flaw.strength is Strength.FILTER for flaw in result.flaws):
+        return False
+    return result.verdict.reason.endswith(tuple(flaw.reason for flaw in result.flaws))
+
+
 class _NoRehearsalError(GpuArchError):
     pass
 
@@ -94,6 +102,7 @@ class _Addition:
         self._context = context
         self._scratch = scratch
         self._is_offline = arguments.is_on("--offline")
+        self._flawed_by_lock: dict[str, list[Result]] = {}
 
     def decide(self) -> _Decision:
         """For the files as they are when it returns: the user may save one while uv resolves."""
@@ -121,7 +130,7 @@ class _Addition:
             raise _NoRehearsalError(f"uv failed on a copy of the project.\n{errors}")
         misfits = self._misfits(rehearsal)
         if not misfits:
-            return _Decision()
+            return _Decision(warnings=self._lesser_flaws(rehearsal))
         if self._context.settings.mode != FILTER:
             return _Decision(warnings=[f"warning: {self._trouble(misfits)}"])
 
@@ -143,6 +152,7 @@ class _Addition:
                 return self._refusal(new_misfits, proposal, has_older)
 
         decision = _Decision(edit=edit if edit.after else None)
+        decision.warnings += self._lesser_flaws(rehearsal)
         if misfits:
             self._leave_to_fix(misfits, rehearsal, decision)
         return decision
@@ -200,8 +210,21 @@ class _Addition:
     # What is wrong with its answer, and what `fix` would do about that.
 
     def _misfits(self, rehearsal: Rehearsal) -> list[Result]:
-        lock = self._read(rehearsal.files.lock)
-        return EditFinder(self._context, lock, (), self._is_offline).misfits()
+        return [result for result in self._flawed(rehearsal) if not _may_stand(result)]
+
+    def _lesser_flaws(self, rehearsal: Rehearsal) -> list[str]:
+        """A team's project is not edited for a preference."""
+        warnings = []
+        for result in filter(_may_stand, self._flawed(rehearsal)):
+            warnings += [f"warning: {flaw}\n{flaw.cure}".strip() for flaw in result.flaws]
+        return warnings
+
+    def _flawed(self, rehearsal: Rehearsal) -> list[Result]:
+        path = rehearsal.files.lock
+        if path not in self._flawed_by_lock:
+            finder = EditFinder(self._context, self._read(path), (), self._is_offline)
+            self._flawed_by_lock[path] = finder.misfits()
+        return self._flawed_by_lock[path]
 
     def _proposal(self, edit: AddEdit) -> Proposal:
         # Once uv has locked, it bounds a new requirement by the misfit's version.

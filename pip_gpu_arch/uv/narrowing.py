@@ -1,31 +1,28 @@
-"""One loop: ask uv what it would take, judge that, exclude what does not fit, and ask again."""
+"""How uv tries again, with more constraints, until the judge finds no flaw that a try could end."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import NoReturn
+from functools import cached_property
 
-from gpu_arch.catalog.rows import Build
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
-from gpu_arch.evidence import contents_of_row
-from gpu_arch.names import PYPI, normalize
-from gpu_arch.packages.interpreter import release_of, version_of
-from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.companions import Mismatch, mismatch, mismatches
+from gpu_arch.names import PYPI
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.search import Exclusion, Settled
+from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.policy.wheels import Distribution, artifact_of
-from gpu_arch.settings import FILTER
-from pip_gpu_arch.history import Downgrade, Release, UselessRelease
-from pip_gpu_arch.install import Install, Resolution
+from pip_gpu_arch.history import Downgrade
+from pip_gpu_arch.install import Install
 from pip_gpu_arch.job import Job
-from pip_gpu_arch.pairing import Pairing
+from pip_gpu_arch.uv.answers import Answers
+from pip_gpu_arch.uv.exclusions import Exclusions
+from pip_gpu_arch.uv.program import Answer
 from pip_gpu_arch.uv.requests import Limits, Request, Trial
 from pip_gpu_arch.uv.view import View
-
-_MOST_ROUNDS = 100
 
 
 class RefusalError(Exception):
@@ -41,220 +38,123 @@ class Narrowing:
         self._request = request
         self._job = job
         self._context = context
-        self._rules = context.rules
-        self._covered = context.rules.covered_names(PYPI)
         self._view = View(request, context)
         self._first = self._trial = first
         self.limits = limits
-        self._files: dict[str, Distribution] = {}
-        #: The versions that uv came to and was denied, by package.
-        self._denied: dict[str, list[str]] = defaultdict(list)
-        self._pairing = Pairing(self._rules, ())
-        self._unpaired: set[str] = set()
-
-        involved = self._covered.intersection([*first.pins, *self._view.asked_for])
-        self._installed = self._view.installed(self._covered if involved else ())
+        #: The new packages that the user has had a verdict on.
+        self.judged: list[str] = []
+        #: How uv came to each set that the judge has had.
+        self._tries: dict[ReleaseSet, tuple[Limits, Trial]] = {}
+        self._last_answer: Answer = first.answer
 
     @cached_property
-    def install(self) -> Install:
+    def _install(self) -> Install:
+        """The view knows the request's Python only once it has looked up a file."""
         view, context = self._view, self._context
-        request = [str(wanted.requirement) for wanted in view.listing.wanted()]
         opener, files = view.client.opener, view.project_files
         return Install(
-            self._job, context.catalog, opener, view.interpreter, request, files, context.detect
+            self._job, context.catalog, opener, view.interpreter, view.asked, files, context.detect
         )
+
+    @cached_property
+    def _answers(self) -> Answers:
+        return Answers(self._view, self._install)
 
     @property
     def new_names(self) -> list[str]:
         return list(self._trial.pins)
 
     @property
-    def judged(self) -> list[str]:
-        return self.install.judged if self._files else []
+    def _files(self) -> dict[str, Distribution]:
+        return self._view.covered_files(self._trial, self.limits)
 
     def narrow(self) -> list[str]:
-        """Bring `limits` to where all fits, and give the messages. Raises RefusalError."""
-        self._look_up_files()
-        if not self._files and not self._installed:
+        """Bring `limits` to where the set works, and give the messages. Raises RefusalError."""
+        covered = self._context.rules.covered_names(PYPI)
+        if not self._files and covered.isdisjoint(self._view.asked_for):
             return []
-        self._add_own_index()
-        for _ in range(_MOST_ROUNDS):
-            if not self._exclude_misfits() and not self._pair():
-                break
-        self._refuse_lost_extras()
-        return self.install.describe_result(self._resolution())
+        self._add_publishers_index()
 
-    def _look_up_files(self) -> None:
-        pins = [pin for pin in self._trial.pins.values() if pin.name in self._covered]
-        self._files = self._view.files(pins, self.limits)
+        first = self._set_of(self.limits, self._trial)
+        settled = self._install.settle(first, self._try_again, may_refuse=True)
+        if settled.refusal and self._may_refuse(settled.refusal):
+            raise RefusalError(self._explain(settled.refusal, settled))
+        self.limits, self._trial = self._tries[settled.releases]
+        messages = self._install.describe_result(settled, list(self._downgrades(settled)))
+        self.judged = self._install.judged
+        return messages
 
-    def _try(self, limits: Limits) -> Trial:
-        """If uv finds a solution, it is the one that we go on from."""
+    def _set_of(self, limits: Limits, trial: Trial) -> ReleaseSet:
+        releases = self._answers.release_set(trial, limits)
+        self._tries[releases] = limits, trial
+        return releases
+
+    def _try_again(self, exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
+        newest = exclusions[-1]
+        if newest.flaw.kind == MISFIT and self._install.is_of_no_use(newest.name):
+            return None
+        bystanders = [exclusion.name for exclusion in exclusions if exclusion.is_of_bystander]
+        if not self._may_refuse(newest.flaw) or (bystanders and not self._request.can_want_more):
+            return None
+
+        writer = Exclusions(self._view, self._install, has_links=bool(self.limits.links))
+        limits = self._with(line for exclusion in exclusions for line in writer.lines(exclusion))
+        limits = replace(limits, also_wanted=tuple(dict.fromkeys(bystanders)))
         trial = self._request.try_with(limits)
-        if trial.answer.succeeded:
-            self.limits, self._trial = limits, trial
-            self._look_up_files()
-        return trial
+        self._last_answer = trial.answer
+        return self._set_of(limits, trial) if trial.answer.succeeded else None
+
+    def _may_refuse(self, flaw: Flaw) -> bool:
+        """Without dependencies, the user has told uv not to keep the set whole."""
+        return self._request.follows_dependencies or not flaw.beside
 
     def _with(self, lines: Iterable[str]) -> Limits:
         constraints = dict.fromkeys([*self.limits.constraints, *lines])
         return replace(self.limits, constraints=tuple(constraints))
 
-    # Builds that do not fit.
+    # What the user is told.
 
-    def _exclude_misfits(self) -> bool:
-        misfits = dict(self._misfits())
-        if not misfits:
-            return False
-        lines: list[str] = []
-        for name, version in misfits.items():
-            self._denied[name].append(version)
-            if self.install.is_of_no_use(name):
-                raise RefusalError(self.install.explain_no_use(name))
-            if name in self._files and self._trial.pins[name].url:
-                raise RefusalError(self.install.explain_refusal(name, [version]))
-            lines += self._exclusions(name, version)
-        trial = self._try(self._with(lines))
-        if not trial.answer.succeeded:
-            self._refuse(trial, misfits)
-        return True
+    def _explain(self, flaw: Flaw, settled: Settled) -> str:
+        if flaw.kind != MISFIT:
+            return self._install.explain_flaw(flaw)
+        name, answer = flaw.culprit.name, self._last_answer
+        if self._install.is_of_no_use(name):
+            return self._install.explain_no_use(name)
+        if not answer.succeeded and not answer.has_no_solution:
+            return f"{self._install.explain_failure()}\n{answer.errors.strip()}"
+        denied = [flaw.culprit.version]
+        for exclusion in settled.exclusions:
+            if exclusion.name == name:
+                denied.append(exclusion.move.member.version)
+        return self._install.explain_refusal(name, denied)
 
-    def _misfits(self) -> Iterator[tuple[str, str]]:
-        for name, file in self._files.items():
-            if self.install.rejects(file):
-                yield name, artifact_of(file).version
-        for name in self._view.asked_for.intersection(self._installed).difference(self._files):
-            package = self._installed[name]
-            self.install.assess_installed(name, partial(getattr, package, "files"))
-            if self.install.rejects_installed(name):
-                yield name, package.package.version
+    def _downgrades(self, settled: Settled) -> Iterator[Downgrade]:
+        causes = [one.name for one in settled.exclusions if one.flaw.kind == MISFIT]
+        for name in sorted(self._view.asked_for) if causes else ():
+            before, after = self._first.pins.get(name), self._trial.pins.get(name)
+            if before and after and version_of(after.version) < version_of(before.version):
+                cause = min(causes, key=self._answers.rank)
+                yield Downgrade(name, after.version, before.version, cause)
 
-    def _exclusions(self, name: str, version: str) -> Iterator[str]:
-        """Of that release, and of those below it down to the first that may fit."""
-        rule = self._rules.covering(PYPI, name)
-        assert rule
-        if rule.stub_sdists:
-            yield f"--only-binary {name}"
-        if rule.placeholders_below:
-            yield f"{name}>={rule.placeholders_below}"
-        yield f"{name}!={version}"
+    # A publisher's own index.
 
-        tag = version.partition("+")[2]
-        # `!=2.7.1` would also bar `2.7.1+cu126`, which a second index may have.
-        sees_others = not tag and (self.limits.links or self._view.has_several_sources)
-        if sees_others and rule.built_against:
-            return  # the catalog has no rows to say which of a companion's releases are there
-        for rows in self._releases_below(name, version):
-            own = [row for row in rows if row.version.partition("+")[2] == tag]
-            if sees_others and any(map(self._fits, rows)):
-                return
-            if own and not all(map(self._is_rejected, own)):
-                return
-            if own:
-                yield f"{name}!={own[0].version}"
-
-    def _releases_below(self, name: str, version: str) -> list[list[Build]]:
-        by_release = defaultdict(list)
-        for row in self._context.catalog.builds(PYPI, name):
-            if row.platform == self._view.interpreter.platform:
-                by_release[release_of(row.version)].append(row)
-        below = [release for release in by_release if release < release_of(version)]
-        return [by_release[release] for release in sorted(below, reverse=True)]
-
-    def _fits(self, row: Build) -> bool:
-        return contents_of_row(row, self._rules).verdict(self._context.machine).works
-
-    def _is_rejected(self, row: Build) -> bool:
-        if not row.files:
-            return contents_of_row(row, self._rules).verdict_of_code(self._context.machine).fails
-        wheel = row.artifact()
-        return self.install.rejects(Distribution(wheel.filename, None, wheel.sha256))
-
-    def _refuse(self, trial: Trial, misfits: dict[str, str]) -> NoReturn:
-        if not trial.answer.has_no_solution:
-            raise RefusalError(f"{self.install.explain_failure()}\n{trial.answer.errors.strip()}")
-        name = min(misfits, key=self._rank)
-        raise RefusalError(self.install.explain_refusal(name, self._denied[name]))
-
-    def _rank(self, name: str) -> tuple[bool, bool]:
-        rule = self._rules.covering(PYPI, name) or Rule(name)
-        return rule.support_library, not rule.foundation
-
-    def _refuse_lost_extras(self) -> None:
-        """uv, too, gets round a rejection by a release that lacks the extra which led to it."""
-        has_vanished = False
-        for name in self._denied:
-            members = self._rules.family(PYPI, name)
-            is_gone = not any(one in self._files or one in self._installed for one in members)
-            has_vanished |= is_gone and not self._rules.is_support_library(PYPI, name)
-        moved = {downgrade.name: downgrade.taken for downgrade in self._downgrades()}
-        for wanted in self._view.listing.wanted() if has_vanished else ():
-            name, extras = normalize(wanted.requirement.name), wanted.requirement.extras
-            if extras and name in moved:
-                release = Release(name, moved[name], (), frozenset(), frozenset(extras))
-                raise RefusalError(
-                    self.install.explain_useless(UselessRelease(release, min(extras)))
-                )
-
-    # Companions.
-
-    def _mismatches(self) -> list[Mismatch]:
-        packages = {name: installed.package for name, installed in self._installed.items()}
-        packages |= {name: self.install.release(file) for name, file in self._files.items()}
-        pairs = mismatches(packages, self._rules)
-        return [pair for pair in pairs if {pair.companion.name, pair.lead.name} & set(self._files)]
-
-    def _pair(self) -> bool:
-        """A companion follows its lead. Only if it cannot does the lead follow it."""
-        pairs = [pair for pair in self._mismatches() if pair.companion.name not in self._unpaired]
-        may_move = self._request.follows_dependencies and self._context.settings.mode == FILTER
-        if not pairs or not may_move:
-            return False
-        pair = pairs[0]
-        name, is_new = pair.companion.name, pair.companion.name in self._files
-        limits = self._with(self._unpaired_releases(pair))
-        if not is_new and self._request.can_want_more:
-            limits = replace(limits, also_wanted=(*limits.also_wanted, name))
-        has_followed = (is_new or self._request.can_want_more) and self._try(
-            limits
-        ).answer.succeeded
-        if has_followed or (
-            is_new and self._try(self._with([f"{pair.lead.name}{pair.wanted}"])).answer.succeeded
-        ):
-            self._pairing.left_out.append(pair)
-        elif is_new:
-            raise RefusalError(self.install.explain_mismatch([pair]))
-        else:
-            self._unpaired.add(name)
-        return True
-
-    def _unpaired_releases(self, pair: Mismatch) -> Iterator[str]:
-        name = pair.companion.name
-        yield f"{name}!={pair.companion.version}"
-        for row in self._context.catalog.builds(PYPI, name):
-            release = Package(PYPI, name, row.version, requires=row.requires)
-            if mismatch(release, pair.lead, self._rules):
-                yield f"{name}!={row.version}"
-
-    # A project's own index.
-
-    def _add_own_index(self) -> None:
+    def _add_publishers_index(self) -> None:
         if not self._context.settings.own_index:
             return
         from gpu_arch.plan.own_index import OwnIndex, gives_way
 
         if any(version_of(self._trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index
-        index = OwnIndex(self.install.context, self._view.versions_at)
+        index = OwnIndex(self._install.context, self._view.versions_at)
         versions, links = {}, []
         for name in self._files:
-            page = index.page_of(name, self._own_index_tags)
+            page = index.page_of(name, self._index_tags)
             versions[name] = self._view.versions_at(page) if page else []
             links += [page] if page and versions[name] else []
         if not links:
             return
-        trial = self._try(replace(self.limits, links=tuple(links)))
-        while trial.answer.succeeded:
+        limits = replace(self.limits, links=tuple(links))
+        while self._go_on_with(limits):
             lines = []
             for name, file in self._files.items():
                 wheel = artifact_of(file)
@@ -263,28 +163,18 @@ class Narrowing:
                     lines.append(f"{name}!={wheel.version}")
             if not lines:
                 return
-            trial = self._try(self._with(lines))
+            limits = self._with(lines)
 
-    def _own_index_tags(self, rule: Rule) -> Iterable[str]:
-        lead = rule.pypi[0]
-        if lead in self._installed and lead not in self._files:
-            return filter(None, [self._installed[lead].package.version.partition("+")[2]])
-        return self.install.own_index_tags(lead, lead)
+    def _go_on_with(self, limits: Limits) -> bool:
+        """If uv finds a solution, it is the one that we go on from."""
+        trial = self._request.try_with(limits)
+        if trial.answer.succeeded:
+            self.limits, self._trial = limits, trial
+        return trial.answer.succeeded
 
-    # The result.
-
-    def _downgrades(self) -> Iterator[Downgrade]:
-        for name in sorted(self._view.asked_for) if self._denied else ():
-            before, after = self._first.pins.get(name), self._trial.pins.get(name)
-            if before and after and version_of(after.version) < version_of(before.version):
-                cause = min(self._denied, key=self._rank)
-                yield Downgrade(name, after.version, before.version, cause)
-
-    def _resolution(self) -> Resolution:
-        versions = {}
-        for name in self._view.asked_for.intersection(self._installed):
-            versions[name] = self._installed[name].package.version
-        versions |= {name: artifact_of(file).version for name, file in self._files.items()}
-        pairing = self._pairing if self._pairing.left_out else None
-        downgrades = list(self._downgrades())
-        return Resolution(versions, self._files, downgrades, pairing, self._mismatches())
+    def _index_tags(self, rule: Rule) -> Iterable[str]:
+        framework = rule.pypi[0]
+        installed = self._view.installed.get(framework)
+        if installed and framework not in self._files:
+            return filter(None, [installed.package.version.partition("+")[2]])
+        return self._install.own_index_tags(framework, framework)

@@ -26,6 +26,7 @@ _PIN = re.compile(
 _LOCATION = re.compile(r"^Location: (.+)$", re.MULTILINE)
 #: A question is put in the folder that the first names, and brings its own flag for the second.
 _NOT_FOR_QUESTIONS = ("UV_WORKING_DIR", "UV_NO_SYNC")
+_NO_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
 _NO_SOLUTION = "No solution found"
 
 
@@ -44,6 +45,10 @@ class Answer(NamedTuple):
     @property
     def has_no_solution(self) -> bool:
         return _NO_SOLUTION in self.errors
+
+    def extras_lacking(self, name: str) -> frozenset[str]:
+        warnings = _NO_EXTRA.findall(self.errors)
+        return frozenset(extra for package, extra in warnings if normalize(package) == name)
 
 
 class Uv:
@@ -130,3 +135,12 @@ def listing_of_lock(answer: Answer, blank: Listing) -> Listing:
     if answer.succeeded:
         read_pylock(parse_toml("pylock.toml", answer.output), blank)
     return blank
+
+
+def sdist_in(answer: Answer) -> str | None:
+    """For a `pylock.toml` of one release."""
+    from gpu_arch.manifests.values import parse_toml
+
+    for package in parse_toml("pylock.toml", answer.output).tables("packages"):
+        return package.table("sdist").text("url") or package.table("sdist").text("path")
+    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +52,21 @@ class Request:
     def files(self) -> list[str]:
         named = [] if self.can_want_more else self.arguments.operands
         return [*named, *self.arguments.values("--requirements")]
+
+    def sources(self) -> Iterator[tuple[list[str], str]]:
+        """Each file that has requirements, with the words that give it to `uv pip install`."""
+        for path in filter(os.path.isfile, self.files):
+            yield ["-r", path], path
+        folders = [(["-e", folder], folder) for folder in self.arguments.values("--editable")]
+        folders += [([text], text) for text in self.requirements if text[:1] == "." or "/" in text]
+        for words, folder in folders:
+            project = os.path.normpath(os.path.join(folder.partition("[")[0], "pyproject.toml"))
+            if os.path.isfile(project):
+                yield words, project
+
+    def is_our_copy(self, path: str) -> bool:
+        """As for a pipe. It is gone when we end."""
+        return path.startswith(os.path.realpath(self.folder))
 
     @property
     def can_want_more(self) -> bool:

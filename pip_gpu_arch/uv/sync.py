@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpu_arch.errors import GpuArchError
 from gpu_arch.files import read_bytes
 from gpu_arch.names import PYPI
+from gpu_arch.settings import FILTER
 from gpu_arch.terminal import command_line
 from pip_gpu_arch.uv.arguments import INSTALLATION, OUTPUT, RESOLUTION, SELECTION, Arguments
 from pip_gpu_arch.uv.program import Pin, Uv, listing_of_lock, pins_in
@@ -17,7 +18,7 @@ from pip_gpu_arch.uv.program import Pin, Uv, listing_of_lock, pins_in
 if TYPE_CHECKING:
     from gpu_arch.context import Context
     from gpu_arch.manifests.listing import Listing
-    from gpu_arch.policy.filter import Assessment
+    from gpu_arch.policy.sets import ReleaseSet
 
 
 def about_to_install(uv: Uv, arguments: Arguments) -> list[Pin]:
@@ -48,27 +49,36 @@ def _runs_a_script(arguments: Arguments) -> bool:
 def may_install(
     uv: Uv, arguments: Arguments, pins: Collection[Pin], context: Context, scratch: str
 ) -> bool:
-    """False, with the reason told, if one of the pins is a misfit."""
+    """False, with the reason told, if the pins would give a set with a flaw that must not be."""
     from gpu_arch.policy import messages
+    from gpu_arch.policy.flaw import Strength
+    from gpu_arch.policy.kinds.misfits import MISFIT
+    from gpu_arch.policy.search import flaws_of_command
 
-    covered = [pin for pin in pins if context.rules.covering(PYPI, pin.name)]
-    if not covered:
+    if not any(context.rules.covering(PYPI, pin.name) for pin in pins):
         return True
-    assessments = _assess(covered, _coming_lock(uv, arguments, scratch), context)
-    rejections = [assessment for assessment in assessments if assessment.rejected]
-    if not rejections:
-        for remark in filter(None, map(messages.remark, assessments)):
+    releases = _release_set(pins, _coming_lock(uv, arguments, scratch), context)
+    flaws = flaws_of_command(releases, context.machine, context.rules)
+    forbidden = [flaw for flaw in flaws if flaw.strength is Strength.FILTER]
+    if forbidden and context.settings.mode == FILTER:
+        # A framework says more to the user than the libraries under it.
+        forbidden.sort(key=lambda flaw: context.rules.is_support_library(*flaw.culprit.key))
+        names = messages.listed(list(dict.fromkeys(str(flaw.culprit) for flaw in forbidden)))
+        lines = [
+            f"uv's lock has {names}, which will not work on {context.machine}.",
+            str(forbidden[0]),
+            how_to_fix(_project_file(uv, arguments)),
+        ]
+        context.say("\n".join([*lines, messages.LET_THROUGH]))
+        return False
+
+    for member in releases:
+        if member.assessment and (remark := messages.remark(member.assessment)):
             context.say(remark)
-        return True
-
-    names = messages.listed([str(rejection.artifact) for rejection in rejections])
-    lines = [
-        f"uv would install {names}, which will not run on {context.machine}.",
-        f"{rejections[0].artifact}: {messages.why(rejections[0].verdict)}",
-        how_to_fix(_project_file(uv, arguments)),
-    ]
-    context.say("\n".join([*lines, messages.LET_THROUGH]))
-    return False
+    for flaw in flaws:
+        if flaw.kind != MISFIT:  # each has had its remark
+            context.say(f"warning: {flaw}\n{flaw.cure}".strip())
+    return True
 
 
 def how_to_fix(project_file: str) -> str:
@@ -95,13 +105,30 @@ def _coming_lock(uv: Uv, arguments: Arguments, scratch: str) -> Listing:
     return listing_of_lock(answer, Listing())
 
 
-def _assess(pins: Sequence[Pin], lock: Listing, context: Context) -> list[Assessment]:
+def _release_set(pins: Collection[Pin], lock: Listing, context: Context) -> ReleaseSet:
+    """What the lock has, and uv need not install, is there already."""
+    from gpu_arch.evidence import Effort, contents_of
     from gpu_arch.net.index import Index, IndexOptions
-    from gpu_arch.policy.wheels import WheelFilter
+    from gpu_arch.packages.metadata import Package
+    from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+    from gpu_arch.policy.wheels import WheelFilter, artifact_of
     from pip_gpu_arch.uv.view import file_in
 
     wheels = WheelFilter(context.probing_with(Index(IndexOptions()).opener))
-    return list(filter(None, (wheels.assess(file_in(lock, pin)) for pin in pins)))
+    locked = pins_in("\n".join(entry.asked for entry in lock.entries))
+    new = {pin.name: pin for pin in pins}
+    members = []
+    for name, pin in (locked | new).items():
+        standing = Standing.NEW if name in new else Standing.KEPT
+        package, assessment = Package(PYPI, name, pin.version), None
+        if context.rules.covering(PYPI, name):
+            file = file_in(lock, pin)
+            wheel = artifact_of(file)
+            assessment = wheels.assess(file) if name in new else None
+            requires = contents_of(wheel, context, Effort.RECALL).requires
+            package = Package(PYPI, name, wheel.version, requires=requires)
+        members.append(Member(package, assessment, standing))
+    return ReleaseSet(members)
 
 
 def _project_file(uv: Uv, arguments: Arguments) -> str:

@@ -15,13 +15,27 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.locations import url_filename
 from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing, Locked
+from gpu_arch.manifests.listing import Listing, Locked, beside
+from gpu_arch.manifests.pip_file import PipReader
+from gpu_arch.names import PYPI
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
+from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.policy.wheels import Distribution
-from pip_gpu_arch.uv.program import Pin, listing_of_lock
-from pip_gpu_arch.uv.requests import Limits, Request
+from pip_gpu_arch.job import Asked
+from pip_gpu_arch.uv.program import Answer, Pin, listing_of_lock, pins_in, sdist_in
+from pip_gpu_arch.uv.requests import Limits, Request, Trial
+
+#: The options that decide which files uv sees.
+_SOURCES = {
+    "--default-index",
+    "--extra-index-url",
+    "--find-links",
+    "--index",
+    "--index-url",
+    "--no-index",
+}
 
 
 class View:
@@ -57,15 +71,35 @@ class View:
         lines = [f"{pin.name}=={pin.version}\n" for pin in unknown if not pin.url]
         lock = Listing()
         if lines:
-            words = ["pip", "compile", "-", "--no-deps", "--format", "pylock.toml"]
-            words += [*self._request.index_options, *self._index_lines]
-            words += [f"--find-links={link}" for link in limits.links]
-            answer = self._request.uv.ask(words, "".join(lines).encode())
+            links = [f"--find-links={link}" for link in limits.links]
+            answer = self._compile(lines, "--no-deps", "--format", "pylock.toml", *links)
             lock = listing_of_lock(answer, Listing(replace(self.interpreter, python=(3, 6))))
             self.interpreter = lock.interpreter if answer.succeeded else self.interpreter
         for pin in unknown:
             self._files[pin] = file_in(lock, pin)
         return {pin.name: self._files[pin] for pin in pins}
+
+    def covered_files(self, trial: Trial, limits: Limits) -> dict[str, Distribution]:
+        rules = self._context.rules
+        pins = [pin for pin in trial.pins.values() if rules.covering(PYPI, pin.name)]
+        return self.files(pins, limits)
+
+    def archive_of(self, pin: Pin) -> str | None:
+        """A release's wheel, or else its sdist."""
+        wheel = self.files([pin], Limits())[pin.name]
+        if wheel.location:
+            return wheel.location
+        line = f"{pin.name}=={pin.version}\n"
+        return sdist_in(self._compile([line], "--no-deps", "--format", "pylock.toml"))
+
+    def stands_alone(self, pin: Pin) -> bool:
+        """Whether a release requires nothing."""
+        answer = self._compile([f"{pin.name}=={pin.version}\n"])
+        return list(pins_in(answer.output)) == [pin.name]
+
+    def _compile(self, lines: Sequence[str], *options: str) -> Answer:
+        words = ["pip", "compile", "-", *options, *self._request.index_options, *self._index_lines]
+        return self._request.uv.ask(words, "".join(lines).encode())
 
     @property
     def _index_lines(self) -> list[str]:
@@ -79,12 +113,54 @@ class View:
             words.append("--no-index")
         return words
 
-    def installed(self, names: Collection[str]) -> dict[str, Installed]:
+    @cached_property
+    def installed(self) -> dict[str, Installed]:
+        """The covered packages."""
         request = self._request
-        if not request.has_environment or not names:
+        if not request.has_environment:
             return {}
+        names = self._context.rules.covered_names(PYPI)
         folders = request.uv.folders_of(names, request.environment_options)
         return {package.name: package for package in installed_packages(folders, names=names)}
+
+    @cached_property
+    def installed_releases(self) -> dict[str, Package]:
+        """All of them. Only the metadata of the covered ones is read."""
+        request = self._request
+        if not request.has_environment:
+            return {}
+        frozen = request.uv.ask(["pip", "freeze", *request.environment_options])
+        releases = {}
+        for pin in pins_in(frozen.output).values():
+            releases[pin.name] = Package(PYPI, pin.name, pin.version)
+        for name, installed in self.installed.items():
+            releases[name] = installed.package
+        return releases
+
+    def asked(self) -> Asked:
+        """The request in a form that advice can repeat. A project stands for its requirements."""
+        request = self._request
+        listing = Listing(self.interpreter, IndexOptions(), groups=frozenset())
+        kept = request.arguments.only(_SOURCES)
+        files: dict[str, str] = {}
+        for words, path in request.sources():
+            known = len(listing.entries)
+            with contextlib.suppress(GpuArchError):
+                (listing,) = read_listings([path], listing)
+            if not request.is_our_copy(path):
+                kept += words
+                files |= {entry.name: path for entry in listing.entries[known:]}
+        for text in request.requirements:
+            listing.add_requirement("", text)
+        for path in request.arguments.values("--constraints"):
+            with contextlib.suppress(GpuArchError):
+                PipReader(listing).include(path, path, "", constraining=True)
+            kept += [] if request.is_our_copy(path) else ["-c", path]
+        for path in os.getenv("UV_CONSTRAINT", "").split():
+            with contextlib.suppress(GpuArchError):
+                PipReader(listing).include(path, path, "", constraining=True)
+        requirements = [str(wanted.requirement) for wanted in listing.wanted()]
+        return Asked(requirements, list(map(str, listing.constraints)), tuple(kept), files)
 
     def versions_at(self, page: str) -> Sequence[str]:
         try:
@@ -114,9 +190,10 @@ class View:
         from gpu_arch.manifests.uv_settings import UvSettings
 
         arguments = self._request.arguments
+        here = os.path.join(os.getcwd(), "")
         given: dict[str, object] = {
             "extra-index-url": arguments.values("--index") + arguments.values("--extra-index-url"),
-            "find-links": arguments.values("--find-links"),
+            "find-links": [beside(here, link) for link in arguments.values("--find-links")],
             "no-index": arguments.has("--no-index"),
         }
         for url in arguments.values("--index-url") + arguments.values("--default-index"):

@@ -1,0 +1,93 @@
+"""uv's answer, with what is installed beside it, as the set that the judge takes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from gpu_arch.evidence.placeholders import is_placeholder_at
+from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.packages.metadata import Package
+from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+from gpu_arch.policy.wheels import Distribution
+from pip_gpu_arch.install import Install
+from pip_gpu_arch.uv.program import Pin
+from pip_gpu_arch.uv.requests import Limits, Trial
+from pip_gpu_arch.uv.view import View
+
+
+class Answers:
+    """The first trial that it is given is uv's own choice, which the later ones displace."""
+
+    def __init__(self, view: View, install: Install) -> None:
+        self._view = view
+        self._install = install
+        self._rules = install.context.rules
+        self._first: tuple[ReleaseSet, Trial] | None = None
+
+    def release_set(self, trial: Trial, limits: Limits) -> ReleaseSet:
+        files = self._view.covered_files(trial, limits)
+        members = {}
+        for pin in trial.pins.values():
+            members[pin.name] = Member(self._package(pin, files.get(pin.name)))
+        members = self._installed_beside(members) | members
+
+        finished = []
+        for name in sorted(members, key=self.rank):
+            member = replace(members[name], is_requested=name in self._view.asked_for)
+            member = self._with_what_it_displaces(member, trial)
+            finished.append(self._install.with_verdict(member, files.get(name)))
+        releases = ReleaseSet(finished)
+        self._first = self._first or (releases, trial)
+        return releases
+
+    def rank(self, name: str) -> tuple[bool, bool, str]:
+        """A framework is dealt with first, since the libraries under it move with it."""
+        rule = self._rules.covering(PYPI, name)
+        return bool(rule and rule.support_library), not (rule and rule.foundation), name
+
+    def _package(self, pin: Pin, file: Distribution | None) -> Package:
+        if file:
+            return self._install.release(file)
+        return Package(PYPI, pin.name, pin.version)
+
+    def _installed_beside(self, new: dict[str, Member]) -> dict[str, Member]:
+        led_to = set(self._view.asked_for)
+        for member in new.values():
+            led_to.update(normalize(required_name(text)) for text in member.package.requires)
+
+        members = {}
+        for name, package in self._view.installed_releases.items():
+            standing = Standing.KEPT if name in led_to else Standing.BYSTANDER
+            members[name] = Member(package, standing=standing)
+        for name in self._view.asked_for.intersection(self._view.installed).difference(new):
+            on_disk = partial(getattr, self._view.installed[name], "files")
+            self._install.assess_installed(name, on_disk)
+        return members
+
+    def _with_what_it_displaces(self, member: Member, trial: Trial) -> Member:
+        if not self._first:
+            return member
+        first, first_trial = self._first
+        displaced = first.counterpart(member)
+        if not displaced or displaced.version == member.version:
+            return member
+
+        # uv names each extra that is asked of a release and that it lacks, whoever asks.
+        lacking = trial.answer.extras_lacking(member.name)
+        provided = lacking - first_trial.answer.extras_lacking(member.name)
+        return replace(
+            member,
+            extras_asked=lacking,
+            displaced=replace(displaced, extras_declared=provided),
+            is_placeholder=member.is_new and self._is_placeholder(trial.pins[member.name]),
+        )
+
+    def _is_placeholder(self, pin: Pin) -> bool:
+        if self._rules.covering(PYPI, pin.name):
+            return False
+        location = self._view.archive_of(pin)
+        if not location or not is_placeholder_at(location, self._view.client.opener):
+            return False
+        # A release with no files but with requirements is a metapackage.
+        return self._view.stands_alone(pin)

@@ -1,0 +1,88 @@
+"""The lines of a constraints file that keep uv from the releases that an exclusion bars."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpu_arch.catalog.rows import Build
+from gpu_arch.evidence import contents_of_row
+from gpu_arch.names import PYPI
+from gpu_arch.packages.interpreter import release_of
+from gpu_arch.packages.metadata import Package
+from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.search import Exclusion
+from gpu_arch.policy.wheels import Distribution
+from pip_gpu_arch.install import Install
+from pip_gpu_arch.uv.view import View
+
+
+class Exclusions:
+    """`has_links` says that we have added a publisher's index to the user's."""
+
+    def __init__(self, view: View, install: Install, has_links: bool) -> None:
+        self._view = view
+        self._install = install
+        self._context = install.context
+        self._has_links = has_links
+
+    def lines(self, exclusion: Exclusion) -> Iterator[str]:
+        name = exclusion.name
+        if exclusion.move.within:
+            yield f"{name}{exclusion.move.within}"
+            return
+        yield f"{name}!={exclusion.move.member.version}"
+        if exclusion.flaw.kind == MISFIT:
+            yield from self._misfits_below(exclusion)
+            return
+        for release in self._known_releases(name):
+            if self._install.bars(exclusion, release, None):
+                yield f"{name}!={release.version}"
+
+    def _known_releases(self, name: str) -> list[Package]:
+        rows = self._context.catalog.builds(PYPI, name)
+        if rows:
+            return [Package(PYPI, name, row.version, requires=row.requires) for row in rows]
+        return list({wheel.package for wheel in self._view.project_files(name).wheels})
+
+    def _misfits_below(self, exclusion: Exclusion) -> Iterator[str]:
+        """Down to the first release that may fit, so that uv is not asked about each in turn."""
+        name, version = exclusion.name, exclusion.move.member.version
+        rule = self._context.rules.covering(PYPI, name)
+        assert rule
+        if rule.stub_sdists:
+            yield f"--only-binary {name}"
+        if rule.placeholders_below:
+            yield f"{name}>={rule.placeholders_below}"
+
+        tag = version.partition("+")[2]
+        # `!=2.7.1` would also bar `2.7.1+cu126`, which a second index may have.
+        sees_others = not tag and (self._has_links or self._view.has_several_sources)
+        if sees_others and rule.built_against:
+            return  # the catalog has no rows to say which of a companion's releases are there
+        for rows in self._releases_below(name, version):
+            if sees_others and any(map(self._fits, rows)):
+                return
+            same_index = [row for row in rows if row.version.partition("+")[2] == tag]
+            if not all(map(self._is_rejected, same_index)):
+                return
+            if same_index:
+                yield f"{name}!={same_index[0].version}"
+
+    def _releases_below(self, name: str, version: str) -> list[list[Build]]:
+        by_release = defaultdict(list)
+        for row in self._context.catalog.builds(PYPI, name):
+            if row.platform == self._view.interpreter.platform:
+                by_release[release_of(row.version)].append(row)
+        below = [release for release in by_release if release < release_of(version)]
+        return [by_release[release] for release in sorted(below, reverse=True)]
+
+    def _fits(self, row: Build) -> bool:
+        return contents_of_row(row, self._context.rules).verdict(self._context.machine).works
+
+    def _is_rejected(self, row: Build) -> bool:
+        if not row.files:
+            contents = contents_of_row(row, self._context.rules)
+            return contents.verdict_of_code(self._context.machine).fails
+        wheel = row.artifact()
+        return self._install.rejects(Distribution(wheel.filename, None, wheel.sha256))
