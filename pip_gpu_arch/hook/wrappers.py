@@ -141,11 +141,11 @@ class WrappedResolver:
         def no_download(*_args: Any, **_kwargs: Any) -> None:
             raise _NoDownloadError
 
-        with (
-            replaced(self._resolver, "_result", None),
-            replaced(self._preparer, "use_lazy_wheel", True),
-            replaced(self._preparer, "prepare_linked_requirements_more", no_download),
-        ):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(replaced(self._resolver, "_result", None))
+            stack.enter_context(replaced(self._preparer, "use_lazy_wheel", True))
+            more = "prepare_linked_requirements_more"
+            stack.enter_context(replaced(self._preparer, more, no_download))
             disabled_level = logging.root.manager.disable
             logging.disable(logging.CRITICAL)
             try:
