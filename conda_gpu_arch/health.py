@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from conda.core.prefix_data import PrefixData
 
-from conda_gpu_arch.commands import conda_command
-from conda_gpu_arch.report import cure_of
+from conda_gpu_arch.messages.commands import conda_command
+from conda_gpu_arch.messages.report import cure_of
 from conda_gpu_arch.session import allows, current
 from gpu_arch.model import Outcome
 from gpu_arch.packages.build_strings import is_cuda_build, variant_glob

@@ -62,7 +62,7 @@ def _solve_final_state(solver: Any, *args: Any, **kwargs: Any) -> Any:
     """Stands in for the method of this name in each solver."""
     attributes = dict(vars(solver))
     try:
-        from conda_gpu_arch.solve import solve
+        from conda_gpu_arch.solving.solve import solve
 
         return solve(solver, args, kwargs)
     except CondaError:

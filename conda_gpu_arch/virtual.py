@@ -65,7 +65,7 @@ def _prepare(session: Session) -> None:
     """Detect the GPUs, and load what an install needs. A failure is met again when it matters."""
     if session.detection.machine.gpus and session.before:
         _ = session.watched, session.builds.context.catalog
-        import conda_gpu_arch.choice  # noqa: F401
+        import conda_gpu_arch.solving.choice  # noqa: F401
 
 
 def _has_cuda(packages: list[Any]) -> bool:

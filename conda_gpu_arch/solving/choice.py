@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from conda.base.context import context
 
-from conda_gpu_arch import intent
-from conda_gpu_arch.attempts import Attempts
-from conda_gpu_arch.refusal import UnfitError, refusal
-from conda_gpu_arch.report import changes, cpu_builds, remarks
-from conda_gpu_arch.search import CommandSearch
+from conda_gpu_arch.messages.refusal import UnfitError, refusal
+from conda_gpu_arch.messages.report import changes, cpu_builds, remarks
 from conda_gpu_arch.session import Session, step_aside
-from conda_gpu_arch.toolkit import with_newest_toolkit
+from conda_gpu_arch.solving import intent
+from conda_gpu_arch.solving.attempts import Attempts
+from conda_gpu_arch.solving.search import CommandSearch
+from conda_gpu_arch.solving.toolkit import with_newest_toolkit
 from gpu_arch.errors import GpuArchError
 from gpu_arch.policy.conda.records import TOOLKIT, Solution
 from gpu_arch.policy.conda.search import Found

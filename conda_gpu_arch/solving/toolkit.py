@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from conda.models.version import VersionOrder
 
-from conda_gpu_arch.search import CommandSearch
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.names import required_name
 from gpu_arch.policy.conda.records import TOOLKIT, same_file, toolkit_major
 from gpu_arch.policy.conda.search import Found

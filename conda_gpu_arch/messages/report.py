@@ -8,9 +8,9 @@ from conda.base.context import context
 from conda.models.match_spec import MatchSpec
 from conda.models.version import VersionOrder
 
-from conda_gpu_arch.commands import conda_command, spec_of
-from conda_gpu_arch.search import CommandSearch
-from conda_gpu_arch.variants import cuda_globs
+from conda_gpu_arch.messages.commands import conda_command, spec_of
+from conda_gpu_arch.messages.variants import cuda_globs
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.build_strings import is_cpu_build

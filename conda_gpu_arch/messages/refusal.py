@@ -9,9 +9,9 @@ from typing import NamedTuple
 from conda.exceptions import CondaError, UnsatisfiableError
 from conda.models.match_spec import MatchSpec
 
-from conda_gpu_arch.commands import conda_command, spec_of, without_credentials
-from conda_gpu_arch.search import CommandSearch
-from conda_gpu_arch.variants import cpu_globs, cuda_globs
+from conda_gpu_arch.messages.commands import conda_command, spec_of, without_credentials
+from conda_gpu_arch.messages.variants import cpu_globs, cuda_globs
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.model import Machine
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Solution, needs_arch, reach
 from gpu_arch.policy.conda.sets import Members

@@ -11,12 +11,12 @@ from typing import Any
 
 from conda.base.context import context
 
-from conda_gpu_arch.attempts import UNSOLVABLE, Attempts
 from conda_gpu_arch.configuration import GpuSettingError
+from conda_gpu_arch.messages.survival import warning_of_loss
 from conda_gpu_arch.session import Session, current, has_stepped_aside
 from conda_gpu_arch.solvers.base import Filtered
 from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
-from conda_gpu_arch.survival import warning_of_loss
+from conda_gpu_arch.solving.attempts import UNSOLVABLE, Attempts
 from gpu_arch.policy.conda.records import (
     ARCH,
     ARCH_FLOOR,
@@ -97,7 +97,7 @@ def _solve_with_cuda_arch(session: Session, attempts: Attempts, error: Exception
 
 def _explain_range(session: Session, attempts: Attempts, error: Exception) -> Exception:
     """Our refusal, if the request can be met without `__cuda_arch`. Otherwise conda's error."""
-    from conda_gpu_arch.choice import refusal_by_range
+    from conda_gpu_arch.solving.choice import refusal_by_range
 
     try:
         without_arch = attempts.again(Plan(hide_arch=True, repeated=True))
@@ -117,7 +117,7 @@ def _judge(session: Session, attempts: Attempts, own: Solution, hide_arch: bool)
         session.has_gpus()  # trouble with the driver is told only where it matters
     if not session.detection.machine.gpus:
         return own
-    from conda_gpu_arch.choice import choose
+    from conda_gpu_arch.solving.choice import choose
 
     return choose(session, attempts, own, hide_arch)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from conda.base.constants import UpdateModifier
 
-from conda_gpu_arch.attempts import Attempts
+from conda_gpu_arch.solving.attempts import Attempts
 from gpu_arch.names import required_name
 from gpu_arch.policy.conda.builds import CondaBuilds
 from gpu_arch.policy.conda.records import (

@@ -12,7 +12,7 @@ from gpu_arch.policy.conda.search import Found, Search
 from gpu_arch.policy.conda.sets import Members
 
 if TYPE_CHECKING:
-    from conda_gpu_arch.attempts import Attempts
+    from conda_gpu_arch.solving.attempts import Attempts
 
 
 class CommandSearch(Search):

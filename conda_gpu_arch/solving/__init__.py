@@ -1,0 +1,1 @@
+"""From conda's own solution to the one that is installed."""
