@@ -1,4 +1,4 @@
-"""`python -m benchmarks.conda_cost [SOLVER...]`: what the plugin adds to conda.
+"""`python -m benchmarks.conda_cost [SOLVER...] [--only WORD] [--cpu]`: what the plugin adds.
 
 Two equal condas, one of them with the plugin, take turns at dry runs on conda-forge with a warm
 repodata cache. The GPU is the tests' fake driver, so detection runs as it really does, less the
@@ -6,13 +6,14 @@ driver's own start-up. Where builds are set aside, plain conda is asked the same
 another answer.
 """
 
+import argparse
 import json
 import math
 import os
 import re
+import resource
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -44,15 +45,28 @@ CASES = [
     ("6.1", "cupy --only-deps", (10, 10, 0)),
 ]
 
+parser = argparse.ArgumentParser()
+parser.add_argument("solvers", nargs="*", default=SOLVERS)
+parser.add_argument("--only", default="", help="a word of the requests to time")
+parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is busy")
+options = parser.parse_args()
+
 ours = conda_with_plugin()
 plain = conda_prefix("conda-newest-plain", *RELEASES["newest"].split(), *NEEDS.split())
 
 
+def clock():
+    if not options.cpu:
+        return time.perf_counter()
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
 def timed(prefix, arguments, env):
     command = [prefix / "bin" / "python", "-m", "conda", *arguments, "--json"]
-    start = time.perf_counter()
+    start = clock()
     done = subprocess.run(command, env=env, cwd=work, capture_output=True, check=True)
-    return time.perf_counter() - start, json.loads(done.stdout)
+    return clock() - start, json.loads(done.stdout)
 
 
 def beside(label, arguments, rounds, env):
@@ -87,12 +101,14 @@ with tempfile.TemporaryDirectory() as work:
     load = [ours / "bin" / "python", "-c", LOAD]
     loads = [float(subprocess.check_output(load, env=env, cwd=work)) for _ in range(20)]
     print(f"loading the plugin: {statistics.median(loads) * 1e3:.1f} ms")
-    beside("conda list", ["list", "-p", plain], 20, env)
-    for solver in sys.argv[1:] or SOLVERS:
+    if not options.only:
+        beside("conda list", ["list", "-p", plain], 20, env)
+    for solver in options.solvers:
         create = ["create", "-n", "x", "--dry-run", "--solver", solver]
         for prefix in (plain, ours):
             timed(prefix, [*create, "cudnn"], env | driver("6.1"))  # fills the caches
         for gpu, request, all_rounds in CASES:
-            if rounds := all_rounds[SOLVERS.index(solver)]:
+            rounds = all_rounds[SOLVERS.index(solver)]
+            if rounds and options.only in request:
                 label, arguments = f"{solver}, {gpu}, {request}", [*create, *request.split()]
                 print("   ", differences(*beside(label, arguments, rounds, env | driver(gpu))))

@@ -27,23 +27,23 @@ _PASSED, _FAILED = "\N{WHITE HEAVY CHECK MARK}", "\N{CROSS MARK}"
 def check(prefix: str, verbose: bool) -> None:
     session = current()
     packages = by_name(PrefixData(prefix).iter_records())
-    is_of_concern = any(map(session.concerns, packages.values()))
+    of_concern = list(filter(session.concerns, packages.values()))
     if session.mistake:
-        if is_of_concern:
+        if of_concern:
             session.say(f"warning: {session.mistake}. No package is checked against the GPU.")
         return
-    if not session.has_machine({record.subdir for record in packages.values()}):
+    if not session.has_machine({record.subdir for record in of_concern or packages.values()}):
         return
     # The user has asked, so the mode does not count.
     context = replace(session.builds.context, settings=session.settings._replace(mode=FILTER))
     builds = CondaBuilds(context, allows, is_choosing=False)
-    if (is_of_concern and not builds.filter.active) or not context.machine.gpus:
+    if (of_concern and not builds.filter.active) or not context.machine.gpus:
         return
 
     releases = Members(builds, Request(named=packages), packages, prefix).of(packages)
     flaws = judge.flaws(releases, context.machine, context.rules)
     assessments = [member.assessment for member in releases if member.assessment]
-    if not (is_of_concern or assessments or flaws):
+    if not (of_concern or assessments or flaws):
         return
 
     if any(flaw.fails for flaw in flaws):

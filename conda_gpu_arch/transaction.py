@@ -42,7 +42,9 @@ def before_install(command: str) -> None:
     with suppress(CondaError):  # conda says what is wrong with the name
         session.watch(str(context.target_prefix))
     for record in _explicit_records():
-        if record.name == ARCH_FLOOR or not _is_judged(session, record):
+        if record.name == ARCH_FLOOR or not session.applies([record.subdir]):
+            continue
+        if not session.has_gpus():
             continue
         assessment = session.builds.offered(record)
         if assessment and assessment.verdict.fails:

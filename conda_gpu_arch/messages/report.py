@@ -38,8 +38,10 @@ def changes(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]
         assessment = exclusion.flaw.culprit.assessment
         if exclusion.flaw.kind == MISFIT and assessment:
             misfits_by_name.setdefault(exclusion.name, []).append(assessment)
-        else:
+        elif exclusion.name in solution.packages:
             yield f"taking {_taken(solution, exclusion.name)}, since {exclusion.flaw}"
+        else:
+            yield f"taking builds that need no {exclusion.name}, since {exclusion.flaw}"
     if misfits_by_name:
         taken = [_taken(solution, name) for name in misfits_by_name]
         rejections = next(iter(misfits_by_name.values()))
@@ -54,11 +56,10 @@ def changes(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]
             continue
         line = f"warning: taking the OLDER {spec.name} {ours.version}"
         if misfits_by_name:
-            line += f", because {spec.name} {best.version} needs a build that does not run"
-            line += " on the GPU"
+            newer = f"{spec.name} {best.version}"
+            yield f"{line}, because {newer} needs a build that does not run on the GPU"
         else:
-            line += f" in place of {best.version} for that"
-        yield line
+            yield f"{line} in place of {best.version}, for the same reason"
 
 
 def _taken(solution: Solution, name: str) -> str:

@@ -1,5 +1,6 @@
 """conda acts on what the judge finds, by its strength and whatever its kind."""
 
+import hashlib
 import shlex
 
 import pytest
@@ -78,7 +79,8 @@ def test_a_measured_build_gives_way_to_a_cuda_build_that_fits(host, measured, ne
 
 
 def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machine, serve):
-    conda, pascal = new_conda(using=[serve(measured[0]).url]), machine("6.1")
+    server, pascal = serve(measured[0]), machine("6.1")
+    conda = new_conda(using=[server.url])
     first = conda("create", "-n", "x", "llm", env=pascal)
     assert ["llm 3 cuda129_0 will not run" in line for line in first.said] == [True]
 
@@ -86,6 +88,9 @@ def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machi
     again = plan(conda, "-n", "y", "llm", env=pascal)
     assert chosen(again)["llm"] == "3"
     assert "llm 3 cuda129_0 will not run" in again.said[0]
+    file = measured[0] / "linux-64" / "llm-3-cuda129_0.conda"
+    url = f"{server.url}/linux-64/{file.name}#{hashlib.sha256(file.read_bytes()).hexdigest()}"
+    assert "will not run" in conda("create", "-n", "y", "--dry-run", url, env=pascal).said[0]
 
     conda("create", "-n", "old", "llm=1", env=pascal)
     assert chosen(plan(conda, "-n", "y", "llm", env=pascal))["llm"] == "1"

@@ -10,6 +10,8 @@ import yaml
 from tests.conda_plugin.channels import HOSTS
 
 SCENARIOS = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_text())
+#: A catalog changes nothing for those that meet no package with kernels.
+WITH_KERNELS = [name for name, one in SCENARIOS.items() if re.search("cudnn|torch", str(one))]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -18,7 +20,7 @@ def test_scenario(host, name, new_conda, machine):
     play(SCENARIOS[name], host, new_conda, machine)
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", WITH_KERNELS)
 @pytest.mark.parametrize("host", HOSTS[:3])
 def test_scenario_with_the_builds_in_a_catalog(host, name, new_conda, machine, catalog):
     """Known misfits are excluded all at once, which must change nothing but the time."""
