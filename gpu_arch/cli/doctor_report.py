@@ -10,9 +10,13 @@ from gpu_arch import __version__
 from gpu_arch.cli import markdown, output
 from gpu_arch.doctor.findings import Action, Finding, Report, Status
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
+from gpu_arch.locations import redact
+from gpu_arch.policy.messages import listed
+from gpu_arch.terminal import command_line
 
 _STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
 _MARGIN = 9
+_NAMES_SHOWN = 5
 
 
 def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
@@ -83,8 +87,6 @@ def _print_problems(report: Report) -> None:
         _print_action("fix", finding.action)
         if finding.action.alternative:
             _print_action("or", finding.action.alternative)
-        if finding.action.commands[1:]:
-            _line("", "Add --fix to this command to have the fix run.", "dim")
         if finding.status is Status.FAIL:
             _line("verify", finding.verify)
         print()
@@ -92,8 +94,37 @@ def _print_problems(report: Report) -> None:
 
 def _print_action(label: str, action: Action) -> None:
     _line(label, action.advice)
-    for line in action.script.splitlines():
-        _line("", line, "bold")
+    for line in _details(action):
+        _line("", line)
+    if command := _short_command(action):
+        _line("", command, "bold")
+
+
+def _details(action: Action) -> list[str]:
+    """What a change does beyond what its advice names."""
+    change = action.change
+    if not change:
+        return []
+    lines = []
+    if change.removed:
+        names = [pin.name for pin in change.removed]
+        names.sort(key=lambda name: name.startswith("nvidia-"))
+        if len(names) > _NAMES_SHOWN:
+            names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1} more"]
+        lines.append(f"That removes {listed(names)}.")
+    if change.installed and change.unpinned:
+        lines.append(f"{listed(change.unpinned)} must move to a release that goes with that.")
+    if change.index_urls:
+        lines.append(f"It uses {listed([redact(url) for url in change.index_urls])}.")
+    return lines
+
+
+def _short_command(action: Action) -> str:
+    """The installer's own, if one does it all. Several could stop halfway."""
+    is_the_installers = len(action.commands) == 1 and "--fix" not in action.commands[0]
+    if is_the_installers or not action.fix_command:
+        return action.script
+    return command_line(action.fix_command)
 
 
 def _was_run(finding: Finding) -> bool:
@@ -128,9 +159,10 @@ def as_markdown(reports: Sequence[Report]) -> str:
         for finding, _ in _problems(report):
             parts.append(f"**{finding.status.value}**: {markdown.text(_shared(finding.summary))}")
             parts.append("\n".join(f"- {markdown.text(_shared(one))}" for one in finding.evidence))
-            parts.append(markdown.text(_shared(finding.action.advice)))
-            if script := finding.action.script:
-                parts.append(markdown.code_block(_shared(script).splitlines()))
+            for line in (finding.action.advice, *_details(finding.action)):
+                parts.append(markdown.text(_shared(line)))
+            if command := _short_command(finding.action):
+                parts.append(markdown.code_block([_shared(command)]))
         rows = [
             (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
             for one in report.findings

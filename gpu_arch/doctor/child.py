@@ -33,6 +33,10 @@ class Ended:
         return f"it exited with code {self.code}"
 
 
+def script_path(name: str) -> str:
+    return os.path.join(os.path.dirname(__file__), "scripts", name)
+
+
 def run_script(
     python: str,
     flags: Sequence[str],
@@ -42,7 +46,7 @@ def run_script(
     arguments: Sequence[str] = (),
 ) -> Ended:
     """Raises OSError if the interpreter cannot be started."""
-    script = os.path.join(os.path.dirname(__file__), "scripts", name)
+    script = script_path(name)
     # Files, not pipes: a grandchild that keeps a pipe open would outlast the time limit.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,6 +11,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpu_arch.catalog.rules import Rule, Rules
+from gpu_arch.doctor.change import Change
 from gpu_arch.doctor.python import Python
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
@@ -28,6 +30,17 @@ class Environment:
 
     def find(self, ecosystem: str, name: str) -> Installed | None:
         return self._by_name.get((ecosystem, normalize(name) if ecosystem == PYPI else name))
+
+    def site_for(self, change: Change) -> str:
+        """Where wheels go: among the user's if those are at fault, or the prefix is read-only."""
+        python = self.python
+        if not python.user_site:
+            return python.site
+        for pin in (*change.removed, *change.installed, *change.restored):
+            old = self.find(PYPI, pin.name)
+            if old and old.root == python.user_site:
+                return python.user_site
+        return python.site if os.access(python.site, os.W_OK) else python.user_site
 
     def rule_of(self, package: Installed) -> Rule | None:
         """Its rule, if that says to filter or to warn."""

@@ -19,8 +19,10 @@ from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.doctor.runtime import OTHER_MODULES, check_loading, check_runtime
 from gpu_arch.doctor.together import check_together
+from gpu_arch.doctor.unfinished import UNFINISHED, check_unfinished
 from gpu_arch.evidence import contents_of
 from gpu_arch.pythons import locate
+from gpu_arch.settings import AUTO
 from gpu_arch.terminal import command_line
 
 _NEED_AN_INTERPRETER = ("python.on-path", torch.INSTALLED, torch.BUILD, OVERLAP, torch.RUNTIME)
@@ -42,6 +44,7 @@ def examine(
     reports = []
     for path in paths:
         python, findings = inspect(path, context.settings.timeout)
+        findings += check_unfinished(path, python)
         if python:
             environment = Environment(python, context.rules)
             findings.append(_on_path(context, python, alone=len(paths) == 1))
@@ -95,11 +98,11 @@ def _joined_by_repair(findings: Sequence[Finding]) -> list[Finding]:
     own = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
     ranked = sorted(findings, key=lambda one: (one.status is not Status.FAIL, one.id not in own))
     for finding in ranked:
-        if finding.action.commands and not finding.cause:
-            first.setdefault(finding.action.commands, finding.id)
+        if finding.action.change and not finding.cause:
+            first.setdefault(finding.action.change, finding.id)
     joined = []
     for finding in findings:
-        cause = first.get(finding.action.commands, finding.id)
+        cause = first.get(finding.action.change, finding.id)
         is_effect = cause != finding.id and not finding.cause
         joined.append(replace(finding, cause=cause, action=Action()) if is_effect else finding)
     return joined
@@ -181,9 +184,24 @@ def _complete(
     actions = {finding.id: finding.action for finding in others}
     done = []
     for finding in findings:
-        action = finding.action if str(finding.action) else actions.get(finding.cause or "")
-        actions[finding.id] = action or Action()
+        action = finding.action
+        if action.change or finding.id == UNFINISHED:
+            action = _with_fix_command(action, again)
+        if action.alternative:
+            # An alternative is always on a publisher's index.
+            alternative = _with_fix_command(action.alternative, [*again, "--torch-index", AUTO])
+            action = replace(action, alternative=alternative)
+        if not str(action):
+            action = actions.get(finding.cause or "", action)
+        actions[finding.id] = action
         needs_runtime = finding.id.endswith(".runtime") and "--runtime" not in again
         verify = command_line([*again, *(["--runtime"] if needs_runtime else [])])
         done.append(replace(finding, action=actions[finding.id], verify=verify))
     return tuple(done)
+
+
+def _with_fix_command(action: Action, again: Sequence[str]) -> Action:
+    """It is also the command to run where the installer has none that is safe."""
+    fix_command = (*again, "--fix")
+    commands = action.commands or ((*fix_command, "--yes"),)
+    return replace(action, commands=commands, fix_command=fix_command)

@@ -9,9 +9,11 @@ from functools import cached_property
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
+from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action
 from gpu_arch.doctor.installers import Installer
+from gpu_arch.doctor.transaction import is_published
 from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.manifests.listing import Listing, Wanted
@@ -27,6 +29,17 @@ from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
 from gpu_arch.policy.messages import listed
+
+
+def only_on_request(action: Action, context: Context) -> Action:
+    """An action that needs a publisher's index is only an alternative, unless that is asked for."""
+    if context.settings.own_index or not action.change or not action.change.index_urls:
+        return action
+    advice = (
+        f"The repair needs another index, {listed(action.change.index_urls)}. To allow that, "
+        "add --torch-index auto, or a mirror's URL."
+    )
+    return Action(advice, alternative=action)
 
 
 class Exchange:
@@ -52,7 +65,9 @@ class Exchange:
         actions = [action for fit in fits if (action := self._switch_to(fit))]
         if not actions:
             return None
-        return replace(actions[0], alternative=actions[1] if actions[1:] else None)
+        if actions[1:]:
+            return replace(actions[0], alternative=actions[1])
+        return only_on_request(actions[0], self._context)
 
     # What to ask the plan for.
 
@@ -105,8 +120,7 @@ class Exchange:
     def _is_catalogued(self, package: Installed) -> bool:
         """If not, the user's index has other releases than the catalog, and must be asked."""
         rows = self._context.catalog.builds(PYPI, package.name)
-        versions = {release_of(row.version) for row in rows}
-        return package.direct or not rows or release_of(package.package.version) in versions
+        return package.direct or not rows or is_published(package, self._context)
 
     def _fits(self, request: Sequence[Wanted], constraints: list[Requirement]) -> list[WorkingSet]:
         context = self._context
@@ -131,40 +145,63 @@ class Exchange:
             return [only] if only else []
         return Advice(planner, request).fits()
 
-    # From a set to its commands.
+    # From a set to its change.
 
     def _switch_to(self, fit: WorkingSet) -> Action | None:
-        environment = self._environment
         new = [package for package in fit.packages if not self._is_in_place(package, fit)]
         if not new:
             return None
         named = self._to_name(new, fit)
-        removed = self._leftovers(new, fit)
-        dependents = []
+        followers, recompiled = self._dependents(new)
+        removed = self._leftovers(new, fit) | set(recompiled)
         for package in new:
-            old = environment.find(PYPI, package.name)
+            old = self._environment.find(PYPI, package.name)
             # pip takes 2.7.1+cpu to satisfy ==2.7.1, and would leave it.
             if old and allows(pinned(Requirement(old.name), package.version), old.package.version):
                 removed.add(old)
-            for other in environment.needing(package.name):
-                pin = environment.requirement(other, package.name)
-                if not pin or other.direct or other not in self._others:
-                    continue
-                if not allows(pin, package.version):
-                    dependents.append(other.name)
-                elif old and other.libraries and any(s.operator == "==" for s in pin.specifier):
-                    dependents.append(other.name)  # compiled for the build that goes
-                    removed.add(other)
 
-        arguments = [*map(str, named), *dict.fromkeys(dependents)]
-        if fit.index_url:
-            has_all = not dependents and all(one.name in fit.from_index for one in named)
-            arguments += ["--index-url" if has_all else "--extra-index-url", fit.index_url]
-        names = listed([f"{one.name} {fit.version_of(one.name)}" for one in named])
-        advice = f"Install {names}, which {'fit' if named[1:] else 'fits'}{fit.label}"
-        advice += ", in place of what would clash:" if removed else ":"
-        commands = self._installer.install(arguments, sorted(one.name for one in removed))
-        return Action(advice, commands)
+        change = Change(
+            removed=tuple(Pin.of(old) for old in sorted(removed, key=str)),
+            installed=(*self._pins(new, named, fit), *map(Pin.of, recompiled)),
+            unpinned=tuple(follower.name for follower in followers),
+        )
+        names = listed([f"{wanted.name} {fit.version_of(wanted.name)}" for wanted in named])
+        verb = "fit" if named[1:] else "fits"
+        return self._installer.action(f"Install {names}, which {verb}{fit.label}:", change)
+
+    def _dependents(self, new: Sequence[CudaPackage]) -> tuple[list[Installed], list[Installed]]:
+        """Those that need another release, and those that need the same one built again."""
+        environment = self._environment
+        followers, recompiled = [], []
+        for dependent in self._others:
+            is_barred = is_compiled_for_old = False
+            for package in () if dependent.direct else new:
+                wanted = environment.requirement(dependent, package.name)
+                if not wanted:
+                    continue
+                is_exact = any(part.operator == "==" for part in wanted.specifier)
+                if not allows(wanted, package.version):
+                    is_barred = True
+                elif is_exact and dependent.libraries and environment.find(PYPI, package.name):
+                    is_compiled_for_old = True
+            if is_barred:
+                followers.append(dependent)
+            elif is_compiled_for_old:
+                recompiled.append(dependent)
+        return followers, recompiled
+
+    def _pins(
+        self, new: Sequence[CudaPackage], named: Sequence[Requirement], fit: WorkingSet
+    ) -> list[Pin]:
+        """Every release that was judged, so that the installer has no choice among them."""
+        extras = {normalize(wanted.name): tuple(sorted(wanted.extras)) for wanted in named}
+        # A publisher's index also has all that its own packages require.
+        has_all = all(name in fit.from_index for name in extras)
+        pins = []
+        for name, version, *_ in new:
+            index_url = fit.index_url if has_all or name in fit.from_index else ""
+            pins.append(Pin(name, version, extras=extras.get(name, ()), index_url=index_url))
+        return pins
 
     def _is_in_place(self, package: CudaPackage, fit: WorkingSet) -> bool:
         old = self._environment.find(PYPI, package.name)
@@ -204,8 +241,13 @@ class Exchange:
 
         # Whatever shares a file with them loses it, and an installer would not notice.
         paths = _library_paths(leaving)
-        wheels = [*self._covered, *self._others]
-        return leaving | {wheel for wheel in wheels if paths & _library_paths([wheel])}
+        for wheel in (*self._covered, *self._others):
+            is_cpu_twin = wheel in self._others and not environment.is_support_library(wheel)
+            if is_cpu_twin and environment.needing(wheel.name):
+                continue  # it stays, and the new GPU build's files go on top of it
+            if paths & _library_paths([wheel]):
+                leaving.add(wheel)
+        return leaving
 
 
 def _library_paths(packages: Iterable[Installed]) -> set[str]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from gpu_arch.doctor.change import Change
+from gpu_arch.locations import redact
 from gpu_arch.terminal import command_line
 
 #: A program and its arguments.
@@ -37,11 +39,15 @@ class Action:
     advice: str = ""
     commands: tuple[Command, ...] = ()
     alternative: Action | None = None
+    #: What the commands do, and the command that has the doctor do it, whole or not at all.
+    change: Change | None = None
+    fix_command: Command = ()
 
     @property
     def script(self) -> str:
+        lines = [command_line(map(redact, command)) for command in self.commands]
         # Windows PowerShell has no `&&`.
-        return ("\n" if os.name == "nt" else " && ").join(map(command_line, self.commands))
+        return ("\n" if os.name == "nt" else " && ").join(lines)
 
     def __str__(self) -> str:
         return self.script or self.advice

@@ -1,4 +1,4 @@
-"""The commands of the installer that made an environment."""
+"""Every command line of a repair, for the installer that made the environment."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import os
 import shutil
 from collections.abc import Sequence
 
+from gpu_arch.doctor.change import Change, Pin
+from gpu_arch.doctor.child import script_path
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Command
+from gpu_arch.doctor.findings import Action, Command
+from gpu_arch.names import PYPI, required_name
 
 _CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}
@@ -22,47 +25,124 @@ class Installer:
         folders = environment.python.folders
         self._has_pip = any(os.path.isdir(os.path.join(folder, "pip")) for folder in folders)
         framework = environment.framework
-        by_uv = any(package.installer == "uv" for package in environment.packages)
-        self._is_uv = bool(framework and framework.installer == "uv") or (
-            by_uv and not self._has_pip
-        )
+        has_framework_from_uv = bool(framework and framework.installer == "uv")
+        has_any_from_uv = any(package.installer == "uv" for package in environment.packages)
+        self._is_uv = has_framework_from_uv or (has_any_from_uv and not self._has_pip)
 
-    def install(
-        self, arguments: Sequence[str], removing: Sequence[str] = ()
-    ) -> tuple[Command, ...]:
-        """Nothing is removed until all that takes its place has been downloaded."""
-        if self._is_uv and "--extra-index-url" in arguments:
-            # uv would otherwise take that index's old copies of other projects.
-            arguments = [*arguments, "--index-strategy", "unsafe-best-match"]
-        start: list[Command] = []
+    # For the user to run.
+
+    def action(self, advice: str, change: Change) -> Action:
+        return Action(advice, tuple(self._commands(change)), change=change)
+
+    def _commands(self, change: Change) -> list[Command]:
+        if change.is_conda:
+            return [self.conda_install(change)]
+        for requirement in change.unpinned:
+            if self._environment.find(PYPI, required_name(requirement)):
+                # A bare name may lead to a stranger's package, which only `--fix` checks for.
+                return []
+
+        site = self._environment.site_for(change)
+        folder = os.path.join(site, _DOWNLOADS)
+        requests = [self.to_restore(pin) for pin in change.restored]
+        if change.installed or change.unpinned:
+            requests.insert(0, self.to_install(change))
+        commands: list[Command] = []
         if not self._is_uv and not self._has_pip:
-            start.append((self._python, "-m", "ensurepip"))
-        if not removing:
-            return (*start, self._pip("install", *arguments))
+            commands.append((self._python, "-m", "ensurepip"))
 
-        folder = os.path.join(self._environment.python.prefix, _DOWNLOADS)
+        # Nothing is removed until all that takes its place has been downloaded and built.
+        options = []
+        if change.removed:
+            commands += [self._fetch(request, folder) for request in requests]
+            names = [pin.name for pin in change.removed]
+            if self._is_uv:
+                commands.append(self._pip("uninstall", *names))
+            else:
+                commands.append(self._pip("uninstall", "-y", *names))
+                options += ["--no-index", "--find-links", folder]
+        if site == self._environment.python.user_site and not self._is_uv:
+            options.append("--user")
+        commands += [self._pip("install", *options, *request) for request in requests]
+        if change.removed:
+            commands.append((self._python, "-c", _REMOVE_FOLDER, folder))
+        return commands
+
+    def _fetch(self, request: Sequence[str], folder: str) -> Command:
         if self._is_uv:
             # uv has no command that only downloads, but it keeps what it has unpacked.
-            download = self._pip("install", "--quiet", "--target", folder, *arguments)
-            removal = self._pip("uninstall", *removing)
-            install = self._pip("install", *arguments)
-        else:
-            wanted = [word for word in arguments if word != "--force-reinstall"]
-            download = self._pip("download", "--dest", folder, *wanted)
-            removal = self._pip("uninstall", "-y", *removing)
-            install = self._pip("install", "--no-index", "--find-links", folder, *arguments)
-        return (*start, download, removal, install, (self._python, "-c", _REMOVE_FOLDER, folder))
+            return self._pip("install", "--quiet", "--target", folder, *request)
+        words = [word for word in request if word != "--force-reinstall"]
+        return self._pip("wheel", "--wheel-dir", folder, *words)
 
-    def conda_install(self, *arguments: str) -> Command:
-        tool = next(filter(shutil.which, _CONDAS), os.environ.get("CONDA_EXE") or _CONDAS[0])
-        # The catalog's builds are conda-forge's, which an environment from elsewhere lacks.
-        rule = self._environment.framework_rule
-        public = _PUBLIC_CHANNELS.union(rule.conda[:1] if rule else ())
-        parts = {part for one in self._environment.packages for part in one.channel.split("/")}
-        channel = ("-c", "conda-forge") if parts & public else ()
-        return (tool, "install", "-p", self._environment.python.prefix, *channel, *arguments)
+    # For `--fix` to run.
+
+    def stage(self, request: Sequence[str], prefix: str, site: str) -> Command:
+        """Installs into another prefix, and takes only what is in its `site` to be installed."""
+        if self._is_uv:
+            return self._pip("install", "--prefix", prefix, *request)
+        hidden = os.pathsep.join(self._environment.python.folders)
+        pip = (self._python, script_path("pip_apart.py"), hidden, site)
+        quiet = ("--no-warn-script-location", "--no-warn-conflicts")
+        return (*pip, "install", "--no-user", *quiet, "--prefix", prefix, *request)
+
+    def to_install(self, change: Change) -> list[str]:
+        request = [*map(_requirement, change.installed), *change.unpinned]
+        urls = list(dict.fromkeys(pin.index_url for pin in change.installed))
+        if len(urls) == 1 and urls[0] and not change.unpinned:
+            return [*request, "--index-url", urls[0]]
+        for url in filter(None, urls):
+            request += ["--extra-index-url", url]
+        if self._is_uv and any(urls):
+            # uv would otherwise take that index's old copies of other projects.
+            request += ["--index-strategy", "unsafe-best-match"]
+        return request
+
+    def to_restore(self, pin: Pin) -> list[str]:
+        request = ["--force-reinstall", "--no-deps", _requirement(pin)]
+        if pin.index_url:
+            request += ["--index-url", pin.index_url]
+        return request
+
+    def to_find(self, pin: Pin) -> list[str]:
+        """A request that succeeds only if the user's index has a release."""
+        request = ["--quiet", "--no-deps", _requirement(pin)]
+        if self._is_uv:
+            request.append("--dry-run")
+        return request
 
     def _pip(self, verb: str, *arguments: str) -> Command:
         if self._is_uv:
             return ("uv", "pip", verb, "--python", self._python, *arguments)
         return (self._python, "-m", "pip", verb, *arguments)
+
+    # conda.
+
+    def conda_install(self, change: Change, *options: str) -> Command:
+        command = [_conda(), "install", "-p", self._environment.python.prefix, *options]
+        # The catalog's builds are conda-forge's, which an environment from elsewhere lacks.
+        if any(self.is_public(package.channel) for package in self._environment.packages):
+            command += ["-c", "conda-forge"]
+        if change.restored:
+            command.append("--force-reinstall")
+        for pin in (*change.installed, *change.restored):
+            command.append(f"{pin.name}={pin.version}={pin.build}")
+        return (*command, *change.unpinned)
+
+    def conda_info(self) -> Command:
+        return (_conda(), "info", "--json")
+
+    def is_public(self, channel: str) -> bool:
+        public = set(_PUBLIC_CHANNELS)
+        if rule := self._environment.framework_rule:
+            public.update(rule.conda[:1])  # the framework has a channel of its own name
+        return not public.isdisjoint(channel.split("/"))
+
+
+def _conda() -> str:
+    return next(filter(shutil.which, _CONDAS), os.environ.get("CONDA_EXE") or _CONDAS[0])
+
+
+def _requirement(pin: Pin) -> str:
+    extras = f"[{','.join(pin.extras)}]" if pin.extras else ""
+    return f"{pin.name}{extras}=={pin.version}"

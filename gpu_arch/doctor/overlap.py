@@ -12,6 +12,7 @@ from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed, modified
+from gpu_arch.policy.messages import listed
 
 OVERLAP = "packages.overlap"
 
@@ -22,6 +23,8 @@ class Overlap:
 
     keeper: Installed
     others: tuple[Installed, ...]
+    #: Those of the others that another package requires, and that stay under the keeper's files.
+    required: tuple[Installed, ...]
     paths: tuple[str, ...]
     lost: bool
 
@@ -38,10 +41,17 @@ def find_overlaps(environment: Environment, is_cuda: Callable[[Installed], bool]
         if len(set(sharing)) > 1:
             shared[tuple(dict.fromkeys(sharing))].append(path)
 
-    def claim(one: Installed) -> tuple[bool, bool, int, float]:
-        wanted = one in environment.framework_brings, bool(environment.needing(one.name))
-        # A GPU build has more libraries than its CPU twin.
-        return *wanted, len(one.libraries), modified(one.record)
+    def claim(package: Installed) -> tuple[bool, bool, bool, bool, int, float]:
+        """A GPU build comes before its CPU twin, even if only the twin is required."""
+        return (
+            package in environment.framework_brings,
+            # The files on disk may be the other's, so a rule says more than they do.
+            bool(environment.rule_of(package)),
+            is_cuda(package),
+            bool(environment.needing(package.name)),
+            len(package.libraries),
+            modified(package.record),
+        )
 
     overlaps = []
     for group, paths in shared.items():
@@ -49,8 +59,14 @@ def find_overlaps(environment: Environment, is_cuda: Callable[[Installed], bool]
             keeper = max(group, key=claim)
             others = tuple(one for one in group if one is not keeper)
             lost = _was_overwritten(keeper, others, paths)
-            overlaps.append(Overlap(keeper, others, tuple(paths), lost))
+            required = tuple(other for other in others if _is_required(other, environment))
+            overlaps.append(Overlap(keeper, others, required, tuple(paths), lost))
     return overlaps
+
+
+def _is_required(package: Installed, environment: Environment) -> bool:
+    """NVIDIA's libraries require one another, which is no reason to keep any."""
+    return not all(map(environment.is_support_library, environment.needing(package.name)))
 
 
 def _was_overwritten(one: Installed, others: Sequence[Installed], paths: Sequence[str]) -> bool:
@@ -68,13 +84,25 @@ def check_overlaps(overlaps: Sequence[Overlap], repair: Repair) -> Finding:
     evidence = [f"both install {overlap.paths[0]}" for overlap in overlaps]
     lost = [overlap.keeper for overlap in overlaps if overlap.lost]
     evidence += (f"the files on disk are not those of {one}" for one in lost)
-    actions = [repair.reinstall(overlap.keeper, overlap.others) for overlap in overlaps]
-    advice = " ".join(action.advice for action in actions).replace(": ", ". ")
-    commands = dict.fromkeys(command for action in actions for command in action.commands)
-    return Finding(
-        OVERLAP,
-        Status.FAIL if lost else Status.WARN,
-        f"{'; '.join(pairs)} overwrite each other's files",
-        tuple(evidence),
-        Action(advice, tuple(commands)),
-    )
+    summary = f"{'; '.join(pairs)} overwrite each other's files"
+
+    keepers: list[Installed] = []
+    spare: list[Installed] = []
+    for overlap in overlaps:
+        unneeded = [other for other in overlap.others if other not in overlap.required]
+        if unneeded or overlap.lost:
+            keepers.append(overlap.keeper)
+            spare += unneeded
+    if keepers:
+        action = repair.reinstall(*dict.fromkeys(keepers), without=list(dict.fromkeys(spare)))
+        return Finding(
+            OVERLAP, Status.FAIL if lost else Status.WARN, summary, tuple(evidence), action
+        )
+
+    # All are required, and the right files lie on top: no other state is better.
+    on_top = listed(list(dict.fromkeys(overlap.keeper.name for overlap in overlaps)))
+    summary = f"{'; '.join(pairs)} share files, and those of {on_top} are on top"
+    if any(repair.can_replace(other) for overlap in overlaps for other in overlap.others):
+        action = Action("Both are GPU builds, and are required. Keep what needs each apart.")
+        return Finding(OVERLAP, Status.WARN, summary, tuple(evidence), action)
+    return Finding(OVERLAP, Status.PASS, summary, tuple(evidence), note=True)

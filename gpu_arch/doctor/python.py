@@ -23,6 +23,11 @@ class Python:
     prefix: str
     base_prefix: str
     folders: tuple[str, ...]
+    #: Where pip installs, and where it does with `--user`, if this Python imports from there.
+    site: str
+    user_site: str
+    #: Whether the system's package manager claims it (PEP 668).
+    is_managed: bool
 
     @property
     def interpreter(self) -> Interpreter:
@@ -35,6 +40,18 @@ class Python:
             if folder.startswith(self.base_prefix + os.sep) and not folder.startswith(self.prefix):
                 return [self.prefix, self.base_prefix]
         return [self.prefix]
+
+    def may_change(self, folder: str) -> bool:
+        """Whether a folder's packages are this environment's own, and this user's to change."""
+        # Some systems have a second site in lib64, for compiled packages.
+        is_own = folder.replace("/lib64/", "/lib/") in (self.site, self.user_site)
+        return is_own and os.access(folder, os.W_OK)
+
+    def comes_before(self, folder: str, site: str) -> bool:
+        """Whether Python looks in a folder before a site, which may not exist yet."""
+        if site in self.folders:
+            return folder in self.folders[: self.folders.index(site)]
+        return not folder.startswith((self.prefix + os.sep, self.base_prefix + os.sep))
 
     def __str__(self) -> str:
         return "Python " + ".".join(map(str, self.version))
@@ -77,6 +94,9 @@ def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
         told["prefix"],
         told["base_prefix"],
         tuple(filter(os.path.isdir, folders)),
+        told["site"],
+        told["user_site"],
+        told["is_managed"],
     )
     summary = f"the interpreter is {python}"
     return python, [starts, Finding("python.inspected", Status.PASS, summary, python.folders)]

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
+from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.exchange import Exchange
+from gpu_arch.doctor.exchange import Exchange, only_on_request
 from gpu_arch.doctor.findings import Action
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.evidence.installed import Installed
@@ -54,35 +55,35 @@ class Repair:
         if rule and rule.conda and all(needer.is_conda for needer in needers):
             if has_gpu:
                 return self._from_conda(rule.conda[0])
-            return Action("Install it:", (self._installer.conda_install(rule.conda[0]),))
+            return self._installer.action("Install it:", Change(True, unpinned=rule.conda[:1]))
         wanted = Requirement(name)
         for needer in needers:
             if pin := self._environment.requirement(needer, name):
                 wanted.specifier &= pin.specifier
         if not has_gpu:
-            return Action("Install it:", self._installer.install([str(wanted)]))
+            return self._installer.action("Install it:", Change(unpinned=(str(wanted),)))
         return self._exchange.action_for([Wanted(wanted)]) or self._nothing_fits(name)
 
     def add(self, requirements: Sequence[Requirement]) -> Action | None:
         return self._exchange.action_for([Wanted(requirement) for requirement in requirements])
 
-    def reinstall(self, installed: Installed, without: Sequence[Installed] = ()) -> Action:
-        """Put a package's files back, after removing the packages that write over them."""
-        package = installed.package
-        others = [other.name for other in without]
-        advice = f"Remove {listed(others)}, and put back" if without else "Put back"
-        advice += f" the files of {installed.name}:"
-        if installed.is_conda:
-            spec = f"{installed.name}={package.version}={package.build}"
-            return Action(advice, (self._installer.conda_install("--force-reinstall", spec),))
-        if installed.direct:
-            return Action(f"{advice[:-1]} by installing it again from where it came.")
-        wanted = ["--force-reinstall", "--no-deps", f"{installed.name}=={package.version}"]
-        rule = self._environment.rule_of(installed)
-        index_url = rule.index_url(package.version.partition("+")[2]) if rule else ""
-        if index_url:
-            wanted += ["--index-url", index_url]
-        return Action(advice, self._installer.install(wanted, others))
+    def reinstall(self, *packages: Installed, without: Sequence[Installed] = ()) -> Action:
+        """Put the files of packages back, after removing those that write over them."""
+        advice = f"Put back the files of {listed([package.name for package in packages])}"
+        if any(package.direct for package in packages):
+            if without:
+                advice += f", after removing {listed([other.name for other in without])},"
+            return Action(f"{advice} by installing it again from where it came.")
+        restored = tuple(Pin.of(package, self._index_of(package)) for package in packages)
+        change = Change(packages[0].is_conda, tuple(map(Pin.of, without)), restored=restored)
+        return only_on_request(self._installer.action(f"{advice}:", change), self._context)
+
+    def _index_of(self, package: Installed) -> str:
+        """The publisher's index that a version's local tag names, or the user's mirror of it."""
+        rule = self._environment.rule_of(package)
+        if not rule or package.is_conda:
+            return ""
+        return self._context.own_index_url(rule, package.package.version.partition("+")[2])
 
     def rebuild(self, package: Installed) -> Action:
         """For a package that the catalog knows nothing of."""
@@ -102,8 +103,9 @@ class Repair:
         build = conda_suggestion(context.catalog, context.machine, name, here.platform, here.python)
         if not build:
             return self._nothing_fits(name, CONDA)
-        command = self._installer.conda_install(conda_spec(build))
-        return Action(f"Install {build}, which fits:", (command,))
+        name, version, variant = conda_spec(build).split("=")
+        change = Change(is_conda=True, installed=(Pin(name, version, variant),))
+        return self._installer.action(f"Install {build}, which fits:", change)
 
     def _nothing_fits(self, name: str, ecosystem: str = PYPI) -> Action:
         context, interpreter = self._context, self._python.interpreter

@@ -21,7 +21,11 @@ def test_the_problem_comes_first_with_its_effects_in_a_line_and_a_command_to_pas
     lines = env.doctor("6.1", "--format", "text").out.splitlines()
     assert lines[2].startswith(f"fail     torch {NEW} will not run: it has no code for 6.1")
     assert "nvidia-cudnn-cu13" in lines[4]
-    assert lines[6].strip() == env.doctor("6.1").findings["kernels.torch"]["action"]
+    assert [line[9:] for line in lines[5:8]] == [
+        f"Install torch {OLD}, which fits:",
+        "That removes nvidia-cublas, nvidia-cudnn-cu13 and nvidia-cusparselt-cu13.",
+        f"gpu-arch doctor --gpu 6.1 --driver 13.0 --python '{env.python}' --fix",
+    ]
     assert sum(line.startswith("fail") for line in lines) == 1
     assert lines[-2] == f"pass     torch {NEW} is a CUDA 13.0 build; 5 other checks"
 
@@ -41,7 +45,7 @@ def test_markdown_has_the_fix_and_a_table_and_leaves_the_home_folder_out(env, mo
     monkeypatch.setenv("HOME", str(env.folder.parent))
     report = env.install("torch").doctor("6.1", "--format", "markdown").out
     assert f"| kernels.torch | fail | high | torch {NEW} will not run" in report
-    assert re.search(rf"```\w*\n.* torch=={OLD} .*\n```", report)
+    assert re.search(rf"Install torch {OLD}(.|\n)*```\w*\ngpu-arch doctor .* --fix\n```", report)
     assert str(env.folder.parent) not in report
 
 

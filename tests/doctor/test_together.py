@@ -24,7 +24,7 @@ def env(make_environment, _ecosystem, monkeypatch):
 
 @pytest.fixture
 def unfit(env):
-    return env.pip_install("torch", "torchaudio", "cupy-cuda13x", "onnxruntime-gpu")
+    return env.install("torch", "torchaudio", "cupy-cuda13x", "onnxruntime-gpu")
 
 
 def runtime_wheel(folder, major):
@@ -46,13 +46,6 @@ def test_fix_asks_first(unfit, monkeypatch, answer):
     monkeypatch.setattr("sys.stdin", io.StringIO(answer))
     said = unfit.doctor(*PASCAL, "--format", "text", "--fix")
     assert (said.code, cuda_packages(unfit.folder), "Run this?" in said.out) == (1, before, True)
-
-
-def test_a_download_that_fails_leaves_the_environment_as_it_was(unfit, monkeypatch, tmp_path):
-    before = cuda_packages(unfit.folder)
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    said = unfit.doctor(*PASCAL, "--format", "text", "--fix", "--yes")
-    assert (said.code, cuda_packages(unfit.folder)) == (2, before)
 
 
 @pytest.mark.parametrize(("version", "status"), [("2.11.0", "fail"), ("2.7.1", None)])

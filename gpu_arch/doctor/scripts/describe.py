@@ -32,12 +32,24 @@ folders = []  # type: list[str]
 site.addsitedir = _add_folder  # type: ignore[assignment]
 site.execsitecustomize = site.execusercustomize = lambda: None
 site.main()
+
+# sysconfig chose its prefix and its layout before `site` found the virtual environment.
+base_prefix = getattr(sys, "base_prefix", sys.prefix)
+prefixes = {"base": sys.prefix, "platbase": sys.prefix}
+if sys.prefix != base_prefix and os.name != "nt":
+    own_site = sysconfig.get_path("purelib", "posix_prefix", prefixes)
+else:
+    own_site = sysconfig.get_path("purelib", vars=prefixes)
+marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
 answer = {
     "executable": sys.executable,
     "version": list(sys.version_info[:3]),
     "platform": sysconfig.get_platform(),
     "prefix": sys.prefix,
-    "base_prefix": getattr(sys, "base_prefix", sys.prefix),
+    "base_prefix": base_prefix,
     "folders": folders,
+    "site": own_site,
+    "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else "",
+    "is_managed": sys.prefix == base_prefix and os.path.isfile(marker),
 }
 print("\ngpu-arch " + json.dumps(answer))

@@ -1,0 +1,139 @@
+"""`gpu-arch doctor --fix`: shows a repair, asks, and carries it out whole or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpu_arch.cli import output
+from gpu_arch.context import Context
+from gpu_arch.doctor.change import Change, merged
+from gpu_arch.doctor.conda_transaction import CondaTransaction
+from gpu_arch.doctor.environment import Environment
+from gpu_arch.doctor.findings import Report
+from gpu_arch.doctor.journal import Journal, interruptible
+from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.transaction import Effects, Transaction
+from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
+from gpu_arch.doctor.wheel_transaction import WheelTransaction
+from gpu_arch.errors import GpuArchError
+from gpu_arch.locations import redact
+from gpu_arch.terminal import say
+
+_MARGIN = 11
+
+
+class Fixer:
+    def __init__(self, context: Context, asks: bool) -> None:
+        self._context = context
+        self._asks = asks
+
+    def undo_unfinished(self, report: Report) -> bool:
+        """Whether there was something to undo, and it was undone."""
+        if not report.python or not is_unfinished(report):
+            return False
+        output.print_line(f"--fix would first undo the unfinished repair of {report.python}.")
+        if not self._agrees():
+            return False
+        python, _ = inspect(report.python, self._context.settings.timeout)
+        for journal in journals_left(report.python, python):
+            try:
+                with journal:
+                    journal.undo()
+            except OSError as error:
+                raise GpuArchError(f"{_cause(error)}; mend that, and run this again") from None
+        return True
+
+    def repair(self, report: Report) -> bool:
+        """Whether anything was changed."""
+        has_changed = False
+        for change in changes_of(report):
+            output.print_line(f"--fix would, for {report.python}:")
+            _show_change(change)
+            if self._agrees():
+                has_changed |= self._carry_out(change, str(report.python))
+        return has_changed
+
+    def _carry_out(self, change: Change, path: str) -> bool:
+        # It is read again, since the change before this one has altered it.
+        python, _ = inspect(path, self._context.settings.timeout)
+        if not python:
+            raise GpuArchError(f"{path} no longer starts; run the doctor again")
+        environment = Environment(python, self._context.rules)
+        kind: type[Transaction]
+        if change.is_conda:
+            kind, journal = CondaTransaction, Journal(python.prefix)
+        else:
+            kind, journal = WheelTransaction, Journal(environment.site_for(change))
+
+        try:
+            with interruptible(), journal:
+                transaction = kind(self._context, environment, change, journal)
+                effects = transaction.prepare()
+                _show_effects(effects)
+                if effects.beyond(change) and not self._agrees():
+                    return False
+                transaction.commit()
+        except KeyboardInterrupt:
+            say("the repair was interrupted; what it had not finished is undone")
+            raise
+        except OSError as error:
+            raise GpuArchError(f"{_cause(error)}. {_state_after(journal)}") from None
+        except GpuArchError as error:
+            raise GpuArchError(f"{error}. {_state_after(journal)}") from None
+        return True
+
+    def _agrees(self) -> bool:
+        if not self._asks:
+            return True
+        try:
+            return input("Run this? [y/N] ").strip().lower() in ("y", "yes")
+        except EOFError:
+            output.print_line("\nNobody answered, so it was not run. --yes skips the question.")
+            return False
+
+
+def is_unfinished(report: Report) -> bool:
+    return any(finding.id == UNFINISHED for finding in report.findings)
+
+
+def changes_of(report: Report) -> list[Change]:
+    """One for conda's packages, and then one for the wheels that may be built on them."""
+    conda: list[Change] = []
+    wheels: list[Change] = []
+    for finding in report.findings:
+        change = finding.action.change
+        if change and finding.is_problem and not finding.cause:
+            (conda if change.is_conda else wheels).append(change)
+    return [merged(changes) for changes in (conda, wheels) if changes]
+
+
+def _show_change(change: Change) -> None:
+    _show("remove", change.removed)
+    _show("install", change.installed)
+    _show("resolve", change.unpinned)
+    _show("put back", change.restored)
+    _show("from", [redact(url) for url in change.index_urls])
+
+
+def _show_effects(effects: Effects) -> None:
+    output.print_line("With all that this requires, it comes to:")
+    _show("remove", [pin for pin in effects.going if pin not in effects.coming])
+    _show("install", [pin for pin in effects.coming if pin not in effects.going])
+    _show("put back", [pin for pin in effects.coming if pin in effects.going])
+
+
+def _show(label: str, items: Sequence[object]) -> None:
+    if items:
+        text = ", ".join(map(str, items))
+        output.print_line(f"  {label}".ljust(_MARGIN), output.styled(text, "bold"))
+
+
+def _cause(error: OSError) -> str:
+    where = f" {error.filename}" if error.filename else ""
+    return f"cannot write{where}: {error.strerror or error}"
+
+
+def _state_after(journal: Journal) -> str:
+    if journal.is_half_done:
+        return "The repair is half done; `gpu-arch doctor --fix` undoes it"
+    return "The environment is as it was"

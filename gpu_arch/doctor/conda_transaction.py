@@ -1,0 +1,160 @@
+"""Carries out a change of conda packages.
+
+conda writes its prefix into the files that it links, so they cannot be staged elsewhere. It solves
+and downloads first. The packages then say which files it will write, and it runs under the journal.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+from typing import Any
+
+from gpu_arch.context import Context
+from gpu_arch.doctor.change import Change, Pin
+from gpu_arch.doctor.environment import Environment
+from gpu_arch.doctor.findings import Command
+from gpu_arch.doctor.installers import Installer
+from gpu_arch.doctor.journal import Journal
+from gpu_arch.doctor.transaction import (
+    Effects,
+    bytecode_of,
+    installer_variables,
+    run_installer,
+)
+from gpu_arch.errors import GpuArchError
+from gpu_arch.files import read_text
+from gpu_arch.locations import redact
+from gpu_arch.names import CONDA
+
+#: The later steps solve again. With the index that the first one read, they get its answer.
+_SAME_INDEX = {"CONDA_LOCAL_REPODATA_TTL": "86400", "MAMBA_LOCAL_REPODATA_TTL": "86400"}
+#: mamba keeps a package below the parts of its channel's URL.
+_CACHE_DEPTH = 12
+#: conda renames a file to this before it deletes it.
+_SET_ASIDE = ".c~"
+
+
+class CondaTransaction:
+    def __init__(
+        self, context: Context, environment: Environment, change: Change, journal: Journal
+    ) -> None:
+        self._environment = environment
+        self._change = change
+        self._journal = journal
+        self._installer = Installer(environment)
+        self._prefix = environment.python.prefix
+        self._effects = Effects((), ())
+
+    def prepare(self) -> Effects:
+        dry_run = self._installer.conda_install(self._change, "--yes", "--dry-run", "--json")
+        actions = self._ask(dry_run).get("actions", {})
+        going, coming = actions.get("UNLINK", []), actions.get("LINK", [])
+        for record in coming:
+            self._check_replaceable(record)
+        self._effects = Effects(tuple(map(_pin_of, going)), tuple(map(_pin_of, coming)))
+        return self._effects
+
+    def commit(self) -> None:
+        download = self._installer.conda_install(self._change, "--yes", "--download-only")
+        run_installer(self._journal, download, **_SAME_INDEX)
+
+        records = [self._record_of(pin) for pin in (*self._effects.going, *self._effects.coming)]
+        names = []
+        for pin in self._effects.going:
+            names += _json_in(self._record_of(pin)).get("files", [])
+        info = self._ask(self._installer.conda_info())
+        for pin in self._effects.coming:
+            names += self._files_in(_unpacked(pin, info.get("pkgs_dirs") or info["package cache"]))
+        paths = [os.path.normpath(os.path.join(self._prefix, name)) for name in names]
+        paths += bytecode_of(paths, self._environment.python.version) + records
+        paths += [path + _SET_ASIDE for path in paths]
+        paths.append(os.path.join(self._prefix, "conda-meta", "conda-meta.lock"))  # mamba's
+
+        history = os.path.join(self._prefix, "conda-meta", "history")
+        with self._journal.changing(paths, records, appended=[history]):
+            install = self._installer.conda_install(self._change, "--yes")
+            run_installer(self._journal, install, **_SAME_INDEX)
+            # mamba exits with 0 when it is interrupted.
+            for pin in self._effects.coming:
+                if not os.path.exists(self._record_of(pin)):
+                    raise GpuArchError(f"the installer did not install {pin}; run this again")
+
+    def _check_replaceable(self, record: dict[str, Any]) -> None:
+        old = self._environment.find(CONDA, record["name"])
+        if not old or self._installer.is_public(old.channel):
+            return
+        channel = record.get("base_url") or record["channel"]
+        if _channel_name(channel) != _channel_name(old.channel):
+            raise GpuArchError(
+                f"{old} blocks the repair: it came from {redact(old.channel)}, and would be "
+                f"replaced by {_pin_of(record)} from {redact(channel)}, which may be another "
+                "project; add its channel, or remove it"
+            )
+
+    def _ask(self, command: Command) -> dict[str, Any]:
+        done = self._journal.run(command, installer_variables(), capture=True)
+        try:
+            answer: dict[str, Any] = json.loads(done.stdout)
+        except ValueError:
+            raise GpuArchError(f"{command[0]} failed; mend the cause that it gives") from None
+        if done.returncode or answer.get("success") is False:
+            cause = answer.get("message") or " ".join(answer.get("solver_problems", ()))
+            raise GpuArchError(f"{command[0]} cannot make this repair: {' '.join(cause.split())}")
+        return answer
+
+    def _record_of(self, pin: Pin) -> str:
+        return os.path.join(self._prefix, "conda-meta", f"{_stem(pin)}.json")
+
+    def _files_in(self, package: str) -> list[str]:
+        """Where the files of an unpacked package go, as paths from the prefix."""
+        names = read_text(os.path.join(package, "info", "files")).splitlines()
+        if not _json_in(os.path.join(package, "info", "index.json")).get("noarch"):
+            return names
+
+        # A package for any Python leaves its folders, and its commands, to the installer.
+        scripts = "Scripts" if os.name == "nt" else "bin"
+        folders = {"site-packages": self._environment.python.site, "python-scripts": scripts}
+        placed = []
+        for name in names:
+            top, _, rest = name.partition("/")
+            placed.append(os.path.join(folders[top], rest) if top in folders else name)
+        link = os.path.join(package, "info", "link.json")
+        noarch = _json_in(link).get("noarch", {}) if os.path.exists(link) else {}
+        for entry_point in noarch.get("entry_points", ()):
+            command = os.path.join(scripts, entry_point.partition("=")[0].strip())
+            placed += [command, f"{command}.exe", f"{command}-script.py"]
+        return placed
+
+
+def _unpacked(pin: Pin, caches: list[str]) -> str:
+    for depth in range(_CACHE_DEPTH):
+        for cache in caches:
+            parts = [glob.escape(cache), *["*"] * depth, glob.escape(_stem(pin)), "info", "files"]
+            for found in glob.iglob(os.path.join(*parts)):
+                return os.path.dirname(os.path.dirname(found))
+    raise GpuArchError(f"{pin} is not in the package cache after its download; run this again")
+
+
+def _pin_of(record: dict[str, Any]) -> Pin:
+    return Pin(record["name"], record["version"], record.get("build_string") or record["build"])
+
+
+def _stem(pin: Pin) -> str:
+    return f"{pin.name}-{pin.version}-{pin.build}"
+
+
+def _channel_name(channel: str) -> str:
+    """A record may give a channel's name or its URL, with or without the platform."""
+    *rest, last = channel.rstrip("/").split("/")
+    is_platform = last == "noarch" or last.startswith(("linux-", "win-", "osx-"))
+    return rest[-1] if is_platform and rest else last
+
+
+def _json_in(path: str) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(read_text(path))
+    except ValueError:
+        raise GpuArchError(f"{path} is damaged; install its package again") from None
+    return content

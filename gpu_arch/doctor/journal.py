@@ -1,0 +1,243 @@
+"""Makes a change of files whole or undone, whichever installer writes them.
+
+Before the first file changes, each that may be lost gets a second link in the work folder, and a
+journal lists every path that may change. Deleting the journal commits the change. Until then it can
+be undone, by this process or a later one, with deletions and renames that need no free space.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gpu_arch.errors import GpuArchError
+from gpu_arch.files import read_text, write_atomically
+from gpu_arch.names import normalize
+
+WORK_FOLDER = ".gpu-arch-repair"
+_FORMAT = 1
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+_SECONDS_TO_STOP = 5
+
+
+class Journal:
+    """Use it in a `with` block, which locks it. Paths are stored from its `parent`."""
+
+    def __init__(self, parent: str) -> None:
+        self._parent = parent
+        self.folder = os.path.join(parent, WORK_FOLDER)
+        self._file = os.path.join(self.folder, "journal.json")
+
+    @property
+    def is_half_done(self) -> bool:
+        return os.path.exists(self._file)
+
+    def __enter__(self) -> Journal:
+        os.makedirs(self.folder, exist_ok=True)
+        self._lock = open(os.path.join(self.folder, "lock"), "ab")
+        try:
+            _lock(self._lock.fileno())
+        except (BlockingIOError, PermissionError):
+            self._lock.close()
+            raise GpuArchError(
+                f"another repair, or its installer, is at work in {self._parent}; let it end"
+            ) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _on_signals(signal.SIG_IGN):
+            if not self.is_half_done:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            self._lock.close()
+            if sys.platform == "win32" and not self.is_half_done:
+                shutil.rmtree(self.folder, ignore_errors=True)  # an open file cannot be deleted
+
+    def run(
+        self, command: Sequence[str], variables: Mapping[str, str], capture: bool = False
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run an installer. It shares the lock, since it outlives a repair that is killed."""
+        shared = [] if sys.platform == "win32" else [self._lock.fileno()]
+        output = subprocess.PIPE if capture else None
+        try:
+            child = subprocess.Popen(command, env=variables, stdout=output, pass_fds=shared)
+        except OSError as error:
+            raise GpuArchError(f"cannot start {command[0]}: {error.strerror}; install it") from None
+        try:
+            said, _ = child.communicate()
+        except BaseException:
+            _stop(child)
+            raise
+        return subprocess.CompletedProcess(command, child.returncode, said)
+
+    @contextlib.contextmanager
+    def changing(
+        self, paths: Iterable[str], records: Iterable[str], appended: Iterable[str] = ()
+    ) -> Iterator[None]:
+        """The block may create, replace or delete `paths`, and write into `appended`.
+
+        `records` are the metadata of the packages that go and of those that come.
+        """
+        appended = set(appended)
+        old: list[str] = []
+        new: list[str] = []
+        os.mkdir(os.path.join(self.folder, "old"))
+        for path in sorted({*paths, *appended}):
+            if _is_file(path):
+                _keep(path, self._kept(len(old)), must_copy=path in appended)
+                old.append(path)
+            else:
+                new.append(path)
+        stored: dict[str, object] = {"format": _FORMAT}
+        for key, listed in (("old", old), ("new", new), ("records", records)):
+            stored[key] = [os.path.relpath(path, self._parent) for path in listed]
+        try:
+            write_atomically(self._file, json.dumps(stored))
+            yield
+            os.unlink(self._file)
+        except BaseException:
+            if self.is_half_done:
+                self._put_back(old, new)
+            raise
+
+    def undo(self) -> None:
+        """Undo what an earlier process left half done, if it did."""
+        if not self.is_half_done:
+            return
+        old, new, records = self._read()
+        if later := _installed_since(records):
+            raise GpuArchError(
+                f"{later} was installed after the repair was cut short, and undoing would damage "
+                f"it; uninstall it, or delete {self.folder} to keep the environment as it is"
+            )
+        self._put_back(old, new)
+
+    def _read(self) -> list[list[str]]:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            stored = json.loads(read_text(self._file))
+            if stored["format"] == _FORMAT:
+                return [self._whole_paths(stored[key]) for key in ("old", "new", "records")]
+        raise GpuArchError(
+            f"{self._file} is damaged, or is from a later gpu-arch; upgrade gpu-arch, or delete "
+            f"{self.folder} to keep the environment as it is"
+        )
+
+    def _whole_paths(self, paths: Iterable[str]) -> list[str]:
+        return [os.path.normpath(os.path.join(self._parent, path)) for path in paths]
+
+    def _put_back(self, old: Sequence[str], new: Sequence[str]) -> None:
+        """It can be cut short and started again."""
+        with _on_signals(signal.SIG_IGN):
+            remove_files(new, self._parent)
+            for number, path in enumerate(old):
+                if os.path.lexists(self._kept(number)):
+                    move(self._kept(number), path)
+            os.unlink(self._file)
+
+    def _kept(self, number: int) -> str:
+        return os.path.join(self.folder, "old", str(number))
+
+
+def move(source: str, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    # On another file system it is copied, which must not write through to the target's links.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(target)
+    shutil.move(source, target)
+
+
+def remove_files(paths: Iterable[str], parent: str) -> None:
+    """Also the folders below `parent` that this empties, which Python would import as packages."""
+    folders = set()
+    for path in paths:
+        if _is_file(path):
+            os.unlink(path)
+        folders.add(os.path.dirname(path))
+    for folder in sorted(folders, reverse=True):
+        while folder.startswith(parent + os.sep):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+            folder = os.path.dirname(folder)
+
+
+def _is_file(path: str) -> bool:
+    return os.path.isfile(path) or os.path.islink(path)
+
+
+def _keep(path: str, kept: str, must_copy: bool) -> None:
+    if not must_copy and not os.path.islink(path):
+        # Some file systems have no hard links.
+        with contextlib.suppress(OSError):
+            os.link(path, kept)
+            return
+    shutil.copy2(path, kept, follow_symlinks=False)
+
+
+def _installed_since(records: Sequence[str]) -> str | None:
+    """The record of a third release of a project that was being changed."""
+    projects = set(map(_project_of, records))
+    for folder in filter(os.path.isdir, set(map(os.path.dirname, records))):
+        for name in os.listdir(folder):
+            path = os.path.join(folder, name)
+            is_record = name.endswith((".dist-info", ".json"))
+            if is_record and path not in records and _project_of(path) in projects:
+                return path
+    return None
+
+
+def _project_of(record: str) -> str:
+    """From `name-version.dist-info`, or conda's `name-version-build.json`."""
+    return normalize(re.sub(r"(-[^-]+\.dist-info|-[^-]+-[^-]+\.json)$", "", record))
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass  # a cluster's file system may be mounted without locks
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    """An installer that is interrupted removes its temporary files, and one that is killed not."""
+    with _on_signals(signal.SIG_IGN):
+        if sys.platform != "win32":
+            child.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_SECONDS_TO_STOP)
+        child.kill()
+        child.wait()
+
+
+def interruptible() -> contextlib.AbstractContextManager[None]:
+    """In this block, the signals that would end the process act as Ctrl-C does."""
+    return _on_signals(signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def _on_signals(handler: Callable[..., Any] | signal.Handlers) -> Iterator[None]:
+    earlier = {}
+    for number in signal.Signals:
+        # What `nohup` ignores stays ignored.
+        if number.name in _SIGNALS and signal.getsignal(number) is not signal.SIG_IGN:
+            earlier[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, own in earlier.items():
+            signal.signal(number, own)
