@@ -29,6 +29,7 @@ requirements:
     - nvidia-ml-py >=11.450
     - packaging >=26.1
     - platformdirs >=3
+    - py-rattler >=0.26
     - pyyaml >=5
     - resolvelib >=1.1
     - rich >=12

@@ -30,11 +30,14 @@ def rows_with_name(artifact: Artifact, catalog: Catalog) -> list[Build]:
 
 def declared_row(artifact: Artifact, catalog: Catalog) -> Build | None:
     for build in _same_release(artifact, catalog, artifact.ecosystem, artifact.name):
-        # A row may name only the telling words of a build string, like `cuda12.1`.
-        is_named = not build.build or f"_{build.build}_" in f"_{artifact.build}_"
-        if build.is_declared and is_named:
+        if build.is_declared and (not build.build or _has_words(artifact.build, build.build)):
             return build
     return None
+
+
+def _has_words(build: str, words: str) -> bool:
+    """A row may name only what tells, like `cuda11.0` for `py3.8_cuda11.0.221_cudnn8.0.5_0`."""
+    return bool(re.search(rf"(^|_){re.escape(words)}($|[_.])", build))
 
 
 def twin_row(artifact: Artifact, catalog: Catalog) -> Build | None:
