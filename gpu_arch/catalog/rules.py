@@ -17,6 +17,7 @@ FILTER, WARN, IGNORE = ACTIONS = ("filter", "warn", "ignore")
 _REQUEST = re.compile(r"\w[\w.-]*(\[[\w.-]+\])?", re.ASCII)
 _COMPARISON = r"(?:[<>]=?\d+(?:\.\d+)*|[=!]=\d+(?:\.\d+)*(?:\.\*)?)"
 _RANGE = re.compile(rf"{_COMPARISON}(?:,{_COMPARISON})*", re.ASCII)
+_VERSION = re.compile(r"\d+(?:\.\d+)*", re.ASCII)
 _CAPABILITY = re.compile(r"[1-9]\d?\.\d", re.ASCII)
 
 
@@ -45,6 +46,23 @@ class BuiltAgainst(NamedTuple):
     #: In the same form, the releases of `package` that were the newest when the companion's came
     #: out. One of its own indexes that had been given up by then does not have them.
     published_with: tuple[tuple[str, str], ...] = ()
+    #: Whether it refuses to be imported beside a build of `package` for another CUDA major.
+    checks_cuda: bool = False
+    #: Ranges of its releases that compare the minor too, each with the CUDA of its build on PyPI.
+    checks_cuda_minor: tuple[tuple[str, str], ...] = ()
+
+
+class Bound(NamedTuple):
+    """A limit that some releases put on another package, and that their metadata leaves out."""
+
+    package: str
+    within: str
+    #: What happens otherwise.
+    reason: str
+    source: str
+    #: The releases that it holds for. Either end may be empty.
+    since: str = ""
+    below: str = ""
 
 
 class Rule(NamedTuple):
@@ -68,6 +86,9 @@ class Rule(NamedTuple):
     needed_only_for: str = ""
     unsupported: tuple[Unsupported, ...] = ()
     built_against: BuiltAgainst | None = None
+    bounds: tuple[Bound, ...] = ()
+    #: Whether its wheels load CUDA's libraries without requiring those that hold them.
+    borrows_cuda: bool = False
     #: For each of some packages, the requirement by which people install it.
     requested_as: tuple[tuple[str, str], ...] = ()
 
@@ -200,6 +221,8 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         needed_only_for=fields.text(stored, "needed_only_for"),
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
         built_against=_parse_built_against(stored.get("built_against")),
+        bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
+        borrows_cuda=fields.flag(stored, "borrows_cuda"),
         requested_as=_pairs(stored, "requested_as", _REQUEST),
     )
 
@@ -212,21 +235,47 @@ def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | Non
         releases=_pairs(stored, "releases", _RANGE),
         source=fields.text(stored, "source"),
         published_with=_pairs(stored, "published_with", _RANGE),
+        checks_cuda=fields.flag(stored, "checks_cuda"),
+        checks_cuda_minor=_pairs(stored, "checks_cuda_minor", _RANGE, _VERSION),
     )
-    if (entry.releases or entry.published_with) and not entry.source:
+    if (entry.releases or entry.published_with or entry.checks_cuda) and not entry.source:
         raise ValueError("the releases that it is built against need a source")
     return entry
 
 
+def _parse_bound(stored: Mapping[str, Any]) -> Bound:
+    entry = Bound(
+        package=normalize(fields.word(stored, "package")),
+        within=fields.text(stored, "within"),
+        reason=fields.text(stored, "reason"),
+        source=fields.text(stored, "source"),
+        since=fields.text(stored, "since"),
+        below=fields.text(stored, "below"),
+    )
+    if not entry.reason or not entry.source:
+        raise ValueError("each of its bounds needs a reason and a source")
+    _check_form(entry.within, _RANGE, "bounds")
+    for version in filter(None, (entry.since, entry.below)):
+        _check_form(version, _VERSION, "bounds")
+    return entry
+
+
 def _pairs(
-    stored: Mapping[str, Any], key: str, form: re.Pattern[str]
+    stored: Mapping[str, Any],
+    key: str,
+    form: re.Pattern[str],
+    form_of_values: re.Pattern[str] | None = None,
 ) -> tuple[tuple[str, str], ...]:
     pairs = tuple(stored.get(key, {}).items())
-    for pair in pairs:
-        for text in pair:
-            if not form.fullmatch(text):
-                raise ValueError(f"{text!r} makes no sense in its {key}")
+    for name, value in pairs:
+        _check_form(name, form, key)
+        _check_form(value, form_of_values or form, key)
     return pairs
+
+
+def _check_form(text: str, form: re.Pattern[str], key: str) -> None:
+    if not form.fullmatch(text):
+        raise ValueError(f"{text!r} makes no sense in its {key}")
 
 
 def _parse_unsupported(stored: Mapping[str, Any]) -> Unsupported:

@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterable
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds import companions, fallbacks, loading, misfits, nvrtc, overwritten
+from gpu_arch.policy.kinds import (
+    bounds,
+    companions,
+    cuda_versions,
+    fallbacks,
+    kernels,
+    loading,
+    misfits,
+    nvrtc,
+    overwritten,
+)
 from gpu_arch.policy.sets import ReleaseSet
 
 Kind = Callable[[ReleaseSet, Machine, Rules], Iterable[Flaw]]
@@ -19,6 +29,11 @@ KINDS: list[Kind] = [
     fallbacks.placeholders,
     fallbacks.relics,
     companions.mismatches,
+    kernels.lost_kernels,
+    cuda_versions.refused_cudas,
+    cuda_versions.absent_cudas,
+    bounds.declared_bounds,
+    bounds.stated_bounds,
     overwritten.overwritten_builds,
     loading.missing_symbols,
     loading.missing_libraries,

@@ -195,6 +195,8 @@ class _Search:
                 return False
             if _has_kernels(before) and after and after.outcome is Outcome.CPU:
                 return False
+            if after and _is_read_wheel(before) and not _is_read_wheel(after):
+                return False  # it may be an sdist, which would take an hour to build
         return True
 
 
@@ -210,3 +212,9 @@ def _may_move(member: Member, flaw: Flaw) -> bool:
 
 def _has_kernels(member: Member) -> bool:
     return bool(member.assessment and member.assessment.kernels.groups)
+
+
+def _is_read_wheel(member: Member) -> bool:
+    if member.package.ecosystem == CONDA or not member.assessment:
+        return False
+    return member.assessment.kernels.known

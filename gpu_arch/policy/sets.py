@@ -91,6 +91,10 @@ class ReleaseSet:
     def __iter__(self) -> Iterator[Member]:
         return iter(self._members.values())
 
+    def wheels(self) -> Iterator[Member]:
+        """The members from PyPI of which the release is known."""
+        return (member for member in self if member.key[0] == PYPI and member.version)
+
     def get(self, name: str, ecosystem: str = PYPI) -> Member | None:
         return self._members.get((ecosystem, name))
 

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
-from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.policy.ranges import is_within, value_for
 from gpu_arch.policy.sets import Member, ReleaseSet
 
 COMPANION = "companion"
@@ -31,9 +30,9 @@ def mismatches(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
             continue
         required = _required_range(member.package.requires, framework.name)
         declared = _declared_range(member, rules)
-        if not _is_within(framework.version, required):
+        if not is_within(framework.version, required):
             yield _mismatch(member, framework, required, Certainty.MEASURED)
-        elif not _is_within(framework.version, declared):
+        elif not is_within(framework.version, declared):
             yield _mismatch(member, framework, declared, Certainty.DECLARED)
 
 
@@ -52,22 +51,15 @@ def is_published_beside(
     """Whether an index that has some releases of a framework would have this of its companion."""
     rule = rules.covering(PYPI, name)
     pairs = rule.built_against.published_with if rule and rule.built_against else ()
-    current = _range_for(version, pairs)
-    return any(_is_within(other, current) for other in framework_versions)
+    current = SpecifierSet(value_for(version, pairs))
+    return any(is_within(other, current) for other in framework_versions)
 
 
 def _declared_range(companion: Member, rules: Rules) -> SpecifierSet:
     """The releases of its framework that its rule pairs it with. Any, if that says nothing."""
     rule = rules.covering(PYPI, companion.name)
     pairs = rule.built_against.releases if rule and rule.built_against else ()
-    return _range_for(companion.version, pairs)
-
-
-def _range_for(version: str, pairs: Iterable[tuple[str, str]]) -> SpecifierSet:
-    for releases, frameworks in pairs:
-        if _is_within(version, SpecifierSet(releases)):
-            return SpecifierSet(frameworks)
-    return SpecifierSet()
+    return SpecifierSet(value_for(companion.version, pairs))
 
 
 def _required_range(requires: Iterable[str], name: str) -> SpecifierSet:
@@ -82,9 +74,3 @@ def _required_range(requires: Iterable[str], name: str) -> SpecifierSet:
         if not requirement.marker:
             wanted &= requirement.specifier
     return wanted
-
-
-def _is_within(version: str, wanted: SpecifierSet) -> bool:
-    """A build from source, like 2.8.0a0+git1234, counts as the release that it leads up to."""
-    exact = version_of(version)
-    return wanted.contains(exact, prereleases=True) or Version(exact.base_version) in wanted
