@@ -62,11 +62,13 @@ class Pinner:
             elif renamed is not asked:
                 rewrite.changes[asked.name] = renamed.requirement
         moved = frozenset(rewrite.changes)
-        for name in self._stale_libraries(request, result) if moved else ():
-            rewrite.changes[name] = None
+        stale = self._stale_libraries(request, result) if moved else []
+        for name in stale:
+            rewrite.drop(name)
 
         # What must be said besides. Only a pin tells an index's build from the ordinary one.
         packages = self._cuda_packages(wanted, result, tag)
+        packages = [package for package in packages if package.name not in stale]
         from_index = self._from_publisher(packages) if tag else []
         for name in from_index:
             rewrite.pin(name, result.releases[name].version)
@@ -194,6 +196,10 @@ class _Rewrite:
     def pin(self, name: str, version: str) -> None:
         written_as, requirement = self._requirement_on(name)
         self._set(written_as, pinned(requirement, version))
+
+    def drop(self, name: str) -> None:
+        self.limited.add(name)
+        self.changes[name] = None
 
     def bound(self, name: str, within: SpecifierSet) -> None:
         written_as, requirement = self._requirement_on(name)
