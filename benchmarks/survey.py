@@ -1,102 +1,163 @@
-"""`python -m benchmarks.survey FILE`: requests that people type, with plain pip and with ours.
+"""`python -m benchmarks.survey FOLDER [REQUEST...]`: what people type, with plain uv and with ours.
 
-Each is a dry run on the real index. `check` then judges every file of each result. FILE keeps
-what has been done, so the run can be resumed.
+Each result is really installed, from the real index. It works if `check` passes it and its
+packages do one small operation on the CPU. One that does not is told, if the installer refused it
+or warned of a package at fault, and is otherwise broken in silence. FOLDER keeps what has been
+done, so the run can be resumed. It needs about 60 GB in uv's cache, on the same disk.
 """
 
+import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
-from tests.support.hosts import Venv
+from benchmarks.survey_requests import OPERATIONS, PRELUDE, REQUESTS
+from gpu_arch.files import write_atomically
+from gpu_arch.names import normalize, required_name
 
-REQUESTS = [
-    "torch torchvision torchaudio",
-    "faster-whisper",
-    "whisperx",
-    "ultralytics",
-    "diffusers[torch]",
-    "sentence-transformers",
-    "transformers[torch] bitsandbytes",
-    "tensorflow[and-cuda]",
-    "jax[cuda12]",
-    "lightning",
-    "timm",
-    "peft",
-    "xformers",
-    "vllm",
-    "easyocr",
-    "onnxruntime-gpu",
-    "rembg[gpu]",
-    "cupy-cuda12x",
-    "xgboost",
-    "pyannote.audio",
-]
-MACHINES = [("6.1", "12.9"), ("7.0", "12.9"), ("8.6", "12.8"), ("12.0", "13.5")]
-DRY_RUN = ["install", "--dry-run", "--use-feature=fast-deps", "--quiet", "--report", "-"]
+#: A GPU, and the CUDA of its driver.
+MACHINES = [("8.6", "12.8"), ("6.1", "12.9"), ("7.0", "12.9"), ("12.0", "13.5"), ("8.6", "11.8")]
 GPU_ARCH = [sys.executable, "-m", "gpu_arch"]
-LONGEST_WAIT = 150
+#: NVIDIA's stub sdists download from its own index, and the others need a compiler.
+NO_BUILDS = ["--only-binary", ":all:"]
+PURE_SDISTS = ["--no-binary", "antlr4-python3-runtime", "--no-binary", "docopt"]
+WORKS, TOLD, SILENT = "works", "told", "broken in silence"
+LONGEST_WAIT = 900
+LEAST_FREE = 8e9
 
 
-def resolve(command):
-    """The address of each wheel by its package, or None; and what gpu-arch said."""
-    try:
-        done = subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=LONGEST_WAIT
-        )
-    except subprocess.TimeoutExpired:
-        return None, "timed out"
-    said = "".join(done.stderr.partition("gpu-arch: ")[1:])
-    if done.returncode:
-        return None, said
-    files = {}
-    for item in json.loads(done.stdout)["install"]:
-        source = item["download_info"]
-        if source["url"].endswith(".whl") and not source["url"].endswith("-any.whl"):
-            digest = source["archive_info"]["hashes"]["sha256"]
-            files[item["metadata"]["name"]] = f"{source['url']}#sha256={digest}"
-    return files, said
+class Survey:
+    def __init__(self, folder):
+        self.folder = folder
+        self.venv = folder / "venv"
+        self.file = folder / "survey.json"
+        self.saved = {"cells": {}, "errors": {}}
+        if self.file.exists():
+            self.saved = json.loads(self.file.read_text())
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        self.variables = os.environ | {
+            "PATH": path,
+            "VIRTUAL_ENV": str(self.venv),
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_FIND_LINKS": "",
+            "UV_LINK_MODE": "hardlink",
+            "HF_HUB_OFFLINE": "1",
+            "YOLO_OFFLINE": "1",
+            "YOLO_CONFIG_DIR": str(folder),
+            # Each environment has the same path, so most of its bytecode serves the next.
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+        }
+        self.variables.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def run(self, *command, **options):
+        options |= {"capture_output": True, "text": True, "timeout": LONGEST_WAIT}
+        return subprocess.run(command, cwd=self.folder, env=self.variables, **options)
+
+    def uv(self, machine, *words, **options):
+        """Plain uv if there is no machine."""
+        if not machine:
+            return self.run("uv", *words, *NO_BUILDS, *PURE_SDISTS, **options)
+        ours = [*GPU_ARCH, "uv", *words, "--gpu", machine[0], "--driver", machine[1]]
+        return self.run(*ours, *NO_BUILDS, *PURE_SDISTS, **options)
+
+    def empty_environment(self):
+        self.run("uv", "venv", "--clear", "--python", sys.executable, self.venv, check=True)
+
+    @cache  # noqa: B019  (there is one survey, and it lasts as long as the process)
+    def resolve(self, request, machine):
+        words = ["pip", "compile", "--no-header", "--no-annotate", "--python", sys.executable, "-"]
+        return self.uv(machine, *words, input="\n".join(request.split()))
+
+    def install(self, request, machine):
+        if shutil.disk_usage(self.folder).free < LEAST_FREE:
+            raise SystemExit(
+                f"under {LEAST_FREE / 1e9:.0f} GB is free; make room, and run it again"
+            )
+        self.empty_environment()
+        done = self.uv(machine, "pip", "install", *request.split())
+        if done.returncode:
+            raise SystemExit(f"{request} was resolved, and could not be installed:\n{done.stderr}")
+        return done.stderr
+
+    def operate(self, request):
+        """The error with which the packages fail, or ""."""
+        names = [normalize(required_name(word)) for word in request.split()]
+        # A program that has torch imports it first, and others may rely on that.
+        names.sort(key=lambda name: name != "torch")
+        program = "\n".join([PRELUDE, *(OPERATIONS[name] for name in names)])
+        done = self.run(self.venv / "bin" / "python", "-W", "ignore", "-c", program)
+        return (done.stderr[-3000:] or f"exit code {done.returncode}") if done.returncode else ""
+
+    @cache  # noqa: B019
+    def failing(self, pins, machine):
+        """The packages that `check` does not pass."""
+        (self.folder / "result.txt").write_text(pins)
+        options = ["--no-deps", "--gpu", machine[0], "--driver", machine[1], "--json"]
+        done = self.run(*GPU_ARCH, "check", "-r", "result.txt", *options)
+        results = json.loads(done.stdout)["results"]
+        return [result["name"] for result in results if result["verdict"] == "fails"]
+
+    def cell(self, request, machine, is_ours):
+        installer = machine if is_ours else None
+        resolved = self.resolve(request, installer)
+        if resolved.returncode:
+            return {"score": TOLD, "said": resolved.stderr[-1500:]}
+        pins = resolved.stdout
+        key = hashlib.sha256(f"{request} {pins}".encode()).hexdigest()
+        said = None
+        if key not in self.saved["errors"]:
+            said = self.install(request, installer)
+            self.saved["errors"][key] = self.operate(request)
+        error, failing = self.saved["errors"][key], self.failing(pins, machine)
+        torch = re.findall(r"^torch==\S+", pins, re.MULTILINE)
+        cell = {"score": WORKS, "torch": torch, "failing": failing, "error": error}
+        if is_ours and said is None and (error or failing):
+            said = self.install(request, installer)  # what is said depends on the machine
+        cell["said"] = "".join((said or "").partition("gpu-arch: warning")[1:])[:3000]
+        if error or failing:
+            cell["score"] = TOLD if names_a_fault(cell, pins) else SILENT
+        return cell
+
+    def take(self, request):
+        for machine in MACHINES:
+            for side, is_ours in (("plain uv", False), ("gpu-arch", True)):
+                name = " | ".join([side, request, "/".join(machine)])
+                if name not in self.saved["cells"]:
+                    self.saved["cells"][name] = self.cell(request, machine, is_ours)
+                    write_atomically(str(self.file), json.dumps(self.saved, indent=1))
+                    print(name, "|", self.saved["cells"][name]["score"], flush=True)
 
 
-def unfit(files, gpu, driver):
-    """Through a file, so that the libraries under a framework are left to it."""
-    listed = Path(work, "result.txt")
-    listed.write_text("".join(f"{name} @ {url}\n" for name, url in files.items()))
-    command = [*GPU_ARCH, "check", "-r", listed, "--gpu", gpu, "--driver", driver, "--json"]
-    results = json.loads(subprocess.run(command, env=env, capture_output=True).stdout)["results"]
-    return [result["name"] for result in results if result["verdict"] == "fails"]
+def names_a_fault(cell, pins):
+    """Whether a warning names each package that `check` fails, and one that the error is in."""
+    warnings = " ".join(re.findall(r"^gpu-arch: warning.*", cell["said"], re.MULTILINE))
+    named = {
+        name for name in re.findall(r"^[\w.-]+", pins, re.MULTILINE) if f" {name} " in warnings
+    }
+    error = normalize(cell["error"])
+    is_error_told = not error or any(name.removesuffix("-gpu") in error for name in named)
+    return is_error_told and named.issuperset(cell["failing"])
 
 
-def score(files, said, gpu, driver):
-    if files is None:
-        return "refused" if said.startswith("gpu-arch") else "no result"
-    misfits = unfit(files, gpu, driver)
-    unmentioned = [name for name in misfits if f"warning: {name} " not in said]
-    if unmentioned:
-        return f"unfit: {' '.join(unmentioned)}"
-    return "warned" if misfits else "fits"
+def main(folder, requests):
+    folder.mkdir(exist_ok=True)
+    survey = Survey(folder)
+    for request in requests:
+        survey.take(request)
+    shutil.rmtree(survey.venv, ignore_errors=True)
+    for side in ("plain uv", "gpu-arch"):
+        scores = {n: cell["score"] for n, cell in survey.saved["cells"].items() if side in n}
+        print(side, dict(Counter(scores.values())))
+    print(*(f"{SILENT}: {name}" for name, score in scores.items() if score == SILENT), sep="\n")
 
 
-path = Path(sys.argv[1]) if sys.argv[1:] else sys.exit(__doc__)
-scores = json.loads(path.read_text()) if path.exists() else {}
-env = os.environ | {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
-with tempfile.TemporaryDirectory() as work:
-    python = Venv(Path(work, "venv")).python
-    for request in (request for request in REQUESTS if request not in scores):
-        plain, _ = resolve([python, "-m", "pip", *DRY_RUN, *request.split()])
-        row = {}
-        for gpu, driver in MACHINES:
-            machine = ["--gpu", gpu, "--driver", driver]
-            ours = resolve([python, "-m", "gpu_arch", "pip", *DRY_RUN, *request.split(), *machine])
-            row[gpu] = [score(plain, "", gpu, driver), score(*ours, gpu, driver)]
-        scores[request] = row
-        path.write_text(json.dumps(scores, indent=1))
-        print(request, row, flush=True)
-
-for number, installer in enumerate(("plain pip", "gpu-arch")):
-    cells = (cell[number] for row in scores.values() for cell in row.values())
-    print(installer, dict(Counter(cell.partition(":")[0] for cell in cells)))
+if __name__ == "__main__":
+    if not sys.argv[1:]:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:] or REQUESTS)
