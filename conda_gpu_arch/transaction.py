@@ -94,14 +94,10 @@ def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
         return
     if not session.has_gpus():
         return
-    from gpu_arch.policy.aftercheck import warnings_after_install
-    from gpu_arch.policy.conda.builds import installed_files
+    from gpu_arch.check.after_install import warnings_after_conda
 
-    def all_files() -> list[str]:
-        return [name for record in records for name in record.files]
-
-    files = [installed_files(record, prefix) for record in compiled]
-    for warning in warnings_after_install(files, session.builds.context, judged, all_files):
+    names = [record.name for record in compiled]
+    for warning in warnings_after_conda(session.builds.context, names, prefix, judged):
         session.say(warning)
 
 

@@ -43,19 +43,35 @@ class LibraryCheck:
         groups = alternatives(cuda_libraries(self._site, package), VERSIONS)
         if not groups:
             return []
+        # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
+        largest = self._site.libraries_of(package)[0]
+        is_central = groups[0][0].file.size * 2 >= largest.file.size or self._site.is_torch(package)
+        ceiling = Sureness.CERTAIN if is_central else Sureness.POSSIBLE
+        facts = self._of_alternatives(package, groups[0], ceiling)
+
+        # The kernels may lie in one library, and the calls to the runtime in another.
+        for group in groups:
+            if any("cudart" in name for name in group[0].needed):
+                if group is not groups[0] and not facts:
+                    facts = self._of_alternatives(package, group, min(ceiling, Sureness.LIKELY))
+                break
+        return facts
+
+    def _of_alternatives(
+        self, package: Installed, group: Sequence[Tables], ceiling: Sureness
+    ) -> list[MissingLibraries | OlderLibrary]:
         trials = []
-        for main in groups[0]:
-            facts = list(self._facts(package, main))
+        for main in group:
+            facts = list(self._facts(package, main, ceiling))
             if not facts:
                 return []
             trials.append(facts)
         return min(trials, key=_distance)
 
-    def _facts(self, package: Installed, main: Tables) -> Iterator[MissingLibraries | OlderLibrary]:
+    def _facts(
+        self, package: Installed, main: Tables, ceiling: Sureness
+    ) -> Iterator[MissingLibraries | OlderLibrary]:
         links = self._links(package, main)
-        # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
-        is_central = main.file.size * 2 >= self._site.libraries_of(package)[0].file.size
-        ceiling = Sureness.CERTAIN if is_central else Sureness.POSSIBLE
         unfound = [link.name for link in links if not link.found and nvidia_library(link.name)]
         if unfound:
             yield self._missing(package, main, unfound, True, ceiling)

@@ -198,16 +198,12 @@ def _run_request(request: Request, job: Job, context: Context) -> int:
 def _look_over(
     request: Request, names: Collection[str], judged: Collection[str], context: Context
 ) -> None:
-    from gpu_arch.evidence.installed import installed_packages
-    from gpu_arch.policy.aftercheck import warnings_after_install
+    from gpu_arch.check.after_install import warnings_after_install
 
     folders = request.uv.folders_of(names, request.environment_options) if names else []
-
-    def all_files() -> list[str]:
-        return [name for package in installed_packages(folders) for name in package.libraries]
-
-    new = [package.files for package in installed_packages(folders, names=set(names))]
-    for warning in warnings_after_install(new, context, judged, all_files):
+    for warning in warnings_after_install(
+        context, names, folders, judged, ("uv", "pip", "install")
+    ):
         say(warning)
 
 

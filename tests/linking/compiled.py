@@ -12,6 +12,9 @@ from tests.support.hosts import conda_prefix
 #: `c10::check(int)`, as it was, and as it is now.
 OLD, NEW = "_ZN3c105checkEi", "_ZN3c105checkEl"
 CUBLAS, JITLINK, CUSPARSE = "libcublas.so.11", "libnvJitLink.so.12", "libcusparse.so.12"
+ONE, TWO = "numpy.core._multiarray_umath", "numpy._core._multiarray_umath"
+MODULE = "onnxruntime/state.cpython-311-x86_64-linux-gnu.so"
+CUBLAS_FOLDER = "nvidia/cublas/lib"
 RUNTIME = "libcudart.so.12"
 #: CUDA 12's, which no library here links: it gives an environment a runtime of its own.
 RUNTIME_PATH = f"nvidia/cuda_runtime/lib/{RUNTIME}"
@@ -108,6 +111,41 @@ def install(site, name, version, files, requires=()):
         Path(site, path).write_bytes(data)
         record += f"{path},,{len(data)}\n"
     Path(site, info, "RECORD").write_text(f"{record}{info}/RECORD,,\n")
+
+
+def install_cublas(site):
+    install(site, "nvidia-cublas-cu11", "11.11", {f"{CUBLAS_FOLDER}/{CUBLAS}": cublas()[1]})
+
+
+def torch_with_cublas(site, requirement="nvidia-cublas-cu11"):
+    main = library("libtorch_cuda.so", links=(cublas(),), flags=rpath(f"../../{CUBLAS_FOLDER}"))
+    files = {**torch_files(NEW), "torch/lib/libtorch_cuda.so": main}
+    files["torch/__init__.py"] += "ctypes.CDLL(__path__[0] + '/lib/libtorch_cuda.so')"
+    files[RUNTIME_PATH] = library(RUNTIME)
+    install(site, "torch", "2.7.1", files, [requirement])
+
+
+def jitlink(minor, version=JITLINK):
+    symbols = " ".join(f"__nvJitLinkCreate_12_{number}" for number in range(minor + 1))
+    return named(JITLINK, symbols, version=version)
+
+
+def torch_with_jitlink(site, preload=""):
+    """As in the real wheels, only cuSPARSE links nvJitLink, and through a RUNPATH."""
+    options = {"links": (jitlink(4),), "flags": runpath("../../nvjitlink/lib")}
+    cusparse = named(CUSPARSE, uses="__nvJitLinkCreate_12_4", **options)
+    main = library(links=(cusparse,), flags=rpath("../../nvidia/cusparse/lib"))
+    program = f"import ctypes\n{preload}ctypes.CDLL('torch/lib/libtorch_cuda.so')"
+    files = {"torch/__init__.py": program, "torch/lib/libtorch_cuda.so": main}
+    install(site, "torch", "2.5.1", files)
+    install(site, "nvidia-cusparse-cu12", "12.3", {f"nvidia/cusparse/lib/{CUSPARSE}": cusparse[1]})
+    files = {f"nvidia/nvjitlink/lib/{JITLINK}": jitlink(4)[1]}
+    install(site, "nvidia-nvjitlink-cu12", "12.4.127", files)
+
+
+def install_build(site, name):
+    defines = "run_on_gpu run" if name.endswith("-gpu") else "run"
+    install(site, name, "1.20", {MODULE: library(defines=defines)})
 
 
 def really(site, program, **variables):

@@ -5,10 +5,16 @@ import os
 import pytest
 
 from gpu_arch.linking.facts import Linking, Sureness
-from tests.linking.compiled import install, library, numpy_module, really
-
-ONE, TWO = "numpy.core._multiarray_umath", "numpy._core._multiarray_umath"
-MODULE = "onnxruntime/state.cpython-311-x86_64-linux-gnu.so"
+from tests.linking.compiled import (
+    MODULE,
+    ONE,
+    TWO,
+    install,
+    install_build,
+    library,
+    numpy_module,
+    really,
+)
 
 
 @pytest.mark.parametrize(
@@ -20,11 +26,6 @@ def test_a_module_for_numpy_1_beside_numpy_2(site, inspect, names, numpy, is_fla
     install(site, "torch", "2.2.2", {"torch/lib/libtorch_python.so": numpy_module(*names)})
     install(site, "unrelated", "1", {"other.so": numpy_module(ONE)})
     assert [fact.package.name for fact in inspect().numpy] == (["torch"] if is_flaw else [])
-
-
-def install_build(site, name):
-    defines = "run_on_gpu run" if name.endswith("-gpu") else "run"
-    install(site, name, "1.20", {MODULE: library(defines=defines)})
 
 
 @pytest.mark.parametrize("last", ["onnxruntime", "onnxruntime-gpu"])

@@ -6,6 +6,7 @@ from gpu_arch.linking.facts import Linking, Sureness
 from gpu_arch.linking.nvidia import nvidia_library
 from tests.linking.compiled import (
     CUBLAS,
+    CUBLAS_FOLDER,
     CUSPARSE,
     JITLINK,
     NEW,
@@ -14,6 +15,8 @@ from tests.linking.compiled import (
     cublas,
     extension,
     install,
+    install_cublas,
+    jitlink,
     library,
     links_cublas,
     named,
@@ -21,15 +24,11 @@ from tests.linking.compiled import (
     really,
     rpath,
     runpath,
-    torch_files,
+    torch_with_cublas,
+    torch_with_jitlink,
 )
 
-CUBLAS_FOLDER = "nvidia/cublas/lib"
 LOAD = "CDLL('app/_C.so')"
-
-
-def install_cublas(site):
-    install(site, "nvidia-cublas-cu11", "11.11", {f"{CUBLAS_FOLDER}/{CUBLAS}": cublas()[1]})
 
 
 def test_a_linked_library_is_missing_until_the_loader_finds_it(site, inspect):
@@ -61,6 +60,14 @@ def test_only_rpath_serves_the_libraries_below(site, inspect, search, is_found):
     assert (not inspect().libraries) == (not really(site, LOAD)) == is_found
 
 
+def test_the_runtime_is_needed_by_whichever_library_links_it(site, inspect):
+    install(site, "nvidia-cuda-runtime-cu12", "12.4", {RUNTIME_PATH: library(RUNTIME)})
+    calls = library(links=(named("libcudart.so.11.0"),))
+    install(site, "app", "1", {"app/kernels.so": opens("plugin.so"), "app/_C.so": calls})
+    assert [fact.sureness for fact in inspect().libraries] == [Sureness.LIKELY]
+    assert "libcudart.so.11.0: cannot open" in really(site, LOAD)
+
+
 def test_the_systems_libraries_count(site, inspect, tmp_path):
     install(site, "app", "1", {"app/_C.so": links_cublas()})
     (tmp_path / "lib64").mkdir()
@@ -71,14 +78,6 @@ def test_the_systems_libraries_count(site, inspect, tmp_path):
     path = bytes(tmp_path / "lib64" / CUBLAS)
     (tmp_path / "ld.so.cache").write_bytes(b"glibc-ld.so.cache1.1\1\0\0\0" + path + b"\0")
     assert not inspect().libraries
-
-
-def torch_with_cublas(site):
-    main = library("libtorch_cuda.so", links=(cublas(),), flags=rpath(f"../../{CUBLAS_FOLDER}"))
-    files = {**torch_files(NEW), "torch/lib/libtorch_cuda.so": main}
-    files["torch/__init__.py"] += "ctypes.CDLL(__path__[0] + '/lib/libtorch_cuda.so')"
-    files[RUNTIME_PATH] = library(RUNTIME)
-    install(site, "torch", "2.7.1", files, ["nvidia-cublas-cu11"])
 
 
 def test_an_extension_has_what_torch_loaded_and_is_not_blamed_for_what_torch_lacks(site, inspect):
@@ -130,25 +129,7 @@ def test_what_is_rightly_absent_raises_no_alarm(site, inspect, case):
     assert inspect() == Linking()
 
 
-def jitlink(minor, version=JITLINK):
-    symbols = " ".join(f"__nvJitLinkCreate_12_{number}" for number in range(minor + 1))
-    return named(JITLINK, symbols, version=version)
-
-
 PRELOAD = f"ctypes.CDLL('nvidia/nvjitlink/lib/{JITLINK}')\n"
-
-
-def torch_with_jitlink(site, preload=""):
-    """As in the real wheels, only cuSPARSE links nvJitLink, and through a RUNPATH."""
-    options = {"links": (jitlink(4),), "flags": runpath("../../nvjitlink/lib")}
-    cusparse = named(CUSPARSE, uses="__nvJitLinkCreate_12_4", **options)
-    main = library(links=(cusparse,), flags=rpath("../../nvidia/cusparse/lib"))
-    program = f"import ctypes\n{preload}ctypes.CDLL('torch/lib/libtorch_cuda.so')"
-    files = {"torch/__init__.py": program, "torch/lib/libtorch_cuda.so": main}
-    install(site, "torch", "2.5.1", files)
-    install(site, "nvidia-cusparse-cu12", "12.3", {f"nvidia/cusparse/lib/{CUSPARSE}": cusparse[1]})
-    files = {f"nvidia/nvjitlink/lib/{JITLINK}": jitlink(4)[1]}
-    install(site, "nvidia-nvjitlink-cu12", "12.4.127", files)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,125 @@
+"""Looks over what an install has brought, and what it may have broken, rule or no rule."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from gpu_arch.context import Context
+from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
+from gpu_arch.linking.facts import is_named_for_cuda
+from gpu_arch.linking.inspection import is_cuda_involved
+from gpu_arch.names import CONDA, PYPI
+from gpu_arch.plan.commands import PIP, Invocation, install_words
+from gpu_arch.policy.disk import cuda_contents, installed_set
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds.loading import LIBRARY, NUMPY_ABI, OLDER, SYMBOLS
+from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.kinds.overwritten import OVERWRITTEN
+from gpu_arch.policy.search import flaws_of_command
+from gpu_arch.terminal import command_line
+
+#: The kinds that no resolve can have seen. Any other has been told before the download.
+_FROM_FILES = (MISFIT, OVERWRITTEN, SYMBOLS, LIBRARY, OLDER, NUMPY_ABI)
+_REINSTALL = ("--force-reinstall", "--no-deps")
+_SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
+
+
+def warnings_after_install(
+    context: Context,
+    names: Collection[str],
+    folders: Sequence[str],
+    judged: Collection[str] = (),
+    installer: Sequence[str] = PIP,
+) -> list[str]:
+    """For wheels. `folders` are those that were installed into, and that Python imports from.
+
+    `judged` names those whose kernels have had their verdict.
+    """
+    prefixes = []
+    for folder in folders:
+        # lib/python3.12/site-packages lies three levels down.
+        for parent in list(Path(folder).parents)[:3]:
+            if (parent / "conda-meta").is_dir():
+                prefixes.append(str(parent))
+    new = {(PYPI, name) for name in names}
+    return _warnings(context, new, folders, list(dict.fromkeys(prefixes)), judged, installer)
+
+
+def warnings_after_conda(
+    context: Context, names: Collection[str], prefix: str, judged: Collection[str] = ()
+) -> list[str]:
+    folders = []
+    for pattern in _SITE_PATTERNS:
+        folders += glob.glob(os.path.join(glob.escape(prefix), pattern))
+    new = {(CONDA, name) for name in names}
+    return _warnings(
+        context, new, sorted(set(map(os.path.realpath, folders))), [prefix], judged, PIP
+    )
+
+
+def _warnings(
+    context: Context,
+    new_keys: Collection[tuple[str, str]],
+    folders: Sequence[str],
+    prefixes: Sequence[str],
+    judged: Collection[str],
+    installer: Sequence[str],
+) -> list[str]:
+    # Most installs have nothing to do with CUDA. That is found from a few records, and without
+    # asking the driver.
+    few = {name for _, name in new_keys}
+    for ecosystem, name in installed_names(folders, prefixes):
+        if is_named_for_cuda(ecosystem, name, context.rules):
+            few.add(name)
+    packages = installed_packages(folders, prefixes, few)
+    new = _among(packages, new_keys)
+    has_cuda_code = any(cuda_contents(package, context) for package in new)
+    if not has_cuda_code and not is_cuda_involved(packages, context.rules, new):
+        return []
+    if not context.machine.gpus:
+        return []
+
+    packages = installed_packages(folders, prefixes)
+    releases = installed_set(packages, context, _among(packages, new_keys), judged=judged)
+    direct = {package.name for package in packages if package.direct}
+    warnings = []
+    for flaw in flaws_of_command(releases, context.machine, context.rules):
+        if _is_news(flaw):
+            remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
+            warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy)]))
+    return warnings
+
+
+def _among(packages: Sequence[Installed], keys: Collection[tuple[str, str]]) -> list[Installed]:
+    return [package for package in packages if (package.package.ecosystem, package.name) in keys]
+
+
+def _is_news(flaw: Flaw) -> bool:
+    # Files that are shared, and do no harm, are left to the doctor.
+    return flaw.kind in _FROM_FILES and (flaw.fails or flaw.kind != OVERWRITTEN)
+
+
+def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
+    culprit = flaw.culprit
+    if flaw.kind == MISFIT:
+        return ["`gpu-arch doctor` shows what would fit."]
+    if flaw.kind == OVERWRITTEN:
+        if is_direct or "+" in culprit.version:
+            return [f"To restore it, install the same file again, with {' '.join(_REINSTALL)}."]
+        pin = f"{culprit.name}=={culprit.version}"
+        return [f"To restore it: {_command(Invocation(installer, _REINSTALL), [pin])}"]
+    if flaw.additions:
+        # The package to add, or to replace, comes from where its user or its holder came from.
+        if flaw.parties[-1].package.ecosystem == CONDA:
+            installer = ("conda", "install")
+        return [f"To mend it: {_command(Invocation(installer), flaw.additions)}", flaw.cure]
+    return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
+
+
+def _command(invocation: Invocation, requirements: Sequence[str]) -> str:
+    return command_line(install_words(invocation, map(Requirement, requirements)))
