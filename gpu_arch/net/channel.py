@@ -81,7 +81,7 @@ def _reading(channel: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise FetchError(f"cannot read the channel {redact(channel)}: {_cause(error)}") from None
+        raise FetchError(f"cannot read the channel {redact(channel)}: {cause_of(error)}") from None
 
 
 def _artifacts(records: Iterable[RepoDataRecord]) -> list[Artifact]:
@@ -94,7 +94,7 @@ def _artifacts(records: Iterable[RepoDataRecord]) -> list[Artifact]:
     return packages
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """In our own words, since rattler's quote the channel's URL."""
     if isinstance(error, asyncio.TimeoutError):
         return "the server is too slow; try again later"
