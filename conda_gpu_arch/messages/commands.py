@@ -47,7 +47,14 @@ def _channel_options(channels: Iterable[Any]) -> list[str]:
 
 
 def _names_of(channels: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(Channel(channel).canonical_name for channel in channels))
+    names = []
+    for channel in map(Channel, channels):
+        name = channel.canonical_name
+        # conda calls any server's `pkgs/main` by the name `defaults`, which leads elsewhere.
+        if channel.base_url and channel.base_url not in Channel(name).base_urls:
+            name = channel.base_url
+        names.append(name)
+    return list(dict.fromkeys(names))
 
 
 def without_credentials(text: str, channels: Iterable[Any]) -> str:
