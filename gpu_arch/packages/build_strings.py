@@ -9,12 +9,13 @@ from __future__ import annotations
 import re
 
 _CUDA_WORDS = ("cuda", "gpu")
-_WORDS_WITHOUT_CUDA = ("cpu", "rocm", "xpu")
+#: A feedstock that writes its CUDA version into the string writes `None` for its CPU build.
+_WORDS_WITHOUT_CUDA = ("cpu", "rocm", "xpu", "cuda_none", "cudanone")
 
 #: A word follows no letter, so `nocuda` is not `cuda`. Only a version, a Python tag or conda's
 #: hash may follow it directly, as in `cuda120py311h1a2b3c4_0`.
 _WORD = re.compile(
-    rf"(?<![a-z])({'|'.join(_CUDA_WORDS + _WORDS_WITHOUT_CUDA)})(?=[^a-z]|py\d|h[0-9a-f]{{7}}|$)",
+    rf"(?<![a-z])({'|'.join(_WORDS_WITHOUT_CUDA + _CUDA_WORDS)})(?=[^a-z]|py\d|h[0-9a-f]{{7}}|$)",
     re.IGNORECASE,
 )
 
