@@ -28,6 +28,7 @@ KEYS = (
     "timeout",
     "probe_timeout",
     "torch_index",
+    "accept",
 )
 AUTO = "auto"
 _FILE = "gpu-arch.conf"
@@ -62,6 +63,8 @@ class Settings(NamedTuple):
     catalog_url: str = ""
     #: For a driver whose number is newer than our table, the CUDA version that it has at least.
     least_driver: CudaVersion | None = None
+    #: The ids of the doctor's findings that are not to count as problems.
+    accepted: tuple[str, ...] = ()
 
 
 class HostSettings(NamedTuple):
@@ -200,6 +203,8 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
         return settings._replace(mode=text.lower())
     if key == "torch_index":
         return settings._replace(own_index=_parse_own_index(text))
+    if key == "accept":
+        return settings._replace(accepted=_parse_ids(text))
     if key == "timeout":
         return settings._replace(timeout=_parse_seconds(text))
     if key == "probe_timeout":
@@ -219,6 +224,14 @@ def _parse_own_index(text: str) -> str:
         # It is not repeated, since a URL may hold a password.
         raise InputError("write off, auto, or a mirror's URL like https://example.org/whl/{tag}")
     return text.rstrip("/")
+
+
+def _parse_ids(text: str) -> tuple[str, ...]:
+    ids = tuple(re.findall(r"[^\s,;'\"\[\]]+", text.lower()))
+    for name in ids:
+        if "." not in name:
+            raise InputError(f"{name!r} is not a finding's id; write one like kernels.{name}")
+    return ids
 
 
 def _parse_seconds(text: str) -> float:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Callable, Sequence
-from functools import partial
+import os
+from collections.abc import Sequence
 
+from gpu_arch.catalog.age import describe_age
 from gpu_arch.cli import command, doctor_report, output
 from gpu_arch.cli.doctor_fix import Fixer, changes_of, is_unfinished
 from gpu_arch.context import Context
 from gpu_arch.doctor.examine import examine
 from gpu_arch.doctor.findings import Report, Status
+from gpu_arch.doctor.named import conda_environment
+from gpu_arch.doctor.python import is_conda_without_python
 from gpu_arch.errors import InputError
 from gpu_arch.locations import redact
 from gpu_arch.pythons import default_python
@@ -36,7 +39,10 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         help="an interpreter, or an environment's folder; may be repeated",
     )
     parser.add_argument(
-        "--runtime", action="store_true", help="also run each CUDA package's code on each GPU"
+        "-n", "--name", action="append", help="a conda environment's name; may be repeated"
+    )
+    parser.add_argument(
+        "--runtime", action="store_true", help="also import each CUDA package, and use each GPU"
     )
     parser.add_argument(
         "--fix", action="store_true", help="run the repair, after asking, and check again"
@@ -76,51 +82,61 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError("--yes only answers the question that --fix asks; add --fix")
     if args.fix and (args.json or args.format == "markdown"):
         raise InputError("--fix shows its installer's output; leave out --json and --format")
-    pythons = args.python or [default_python()]
-    examination = partial(_examine, args, context, pythons, runtime, again)
-    reports = examination()
-    if args.fix:
-        reports = _fix(Fixer(context, asks=not args.yes), reports, examination)
+    pythons = _pythons_meant(args)
+    reports = examine(context, pythons, runtime, again)
+    _print(args, context, reports)
+
+    if args.fix and _fix(context, reports, again, asks=not args.yes):
+        output.print_line("")
+        reports = examine(context, pythons, runtime, again)
+        _print(args, context, reports)
     failed = any(one.status is Status.FAIL for report in reports for one in report.findings)
     return command.FINDING if failed else command.FINE
 
 
-def _fix(
-    fixer: Fixer, reports: list[Report], examination: Callable[[], list[Report]]
-) -> list[Report]:
-    """The reports as they stand afterwards."""
+def _pythons_meant(args: argparse.Namespace) -> list[str]:
+    pythons = list(args.python or ())
+    for name in args.name or ():
+        pythons.append(conda_environment(name))
+    if pythons:
+        return pythons
+    # Such an environment leaves another's Python first on PATH, usually that of conda's base.
+    active = os.environ.get("CONDA_PREFIX")
+    if active and is_conda_without_python(active) and not os.environ.get("VIRTUAL_ENV"):
+        return [active]
+    return [default_python()]
+
+
+def _fix(context: Context, reports: Sequence[Report], again: Sequence[str], asks: bool) -> bool:
+    """Whether anything was changed."""
     if not any(map(changes_of, reports)) and not any(map(is_unfinished, reports)):
         output.print_line("There is no command to run.")
 
-    undone = [report for report in reports if fixer.undo_unfinished(report)]
-    if undone:
-        output.print_line("")
-        reports = examination()
+    def examine_again(python: str) -> Report:
+        _, report = examine(context, [python], None, again)
+        return report
 
-    # A plan for a half-repaired environment would not hold for the whole one.
-    repaired = [report for report in reports if not is_unfinished(report) and fixer.repair(report)]
-    if repaired:
-        output.print_line("")
-        reports = examination()
-    return reports
+    fixer = Fixer(context, asks)
+    has_changed = False
+    for report in reports:
+        if fixer.undo_unfinished(report):
+            has_changed = True
+            report = examine_again(str(report.python))
+        # A plan for a half-repaired environment would not hold for the whole one.
+        if not is_unfinished(report) and fixer.repair(report, examine_again):
+            has_changed = True
+    return has_changed
 
 
-def _examine(
-    args: argparse.Namespace,
-    context: Context,
-    pythons: Sequence[str],
-    runtime: float | None,
-    again: Sequence[str],
-) -> list[Report]:
-    reports = examine(context, pythons, runtime, again)
+def _print(args: argparse.Namespace, context: Context, reports: Sequence[Report]) -> None:
     if args.json:
         machine = output.machine_json(context.machine)
-        output.print_json(machine=machine, findings=doctor_report.as_json(reports))
+        catalog = {"date": context.catalog.date}
+        output.print_json(machine=machine, catalog=catalog, findings=doctor_report.as_json(reports))
     elif args.format == "markdown":
-        print(doctor_report.as_markdown(reports))
+        print(doctor_report.as_markdown(reports, describe_age(context.catalog)))
     else:
-        doctor_report.print_text(reports)
-    return reports
+        doctor_report.print_text(reports, describe_age(context.catalog))
 
 
 COMMAND = command.Command("find out why the GPU does not work in an environment", _configure, _run)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpu_arch.cli import output
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, merged
+from gpu_arch.doctor.change import Change
 from gpu_arch.doctor.conda_transaction import CondaTransaction
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Report
 from gpu_arch.doctor.journal import Journal, interruptible
 from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.search import NoReleaseError
 from gpu_arch.doctor.transaction import Effects, Transaction
 from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
 from gpu_arch.doctor.wheel_transaction import WheelTransaction
@@ -20,6 +21,8 @@ from gpu_arch.locations import redact
 from gpu_arch.terminal import say
 
 _MARGIN = 11
+#: No environment needs so many, and two cures that undid each other would never end.
+_MOST_CHANGES = 30
 
 
 class Fixer:
@@ -43,18 +46,25 @@ class Fixer:
                 raise GpuArchError(f"{_cause(error)}; mend that, and run this again") from None
         return True
 
-    def repair(self, report: Report) -> bool:
-        """Whether anything was changed."""
+    def repair(self, report: Report, examine_again: Callable[[str], Report]) -> bool:
+        """One change at a time, since each may end or alter the next. Whether any was made."""
+        path = str(report.python)
         has_changed = False
-        for change in changes_of(report):
-            output.print_line(f"--fix would, for {report.python}:")
+        tried: list[Change] = []
+        while len(tried) < _MOST_CHANGES:
+            untried = [change for change in changes_of(report) if change not in tried]
+            if not untried:
+                break
+            change = untried[0]
+            tried.append(change)
+            output.print_line(f"--fix would, for {path}:")
             _show_change(change)
-            if self._agrees():
-                has_changed |= self._carry_out(change, str(report.python))
+            if self._agrees() and self._carry_out(change, path):
+                has_changed = True
+                report = examine_again(path)
         return has_changed
 
     def _carry_out(self, change: Change, path: str) -> bool:
-        # It is read again, since the change before this one has altered it.
         python, _ = inspect(path, self._context.settings.timeout)
         if not python:
             raise GpuArchError(f"{path} no longer starts; run the doctor again")
@@ -76,6 +86,9 @@ class Fixer:
         except KeyboardInterrupt:
             say("the repair was interrupted; what it had not finished is undone")
             raise
+        except NoReleaseError as error:
+            say(f"{error}.")
+            return False
         except OSError as error:
             raise GpuArchError(f"{_cause(error)}. {_state_after(journal)}") from None
         except GpuArchError as error:
@@ -97,20 +110,19 @@ def is_unfinished(report: Report) -> bool:
 
 
 def changes_of(report: Report) -> list[Change]:
-    """One for conda's packages, and then one for the wheels that may be built on them."""
-    conda: list[Change] = []
-    wheels: list[Change] = []
+    changes = []
     for finding in report.findings:
-        change = finding.action.change
-        if change and finding.is_problem and not finding.cause:
-            (conda if change.is_conda else wheels).append(change)
-    return [merged(changes) for changes in (conda, wheels) if changes]
+        if finding.action.change and finding.is_problem and not finding.cause:
+            changes.append(finding.action.change)
+    return changes
 
 
 def _show_change(change: Change) -> None:
     _show("remove", change.removed)
     _show("install", change.installed)
     _show("resolve", change.unpinned)
+    if change.searched:
+        _show("try", [f"other releases of {change.searched.name}"])
     _show("put back", change.restored)
     _show("from", [redact(url) for url in change.index_urls])
 

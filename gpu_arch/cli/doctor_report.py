@@ -56,9 +56,9 @@ def _line(label: str, text: str, style: str = "") -> None:
     )
 
 
-def print_text(reports: Sequence[Report]) -> None:
+def print_text(reports: Sequence[Report], catalog: str) -> None:
     machine, *environments = reports
-    output.print_line(output.styled(f"For {machine.description}", "bold"))
+    output.print_line(output.styled(f"For {machine.description}", "bold"), f", by the {catalog}")
     _print_problems(machine)
     for report in environments:
         output.print_line(output.styled(f"{report.description} at {report.python}", "bold"))
@@ -151,8 +151,8 @@ def _print_rest(findings: Sequence[Finding]) -> None:
         _line("untested", ", ".join(names))
 
 
-def as_markdown(reports: Sequence[Report]) -> str:
-    parts = [f"## gpu-arch doctor {__version__}"]
+def as_markdown(reports: Sequence[Report], catalog: str) -> str:
+    parts = [f"## gpu-arch doctor {__version__}", f"By the {catalog}."]
     for report in reports:
         heading = f"{report.description} at {report.python}" if report.python else None
         parts.append(f"### {markdown.text(_shared(heading or f'For {report.description}'))}")

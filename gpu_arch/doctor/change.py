@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpu_arch.evidence.installed import Installed
@@ -29,6 +28,16 @@ class Pin:
 
 
 @dataclass(frozen=True)
+class Search:
+    """For a package's release that is free of one kind of flaw. Only its files can tell."""
+
+    name: str
+    kind: str
+    #: What to tell the user if there is none.
+    otherwise: str
+
+
+@dataclass(frozen=True)
 class Change:
     """For the wheels of one environment, or for its conda packages."""
 
@@ -40,35 +49,9 @@ class Change:
     unpinned: tuple[str, ...] = ()
     #: Installed releases whose files are put back, alone and last, so that they lie on top.
     restored: tuple[Pin, ...] = ()
+    searched: Search | None = None
 
     @property
     def index_urls(self) -> list[str]:
         urls = [pin.index_url for pin in (*self.installed, *self.restored) if pin.index_url]
         return list(dict.fromkeys(urls))
-
-
-def merged(changes: Iterable[Change]) -> Change:
-    """Several changes of one kind as one. A release that is replaced or removed is not restored."""
-    is_conda = False
-    removed: dict[str, Pin] = {}
-    installed: dict[str, Pin] = {}
-    restored: dict[str, Pin] = {}
-    unpinned: list[str] = []
-    for change in changes:
-        is_conda = change.is_conda
-        unpinned += change.unpinned
-        for pin in change.removed:
-            removed.setdefault(pin.name, pin)
-        for pin in change.installed:
-            installed.setdefault(pin.name, pin)
-        for pin in change.restored:
-            restored.setdefault(pin.name, pin)
-    for name in (*removed, *installed):
-        restored.pop(name, None)
-    return Change(
-        is_conda,
-        tuple(removed.values()),
-        tuple(installed.values()),
-        tuple(dict.fromkeys(unpinned)),
-        tuple(restored.values()),
-    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,11 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _LIBRARY = "driver.library"
 _MISMATCH, _FORWARD_COMPATIBILITY = 803, 804
 _CONTAINER = "In a container, start it with `--gpus all`."
+#: NVIDIA's guide for WSL forbids a Linux driver there, which would overwrite the one from Windows.
+_ON_WSL = (
+    "Under WSL the driver belongs to Windows: install or update it there, and run "
+    "`wsl --shutdown`. Install no driver inside Linux, and remove any that is there. " + _CONTAINER
+)
 
 #: Id, kinds of problem, what is said with and without them, and the remedy. Causes come first.
 _CHECKS = (
@@ -116,7 +122,14 @@ def check_library(found: detect.Detection, timeout: float) -> Finding:
     else:
         summary = "the driver sees a GPU, but CUDA does not start"
         remedy = "Reboot. If that does not help, reinstall the driver; `nvidia-smi` may say more."
-    return Finding(_LIBRARY, Status.FAIL, summary, evidence, Action(remedy))
+    return Finding(_LIBRARY, Status.FAIL, summary, evidence, _action(remedy))
+
+
+def _action(remedy: str) -> Action:
+    is_wsl = "microsoft" in platform.release().lower()
+    if is_wsl and re.search(r"install (the|NVIDIA's) driver|driver's update", remedy):
+        return Action(_ON_WSL)
+    return Action(remedy)
 
 
 def _driver_findings(found: detect.Detection, cards: list[str]) -> Iterator[Finding]:
@@ -127,9 +140,9 @@ def _driver_findings(found: detect.Detection, cards: list[str]) -> Iterator[Find
             # A machine without an NVIDIA card is not broken.
             evidence += tuple(f"there is an NVIDIA GPU at PCI address {card}" for card in cards)
             status = Status.FAIL if cards else Status.WARN
-            yield Finding(name, status, bad, evidence, Action(remedy), cause=cause)
+            yield Finding(name, status, bad, evidence, _action(remedy), cause=cause)
         elif evidence:
-            yield Finding(name, Status.FAIL, bad, evidence, Action(remedy), cause=cause)
+            yield Finding(name, Status.FAIL, bad, evidence, _action(remedy), cause=cause)
         elif cause and not found.machine.gpus:
             yield Finding(name, Status.NOT_TESTED, "the driver found no GPU", cause=cause)
         else:

@@ -16,6 +16,7 @@ from gpu_arch.doctor.python import Python
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import allows
+from gpu_arch.policy.sets import Member
 
 
 class Environment:
@@ -30,6 +31,9 @@ class Environment:
 
     def find(self, ecosystem: str, name: str) -> Installed | None:
         return self._by_name.get((ecosystem, normalize(name) if ecosystem == PYPI else name))
+
+    def package_of(self, member: Member) -> Installed:
+        return self._by_name[member.key]
 
     def site_for(self, change: Change) -> str:
         """Where wheels go: among the user's if those are at fault, or the prefix is read-only."""
@@ -83,12 +87,15 @@ class Environment:
         """The packages that cannot do without this one."""
         rule = self.rules.covering(PYPI, name)
         conda_name = rule.conda[0] if rule and rule.conda else name
-        return [
-            one
-            for one in self.packages
-            if self.requirement(one, name)
-            or (one.is_conda and conda_name in map(required_name, one.package.requires))
-        ]
+        needers = []
+        for package in self.packages:
+            if package.is_conda:
+                is_needer = conda_name in map(required_name, package.package.requires)
+            else:
+                is_needer = bool(self.requirement(package, name))
+            if is_needer:
+                needers.append(package)
+        return needers
 
     def brought_by(self, root: Installed) -> dict[Installed, bool]:
         """All that a package depends on, and whether each is a version that was asked for."""

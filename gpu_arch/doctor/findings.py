@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from gpu_arch.doctor.change import Change
@@ -71,6 +71,10 @@ class Finding:
     def is_problem(self) -> bool:
         return self.status in (Status.FAIL, Status.WARN, Status.UNKNOWN)
 
+    def caused_by(self, cause: str) -> Finding:
+        """Its own action goes, since that of its cause will do."""
+        return replace(self, cause=cause, action=Action())
+
 
 @dataclass(frozen=True)
 class Report:
@@ -81,13 +85,27 @@ class Report:
     findings: tuple[Finding, ...]
 
 
+def first_failure(findings: Iterable[Finding]) -> str | None:
+    for finding in findings:
+        if finding.status is Status.FAIL:
+            return finding.id
+    return None
+
+
 def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """The worst first, each followed by the findings that it causes."""
     ranked = sorted(findings, key=lambda finding: list(Status).index(finding.status))
     ids = {finding.id for finding in findings}
 
-    def with_effects(cause: Finding) -> list[Finding]:
-        effects = (finding for finding in ranked if finding.cause == cause.id)
-        return [cause, *(one for effect in effects for one in with_effects(effect))]
+    ordered = []
 
-    return tuple(one for root in ranked if root.cause not in ids for one in with_effects(root))
+    def add_with_effects(cause: Finding) -> None:
+        ordered.append(cause)
+        for finding in ranked:
+            if finding.cause == cause.id:
+                add_with_effects(finding)
+
+    for finding in ranked:
+        if finding.cause not in ids:
+            add_with_effects(finding)
+    return tuple(ordered)

@@ -37,6 +37,8 @@ class Installer:
     def _commands(self, change: Change) -> list[Command]:
         if change.is_conda:
             return [self.conda_install(change)]
+        if change.searched:
+            return []
         for requirement in change.unpinned:
             if self._environment.find(PYPI, required_name(requirement)):
                 # A bare name may lead to a stranger's package, which only `--fix` checks for.
@@ -98,6 +100,18 @@ class Installer:
             request += ["--index-strategy", "unsafe-best-match"]
         return request
 
+    def to_try(self, name: str, excluded: Sequence[Pin]) -> list[str]:
+        """For the newest other wheel that goes with the framework. Nothing is compiled."""
+        specifier = ",".join(f"!={pin.version}" for pin in excluded)
+        return [name + specifier, "--only-binary", name, *self.to_hold_framework()]
+
+    def to_hold_framework(self) -> list[str]:
+        """The installer would otherwise be free to take a build that nobody has judged."""
+        framework = self._environment.framework
+        if not framework or framework.is_conda:
+            return []
+        return [_requirement(Pin.of(framework))]
+
     def to_restore(self, pin: Pin) -> list[str]:
         request = ["--force-reinstall", "--no-deps", _requirement(pin)]
         if pin.index_url:
@@ -137,6 +151,10 @@ class Installer:
         if rule := self._environment.framework_rule:
             public.update(rule.conda[:1])  # the framework has a channel of its own name
         return not public.isdisjoint(channel.split("/"))
+
+
+def conda_list_environments() -> Command:
+    return (_conda(), "env", "list", "--json")
 
 
 def _conda() -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +10,7 @@ from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Confidence, Finding, Status
-from gpu_arch.doctor.overlap import OVERLAP, Overlap
+from gpu_arch.doctor.overlap import OVERLAP, Overlaps
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.errors import DamagedError
 from gpu_arch.evidence import Contents, contents_of
@@ -44,7 +43,7 @@ def _as_note(misfit: Finding, summary: str) -> Finding:
 def _caused_by(cause: str, finding: Finding) -> Finding:
     if finding.note:
         return replace(finding, cause=cause)  # it goes when its cause does
-    return replace(finding, cause=cause, action=Action()) if finding.is_problem else finding
+    return finding.caused_by(cause) if finding.is_problem else finding
 
 
 class KernelCheck:
@@ -55,20 +54,14 @@ class KernelCheck:
         #: Packages without a rule whose files are sound, but whose code does not fit.
         self._misfits: set[Installed] = set()
 
-    def has_cuda(self, package: Installed) -> bool:
-        if self._environment.is_support_library(package) or self._project(package):
-            return True
-        return bool(contents_of(package.files, self._context).libraries)
-
-    def findings(self, overlaps: Sequence[Overlap], earlier_problem: str | None) -> list[Finding]:
+    def findings(self, overlaps: Overlaps, earlier_problem: str | None) -> list[Finding]:
         """`earlier_problem` is the id of a finding whose action already replaces the framework."""
         environment = self._environment
-        displaced = {package for overlap in overlaps for package in overlap.others}
-        overwritten = {overlap.keeper for overlap in overlaps if overlap.lost}
+        displaced, overwritten = overlaps.displaced, overlaps.overwritten
         findings = {}
+        # Covered packages are reported first.
         for package in sorted(environment.packages, key=lambda one: not self._project(one)):
-            finding = None if package in displaced else self._check(package)
-            if finding:
+            if package not in displaced and (finding := self._check(package)):
                 findings[package] = finding
 
         problem = earlier_problem
@@ -168,7 +161,7 @@ class KernelCheck:
             return replace(finding, status=Status.FAIL, summary=summary, action=action)
         if status is Status.PASS:
             return replace(finding, note=verdict.outcome is Outcome.JIT and not purpose)
-        if self._project(package) and self._repair.can_replace(package):
+        if self._repair.can_replace(package):
             return replace(finding, action=self._repair.replace(package))
         if purpose:
             return _as_note(finding, f"{package} {verb}, but it is needed only for {purpose}")

@@ -9,7 +9,7 @@ from gpu_arch.doctor.child import run_script
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of
-from gpu_arch.pythons import shell_python
+from gpu_arch.pythons import locate, shell_python
 from gpu_arch.terminal import command_line
 
 
@@ -28,6 +28,8 @@ class Python:
     user_site: str
     #: Whether the system's package manager claims it (PEP 668).
     is_managed: bool
+    #: False for a conda environment with no Python, for which ours stands in.
+    is_present: bool = True
 
     @property
     def interpreter(self) -> Interpreter:
@@ -54,10 +56,22 @@ class Python:
         return not folder.startswith((self.prefix + os.sep, self.base_prefix + os.sep))
 
     def __str__(self) -> str:
+        if not self.is_present:
+            return "A conda environment without Python"
         return "Python " + ".".join(map(str, self.version))
 
 
+def is_conda_without_python(path: str) -> bool:
+    return os.path.isdir(os.path.join(path, "conda-meta")) and os.path.isdir(locate(path))
+
+
 def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
+    if is_conda_without_python(path):
+        here = Interpreter()
+        version = (*here.python, 0)
+        stand_in = Python(path, version, here.platform, path, path, (), "", "", False, False)
+        return stand_in, []
+
     # Without PYTHONPATH, nothing in it can stand in for the modules that the script imports.
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     try:

@@ -31,22 +31,25 @@ class Repair:
         self._exchange = Exchange(context, environment, self._installer)
 
     def can_replace(self, package: Installed) -> bool:
-        """Whether the catalog knows builds of its project."""
-        ecosystem = package.package.ecosystem
-        family = self._context.rules.family(ecosystem, package.name)
-        return bool(self._context.catalog.builds(ecosystem, *family))
+        """Whether the catalog knows builds of its project. conda's need no rule for that."""
+        ecosystem, rules = package.package.ecosystem, self._context.rules
+        names = rules.family(ecosystem, package.name)
+        if package.is_conda and not rules.of(ecosystem, package.name):
+            names = (package.name,)
+        return bool(self._context.catalog.builds(ecosystem, *names))
 
     def replace(self, package: Installed) -> Action:
         """For wheels, every package gets the same action, which mends them all."""
         if package.is_conda:
             framework = self._environment.framework
             rule = self._environment.rule_of(package)
-            is_of_framework = framework and rule and framework.name in rule.conda
-            return self._from_conda(
-                framework.name if framework and is_of_framework else package.name
-            )
-        action = self._exchange.action if self._exchange.includes(package) else None
-        return action or self._nothing_fits(package.name)
+            # Its libraries are packages of their own, which follow it.
+            if framework and rule and framework.name in rule.conda:
+                return self._from_conda(framework.name)
+            return self._from_conda(package.name)
+        if self._exchange.includes(package) and self._exchange.action:
+            return self._exchange.action
+        return self._nothing_fits(package.name)
 
     def install(self, name: str, needers: Sequence[Installed]) -> Action:
         """For a covered package that is missing."""

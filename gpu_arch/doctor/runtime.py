@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_arch.doctor.child import Ended, run_script
 from gpu_arch.doctor.findings import Action, Finding, Status
@@ -13,6 +15,7 @@ from gpu_arch.doctor.python import Python
 #: Beside the framework, the projects that `scripts/exercise.py` can run. Each names its module.
 OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")
 _NO_KERNEL = ("no kernel image", "NO_BINARY_FOR_GPU")
+_NO_DRIVER = re.compile(r"libcuda\.so|nvcuda\.dll|libnvidia-ml|no NVIDIA driver|active drivers")
 
 
 def check_runtime(python: Python, module: str, timeout: float, has_gpu: bool) -> Finding:
@@ -26,6 +29,20 @@ def check_runtime(python: Python, module: str, timeout: float, has_gpu: bool) ->
     return _finding(module, "ran an operation", ended, timeout, has_gpu)
 
 
+def check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
+    arguments = [module, "--import-only"]
+    ended = run_script(python.executable, [], "exercise.py", os.environ, timeout, arguments)
+    finding_id = f"{name}.import"
+    if any(message.get("end") == "imported" for message in ended.messages):
+        return Finding(finding_id, Status.PASS, f"{name} imports", ("result: success",))
+    failure = replace(_finding(name, "imports", ended, timeout, has_gpu=False), id=finding_id)
+    if _NO_DRIVER.search(" ".join(failure.evidence)):
+        # The driver has its own findings, and is rightly absent on a login node.
+        summary = f"{name} cannot be imported without NVIDIA's driver"
+        return Finding(finding_id, Status.NOT_TESTED, summary, failure.evidence)
+    return failure
+
+
 def check_loading(name: str, libraries: Sequence[str], timeout: float) -> Finding:
     """Have the driver load some of a package's own code."""
     ended = run_script(sys.executable, ["-I", "-S"], "load.py", os.environ, timeout, libraries)
@@ -35,10 +52,15 @@ def check_loading(name: str, libraries: Sequence[str], timeout: float) -> Findin
 def _finding(name: str, success: str, ended: Ended, timeout: float, has_gpu: bool) -> Finding:
     """The first item of the evidence is `result: ` and a word that programs can rely on."""
     finding_id = f"{name}.runtime"
-    steps = [message["step"] for message in ended.messages if "step" in message]
-    step = steps[-1] if steps else "starting"
-    end = next((message for message in ended.messages if "end" in message), None)
-    gpus = {m["gpu"]: _first_line(m["error"]) for m in ended.messages if "gpu" in m}
+    step = "starting"
+    end = None
+    gpus = {}
+    for message in ended.messages:
+        step = message.get("step", step)
+        if "end" in message:
+            end = message
+        if "gpu" in message:
+            gpus[message["gpu"]] = _first_line(message["error"])
     each = [f"GPU {index}: {error or 'ok'}" for index, error in gpus.items()]
 
     def failure(result: str, summary: str, advice: str, *evidence: str) -> Finding:

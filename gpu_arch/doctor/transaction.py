@@ -46,10 +46,14 @@ class Transaction(Protocol):
         """Has exactly those effects, or raises and has none."""
 
 
+class InstallerError(GpuArchError):
+    """It has printed the cause."""
+
+
 def run_installer(journal: Journal, command: Command, **variables: str) -> None:
     sys.stdout.flush()
     if journal.run(command, installer_variables(**variables)).returncode:
-        raise GpuArchError("the installer failed; mend the cause that it gives, and run this again")
+        raise InstallerError("the installer failed; mend the cause that it gives, and run again")
 
 
 def installer_variables(**more: str) -> dict[str, str]:

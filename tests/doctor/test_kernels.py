@@ -130,14 +130,6 @@ def test_leftovers_whose_files_were_overwritten_only_warn(env):
     assert env.doctor().problems == {}
 
 
-def test_recorded_sizes_say_whose_files_are_on_disk(env):
-    env.install("torch").install(f"torch=={OLD}")
-    record = env.site_packages / f"nvidia_cudnn_cu12-{OLD_CUDNN}.dist-info" / "RECORD"
-    for kernels, status in (("maxwell_to_blackwell", "warn"), ("cpu", "fail")):
-        record.write_text(f"nvidia/cudnn/lib/libcudnn_ops.so.9,,{len(binary(kernels))}\n")
-        assert env.doctor().findings["packages.overlap"]["status"] == status
-
-
 def test_packages_without_cuda_code_may_overlap(env, tmp_path):
     for name in ("opencv-python", "opencv-python-headless"):
         env.install(library_wheel(tmp_path, name, "1", "cpu", path="cv2/cv2.so"))

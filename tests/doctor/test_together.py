@@ -56,8 +56,8 @@ def test_a_companion_must_be_for_the_torch_beside_it(env, version, status):
         assert said.findings["companion.torchaudio"]["action"].endswith(" torchaudio==2.7.1")
 
 
-@pytest.mark.parametrize(("provided", "status"), [(12, "warn"), (10, None)])
-def test_a_linked_runtime_must_be_provided(env, tmp_path, provided, status):
+@pytest.mark.parametrize(("provided", "status"), [(12, "fail"), (10, "warn")])
+def test_a_linked_runtime_must_be_provided_where_the_loader_looks(env, tmp_path, provided, status):
     env.install(cuda_wheel(tmp_path, "fastops", "1", OLD, 10), runtime_wheel(tmp_path, provided))
     assert env.doctor("8.6").problems.get("links.fastops") == status
 

@@ -60,7 +60,9 @@ def test_a_dependent_moves_only_to_a_real_release_that_fits_and_was_shown(env, i
     assert paste("inhouse").stdout == f"{OLD}\n"
 
 
-def test_a_dependent_that_is_an_sdist_is_built_before_anything_goes(make_environment, index):
+def test_a_dependent_that_is_an_sdist_is_built_before_anything_goes(
+    make_environment, index, use_index, monkeypatch
+):
     wheel(index, "inhouse", "3", CODE, [f"torch=={NEW}"])
     env = make_environment("other", "pip").pip_install("inhouse")
     # Its build needs a package from the index, and gives a wheel with a module.
@@ -74,6 +76,8 @@ def test_a_dependent_that_is_an_sdist_is_built_before_anything_goes(make_environ
         f"    shutil.copy({built.name!r}, folder)\n    return {built.name!r}\n"
     )
     shutil.make_archive(index / "inhouse-2", "gztar", index, "source")
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    use_index(index)
     assert env.doctor("6.1", *FIX).code == 0
     assert {"inhouse==2", f"torch=={OLD}"} <= env.installed()
 

@@ -220,3 +220,23 @@ def test_a_conda_package_is_not_replaced_from_another_channel(conda_env):
     said = conda_env.doctor("6.1", *FIX)
     assert (said.code, contents(conda_env.folder)) == (2, before)
     assert "libtorch 99 cuda130_0 blocks the repair" in said.err
+
+
+def test_a_conda_environment_with_no_python_is_repaired(conda_env, cli, run, tmp_path, monkeypatch):
+    channel = tmp_path / "channel"
+    for version, kernels in (("1", "maxwell_to_hopper"), ("2", "turing_to_blackwell")):
+        files = {"lib/libsimulator.so": binary(kernels)}
+        conda_package(channel, "simulator", version, "cuda126_0", files)
+    catalog = tmp_path / "simulator.json"
+    assert cli("catalog", "build", "simulator", "--folder", channel, "-o", catalog).code == 0
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog))
+    monkeypatch.setenv("MAMBA_ROOT_PREFIX", str(tmp_path / "root"))
+    run("micromamba", "create", "-y", "-n", "sim", "simulator").check_returncode()
+    prefix, doctor = tmp_path / "root/envs/sim", ("doctor", "--gpu", "6.1", "--driver", "13.0")
+
+    assert "no environment 'other'" in cli(*doctor, "-n", "other").err
+    for way in (("-n", "sim"), ("--python", prefix)):
+        assert cli(*doctor, *way, "--json").problems == {"kernels.conda.simulator": "fail"}
+    monkeypatch.setenv("CONDA_PREFIX", str(prefix))
+    assert cli(*doctor, "--fix", "--yes").code == 0
+    assert (prefix / "lib/libsimulator.so").read_bytes() == binary("maxwell_to_hopper")

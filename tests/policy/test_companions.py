@@ -1,8 +1,10 @@
 import pytest
 
 from gpu_arch.catalog.store import Catalog
+from gpu_arch.model import Machine
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.companions import mismatches
+from gpu_arch.policy.kinds.companions import mismatches
+from gpu_arch.policy.sets import Member, ReleaseSet
 
 
 @pytest.mark.parametrize(
@@ -24,8 +26,9 @@ from gpu_arch.policy.companions import mismatches
 )
 def test_a_companion_goes_by_its_metadata_and_its_rule(companion, requires, torch, agree):
     name, version = companion.split()
-    packages = {
-        name: Package("pypi", name, version, requires=tuple(requires)),
-        "torch": Package("pypi", "torch", torch),
-    }
-    assert (not mismatches(packages, Catalog().rules)) is agree
+    packages = [
+        Package("pypi", name, version, requires=tuple(requires)),
+        Package("pypi", "torch", torch),
+    ]
+    flaws = list(mismatches(ReleaseSet(map(Member, packages)), Machine(()), Catalog().rules))
+    assert (not flaws) is agree

@@ -83,6 +83,8 @@ def _exercise(name: str) -> None:
         module = importlib.import_module(name)
     except Exception as error:
         return _tell(end="import-failed", error=type(error).__name__ + ": " + str(error))
+    if "--import-only" in sys.argv:
+        return _tell(end="imported", error="")
     _tell(step="starting CUDA")
     try:
         devices, operation = globals()["_start_" + name](module)
