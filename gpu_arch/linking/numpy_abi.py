@@ -30,12 +30,13 @@ def old_numpy_abi(site: Site, package: Installed) -> OldNumpyAbi | None:
     if not numpy or numpy.package.version.startswith(("0.", "1.")):
         return None
     old = None
-    for tables in site.libraries_of(package):
+    # Modules are small beside the libraries of kernels, which are mostly spared this way.
+    for tables in reversed(site.libraries_of(package)):
         major = built_for_numpy(tables)
         if major == 2:
             return None  # it was made for NumPy 2, whatever else it carries
         if major == 1:
-            old = old or tables
+            old = tables
     if not old:
         return None
     return OldNumpyAbi(package.package, old.file.path, numpy.package, Sureness.CERTAIN)

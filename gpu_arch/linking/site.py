@@ -44,6 +44,8 @@ class Site:
         self.rules = rules
         self._by_name = {normalize(package.name): package for package in self.packages}
         self._tables: dict[str, Tables | None] = {}
+        self._libraries: dict[Installed, tuple[Tables, ...]] = {}
+        self._required: dict[Installed, set[Installed]] = {}
 
     def find(self, name: str) -> Installed | None:
         return self._by_name.get(normalize(name))
@@ -54,8 +56,13 @@ class Site:
             self._tables[path] = _read_tables(path)
         return self._tables[path]
 
-    def libraries_of(self, package: Installed) -> list[Tables]:
+    def libraries_of(self, package: Installed) -> tuple[Tables, ...]:
         """The largest first. A library that has several names is given once."""
+        if package not in self._libraries:
+            self._libraries[package] = tuple(self._read_libraries(package))
+        return self._libraries[package]
+
+    def _read_libraries(self, package: Installed) -> list[Tables]:
         by_identity: dict[tuple[str, int], Tables] = {}
         for name in package.libraries:
             tables = self.tables(package.path(name))
@@ -108,12 +115,16 @@ class Site:
         """Itself and all that it may depend on, with any extras."""
         brought, pending = {package}, [package]
         while pending:
-            for requirement in pending.pop().package.requires:
-                other = self.find(required_name(requirement))
-                if other and other not in brought:
-                    brought.add(other)
-                    pending.append(other)
+            fresh = self._required_by(pending.pop()) - brought
+            brought |= fresh
+            pending += fresh
         return brought
+
+    def _required_by(self, package: Installed) -> set[Installed]:
+        if package not in self._required:
+            names = set(map(required_name, package.package.requires))
+            self._required[package] = set(filter(None, map(self.find, names)))
+        return self._required[package]
 
 
 def _read_tables(path: str) -> Tables | None:

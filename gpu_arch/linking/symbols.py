@@ -116,7 +116,7 @@ def _is_defined(
     if any(tables.exports(symbol) for tables in torch.values()):
         return True
     # An extension may add to torch's namespaces, in a library of its own or of another package.
-    others = site.libraries_of(package)
+    others = list(site.libraries_of(package))
     for name in importer.needed:
         others += filter(None, (site.tables(copy.path) for copy in site.copies(name)))
     return any(tables.exports(symbol) for tables in others)

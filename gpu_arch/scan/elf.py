@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress, count
+from operator import not_
+from typing import NamedTuple
 
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan import headers
@@ -16,9 +20,8 @@ _DT_NULL, _DT_RPATH, _DT_RUNPATH = 0, 15, 29
 _DYNAMIC_ROW = struct.Struct("<QQ")
 _SECTION = struct.Struct("<II16xQQ24x")  # name, type, offset, size
 _NO_BITS = 8
-_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
-_UNDEFINED = 0
-_LOCAL, _GLOBAL = 0, 1
+_SYMBOL_SIZE = 24
+_GLOBAL = 1
 _VERSION_NEED = struct.Struct("<4xIII")  # library, first version, next library
 _VERSION_NEEDED = struct.Struct("<6xHII")  # index, name, next version
 _VERSION_DEFINED = struct.Struct("<4xH6xII")  # index, its names, next version
@@ -36,6 +39,18 @@ def dynamic_values(table: bytes, wanted: int) -> list[int]:
         if tag == wanted:
             values.append(value)
     return values
+
+
+class _SymbolTable(NamedTuple):
+    """It is kept by columns, which are cut out and filtered without a loop in Python."""
+
+    #: Offsets into `.dynstr`.
+    names: Sequence[int]
+    #: The binding, in the upper four bits.
+    kinds: Sequence[int]
+    #: 0 for a symbol that is undefined.
+    sections: Sequence[int]
+    versions: Sequence[int]
 
 
 class ElfTables(Tables):
@@ -56,41 +71,49 @@ class ElfTables(Tables):
     @cached_property
     def imports(self) -> tuple[Symbol, ...]:
         strings, versions = self._section(b".dynstr"), self._needed_versions()
+        symbols = self._symbols
         imports = []
-        for (name, info, section), index in self._symbols():
-            if section == _UNDEFINED and info >> 4 == _GLOBAL:
-                version, library = versions.get(index & _VERSION_INDEX, ("", ""))
-                imports.append(Symbol(string_at(strings, name), version, library))
+        for row in compress(count(), map(not_, symbols.sections)):
+            if symbols.kinds[row] >> 4 == _GLOBAL:
+                version, library = versions.get(symbols.versions[row] & _VERSION_INDEX, ("", ""))
+                imports.append(Symbol(string_at(strings, symbols.names[row]), version, library))
         return tuple(imports)
 
     def exports(self, symbol: Symbol) -> bool:
         name = symbol.name.encode()
-        if name not in self._exported:
-            return False
+        if not symbol.version:
+            return name in self._exported_set
         # A definition that has no version satisfies a reference to any.
-        return not symbol.version or not {"", symbol.version}.isdisjoint(self._versions_of(name))
+        return not self._versioned.isdisjoint([(name, symbol.version), (name, "")])
 
     @cached_property
-    def _exported(self) -> dict[bytes, list[int]]:
-        """The indexes of the versions of each name. Names stay bytes: torch has 70,000."""
+    def _exported(self) -> list[bytes]:
+        """Names stay bytes, since torch has 70,000."""
         strings = self._section(b".dynstr")
-        exported: dict[bytes, list[int]] = {}
-        for (name, info, section), index in self._symbols():
-            if section != _UNDEFINED and info >> 4 != _LOCAL:
-                exported.setdefault(strings[name : strings.find(b"\0", name)], []).append(index)
-        return exported
+        offsets = compress(self._symbols.names, self._symbols.sections)
+        return [strings[offset : strings.find(0, offset)] for offset in offsets]
 
-    def _versions_of(self, name: bytes) -> Iterator[str]:
-        for index in self._exported[name]:
-            yield self._defined_versions.get(index & _VERSION_INDEX, "")
+    @cached_property
+    def _exported_set(self) -> frozenset[bytes]:
+        return frozenset(self._exported)
 
-    def _symbols(self) -> Iterator[tuple[tuple[int, ...], int]]:
-        """Each row of the symbol table, with the index of its version."""
-        table = whole_rows(self._section(b".dynsym"), _SYMBOL.size)
-        count = len(table) // _SYMBOL.size
-        indexes = self._section(b".gnu.version").ljust(2 * count, b"\0")
-        return zip(
-            _SYMBOL.iter_unpack(table), struct.unpack_from(f"<{count}H", indexes), strict=True
+    @cached_property
+    def _versioned(self) -> frozenset[tuple[bytes, str]]:
+        defined = self._defined_versions()
+        indexes = compress(self._symbols.versions, self._symbols.sections)
+        versions = (defined.get(index & _VERSION_INDEX, "") for index in indexes)
+        return frozenset(zip(self._exported, versions, strict=True))
+
+    @cached_property
+    def _symbols(self) -> _SymbolTable:
+        table = whole_rows(self._section(b".dynsym"), _SYMBOL_SIZE)
+        size = 2 * len(table) // _SYMBOL_SIZE
+        versions = self._section(b".gnu.version").ljust(size, b"\0")[:size]
+        return _SymbolTable(
+            names=array("I", table)[:: _SYMBOL_SIZE // 4],
+            kinds=table[4::_SYMBOL_SIZE],
+            sections=array("H", table)[3 :: _SYMBOL_SIZE // 2],
+            versions=array("H", versions),
         )
 
     def _needed_versions(self) -> dict[int, tuple[str, str]]:
@@ -102,7 +125,6 @@ class ElfTables(Tables):
                 versions[index] = (self._text(name), self._text(library))
         return versions
 
-    @cached_property
     def _defined_versions(self) -> dict[int, str]:
         table = self._section(b".gnu.version_d")
         versions = {}
