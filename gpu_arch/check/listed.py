@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.check.checker import Checker
-from gpu_arch.check.conda_specs import SpecCheck
+from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.locations import is_url
@@ -21,7 +21,7 @@ from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.candidates import pinned_version
-from gpu_arch.plan.conda import is_cuda_selector
+from gpu_arch.plan.conda_request import has_version_of_cuda
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.judge import flaws
@@ -41,7 +41,7 @@ class ListingCheck:
         self._is_typed = is_typed
         self._listing = checker.listing
         self._rules = checker.context.rules
-        self._specs = SpecCheck(checker)
+        self.conda = CondaCheck(checker)
         self._resolutions: dict[str, Resolution | None] = {}
         self.dry_run = command_line(self._listing.dry_run)
 
@@ -76,7 +76,8 @@ class ListingCheck:
         return finished
 
     def _is_routine(self, result: Result) -> bool:
-        if self._is_typed or result.flaws:
+        leaves_gpu_unused = any(build.leaves_gpu_unused for build in (result, *result.brings))
+        if self._is_typed or result.flaws or leaves_gpu_unused:
             return False
         is_covered = self._rules.covering(result.ecosystem, result.name)
         return result.routine or (result.verdict.outcome is Outcome.CPU and not is_covered)
@@ -93,7 +94,7 @@ class ListingCheck:
         return by_culprit
 
     def _set_of(self, group: str, results: Sequence[Result]) -> ReleaseSet:
-        resolved: list[Member] = []
+        resolved = self.conda.members(group)
         if resolution := self._resolutions.get(group):
             resolved += self._checker.planner.set_of(self._listing.wanted(group), resolution)
 
@@ -155,7 +156,7 @@ class ListingCheck:
             result = checker.check_location(what.location)
             return result if self._is_typed else replace(result, asked=entry.asked)
         if isinstance(what, CondaSpec):
-            return self._specs.judge(entry, what)
+            return self.conda.judge(entry, what)
         if isinstance(what, Locked):
             return self._judge_locked(entry, what)
         if self._listing.from_source & {entry.name, ":all:"}:
@@ -177,8 +178,8 @@ class ListingCheck:
             if not (wheel := interpreter.choose(locked.files, SpecifierSet(), pre=True)):
                 return self._unknown(entry, f"the lock has no wheel for {interpreter.platform}")
             file = wheel
-        elif is_cuda_selector(entry.name, self._rules):
-            return self._specs.judge(entry, CondaSpec(file.name, file.version, file.build))
+        elif has_version_of_cuda(entry.name, self._rules):
+            return self.conda.judge(entry, CondaSpec(file.name, file.version, file.build))
         elif is_url(file.location or "") and not file.stated_cuda and not self._rule(entry):
             reason = "nothing in its name speaks of CUDA, so it was not downloaded"
             return self._unknown(entry, reason, routine=True)

@@ -41,6 +41,8 @@ class Result:
     artifact: Artifact | None = None
     #: What the judge has found in it and in what it brings, beside their kernels.
     flaws: tuple[Flaw, ...] = ()
+    #: Whether it is a conda package's CPU build, which nobody asked for.
+    leaves_gpu_unused: bool = False
 
     @property
     def member(self) -> Member | None:

@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
 from gpu_arch.check.checker import Checker
+from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.result import Result
 from gpu_arch.manifests.listing import Wanted
-from gpu_arch.names import CONDA, PYPI
+from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import Invocation
-from gpu_arch.plan.conda import conda_spec, conda_suggestion
+from gpu_arch.plan.commands import Invocation, conda_command
 from gpu_arch.plan.working_set import pinned
 from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
 from gpu_arch.policy.sets import Member
 from gpu_arch.terminal import command_line
+
+if TYPE_CHECKING:
+    from gpu_arch.plan.conda_advice import CondaAdvice
 
 _NAMES_SHOWN = 8
 
@@ -29,6 +33,7 @@ class Part:
 
     checker: Checker
     results: Sequence[Result]
+    conda: CondaCheck
     is_file: bool = False
 
     @cached_property
@@ -40,6 +45,10 @@ class Part:
     @property
     def fails(self) -> bool:
         return not all(self.other_extras.values())
+
+    @cached_property
+    def conda_in_need(self) -> list[CondaAdvice]:
+        return self.conda.in_need(self.results)
 
     def notes(self) -> Iterator[str]:
         for group, others in sorted(self.other_extras.items()):
@@ -58,12 +67,9 @@ class Part:
     def advice(self, invocation: Invocation) -> Iterator[str]:
         """One command for each set that has a flaw, or that would leave the GPU unused."""
         checker = self.checker
-        context, listing = checker.context, checker.listing
         misfits = [result for result in self.results if result.verdict.fails or result.flaws]
-        for name in dict.fromkeys(misfit.name for misfit in misfits if misfit.ecosystem == CONDA):
-            platform = listing.interpreter.platform
-            if build := conda_suggestion(context.catalog, context.machine, name, platform):
-                yield f"this fits: {command_line(['conda', 'install', conda_spec(build)])}"
+        for advice in self.conda_in_need:
+            yield from self._conda_lines(advice)
 
         misfits += [result for result in self.results if unused_gpu(result, checker)]
         groups = {misfit.group for misfit in misfits if misfit.ecosystem == PYPI}
@@ -73,6 +79,16 @@ class Part:
             for request in self._requests(group):
                 for line in Advice(checker.planner, request).lines(invocation):
                     yield line if line == OWN_INDEX_OFFER else line[0].lower() + line[1:]
+
+    def _conda_lines(self, advice: CondaAdvice) -> Iterator[str]:
+        fit = advice.best
+        if not fit:
+            yield from advice.why_nothing_fits()
+        elif fit.is_steered or not advice.unguided:
+            is_edited = self.is_file and bool(self.conda.environments)
+            how = fit.summary if is_edited else conda_command(fit, self.checker.listing.installer)
+            yield f"this fits: {how}"
+            yield from fit.notes()
 
     def _requests(self, group: str) -> list[list[Wanted]]:
         """All together; or each that fails alone, where two releases of a package are compared."""
@@ -111,7 +127,8 @@ def unused_gpu(result: Result, checker: Checker) -> Result | None:
     for one in (result, *result.brings) if checker.context.machine.gpus else ():
         rule = checker.context.rules.covering(PYPI, one.name)
         is_cpu_build = one.kernels.known and not one.kernels.groups and one.ecosystem == PYPI
-        if rule and rule.foundation and is_cpu_build and "+" not in one.version:
+        is_unwanted = rule and rule.foundation and is_cpu_build and "+" not in one.version
+        if is_unwanted or one.leaves_gpu_unused:
             return one
     return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 
 from gpu_arch.check.arguments import listing_of_arguments
 from gpu_arch.check.checker import Checker
@@ -25,6 +26,11 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-deps", action="store_true", help="judge each requirement alone, not what it brings"
     )
+    parser.add_argument(
+        "--installer",
+        choices=listings.INSTALLERS,
+        help="whose command to give; with conda, each WHAT is a conda spec",
+    )
     command.add_machine_options(parser)
     command.add_interpreter_options(parser)
     command.add_own_index_option(parser)
@@ -43,21 +49,25 @@ def _run(args: argparse.Namespace) -> int:
 
     parts = []
     notes = []
-    arguments = [listing_of_arguments(args.what, blank)] if args.what else []
+    arguments = []
+    if listings.is_for_conda(args.what, args.installer, context):
+        arguments.append(listings.with_conda_specs(args.what, replace(blank, entries=[])))
+    elif args.what:
+        arguments.append(listing_of_arguments(args.what, blank))
     for listing in [*arguments, *files]:
         is_file = not any(listing is typed for typed in arguments)
         # With no GPU to judge for, downloading what a file lists would be in vain.
         offline = args.offline or (is_file and not has_gpu)
         checker = Checker(context, listing, offline, follows=not args.no_deps)
         check = ListingCheck(checker, is_typed=not is_file)
-        parts.append(Part(checker, check.results(), is_file))
+        parts.append(Part(checker, check.results(), check.conda, is_file))
         notes += listing.notes
         if not listing.entries:
             notes.append("The file lists nothing that is installed on this platform.")
         if check.conflicting_groups and (is_file or listing.entries[1:]):
             notes.append("No installer could meet these together, so each was judged alone.")
     for part in parts:
-        notes += part.notes()
+        notes += [*part.conda.notes(), *part.notes()]
 
     results = [result for part in parts for result in part.results]
     if args.json:
@@ -67,7 +77,8 @@ def _run(args: argparse.Namespace) -> int:
         output.print_line(f"For {context.machine}:")
         for part in parts:
             _print(part, args)
-        if any(part.fails for part in parts if part.is_file) and len(args.requirement) == 1:
+        is_unfit = any(part.fails or part.conda_in_need for part in parts if part.is_file)
+        if is_unfit and len(args.requirement) == 1:
             fix = fix_command(args.requirement[0], command.own_options(args))
             notes.append(f"For the change to the file: {fix}")
         for note in notes:

@@ -7,6 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gpu_arch.cli import command, listings, output
+from gpu_arch.errors import GpuArchError
 from gpu_arch.locations import redact
 from gpu_arch.policy.messages import listed
 
@@ -39,20 +40,24 @@ def _run(args: argparse.Namespace) -> int:
     path = args.file or usual_file()
     context = command.context_of(args)
     command.require_gpu(context)
-    proposal = propose(path, context, listings.blank_listing(args, context), args.offline)
+    blank = listings.blank_listing(args, context)
+    proposal = propose(path, context, blank, args.offline, command.own_options(args))
     if args.write:
         proposal.write()
 
+    doubt = f"could not tell what {path} needs: {proposal.doubt}" if proposal.doubt else ""
     if args.json:
         output.print_json(
             files=proposal.changed,
             diff="".join(f"{line}\n" for line in diff_lines(proposal)),
             written=args.write and bool(proposal.changed),
-            notes=[*proposal.notes, *proposal.troubles],
+            notes=[*proposal.notes, *proposal.troubles, *filter(None, [doubt])],
             renew=proposal.renewal,
         )
     else:
         _print(proposal, path, args.write)
+    if doubt:
+        raise GpuArchError(doubt)
     is_unfit = proposal.troubles or (proposal.renewal and not proposal.changed)
     return command.FINDING if is_unfit or (proposal.changed and not args.write) else command.FINE
 
@@ -71,7 +76,7 @@ def _print(proposal: Proposal, path: str, is_written: bool) -> None:
         output.print_line(f"Changed {listed(proposal.changed)}.")
     elif proposal.changed:
         output.print_line("Nothing was written. To make this change, add --write.")
-    elif not proposal.troubles:
+    elif not proposal.troubles and not proposal.doubt:
         output.print_line(f"{path} needs no change.")
     if proposal.renewal:
         output.print_line(f"Then renew the lock: {proposal.renewal}")

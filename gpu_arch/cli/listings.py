@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.conda_files import add_spec_text
+from gpu_arch.manifests.listing import Listing, Unjudged
 from gpu_arch.manifests.pip_file import PipReader
-from gpu_arch.names import normalize
+from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.plan.commands import Invocation
 
@@ -79,12 +83,50 @@ def listings_of(paths: list[str], blank: Listing) -> list[Listing]:
     return listings
 
 
+def is_for_conda(typed: Sequence[str], installer: str | None, context: Context) -> bool:
+    """Names like `pytorch` and `cudnn` are, since on PyPI they are not what the user means."""
+    for text in typed:
+        name = required_name(text.rpartition("::")[2])
+        rule = context.rules.covering(CONDA, name)
+        is_only_conda = rule and rule.foundation and name not in rule.pypi
+        is_location = "/" in text.rpartition("::")[2] or os.path.isfile(text)
+        if (installer == "conda" or is_only_conda) and not is_location:
+            return True
+    return False
+
+
+def with_conda_specs(typed: Sequence[str], listing: Listing) -> Listing:
+    """Adds them to a listing. With no file they are for the active environment and its Python."""
+    if not listing.entries and not listing.python_is_fixed and (python := _active_conda_python()):
+        listing.interpreter = replace(listing.interpreter, python=python)
+        listing.python_is_fixed = True
+    for text in typed:
+        add_spec_text("", text.strip(), listing)
+        entry = listing.entries[-1]
+        if isinstance(entry.what, Unjudged):
+            raise InputError(f"{entry.asked!r}: {entry.what.reason}")
+    return listing
+
+
+def _active_conda_python() -> tuple[int, int] | None:
+    prefix = os.environ.get("CONDA_PREFIX")
+    for record in Path(prefix, "conda-meta").glob("python-[0-9]*.json") if prefix else ():
+        if version := re.match(r"python-(\d+)\.(\d+)", record.name):
+            return int(version[1]), int(version[2])
+    return None
+
+
 def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
     """How wheels are installed where this listing is, and from which requirements files."""
     installer = INSTALLERS.get(listing.installer, INSTALLERS["pip"])
     if listing.installer == "uv" and listing.dry_run[:2] == ["uv", "sync"]:
         installer = ("uv", "add")
     invocation = Invocation(installer, own_options=command.own_options(args))
+
+    if listing.installer == "pixi" and listing.dry_run:
+        # `pixi add` cannot overrule what a feature or a target lists.
+        apart = [entry for entry in listing.entries if entry.group or "target." in entry.origin]
+        return replace(invocation, files={entry.name: listing.dry_run[-1] for entry in apart})
 
     paths = [path for word, path in pairwise(listing.dry_run) if word == "-r"]
     if not paths or invocation.edits_project:

@@ -7,20 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_arch.check.checker import Checker
+from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.summary import some_of
-from gpu_arch.cli import command, listings, output
+from gpu_arch.cli import command, listings, output, suggest_conda
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
-from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
-from gpu_arch.model import Evidence
-from gpu_arch.names import CONDA, normalize, required_name
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.names import normalize
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.commands import Invocation, command_for, file_to_change
-from gpu_arch.plan.conda import conda_plan
 from gpu_arch.plan.working_set import WorkingSet
-from gpu_arch.terminal import command_line
 
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 
@@ -47,14 +43,18 @@ def _run(args: argparse.Namespace) -> int:
     listing = _listing(args, context)
     command.require_gpu(context)
 
-    specs = [entry.what for entry in listing.entries if isinstance(entry.what, CondaSpec)]
+    checker = Checker(context, listing, args.offline)
     request = listing.wanted(*(listing.groups or ()))
-    if any(context.rules.covering(CONDA, spec.name) for spec in specs):
-        return _suggest_conda(args, context, listing, specs)
+    solved = CondaCheck(checker).environments
+    # The conda specs beside a pip section are often no more than a Python.
+    environments = suggest_conda.about_gpus(solved, context) or ([] if request else solved[:1])
+    if environments:
+        fix_words = "".join(args.requirement[:1]), command.own_options(args)
+        return suggest_conda.suggest(environments, context, listing, fix_words, args.json)
     if not request:
         raise InputError("there is no requirement to go by; for a lock, give its project file")
 
-    advice = Advice(Checker(context, listing, args.offline).planner, request)
+    advice = Advice(checker.planner, request)
     _refuse_absent(advice.best, request, args.offline)
     invocation = listings.invocation_of(listing, args)
     if args.json:
@@ -71,27 +71,23 @@ def _listing(args: argparse.Namespace, context: Context) -> Listing:
         raise InputError("these files are not installed together; give one at a time")
     listing.installer = args.installer or listing.installer
 
-    names = [normalize(required_name(text.strip())) for text in args.requirements]
-    is_for_conda = args.installer == "conda" or any(_is_only_conda(n, context) for n in names)
-    for text in args.requirements:
-        count = len(listing.entries)
-        if is_for_conda:
-            add_spec_text("", text.strip(), listing)
-        else:
-            listing.add_requirement("", text)
-        for entry in listing.entries[count:]:
-            if not isinstance(entry.what, Wanted | CondaSpec):
-                raise InputError(f"{entry.asked!r} is not a requirement; write it like 'torch<2.9'")
+    if listings.is_for_conda(args.requirements, args.installer, context):
+        listings.with_conda_specs(args.requirements, listing)
+    else:
+        _add_requirements(args.requirements, listing)
     for entry in listing.entries:
         if isinstance(entry.what, Unjudged):
             context.say(f"warning: {entry.origin}: {entry.asked} is left out: {entry.what.reason}")
     return listing
 
 
-def _is_only_conda(name: str, context: Context) -> bool:
-    """Like `pytorch` and `cudnn`, which on PyPI are not what the user means."""
-    rule = context.rules.covering(CONDA, name)
-    return bool(rule and rule.foundation and name not in rule.pypi)
+def _add_requirements(typed: Sequence[str], listing: Listing) -> None:
+    for text in typed:
+        count = len(listing.entries)
+        listing.add_requirement("", text)
+        for entry in listing.entries[count:]:
+            if not isinstance(entry.what, Wanted):
+                raise InputError(f"{entry.asked!r} is not a requirement; write it like 'torch<2.9'")
 
 
 def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: bool) -> None:
@@ -173,30 +169,6 @@ def _print_set(heading: str, fit: WorkingSet, invocation: Invocation) -> None:
     packages = ", ".join(map(str, fit.packages)) or "it brings no CUDA package that has a rule"
     output.print_line(f"{heading}: {packages}{fit.label}")
     output.print_line("  ", output.styled(_command(fit, invocation), "bold"))
-
-
-def _suggest_conda(
-    args: argparse.Namespace, context: Context, listing: Listing, specs: list[CondaSpec]
-) -> int:
-    plan = conda_plan(context, listing.interpreter, specs)
-    start = (
-        ["pixi", "add"]
-        if listing.installer == "pixi"
-        else ["conda", "install", "-c", "conda-forge"]
-    )
-    line = command_line([*start, *plan.specs]) if plan else None
-    if args.json:
-        packages = []
-        for build in plan.builds if plan else ():
-            evidence = Evidence.MEASURED.value
-            packages.append({"name": build.name, "version": build.version, "evidence": evidence})
-        output.print_json(packages=packages, command=line, index_url=None, alternatives=[], gpus=[])
-    elif plan and line:
-        output.print_line(f"For {context.machine}: {', '.join(map(str, plan.builds))}")
-        output.print_line("  ", output.styled(line, "bold"))
-    else:
-        output.print_line(f"No known conda build fits {context.machine}.")
-    return command.FINE if plan else command.FINDING
 
 
 COMMAND = command.Command("give a set that works, and its command", _configure, _run)

@@ -17,7 +17,7 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.conda import conda_spec, conda_suggestion
+from gpu_arch.plan.conda_offline import catalogued_pins
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.policy.messages import listed
 
@@ -102,21 +102,20 @@ class Repair:
         return Action(f"Install a release of {name} that fits{how}, or {build}.")
 
     def _from_conda(self, name: str) -> Action:
-        context, here = self._context, self._python.interpreter
-        build = conda_suggestion(context.catalog, context.machine, name, here.platform, here.python)
-        if not build:
+        specs = catalogued_pins(self._context, name, self._python.interpreter)
+        if not specs:
             return self._nothing_fits(name, CONDA)
-        name, version, variant = conda_spec(build).split("=")
-        change = Change(is_conda=True, installed=(Pin(name, version, variant),))
-        return self._installer.action(f"Install {build}, which fits:", change)
+        pins = tuple(Pin(spec.name, spec.versions, spec.build) for spec in specs)
+        change = Change(is_conda=True, installed=pins)
+        return self._installer.action(
+            f"Install {pins[0].name} {pins[0].version}, which fits:", change
+        )
 
     def _nothing_fits(self, name: str, ecosystem: str = PYPI) -> Action:
         context, interpreter = self._context, self._python.interpreter
         any_driver = Machine(context.machine.gpus)
         if ecosystem == CONDA:
-            would_fit = bool(
-                conda_suggestion(context.catalog, any_driver, name, interpreter.platform)
-            )
+            would_fit = bool(catalogued_pins(context.for_machine(any_driver), name, interpreter))
             fits = False
         else:
             advice = Advice.offline(context, Listing(interpreter), [Wanted(Requirement(name))])

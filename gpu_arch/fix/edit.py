@@ -53,8 +53,6 @@ class Edit:
     moved: frozenset[str] = frozenset()
     additions: tuple[Addition, ...] = ()
     index: OwnIndex | None = None
-    #: As `changes`, for conda's specs.
-    conda_changes: Mapping[str, str | None] = field(default_factory=dict)
     scope: Scope = field(default_factory=Scope)
 
     def name_changed_in(self, text: str, group: str = "") -> str | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
-from typing import Any
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -14,9 +16,11 @@ from gpu_arch.errors import InputError
 from gpu_arch.fix.edit import Edit
 from gpu_arch.fix.pip_files import edit_lines, includes, new_lines, with_included
 from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.plan.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
 
-_CATALOGUED_CHANNEL = "conda-forge"
-_PUBLIC_CHANNELS = {_CATALOGUED_CHANNEL, "defaults", "anaconda", "nvidia", "pytorch"}
+if TYPE_CHECKING:
+    from gpu_arch.plan.conda_fit import CondaFit
+
 _NO_WRAPPING = 1 << 16
 
 
@@ -37,7 +41,6 @@ def pip_text(path: str, text: str) -> str:
 def edit_environment(texts: dict[str, str], edit: Edit) -> dict[str, str]:
     path, *included = texts
     yaml, document = _load(path, texts[path])
-    _edit_specs(document, edit)
     sections = _pip_sections(document)
     for section in sections:
         for number in reversed(range(len(section))):
@@ -50,14 +53,69 @@ def edit_environment(texts: dict[str, str], edit: Edit) -> dict[str, str]:
         for line in new_lines(edit, "\n".join([*present, *map(texts.__getitem__, included)])):
             sections[-1].append(line)
 
+    edited = {name: edit_lines(texts[name], edit) for name in included}
+    return {path: _dump(yaml, document, texts[path]), **edited}
+
+
+def edit_specs(path: str, text: str, fit: CondaFit) -> str:
+    yaml, document = _load(path, text)
+    items = document["dependencies"]
+    unwritten = dict(fit.changes)
+    for number in reversed(range(len(items))):
+        name = _name_in(items[number])
+        if name in fit.changes:
+            _replace(items, number, str(unwritten.pop(name, None) or ""))
+    # By custom the pip section comes last.
+    end = next((n for n, item in enumerate(items) if isinstance(item, dict)), len(items))
+    for spec in reversed(list(filter(None, unwritten.values()))):
+        items.insert(end, str(spec))
+    if fit.channels is not None:
+        _move_to_conda_forge(document)
+    return _dump(yaml, document, text)
+
+
+def _name_in(item: object) -> str:
+    try:
+        return CondaSpec.parse(item).name if isinstance(item, str) else ""
+    except InputError:
+        return ""
+
+
+def _move_to_conda_forge(document: Any) -> None:
+    """It takes the place of the first channel that it supersedes, and the others go."""
+    if not document.get("channels"):
+        document.insert(list(document).index("dependencies"), "channels", [CONDA_FORGE])
+        return
+    channels = document["channels"]
+    numbers = [n for n, name in enumerate(channels) if name in (CONDA_FORGE, *SUPERSEDED_CHANNELS)]
+    for number in reversed(numbers[1:]):
+        _replace(channels, number, "")
+    if numbers:
+        _replace(channels, numbers[0], CONDA_FORGE)
+    else:
+        channels.insert(0, CONDA_FORGE)  # it had only `nodefaults`
+
+
+def _dump(yaml: YAML, document: Any, old: str) -> str:
+    """ruamel indents all lists alike, though people indent the pip section in a way of its own."""
     output = io.StringIO()
     yaml.dump(document, output)
-    return {path: output.getvalue(), **{name: edit_lines(texts[name], edit) for name in included}}
-
-
-def needs_catalogued_channel(channels: list[str]) -> bool:
-    """The catalog's builds are conda-forge's. A site's own channels are left as they are."""
-    return channels[:1] != [_CATALOGUED_CHANNEL] and _PUBLIC_CHANNELS.issuperset(channels)
+    before, after = old.split("\n"), output.getvalue().split("\n")
+    bare = [[line.strip() for line in lines] for lines in (before, after)]
+    restored = list(after)
+    for kind, old_start, old_end, start, end in SequenceMatcher(
+        None, bare[0], bare[1], False
+    ).get_opcodes():
+        if kind in ("equal", "replace") and old_end - old_start == end - start:
+            for offset, line in enumerate(before[old_start:old_end]):
+                margin = line[: len(line) - len(line.lstrip(" "))]
+                restored[start + offset] = margin + after[start + offset].lstrip(" ")
+    # Beside a line that is new, an old margin may change the meaning.
+    text = "\n".join(restored)
+    with contextlib.suppress(YAMLError):
+        if YAML().load(text) == document:
+            return text
+    return output.getvalue()
 
 
 def _load(path: str, text: str) -> tuple[YAML, Any]:
@@ -76,24 +134,6 @@ def _load(path: str, text: str) -> tuple[YAML, Any]:
 def _pip_sections(document: Any) -> list[Any]:
     sections = (item.get("pip") for item in document["dependencies"] if isinstance(item, dict))
     return [section for section in sections if isinstance(section, list)]
-
-
-def _edit_specs(document: Any, edit: Edit) -> None:
-    if not edit.conda_changes:
-        return
-    items = document["dependencies"]
-    for number in reversed(range(len(items))):
-        try:
-            name = CondaSpec.parse(items[number]).name if isinstance(items[number], str) else ""
-        except InputError:
-            continue
-        if name in edit.conda_changes:
-            _replace(items, number, edit.conda_changes[name] or "")
-    if needs_catalogued_channel(edit.listing.channels):
-        channels = document.setdefault("channels", [])
-        if _CATALOGUED_CHANNEL in channels:
-            _replace(channels, channels.index(_CATALOGUED_CHANNEL), "")
-        channels.insert(0, _CATALOGUED_CHANNEL)
 
 
 def _replace(items: Any, number: int, text: str) -> None:

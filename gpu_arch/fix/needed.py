@@ -12,17 +12,14 @@ from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, unused_gpu
 from gpu_arch.context import Context
-from gpu_arch.evidence import contents_of_row
 from gpu_arch.fix.edit import Edit, OwnIndex, names_own_index
 from gpu_arch.fix.reach import Reach, Written
 from gpu_arch.locations import redact
 from gpu_arch.manifests.listing import Listing, Wanted
-from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.conda_spec import CondaSpec, conda_version_key
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.commands import Invocation
-from gpu_arch.plan.conda import conda_plan
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.policy.messages import why
@@ -41,29 +38,34 @@ class EditFinder:
     """`fixed` are the constraints that come from outside the file, and so cannot be moved."""
 
     def __init__(
-        self, context: Context, listing: Listing, fixed: Sequence[Requirement], offline: bool
+        self,
+        context: Context,
+        listing: Listing,
+        fixed: Sequence[Requirement],
+        offline: bool,
+        own_options: tuple[str, ...] = (),
     ) -> None:
         self._listing = listing
         self._checker = Checker(context, listing, offline, reads_all=False)
         self._context = self._checker.context
         self._fixed = fixed
+        self._invocation = Invocation(own_options=own_options)
         self._check = ListingCheck(self._checker)
         self._results = self._check.results()
+        self.part = Part(self._checker, self._results, self._check.conda, is_file=True)
         self._needed = Needed()
 
     def misfits(self) -> list[Result]:
         """Those that fail or leave the GPU unused, unless another extra is there for this GPU."""
-        part = Part(self._checker, self._results, is_file=True)
         misfits = []
         for result in self._results:
             is_misfit = result.verdict.fails or result.flaws or unused_gpu(result, self._checker)
-            if is_misfit and not part.other_extras.get(result.group):
+            if is_misfit and not self.part.other_extras.get(result.group):
                 misfits.append(result)
         return misfits
 
     def find(self, written: Sequence[Written]) -> Needed:
         misfits = self.misfits()
-        self._fix_conda([misfit for misfit in misfits if misfit.ecosystem == CONDA])
         wanted = {one.origin for one in self._listing.entries if isinstance(one.what, Wanted)}
         failing = set(self._check.conflicting_groups)
         for misfit in misfits:
@@ -75,7 +77,7 @@ class EditFinder:
         for groups in self._sets_of_groups(failing):
             self._fix_wheels(groups, written)
         if not failing:
-            self._needed.outcomes += Part(self._checker, self._results, is_file=True).notes()
+            self._needed.outcomes += self.part.notes()
         return self._needed
 
     # Wheels.
@@ -115,6 +117,11 @@ class EditFinder:
             self._needed.edits.append(self._edit(fit, groups, reach))
             packages = ", ".join(map(str, fit.packages))
             self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
+        if not fit and not self._fails(groups):
+            self._needed.outcomes += [
+                str(flaw) for result in self._results for flaw in result.flaws
+            ]
+            return
         if not fit:
             self._needed.troubles.append(f"No edit makes it fit {self._context.machine}.")
         if not may_go_elsewhere and advice.elsewhere:
@@ -122,7 +129,14 @@ class EditFinder:
             offer = f"--torch-index auto would take {lead} {advice.elsewhere[0].version_of(lead)}."
             (self._needed.outcomes if fit else self._needed.troubles).append(offer)
         elif not fit:
-            self._needed.troubles += advice.lines(Invocation())
+            self._needed.troubles += advice.lines(self._invocation)
+
+    def _fails(self, groups: frozenset[str]) -> bool:
+        """False if all that is wrong with some groups may do no harm."""
+        misfits = [misfit for misfit in self.misfits() if misfit.group in groups]
+        if not misfits or groups.intersection(self._check.conflicting_groups):
+            return True
+        return any(one.verdict.fails or unused_gpu(one, self._checker) for one in misfits)
 
     def _movable_constraints(self, request: Sequence[Wanted]) -> list[Requirement]:
         """The file's own, on the covered packages that it installs."""
@@ -152,39 +166,6 @@ class EditFinder:
         return Edit(
             self._listing, groups, fit.changes, fit.moved, additions, index, scope=reach.scope
         )
-
-    # conda.
-
-    def _fix_conda(self, misfits: Sequence[Result]) -> None:
-        entries = self._listing.entries
-        specs = [entry.what for entry in entries if isinstance(entry.what, CondaSpec)]
-        settled = {
-            one.name for one in self._results if one.ecosystem == CONDA and one.kernels.known
-        }
-        if not misfits and not any(
-            self._may_fail(spec) for spec in specs if spec.name not in settled
-        ):
-            return
-        plan = conda_plan(self._context, self._listing.interpreter, specs)
-        if not plan:
-            self._needed.troubles.append(f"No known conda build fits {self._context.machine}.")
-            return
-        groups = frozenset(entry.group for entry in entries) | {""}
-        self._needed.edits.append(Edit(self._listing, groups, conda_changes=plan.changes))
-        builds = ", ".join(map(str, plan.builds))
-        self._needed.outcomes.append(f"For {self._context.machine}: {builds}")
-
-    def _may_fail(self, spec: CondaSpec) -> bool:
-        """Whether the newest release that a spec allows has a build that is known not to fit."""
-        context = self._context
-        rows = []
-        for row in context.catalog.builds(CONDA, *context.rules.family(CONDA, spec.name)):
-            is_for_platform = row.platform == self._listing.interpreter.platform
-            if row.files and is_for_platform and spec.matches(row.version, row.build):
-                rows.append(row)
-        newest = max((row.version for row in rows), key=conda_version_key, default=None)
-        contents = (contents_of_row(row, context.rules) for row in rows if row.version == newest)
-        return any(build.verdict(context.machine).fails for build in contents)
 
 
 def _wheels_of(

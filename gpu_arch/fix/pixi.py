@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import tomlkit
 from packaging.requirements import Requirement
 
 from gpu_arch.fix import tables
-from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
+from gpu_arch.fix.conditions import Condition
 from gpu_arch.fix.edit import Edit
-from gpu_arch.fix.environment import needs_catalogued_channel
+from gpu_arch.fix.pixi_tables import Feature, feature_named, features_in, manifest_in, workspace_in
 from gpu_arch.fix.platforms import PLATFORMS
 from gpu_arch.fix.pyproject import edit_standard
 from gpu_arch.manifests.pixi import CONDA_TABLES, PYPI_TABLE
-from gpu_arch.names import normalize
+from gpu_arch.names import CONDA, normalize
 from gpu_arch.packages.conda_spec import CondaSpec
-from gpu_arch.packages.platforms import subdir_of
+from gpu_arch.plan.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
+
+if TYPE_CHECKING:
+    from gpu_arch.plan.conda_fit import CondaFit
+
+
+# Wheels.
 
 
 def edit_pixi(document: Any, edit: Edit) -> None:
     """For `pixi.toml`, and for `[tool.pixi]` with the standard tables beside it."""
-    manifest = _manifest_in(document)
-    workspace = manifest.get("workspace") or manifest["project"]
-    if manifest is not document:
+    platform = edit.listing.interpreter.platform
+    if manifest_in(document) is not document:
         edit_standard(document, replace(edit, additions=()))
 
     listed = set()
     for group, table in features_in(document):
         if group in edit.groups:
-            feature = _Feature(table, workspace, edit)
-            feature.change_conda_packages()
-            listed |= feature.change_wheels()
+            listed |= _change_wheels(Feature(table, document, platform), edit)
 
     # Only pixi's own table can name an index.
     pins = []
@@ -40,135 +45,139 @@ def edit_pixi(document: Any, edit: Edit) -> None:
             pins.append(("", new, edit.scope.here))
     pins += [(added.group, added.pin, added.condition) for added in edit.additions]
     for group, pin, condition in pins:
-        path = ("feature", tables.key_for(tables.find(manifest, "feature"), group)) if group else ()
-        table = tables.ensure(manifest, *path, is_parent=True)
-        _Feature(table, workspace, edit).add(pin, condition)
-
-    if edit.conda_changes and needs_catalogued_channel(edit.listing.channels):
-        channels = workspace["channels"]
-        if "conda-forge" in channels:
-            channels.remove("conda-forge")
-        channels.insert(0, "conda-forge")
+        feature = feature_named(group, document, platform)
+        is_local = not _holds_on_the_others(feature, condition, edit)
+        _set_wheel(feature.table_to_add_to(PYPI_TABLE, is_local), pin, edit)
 
 
-def _manifest_in(document: Any) -> Any:
-    return tables.find(document, "tool", "pixi") or document
+def _change_wheels(feature: Feature, edit: Edit) -> set[str]:
+    """Returns the names that the feature lists."""
+    listed = set()
+    is_local = not _holds_on_the_others(feature, edit.scope.here, edit)
+    for name, new in edit.changes.items():
+        removes = not new or normalize(new.name) != name
+        for table in feature.tables_to_edit(PYPI_TABLE, name, is_local, removes):
+            listed.add(name)
+            entry = table.pop(tables.key_for(table, name)) if removes else None
+            if new and removes:
+                table[new.name] = entry
+            if new:
+                _set_wheel(table, new, edit)
+    return listed
 
 
-def features_in(document: Any) -> list[tuple[str, Any]]:
-    manifest = _manifest_in(document)
-    return [("", manifest), *tables.groups_in(tables.find(manifest, "feature"))]
+def _holds_on_the_others(feature: Feature, condition: Condition, edit: Edit) -> bool:
+    python = edit.listing.interpreter.markers["python_version"]
+    subdirs = {other.subdir for other in feature.others}
+    others = [platform for platform in PLATFORMS if platform.subdir in subdirs]
+    return all(condition.holds(platform.environment(python)) for platform in others)
 
 
-def sections_in(feature: Any) -> dict[str, Any]:
-    """By selector. That of the feature's own table is empty."""
-    return {"": feature, **tables.find(feature, "target")}
+def _set_wheel(table: Any, new: Requirement, edit: Edit) -> None:
+    more: dict[str, object] = {"extras": sorted(new.extras)} if new.extras else {}
+    if index := edit.index_for(new.name):
+        more["index"] = index.url
+    tables.set_fields(table, tables.key_for(table, new.name), str(new.specifier) or "*", **more)
 
 
-def condition_of(selector: str) -> Condition:
-    condition = NEVER if selector else ALWAYS
-    for platform in PLATFORMS:
-        if selector in _selectors_of(platform.subdir):
-            marker = f"sys_platform == '{platform.sys_platform}'"
-            if selector == platform.subdir:
-                marker += f" and platform_machine == '{platform.machine}'"
-            condition |= Condition.of(marker)
-    return condition
+# conda packages.
 
 
-def _selectors_of(subdir: str) -> list[str]:
-    """The weakest first."""
-    system = subdir.partition("-")[0]
-    return ["", system, subdir] if system == "win" else ["", "unix", system, subdir]
+def edit_conda_packages(text: str, fit: CondaFit) -> str:
+    """The pins go to the environment's last feature, which other environments are least likely to
+    share. An earlier feature's entry changes only if it is in the way."""
+    document = tomlkit.parse(text)
+    groups, platform = fit.asked.environment.groups, fit.asked.platform
+    features = [feature_named(group, document, platform) for group in groups]
+    *shared, last = features
+    for name, spec in fit.changes.items():
+        for feature in shared:
+            if not spec or _is_in_the_way(feature, name, fit):
+                _change_conda_package(feature, name, spec and CondaSpec(name), fit)
+        if not _change_conda_package(last, name, spec, fit) and spec:
+            _set_conda_entry(last.table_to_add_to("dependencies", is_local=True), spec)
+
+    if fit.channels is not None:
+        for table in (workspace_in(document), *(feature.table for feature in features)):
+            _move_to_conda_forge(table.get("channels", []))
+        if not fit.asked.environment.channels:
+            workspace_in(document)["channels"] = [CONDA_FORGE]
+    if fit.cuda is not None:
+        _state_cuda(features, document, fit.cuda)
+    return tomlkit.dumps(document)
 
 
-class _Feature:
-    def __init__(self, table: Any, workspace: Any, edit: Edit) -> None:
-        self._table = table
-        self._edit = edit
-        self._subdir = subdir_of(edit.listing.interpreter.platform)
-        platforms = table.get("platforms") or workspace.get("platforms", ())
-        self._others = [str(p) for p in platforms if isinstance(p, str) and p != self._subdir]
-
-    def change_conda_packages(self) -> None:
-        for kind in CONDA_TABLES:
-            for name, text in self._edit.conda_changes.items():
-                # The catalog's builds are those of one platform.
-                for table in self._tables_to_edit(kind, name, is_local=True, removes=not text):
-                    _set_conda_entry(table, tables.key_for(table, name), text)
-
-    def change_wheels(self) -> set[str]:
-        """Returns the names that the feature lists."""
-        listed = set()
-        is_local = not self._holds_on_the_others(self._edit.scope.here)
-        for name, new in self._edit.changes.items():
-            removes = not new or normalize(new.name) != name
-            for table in self._tables_to_edit(PYPI_TABLE, name, is_local, removes):
-                listed.add(name)
-                entry = table.pop(tables.key_for(table, name)) if removes else None
-                if new and removes:
-                    table[new.name] = entry
-                if new:
-                    self._set_wheel(table, new)
-        return listed
-
-    def add(self, pin: Requirement, condition: Condition) -> None:
-        path = () if self._holds_on_the_others(condition) else ("target", self._subdir)
-        self._set_wheel(tables.ensure(self._table, *path, PYPI_TABLE), pin)
-
-    def _holds_on_the_others(self, condition: Condition) -> bool:
-        python = self._edit.listing.interpreter.markers["python_version"]
-        others = [platform for platform in PLATFORMS if platform.subdir in self._others]
-        return all(condition.holds(platform.environment(python)) for platform in others)
-
-    def _tables_listing(self, kind: str, name: str, subdir: str) -> list[Any]:
-        """Those that hold for a platform. The last replaces the others."""
-        sections = sections_in(self._table)
-        found = []
-        for selector in _selectors_of(subdir):
-            table = tables.find(sections, selector, kind)
-            if tables.key_for(table, name) in table:
-                found.append(table)
-        return found
-
-    def _tables_to_edit(self, kind: str, name: str, is_local: bool, removes: bool) -> list[Any]:
-        """With `is_local`, the other platforms keep the entry that they have."""
-        found = self._tables_listing(kind, name, self._subdir)
-        if not found or not self._others or not (is_local or len(found) > 1):
-            return found
-        if not removes:
-            return [self._copy_to_target(kind, name, self._subdir)]
-        # A target can replace an entry, but not take it away.
-        for subdir in self._others:
-            if self._tables_listing(kind, name, subdir):
-                self._copy_to_target(kind, name, subdir)
-        own = self._copy_to_target(kind, name, self._subdir)
-        for table in self._tables_listing(kind, name, self._subdir)[:-1]:
-            del table[tables.key_for(table, name)]
-        return [own]
-
-    def _copy_to_target(self, kind: str, name: str, subdir: str) -> Any:
-        source = self._tables_listing(kind, name, subdir)[-1]
-        key = tables.key_for(source, name)
-        entry = source[key].unwrap()
-        target = tables.ensure(self._table, "target", subdir, kind)
-        if tables.key_for(target, name) not in target:
-            target[key] = tables.inline(**entry) if isinstance(entry, dict) else entry
-        return target
-
-    def _set_wheel(self, table: Any, new: Requirement) -> None:
-        more: dict[str, object] = {"extras": sorted(new.extras)} if new.extras else {}
-        if index := self._edit.index_for(new.name):
-            more["index"] = index.url
-        tables.set_fields(table, tables.key_for(table, new.name), str(new.specifier) or "*", **more)
+def _is_in_the_way(feature: Feature, name: str, fit: CondaFit) -> bool:
+    member = fit.releases.get(name, CONDA)
+    is_listed = any(feature.tables_listing(kind, name, feature.here) for kind in CONDA_TABLES)
+    for spec in fit.asked.specs if member and is_listed else ():
+        is_met = member and spec.matches(member.version, member.package.build)
+        if spec.name == name and (not is_met or spec.channel in SUPERSEDED_CHANNELS):
+            return True
+    return False
 
 
-def _set_conda_entry(table: Any, key: str, text: str | None) -> None:
-    if not text:
-        del table[key]
+def _change_conda_package(
+    feature: Feature, name: str, spec: CondaSpec | None, fit: CondaFit
+) -> bool:
+    """Whether the feature lists it. Only this platform has been solved, so the others keep theirs.
+
+    A package of a channel that is given up goes for all of them.
+    """
+    is_listed = False
+    for kind in CONDA_TABLES:
+        if not spec and fit.channels is not None:
+            found = feature.all_tables_listing(kind, name)
+        else:
+            found = feature.tables_to_edit(kind, name, is_local=True, removes=not spec)
+        for table in found:
+            is_listed = True
+            if spec:
+                _set_conda_entry(table, spec)
+            else:
+                del table[tables.key_for(table, name)]
+    return is_listed
+
+
+def _set_conda_entry(table: Any, spec: CondaSpec) -> None:
+    key = tables.key_for(table, spec.name)
+    entry = table.get(key)
+    if isinstance(entry, dict):
+        for field in ("build", "workspace", *(() if spec.channel else ("channel",))):
+            entry.pop(field, None)
+    versions = spec.versions or "*"
+    if versions == spec.plain_version:
+        versions = f"=={versions}"
+    tables.set_fields(table, key, versions, **({"build": spec.build} if spec.build else {}))
+
+
+def _move_to_conda_forge(channels: Any) -> None:
+    """It takes the place of the first channel that it supersedes, and the others go."""
+    numbers = []
+    for number, item in enumerate(channels):
+        name = item.get("channel") if isinstance(item, dict) else item
+        if name in (CONDA_FORGE, *SUPERSEDED_CHANNELS):
+            numbers.append(number)
+    for number in reversed(numbers[1:]):
+        del channels[number]
+    if numbers:
+        channels[numbers[0]] = CONDA_FORGE
+
+
+def _state_cuda(features: Sequence[Feature], document: Any, cuda: str) -> None:
+    """Where it is stated already; or else in the way in which the file describes its platforms."""
+    stating = [one for one in features if "cuda" in tables.find(one.table, "system-requirements")]
+    platforms = workspace_in(document).get("platforms", [])
+    if stating or not any(isinstance(item, dict) for item in platforms):
+        for feature in stating or features[-1:]:
+            tables.ensure(feature.table, "system-requirements")["cuda"] = cuda
         return
-    spec = CondaSpec.parse(text)
-    version = f"=={spec.plain_version}" if spec.versions else "*"
-    tables.set_fields(table, key, version, **({"build": spec.build} if spec.build else {}))
-    if isinstance(table[key], dict):
-        table[key].pop("channel", None)
+
+    number = features[-1].declared.index(features[-1].here)
+    item = platforms[number]
+    if not isinstance(item, dict):
+        platforms[number] = tables.inline(name=str(item), platform=str(item), cuda=cuda)
+    elif isinstance(item.get("cuda"), dict):
+        item["cuda"]["driver"] = cuda
+    else:
+        item["cuda"] = cuda

@@ -13,7 +13,8 @@ import tomlkit
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from gpu_arch.fix import environment, locks, pip_files, pixi, poetry, pyproject
+from gpu_arch.fix import doubts, environment, locks, pip_files, pixi, poetry, pyproject
+from gpu_arch.fix.conda import edit_conda
 from gpu_arch.fix.edit import Edit
 from gpu_arch.fix.needed import EditFinder
 from gpu_arch.fix.saved import save_text
@@ -21,6 +22,7 @@ from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.policy.messages import listed, why
 from gpu_arch.terminal import command_line
 
@@ -31,7 +33,13 @@ _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
     "poetry": poetry.edit_poetry,
     "pixi": pixi.edit_pixi,
 }
-_EDITABLE = (Format.REQUIREMENTS, Format.PYPROJECT, Format.PIXI, Format.ENVIRONMENT)
+_EDITABLE = (
+    Format.REQUIREMENTS,
+    Format.PYPROJECT,
+    Format.PIXI,
+    Format.ENVIRONMENT,
+    Format.CONDA_SPECS,
+)
 
 
 @dataclass
@@ -44,6 +52,8 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
     #: What is still wrong once the files are written.
     troubles: list[str] = field(default_factory=list)
+    #: Why it could not be told whether the file fits, or which edit would make it.
+    doubt: str = ""
     #: The command that brings the project's lock up to date.
     renewal: str | None = None
 
@@ -61,10 +71,16 @@ class Proposal:
             save_text(path, self.new[path])
 
 
-def propose(path: str, context: Context, blank: Listing, offline: bool = False) -> Proposal:
+def propose(
+    path: str,
+    context: Context,
+    blank: Listing,
+    offline: bool = False,
+    own_options: tuple[str, ...] = (),
+) -> Proposal:
     manifest = identify(path, read_text(path))
     (listing,) = read_listings([path], blank)
-    finder = EditFinder(context, listing, blank.constraints, offline)
+    finder = EditFinder(context, listing, blank.constraints, offline, own_options)
     if locks.is_generated(manifest, listing):
         return _for_generated(manifest, finder)
     if manifest.format not in _EDITABLE:
@@ -72,7 +88,15 @@ def propose(path: str, context: Context, blank: Listing, offline: bool = False) 
 
     texts = _texts(manifest)
     needed = finder.find(written_in(manifest, texts, listing))
-    proposal = Proposal(texts, texts, notes=needed.outcomes, troubles=needed.troubles)
+    conda = edit_conda(manifest, blank, finder.part.conda_in_need, context.machine)
+    proposal = Proposal(
+        texts,
+        texts | {path: conda.text} if conda.text != manifest.text else texts,
+        conda.moved,
+        notes=[*conda.outcomes, *needed.outcomes],
+        troubles=[*conda.troubles, *needed.troubles],
+        doubt=conda.doubt,
+    )
     for edit in needed.edits:
         proposal.new = _edited(manifest, proposal.new, edit)
         proposal.moved |= edit.moved
@@ -82,6 +106,9 @@ def propose(path: str, context: Context, blank: Listing, offline: bool = False) 
         if edit.index and edit.scope.spared and listing.installer == "pdm":
             packages = listed(edit.index.packages)
             proposal.notes.append(f"PDM will look for {packages} only there, on every platform.")
+    if not proposal.changed and not proposal.troubles and not proposal.doubt:
+        proposal.doubt = doubts.why_untold(finder.part)
+        proposal.notes += [] if proposal.doubt else doubts.reservations(finder.part)
 
     lock = locks.lock_beside(path, listing)
     if lock and manifest.format is not Format.REQUIREMENTS:
@@ -95,7 +122,8 @@ def propose(path: str, context: Context, blank: Listing, offline: bool = False) 
 def _for_generated(manifest: Manifest, finder: EditFinder) -> Proposal:
     misfits = finder.misfits()
     if not misfits:
-        return Proposal()
+        doubt = doubts.why_untold(finder.part)
+        return Proposal(notes=[] if doubt else doubts.reservations(finder.part), doubt=doubt)
     names = list(dict.fromkeys(misfit.name for misfit in misfits))
     renewal = locks.renewal(manifest, names)
     troubles = [
@@ -131,7 +159,18 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
 
 
 def usual_file() -> str:
+    """A `pyproject.toml` that only configures tools gives way to a file beside it."""
     names = ("pyproject.toml", "pixi.toml", "requirements.txt", "environment.yml")
-    for name in filter(os.path.isfile, names):
-        return name
-    raise InputError(f"this folder has no {', '.join(names)}; name the file to fix")
+    present = list(filter(os.path.isfile, names))
+    if not present:
+        raise InputError(f"this folder has no {', '.join(names)}; name the file to fix")
+    for name in present[:-1]:
+        if name != "pyproject.toml" or _lists_requirements(read_toml(name)):
+            return name
+    return present[-1]
+
+
+def _lists_requirements(document: Table) -> bool:
+    tools = document.table("tool")
+    is_standard = "project" in document or "dependency-groups" in document
+    return is_standard or "poetry" in tools or "pixi" in tools

@@ -9,7 +9,7 @@ import tomlkit
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpu_arch.fix import environment, pixi, poetry, pyproject, tables
+from gpu_arch.fix import environment, pixi_tables, poetry, pyproject, tables
 from gpu_arch.fix.conditions import ALWAYS, Condition
 from gpu_arch.fix.reach import Written
 from gpu_arch.manifests.formats import Format, Manifest
@@ -27,6 +27,8 @@ class _Line(NamedTuple):
 
 
 def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -> list[Written]:
+    if manifest.format is Format.CONDA_SPECS:
+        return []
     if manifest.format in (Format.REQUIREMENTS, Format.ENVIRONMENT):
         lines = _pip_lines(manifest, texts)
     else:
@@ -68,14 +70,14 @@ def _toml_lines(document: Any, listing: Listing) -> Iterator[_Line]:
                     for in_group in extras or [group]:
                         yield _Line(text, in_group, poetry.condition_of(variant))
     elif listing.installer == "pixi":
-        for group, feature in pixi.features_in(document):
-            for selector, section in pixi.sections_in(feature).items():
+        for group, feature in pixi_tables.features_in(document):
+            for selector, section in pixi_tables.sections_in(feature).items():
                 for name, entry in tables.find(section, PYPI_TABLE).items():
                     [fields] = poetry.variants_of(entry)
                     text = _as_text(name, fields, fields.get("version", "*"))
                     if "env-markers" in fields:
                         text += f" ; {fields['env-markers']}"
-                    yield _Line(text, group, pixi.condition_of(selector))
+                    yield _Line(text, group, pixi_tables.condition_of(selector, document))
 
 
 def _as_text(name: str, fields: Mapping[str, Any], versions: str) -> str:

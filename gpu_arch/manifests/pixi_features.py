@@ -19,10 +19,18 @@ class PixiPlatform(NamedTuple):
     cuda: str = ""
     glibc: str = ""
 
-    def is_selected_by(self, selector: str) -> bool:
+    @classmethod
+    def bare(cls, platform: str) -> PixiPlatform:
+        subdir = "osx-arm64" if platform == "macos" else subdir_of(platform)
+        return cls(subdir, subdir)
+
+    @property
+    def families(self) -> list[str]:
         system = self.subdir.partition("-")[0]
-        families = [system] if system == "win" else ["unix", system]
-        return selector in (*families, self.subdir) or fnmatchcase(self.name, selector)
+        return [system] if system == "win" else ["unix", system]
+
+    def is_selected_by(self, selector: str) -> bool:
+        return selector in (*self.families, self.subdir) or fnmatchcase(self.name, selector)
 
 
 class Feature(NamedTuple):
@@ -67,7 +75,7 @@ def features_of(manifest: Table, platform: str) -> Iterator[Feature]:
     What an environment lists in its own table is a feature of that environment's name.
     """
     declared = platforms_of(manifest)
-    everywhere = _platform_among(declared, platform) or _bare(platform)
+    everywhere = platform_among(declared, platform) or PixiPlatform.bare(platform)
     yield _feature("", manifest, everywhere)
 
     tables = []
@@ -78,9 +86,7 @@ def features_of(manifest: Table, platform: str) -> Iterator[Feature]:
                 tables.append((normalize(name), parent.table(name)))
     for name, table in tables:
         names = [item for item in table.items("platforms") if isinstance(item, str)]
-        served = [known for known in declared if known.name in names or known.subdir in names]
-        served += [PixiPlatform(subdir, subdir) for subdir in names]
-        here = _platform_among(served, platform) if names else everywhere
+        here = platform_among(platforms_served(names, declared), platform) if names else everywhere
         if here:
             yield _feature(name, table, here)
 
@@ -102,12 +108,16 @@ def environments_of(manifest: Table) -> dict[str, list[str]]:
     return environments
 
 
-def _bare(platform: str) -> PixiPlatform:
-    subdir = "osx-arm64" if platform == "macos" else subdir_of(platform)
-    return PixiPlatform(subdir, subdir)
+def platforms_served(names: Sequence[str], declared: Sequence[PixiPlatform]) -> list[PixiPlatform]:
+    """Those that a feature names. It may name one that the workspace does not."""
+    served = []
+    for name in names:
+        meant = [known for known in declared if name in (known.name, known.subdir)]
+        served += meant or [PixiPlatform(name, name)]
+    return served
 
 
-def _platform_among(platforms: Sequence[PixiPlatform], platform: str) -> PixiPlatform | None:
+def platform_among(platforms: Sequence[PixiPlatform], platform: str) -> PixiPlatform | None:
     """Of two for the same system, a machine with a GPU is meant to take the one with CUDA."""
     matching = [known for known in platforms if platform_of(known.subdir) == platform]
     return min(matching, key=lambda known: not known.cuda, default=None)

@@ -1,16 +1,21 @@
-"""The commands that we print. Every one that installs wheels is put together here."""
+"""The commands that we print. Every one that installs packages is put together here."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
 from gpu_arch.locations import redact
 from gpu_arch.names import normalize
+from gpu_arch.packages.platforms import subdir_of
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.terminal import command_line
+
+if TYPE_CHECKING:
+    from gpu_arch.plan.conda_fit import CondaFit
 
 PIP = ("pip", "install")
 
@@ -67,13 +72,35 @@ def install_words(
         return words
     # That index has the framework and its companions, but not all that is built on them.
     names = {normalize(requirement.name) for requirement in requirements}
-    if not invocation.kept and names.issubset(fit.from_index):
-        return [*words, "--index-url", fit.index_url]
-    words += ["--extra-index-url", fit.index_url]
-    if "uv" in invocation.installer:
+    has_all = not invocation.kept and names.issubset(fit.from_index)
+    return [*words, *index_words(fit.index_url, has_all, "uv" in invocation.installer)]
+
+
+def index_words(url: str, has_all: bool, is_uv: bool) -> list[str]:
+    """For a publisher's index. `has_all` says that nothing need come from the user's own."""
+    if has_all:
+        return ["--index-url", url]
+    words = ["--extra-index-url", url]
+    if is_uv:
         # uv would otherwise take that index's old copies of other projects.
         words += ["--index-strategy", "unsafe-best-match"]
     return words
+
+
+def conda_command(fit: CondaFit, installer: str, is_for_file: bool = False) -> str:
+    if installer == "pixi" and is_for_file:
+        # The file's other platforms may have no such builds.
+        pins = map(str, filter(None, fit.changes.values()))
+        words = ["pixi", "add", "--platform", subdir_of(fit.request.platform), *pins]
+        return command_line(map(redact, words)) if fit.changes else "pixi install"
+
+    words = ["pixi", "add"] if installer == "pixi" else ["conda", "install"]
+    environment = fit.request.environment
+    if installer != "pixi":
+        words += [] if environment.adds_configured_channels else ["--override-channels"]
+        for channel in environment.channels:
+            words += ["-c", channel]
+    return command_line(map(redact, [*words, *map(str, fit.request.specs)]))
 
 
 def fix_command(file: str, options: Sequence[str]) -> str:

@@ -107,25 +107,11 @@ def test_pixis_tables_are_edited(fix):
     assert fix("pixi.toml", text % ("2.1.2", "0.16.2"), "12.0") == text % ("2.8.0", "0.23.0")
 
 
-def test_pixis_conda_packages_are_pinned(fix):
-    text = '[workspace]\nchannels = ["conda-forge"]\n[dependencies]\ncudnn = %s\n'
-    assert '{version = "==9.10.2.21", build = ' in fix("pixi.toml", text % '"*"', "6.1")
-
-
 @pytest.mark.parametrize("indent", ["", "  ", "    "])
 def test_the_pip_section_of_an_environment_is_edited(fix, indent):
     lines = ["- python=3.11  # ours", "# from PyPI", "- pip:", f"  {indent}- 'torch==%s'  # old"]
     text = "name: app\ndependencies:\n" + "".join(f"{indent}{line}\n" for line in lines)
     assert fix("environment.yml", text % "2.1.2", "12.0") == text % "2.8.0"
-
-
-def test_an_environment_leaves_the_pytorch_channel_for_a_build_that_fits(fix):
-    text = "channels:\n  - pytorch\ndependencies:\n"
-    text += "  - pytorch=2.1.0\n  - pytorch-cuda=12.1  # why\n  - numpy\n"
-    lines = fix("environment.yml", text, "12.0").splitlines()
-    assert lines[:3] == ["channels:", "  - conda-forge", "  - pytorch"]
-    assert lines[4].startswith("  - pytorch=2.")
-    assert lines[5:] == ["  # why", "  - numpy"]
 
 
 def test_each_line_keeps_its_own_end(fix):

@@ -157,11 +157,10 @@ def test_poetrys_group_and_source_beside_standard_tables(poetry_locks, mirror):
 
 def test_pixi_gets_the_edit_in_this_platforms_target(fix, index):
     text = '[workspace]\nchannels = ["conda-forge"]\nplatforms = ["linux-64", "osx-64", "win-64"]\n'
-    text += '[dependencies]\ncudnn = "*"\n[pypi-dependencies]\ntorch = ">=2"\n'
+    text += '[pypi-dependencies]\ntorch = ">=2"\n'
     text += '[feature.ml.target.linux.pypi-dependencies]\njax = {extras = ["cuda12"]}\n'
     fixed = tomlkit.parse(fix("pixi.toml", text, "6.1")).unwrap()
     here = fixed.pop("target")["linux-64"]
-    assert here["dependencies"]["cudnn"]["version"] == "==9.10.2.21"
     assert here["pypi-dependencies"]["torch"].startswith("==2.7")
     assert CUDNN in fixed["feature"]["ml"]["target"].pop("linux-64")["pypi-dependencies"]
     assert fixed == tomlkit.parse(text).unwrap()
@@ -185,12 +184,3 @@ def test_a_renamed_package_keeps_its_variant_for_another_platform(fix, index):
         "cupy-cuda13x": {"version": "14.2.0", "platform": "win32"},
         "cupy-cuda12x": {"version": "*", "platform": "linux"},
     }
-
-
-def test_pixi_drops_a_package_only_for_this_platform(fix, index):
-    text = '[workspace]\nchannels = ["pytorch"]\nplatforms = ["linux-64", "win-64"]\n'
-    text += '[dependencies]\npytorch = "2.1.0"\npytorch-cuda = "12.1"\n'
-    fixed = tomlkit.parse(fix("pixi.toml", text, "12.0")).unwrap()
-    assert fixed["dependencies"] == {"pytorch": "2.1.0"}
-    assert fixed["target"]["win-64"]["dependencies"] == {"pytorch-cuda": "12.1"}
-    assert list(fixed["target"]["linux-64"]["dependencies"]) == ["pytorch"]
