@@ -23,7 +23,7 @@ from gpu_arch.errors import FetchError, GpuArchError
 from gpu_arch.locations import redact
 from gpu_arch.manifests.conda_environments import Condarc
 from gpu_arch.model.architectures import NEWEST_TOOLKIT
-from gpu_arch.net.channel import _cause
+from gpu_arch.net.channel import cause_of
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import subdir_of, this_platform
 from gpu_arch.plan.conda_request import CONDA_FORGE, CondaRequest
@@ -202,7 +202,7 @@ class Solver:
             with self._context.activity("reading conda's channels"):
                 by_subdir = _run(asyncio.wait_for(query, _MAX_SECONDS))
         except Exception as error:  # rattler's errors have no base class of their own
-            unread = FetchError(f"cannot read the channel {shown}: {_cause(error)}")
+            unread = FetchError(f"cannot read the channel {shown}: {cause_of(error)}")
             self._unread[tuple(channels)] = unread
             raise unread from None
 
