@@ -18,12 +18,13 @@ def cursed(releases, machine, rules):
 
 judge.KINDS.append(cursed)
 """
-CUDA_12 = ["cuda-version >=12,<13"]
+CUDA_129 = ["cuda-version >=12.9,<13"]
 WITHOUT_A_RULE = {
+    "cuda-version 12.6 0": {},
     "cuda-version 12.9 0": {},
-    "llm 1 cuda126_0": {"code": "maxwell_to_hopper", "depends": CUDA_12},
-    "llm 2 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_12, "build_number": 1},
-    "llm 3 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_12, "build_number": 1},
+    "llm 1 cuda126_0": {"code": "maxwell_to_hopper", "depends": ["cuda-version 12.6.*"]},
+    "llm 2 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_129, "build_number": 1},
+    "llm 3 cuda129_0": {"code": "turing_to_blackwell", "depends": CUDA_129, "build_number": 1},
     "llm 3 cpu_0": {},
     "chat 1 cuda126_0": {"depends": ["llm 1.*"]},
     "chat 2 cuda129_0": {"depends": ["llm >=3"], "build_number": 1},

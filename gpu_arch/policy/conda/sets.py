@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpu_arch.model import Outcome
 from gpu_arch.policy.conda.builds import CondaBuilds, package_of
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
 from gpu_arch.policy.filter import Assessment
@@ -68,17 +69,19 @@ class Members:
         new.update(request.reinstalled)
         requested = new.intersection(request.named).union(request.replace).difference(stuck)
         involved = reach(packages, [*request.named, *request.replace, *new])
+        # Another build of a reinstalled package may need other releases of its dependencies.
+        free_to_follow = reach(packages, request.reinstalled)
 
         members = []
         for name, record in sorted(packages.items()):
+            # A bystander's verdict may cost a read, and the command has no part in it.
+            member = Member(package_of(record), standing=Standing.BYSTANDER)
             if name in involved:
-                standing = Standing.NEW if name in new else Standing.KEPT
                 member = Member(
-                    package_of(record), self.assess(record), standing, name in requested
+                    member.package, self.assess(record), Standing.KEPT, name in requested
                 )
-            else:
-                # Its verdict may cost a read, and the command has no part in it.
-                member = Member(package_of(record), standing=Standing.BYSTANDER)
+            if name in new or (name in free_to_follow and member.outcome is not Outcome.FAILS):
+                member = replace(member, standing=Standing.NEW)
             rival = first.counterpart(member) if first else None
             if rival and member.is_new and str(rival) != str(member):
                 member = replace(member, displaced=rival)
