@@ -95,7 +95,11 @@ def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
     if not session.has_gpus():
         return
     from gpu_arch.check.after_install import warnings_after_conda
+    from gpu_arch.policy.conda.builds import installed_files
 
+    for record in compiled:
+        # This reading is kept under the archive's hash, by which the next solve knows the build.
+        session.builds.filter.assess_without_rule(installed_files(record, prefix))
     names = [record.name for record in compiled]
     for warning in warnings_after_conda(session.builds.context, names, prefix, judged):
         session.say(warning)
