@@ -71,6 +71,18 @@ class Context:
         return self.detection.machine
 
     @property
+    def machine_options(self) -> tuple[str, ...]:
+        """For another command of ours, since a `--gpu` that this one was given is not kept."""
+        if self.detection.status is not Status.OVERRIDE:
+            return ()
+        options = []
+        for gpu in self.machine.distinct:
+            options += ["--gpu", str(gpu.capability)]
+        if self.machine.driver:
+            options += ["--driver", str(self.machine.driver)]
+        return tuple(options)
+
+    @property
     def rules(self) -> Rules:
         return self.catalog.rules
 

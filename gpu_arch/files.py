@@ -7,6 +7,7 @@ import json
 import os
 import re
 import stat
+import sys
 from collections.abc import Callable
 
 from gpu_arch.errors import InputError
@@ -119,6 +120,24 @@ def check_replaceable(path: str, is_own_output: Callable[[str], bool], remedy: s
     text = decode(read_bytes(path, path))
     if text.strip() and not is_own_output(text):
         raise InputError(f"{path} holds text that this command did not write; {remedy}")
+
+
+def lock(descriptor: int) -> bool:
+    """Lock an open file until it is closed. False if another process has it locked."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass  # a cluster's file system may be mounted without locks
+    return True
 
 
 def _check_regular(path: str) -> None:

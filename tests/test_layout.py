@@ -19,7 +19,7 @@ LAYERS = [
     {"gpu_arch.evidence"},
     {"gpu_arch.linking"},
     {"gpu_arch.policy"},
-    {"gpu_arch.plan"},
+    {"gpu_arch.plan", "gpu_arch.toolkit"},
     {"gpu_arch.check", "gpu_arch.doctor", "gpu_arch.matrix"},
     {"gpu_arch.fix"},
     {"gpu_arch.cli"},

@@ -17,6 +17,9 @@ FILTER, WARN, IGNORE = ACTIONS = ("filter", "warn", "ignore")
 _REQUEST = re.compile(r"\w[\w.-]*(\[[\w.-]+\])?", re.ASCII)
 _COMPARISON = r"(?:[<>]=?\d+(?:\.\d+)*|[=!]=\d+(?:\.\d+)*(?:\.\*)?)"
 _RANGE = re.compile(rf"{_COMPARISON}(?:,{_COMPARISON})*", re.ASCII)
+#: A catalog comes from outside, and must not be able to set just any variable of a build.
+_ARCH_VARIABLE = re.compile(r"[A-Z_]*CUDA_?ARCH[A-Z_]*")
+_ARCH_FORM = re.compile(r"\{major\}(?:\.?\{minor\}|0)")
 _VERSION = re.compile(r"\d+(?:\.\d+)*", re.ASCII)
 _CAPABILITY = re.compile(r"[1-9]\d?\.\d", re.ASCII)
 
@@ -89,6 +92,10 @@ class Rule(NamedTuple):
     bounds: tuple[Bound, ...] = ()
     #: Whether its wheels load CUDA's libraries without requiring those that hold them.
     borrows_cuda: bool = False
+    #: The variables that tell its builds the GPUs, each with its form, like `{major}.{minor}`.
+    arch_variables: tuple[tuple[str, str], ...] = ()
+    #: Packages whose sdists compile CUDA against it.
+    cuda_sdists: tuple[str, ...] = ()
     #: For each of some packages, the requirement by which people install it.
     requested_as: tuple[tuple[str, str], ...] = ()
 
@@ -222,6 +229,8 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
         built_against=_parse_built_against(stored.get("built_against")),
         bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
+        arch_variables=_pairs(stored, "arch_variables", _ARCH_VARIABLE, _ARCH_FORM),
+        cuda_sdists=tuple(map(normalize, fields.texts(stored, "cuda_sdists"))),
         borrows_cuda=fields.flag(stored, "borrows_cuda"),
         requested_as=_pairs(stored, "requested_as", _REQUEST),
     )

@@ -131,6 +131,14 @@ def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
     return context.fetching_with(index.opener) if index else context
 
 
+def agrees(question: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        print("\nNobody answered, so nothing was done. --yes skips the question.")
+        return False
+
+
 def has_gpu(context: Context) -> bool:
     """Whether there is a GPU to judge for. A failed detection is an error."""
     from gpu_arch.detect import Status

@@ -39,6 +39,7 @@ def _tar(files, mode="w"):
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(_bytes(content))
+            member.mode = 0o755 if name.startswith("bin/") else 0o644
             archive.addfile(member, io.BytesIO(_bytes(content)))
     return buffer.getvalue()
 

@@ -1,0 +1,130 @@
+"""`gpu-arch toolkit`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from gpu_arch.cli import command, output
+from gpu_arch.context import Context
+from gpu_arch.doctor.python import inspect
+from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.pythons import default_python, locate
+from gpu_arch.toolkit import fetch
+from gpu_arch.toolkit.answer import Compilers
+from gpu_arch.toolkit.frameworks import framework_in
+from gpu_arch.toolkit.installed import Toolkit, all_toolkits, our_folder
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--python", metavar="PATH", help="the environment (default: the active one)"
+    )
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--install", action="store_true", help="fetch one, if none here serves")
+    action.add_argument("--remove", action="store_true", help="delete those that were fetched")
+    parser.add_argument("--yes", action="store_true", help="with --install, do not ask")
+    command.add_machine_options(parser)
+    command.add_json_option(parser)
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.json and (args.install or args.remove):
+        raise InputError("--json only describes; leave it out, and run this again afterwards")
+    if args.remove:
+        removed = fetch.remove()
+        what = ", ".join(removed) or "no toolkit"
+        output.print_line(f"Removed {what} from {our_folder()}.")
+        return command.FINE
+
+    context = command.context_of(args)
+    command.require_gpu(context)
+    compilers = _compilers(args, context)
+    if args.install and not compilers.serving:
+        if not _install(compilers, args.yes):
+            return command.FINDING
+        compilers = _compilers(args, context)
+    if args.json:
+        _print_json(compilers)
+    else:
+        _print_text(compilers)
+    return command.FINDING if compilers.trouble else command.FINE
+
+
+def _compilers(args: argparse.Namespace, context: Context) -> Compilers:
+    path = locate(args.python or default_python())
+    python, findings = inspect(path, context.settings.timeout)
+    if not python:
+        cause = next(finding.summary for finding in findings if finding.is_problem)
+        raise InputError(f"{path}: {cause}; check --python")
+    return Compilers(context, framework_in(python.folders, context.rules), os.environ)
+
+
+def _install(compilers: Compilers, is_agreed: bool) -> bool:
+    if not compilers.can_be_fetched:
+        raise GpuArchError(f"there is no toolkit to fetch. {compilers.cure()}")
+    offer = fetch.offer_for(compilers.demand)
+    output.print_line(
+        f"nvcc {offer.release}, a gcc that it accepts and cuBLAS come from {fetch.CHANNEL}: "
+        f"{offer.size / 1e6:,.0f} MB to download, and under four times that in {offer.prefix}."
+    )
+    if not is_agreed and not command.agrees("Install it?"):
+        return False
+    fetch.install(offer, show_progress=sys.stderr.isatty())
+    return True
+
+
+def _print_text(compilers: Compilers) -> None:
+    demand = compilers.demand
+    beside = f" and {demand.framework}" if demand.framework else ""
+    need = f"nvcc {demand.major}, from {demand.lowest_release} on" if demand.major else "no nvcc"
+    output.print_line(f"For {demand.machine}{beside}, {need} serves.")
+    for toolkit in all_toolkits(compilers.variables):
+        reasons = [objection.reason for objection in compilers.objections(toolkit)]
+        verdict = output.styled("no  ", "bold red") if reasons else output.styled("yes ", "green")
+        remark = f": it {'; it '.join(reasons)}" if reasons else ""
+        output.print_line(verdict, f"{toolkit} ({toolkit.origin}){remark}")
+    if compilers.trouble:
+        output.print_line(f"A build would fail: {compilers.trouble}.")
+        output.print_line(compilers.cure())
+    elif compilers.used != compilers.default:
+        output.print_line(f"pip and `gpu-arch uv` lead builds to {compilers.used}.")
+
+
+def _print_json(compilers: Compilers) -> None:
+    demand, framework = compilers.demand, compilers.demand.framework
+    output.print_json(
+        machine=output.machine_json(demand.machine),
+        framework=framework
+        and {
+            "name": framework.name,
+            "version": framework.version,
+            "cuda": _text(framework.cuda),
+        },
+        needed={"major": demand.major, "lowest": _text(demand.lowest_release)},
+        toolkits=[_json(toolkit, compilers) for toolkit in all_toolkits(compilers.variables)],
+        used=compilers.used.nvcc if compilers.used else None,
+        trouble=compilers.trouble,
+        cure=compilers.cure() if compilers.trouble else None,
+    )
+
+
+def _json(toolkit: Toolkit, compilers: Compilers) -> dict[str, object]:
+    objections = compilers.objections(toolkit)
+    gcc = compilers.gcc_for(toolkit)
+    return {
+        "nvcc": toolkit.nvcc,
+        "version": str(toolkit.version),
+        "origin": toolkit.origin,
+        "host_compiler": gcc.path if gcc else None,
+        "serves": not objections,
+        "objections": [{"kind": fault.value, "text": reason} for fault, reason in objections],
+    }
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+COMMAND = command.Command("say which CUDA compiler builds need, or fetch it", _configure, _run)

@@ -1,0 +1,115 @@
+"""Whether this machine can compile CUDA for an environment, with what, and if not, what to run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+
+from gpu_arch.context import Context
+from gpu_arch.terminal import command_line
+from gpu_arch.toolkit.demand import Demand, Framework, Objection
+from gpu_arch.toolkit.installed import (
+    CHOOSING_VARIABLES,
+    HostCompiler,
+    Toolkit,
+    all_toolkits,
+    default_toolkit,
+    host_compiler,
+)
+
+#: conda-forge has no nvcc before this one.
+FIRST_FETCHED_MAJOR = 12
+
+
+class Compilers:
+    """For builds that would be started with some `variables`. Each fact is sought once."""
+
+    def __init__(
+        self, context: Context, framework: Framework | None, variables: Mapping[str, str]
+    ) -> None:
+        self.context = context
+        self.variables = variables
+        self.demand = Demand(context.machine, framework)
+
+    @cached_property
+    def default(self) -> Toolkit | None:
+        return default_toolkit(self.variables)
+
+    @cached_property
+    def gcc(self) -> HostCompiler | None:
+        """The one that a build finds by itself."""
+        return host_compiler(self.variables)
+
+    @property
+    def choosing_variable(self) -> str | None:
+        """That by which the user has chosen the toolkit. Then no other is used."""
+        return next((name for name in CHOOSING_VARIABLES if self.variables.get(name)), None)
+
+    def gcc_for(self, toolkit: Toolkit) -> HostCompiler | None:
+        """The user's choice; else the system's, unless only the toolkit's own will do."""
+        gcc = self.gcc
+        if not toolkit.own_gcc or (gcc and gcc.variable):
+            return gcc
+        is_too_new = gcc and toolkit.newest_gcc and gcc.major > toolkit.newest_gcc
+        return toolkit.own_gcc if not gcc or is_too_new else gcc
+
+    def objections(self, toolkit: Toolkit) -> list[Objection]:
+        return self.demand.objections(toolkit, self.gcc_for(toolkit))
+
+    @cached_property
+    def serving(self) -> Toolkit | None:
+        """The default if it serves, and otherwise the one here that suits best."""
+        if self.default and not self.objections(self.default):
+            return self.default
+        others = [other for other in all_toolkits(self.variables) if not self.objections(other)]
+        best = self.demand.best_among(other.version for other in others)
+        others.sort(key=lambda other: other.version != best)
+        return others[0] if others else None
+
+    @property
+    def used(self) -> Toolkit | None:
+        """The one that a build gets, once it has been steered."""
+        return self.default if self.choosing_variable else self.serving or self.default
+
+    @property
+    def trouble(self) -> str | None:
+        """Why a build would fail. None if it has a toolkit that serves."""
+        variable = self.choosing_variable
+        if not self.used:
+            return f"{variable} names no nvcc" if variable else "there is no nvcc"
+        for objection in self.objections(self.used):
+            named = f", which {variable} names," if variable else ""
+            return f"{self.used}{named} {objection.reason}"
+        return None
+
+    @property
+    def can_be_fetched(self) -> bool:
+        major = self.demand.major
+        return sys.platform == "linux" and major is not None and major >= FIRST_FETCHED_MAJOR
+
+    def cure(self) -> str:
+        """One sentence for `trouble`, that ends in the command if there is one."""
+        demand, options = self.demand, self.context.machine_options
+        if not demand.major:
+            fix = command_line(["gpu-arch", "doctor", "--fix", *options])
+            way_out = (
+                f" First get a {demand.framework.name} that fits: {fix}" if demand.framework else ""
+            )
+            return f"No toolkit can serve: {demand.why_none_serves}.{way_out}"
+
+        in_the_way = [name for name in CHOOSING_VARIABLES if self.variables.get(name)]
+        if self.serving and in_the_way:
+            return f"Unset {' and '.join(in_the_way)}, and {self.serving} is used."
+        gcc = self.gcc
+        if gcc and gcc.variable and self.used and not demand.objections(self.used, None):
+            return f"Set {gcc.variable} to gcc {self.used.newest_gcc} or earlier, or unset it."
+
+        then = f", and unset {' and '.join(in_the_way)}" if in_the_way else ""
+        if not self.can_be_fetched:
+            return (
+                f"Install NVIDIA's CUDA Toolkit {demand.major}, "
+                f"release {demand.lowest_release} or later{then}."
+            )
+        install = command_line(["gpu-arch", "toolkit", "--install", *options])
+        return f"Get a compiler that serves{then}: {install}"

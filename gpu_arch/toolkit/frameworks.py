@@ -1,0 +1,45 @@
+"""The framework that an environment's extensions are built against, and its headers."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from gpu_arch.catalog.rules import Rule, Rules
+from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.model import CudaVersion
+from gpu_arch.names import PYPI
+from gpu_arch.toolkit.demand import Framework
+
+_CUDA_ASSIGNMENT = re.compile(r"^cuda\b[^=\n]*=\s*['\"](\d+\.\d+)", re.MULTILINE)
+
+
+def framework_rule(rules: Rules) -> Rule | None:
+    """That of the project which others are compiled against."""
+    for rule in rules:
+        if rule.built_against:
+            return rules.covering(PYPI, rule.built_against.package)
+    return None
+
+
+def framework_in(folders: Sequence[str], rules: Rules) -> Framework | None:
+    """The one that Python would import from some folders. conda's has a wheel's records too."""
+    rule = framework_rule(rules)
+    for installed in installed_packages(folders, names=rule.pypi) if rule else ():
+        cuda = None
+        for module in installed.version_modules:
+            with open(installed.path(module), encoding="utf-8", errors="replace") as file:
+                if stated := _CUDA_ASSIGNMENT.search(file.read()):
+                    cuda = CudaVersion.parse(stated[1])
+        return Framework(installed.name, installed.package.version, cuda)
+    return None
+
+
+def headers_in(folders: Sequence[str]) -> list[str]:
+    """Those of NVIDIA's wheels. A framework's own headers include cuSPARSE's and others."""
+    found = []
+    for folder in folders:
+        found += sorted(glob.glob(os.path.join(glob.escape(folder), "nvidia", "*", "include")))
+    return found

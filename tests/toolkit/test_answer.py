@@ -1,0 +1,78 @@
+"""Which compiler serves, among real ones."""
+
+import os
+
+import pytest
+
+from gpu_arch.model import CudaVersion, Machine
+from gpu_arch.toolkit.demand import Demand, Framework
+from tests.support.toolkits import nvcc_13
+
+RELEASES = [CudaVersion.parse(text) for text in "12.0 12.4 12.6 12.8 12.9 13.0 13.3".split()]
+
+
+@pytest.mark.parametrize(
+    ("torch", "gpu", "driver", "best"),
+    [
+        ("12.6", "7.0", "13.0", "12.6"),
+        ("12.5", "8.6", "13.0", "12.4"),
+        ("12.6", "12.0", "13.0", "12.8"),
+        ("13.0", "7.0", "13.0", None),
+        ("13.0", "8.6", "12.8", None),
+        ("11.8", "8.6", "12.8", None),
+        (None, "7.0", "13.0", "12.9"),
+        (None, "8.6", "12.7", "12.6"),
+        (None, "8.6", None, "13.3"),
+    ],
+)
+def test_the_release_goes_by_torch_the_gpu_and_the_driver(torch, gpu, driver, best):
+    framework = Framework("torch", "2", CudaVersion.parse(torch)) if torch else None
+    chosen = Demand(Machine.of(gpu, driver=driver), framework).best_among(RELEASES)
+    assert (chosen and str(chosen)) == best
+
+
+@pytest.fixture
+def ask(cli, with_torch):
+    return lambda cuda, gpu, *more: cli(
+        "toolkit", "--python", with_torch(cuda).python, "--gpu", gpu, *more
+    )
+
+
+def test_the_machines_own_is_judged_and_the_cure_is_named(ask):
+    said = ask("12.6", "V100", "--json")
+    (toolkit,) = said.json["toolkits"]
+    assert [one["kind"] for one in toolkit["objections"]] == ["wrong-major", "unknown-gpu"]
+    assert (said.code, said.json["needed"]) == (1, {"major": 12, "lowest": "12.0"})
+    assert said.json["cure"].endswith("gpu-arch toolkit --install --gpu 7.0")
+    assert ask("13.0", "8.6").code == 0
+
+
+def test_ours_is_shared_and_used_unless_the_user_has_chosen(ask, fetched, monkeypatch):
+    assert ask("12.4", "V100", "--json").json["used"] == str(fetched / "bin" / "nvcc")
+    assert ask("12.1", "8.6", "--install").code == 0
+
+    monkeypatch.setenv("CUDA_HOME", str(nvcc_13()))
+    said = ask("12.6", "V100")
+    assert (said.code, "Unset CUDA_HOME, and nvcc 12.6" in said.out) == (1, True)
+
+
+def test_a_host_compiler_that_is_too_new_gives_way_to_the_toolkits_own(
+    ask, fetched, tmp_path, monkeypatch
+):
+    (gcc_15,) = (nvcc_13() / "bin").glob("*-g++")
+    (tmp_path / "g++").symlink_to(gcc_15)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
+    (toolkit,) = ask("12.6", "V100", "--json").json["toolkits"]
+    assert toolkit["host_compiler"].startswith(str(fetched))
+
+    monkeypatch.setenv("CXX", str(gcc_15))
+    assert "Set CXX to gcc 13 or earlier" in ask("12.4", "V100").out
+
+
+@pytest.mark.parametrize(
+    ("cuda", "words"),
+    [("11.8", "Install NVIDIA's CUDA Toolkit 11"), ("13.0", "First get a torch that fits")],
+)
+def test_where_there_is_none_to_fetch_it_says_what_to_do(ask, cuda, words):
+    said = ask(cuda, "V100", "--install", "--yes")
+    assert (said.code, words in said.err) == (2, True)
