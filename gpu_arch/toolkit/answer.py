@@ -70,7 +70,17 @@ class Compilers:
     @property
     def used(self) -> Toolkit | None:
         """The one that a build gets, once it has been steered."""
-        return self.default if self.choosing_variable else self.serving or self.default
+        if self.choosing_variable:
+            return self.default
+        return self.serving or self._but_for_gcc or self.default
+
+    @cached_property
+    def _but_for_gcc(self) -> Toolkit | None:
+        """One that only the host compiler is in the way of. Fetching another would not help."""
+        for toolkit in all_toolkits(self.variables):
+            if not self.demand.objections(toolkit, None):
+                return toolkit if self.gcc and self.gcc.variable else None
+        return None
 
     @property
     def trouble(self) -> str | None:

@@ -36,14 +36,15 @@ def steer(compilers: Compilers, folders: Sequence[str]) -> Steering:
 
     changes = []
     toolkit = compilers.used
-    if toolkit and not compilers.trouble:
+    if toolkit and not compilers.demand.objections(toolkit, None):
         steering.variables |= _toolkit_variables(compilers, toolkit)
         steering.variables |= _search_paths(compilers, toolkit, folders)
         if toolkit != compilers.default:
             changes.append(f"with {toolkit}")
         if "NVCC_CCBIN" in steering.variables:
             changes.append(f"with {steering.variables['NVCC_CCBIN']}")
-    elif compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable and toolkit):
+    is_users_choice = compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable)
+    if compilers.trouble and is_users_choice:
         steering.messages.append(f"warning: {compilers.trouble}")
 
     # A build asks a GPU that is here for its capability. One that is only named cannot answer.
