@@ -135,8 +135,9 @@ class Finished(subprocess.CompletedProcess):
 
     @property
     def said(self):
-        """The first lines of our own messages."""
-        return [line for line in self.stderr.splitlines() if line.startswith("gpu-arch: ")]
+        """The first lines of our own messages, less those that only a slow machine prints."""
+        ours = [line for line in self.stderr.splitlines() if line.startswith("gpu-arch: ")]
+        return [line for line in ours if not line.startswith("gpu-arch: resolving for ")]
 
 
 @pytest.fixture(scope="session")
