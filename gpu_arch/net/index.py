@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -102,12 +101,15 @@ def _reachable(locations: tuple[str, ...], project: str = "") -> list[str]:
 def _wheel(file: ListedFile) -> Artifact | None:
     if not file.filename.endswith(".whl"):
         return None
-    wheel = Artifact.named(file.filename, file.sha256, file.url)
-    if not wheel or version_of(wheel.version) is UNPARSED:
-        return None
-    return replace(
-        wheel, requires_python=file.requires_python, yanked=file.is_yanked, size=file.size
+    wheel = Artifact.named(
+        file.filename,
+        file.sha256,
+        file.url,
+        requires_python=file.requires_python,
+        yanked=file.is_yanked,
+        size=file.size,
     )
+    return wheel if wheel and version_of(wheel.version) is not UNPARSED else None
 
 
 def _sdist_version(filename: str, name: str) -> str | None:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import unquote, urljoin
 
 from unearth import Link, collector
 
-from gpu_arch.locations import is_url, local_path
+from gpu_arch.errors import FetchError
+from gpu_arch.locations import is_url, local_path, redact
 from gpu_arch.net.client import Client, Page
 from gpu_arch.net.remote import check_status, retrying
 
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
+_SHA256_IN_FRAGMENT = re.compile(r"(?:^|&)sha256=([^&]+)")
 
 
 class ListedFile(NamedTuple):
@@ -31,7 +34,7 @@ def on_index(client: Client, url: str) -> Iterable[ListedFile]:
     fetcher: Any = _Fetcher(client)
     link = _link(url)
     if link.is_file:
-        return map(_of_link, collector.collect_links_from_location(fetcher, link))
+        link = Link.from_path(link.file_path / "index.html")
     if not collector.is_secure_origin(fetcher, link):
         return ()
     try:
@@ -40,7 +43,7 @@ def on_index(client: Client, url: str) -> Iterable[ListedFile]:
         return ()
     if page.content_type.lower().startswith(_JSON_PAGE):
         return _in_json(page.content, page.link.url_without_fragment)
-    return map(_of_link, collector.parse_html_page(page))
+    return _in_html(page)
 
 
 def at_links(client: Client, location: str) -> Iterable[ListedFile]:
@@ -56,7 +59,9 @@ def _link(location: str) -> Link:
 def _in_json(content: bytes, page_url: str) -> Iterator[ListedFile]:
     """unearth's reader drops the sizes that a page gives (PEP 700)."""
     folders: dict[str, str] = {}
-    for file in json.loads(content).get("files", []):
+    page = json.loads(content)
+    _check_api_version(str((page.get("meta") or {}).get("api-version", "1")), page_url)
+    for file in page.get("files", []):
         url = file.get("url", "").partition("#")[0]
         if not is_url(url):
             url = _joined(page_url, url, folders)
@@ -68,6 +73,35 @@ def _in_json(content: bytes, page_url: str) -> Iterator[ListedFile]:
             file.get("requires-python") or "",
             bool(file.get("yanked")),
             size if isinstance(size, int) else None,
+        )
+
+
+def _check_api_version(version: str, page_url: str) -> None:
+    """A later major may give the same fields another meaning (PEP 629)."""
+    if version.partition(".")[0] != "1":
+        raise FetchError(
+            f"{redact(page_url)} speaks version {version[:20]} of the index's API, and this "
+            "release knows only version 1; upgrade gpu-arch, or use another index"
+        )
+
+
+def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
+    """unearth's reader misses a `data-yanked` that has no value, and is slow to join links."""
+    parser = collector.IndexHTMLParser()
+    parser.feed(page.content.decode(page.encoding or "utf-8"))
+    base_url = parser.base_url or page.link.url_without_fragment
+    folders: dict[str, str] = {}
+    for anchor in parser.anchors:
+        url, _, fragment = (anchor.get("href") or "").partition("#")
+        if not is_url(url):
+            url = _joined(base_url, url, folders)
+        digest = _SHA256_IN_FRAGMENT.search(fragment)
+        yield ListedFile(
+            unquote(url.partition("?")[0].rpartition("/")[2]),
+            url,
+            digest[1] if digest else None,
+            anchor.get("data-requires-python") or "",
+            "data-yanked" in anchor,
         )
 
 

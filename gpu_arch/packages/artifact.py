@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpu_arch.locations import is_url
 from gpu_arch.names import CONDA, PYPI, normalize
@@ -45,17 +46,26 @@ class Artifact:
 
     @classmethod
     def named(
-        cls, filename: str, sha256: str | None = None, location: str | None = None, subdir: str = ""
+        cls,
+        filename: str,
+        sha256: str | None = None,
+        location: str | None = None,
+        subdir: str = "",
+        **listed: Any,
     ) -> Artifact | None:
-        """What a file's name says, or None if it is no wheel's or conda package's."""
+        """What a file's name says, or None if it is no wheel's or conda package's.
+
+        `listed` are the other fields, from an index's page.
+        """
         sha256 = sha256.lower() if sha256 else None
         if match := _WHEEL.fullmatch(filename):
             name, version, build = normalize(match["name"]), match["version"], match["build"] or ""
             platform = platform_of(match["platforms"])
-            return cls(PYPI, name, version, build, platform, filename, sha256, location)
+            return cls(PYPI, name, version, build, platform, filename, sha256, location, **listed)
         if match := _CONDA.fullmatch(filename):
             name, version, build = match.groups()
-            return cls(CONDA, name, version, build, platform_of(subdir), filename, sha256, location)
+            platform = platform_of(subdir)
+            return cls(CONDA, name, version, build, platform, filename, sha256, location, **listed)
         return None
 
     @classmethod

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging import tags
@@ -92,12 +92,18 @@ class Interpreter:
 
     def rank(self, wheel: Artifact) -> int | None:
         """How well a wheel's tags suit, the higher the better; None if they do not."""
-        if wheel.platform not in (self.platform, ANY_PLATFORM) or not wheel.wheel_tags:
+        if wheel.platform not in (self.platform, ANY_PLATFORM):
             return None
-        if not self.allows(wheel.requires_python):
-            return None
+        return self._rank_of_tags(wheel.wheel_tags) if self.allows(wheel.requires_python) else None
+
+    @cached_property
+    def _rank_of_tags(self) -> Callable[[str], int | None]:
+        """A page has thousands of wheels, with a few dozen sets of tags between them."""
+        return cache(self._best_rank)
+
+    def _best_rank(self, text: str) -> int | None:
         try:
-            wheel_tags = tags.parse_tag(wheel.wheel_tags)
+            wheel_tags = tags.parse_tag(text)
         except ValueError:
             return None
         ranks = []

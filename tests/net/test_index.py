@@ -63,3 +63,32 @@ def test_identifying_reads_no_body_and_does_without_ranges_or_an_etag(tmp_path, 
 
     url = f"{serve(tmp_path, fault=headers_only).url}/x.whl"
     assert identify(url, Index(IndexOptions()).opener) == RemoteIdentity(1 << 30, date)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "is_yanked"), [("data-yanked", True), ('data-yanked=""', True), ("", False)]
+)
+@pytest.mark.parametrize("is_folder", [True, False])
+def test_a_file_is_yanked_with_or_without_a_reason(
+    attribute, is_yanked, is_folder, tmp_path, serve
+):
+    page = f'<a href="../app-1%2Bcpu-py3-none-any.whl#sha256={"a" * 64}" {attribute}>app</a>'
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/index.html").write_text(page)
+
+    def reply(handler):
+        return handler.reply(200, page.encode(), Content_Type="text/html") or True
+
+    url = tmp_path.as_uri() if is_folder else serve(tmp_path, fault=reply).url
+    [artifact] = Index(IndexOptions(url)).wheels("app")
+    assert (artifact.yanked, artifact.version, artifact.sha256) == (is_yanked, "1+cpu", "a" * 64)
+    assert artifact.location == f"{url}/app-1%2Bcpu-py3-none-any.whl"
+
+
+def test_a_later_major_of_the_json_api_is_refused(tmp_path, serve):
+    def reply(handler):
+        page = b'{"meta": {"api-version": "2.0"}, "files": []}'
+        return handler.reply(200, page, Content_Type="application/vnd.pypi.simple.v1+json") or True
+
+    with pytest.raises(FetchError, match=r"version 2\.0 of the index's API.*upgrade gpu-arch"):
+        Index(IndexOptions(serve(tmp_path, fault=reply).url)).files("app")
