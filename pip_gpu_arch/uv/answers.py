@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -9,11 +10,13 @@ from gpu_arch.evidence.placeholders import is_placeholder_at
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
-from gpu_arch.policy.wheels import Distribution
+from gpu_arch.policy.wheels import Distribution, artifact_of
 from pip_gpu_arch.install import Install
 from pip_gpu_arch.uv.program import Pin
 from pip_gpu_arch.uv.requests import Limits, Trial
 from pip_gpu_arch.uv.view import View
+
+_REQUESTS_AT_ONCE = 8
 
 
 class Answers:
@@ -31,6 +34,9 @@ class Answers:
         for pin in trial.pins.values():
             members[pin.name] = Member(self._package(pin, files.get(pin.name)))
         members = self._installed_beside(members) | members
+        if self._has_moved_framework(trial):
+            for package in self._packages_without_rule(trial, limits):
+                members[package.name] = Member(package)
 
         finished = []
         for name in sorted(members, key=self.rank):
@@ -50,6 +56,23 @@ class Answers:
         if file:
             return self._install.release(file)
         return Package(PYPI, pin.name, pin.version)
+
+    def _has_moved_framework(self, trial: Trial) -> bool:
+        first_pins = self._first[1].pins if self._first else trial.pins
+        frameworks = filter(self._rules.is_framework, trial.pins)
+        return any(first_pins.get(name) != trial.pins[name] for name in frameworks)
+
+    def _packages_without_rule(self, trial: Trial, limits: Limits) -> list[Package]:
+        """With their requirements, in which they may state a bound on the framework."""
+        pins = []
+        for pin in trial.pins.values():
+            is_library = self._rules.is_support_library(PYPI, pin.name)
+            if not is_library and not self._rules.covering(PYPI, pin.name):
+                pins.append(pin)
+        files = self._view.files(pins, limits).values()
+        wheels = [artifact_of(file) for file in files if file.filename.endswith(".whl")]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(self._view.with_requirements, wheels))
 
     def _installed_beside(self, new: dict[str, Member]) -> dict[str, Member]:
         led_to = set(self._view.asked_for)

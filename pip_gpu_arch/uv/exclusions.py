@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gpu_arch.catalog.rows import Build
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.names import PYPI
-from gpu_arch.packages.interpreter import release_of
+from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion
@@ -35,15 +35,30 @@ class Exclusions:
         if exclusion.flaw.kind == MISFIT:
             yield from self._misfits_below(exclusion)
             return
-        for release in self._known_releases(name):
-            if self._install.bars(exclusion, release, None):
-                yield f"{name}!={release.version}"
-
-    def _known_releases(self, name: str) -> list[Package]:
         rows = self._context.catalog.builds(PYPI, name)
-        if rows:
-            return [Package(PYPI, name, row.version, requires=row.requires) for row in rows]
-        return list({wheel.package for wheel in self._view.project_files(name).wheels})
+        for row in rows:
+            release = Package(PYPI, name, row.version, requires=row.requires)
+            if self._install.bars(exclusion, release, None):
+                yield f"{name}!={row.version}"
+        if not rows:
+            yield from self._barred_below(exclusion)
+
+    def _barred_below(self, exclusion: Exclusion) -> Iterator[str]:
+        """Down to the first release that passes. Each may cost a request for its metadata."""
+        taken = version_of(exclusion.move.member.version)
+        wheels = {}
+        for wheel in self._view.project_files(exclusion.name).wheels:
+            version = version_of(wheel.version)
+            if version.is_prerelease and not taken.is_prerelease:
+                yield f"{exclusion.name}!={version}"  # uv falls back on one unasked
+            elif version < taken and not wheel.yanked:
+                wheels[version] = wheel
+        for version in sorted(wheels, reverse=True):
+            if not self._install.bars(
+                exclusion, self._view.with_requirements(wheels[version]), None
+            ):
+                return
+            yield f"{exclusion.name}!={version}"
 
     def _misfits_below(self, exclusion: Exclusion) -> Iterator[str]:
         """Down to the first release that may fit, so that uv is not asked about each in turn."""

@@ -130,7 +130,9 @@ class Narrowing:
 
     def _downgrades(self, settled: Settled) -> Iterator[Downgrade]:
         causes = [one.name for one in settled.exclusions if one.flaw.kind == MISFIT]
-        for name in sorted(self._view.asked_for) if causes else ():
+        # A package that has been moved for a flaw of its own is explained by that.
+        explained = {one.name for one in settled.exclusions if one.flaw.kind != MISFIT}
+        for name in sorted(self._view.asked_for - explained) if causes else ():
             before, after = self._first.pins.get(name), self._trial.pins.get(name)
             if before and after and version_of(after.version) < version_of(before.version):
                 cause = min(causes, key=self._answers.rank)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
@@ -19,6 +20,7 @@ from gpu_arch.manifests.listing import Listing, Locked, beside
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.names import PYPI
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
@@ -26,6 +28,9 @@ from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.job import Asked
 from pip_gpu_arch.uv.program import Answer, Pin, listing_of_lock, pins_in, sdist_in
 from pip_gpu_arch.uv.requests import Limits, Request, Trial
+
+if TYPE_CHECKING:
+    from gpu_arch.plan.offers import Offers
 
 #: The options that decide which files uv sees.
 _SOURCES = {
@@ -170,12 +175,22 @@ class View:
         return [wheel.version for wheel in wheels if self.interpreter.rank(wheel) is not None]
 
     def project_files(self, name: str) -> ProjectFiles:
-        """For advice."""
-        from gpu_arch.plan.offers import Offers
-
-        offers = Offers(self._context, self._request.arguments.has("--offline"))
-        offer = offers.first_of(name, self._indexes)
+        offer = self._offers.first_of(name, self._indexes)
         return ProjectFiles(offer.wheels, offer.sdists)
+
+    @cached_property
+    def _offers(self) -> Offers:
+        from gpu_arch.plan.offers import Offers  # an install that fits reads no page
+
+        return Offers(self._context, self._request.arguments.has("--offline"))
+
+    def with_requirements(self, wheel: Artifact) -> Package:
+        """uv does not tell what a release requires. No wheel is downloaded to find out."""
+        from gpu_arch.plan.metadata import requirements_of
+
+        opener = None if self._request.arguments.has("--offline") else self.client.opener
+        context = replace(self._context, opener=opener, download=None)
+        return replace(wheel.package, requires=requirements_of(wheel, context) or ())
 
     @property
     def has_several_sources(self) -> bool:

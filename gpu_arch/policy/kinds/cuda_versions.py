@@ -122,12 +122,14 @@ def _ways_to_one_cuda(borrower: Member, lender: Member, rules: Rules) -> tuple[M
 
 def _major(member: Member) -> int | None:
     """The CUDA that a wheel is built for. None for a CPU build, and where nothing says."""
-    if not member.assessment:
-        return member.package.built_for_cuda
     if member.outcome is Outcome.CPU:
         return None
-    stated = _required_cuda(member).partition(".")[0]
-    return member.assessment.kernels.cuda or (int(stated) if stated else None)
+    if member.assessment and member.assessment.kernels.cuda:
+        return member.assessment.kernels.cuda
+    # A CPU build for Windows has the requirements of its namesake for Linux, so an installed wheel
+    # that nobody has looked into is known only by its name.
+    required = _required_cuda(member) if member.assessment or member.is_new else ""
+    return member.package.built_for_cuda or int(required.partition(".")[0] or 0) or None
 
 
 def _tagged_cuda(member: Member) -> str:
