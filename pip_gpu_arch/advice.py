@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from packaging.requirements import Requirement
 
@@ -20,6 +20,7 @@ from gpu_arch.plan.commands import Invocation, command_for
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
+from gpu_arch.plan.watch import Watch
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.messages import OWN_INDEX_OFFER
@@ -43,8 +44,15 @@ class Adviser:
         self._interpreter = interpreter
         self._installer = installer
         self._asked = asked
-        self._files = files
+        self._files = cache(files)
+        self._watch = Watch(builds.context.say)
         self._names = {normalize(required_name(text)) for text in asked.requirements}
+
+    def in_time(self, lines: Iterator[str]) -> list[str]:
+        """Those of some lines that come by the deadline. An installer is waiting for them."""
+        found: list[str] = []
+        self._watch.by(self._watch.deadline(), partial(found.extend, lines))
+        return found
 
     def fits(self, misfit: Artifact) -> Iterator[str]:
         advice, invocation = self._about(misfit)
@@ -144,7 +152,7 @@ class Adviser:
 
         if with_index:
             fit = Fit(replace(context, opener=None))
-            offers = _InstallersOffers(context, self._files)
+            offers = _InstallersOffers(context, self._files, self._watch)
             advice = Advice(Planner(context, listing, offers, fit), wanted)
             # The catalog may know a fit that the user's index lacks, but only of what it covers.
             if advice.ordinary or not all(self._rules.covering(PYPI, w.name) for w in wanted):
@@ -153,9 +161,15 @@ class Adviser:
 
 
 class _InstallersOffers(Offers):
-    def __init__(self, context: Context, files: Callable[[str], ProjectFiles]) -> None:
+    def __init__(
+        self, context: Context, files: Callable[[str], ProjectFiles], watch: Watch
+    ) -> None:
         super().__init__(context, offline=False)
-        self._files = files
+        self.watch = watch
+        self._ask_installer = files
 
-    def _list_files(self, name: str, place: IndexOptions) -> ProjectFiles:
-        return ProjectFiles([], {}) if place.index_url else self._files(name)
+    def expect(self, name: str, options: IndexOptions) -> None:
+        """The installer answers one question at a time, and has most of its pages by now."""
+
+    def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
+        return ProjectFiles([], {}) if place.index_url else self._ask_installer(name)

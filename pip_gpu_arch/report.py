@@ -33,6 +33,13 @@ class Report:
     def _adviser(self) -> Adviser:
         return self._new_adviser()
 
+    def _advice(self, lines: Callable[[Adviser], Iterator[str]]) -> list[str]:
+        """The verdict stands even if the search for advice breaks."""
+        try:
+            return self._adviser.in_time(lines(self._adviser))
+        except Exception as error:
+            return [f"There is no advice, because of this error: {describe(error)}"]
+
     # About a result.
 
     def substitution(
@@ -47,7 +54,7 @@ class Report:
         lines = [messages.substitution(self._listed(taken), rejections, self._machine(cause))]
         rule = self._context.rules.covering(PYPI, cause)
         if cause in taken and rule and rule.indexes and not self._context.settings.own_index:
-            lines += _optional(lambda: self._adviser.newer_elsewhere(cause, releases))
+            lines += self._advice(lambda adviser: adviser.newer_elsewhere(cause, releases))
         return "\n".join(lines)
 
     def escape(self, taken: Mapping[str, str], flaw: Flaw) -> str:
@@ -63,15 +70,15 @@ class Report:
         lines = [*map(str, flaws), *dict.fromkeys(flaw.cure for flaw in flaws if flaw.cure)]
         movable = [flaw for flaw in flaws if flaw.moves and not flaw.cure]
         if movable:
-            lines += _optional(lambda: self._adviser.for_parties(movable))
+            lines += self._advice(lambda adviser: adviser.for_parties(movable))
         return "warning: " + "\n".join(lines)
 
     def remark(self, assessment: Assessment, forced: bool) -> str | None:
         """About a build that stays or goes in. `forced` says that we ruled out another."""
         artifact = assessment.artifact
         rule = self._context.rules.covering(PYPI, artifact.name)
-        # A companion's framework speaks for it, and the other projects are much used on the CPU.
-        is_for_gpu = rule and rule.action == FILTER and not rule.built_against
+        # A companion's framework speaks for it, and another project's lost kernels are a flaw.
+        is_for_gpu = rule and rule.action == FILTER and rule.foundation
         is_cpu_build = assessment.verdict.outcome is Outcome.CPU
         if is_for_gpu and is_cpu_build and (forced or not artifact.says_cpu):
             machine = self._machine(artifact.name)
@@ -80,7 +87,7 @@ class Report:
             heading = messages.remark(assessment) or ""
         else:
             return messages.remark(assessment, self._context.catalog)
-        return "\n".join([heading, *_optional(lambda: self._adviser.fits(artifact))])
+        return "\n".join([heading, *self._advice(lambda adviser: adviser.fits(artifact))])
 
     def downgrade(self, downgrade: Downgrade) -> str:
         name, taken, wanted, cause = downgrade
@@ -94,7 +101,7 @@ class Report:
     def refusal(self, rejections: Sequence[Assessment]) -> str:
         artifact = messages.cause_among(rejections).artifact
         heading = messages.refusal_heading(rejections, self._machine(artifact.name))
-        advice = _optional(lambda: self._adviser.ways_out(artifact))
+        advice = self._advice(lambda adviser: adviser.ways_out(artifact))
         return "\n".join([*heading, *advice, messages.LET_THROUGH])
 
     def no_use(self, name: str, rejections: Sequence[Assessment]) -> str:
@@ -119,7 +126,7 @@ class Report:
             ]
         else:
             lines = [f"{flaw}, and the request allows no other release."]
-        advice = _optional(lambda: self._adviser.for_request(flaw))
+        advice = self._advice(lambda adviser: adviser.for_request(flaw))
         return "\n".join([*lines, *filter(None, [flaw.cure]), *advice, messages.LET_THROUGH])
 
     def failure(self, rejections: Sequence[Assessment], with_advice: bool) -> str:
@@ -128,7 +135,7 @@ class Report:
         lines += self._causes(rejections)
         if with_advice:
             misfit = messages.cause_among(rejections).artifact
-            lines += _optional(lambda: self._adviser.fits(misfit))
+            lines += self._advice(lambda adviser: adviser.fits(misfit))
         return "\n".join([*lines, messages.LET_THROUGH])
 
     # About the requirements of a build, in one line each. The user cannot choose those.
@@ -164,11 +171,3 @@ class Report:
         for rejection in rejections:
             by_package.setdefault(rejection.artifact.name, []).append(rejection)
         return [self._cause(messages.cause_among(group)) for group in by_package.values()]
-
-
-def _optional(advice: Callable[[], Iterator[str]]) -> list[str]:
-    """The lines of some advice. The verdict stands even if the search for advice breaks."""
-    try:
-        return list(advice())
-    except Exception as error:
-        return [f"There is no advice, because of this error: {describe(error)}"]

@@ -44,23 +44,28 @@ class BackgroundRequest:
             yield chunk
 
     def _run(self, action: Callable[[], _T], wait: Wait) -> _T:
-        step: Future[_T] = Future()
-
-        def work() -> None:
-            try:
-                step.set_result(action())
-            except BaseException as error:
-                step.set_exception(error)
-
+        step = in_background(action)
         self._step = step
-        # Python waits for an executor's threads when it exits, but not for a daemon.
-        threading.Thread(target=work, name="gpu-arch request", daemon=True).start()
         wait(step)
         return step.result()
 
     def _close(self, _: Future[Any]) -> None:
         with suppress(Exception):  # a callback's error would be logged, with a traceback
             self._resources.close()
+
+
+def in_background(action: Callable[[], _T]) -> Future[_T]:
+    step: Future[_T] = Future()
+
+    def work() -> None:
+        try:
+            step.set_result(action())
+        except BaseException as error:
+            step.set_exception(error)
+
+    # Python waits for an executor's threads when it exits, but not for a daemon.
+    threading.Thread(target=work, name="gpu-arch request", daemon=True).start()
+    return step
 
 
 def finishes_within(step: Future[Any], seconds: float) -> bool:

@@ -114,6 +114,18 @@ def identify(url: str, opener: Opener) -> RemoteIdentity:
     return retrying(lambda: ask({"Range": "bytes=0-0"}), opener)
 
 
+def read_whole(url: str, opener: Opener) -> bytes:
+    """A small file, in one try."""
+    content = bytearray()
+    with opener(url, {}) as response:
+        check_status(url, response.status, response.headers)
+        for chunk in response.chunks:
+            content += chunk
+            if len(content) > http.MAX_PAGE:
+                raise FetchError(cannot_fetch(url, f"it has over {http.MAX_PAGE:,} bytes"))
+    return bytes(content)
+
+
 def _identity(response: Response) -> RemoteIdentity:
     validator = response.headers.get("ETag") or response.headers.get("Last-Modified")
     if response.status != 206:

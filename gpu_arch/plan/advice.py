@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.version import Version
 
@@ -29,12 +29,16 @@ _ALTERNATIVES = 2
 
 
 class Advice:
-    """For one request. Each way out is worked out only when it is asked for."""
+    """For one request. Each way out is worked out only when it is asked for.
+
+    The set from the user's own index takes as long as it needs. All others share one deadline.
+    """
 
     def __init__(self, planner: Planner, request: Sequence[Wanted]) -> None:
         self._planner = planner
         self._request = request
         self._context = planner.fit.context
+        self._watch = planner.offers.watch
 
     @classmethod
     def offline(cls, context: Context, listing: Listing, request: Sequence[Wanted]) -> Advice:
@@ -108,7 +112,8 @@ class Advice:
     def newer_elsewhere(self, version: str, count: int = 1) -> list[WorkingSet]:
         """Sets on a publisher's indexes that have a later release of its framework."""
         fits = self._on_indexes(self._tags_by_age(version), may_move=False, count=count)
-        return [fit for fit in fits if fit.release > release_of(version)]
+        # A later release is not worth a flaw that the earlier one was taken to avoid.
+        return [fit for fit in fits if fit.release > release_of(version) and not fit.unmet]
 
     def own_index_tags(self) -> Iterator[str]:
         """The indexes that have a set for the request as it stands, the best first."""
@@ -123,12 +128,12 @@ class Advice:
         if len(machine.distinct) < 2:
             return
         for gpu in machine.distinct:
-            if fit := self._for_machine(replace(machine, gpus=(gpu,))).best:
+            if fit := self._best_for(replace(machine, gpus=(gpu,))):
                 yield gpu, fit
 
     def with_newer_driver(self) -> WorkingSet | None:
         machine = self._context.machine
-        return self._for_machine(replace(machine, driver=None)).best if machine.driver else None
+        return self._best_for(replace(machine, driver=None)) if machine.driver else None
 
     def with_other_python(self) -> tuple[str, WorkingSet] | None:
         if self.incurable:
@@ -137,16 +142,14 @@ class Advice:
         for interpreter in _other_pythons_nearest_first(planner.listing.interpreter):
             listing = replace(planner.listing, interpreter=interpreter)
             other = Planner(planner.context, listing, planner.offers, planner.fit)
-            if fit := Advice(other, self._request).best:
+            if fit := self._best_of(other):
                 return "{}.{}".format(*interpreter.python), fit
         return None
 
     def on_cpu(self) -> WorkingSet | None:
-        planner = self._planner
-        fit = Fit(self._context, on_cpu=True)
-        other = Planner(planner.context, planner.listing, planner.offers, fit)
+        other = self._planner.with_fit(Fit(self._context, on_cpu=True))
         for tag in ("", _CPU_TAG):
-            found = other.working_set(self._request, tag, may_move=False)
+            found = self._alternative(other, tag, may_move=False)
             if found and self._framework_version(found) and not found.failures:
                 return found
         return None
@@ -183,10 +186,19 @@ class Advice:
 
     # The parts.
 
-    def _for_machine(self, machine: Machine) -> Advice:
-        planner = self._planner
-        fit = Fit(self._context.for_machine(machine))
-        return Advice(Planner(planner.context, planner.listing, planner.offers, fit), self._request)
+    @cached_property
+    def _deadline(self) -> float:
+        return self._watch.deadline()
+
+    def _alternative(self, planner: Planner, tag: str, may_move: bool) -> WorkingSet | None:
+        search = partial(planner.working_set, self._request, tag, may_move)
+        return self._watch.by(self._deadline, search)
+
+    def _best_of(self, planner: Planner) -> WorkingSet | None:
+        return self._watch.by(self._deadline, lambda: Advice(planner, self._request).best)
+
+    def _best_for(self, machine: Machine) -> WorkingSet | None:
+        return self._best_of(self._planner.with_fit(Fit(self._context.for_machine(machine))))
 
     def _framework_version(self, fit: WorkingSet) -> str | None:
         """Of the package whose publisher has indexes of its own."""
@@ -197,17 +209,20 @@ class Advice:
         return None
 
     def _on_indexes(self, tags: Sequence[str], may_move: bool, count: int) -> list[WorkingSet]:
-        """The first that have a set. One that keeps the rest of the request newest is better."""
+        """The first that have a set. Better is one that meets every preference, and then one that
+        keeps the rest of the request newest.
+        """
         fits = []
         for tag in dict.fromkeys(tags):
-            fit = self._planner.working_set(self._request, tag, may_move)
+            fit = self._alternative(self._planner, tag, may_move)
             if fit and not fit.index_url:
                 break  # the request leads to no project that has such indexes
             if fit and _is_worth_running(fit):
                 fits.append(fit)
-            if sum(may_move or not found.held_back for found in fits) == count:
+            flawless = [found for found in fits if not found.unmet]
+            if sum(may_move or not found.held_back for found in flawless) == count:
                 break
-        fits.sort(key=lambda fit: len(fit.held_back))
+        fits.sort(key=lambda fit: (len(fit.unmet), len(fit.held_back)))
         return fits[:count]
 
     @cached_property

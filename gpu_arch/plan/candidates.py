@@ -14,6 +14,7 @@ from packaging.version import Version
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize
+from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.packages.metadata import Package
@@ -72,12 +73,15 @@ class Candidates:
         self._installed = {release.name: release for release in installed}
         self._context = context
         self.opener = context.opener
+        self.watch = offers.watch
         self._listing = listing
         self._offers = offers
         self._releases: dict[object, list[Release]] = {}
         self._answers: dict[object, list[Release] | None] = {}
+        self._expected: set[str] = set()
         self._texts: dict[Release, tuple[str, ...] | None] = {}
         self._requires: dict[Release, list[Requirement] | None] = {}
+        self._needs: dict[tuple[Release, frozenset[str]], list[Requirement]] = {}
         self._overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
 
     def releases(self, name: str, wanted: Wanted | None, tag: str = "") -> list[Release] | None:
@@ -97,10 +101,24 @@ class Candidates:
             *(other for other in offered or () if other.version != installed.version),
         ]
 
-    def _offered(self, name: str, wanted: Wanted | None, tag: str) -> list[Release] | None:
+    def expect(self, name: str, wanted: Wanted | None) -> None:
+        """Lets the pages of several packages be fetched at once."""
+        if name not in self._expected and not self._is_left_to_framework(name):
+            self._expected.add(name)
+            self._offers.expect(name, self._indexes_for(wanted)[0])
+
+    def _is_left_to_framework(self, name: str) -> bool:
+        """A framework pins such a library, and it brings nothing that is judged."""
         rule = self._context.rules.of(PYPI, name)
-        if rule and rule.support_library and not rule.covers:
-            return None  # a framework pins it, and it brings nothing that is judged
+        return bool(rule and rule.support_library and not rule.covers)
+
+    def _indexes_for(self, wanted: Wanted | None) -> tuple[IndexOptions, ...]:
+        return (wanted.indexes if wanted else self._listing.indexes) or (self._listing.options,)
+
+    def _offered(self, name: str, wanted: Wanted | None, tag: str) -> list[Release] | None:
+        if self._is_left_to_framework(name):
+            return None
+        rule = self._context.rules.of(PYPI, name)
         advised_tag = tag
         if self._listing.torch_backend != AUTO:  # which index uv picks by itself is not known
             tag = tag or self._listing.torch_backend
@@ -135,7 +153,7 @@ class Candidates:
 
     def _on_users_indexes(self, name: str, wanted: Wanted | None) -> list[Release] | None:
         listing = self._listing
-        indexes = (wanted.indexes if wanted else listing.indexes) or (listing.options,)
+        indexes = self._indexes_for(wanted)
         hashes = wanted.hashes if wanted else frozenset()
         offer = self._offers.first_of(name, indexes)
         if not (offer.wheels or offer.sdists or offer.exclusive):
@@ -160,7 +178,7 @@ class Candidates:
         for wheel in wheels:
             if not interpreter.allows(wheel.requires_python):
                 for_other_pythons.add(version_of(wheel.version))
-            elif not wheel.variant and interpreter.rank(wheel) is not None:
+            elif interpreter.rank(wheel) is not None and not wheel.variant:
                 by_version[version_of(wheel.version)].append(wheel)
 
         releases: dict[Version, Release] = {}
@@ -168,7 +186,7 @@ class Candidates:
             if version_of(version) not in for_other_pythons:
                 releases[version_of(version)] = Release(name, version, sdist=location)
         for number, rivals in by_version.items():
-            best = max(rivals, key=interpreter.preference)
+            best = max(rivals, key=interpreter.preference) if rivals[1:] else rivals[0]
             releases[number] = Release(name, best.version, best)
         return [releases[number] for number in sorted(releases, reverse=True)]
 
@@ -179,8 +197,13 @@ class Candidates:
         """With all its requirements, as far as they can be learnt."""
         return replace(release.identity, requires=self._requirement_texts(release) or ())
 
-    def needs(self, release: Release, extras: Iterable[str] = ()) -> Iterator[Requirement]:
+    def needs(self, release: Release, extras: frozenset[str] = frozenset()) -> list[Requirement]:
         """Its requirements that hold here, as the listing's overrides change them."""
+        if (release, extras) not in self._needs:
+            self._needs[release, extras] = list(self._holding(release, extras))
+        return self._needs[release, extras]
+
+    def _holding(self, release: Release, extras: frozenset[str]) -> Iterator[Requirement]:
         listing = self._listing
         excluded, overrides = set(listing.excluded), dict(self._overrides)
         for scope in listing.scoped_rules:
@@ -214,6 +237,7 @@ class Candidates:
 
     def _requirement_texts(self, release: Release) -> tuple[str, ...] | None:
         if release.wheel and release not in self._texts:
+            self.watch.tick(release.name)
             self._texts[release] = requirements_of(release.wheel, self._context)
         return self._texts.get(release)
 

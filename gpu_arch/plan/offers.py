@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from gpu_arch.catalog.rows import Build
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, redact
 from gpu_arch.names import PYPI
+from gpu_arch.net.background import in_background
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
+from gpu_arch.plan.watch import Watch
 
 _VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 _PRERELEASES = ("nightly", "test")
 #: An index kept in a storage bucket refuses the pages that it does not have.
 _REFUSAL = 403
+_PAGES_AT_ONCE = 8
 
 
 @dataclass
@@ -49,9 +55,11 @@ class Offers:
     def __init__(self, context: Context, offline: bool) -> None:
         self._context = context
         self.offline = offline
+        self.watch = Watch(context.say)
         self._catalogued: dict[str, list[Artifact]] = {}
         self._indexes: dict[IndexOptions, Index] = {}
-        self._pages: dict[tuple[IndexOptions, str], ProjectFiles] = {}
+        self._pages: dict[tuple[IndexOptions, str], Future[ProjectFiles]] = {}
+        self._turns = threading.Semaphore(_PAGES_AT_ONCE)
         self._down: dict[IndexOptions, FetchError] = {}
 
     def catalogued(self, name: str) -> list[Artifact]:
@@ -75,6 +83,12 @@ class Offers:
         files = self._read(name, index.index_url or "", index, Offer())
         return files.wheels if files else []
 
+    def expect(self, name: str, options: IndexOptions) -> None:
+        """Start on the pages of a package that will soon be asked for."""
+        for url, place in _places(options):
+            if self._may_read(url) and place not in self._down:
+                self._page(name, place)
+
     def first_of(self, name: str, indexes: Sequence[IndexOptions]) -> Offer:
         """From the first of some indexes that has the package, as uv does it."""
         offer = Offer()
@@ -85,16 +99,11 @@ class Offers:
         return offer
 
     def of(self, name: str, options: IndexOptions) -> Offer:
-        """Each index is asked apart, since pip carries on when one of them is down."""
         offer = Offer()
-        bare = replace(options, pre=False, constraints=()).for_index(None)
-        urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
-        places = [(url or "", bare.for_index(url)) for url in urls]
-        places += [(u, replace(bare, no_index=True, find_links=(u,))) for u in options.find_links]
         project = self._context.rules.covering(PYPI, name)
         pattern = project.indexes if project else ""
-        for number, (url, place) in enumerate(places):
-            is_main = bool(urls) and number == 0
+        for number, (url, place) in enumerate(_places(options)):
+            is_main = number == 0 and not options.no_index
             parts = url.rstrip("/").split("/")
             is_own = bool(pattern) and (
                 bool(_VARIANT.fullmatch(parts[-1])) or parts[2:3] == pattern.split("/")[2:3]
@@ -118,21 +127,50 @@ class Offers:
                 self._context.say(f"warning: {redact(url)} was not read, and may have other builds")
         return offer
 
+    def _may_read(self, url: str) -> bool:
+        """No `url` stands for the default index."""
+        is_remote = is_url(url) or not url
+        return not (self.offline and is_remote)
+
     def _read(self, name: str, url: str, place: IndexOptions, offer: Offer) -> ProjectFiles | None:
-        if self.offline and (is_url(url) or not url):
+        if not self._may_read(url):
             return None
-        if (place, name) not in self._pages and place not in self._down:
-            try:
-                self._pages[place, name] = self._list_files(name, place)
-            except FetchError as error:
-                if error.status == _REFUSAL and _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
-                    offer.error = error
-                    return None
+        if place in self._down and not _has_come(self._pages.get((place, name))):
+            offer.error = self._down[place]
+            return None
+        try:
+            return self._files(name, place)
+        except FetchError as error:
+            offer.error = error
+            if error.status != _REFUSAL or not _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
                 self._down[place] = error
                 self._context.say(f"warning: going by the catalog in place of an index: {error}")
-        offer.error = self._down.get(place, offer.error)
-        return self._pages.get((place, name))
+            return None
 
-    def _list_files(self, name: str, place: IndexOptions) -> ProjectFiles:
-        """Inside pip, its own finder answers this."""
-        return self._indexes.setdefault(place, Index(place)).files(name)
+    def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
+        """Inside an installer, its own finder answers this."""
+        return self.watch.result_of(self._page(name, place), name)
+
+    def _page(self, name: str, place: IndexOptions) -> Future[ProjectFiles]:
+        if (place, name) not in self._pages:
+            index = self._indexes.setdefault(place, Index(place))
+
+            def read() -> ProjectFiles:
+                with self._turns:
+                    return index.files(name)
+
+            self._pages[place, name] = in_background(read)
+        return self._pages[place, name]
+
+
+def _has_come(page: Future[ProjectFiles] | None) -> bool:
+    return page is not None and page.done() and not page.exception()
+
+
+@lru_cache(maxsize=64)
+def _places(options: IndexOptions) -> list[tuple[str, IndexOptions]]:
+    """Each index is asked apart, since pip carries on when one of them is down."""
+    bare = replace(options, pre=False, constraints=())
+    urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
+    places = [(url or "", bare.for_index(url)) for url in urls]
+    return places + [(links, bare.for_links(links)) for links in options.find_links]

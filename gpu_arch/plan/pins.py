@@ -12,6 +12,7 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.interpreter import allows, version_of
+from gpu_arch.plan.dependents import compiled_dependents
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
@@ -91,6 +92,7 @@ class Pinner:
             index_setting=self._context.settings.own_index or AUTO,
             flaws=solution.settled.flaws,
             held_back=self._held_back(solution),
+            dependents=compiled_dependents(result, self._unfiltered(request, ""), self._context),
         )
 
     def _stale_libraries(self, request: Sequence[Wanted], result: Resolution) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -43,6 +44,14 @@ class Planner:
         self.fit = fit or Fit(context)
         self.candidates = Candidates(context, listing, offers, self.fit.installed)
         self._unfiltered: dict[object, Resolution | None] = {}
+
+    def with_fit(self, fit: Fit) -> Planner:
+        """For another machine. What has been learnt of the index holds there too."""
+        if fit.installed != self.fit.installed:
+            return Planner(self.context, self.listing, self.offers, fit)
+        other = copy(self)
+        other.fit = fit
+        return other
 
     def unfiltered(self, wanted: Sequence[Wanted], tag: str = "") -> Resolution | None:
         """What an installer would take without us."""
@@ -92,8 +101,18 @@ class _Plan:
         self._fit = planner.fit
         self._rules = planner.context.rules
         self._plain = planner.unfiltered(wanted)
+        self._applications = self._leading_to_cuda()
         requested = {asked.name for asked in wanted}
         self._members = Members(planner.candidates, planner.fit, requested, self._plain, tag)
+
+    def _leading_to_cuda(self) -> set[str]:
+        """The packages without a rule that bring one with a rule, or that may."""
+        if not self._plain:
+            names = {asked.name for asked in self._wanted}
+        else:
+            covered = [name for name in self._plain.releases if self._rules.covering(PYPI, name)]
+            names = set().union(*Conflict.among(covered, self._plain.parents).suspects)
+        return {name for name in names if not self._rules.covering(PYPI, name)}
 
     def solution(self, may_move: bool) -> Solution | None:
         # Lift pins until a set without flaws is left.
@@ -175,12 +194,14 @@ class _Plan:
     def _turn_of(self, lifted: set[str], name: str) -> int:
         """A framework decides for the others. A publisher's index has each of its releases,
         though, so there it can follow the applications, and keep those at their newest.
+
+        What has nothing to do with CUDA comes last, or each conflict would undo all of it.
         """
         if self._rules.is_framework(name):
             return 0 if name in lifted else 2
-        if self._tag and not self._rules.covering(PYPI, name):
-            return 1
-        return 3
+        if name in self._applications:
+            return 1 if self._tag else 3
+        return 3 if self._rules.covering(PYPI, name) else 4
 
     def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
         if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
@@ -200,9 +221,18 @@ class _Plan:
     def _most_releases(self, lifted: set[str], name: str) -> int | None:
         if self._rules.covering(PYPI, name):
             return None  # the catalog answers for these
-        if self._tag and name not in lifted:
-            return _RELEASES_TRIED_ON_PUBLISHER_INDEX
-        return _RELEASES_TRIED
+        most = _RELEASES_TRIED
+        if self._tag and name in self._applications and name not in lifted:
+            most = _RELEASES_TRIED_ON_PUBLISHER_INDEX
+        return most + self._passed_by_installer(name)
+
+    def _passed_by_installer(self, name: str) -> int:
+        """How many releases of a package a plain installer goes back, for reasons of its own."""
+        taken = self._plain.releases.get(name) if self._plain else None
+        if not taken or any(asked.name == name for asked in self._wanted):
+            return 0
+        releases = self._planner.candidates.releases(name, None, self._tag) or []
+        return releases.index(taken) if taken in releases else 0
 
     # Moving pins.
 

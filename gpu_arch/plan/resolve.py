@@ -155,6 +155,8 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         #: and a long list of them would slow every round.
         self.unlisted = set()
         for asked in wanted:
+            candidates.expect(asked.name, asked)
+        for asked in wanted:
             need = Need.of(asked.requirement)
             need = need._replace(specifier=overrides.get(need.name, need.specifier))
             if self._releases(need.name) is None:
@@ -165,12 +167,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         self.roots = list(roots)
 
     def conflict(self, causes: Iterable[Any]) -> Conflict:
-        names = set()
-        for cause in causes:
-            names.add(cause.requirement.name)
-            if cause.parent:
-                names.add(cause.parent.release.name)
-        return Conflict.among(names, self._parents)
+        return Conflict.among(_names_in(causes), self._parents)
 
     def identify(self, requirement_or_candidate: Need | Choice) -> Key:
         if isinstance(requirement_or_candidate, Need):
@@ -178,12 +175,15 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         return requirement_or_candidate.release.name, requirement_or_candidate.extras
 
     def get_preference(self, identifier: Key, *args: Any, **kwargs: Any) -> Any:
-        """Much as pip: what is pinned, then what was asked for first."""
+        """Much as pip: what is pinned, has just clashed, is capped, or was asked for first."""
         name, extras = identifier
-        needs = (entry.requirement for entry in kwargs["information"][identifier])
+        needs = [entry.requirement for entry in kwargs["information"][identifier]]
         is_pinned = any(pinned_version(need.specifier) for need in needs)
+        is_capped = any(_has_upper_bound(need.specifier) for need in needs)
         order = self._order.get(name, len(self._order))
-        return not is_pinned, self._terms.turn_of(name), order, name, not extras
+        has_clashed = name in _names_in(kwargs["backtrack_causes"])
+        turn = self._terms.turn_of(name)
+        return not is_pinned, not has_clashed, turn, not is_capped, order, name, not extras
 
     def find_matches(
         self,
@@ -237,10 +237,26 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
 
     def get_dependencies(self, candidate: Choice) -> list[Need]:
         release, extras = candidate
+        self._candidates.watch.tick(release.name)
         needs = [Need.of(need) for need in self._candidates.needs(release, extras)]
         if extras:
             same = SpecifierSet(f"=={version_of(release.version)}" if release.version else "")
             needs.append(Need(release.name, frozenset(), same))
         for need in needs:
             self._parents[need.name].add(release.name)
+            self._candidates.expect(need.name, self._wanted.get(need.name))
         return needs
+
+
+def _has_upper_bound(specifier: SpecifierSet) -> bool:
+    return any(part.operator in ("<", "<=", "~=", "==") for part in specifier)
+
+
+def _names_in(causes: Iterable[Any]) -> set[str]:
+    """The packages in the requirements that resolvelib blames for a conflict."""
+    names = set()
+    for cause in causes:
+        names.add(cause.requirement.name)
+        if cause.parent:
+            names.add(cause.parent.release.name)
+    return names

@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.names import normalize
 from gpu_arch.packages.interpreter import release_of, version_of
-from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.flaw import Flaw, Strength
 from gpu_arch.settings import AUTO
 
 
@@ -58,6 +58,8 @@ class WorkingSet:
     flaws: tuple[Flaw, ...] = ()
     #: The requested packages without a rule that are older than a plain installer's.
     held_back: frozenset[str] = frozenset()
+    #: Where a framework has moved, the compiled packages that nothing ties to its release.
+    dependents: tuple[str, ...] = ()
 
     @property
     def release(self) -> Version:
@@ -67,6 +69,11 @@ class WorkingSet:
     @property
     def failures(self) -> list[Flaw]:
         return [flaw for flaw in self.flaws if flaw.fails]
+
+    @property
+    def unmet(self) -> list[Flaw]:
+        """The preferences that it does not meet."""
+        return [flaw for flaw in self.flaws if flaw.strength is Strength.PREFER]
 
     def version_of(self, name: str) -> str | None:
         for package in self.packages:
