@@ -71,3 +71,19 @@ def test_with_no_gpu_no_row_is_read(monkeypatch):
     wheels = new_filter()
     monkeypatch.setattr(wheels.context.catalog, "builds", pytest.fail)
     assert wheels.builds.assess(Artifact.named("torch-2.4.1-py3-none-any.whl")) is None
+
+
+def test_what_is_older_than_a_relic_is_set_aside_unread(tmp_path):
+    wheels = new_filter("12.0")
+    assert wheels.assess(local(cuda_wheel(tmp_path, "vllm", "92", "maxwell_to_hopper"))).rejected
+    relic = wheels.assess(local(cuda_wheel(tmp_path, "vllm", "91", "ampere_with_ptx", cuda=11)))
+    assert (relic.rejected, "only through the PTX of CUDA 11" in relic.verdict.reason) == (
+        True,
+        True,
+    )
+
+    older = wheels.assess(Distribution("vllm-90-py3-none-any.whl", str(tmp_path / "absent.whl")))
+    assert (older.rejected, "older than vllm 91" in older.verdict.reason) == (True, True)
+    assert not wheels.assess(
+        local(cuda_wheel(tmp_path, "vllm", "93", "volta_to_blackwell"))
+    ).rejected
