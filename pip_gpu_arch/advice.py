@@ -50,6 +50,7 @@ class Adviser:
 
     def in_time(self, lines: Iterator[str]) -> list[str]:
         """Those of some lines that come by the deadline. An installer is waiting for them."""
+        self._watch = Watch(self._builds.context.say)
         found: list[str] = []
         self._watch.by(self._watch.deadline(), partial(found.extend, lines))
         return found
@@ -164,8 +165,7 @@ class _InstallersOffers(Offers):
     def __init__(
         self, context: Context, files: Callable[[str], ProjectFiles], watch: Watch
     ) -> None:
-        super().__init__(context, offline=False)
-        self.watch = watch
+        super().__init__(context, offline=False, watch=watch)
         self._ask_installer = files
 
     def expect(self, name: str, options: IndexOptions) -> None:

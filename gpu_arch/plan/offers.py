@@ -52,10 +52,10 @@ def stand_in(build: Build) -> Artifact:
 class Offers:
     """When `offline`, only folders are read."""
 
-    def __init__(self, context: Context, offline: bool) -> None:
+    def __init__(self, context: Context, offline: bool, watch: Watch | None = None) -> None:
         self._context = context
         self.offline = offline
-        self.watch = Watch(context.say)
+        self.watch = watch or Watch(context.say)
         self._catalogued: dict[str, list[Artifact]] = {}
         self._indexes: dict[IndexOptions, Index] = {}
         self._pages: dict[tuple[IndexOptions, str], Future[ProjectFiles]] = {}

@@ -181,8 +181,12 @@ class View:
     @cached_property
     def _offers(self) -> Offers:
         from gpu_arch.plan.offers import Offers  # an install that fits reads no page
+        from gpu_arch.plan.watch import Watch
 
-        return Offers(self._context, self._request.arguments.has("--offline"))
+        # The advice that asks for the pages shows its own progress.
+        return Offers(
+            self._context, self._request.arguments.has("--offline"), Watch(lambda _: None)
+        )
 
     def with_requirements(self, wheel: Artifact) -> Package:
         """uv does not tell what a release requires. No wheel is downloaded to find out."""
