@@ -2,8 +2,8 @@
 
 For each request of the survey, `suggest` and `check` answer for a GPU that the newest builds have
 dropped, on Linux and on Windows. Each may take half as long as pip's dry run, or 5 s if that is
+more. pip evaluates markers for the system that it runs on, so its run there is the peer of both.
 All use the real index, with warm caches. FILE keeps what is measured, so a run can be resumed.
-All use the real index, with warm caches. FILE keeps what has been measured, so a run can be resumed.
 """
 
 import json

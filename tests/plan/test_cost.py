@@ -26,6 +26,7 @@ def answers_anything(handler):
     if handler.path.endswith(".metadata"):
         handler.reply(200, b"<html>Sign in</html>")
         return True
+    return False
 
 
 @pytest.mark.parametrize(
