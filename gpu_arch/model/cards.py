@@ -6,24 +6,33 @@ import difflib
 import json
 import os
 import re
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from gpu_arch.errors import InputError
 from gpu_arch.model.machine import Gpu
 from gpu_arch.model.versions import Capability, CudaVersion, parse_capabilities, plain
 
-with open(os.path.join(os.path.dirname(__file__), "cards.json"), "rb") as _file:
-    _FACTS = json.load(_file)
 
+def _read(name: str) -> Any:
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return json.load(file)
+
+
+_FACTS = _read("cards.json")
+
+#: What follows the card in the name of a vGPU, like `-24Q` or `-1-5C`, or of a MIG slice.
+_PROFILE = re.compile(
+    r"(?:-\d)?-\d\d?\d?(?:[abcq]\d?|cme)$|(?<=[dc]c|0d)(?:-\d)?-\d\d?[abcq]?$| mig .*",
+    re.IGNORECASE,
+)
 #: What `nvidia-smi` adds to a name: the maker, the memory, the board and the edition.
 _INCIDENTAL = re.compile(
-    r"\b(nvidia|geforce|\d+ ?[gm]b|sxm\d?|pcie|hbm\de?|nvl|sff|super|laptop|mobile|gpu|with|"
-    r"max-q|design|generation|server|workstation|edition|dgxs|fhhl|nvgpu|developer|kit|mig .*)\b"
+    r"\b(nvidia|geforce|\d+ ?[gm]b|\d+g|sxm\d?|pcie|hbm\de?|nvl|sff|super|laptop|mobile|gpu|with|"
+    r"max-q|design|generation|server|workstation|edition|dgxs|fhhl|nvgpu|developer|kit)\b"
 )
 #: Words that people leave out. They count only where they tell two cards apart.
-_BRANDS = frozenset(
-    ("gt", "gtx", "rtx", "tesla", "quadro", "jetson", "agx", "pro", "ada", "blackwell", "pascal")
-)
+_BRANDS = frozenset("gt gtx rtx tesla quadro grid jetson agx pro ada blackwell pascal".split())
 _BOARD_LETTER = re.compile(r"\b(k\d0x?)[cmst]\b")
 _WORD = re.compile(r"gtx|rtx|ti(?!t)|[a-z]*\d+(?:(?!ti|super)[a-z]+)?|[a-z]+")
 _ONLY_CAPABILITIES = re.compile(r"(?:(?:sm|compute|cc)?[_-]?[\d.]{1,4}[af]?(?:[,;\s]+|$))+")
@@ -45,31 +54,78 @@ class UnlistedDriverError(InputError):
 class _Card(NamedTuple):
     name: str
     capability: Capability
-    words: frozenset[str]
+    spelling: str
+
+    @property
+    def words(self) -> frozenset[str]:
+        return _words(self.name)
 
 
+@cache
 def _words(name: str) -> frozenset[str]:
     text = _BOARD_LETTER.sub(r"\1", _INCIDENTAL.sub(" ", plain(name).replace("_", " ")))
     return frozenset(_WORD.findall(re.sub(r"\b(gtx?|rtx)(?=\d)", r"\1 ", text))) - {"super"}
 
 
+def without_profile(name: str) -> str:
+    return _PROFILE.sub("", name)
+
+
+def _spelling(name: str) -> str:
+    """What is left of a name however it is spaced, and with or without its maker."""
+    return re.sub(r"nvidia|geforce|[^a-z0-9]", "", plain(name))
+
+
+@cache
 def _cards() -> list[_Card]:
+    """NVIDIA's list is long, so it is read only once a card is named."""
     cards = []
-    for capability, names in _FACTS["cards"].items():
-        cards += [_Card(name, Capability.parse(capability), _words(name)) for name in names]
-    return cards
+    for table in (_read("card_names.json"), _FACTS["unlisted_cards"]):
+        for capability, names in table.items():
+            parsed = Capability.parse(capability)
+            for name in names:
+                if _FACTS["usual_chips"].get(name, capability) == capability:
+                    cards.append(_Card(name, parsed, _spelling(name)))
+    # Of several that a typed name matches, the plainest is the one to show.
+    return sorted(cards, key=lambda card: (card.name.startswith("GRID"), len(card.name)))
 
 
-def card_named(text: str) -> Gpu:
-    """As `nvidia-smi` prints it, like `Tesla V100-SXM2-32GB`, or as typed, like `gtx1060`."""
-    words, cards = _words(text), _cards()
-    matches = [card for card in cards if words <= card.words and card.words - words <= _BRANDS]
-    matches = [card for card in matches if card.words == words] or matches
-    if words - _BRANDS and len({card.capability for card in matches}) == 1:
-        return Gpu(matches[0].capability, matches[0].name)
+def _matches(text: str) -> list[_Card]:
+    """A name as it is listed; else those with the same words; else with a brand besides."""
+    spelling, words = _spelling(text), _words(text)
+    exact = [card for card in _cards() if card.spelling == spelling]
+    if exact or not words - _BRANDS:
+        return exact
+    near = [card for card in _cards() if words <= card.words and card.words - words <= _BRANDS]
+    same = [card for card in near if card.words == words]
+    return same or near
 
+
+def card_named(text: str) -> tuple[Gpu, str | None]:
+    """As `nvidia-smi` prints it, like `Tesla V100-SXM2-32GB`, or as typed, like `gtx1060`.
+
+    A notice comes with a name that was sold with two chips of one generation.
+    """
+    name = without_profile(text.strip())
+    matches = _matches(name)
+    if not matches and name != text.strip():
+        # The lists have no profiles of some older cards, as in `GRID P40-8Q`.
+        matches = _matches(re.sub(r"^grid ", "", plain(name)))
+    capabilities = sorted({card.capability for card in matches})
+    if len(capabilities) == 1:
+        return Gpu(capabilities[0], matches[0].name), None
+    if len({(card.name, card.capability.major) for card in matches}) == 1:
+        either = " or ".join(map(str, capabilities))
+        notice = f"a {matches[0].name} can be {either}; going by the first, whose code runs on both"
+        return Gpu(capabilities[0], matches[0].name), notice
+    return _jetson_or_error(text, _words(name), matches), None
+
+
+def _jetson_or_error(text: str, words: frozenset[str], matches: list[_Card]) -> Gpu:
+    cards = _cards()
     # `Orin` and `Xavier` each name a family of modules with one GPU.
-    family = [card for card in cards if words - _BRANDS and words <= card.words]
+    family = matches or [card for card in cards if words - _BRANDS and words <= card.words]
+    family = family or [card for card in cards if words and words <= card.words]
     is_jetson = all(card.name.startswith("Jetson") for card in family)
     if is_jetson and len({card.capability for card in family}) == 1:
         return Gpu(family[0].capability, " ".join(text.split()))
@@ -100,7 +156,9 @@ def parse_gpus(text: str) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
                 gpus += map(Gpu, capabilities)
                 notices += more
             else:
-                gpus.append(card_named(plain(part)))
+                gpu, notice = card_named(plain(part))
+                gpus.append(gpu)
+                notices += [notice] if notice else []
     if not gpus:
         raise InputError(f"{text!r} names no GPU; write it like 8.6 or 6.1,12.0")
     return tuple(dict.fromkeys(gpus)), tuple(notices)
@@ -109,7 +167,7 @@ def parse_gpus(text: str) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
 def _are_capabilities(text: str) -> bool:
     """`3090` and `970` are cards: no capability has such a major."""
     text = plain(text).strip()
-    is_card_number = re.fullmatch(r"[2-9]\d\d|\d{4}", text)
+    is_card_number = re.fullmatch(r"[2-9]\d\da?|\d{4}", text)
     has_letters = re.search("[a-z]", text)
     return not is_card_number and bool(_ONLY_CAPABILITIES.fullmatch(text) or not has_letters)
 
@@ -124,9 +182,14 @@ def parse_driver(text: str) -> CudaVersion:
     number = _DRIVER_NUMBER.fullmatch(plain(text))
     if not number:
         return CudaVersion.parse(text)
+    for prefix, cuda_of_jetson in _FACTS["cuda_of_jetson_driver"].items():
+        if f"{plain(text)}.".startswith(f"{prefix}."):
+            return CudaVersion.parse(cuda_of_jetson)
     branches = _FACTS["cuda_of_driver_branch"]
     earlier = [branch for branch in branches if int(branch) <= int(number[1])]
     cuda = CudaVersion.parse(branches[max(earlier, key=int)]) if earlier else None
-    if not cuda or int(number[1]) >= _FACTS["first_unknown_driver_branch"]:
+    # Beyond the complete part of the table, a branch between two listed ones may be either.
+    is_beyond = int(number[1]) >= _FACTS["first_unknown_driver_branch"]
+    if not cuda or (is_beyond and number[1] not in branches):
         raise UnlistedDriverError(text, at_least=cuda)
     return cuda
