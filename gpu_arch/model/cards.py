@@ -60,6 +60,12 @@ class _Card(NamedTuple):
     def words(self) -> frozenset[str]:
         return _words(self.name)
 
+    @property
+    def model(self) -> str:
+        """Its name less the board and the memory, which the user may not have given."""
+        model = re.sub(_INCIDENTAL.pattern, "", self.name, flags=re.IGNORECASE)
+        return " ".join(model.strip("- ").split())
+
 
 @cache
 def _words(name: str) -> frozenset[str]:
@@ -113,11 +119,11 @@ def card_named(text: str) -> tuple[Gpu, str | None]:
         matches = _matches(re.sub(r"^grid ", "", plain(name)))
     capabilities = sorted({card.capability for card in matches})
     if len(capabilities) == 1:
-        return Gpu(capabilities[0], matches[0].name), None
+        return Gpu(capabilities[0], matches[0].model), None
     if len({(card.name, card.capability.major) for card in matches}) == 1:
         either = " or ".join(map(str, capabilities))
         notice = f"a {matches[0].name} can be {either}; going by the first, whose code runs on both"
-        return Gpu(capabilities[0], matches[0].name), notice
+        return Gpu(capabilities[0], matches[0].model), notice
     return _jetson_or_error(text, _words(name), matches), None
 
 

@@ -71,6 +71,11 @@ def test_every_listed_name_from_maxwell_on_means_its_own_card():
         assert {name: capabilities(name) for name in names} == dict.fromkeys(names, capability)
 
 
+@pytest.mark.parametrize(("text", "shown"), [("v100", "Tesla V100"), ("a100", "A100")])
+def test_a_card_is_not_shown_as_a_board_that_the_user_did_not_name(text, shown):
+    assert parse_gpus(text)[0][0].name == shown
+
+
 def test_a_name_with_two_chips_of_one_generation_takes_the_first_and_says_so():
     (gpu,), (notice,) = parse_gpus("GTX 750")
     assert (str(gpu.capability), "5.0 or 5.2" in notice) == ("5.0", True)
