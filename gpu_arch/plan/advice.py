@@ -240,7 +240,7 @@ class Advice:
         frameworks = {row.name for row in self._fitting_rows}
         for asked in self._request:
             if asked.name in frameworks and asked.requirement.specifier:
-                return self._planner.release_meant(asked)
+                return self._planner.release_meant(asked, self._request)
         return None
 
 

@@ -14,7 +14,7 @@ from packaging.version import Version
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI
-from gpu_arch.packages.interpreter import allows, release_of
+from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.members import Members
@@ -80,13 +80,16 @@ class Planner:
             request, wanted, solution, tag
         )
 
-    def release_meant(self, wanted: Wanted, tag: str = "") -> Version:
-        """The release that a requirement with a pin or a range stands for."""
-        specifier = wanted.requirement.specifier
+    def release_meant(self, wanted: Wanted, request: Sequence[Wanted], tag: str = "") -> Version:
+        """The release that a request's pins and ranges on one of its packages stand for."""
+        specifier = SpecifierSet()
+        for asked in request:
+            if asked.name == wanted.name:
+                specifier &= asked.requirement.specifier
         if pin := pinned_version(specifier):
             return release_of(pin)
         for release in self.candidates.releases(wanted.name, wanted, tag) or ():
-            if allows(wanted.requirement, release.version):
+            if specifier.contains(version_of(release.version), prereleases=True):
                 return release_of(release.version)
         return max(release_of(part.version.rstrip(".*")) for part in specifier)
 
@@ -179,7 +182,7 @@ class _Plan:
         free = []
         for asked in wanted:
             if asked.name in lifted:
-                near[asked.name] = self._planner.release_meant(asked, self._tag)
+                near[asked.name] = self._planner.release_meant(asked, wanted, self._tag)
                 asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
             free.append(asked)
         terms = Terms(
@@ -258,7 +261,7 @@ class _Plan:
             if asked.name not in lifted or not self._rules.is_framework(asked.name):
                 continue
             releases = self._planner.candidates.releases(asked.name, asked, self._tag) or []
-            meant = self._planner.release_meant(asked, self._tag)
+            meant = self._planner.release_meant(asked, self._wanted, self._tag)
             for release in nearest_first(releases, meant):
                 if release == solution.resolution.releases[asked.name]:
                     break

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.model.architectures import first_toolkit_for
-from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.policy.flaw import Flaw, Move, Strength
 from gpu_arch.policy.sets import ReleaseSet
 
@@ -24,7 +24,9 @@ def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterato
             continue
         expected = member.extras_asked & member.displaced.extras_provided
         for extra in sorted(expected - member.extras_provided):
-            yield Flaw(LOST_EXTRA, member, f"has no extra {extra!r}", Strength.FILTER)
+            # Another package may be able to give way instead.
+            moves = (Move(member, f">{release_of(member.version)}"),)
+            yield Flaw(LOST_EXTRA, member, f"has no extra {extra!r}", Strength.FILTER, moves=moves)
 
 
 def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
