@@ -12,8 +12,8 @@ import os
 import tempfile
 
 from conda_gpu_arch.session import Session
-from pip_gpu_arch.hook_files import write_user_hook
-from pip_gpu_arch.lending import NOTES_VARIABLE
+from pip_gpu_arch.hook.speech import NOTES_VARIABLE
+from pip_gpu_arch.setting_up.hook_files import write_user_hook
 
 
 class PipSection:

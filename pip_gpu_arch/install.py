@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpu_arch import terminal
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.detect import Detection
@@ -44,8 +45,9 @@ class Install:
         asked: Callable[[], Asked],
         files: Callable[[str], ProjectFiles],
         detect: Callable[[], Detection] | None = None,
+        say: terminal.Say = terminal.say,
     ) -> None:
-        self.context = Context.create(job.settings, catalog=catalog, detect=detect)
+        self.context = Context.create(job.settings, say, catalog=catalog, detect=detect)
         self._job = job
         self._interpreter = interpreter
         self._asked = asked
@@ -151,7 +153,11 @@ class Install:
                 passed_over[member.name] = builds
 
         messages = self._describe_choice(settled, passed_over, escaped)
+        # A package that was moved for a flaw of its own has had that flaw's reason.
+        explained = {moved.name for moved in settled.exclusions if moved.flaw.kind != MISFIT}
         for downgrade in downgrades:
+            if downgrade.name in explained:
+                continue
             if not self.context.rules.covering(PYPI, downgrade.name) or not passed_over:
                 messages.append(self._report.downgrade(downgrade))
         for member in releases:

@@ -15,11 +15,11 @@ from gpu_arch.cli.command import FINE, Command
 from gpu_arch.errors import InputError
 from gpu_arch.pythons import default_python, is_in, is_tool, locate
 from gpu_arch.terminal import printable
-from pip_gpu_arch import hook_files, profiles
+from pip_gpu_arch.setting_up import hook_files, profiles
 
 _DESCRIBE = (
     "import json, sys, sysconfig; "
-    "print(json.dumps([sys.prefix, sysconfig.get_path('purelib'), sys.version_info >= (3, 10)]))"
+    "print(json.dumps([sys.prefix, sysconfig.get_path('purelib'), sys.version_info >= (3, 8)]))"
 )
 _LONGEST_WAIT = 30
 
@@ -41,7 +41,7 @@ def _enable(args: argparse.Namespace) -> int:
     if args.user:
         return _enable_for_user(profiles.shell_named(args.shell))
     environment = _environment(args.python)
-    hook_files.write_environment_hook(environment.site_packages, lends=not environment.is_ours)
+    hook_files.write_environment_hook(environment.site_packages, environment.is_ours)
     _tell(f"pip in {environment.prefix} now leaves out wheels that do not fit the GPUs.")
     return FINE
 
@@ -77,14 +77,12 @@ def _environment(given: str | None) -> _Environment:
     except (OSError, ValueError, IndexError, TypeError, subprocess.SubprocessError):
         raise InputError(f"{python} is not a Python that starts; check --python") from None
     if not is_supported:
-        raise InputError(f"{python} is older than Python 3.10, so its pip cannot be filtered")
+        raise InputError(f"{python} is older than Python 3.8; use `gpu-arch constraints` for it")
     return _Environment(prefix, site_packages, False)
 
 
 def _user_folder() -> str:
-    from platformdirs import user_data_dir
-
-    return os.path.join(user_data_dir("gpu-arch", appauthor=False), "hook")
+    return os.path.join(hook_files.data_folder(), "hook")
 
 
 def _enable_for_user(shell: str) -> int:
@@ -96,6 +94,10 @@ def _enable_for_user(shell: str) -> int:
     else:
         _tell(f"{profile} has its block already.")
     _tell("From your next shell on, pip leaves out wheels that do not fit, in every environment.")
+    _tell(
+        "PYTHONPATH is then never empty, so a .env file or a Makefile that sets it only if it is "
+        "unset will no longer set it. `gpu-arch enable --python PATH` needs no variable."
+    )
     return FINE
 
 

@@ -14,9 +14,9 @@ from gpu_arch.cli.command import Command
 from gpu_arch.errors import InputError
 from gpu_arch.pythons import default_python, is_activated, is_in, locate
 from gpu_arch.terminal import say
-from pip_gpu_arch import startup
-from pip_gpu_arch.lending import prepare_runner
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
+from pip_gpu_arch.setting_up import startup
+from pip_gpu_arch.setting_up.hook_files import this_tool
 
 _INSTALLER = ("gpu-arch", "pip", "install")
 _HELP = (
@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> NoReturn:
     if not find_spec("pip"):
         sys.exit(_run_pip_of(locate(python) if python else sys.executable, arguments, bool(python)))
 
-    startup.install(_INSTALLER)
+    startup.install(_INSTALLER, this_tool())  # type: ignore[no-untyped-call]
     sys.argv = ["pip", *arguments]
     if python:
         sys.argv[1:1] = ["--python", python]
@@ -80,8 +80,9 @@ def _run(args: argparse.Namespace) -> NoReturn:
 
 
 def _run_pip_of(python: str, arguments: list[str], is_named: bool) -> int:
+    runner = this_tool().prepare_runner(None, _INSTALLER, is_named)
     try:
-        return subprocess.call([python, prepare_runner(None, _INSTALLER, is_named), *arguments])
+        return subprocess.call([python, runner, *arguments])
     except OSError as error:
         raise InputError(f"cannot start {python}: {error.strerror}; check --python") from None
 

@@ -14,12 +14,13 @@ from gpu_arch.names import ENVIRONMENT_HOOK, USER_HOOK
 
 _ID = "python.protected"
 _LENT = re.compile(r"^LENT_FOLDERS = (\{.+\})$", re.MULTILINE)
-_OLDEST_PYTHON = (3, 10)
+_TOOL = re.compile(r"^TOOL = (\(.+\))$", re.MULTILINE)
+_OLDEST_PYTHON = (3, 8)
 
 
 def check_protection(python: Python, has_gpu: bool) -> Finding:
     if python.version < _OLDEST_PYTHON:
-        return Finding(_ID, Status.NOT_APPLICABLE, "pip cannot be filtered below Python 3.10")
+        return Finding(_ID, Status.NOT_APPLICABLE, "pip cannot be filtered below Python 3.8")
     hooks = [os.path.join(folder, f"{ENVIRONMENT_HOOK}.py") for folder in python.folders]
     # Python runs only the first sitecustomize that it finds.
     for folder in python.folders:
@@ -38,8 +39,10 @@ def check_protection(python: Python, has_gpu: bool) -> Finding:
 def _finds_gpu_arch(hook: str) -> bool:
     """A hook outlives the gpu-arch that wrote it."""
     try:
-        lent = _LENT.search(read_text(hook))
-        if lent:
+        text = read_text(hook)
+        if tool := _TOOL.search(text):
+            return os.path.isdir(os.path.join(ast.literal_eval(tool[1])[1][0], "pip_gpu_arch"))
+        if lent := _LENT.search(text):
             folder = ast.literal_eval(lent[1])["pip_gpu_arch"]
             return os.path.isdir(os.path.join(folder, "pip_gpu_arch"))
     except (InputError, ValueError, SyntaxError, LookupError, TypeError):

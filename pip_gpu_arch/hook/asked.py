@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpu_arch.names import normalize
-from pip_gpu_arch.job import Asked
+from .candidates import normalize
 
 #: As pip notes where a requirement is written.
 _IN_FILE = re.compile(r"-r (.+) \(line \d+\)")
@@ -38,8 +37,11 @@ def words_to_keep(command: Any, arguments: Sequence[str]) -> list[str]:
     return words
 
 
-def asked_of(root_reqs: Sequence[Any], prepared: Iterable[Any], kept: Sequence[str]) -> Asked:
-    """`prepared` are pip's candidates so far. A project stands for its own requirements."""
+def asked_of(root_reqs: Sequence[Any], prepared: Iterable[Any], kept: Sequence[str]) -> list[Any]:
+    """The fields of `Asked`. `prepared` are pip's candidates so far.
+
+    A project stands for its own requirements.
+    """
     requirements, constraints, words = [], [], list(kept)
     files = {}
     projects = {candidate.source_link: candidate for candidate in prepared}
@@ -60,7 +62,7 @@ def asked_of(root_reqs: Sequence[Any], prepared: Iterable[Any], kept: Sequence[s
             requirements.append(_requirement_text(ireq))
             if in_file:
                 files[normalize(ireq.name)] = in_file[1]
-    return Asked(requirements, constraints, tuple(words), files)
+    return [requirements, constraints, words, files]
 
 
 def _project_file(folder: str) -> str:

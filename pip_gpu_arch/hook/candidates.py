@@ -1,21 +1,16 @@
-"""Reads pip's links, requirements and candidates into values of our own."""
+"""pip's links, candidates and installed packages as JSON, in the form of `helper/releases.py`."""
 
 from __future__ import annotations
 
-import contextlib
+import csv
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpu_arch.evidence.placeholders import MAX_SIZE
-from gpu_arch.names import normalize
-from gpu_arch.packages.artifact import Artifact
-from pip_gpu_arch.history import Dependency, Tried
 
-if TYPE_CHECKING:
-    from gpu_arch.net.index import ProjectFiles
+def normalize(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def base_of(candidate: Any) -> Any:
@@ -23,66 +18,69 @@ def base_of(candidate: Any) -> Any:
     return getattr(candidate, "base", candidate)
 
 
-def extras_asked(candidates: Iterable[Any]) -> dict[tuple[str, str], frozenset[str]]:
-    """All that are asked of each name and version."""
-    asked: dict[tuple[str, str], frozenset[str]] = defaultdict(frozenset)
+def file_of(link: Any) -> list[Any]:
+    sha256 = link.hash if link.hash_name == "sha256" else None
+    return [link.filename, link.url_without_fragment, sha256]
+
+
+def offer_of(found: Any) -> list[Any]:
+    """A file that an index lists."""
+    return [str(found.version), file_of(found.link), found.link.is_yanked]
+
+
+def installed_release(name: str, dist: Any) -> dict[str, Any]:
+    requires = list(map(str, dist.metadata.get_all("Requires-Dist", ())))
+    return {"name": name, "version": version_of(dist), "requires": requires}
+
+
+def version_of(dist: Any) -> str:
+    try:
+        return str(dist.version)
+    except ValueError:  # one that PEP 440 cannot read, as some of a system's packages have
+        return "0"
+
+
+def installed_files(dist: Any) -> list[Any]:
+    """Its folder, and the paths in it."""
+    if hasattr(dist, "iter_declared_entries"):
+        return [dist.location or "", list(dist.iter_declared_entries() or ())]
+    try:  # pip 21.3
+        record = dist.read_text("RECORD")
+    except FileNotFoundError:
+        record = ""
+    return [dist.location or "", [row[0] for row in csv.reader(record.splitlines()) if row]]
+
+
+def releases_of(candidates: Collection[Any], with_dependencies: bool = False) -> list[Any]:
+    """One for each name and version, in order, with all the extras that are asked of it."""
+    asked: dict[tuple[str, str], set[str]] = defaultdict(set)
+    bases = {}
     for candidate in candidates:
-        extras = frozenset(map(normalize, getattr(candidate, "extras", ())))
-        asked[str(candidate.project_name), str(candidate.version)] |= extras
-    return asked
-
-
-def tried_releases(candidates: Collection[Any]) -> list[Tried]:
-    """One release for each name and version, in order."""
-    asked = extras_asked(candidates)
-    dists = {}
-    for base in map(base_of, candidates):
+        base = base_of(candidate)
         if hasattr(base, "dist"):  # the candidate that stands for Python itself has none
-            dists[str(base.project_name), str(base.version)] = base.dist
+            key = str(base.project_name), str(base.version)
+            bases[key] = base
+            asked[key].update(map(normalize, getattr(candidate, "extras", ())))
 
     releases = []
-    for key, dist in dists.items():
-        # Older pips know an extra only by the spelling in the metadata.
-        active = [extra for extra in dist.iter_provided_extras() if normalize(extra) in asked[key]]
-        releases.append(Tried(*key, tuple(map(_dependency, dist.iter_dependencies(active)))))
+    for key, base in bases.items():
+        release = {**release_of(base), "extras_asked": sorted(asked[key])}
+        if with_dependencies:
+            release["dependencies"] = _dependencies(base.dist, asked[key])
+        releases.append(release)
     return releases
 
 
-def _dependency(requirement: Any) -> Dependency:
-    allows = partial(requirement.specifier.contains, prereleases=True)
-    return Dependency(normalize(requirement.name), allows)
+def release_of(base: Any) -> dict[str, Any]:
+    release = installed_release(str(base.project_name), base.dist)
+    release["extras"] = list(map(normalize, base.dist.iter_provided_extras()))
+    if base.source_link and not base.source_link.is_vcs:
+        release["file"] = file_of(base.source_link)
+        release["path"] = base.get_install_requirement().local_file_path
+    return release
 
 
-def small_archive_of(candidate: Any, session: Any) -> bytes | None:
-    """A candidate's wheel or sdist, if it is small enough to be a placeholder and can be read."""
-    link = candidate.source_link
-    if link is None or link.is_vcs:
-        return None
-    path = candidate.get_install_requirement().local_file_path
-    with contextlib.suppress(OSError):  # which includes the errors of requests
-        if path:
-            with open(path, "rb") as file:
-                data = file.read(MAX_SIZE + 1)
-        else:  # so far, pip has fetched only its metadata
-            with session.get(link.url_without_fragment, stream=True) as response:
-                response.raise_for_status()
-                data = next(response.iter_content(MAX_SIZE + 1), b"")
-        if len(data) <= MAX_SIZE:
-            return data
-    return None
-
-
-def project_files(finder: Any, name: str) -> ProjectFiles:
-    """What pip's indexes have of a package, for the Python that it installs for."""
-    from gpu_arch.net.index import ProjectFiles
-
-    files = ProjectFiles([], {})
-    for candidate in finder.find_all_candidates(name):
-        link = candidate.link
-        sha256 = link.hash if link.hash_name == "sha256" else None
-        wheel = Artifact.named(link.filename, sha256, link.url_without_fragment)
-        if wheel:
-            files.wheels.append(replace(wheel, yanked=link.is_yanked))
-        elif not link.is_yanked:
-            files.sdists[str(candidate.version)] = link.url_without_fragment
-    return files
+def _dependencies(dist: Any, extras: Iterable[str]) -> list[list[str]]:
+    # Older pips know an extra only by the spelling in the metadata.
+    active = [extra for extra in dist.iter_provided_extras() if normalize(extra) in extras]
+    return [[normalize(need.name), str(need.specifier)] for need in dist.iter_dependencies(active)]

@@ -3,54 +3,56 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import re
+import site
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpu_arch.settings import OFF, read_host_settings
-from gpu_arch.terminal import say
-from pip_gpu_arch.faults import step_aside
-from pip_gpu_arch.hook.resolver import Ending, filter_resolver
-from pip_gpu_arch.job import Purpose, job_for
-from pip_gpu_arch.lending import NOTES_VARIABLE
+from .asked import words_to_keep
+from .candidates import normalize
+from .consultation import BUILD, ELSEWHERE, INSTALL
+from .cuda_code import brings_cuda_code
+from .process import Helper
+from .resolver import Filter, build_folder
+from .speech import describe, step_aside, tell
+from .tool import Tool
+from .watch import Watch
 
-if TYPE_CHECKING:
-    from pip_gpu_arch.aftercheck import Aftercheck
-
-#: pip sets this to a temporary folder, which every process of a build inherits.
-_BUILD_FOLDER = "PIP_BUILD_TRACKER"
-#: pip hides what the installer of build requirements prints, so our words go through this file.
-_BUILD_NOTES = "gpu-arch-notes.txt"
 _MISTAKE_EXIT_CODE = 2
 
 
-def patch_commands(module: Any, installer: Callable[[], Sequence[str]]) -> None:
+def patch_commands(module: Any, tool: Tool, installer: Callable[[], Sequence[str]]) -> None:
     """Wrap the class from which install, download, wheel and lock derive."""
     command_class = module.RequirementCommand
     plain_main = command_class.main
     plain_make_resolver = command_class.make_resolver.__func__
-    commands = _Commands(installer)
+    running: list[_Command] = []
 
-    def main(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def main(self: Any, args: Any) -> Any:
         # A program that only borrows the resolver never comes through here.
-        commands.purpose = Purpose.BUILD if _BUILD_FOLDER in os.environ else Purpose.INSTALL
-        commands.ending = None
-        commands.words_to_keep = partial(_words_to_keep, self, *args, **kwargs)
+        command = _Command(tool, installer(), self, args)
+        running.append(command)
         try:
-            exit_code = plain_main(self, *args, **kwargs)
+            with contextlib.suppress(Exception):  # the resolve meets the same fault, and reports it
+                command.start_helper_if_foreseen()
+            exit_code = plain_main(self, args)
+            with contextlib.suppress(Exception):
+                return command.finish(exit_code)
+            return exit_code
         finally:
-            commands.purpose = Purpose.ELSEWHERE
-        with contextlib.suppress(Exception):
-            return commands.after_command(exit_code)
-        return exit_code
+            running.pop().helper.close()
 
     def make_resolver(cls: Any, *args: Any, **kwargs: Any) -> Any:
         resolver = plain_make_resolver(cls, *args, **kwargs)
         try:
-            commands.attach_to(resolver, cls.__name__, kwargs.get("options"))
+            if running and not _is_switched_off():
+                running[-1].attach_to(resolver, cls.__name__, kwargs.get("options"))
+            elif not _is_switched_off():
+                Filter(Helper(tool), ELSEWHERE, installer()).attach_to(resolver)
         except Exception as error:
             step_aside(error)
         return resolver
@@ -59,96 +61,82 @@ def patch_commands(module: Any, installer: Callable[[], Sequence[str]]) -> None:
     command_class.make_resolver = classmethod(make_resolver)
 
 
-class _Commands:
-    """What is known about the pip command that is running in this process."""
+def _is_switched_off() -> bool:
+    return os.environ.get("GPU_ARCH_MODE", "").strip().lower() == "off"
 
-    def __init__(self, installer: Callable[[], Sequence[str]]) -> None:
+
+class _Command:
+    """A command of pip's own, and its one helper process."""
+
+    def __init__(
+        self, tool: Tool, installer: Sequence[str], pip_command: Any, arguments: Sequence[str]
+    ) -> None:
+        self.helper = Helper(tool)
         self._installer = installer
-        self._warned_of_settings = False
-        self.purpose = Purpose.ELSEWHERE
-        self.ending: Ending | None = None
-        self.words_to_keep: Callable[[], Sequence[str]] = tuple
+        self._arguments = arguments
+        self._purpose = BUILD if build_folder() else INSTALL
+        words = partial(words_to_keep, pip_command, arguments)
+        self._filter = Filter(self.helper, self._purpose, installer, words, is_shared=True)
         #: Where this command installs, if it does so for this machine.
         self._folders: list[str] = []
-        self._aftercheck: Aftercheck | None = None
+
+    def start_helper_if_foreseen(self) -> None:
+        """If the command line names a covered package, the helper loads while pip itself does."""
+        names = {normalize(re.split(r"[^\w.-]", word)[0]) for word in self._arguments}
+        if not _is_switched_off() and names & Watch(self.helper).covered:
+            self.helper.start()
 
     def attach_to(self, resolver: Any, command: str, options: Any) -> None:
-        host = read_host_settings()
-        if host.warning and not self._warned_of_settings:
-            self._warned_of_settings = True  # pip-compile makes a resolver for each round
-            say(host.warning)
-        if host.settings.mode == OFF:
-            return
-
-        purpose = self.purpose
-        if resolver.factory._finder.target_python.platforms:
-            purpose = Purpose.ELSEWHERE
-        job = job_for(purpose, host, self._installer())
-        if job is None:
-            return
-
-        installs = command == "InstallCommand" and self.purpose is Purpose.INSTALL
-        is_checked = installs and not job.mistake and not options.dry_run
-        self._folders = _install_folders(options) if is_checked else []
+        installs = command == "InstallCommand" and not getattr(options, "dry_run", False)
+        if installs and self._purpose == INSTALL:
+            self._folders = _install_folders(options)
 
         # With `--use-feature=inprocess-build-deps`, pip makes those resolvers by another way.
-        build_job = job_for(Purpose.BUILD, host, job.installer)
         build_installer: Any = getattr(resolver.factory.preparer, "build_env_installer", None)
-        if build_job and hasattr(build_installer, "_make_resolver"):
+        if hasattr(build_installer, "_make_resolver"):
             plain_make_resolver = build_installer._make_resolver
 
             def make_build_resolver() -> Any:
                 build_resolver = plain_make_resolver()
                 with contextlib.suppress(Exception):
-                    filter_resolver(build_resolver, build_job, _say_all)
+                    helper = Helper(self.helper.tool)
+                    Filter(helper, BUILD, self._installer).attach_to(build_resolver)
                 return build_resolver
 
             build_installer._make_resolver = make_build_resolver
-        filter_resolver(resolver, job, self._after_resolve, self.words_to_keep)
+        self._filter.attach_to(resolver)
 
-    def _after_resolve(self, ending: Ending) -> None:
-        with contextlib.suppress(Exception):  # mostly, there are no notes to read
-            if self.purpose is Purpose.BUILD:
-                _leave_build_notes(ending.messages)
-            else:
-                _relay_build_notes()
-        _say_all(ending)
-        self.ending = ending
-        if self._folders and ending.compiled:
-            with contextlib.suppress(Exception):
-                from pip_gpu_arch.aftercheck import Aftercheck
-
-                self._aftercheck = Aftercheck(self._folders, ending.compiled, ending.judged)
-
-    def after_command(self, exit_code: int) -> int:
-        aftercheck, self._aftercheck = self._aftercheck, None
-        if aftercheck:
-            with contextlib.closing(aftercheck):
-                for warning in [] if exit_code else aftercheck.warnings():
-                    _tell(warning)
-        return self._after_failure(exit_code) if exit_code else exit_code
-
-    def _after_failure(self, exit_code: int) -> int:
-        """Explain a failure that came after the resolve, as of a wheel build."""
-        if self.ending is None:
+    def finish(self, exit_code: int) -> int:
+        consultation = self._filter.consultation
+        if not consultation:
             return exit_code
-        if self.ending.if_pip_fails:
-            say(self.ending.if_pip_fails)
-        if self.ending.is_mistake and self._installer()[0] == "gpu-arch":
-            return _MISTAKE_EXIT_CODE
+        if consultation.is_mistake:
+            return _MISTAKE_EXIT_CODE if self._installer[0] == "gpu-arch" else exit_code
+        if self._filter.compiled is None:
+            return exit_code
+        if not exit_code:
+            self._look_over_install(consultation)
+        elif consultation.has_begun and consultation.filters():
+            # The failure came after the resolve, as that of a wheel's build does.
+            for message in consultation.ask("explain_late_failure"):
+                tell(message)
         return exit_code
 
-
-def _words_to_keep(command: Any, args: Sequence[str]) -> Sequence[str]:
-    from pip_gpu_arch.hook.asked import words_to_keep  # only advice needs it
-
-    return words_to_keep(command, args)
+    def _look_over_install(self, consultation: Any) -> None:
+        compiled = self._filter.compiled
+        if not compiled or not self._folders:
+            return
+        if not consultation.has_begun and not brings_cuda_code(compiled, self._folders):
+            return
+        try:
+            if consultation.filters():
+                for warning in consultation.ask("look_over", self._folders, list(compiled)):
+                    tell(warning)
+        except Exception as error:
+            tell(f"warning: what was installed is not checked: {describe(error)}")
 
 
 def _install_folders(options: Any) -> list[str]:
-    import site
-    import sysconfig
-
     if options.target_dir:
         return [os.path.abspath(options.target_dir)]
     bases = dict.fromkeys(("base", "platbase"), options.prefix_path) if options.prefix_path else {}
@@ -159,31 +147,3 @@ def _install_folders(options: Any) -> list[str]:
         return folders
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return list(dict.fromkeys([*user, *folders, *filter(None, sys.path)]))
-
-
-def _say_all(ending: Ending) -> None:
-    for message in ending.messages:
-        _tell(message)
-
-
-def _tell(message: str) -> None:
-    say(message)
-    if NOTES_VARIABLE in os.environ:
-        with contextlib.suppress(OSError), open(os.environ[NOTES_VARIABLE], "a") as file:
-            file.write(json.dumps(message) + "\n")
-
-
-def _leave_build_notes(messages: Sequence[str]) -> None:
-    path = os.path.join(os.environ[_BUILD_FOLDER], _BUILD_NOTES)
-    for message in messages:
-        with open(path, "a", encoding="utf-8") as file:
-            file.write(f"{message}\n")
-
-
-def _relay_build_notes() -> None:
-    path = os.path.join(os.environ[_BUILD_FOLDER], _BUILD_NOTES)
-    with open(path, encoding="utf-8") as file:
-        notes = file.read().splitlines()
-    os.unlink(path)
-    for note in dict.fromkeys(notes):
-        say(note)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Callable
 
 Method = Callable[..., Any]
 
@@ -21,10 +21,10 @@ def raised_by_pip(error: Exception) -> bool:
     traceback = error.__traceback__
     while traceback:
         frame = traceback.tb_frame
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package in ("gpu_arch", "pip_gpu_arch"):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(f"{__package__}."):
             by_pip = False
-        elif package == "pip" and handing_over:
+        elif module.startswith("pip.") and handing_over:
             by_pip = True
         handing_over = frame.f_code is call_pip.__code__
         traceback = traceback.tb_next

@@ -1,138 +1,131 @@
-"""Gives one of pip's resolvers a `resolve` that filters, and that answers for the result.
+"""Gives one of pip's resolvers a `resolve` that filters.
 
-After a fault of ours we resolve again with no wrapper in place, which gives pip's own result.
+After a fault of ours, or of the helper, we resolve again with no wrapper in place, which gives
+pip's own result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from pip_gpu_arch.faults import describe, step_aside
-from pip_gpu_arch.hook.handover import call_pip, raised_by_pip
-from pip_gpu_arch.hook.rounds import Rounds
-from pip_gpu_arch.hook.wrappers import WrappedResolver
-from pip_gpu_arch.job import Job, Purpose
+from .consultation import BUILD, INSTALL, Consultation
+from .handover import call_pip, pip_error
+from .process import Helper
+from .speech import say, step_aside, tell
+from .wrappers import WrappedResolver
 
-
-class Ending(NamedTuple):
-    """How a filtered resolve ended. With neither a result nor an error, pip resolves unfiltered."""
-
-    requirement_set: Any = None
-    error: Exception | None = None
-    messages: Sequence[str] = ()
-    #: For a failure after the resolve. It is worded now, since pip forbids imports by then.
-    if_pip_fails: str | None = None
-    is_mistake: bool = False
-    #: The packages that are to be installed and may hold libraries, if a GPU may need them.
-    compiled: Collection[str] = ()
-    #: Those of them that have had their verdict.
-    judged: Collection[str] = ()
+#: pip sets one of these to a temporary folder, which every process of a build inherits.
+_BUILD_FOLDERS = ("PIP_BUILD_TRACKER", "PIP_REQ_TRACKER")
+#: pip hides what the installer of build requirements prints, so our words go through this file.
+_BUILD_NOTES = "gpu-arch-notes.txt"
 
 
-def filter_resolver(
-    resolver: Any,
-    job: Job,
-    report: Callable[[Ending], None],
-    words_to_keep: Callable[[], Sequence[str]] = tuple,
-) -> None:
-    """Replace a resolver's `resolve` with one that filters."""
-    plain_resolve = resolver.resolve
+class Filter:
+    """`helper` is closed after each resolve, unless it `is_shared` with a command."""
 
-    def resolve(root_reqs: Any, *args: Any, **kwargs: Any) -> Any:
-        def resolve_plainly(requirements: Any) -> Any:
-            return call_pip(plain_resolve, requirements, *args, **kwargs)
+    def __init__(
+        self,
+        helper: Helper,
+        purpose: str,
+        installer: Sequence[str],
+        words_to_keep: Callable[[], Sequence[str]] = tuple,
+        is_shared: bool = False,
+    ) -> None:
+        self._helper = helper
+        self._purpose = purpose
+        self._installer = installer
+        self._words_to_keep = words_to_keep
+        self._is_shared = is_shared
+        #: That of the last resolve, unless we stepped aside.
+        self.consultation: Consultation | None = None
+        #: Once there is a result: its packages that may hold libraries, with pip's requirements.
+        self.compiled: dict[str, Any] | None = None
 
-        try:
-            pip = WrappedResolver(resolver, resolve_plainly, root_reqs, job, words_to_keep)
-            ending = _FilteredResolve(pip).run()
-            report(ending)
-        except Exception as error:
-            step_aside(error)
-        else:
-            if ending.error is not None:
-                raise ending.error
-            if ending.requirement_set is not None:
-                return ending.requirement_set
-        return plain_resolve(root_reqs, *args, **kwargs)
+    def attach_to(self, resolver: Any) -> None:
+        plain_resolve = resolver.resolve
 
-    resolver.resolve = resolve
+        def resolve(root_reqs: Any, *args: Any, **kwargs: Any) -> Any:
+            def resolve_plainly(requirements: Any) -> Any:
+                return call_pip(plain_resolve, requirements, *args, **kwargs)
 
+            try:
+                outcome = self._resolve(resolver, resolve_plainly, root_reqs)
+            except Exception as error:
+                outcome = self.consultation = None
+                self._helper.close()
+                step_aside(error)
+            finally:
+                if not self._is_shared:
+                    self._helper.close()
+            if isinstance(outcome, Exception):
+                raise outcome
+            return plain_resolve(root_reqs, *args, **kwargs) if outcome is None else outcome
 
-class _FilteredResolve:
-    """One call of `resolve`."""
+        resolver.resolve = resolve
 
-    def __init__(self, pip: WrappedResolver) -> None:
-        self._pip = pip
-        self._rounds = Rounds(pip)
-        self._is_for_build = pip.job.purpose is Purpose.BUILD
+    def _resolve(self, resolver: Any, resolve_plainly: Any, root_reqs: Any) -> Any:
+        """pip's requirement set, or the error to raise. With None, pip resolves unfiltered."""
+        helper = self.consultation = Consultation(self._helper, self._purpose, self._installer)
+        pip = WrappedResolver(resolver, resolve_plainly, root_reqs, helper, self._words_to_keep)
+        self._helper.handlers.update(pip.questions(), complete=pip.complete)
+        helper.prepare(resolver, root_reqs)
 
-    def run(self) -> Ending:
-        pip = self._pip
-        try:
-            requirement_set = self._rounds.run()
-            pip.download_what_was_put_off()
-        except Exception as error:
-            if error is pip.stop or raised_by_pip(error):
-                return self._failure(error)
-            raise
-        if not pip.has_filter:
-            return Ending(requirement_set, compiled=_compiled(requirement_set))
-        return self._success(requirement_set)
+        # The first round is pip's own, until it meets a package that is watched.
+        has_result = pip.resolve()
+        new = pip.requirement_set.requirements if has_result else ()
+        is_judged = helper.has_begun or helper.watch.concerns_installed(new, pip.installed)
+        if not is_judged or not helper.filters():
+            if has_result:
+                pip.complete()
+            self._pass_on([])
+            return self._outcome_of(pip)
 
-    def _failure(self, error: Exception) -> Ending:
-        pip = self._pip
-        if not pip.rejected and not pip.refusal:
-            return Ending(error=error, is_mistake=error is pip.stop)
-        if self._is_for_build:
-            return Ending(messages=[self._worded(pip.install.explain_unfit_build_requirement)])
-        explain = pip.refusal or pip.install.explain_failure
-        return Ending(error=error, messages=[self._worded(explain)])
+        ending = helper.ask("finish", has_result)
+        self._pass_on(ending["messages"])
+        if ending["is_unfiltered"]:
+            return None
+        if ending["stop"]:
+            return pip_error(ending["stop"])
+        return self._outcome_of(pip)
 
-    def _success(self, requirement_set: Any) -> Ending:
-        pip = self._pip
-        try:
-            messages = self._describe_result()
-        except Exception as error:
-            messages = [self._bare_account(error)]
-        if_pip_fails = self._worded(pip.install.explain_late_failure) if pip.rejected else None
-        for name in pip.same_version_replacements & set(requirement_set.requirements):
-            requirement_set.requirements[name].should_reinstall = True
-        compiled = _compiled(requirement_set) if pip.install.active else ()
-        judged = pip.install.judged
-        return Ending(requirement_set, None, messages, if_pip_fails, False, compiled, judged)
+    def _outcome_of(self, pip: WrappedResolver) -> Any:
+        if pip.error:
+            return pip.error
+        self.compiled = {}
+        for name, ireq in pip.requirement_set.requirements.items():
+            # The few wheels for any platform that hold CUDA code have rules.
+            if not ireq.link.filename.endswith("-any.whl"):
+                self.compiled[name] = ireq
+        return pip.requirement_set
 
-    def _describe_result(self) -> list[str]:
-        pip, settled = self._pip, self._rounds.settled
-        if self._is_for_build:
-            return [pip.install.explain_build_choice()] if pip.rejected else []
-        if not settled:
-            return []
-        from pip_gpu_arch.hook.members import history_of
-
-        downgrades = history_of(pip).downgrades() if pip.rejected else []
-        return pip.install.describe_result(settled, downgrades, self._rounds.escaped)
-
-    def _worded(self, explain: Callable[[], str]) -> str:
-        """A fault in mere wording must not undo a right choice."""
-        try:
-            return explain()
-        except Exception as error:
-            return self._bare_account(error)
-
-    def _bare_account(self, error: Exception) -> str:
-        lines = [f"warning: the choice cannot be explained in full: {describe(error)}"]
-        for name, versions in self._pip.rejected.items():
-            lines.append(f"Set aside {name} {', '.join(versions)} for the sake of the GPU.")
-        if self._pip.rejected:
-            lines.append("To let pip choose, set GPU_ARCH_MODE=warn.")
-        return "\n".join(lines)
+    def _pass_on(self, messages: Sequence[str]) -> None:
+        notes = os.path.join(build_folder() or os.devnull, _BUILD_NOTES)
+        with contextlib.suppress(OSError):  # mostly, there are no notes to read
+            if self._purpose == BUILD and self._is_shared:
+                _leave_build_notes(notes, messages)
+            elif self._purpose == INSTALL:
+                _relay_build_notes(notes)
+        for message in messages:
+            tell(message)
 
 
-def _compiled(requirement_set: Any) -> list[str]:
-    """All but the wheels for any platform. The few of those that hold CUDA code have rules."""
-    names = []
-    for name, ireq in requirement_set.requirements.items():
-        if not ireq.link or not ireq.link.filename.endswith("-any.whl"):
-            names.append(str(name))
-    return names
+def build_folder() -> str | None:
+    """Until a command has made its own, it shows that this pip was started by a build."""
+    return next(filter(None, map(os.environ.get, _BUILD_FOLDERS)), None)
+
+
+def _leave_build_notes(path: str, messages: Sequence[str]) -> None:
+    for message in messages:
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(f"{message}\n")
+
+
+def _relay_build_notes(path: str) -> None:
+    with open(path, encoding="utf-8") as file:
+        notes = file.read().splitlines()
+    os.unlink(path)
+    for note in dict.fromkeys(notes):
+        say(note)

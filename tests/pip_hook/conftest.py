@@ -84,5 +84,5 @@ def venv(new_environment):
 
 @pytest.fixture(params=["pip==23.2", "pip"])
 def any_venv(request, new_environment):
-    """With the oldest pip that is supported, and with the newest."""
+    """With an older pip and the newest. The oldest, in test_old_hosts.py, have no `--dry-run`."""
     return new_environment(pip=request.param)

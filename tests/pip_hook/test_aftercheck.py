@@ -2,9 +2,10 @@
 
 import pytest
 
+from tests.linking import compiled
 from tests.pip_hook.sources import source_release
 from tests.support.ecosystem import NEW, OLD
-from tests.support.packages import LINUX, binary, cuda_wheel, wheel
+from tests.support.packages import LINUX, binary, cuda_wheel, torch_wheel, wheel
 
 
 @pytest.mark.parametrize(("gpu", "warned"), [("6.1", True), ("8.6", False), ("", False)])
@@ -29,15 +30,42 @@ def test_a_wheel_that_was_just_built_is_judged(use_index, venv, driver, tmp_path
     assert "extension 1 will not run" in venv.install("extension", env=driver("12.0")).stderr
 
 
-@pytest.mark.parametrize(("provided", "warned"), [("12", True), ("13", False), (None, False)])
+@pytest.mark.parametrize(("provided", "warned"), [("12", True), ("11", False), (None, False)])
 def test_a_link_to_a_runtime_of_another_major_is_a_warning(
     provided, warned, venv, driver, tmp_path
 ):
+    runtime = f"nvidia-cuda-runtime-cu{provided}"
     if provided:
         files = {f"nvidia/lib/libcudart.so.{provided}": binary("cpu")}
-        venv.pip("install", wheel(tmp_path, "nvidia-cuda-runtime", provided, files, tag=LINUX))
-    done = venv.install(cuda_wheel(tmp_path, "extension", "1", NEW, 13), env=driver("8.6"))
-    assert ["links the runtime of CUDA 13" in line for line in done.said] == [True] * warned
+        venv.pip("install", wheel(tmp_path, runtime, provided, files, tag=LINUX))
+    requires = [f'{runtime}; extra == "cuda"']
+    extension = cuda_wheel(tmp_path, "extension", "1", NEW, 11, requires, ["cuda"])
+    done = venv.install(extension, env=driver("8.6"))
+    assert ["extension 1 links libcudart.so.11" in line for line in done.said] == [True] * warned
+
+
+def test_an_extension_that_was_there_is_looked_at_when_torch_moves(venv, driver, tmp_path):
+    def torch(version, symbol):
+        return torch_wheel(tmp_path, version, NEW, files=compiled.torch_files(symbol))
+
+    files = compiled.extension_files("ext", compiled.OLD)
+    extension = wheel(tmp_path, "ext", "1", files, ["torch"], tag=LINUX)
+    assert not venv.install(torch("2.3.1", compiled.OLD), extension, env=driver("8.6")).said
+    (line,) = venv.install(torch("2.7.1", compiled.NEW), env=driver("8.6")).said
+    assert "ext 1 is built for another torch: beside torch 2.7.1" in line
+    assert compiled.OLD in compiled.really(venv.site_packages, "import ext")
+
+
+def test_the_command_restores_an_overwritten_build(venv, use_index, driver, tmp_path):
+    for name, kernels in ("onnxruntime-gpu", NEW), ("onnxruntime", "cpu"):
+        wheel(tmp_path, name, "1", {"onnxruntime/state.so": binary(kernels)}, tag=LINUX)
+    use_index(tmp_path)
+    venv.pip("install", "onnxruntime-gpu", env={"GPU_ARCH_MODE": "off"})
+    done = venv.install("onnxruntime", env=driver("8.6"))
+    assert "onnxruntime-gpu 1 has been overwritten by onnxruntime 1" in done.stderr
+    words = done.stderr.partition("To restore it: pip install ")[2].splitlines()[0].split()
+    assert not venv.install(*words, env=driver("8.6")).said
+    assert (venv.site_packages / "onnxruntime/state.so").read_bytes() == binary(NEW)
 
 
 def test_ignored_projects_dry_runs_and_the_mode_off_get_no_word(venv, driver, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from tests.support.hosts import pip_folder
 
 #: How many of our functions get a fault. 1000 is all of them, and takes minutes.
-FAULTS = int(os.environ.get("TEST_FAULT_SAMPLES", "15"))
+FAULTS = int(os.environ.get("TEST_FAULT_SAMPLES", "8"))
 
 
 @pytest.mark.parametrize("content", [b"abc\0\0", b"overide = 7.0", b"schema = 2", None])

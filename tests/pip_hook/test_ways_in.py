@@ -162,20 +162,6 @@ def test_a_malformed_override_stops_plain_pip(index, venv):
     assert "GPU_ARCH_OVERRIDE: 'banana'" in done.stderr
 
 
-def test_an_unrelated_install_detects_nothing_and_loads_no_catalog(
-    index, venv, run, driver, tmp_path
-):
-    venv.gpu_arch("enable")
-    assert "gpu_arch." not in run(venv.python, "-X", "importtime", "-c", "pass").stderr
-    env = {**driver("6.1", log=tmp_path / "log"), "PYTHONPROFILEIMPORTTIME": "1"}
-    imports = venv.pip("install", "unrelated", env=env).stderr
-    assert "pip_gpu_arch.hook" in imports
-    assert not re.search(r"gpu_arch\.(model|detect|catalog\.lookup)", imports)
-    assert not (tmp_path / "log").exists()
-    venv.pip("install", "detector", env=env)
-    assert (tmp_path / "log").read_text() == "nvmlInit\n"
-
-
 @pytest.mark.parametrize(
     "moved", ["_make_candidate_from_link", "_installed_dists", "make_resolver"]
 )

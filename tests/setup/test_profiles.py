@@ -1,13 +1,12 @@
 """The block in a shell's profile, and the hook that it leads every Python to."""
 
 import os
-import shutil
 import sys
 
 import pytest
 
 from tests.doctor.environments import cli  # noqa: F401
-from tests.support.hosts import Venv, conda_prefix
+from tests.support.hosts import ROOT, Venv, conda_prefix
 
 SHOW = "import sys; print(type(sys.meta_path[0]).__name__, getattr(sys, 'other', None))"
 
@@ -146,8 +145,7 @@ def test_it_is_harmless_in_an_old_python(hook, run, version):
 
 def test_it_is_silent_once_gpu_arch_is_gone(hook, run, ecosystem, driver, tmp_path):
     module = hook / "_gpu_arch_user_hook.py"
-    module.write_text(module.read_text() + f"LENT_FOLDERS['pip_gpu_arch'] = {str(tmp_path)!r}\n")
-    shutil.rmtree(hook / "__pycache__")
+    module.write_text(module.read_text().replace(str(ROOT), str(tmp_path)))
     venv = Venv(tmp_path / "venv", with_project=False)
     done = run(
         venv.python, "-m", "pip", "install", "torch", env=driver("6.1") | {"PYTHONPATH": hook}
@@ -155,8 +153,8 @@ def test_it_is_silent_once_gpu_arch_is_gone(hook, run, ecosystem, driver, tmp_pa
     assert (venv.installed(), done.stderr) == ({"torch==2.16.0"}, "")
 
 
-def test_a_start_of_python_loads_nothing_more_than_the_hook(hook, run):
+def test_a_start_of_python_loads_no_module_of_ours(hook, run):
     show = (sys.executable, "-c", "import sys; print(*sys.modules)")
     plain, hooked = run(*show), run(*show, env={"PYTHONPATH": hook})
     added = set(hooked.stdout.split()) - set(plain.stdout.split())
-    assert added - {"sitecustomize"} == {"_gpu_arch_user_hook"}
+    assert added - {"sitecustomize"} == set()

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
@@ -81,11 +80,10 @@ def link_project(site_packages):
 class Venv:
     """A new virtual environment, made in milliseconds by linking to a pip instead of copying it."""
 
-    def __init__(self, folder, pip="pip", with_project=True):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    def __init__(self, folder, pip="pip", with_project=True, python=sys.executable):
+        subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         self.python = Path(folder) / "bin" / "python"
-        paths = {"base": str(folder), "platbase": str(folder)}
-        self.site_packages = Path(sysconfig.get_path("purelib", "posix_prefix", paths))
+        (self.site_packages,) = Path(folder).glob("lib/python*/site-packages")
         if pip:
             (self.site_packages / "pip.pth").write_text(f"{pip_folder(pip)}\n")
         if with_project:

@@ -3,14 +3,17 @@
 gpu-arch copies this file out as `sitecustomize.py`. Even Python 2 runs it there.
 """
 
-import sys
 
+def _main():  # pragma: no cover (coverage may have started before this file)
+    # type: () -> None
+    import os
+    import sys
 
-def _main():  # type: () -> None
-    here = __file__[: __file__.rfind("sitecustomize") - 1]
+    here = os.path.dirname(__file__)
     try:
-        if sys.version_info[0] >= 3:  # noqa: UP036
-            __import__("_gpu_arch_user_hook").install_unless_hooked()
+        # coverage measures an imported module, but not a text that is run.
+        with open(os.path.join(here, "_gpu_arch_user_hook.py"), "rb") as file:
+            exec(file.read(), {})
     except Exception:
         pass
 
@@ -28,5 +31,5 @@ def _main():  # type: () -> None
         sys.modules.setdefault("sitecustomize", this)
 
 
-if __name__ == "sitecustomize":
+if __name__ == "sitecustomize":  # pragma: no cover
     _main()

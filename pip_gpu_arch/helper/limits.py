@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from gpu_arch.packages.metadata import Package
-    from gpu_arch.policy.flaw import Flaw
-    from gpu_arch.policy.search import Exclusion
-    from gpu_arch.policy.wheels import Distribution
-    from pip_gpu_arch.install import Install
+from gpu_arch.packages.metadata import Package
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.search import Exclusion
+from gpu_arch.policy.wheels import Distribution
+from pip_gpu_arch.install import Install
 
 
 class Limits:

@@ -1,27 +1,26 @@
-"""Runs pip with the filter in another interpreter, where gpu-arch is not installed.
+"""Runs pip with the hook in another interpreter, where gpu-arch is not installed.
 
-`lending` has this file started as a script, in a Python of any age.
+`Tool.prepare_runner` has this file started as a script, in a Python 3 of any age.
 """
 
 import json
 import os
 import runpy
 import sys
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from typing import Any
+from importlib.util import find_spec
 
 
 def _main() -> None:
-    pip_script, installer, is_named, folders = json.loads(os.environ.pop("_GPU_ARCH_RUNNER"))
+    pip_script, installer, is_named, tool = json.loads(os.environ.pop("_GPU_ARCH_RUNNER"))
     here = os.path.dirname(os.path.realpath(__file__))
-    if sys.path[0] == here:
+    if os.path.realpath(sys.path[0]) == here:
         del sys.path[0]
-    spec: Any = spec_from_file_location("_gpu_arch_startup", os.path.join(here, "startup.py"))
-    startup = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(startup)
     if is_named:
         installer[-1:-1] = ["--python", sys.executable]
-    startup.install(tuple(installer), folders)
+    startup = {}  # type: dict[str, object]
+    with open(os.path.join(os.path.dirname(here), "setting_up", "startup.py"), "rb") as file:
+        exec(file.read(), startup)
+    startup["install"](installer, tool)  # type: ignore[operator]
     if pip_script:
         runpy.run_path(pip_script, run_name="__main__")
     elif find_spec("pip"):

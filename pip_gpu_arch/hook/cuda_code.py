@@ -1,0 +1,86 @@
+"""A quick look for signs of CUDA in new libraries, which spares most installs the helper.
+
+It reads only the names in a library, and leaves the verdict to the helper's scanner.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import mmap
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from .candidates import normalize
+
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|fatbin)$", re.IGNORECASE)
+#: The sections that hold kernels, and the libraries that code for a GPU links.
+_IN_ELF = re.compile(rb"nv_(rel)?fatbin|lib(cuda|cublas|cudnn|torch|c10)")
+_IMPORTED_BY_PE = (b"cudart64_", b"c10.dll", b"torch_cpu.dll")
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_STRING_TABLE, _IS_LOADED = 3, 2
+_PE_HEADERS_SIZE = 4096
+_MOST_SOURCE_FOLDERS = 5_000
+_NOT_SOURCE = re.compile(r"\..*|build|node_modules|__pycache__|site-packages|pkgs")
+
+
+def brings_cuda_code(new: Mapping[str, Any], folders: Sequence[str]) -> bool:
+    """`new` has pip's requirements by name. `folders` are those that it may have installed into."""
+    paths = list(_recorded_files(new, folders))
+    for ireq in new.values():
+        if ireq.editable:
+            paths += _files_below(ireq.unpacked_source_directory)
+    for path in filter(_LIBRARY.search, paths):
+        with contextlib.suppress(OSError, ValueError, struct.error):
+            if path.endswith(".fatbin") or _shows_cuda(path):
+                return True
+    return False
+
+
+def _recorded_files(names: Mapping[str, Any], folders: Sequence[str]) -> Iterator[str]:
+    for folder in filter(os.path.isdir, folders):
+        for entry in os.listdir(folder):
+            if normalize(entry.partition("-")[0]) not in names:
+                continue
+            record = os.path.join(folder, entry)
+            yield from _listed_in(os.path.join(record, "RECORD"), folder)
+            yield from _listed_in(os.path.join(record, "installed-files.txt"), record)
+
+
+def _listed_in(path: str, root: str) -> list[str]:
+    if not os.path.isfile(path):
+        return []
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return [os.path.join(root, row[0]) for row in csv.reader(file) if row]
+
+
+def _files_below(source: str) -> Iterator[str]:
+    """An editable package is built in place."""
+    for folder, below, names in islice(os.walk(source), _MOST_SOURCE_FOLDERS):
+        below[:] = [name for name in below if not _NOT_SOURCE.fullmatch(name)]
+        for name in filter(_LIBRARY.search, names):
+            yield os.path.join(folder, name)
+
+
+def _shows_cuda(path: str) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data[:2] == b"MZ":
+            has_kernels = b".nv_fatb" in data[:_PE_HEADERS_SIZE]
+            return has_kernels or any(data.find(name) >= 0 for name in _IMPORTED_BY_PE)
+        if data[:6] != _ELF_64_LITTLE_ENDIAN:
+            return False
+        return any(map(_IN_ELF.search, _name_tables(data)))
+
+
+def _name_tables(elf: mmap.mmap) -> Iterator[bytes]:
+    """The names of the sections, and those that the dynamic linker reads."""
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    entry_size, count, section_names = struct.unpack_from("<HHH", elf, 0x3A)
+    for index in range(count):
+        kind, flags, start, size = struct.unpack_from("<4xIQ8xQQ", elf, table + index * entry_size)
+        if kind == _STRING_TABLE and (index == section_names or flags & _IS_LOADED):
+            yield elf[start : start + size]

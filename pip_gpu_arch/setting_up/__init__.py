@@ -1,0 +1,1 @@
+"""Writing and removing the files through which pip comes to be hooked."""
