@@ -65,6 +65,7 @@ def write_ecosystem(to):
     wheel(to, "reserved", "2.0", code, ["torch==2.16.0"])
     for version in ("1", "2"):
         wheel(to, "unrelated", version)
+        wheel(to, "charm", version, code)
     return to
 
 
