@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 
 from packaging.requirements import Requirement
 
+from gpu_arch.catalog.rules import FILTER
 from gpu_arch.context import Context
 from gpu_arch.detect import Status
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
@@ -94,11 +95,13 @@ class Adviser:
         requirements = list(self._asked.requirements)
         wishes: list[str] = []
         for member in releases:
-            if not self._rules.covering(*member.key):
+            rule = self._rules.covering(*member.key)
+            if not rule:
                 wishes += (member.displaced or member).package.requires
                 continue
             is_brought = member.is_new and member.name not in self._names
-            if is_brought and not self._rules.is_support_library(*member.key):
+            # Where a rule only warns, the catalog's newest release is no reason for a pin.
+            if is_brought and rule.action == FILTER and not rule.support_library:
                 requirements.append(member.name)
         framework = releases.get(name)
         advice = self._advice(name, requirements, with_index=False, wishes=wishes)

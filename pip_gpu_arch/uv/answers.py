@@ -107,7 +107,7 @@ class Answers:
         )
 
     def _is_placeholder(self, pin: Pin) -> bool:
-        if self._rules.covering(PYPI, pin.name):
+        if self._rules.covering(PYPI, pin.name) or self._rules.is_support_library(PYPI, pin.name):
             return False
         location = self._view.archive_of(pin)
         if not location or not is_placeholder_at(location, self._view.client.opener):

@@ -54,6 +54,7 @@ def summary(flaw):
         ("torch 2.3.0a0+git1234, numpy 2.4.6", ""),
         ("torch 2.2.2", ""),
         ("torch 2.7.1, torchao 0.18.0", "declared-bound fails: torchao<0.18"),
+        ("torch 2.5.1, torchao 0.18.0", "declared-bound fails: torchao<0.13"),
         ("torch 2.7.1, torchao 0.17.0", ""),
         ("torch 2.10.0, torchao 0.18.0", ""),
         ("torch 2.7.1, onnxruntime-gpu 1.32.0", "absent-cuda may: onnxruntime-gpu or torch"),
@@ -112,6 +113,20 @@ def test_a_stated_bound_counts_beside_a_torch_that_we_held_back(requirement, is_
     torch = replace(member("torch 2.0.1"), displaced=displaced)
     found = preferences([torch, member("transformers 5.0", requires=[requirement])])
     assert list(map(summary, found)) == ["stated-bound may: transformers"] * fires
+
+
+@pytest.mark.parametrize(
+    ("name", "extras", "is_flaw"),
+    [("cuda-toolkit", [], False), ("bundle", ["gpu"], False), ("bundle", [], True)],
+)
+def test_a_metapackage_that_moves_with_torch_is_no_placeholder(name, extras, is_flaw):
+    moved = replace(
+        member(f"{name} 13.0.3", requires=['kernels; extra == "gpu"']),
+        extras_asked=frozenset(extras),
+        is_placeholder=True,
+        displaced=member(f"{name} 13.2.2"),
+    )
+    assert bool(flaws(ReleaseSet([moved]), MACHINE, CATALOG.rules)) is is_flaw
 
 
 def test_nothing_that_was_published_for_one_torch_is_flawed_beside_it():

@@ -37,7 +37,11 @@ def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
         rule = rules.covering(*member.key)
         first_real = rule.placeholders_below if rule else ""
         is_early = bool(first_real) and version_of(member.version) < version_of(first_real)
-        if member.is_placeholder or is_early:
+        # All that NVIDIA's cuda-toolkit holds is in its extras.
+        is_metapackage = rules.is_support_library(*member.key) or bool(
+            member.extras_asked & member.extras_provided
+        )
+        if is_early or (member.is_placeholder and not is_metapackage):
             yield Flaw(PLACEHOLDER, member, "is an empty placeholder", Strength.FILTER)
 
 
