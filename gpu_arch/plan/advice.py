@@ -107,7 +107,11 @@ class Advice:
         """The user's own index's, and another's if that is nearer to what was asked for."""
         if self._context.settings.own_index:
             return [self.best] if self.best else []
-        return [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
+        fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
+        # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
+        if any("+" in str(asked.requirement.specifier) for asked in self._request):
+            fits.sort(key=lambda fit: bool(fit.moved))
+        return fits
 
     def newer_elsewhere(self, version: str, count: int = 1) -> list[WorkingSet]:
         """Sets on a publisher's indexes that have a later release of its framework."""
