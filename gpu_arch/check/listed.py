@@ -25,6 +25,7 @@ from gpu_arch.plan.conda_request import has_version_of_cuda
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.kinds import loading
 from gpu_arch.policy.sets import Member, ReleaseSet
 from gpu_arch.terminal import command_line
 
@@ -83,6 +84,12 @@ class ListingCheck:
         return result.routine or (result.verdict.outcome is Outcome.CPU and not is_covered)
 
     # Sets.
+
+    def unchecked(self, results: Sequence[Result]) -> list[str]:
+        """Sentences on what only an installed set can show."""
+        if not self._checker.context.machine.gpus or not self._checker.follows:
+            return []
+        return loading.unchecked(self._set_of("", results), self._rules)
 
     def _flaws(self, group: str, results: Sequence[Result]) -> dict[tuple[str, str], list[Flaw]]:
         """By culprit. With no GPU there is nothing to judge for."""

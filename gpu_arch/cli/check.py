@@ -12,6 +12,7 @@ from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, some_of, unused_gpu
 from gpu_arch.cli import command, listings, output
+from gpu_arch.cli.check_wheels import beside_active_environment
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
 from gpu_arch.plan.commands import fix_command
@@ -60,7 +61,13 @@ def _run(args: argparse.Namespace) -> int:
         offline = args.offline or (is_file and not has_gpu)
         checker = Checker(context, listing, offline, follows=not args.no_deps)
         check = ListingCheck(checker, is_typed=not is_file)
-        parts.append(Part(checker, check.results(), check.conda, is_file))
+        judged = check.results()
+        if not is_file:
+            judged, remarks = beside_active_environment(judged, args.what, checker)
+            notes += remarks
+        parts.append(Part(checker, judged, check.conda, is_file))
+        if not parts[-1].fails:
+            notes += [note for note in check.unchecked(judged) if note not in notes]
         notes += listing.notes
         if not listing.entries:
             notes.append("The file lists nothing that is installed on this platform.")

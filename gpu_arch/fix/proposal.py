@@ -22,6 +22,7 @@ from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.uv_workspace import root_of
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.policy.messages import listed, why
 from gpu_arch.terminal import command_line
@@ -86,7 +87,7 @@ def propose(
     if manifest.format not in _EDITABLE:
         raise InputError(f"{path} is of a kind that is not edited; try `gpu-arch suggest -r`")
 
-    texts = _texts(manifest)
+    texts = _texts(manifest, listing)
     needed = finder.find(written_in(manifest, texts, listing))
     conda = edit_conda(manifest, blank, finder.part.conda_in_need, context.machine)
     proposal = Proposal(
@@ -110,7 +111,7 @@ def propose(
         proposal.doubt = doubts.why_untold(finder.part)
         proposal.notes += [] if proposal.doubt else doubts.reservations(finder.part)
 
-    lock = locks.lock_beside(path, listing)
+    lock = locks.lock_beside([*texts][-1] if listing.installer == "uv" else path, listing)
     if lock and manifest.format is not Format.REQUIREMENTS:
         (locked,) = read_listings([lock], blank)
         names = [one.name for one in EditFinder(context, locked, (), offline).misfits()]
@@ -140,12 +141,13 @@ def _for_generated(manifest: Manifest, finder: EditFinder) -> Proposal:
     return Proposal(troubles=troubles, renewal=renewal)
 
 
-def _texts(manifest: Manifest) -> dict[str, str]:
+def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
     if manifest.format is Format.REQUIREMENTS:
         return pip_files.with_included(manifest.path)
     if manifest.format is Format.ENVIRONMENT:
         return environment.with_pip_files(manifest.path, manifest.text)
-    return {manifest.path: manifest.text}
+    root = root_of(manifest.path) if listing.installer == "uv" else None
+    return {manifest.path: manifest.text, **({root.path: read_text(root.path)} if root else {})}
 
 
 def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, str]:
@@ -153,9 +155,13 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
         return pip_files.edit_requirements(texts, edit)
     if manifest.format is Format.ENVIRONMENT:
         return environment.edit_environment(texts, edit)
-    document = tomlkit.parse(texts[manifest.path])
-    _TOML_EDITORS[edit.listing.installer](document, edit)
-    return {manifest.path: tomlkit.dumps(document)}
+    documents = {path: tomlkit.parse(text) for path, text in texts.items()}
+    document, *roots = documents.values()
+    if roots:
+        pyproject.edit_uv(document, edit, roots[0])
+    else:
+        _TOML_EDITORS[edit.listing.installer](document, edit)
+    return {path: tomlkit.dumps(document) for path, document in documents.items()}
 
 
 def usual_file() -> str:

@@ -37,9 +37,13 @@ def array_of_parent(document: Any, added: Addition) -> Any | None:
     return None
 
 
-def edit_uv(document: Any, edit: Edit) -> None:
-    """What the project allows stays as it is where a constraint will do."""
-    own = tables.find(document, "tool", "uv")
+def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
+    """What the project allows stays as it is where a constraint will do.
+
+    `root` is that of the workspace, if the project is a member of one. It gets the constraints.
+    """
+    root = document if root is None else root
+    own = tables.find(root, "tool", "uv")
     constraints = own.get("constraint-dependencies", tomlkit.array())
     constrained = {edit.name_changed_in(text) for text in constraints}
     _edit_array(constraints, "", edit)
@@ -67,7 +71,7 @@ def edit_uv(document: Any, edit: Edit) -> None:
     for text in dict.fromkeys(pins):
         constraints.append(text)
     if pins and "constraint-dependencies" not in own:
-        tables.ensure(document, "tool", "uv")["constraint-dependencies"] = constraints
+        tables.ensure(root, "tool", "uv")["constraint-dependencies"] = constraints
     if edit.index:
         _add_uv_index(document, edit.index, edit)
 

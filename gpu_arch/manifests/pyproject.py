@@ -19,6 +19,7 @@ from gpu_arch.manifests.listing import (
     located,
 )
 from gpu_arch.manifests.uv_settings import UvSettings
+from gpu_arch.manifests.uv_workspace import root_of
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 
@@ -42,7 +43,7 @@ def installer_of(document: Table) -> str:
     for filename, installer in _FILES_BESIDE.items():
         if os.path.isfile(beside(document.path, filename)):
             return installer
-    return "pip"
+    return "uv" if root_of(document.path) else "pip"
 
 
 def read_pyproject(document: Table, listing: Listing) -> None:
@@ -85,7 +86,8 @@ def _read_uv_project(document: Table, listing: Listing) -> None:
     own = document.table("tool").table("uv")
     settings = UvSettings.for_project(own)
     settings.set_indexes(listing)
-    uv_settings.read_rules(own, listing)
+    root = root_of(document.path) or document
+    uv_settings.read_rules(root.table("tool").table("uv"), listing)
     uv_settings.read_conflicts(own, listing)
 
     requirements = list(standard_requirements(document, listing))

@@ -93,3 +93,14 @@ def test_poetry_with_standard_tables_and_the_projects_own_index(fix, poetry_inst
     text = PROJECT % '"detector"' + poetry_installs.start
     fix("pyproject.toml", text, "6.1", "--torch-index", mirror.pattern)
     assert poetry_installs() == OWN_INDEX
+
+
+def test_a_member_of_a_uv_workspace_gets_its_constraint_in_the_root(fix, uv, cli):
+    project = '[project]\nname = "%s"\nversion = "1"\nrequires-python = ">=3.10"\n'
+    root = project % "root" + '[tool.uv.workspace]\nmembers = ["libs/*"]\n'
+    Path("pyproject.toml").write_text(root)
+    Path("libs/model").mkdir(parents=True)
+    member = project % "model" + 'dependencies = ["torch"]\n'
+    assert fix("libs/model/pyproject.toml", member, "6.1") == member
+    assert "torch==2.7.1" in uv("export", "--all-packages", "--no-hashes").stdout
+    assert cli("check", "-r", "libs/model/pyproject.toml", "--gpu", "6.1").code == 0
