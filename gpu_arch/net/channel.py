@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import time
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpu_arch.errors import FetchError, InputError
 from gpu_arch.locations import redact
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 #: rattler fetches for itself and shows no progress, so its whole wait gets one generous bound.
 _MAX_SECONDS = 600
+_SECONDS_TO_LEAVE = 2
+_T = TypeVar("_T")
 _HTTP_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ")
 _CUDA_SPEC = re.compile(r"(__cuda|cudatoolkit|cuda-[\w-]+)\b")
 
@@ -35,7 +39,7 @@ def channel_packages(
     subdirs = [subdir_of(platform) for platform in platforms]
     with _reading(channel):
         query = rattler.Gateway().query([_location(channel)], subdirs, list(names), recursive=False)
-        records_by_subdir = asyncio.run(asyncio.wait_for(query, _MAX_SECONDS))
+        records_by_subdir = run_rattler(asyncio.wait_for(query, _MAX_SECONDS))
     return _artifacts(chain.from_iterable(records_by_subdir))
 
 
@@ -51,7 +55,7 @@ def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
         return await gateway.query(sources, subdirs, names, recursive=False)
 
     with _reading(channel):
-        records_by_subdir = asyncio.run(asyncio.wait_for(every_record(), _MAX_SECONDS))
+        records_by_subdir = run_rattler(asyncio.wait_for(every_record(), _MAX_SECONDS))
     return _artifacts(filter(_is_for_cuda, chain.from_iterable(records_by_subdir)))
 
 
@@ -92,6 +96,20 @@ def _artifacts(records: Iterable[RepoDataRecord]) -> list[Artifact]:
         if package:
             packages.append(replace(package, requires=tuple(record.depends), size=record.size))
     return packages
+
+
+def run_rattler(work: Coroutine[Any, Any, _T]) -> _T:
+    """One of rattler's threads hands us the result, and may not have left Python when we have it.
+
+    If the interpreter exits meanwhile, that thread crashes the process. So it is waited for.
+    """
+    before = set(sys._current_frames())
+    try:
+        return asyncio.run(work)
+    finally:
+        deadline = time.monotonic() + _SECONDS_TO_LEAVE
+        while not before.issuperset(sys._current_frames()) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def cause_of(error: Exception) -> str:

@@ -9,21 +9,21 @@ from __future__ import annotations
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import rattler
-from rattler.exceptions import SolverError
+from rattler.exceptions import InvalidVersionError, SolverError
 from rattler.networking import AuthenticationMiddleware
 
 from gpu_arch.context import Context
-from gpu_arch.errors import FetchError, GpuArchError
+from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.locations import redact
 from gpu_arch.manifests.conda_environments import Condarc
 from gpu_arch.model.architectures import NEWEST_TOOLKIT
-from gpu_arch.net.channel import cause_of
+from gpu_arch.net.channel import cause_of, run_rattler
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import subdir_of, this_platform
 from gpu_arch.plan.conda_request import CONDA_FORGE, CondaRequest
@@ -46,7 +46,6 @@ _SYSTEMS = {
 #: From py-rattler 0.30 on, a build string has a class of its own.
 build_string: Any = getattr(rattler, "BuildString", str)
 
-_T = TypeVar("_T")
 #: A channel's records, by their package's name.
 Shelf = Mapping[str, list[rattler.RepoDataRecord]]
 
@@ -122,10 +121,12 @@ class Solver:
     ) -> list[Record]:
         environment = request.environment
         priority = environment.channel_priority or self.condarc.channel_priority
-        virtual_packages = []
-        for name, (version, build) in virtual.items():
-            parts = rattler.PackageName(name), rattler.Version(version), build_string(build)
-            virtual_packages.append(rattler.GenericVirtualPackage(*parts))
+        try:
+            virtual_packages = [_virtual_package(name, *fields) for name, fields in virtual.items()]
+        except InvalidVersionError:
+            raise InputError(
+                "a system requirement is no version; write it like cuda = '12'"
+            ) from None
         solve = rattler.solve(
             sources,
             _match_specs(self._specs_to_solve(request)),
@@ -135,7 +136,7 @@ class Solver:
             channel_priority=_PRIORITIES.get(priority, rattler.ChannelPriority.Flexible),
         )
         try:
-            return list(map(self._record_of, _run(solve)))
+            return list(map(self._record_of, run_rattler(solve)))
         except SolverError as error:
             raise NoSolutionError(_first_reason(str(error))) from error
 
@@ -200,7 +201,7 @@ class Solver:
         try:
             query = self._gateway.query(addresses, _subdirs(request), names, recursive)
             with self._context.activity("reading conda's channels"):
-                by_subdir = _run(asyncio.wait_for(query, _MAX_SECONDS))
+                by_subdir = run_rattler(asyncio.wait_for(query, _MAX_SECONDS))
         except Exception as error:  # rattler's errors have no base class of their own
             unread = FetchError(f"cannot read the channel {shown}: {cause_of(error)}")
             self._unread[tuple(channels)] = unread
@@ -242,8 +243,9 @@ class _Source:
         return list(self._shelf)
 
 
-def _run(work: Coroutine[Any, Any, _T]) -> _T:
-    return asyncio.run(work)
+def _virtual_package(name: str, version: str, build: str) -> rattler.GenericVirtualPackage:
+    fields = rattler.PackageName(name), rattler.Version(version), build_string(build)
+    return rattler.GenericVirtualPackage(*fields)
 
 
 def _subdirs(request: CondaRequest) -> list[Any]:

@@ -251,6 +251,16 @@ def test_an_edit_that_would_break_another_environment_is_not_made(fix):
     assert "would break the default feature and cpu" in fix.said.out
 
 
+def test_a_system_requirement_that_is_no_version_is_an_error(fix):
+    fix(
+        "pixi.toml",
+        WORKSPACE + '[system-requirements]\ncuda = ">= 12"\n[dependencies]\ncudnn = "*"\n',
+        "6.1",
+        2,
+    )
+    assert "write it like cuda = '12'" in fix.said.err
+
+
 def test_pixi_keeps_a_channel_that_another_platform_needs(fix):
     text = WORKSPACE.replace('"conda-forge"', '"pytorch", "conda-forge"')
     text += '[dependencies]\npytorch = "2.1.0"\n'
