@@ -16,7 +16,7 @@ from gpu_arch.manifests.listing import Wanted
 from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.commands import Invocation, conda_command
-from gpu_arch.plan.working_set import pinned
+from gpu_arch.plan.working_set import WorkingSet, pinned
 from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
 from gpu_arch.policy.sets import Member
 from gpu_arch.terminal import command_line
@@ -131,6 +131,12 @@ def unused_gpu(result: Result, checker: Checker) -> Result | None:
         if is_unwanted or one.leaves_gpu_unused:
             return one
     return None
+
+
+def rebuild_notes(fit: WorkingSet) -> list[str]:
+    if not fit.dependents:
+        return []
+    return [f"Check or rebuild, since they are compiled against torch: {some_of(fit.dependents)}"]
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, some_of, unused_gpu
 from gpu_arch.cli import command, listings, output
 from gpu_arch.cli.check_wheels import beside_active_environment
+from gpu_arch.cli.sdists import build_notes
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
 from gpu_arch.plan.commands import fix_command
@@ -74,7 +75,7 @@ def _run(args: argparse.Namespace) -> int:
         if check.conflicting_groups and (is_file or listing.entries[1:]):
             notes.append("No installer could meet these together, so each was judged alone.")
     for part in parts:
-        notes += [*part.conda.notes(), *part.notes()]
+        notes += [*part.conda.notes(), *part.notes(), *_build_notes(part)]
 
     results = [result for part in parts for result in part.results]
     if args.json:
@@ -91,6 +92,16 @@ def _run(args: argparse.Namespace) -> int:
         for note in notes:
             output.print_line(note)
     return command.FINDING if any(part.fails for part in parts) else command.FINE
+
+
+def _build_notes(part: Part) -> list[str]:
+    sdists: list[str] = []
+    packages = []
+    for result in part.results:
+        for build in (result, *result.brings):
+            packages.append((build.name, build.version, build.kernels.cuda))
+            sdists += [] if result.verdict.fails else build.unfollowed
+    return build_notes(sdists, packages, part.checker)
 
 
 def _result_json(result: Result) -> dict[str, object]:

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.conda import CondaCheck
-from gpu_arch.check.summary import some_of
+from gpu_arch.check.summary import rebuild_notes, some_of
 from gpu_arch.cli import command, listings, output, suggest_conda
+from gpu_arch.cli.sdists import build_notes
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
@@ -61,6 +62,8 @@ def _run(args: argparse.Namespace) -> int:
         _print_json(advice, invocation)
     else:
         _print_text(advice, context, listing, invocation)
+        for note in _notes(advice.best, checker) if advice.best else ():
+            output.print_line(note)
     return command.FINE if advice.best and not advice.best.failures else command.FINDING
 
 
@@ -96,6 +99,11 @@ def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: 
     if best and not best.packages and names.issubset(best.unfollowed):
         remedy = "leave out --offline" if offline else "check the name"
         raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
+
+
+def _notes(fit: WorkingSet, checker: Checker) -> list[str]:
+    packages = [(package.name, package.version, package.cuda) for package in fit.packages]
+    return [*rebuild_notes(fit), *build_notes(fit.unfollowed, packages, checker)]
 
 
 def _alternatives(advice: Advice) -> list[WorkingSet]:

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
-from gpu_arch.check.summary import Part, unused_gpu
+from gpu_arch.check.summary import Part, rebuild_notes, unused_gpu
 from gpu_arch.context import Context
 from gpu_arch.fix.edit import Edit, OwnIndex, names_own_index
 from gpu_arch.fix.reach import Reach, Written
@@ -117,6 +117,7 @@ class EditFinder:
             self._needed.edits.append(self._edit(fit, groups, reach))
             packages = ", ".join(map(str, fit.packages))
             self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
+            self._needed.outcomes += rebuild_notes(fit)
         if not fit and not self._fails(groups):
             self._needed.outcomes += [
                 str(flaw) for result in self._results for flaw in result.flaws
