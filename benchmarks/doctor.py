@@ -1,7 +1,7 @@
 """`python -m benchmarks.doctor ENVIRONMENT`: the doctor on a full torch environment.
 
-Make one with `python -m venv ENVIRONMENT && ENVIRONMENT/bin/pip install torch`. Cold means an
-empty scan cache, with the environment's files dropped from the system's page cache. The floors
+Make one with `pip install torch torchvision torchaudio`, so that symbols are read too. Cold means
+an empty scan cache, with the environment's files dropped from the system's page cache. The floors
 are reading every library once, and importing torch. The GPU is the tests' fake driver.
 """
 

@@ -29,7 +29,7 @@ NO_BUILDS = ["--only-binary", ":all:"]
 PURE_SDISTS = ["--no-binary", "antlr4-python3-runtime", "--no-binary", "docopt"]
 WORKS, TOLD, SILENT = "works", "told", "broken in silence"
 LONGEST_WAIT = 900
-LEAST_FREE = 8e9
+LEAST_FREE = 15e9
 
 
 class Survey:

@@ -77,7 +77,7 @@ OPERATIONS = {
     "whisperx": "import whisperx.asr, whisperx.audio\n"
     "whisperx.audio.log_mel_spectrogram(with_torch().ones(1600), 80); with_ctranslate2()",
     "ultralytics": "import ultralytics\n"
-    "ultralytics.YOLO('yolov8n.yaml').model(with_torch().ones(1, 3, 32, 32))",
+    "ultralytics.YOLO('yolov8n.yaml').model.eval()(with_torch().ones(1, 3, 32, 32))",
     "diffusers": "from diffusers import AutoencoderKL\n"
     "AutoencoderKL()(with_torch().ones(1, 3, 8, 8))",
     "sentence-transformers": "from sentence_transformers import util; t = with_torch()\n"
