@@ -17,10 +17,12 @@ from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.commands import PIP, Invocation, install_words
 from gpu_arch.policy.disk import cuda_contents, installed_set
 from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.judge import flaws
 from gpu_arch.policy.kinds.loading import LIBRARY, NUMPY_ABI, OLDER, SYMBOLS
 from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.kinds.overwritten import OVERWRITTEN
 from gpu_arch.policy.search import flaws_of_command
+from gpu_arch.policy.sets import Member, ReleaseSet
 from gpu_arch.terminal import command_line
 
 #: The kinds that no resolve can have seen. Any other has been told before the download.
@@ -87,9 +89,15 @@ def _warnings(
     packages = installed_packages(folders, prefixes)
     releases = installed_set(packages, context, _among(packages, new_keys), judged=judged)
     direct = {package.name for package in packages if package.direct}
+    # What the metadata shows of the same packages has been told before the download.
+    resolved = ReleaseSet(Member(member.package) for member in releases)
+    told = set()
+    for flaw in flaws(resolved, context.machine, context.rules):
+        if flaw.fails and flaw.beside:
+            told.add(flaw.identity[1:])
     warnings = []
     for flaw in flaws_of_command(releases, context.machine, context.rules):
-        if _is_news(flaw):
+        if _is_news(flaw) and flaw.identity[1:] not in told:
             remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
             warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy)]))
     return warnings

@@ -146,4 +146,5 @@ class Linking:
 
 def is_named_for_cuda(ecosystem: str, name: str, rules: Rules) -> bool:
     """Whether its rule or its name says that a package is for CUDA, whatever is left on disk."""
-    return bool(rules.of(ecosystem, name) or _CUDA_IN_NAME.search(name))
+    is_ruled = rules.covering(ecosystem, name) or rules.is_support_library(ecosystem, name)
+    return bool(is_ruled or _CUDA_IN_NAME.search(name))

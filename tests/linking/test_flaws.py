@@ -79,9 +79,11 @@ def test_what_a_rule_or_the_metadata_explains_is_not_said_again(site, judged):
 
 
 def test_an_install_without_cuda_does_not_ask_the_driver(site):
+    context = Context.create(read_host_settings().settings, detect=lambda: pytest.fail("asked"))
+    install(site, "numpy", "2.0", {"numpy/core.so": library()})
+    assert warnings_after_install(context, ["numpy"], [str(site)]) == []
     install(site, "torch", "2.7.1", compiled.torch_files(NEW))
     install(site, "scipy", "1", {"scipy/_C.so": library()})
-    context = Context.create(read_host_settings().settings, detect=lambda: pytest.fail("asked"))
     assert warnings_after_install(context, ["scipy"], [str(site)]) == []
 
 
@@ -120,9 +122,12 @@ def test_the_variable_is_named(site, after, tmp_path, monkeypatch):
 
 
 def test_a_new_numpy_is_held_against_what_was_there(site, after):
+    # Its rule says so of torch, and so the resolve has told it.
     install(site, "torch", "2.2.2", {"torch/lib/python.so": compiled.numpy_module(ONE)})
+    install(site, "onnxruntime-gpu", "1.17", {MODULE: compiled.numpy_module(ONE)})
     install(site, "numpy", "2.0", {"numpy/core.so": library()})
     (warning,) = after("numpy")
+    assert "onnxruntime-gpu 1.17 was built for NumPy 1" in warning
     assert shlex.split(warning.rpartition(": ")[2]) == ["pip", "install", "numpy<2"]
 
 
