@@ -6,13 +6,38 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.support import hosts  # noqa: F401  (it records the environment before it is cleaned)
+from tests.support import hosts
 from tests.support.driver import FakeDriver
 from tests.support.ecosystem import write_ecosystem, write_own_index
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+#: `--quick` takes the tests of these folders that use none of the fixtures which start programs.
+QUICK = "catalog evidence manifests model packages plan policy scan".split()
+SLOW_FIXTURES = {"run", "driver", "make_environment", "venv", "conda_says"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only quick tests that need no host")
+
+
+def pytest_configure(config):
+    if config.option.quick:
+        hosts._once = lambda name, _: pytest.fail(f"a quick test may not need the host {name}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    tests = hosts.ROOT / "tests"
+    if config.option.quick and collection_path.parent == tests and collection_path.is_dir():
+        return collection_path.name not in QUICK
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
 
 
 def _isolate(patch, cache):
