@@ -29,6 +29,8 @@ class Screen:
         self.covered = self.rules.covered_names(PYPI)
         #: The versions that we kept from pip for the sake of the GPU, by package.
         self.rejected: dict[str, list[str]] = {}
+        #: The version of each that pip has last been allowed to take.
+        self.admitted: dict[str, str] = {}
         #: The error with which we ended the round.
         self.stop: StopError | None = None
         #: Words the failure, where it is plain which requirement we left unmet.
@@ -83,7 +85,10 @@ class Screen:
         release = Described(**fields)
         if self._rejects_download(release.name, Archive.of(archive)):
             return True
-        return self.limits.leave_out(self.install, release.package, release.distribution)
+        if self.limits.leave_out(self.install, release.package, release.distribution):
+            return True
+        self.admitted[release.name] = release.version
+        return False
 
     def check_direct(self, name: str, fields: Sequence[Any]) -> None:
         """For a wheel that is named by its URL or path."""
@@ -91,6 +96,7 @@ class Screen:
         if self.install.rejects(file):
             self._note_rejection(name, wheel_version(file))
             raise self._refuse_file(name, file)
+        self.admitted[name] = wheel_version(file)
 
     def check_unmet(self, unmet: Sequence[Sequence[Any]]) -> None:
         """pip is about to report these requirements, each with its name, specifier and text."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from gpu_arch.catalog.store import Catalog
@@ -73,8 +73,19 @@ class Session:
             publisher_index=PublisherIndex(screen).for_package,
             finish=ending.finish,
             explain_late_failure=ending.explain_late_failure,
+            builds=partial(_about_builds, cache(partial(_builds_of, screen))),
             look_over=partial(_look_over, install, job),
         )
+
+
+def _builds_of(screen: Screen) -> object:
+    from pip_gpu_arch.helper.builds import Builds  # most installs build nothing
+
+    return Builds(screen)
+
+
+def _about_builds(builds: Callable[[], object], question: str, *arguments: Any) -> Any:
+    return getattr(builds(), question)(*arguments)
 
 
 def _look_over(install: Install, job: Job, folders: list[str], names: list[str]) -> list[str]:

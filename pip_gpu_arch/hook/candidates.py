@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -11,6 +12,15 @@ from typing import Any
 
 def normalize(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def required_name(text: str) -> str:
+    """The package that a requirement starts with."""
+    return normalize(re.split(r"[^\w.-]", text.strip())[0])
+
+
+def import_folders() -> list[str]:
+    return list(filter(None, sys.path))
 
 
 def base_of(candidate: Any) -> Any:

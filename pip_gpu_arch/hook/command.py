@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import site
-import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from .asked import words_to_keep
-from .candidates import normalize
+from .builds import Builds
+from .candidates import import_folders, required_name
 from .consultation import BUILD, ELSEWHERE, INSTALL
 from .cuda_code import brings_cuda_code
 from .process import Helper
@@ -44,7 +43,7 @@ def patch_commands(module: Any, tool: Tool, installer: Callable[[], Sequence[str
                 return command.finish(exit_code)
             return exit_code
         finally:
-            running.pop().helper.close()
+            running.pop().close()
 
     def make_resolver(cls: Any, *args: Any, **kwargs: Any) -> Any:
         resolver = plain_make_resolver(cls, *args, **kwargs)
@@ -79,10 +78,17 @@ class _Command:
         self._filter = Filter(self.helper, self._purpose, installer, words, is_shared=True)
         #: Where this command installs, if it does so for this machine.
         self._folders: list[str] = []
+        self._name = pip_command.name
+        self._builds: Builds | None = None
+        self._wrappers = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._wrappers.close()
+        self.helper.close()
 
     def start_helper_if_foreseen(self) -> None:
         """If the command line names a covered package, the helper loads while pip itself does."""
-        names = {normalize(re.split(r"[^\w.-]", word)[0]) for word in self._arguments}
+        names = set(map(required_name, self._arguments))
         if not _is_switched_off() and names & Watch(self.helper).covered:
             self.helper.start()
 
@@ -104,6 +110,8 @@ class _Command:
                 return build_resolver
 
             build_installer._make_resolver = make_build_resolver
+        self._builds = Builds(self._filter, [self._name, *_less_python(self._arguments)], options)
+        self._builds.wrap(self._wrappers)
         self._filter.attach_to(resolver)
 
     def finish(self, exit_code: int) -> int:
@@ -112,11 +120,16 @@ class _Command:
             return exit_code
         if consultation.is_mistake:
             return _MISTAKE_EXIT_CODE if self._installer[0] == "gpu-arch" else exit_code
-        if self._filter.compiled is None:
-            return exit_code
-        if not exit_code:
+        if self._builds and self._builds.fault:
+            tell(f"warning: a build was left as pip runs it: {describe(self._builds.fault)}")
+        elif self._builds and self._builds.remarks_on_failure and exit_code:
+            for remark in dict.fromkeys(self._builds.remarks_on_failure):
+                tell(remark)
+        elif not exit_code:
             self._look_over_install(consultation)
-        elif consultation.has_begun and consultation.filters():
+        elif (
+            self._filter.compiled is not None and consultation.has_begun and consultation.filters()
+        ):
             # The failure came after the resolve, as that of a wheel's build does.
             for message in consultation.ask("explain_late_failure"):
                 tell(message)
@@ -136,6 +149,15 @@ class _Command:
             tell(f"warning: what was installed is not checked: {describe(error)}")
 
 
+def _less_python(arguments: Sequence[str]) -> list[str]:
+    """The commands that we suggest name the interpreter in their first words."""
+    words = []
+    for before, word in zip(["", *arguments], arguments):
+        if before != "--python" and word.partition("=")[0] != "--python":
+            words.append(word)
+    return words
+
+
 def _install_folders(options: Any) -> list[str]:
     if options.target_dir:
         return [os.path.abspath(options.target_dir)]
@@ -146,4 +168,4 @@ def _install_folders(options: Any) -> list[str]:
     if options.prefix_path:
         return folders
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    return list(dict.fromkeys([*user, *folders, *filter(None, sys.path)]))
+    return list(dict.fromkeys([*user, *folders, *import_folders()]))

@@ -1,4 +1,4 @@
-"""A quick look for signs of CUDA in new libraries, which spares most installs the helper.
+"""A quick look for signs of CUDA in libraries and sources, which spares most installs the helper.
 
 It reads only the names in a library, and leaves the verdict to the helper's scanner.
 """
@@ -11,6 +11,7 @@ import mmap
 import os
 import re
 import struct
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -24,6 +25,11 @@ _IMPORTED_BY_PE = (b"cudart64_", b"c10.dll", b"torch_cpu.dll")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _STRING_TABLE, _IS_LOADED = 3, 2
 _PE_HEADERS_SIZE = 4096
+#: A larger library is left to the scanner, which does not hold it in memory.
+_MOST_TO_UNPACK = 32 << 20
+_BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "meson.build", "Makefile")
+_IN_BUILD_FILE = re.compile(rb"cuda|nvcc|torch", re.IGNORECASE)
+_KERNEL_SOURCE = re.compile(r"\.cuh?$")
 _MOST_SOURCE_FOLDERS = 5_000
 _NOT_SOURCE = re.compile(r"\..*|build|node_modules|__pycache__|site-packages|pkgs")
 
@@ -32,13 +38,33 @@ def brings_cuda_code(new: Mapping[str, Any], folders: Sequence[str]) -> bool:
     """`new` has pip's requirements by name. `folders` are those that it may have installed into."""
     paths = list(_recorded_files(new, folders))
     for ireq in new.values():
-        if ireq.editable:
-            paths += _files_below(ireq.unpacked_source_directory)
+        if ireq.editable:  # it is built in place
+            paths += _files_below(ireq.unpacked_source_directory, _LIBRARY)
     for path in filter(_LIBRARY.search, paths):
         with contextlib.suppress(OSError, ValueError, struct.error):
-            if path.endswith(".fatbin") or _shows_cuda(path):
+            if path.endswith(".fatbin") or _file_shows_cuda(path):
                 return True
     return False
+
+
+def wheel_has_cuda_code(path: str) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile, struct.error), zipfile.ZipFile(
+        path
+    ) as wheel:
+        for name in filter(_LIBRARY.search, wheel.namelist()):
+            if name.endswith(".fatbin") or wheel.getinfo(name).file_size > _MOST_TO_UNPACK:
+                return True
+            if _shows_cuda(wheel.read(name)):
+                return True
+    return False
+
+
+def may_compile_cuda(source: str) -> bool:
+    for name in _BUILD_FILES:
+        with contextlib.suppress(OSError), open(os.path.join(source, name), "rb") as file:
+            if _IN_BUILD_FILE.search(file.read()):
+                return True
+    return any(_files_below(source, _KERNEL_SOURCE))
 
 
 def _recorded_files(names: Mapping[str, Any], folders: Sequence[str]) -> Iterator[str]:
@@ -58,25 +84,28 @@ def _listed_in(path: str, root: str) -> list[str]:
         return [os.path.join(root, row[0]) for row in csv.reader(file) if row]
 
 
-def _files_below(source: str) -> Iterator[str]:
-    """An editable package is built in place."""
+def _files_below(source: str, kind: re.Pattern[str]) -> Iterator[str]:
     for folder, below, names in islice(os.walk(source), _MOST_SOURCE_FOLDERS):
         below[:] = [name for name in below if not _NOT_SOURCE.fullmatch(name)]
-        for name in filter(_LIBRARY.search, names):
+        for name in filter(kind.search, names):
             yield os.path.join(folder, name)
 
 
-def _shows_cuda(path: str) -> bool:
+def _file_shows_cuda(path: str) -> bool:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data[:2] == b"MZ":
-            has_kernels = b".nv_fatb" in data[:_PE_HEADERS_SIZE]
-            return has_kernels or any(data.find(name) >= 0 for name in _IMPORTED_BY_PE)
-        if data[:6] != _ELF_64_LITTLE_ENDIAN:
-            return False
-        return any(map(_IN_ELF.search, _name_tables(data)))
+        return _shows_cuda(data)
 
 
-def _name_tables(elf: mmap.mmap) -> Iterator[bytes]:
+def _shows_cuda(library: bytes | mmap.mmap) -> bool:
+    if library[:2] == b"MZ":
+        has_kernels = b".nv_fatb" in library[:_PE_HEADERS_SIZE]
+        return has_kernels or any(library.find(name) >= 0 for name in _IMPORTED_BY_PE)
+    if library[:6] != _ELF_64_LITTLE_ENDIAN:
+        return False
+    return any(map(_IN_ELF.search, _name_tables(library)))
+
+
+def _name_tables(elf: bytes | mmap.mmap) -> Iterator[bytes]:
     """The names of the sections, and those that the dynamic linker reads."""
     (table,) = struct.unpack_from("<Q", elf, 0x28)
     entry_size, count, section_names = struct.unpack_from("<HHH", elf, 0x3A)

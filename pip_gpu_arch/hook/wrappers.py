@@ -20,6 +20,7 @@ from . import candidates
 from .asked import asked_of
 from .candidates import base_of, file_of, normalize, offer_of, releases_of
 from .consultation import Consultation
+from .cuda_code import wheel_has_cuda_code
 from .handover import Method, call_pip, raised_by_pip, replaced
 
 
@@ -190,6 +191,7 @@ class WrappedResolver:
             (self._factory, "_make_candidate_from_link", self._make_candidate),
             (self._factory, "get_dist_to_uninstall", self._dist_to_uninstall),
             (self._factory, "get_installation_error", self._installation_error),
+            (self._factory, "get_wheel_cache_entry", self._cached_wheel),
             (self._finder, "find_best_candidate", self._find_best_candidate),
             (self._preparer, "prepare_linked_requirement", self._prepare),
             (self._preparer, "prepare_linked_requirements_more", self._put_off_download),
@@ -255,6 +257,17 @@ class WrappedResolver:
     def _drops_fetched(self, base: Any) -> bool:
         archive = self._archive_of(base.get_install_requirement())
         return bool(self._helper.ask("drops_fetched", candidates.release_of(base), archive))
+
+    def _cached_wheel(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        """pip keeps what it has built by its source alone, whatever GPU and torch that was for."""
+        entry = call_pip(original, *args, **kwargs)
+        if entry is None or not wheel_has_cuda_code(entry.link.file_path):
+            return entry
+        if not self._helper.filters():
+            return entry
+        folders = candidates.import_folders()
+        is_stale = self._helper.ask("builds", "is_stale", file_of(entry.link), folders)
+        return None if is_stale else entry
 
     def _dist_to_uninstall(self, original: Method, candidate: Any, *args: Any) -> Any:
         dist = call_pip(original, candidate, *args)

@@ -14,7 +14,7 @@ from gpu_arch.catalog.store import Catalog, user_copy_path
 from gpu_arch.names import PYPI
 from gpu_arch.settings import configuration_files
 from pip_gpu_arch.hook import watch
-from pip_gpu_arch.hook.cuda_code import _shows_cuda
+from pip_gpu_arch.hook.cuda_code import wheel_has_cuda_code
 from pip_gpu_arch.setting_up.hook_files import this_tool
 from tests.support.ecosystem import NEW
 from tests.support.packages import LINUX, binary, wheel
@@ -128,5 +128,5 @@ def test_the_hook_finds_the_rules_where_the_helper_does(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("kernels", "shows"), [(NEW, True), ("cpu", False)])
 def test_cuda_code_shows_in_the_names_of_a_library(tmp_path, kernels, shows):
-    (tmp_path / "lib.so").write_bytes(binary(kernels))
-    assert _shows_cuda(str(tmp_path / "lib.so")) is shows
+    path = wheel(tmp_path, "some", "1", {"some/lib.so.1": binary(kernels)})
+    assert wheel_has_cuda_code(str(path)) is shows

@@ -88,10 +88,8 @@ def test_after_any_fault_the_result_is_ours_and_explained_or_pips_own(
         if "torch-2.16.0" in taken:
             stepped_aside += 1
             assert "torchvision-0.31.0" in taken
-            assert said.count("gpu-arch: ") == said.count("RuntimeError") == 1, (
-                outcome["fault"],
-                said,
-            )
+            assert said.count("gpu-arch: ") == 1, (outcome["fault"], said)
+            assert "RuntimeError" in said or "process has ended" in said, (outcome["fault"], said)
         else:
             assert taken == sound["out"].partition("Would install")[2], outcome["fault"]
             assert outcome["code"] == sound["code"], outcome["fault"]

@@ -1,0 +1,196 @@
+"""What the hook asks about builds from source: with what, against which torch, and what failed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpu_arch.check.beside import beside_environment
+from gpu_arch.evidence import contents_of
+from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.locations import redact
+from gpu_arch.model import Outcome
+from gpu_arch.names import normalize
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import allows, release_of, version_of
+from gpu_arch.policy.messages import why
+from gpu_arch.policy.wheels import Distribution, artifact_of
+from gpu_arch.settings import FILTER
+from gpu_arch.terminal import command_line
+from gpu_arch.toolkit.building import SourceBuild
+from gpu_arch.toolkit.frameworks import framework_rule
+from pip_gpu_arch.helper.remote import printable_lines
+from pip_gpu_arch.helper.screen import Screen
+
+
+class Builds:
+    """With no GPU, found or named, it changes nothing."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._pip = screen.pip
+        self._context = screen.install.context
+        rule = framework_rule(screen.rules)
+        self._framework = rule.pypi[0] if rule else ""
+        #: By the folder of their source.
+        self._builds: dict[str, SourceBuild] = {}
+
+    @property
+    def _may_choose(self) -> bool:
+        return self._context.settings.mode == FILTER and self._screen.install.active
+
+    # The compiler.
+
+    def steer(
+        self, source: str, folders: list[str], variables: dict[str, str], is_isolated: bool
+    ) -> dict[str, str]:
+        build = SourceBuild(self._context, source, folders, variables, is_isolated)
+        self._builds[source] = build
+        return build.variables
+
+    def remarks_on_success(self, source: str, output: str, wheel: str | None) -> list[str]:
+        return list(map(printable_lines, self._builds[source].remarks_on_success(output, wheel)))
+
+    def remarks_on_failure(
+        self, source: str, output: str, command: Sequence[str], folders: list[str]
+    ) -> list[str]:
+        """`command` is pip's subcommand and its arguments, and `folders` are its environment's."""
+        build = self._builds[source]
+        if not self._context.machine.gpus:
+            return []
+        if framework := build.missing_framework(output):
+            lines = self._explain_isolation(framework, command, folders)
+            return [printable_lines("\n".join(lines))]
+        return list(map(printable_lines, build.remarks_on_failure(output)))
+
+    def _explain_isolation(
+        self, framework: str, command: Sequence[str], folders: list[str]
+    ) -> Iterator[str]:
+        yield f"the build failed because it imports {framework}, which its isolation keeps out."
+        *program, install = self._screen.request.installer
+        options = self._context.machine_options if program[0] == "gpu-arch" else ()
+        needed = (framework, "setuptools")
+        present = {package.name for package in installed_packages(folders, names=needed)}
+        absent = [name for name in needed if name not in present]
+        if absent:
+            yield f"First run: {command_line([*program, install, *absent, *options])}"
+        words = [*program, command[0], "--no-build-isolation", *map(redact, command[1:]), *options]
+        yield f"Build it beside this environment's {framework}: {command_line(words)}"
+
+    # The framework of an isolated build.
+
+    def pinned(self, texts: list[str]) -> list[str]:
+        """A build's requirements, narrowed to the environment's framework where they allow it.
+
+        The pin goes into the same line, or pip would first fetch the newest that the line allows.
+        """
+        needs = _parsed(texts)
+        own = {
+            text: need for text, need in needs.items() if normalize(need.name) == self._framework
+        }
+        if not own or not self._may_choose or any(map(self._may_choose_framework, needs.values())):
+            return texts
+        version = self._offered_as(self._coming_release())
+        # Only the build's Python can weigh a marker, so each line that has one stands for itself.
+        if not version or not all(allows(need, version) or need.marker for need in own.values()):
+            return texts
+        narrowed = {}
+        for text, need in own.items():
+            if allows(need, version):
+                need.specifier &= f"=={version}"
+                narrowed[text] = str(need)
+        return [narrowed.get(text, text) for text in texts]
+
+    def _may_choose_framework(self, need: Requirement) -> bool:
+        """A URL does, and so may the range of a package that is built on it."""
+        name = normalize(need.name)
+        if name == self._framework:
+            return bool(need.url)
+        return name in self._screen.covered and bool(need.specifier or need.url)
+
+    def _coming_release(self) -> str | None:
+        """That of the framework which the environment will have, as far as pip has got."""
+        name = self._framework
+        if name in self._screen.admitted:
+            return self._screen.admitted[name]
+        wanted = self._users_ranges()
+        if self._keeps_installed(wanted):
+            return self._pip.installed[name]
+        offers = sorted(self._pip.offers(name), key=lambda offer: version_of(offer.version))
+        for version, file, is_yanked in reversed(offers):
+            is_ordinary = not is_yanked and not version_of(version).is_prerelease
+            is_allowed = all(allows(need, version) for need in wanted)
+            if is_ordinary and is_allowed and not self._screen.install.rejects(file):
+                return version
+        return None
+
+    def _users_ranges(self) -> list[Requirement]:
+        asked = self._pip.asked()
+        needs = _parsed([*asked.requirements, *asked.constraints]).values()
+        return [need for need in needs if normalize(need.name) == self._framework]
+
+    def _keeps_installed(self, wanted: Sequence[Requirement]) -> bool:
+        name, request = self._framework, self._screen.request
+        version = self._pip.installed.get(name)
+        if not version or not all(allows(need, version) for need in wanted):
+            return False
+        if name not in request.asked_for:
+            return True
+        return not request.upgrades and self._screen.installed_fits(name)
+
+    def _offered_as(self, version: str | None) -> str | None:
+        """A build from the publisher's index has a local tag, which the user's index may lack."""
+        if not version:
+            return None
+        offered = {version_of(offer.version) for offer in self._pip.offers(self._framework)}
+        for candidate in (version_of(version), release_of(version)):
+            if candidate in offered:
+                return str(candidate)
+        return None
+
+    # pip's cache.
+
+    def is_stale(self, fields: Sequence[Any], folders: list[str]) -> bool:
+        """Whether a wheel that pip has built before is for another GPU or framework."""
+        if not self._may_choose:
+            return False
+        wheel = artifact_of(Distribution(*fields))
+        reason = self._misfit(wheel) or self._mismatch(wheel, folders)
+        if reason:
+            self._context.say(f"building {wheel} again, since the wheel in pip's cache {reason}")
+        return bool(reason)
+
+    def _misfit(self, wheel: Artifact) -> str | None:
+        rule = self._screen.rules.of(wheel.ecosystem, wheel.name)
+        if rule and not rule.covers:
+            return None
+        verdict = contents_of(wheel, self._context).verdict(self._context.machine)
+        if verdict.outcome is not Outcome.FAILS:
+            return None
+        return f"does not run on {self._context.machine}: {why(verdict)}"
+
+    def _mismatch(self, wheel: Artifact, folders: list[str]) -> str | None:
+        """Only a framework that is installed, and stays, has symbols to hold the wheel against."""
+        name = self._framework
+        installed = self._pip.installed.get(name)
+        if not installed or self._screen.admitted.get(name, installed) != installed:
+            return None
+        if not self._keeps_installed(self._users_ranges()):
+            return None
+        quiet = replace(self._context, say=lambda _: None)
+        for flaw in beside_environment(wheel, installed_packages(folders), quiet).flaws:
+            if flaw.fails and any(other.name == name for other in flaw.beside):
+                return f"does not load beside {name} {installed}"
+        return None
+
+
+def _parsed(texts: Sequence[str]) -> dict[str, Requirement]:
+    needs = {}
+    for text in texts:
+        with contextlib.suppress(InvalidRequirement):  # pip reports it
+            needs[text] = Requirement(text)
+    return needs
