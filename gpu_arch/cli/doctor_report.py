@@ -114,6 +114,8 @@ def _details(action: Action) -> list[str]:
         lines.append(f"That removes {listed(names)}.")
     if change.installed and change.unpinned:
         lines.append(f"{listed(change.unpinned)} must move to a release that goes with that.")
+    if change.searched:
+        lines.append(f"If none does: {change.searched.otherwise}")
     if change.index_urls:
         lines.append(f"It uses {listed([redact(url) for url in change.index_urls])}.")
     return lines

@@ -18,6 +18,7 @@ from gpu_arch.doctor.repair import Repair
 from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
 from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.kinds.companions import COMPANION
 
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
@@ -60,6 +61,7 @@ def _cause_of(flaw: Flaw, environment: Environment, findings: Sequence[Finding])
     for member in flaw.parties:
         package = environment.package_of(member)
         ids.add(kernels.finding_id(package))
+        ids.add(f"{COMPANION}.{package.name}")
         if package is environment.framework:
             ids.update(_ABOUT_TORCH)
     mended = [one for one in findings if one.id in ids and (one.action.change or one.cause)]
