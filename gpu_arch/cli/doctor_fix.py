@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpu_arch.cli import output
+from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.change import Change
 from gpu_arch.doctor.conda_transaction import CondaTransaction
@@ -96,13 +96,7 @@ class Fixer:
         return True
 
     def _agrees(self) -> bool:
-        if not self._asks:
-            return True
-        try:
-            return input("Run this? [y/N] ").strip().lower() in ("y", "yes")
-        except EOFError:
-            output.print_line("\nNobody answered, so it was not run. --yes skips the question.")
-            return False
+        return not self._asks or command.agrees("Run this?")
 
 
 def is_unfinished(report: Report) -> bool:

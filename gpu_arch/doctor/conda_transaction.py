@@ -73,6 +73,7 @@ class CondaTransaction:
         paths.append(os.path.join(self._prefix, "conda-meta", "conda-meta.lock"))  # mamba's
 
         history = os.path.join(self._prefix, "conda-meta", "history")
+        paths.append(history + _SET_ASIDE)
         with self._journal.changing(paths, records, appended=[history]):
             install = self._installer.conda_install(self._change, "--yes")
             run_installer(self._journal, install, **_SAME_INDEX)

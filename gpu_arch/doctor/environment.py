@@ -17,6 +17,7 @@ from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.policy.sets import Member
+from gpu_arch.toolkit.frameworks import framework_rule
 
 
 class Environment:
@@ -25,6 +26,7 @@ class Environment:
     def __init__(self, python: Python, rules: Rules) -> None:
         self.python = python
         self.rules = rules
+        self.framework_rule = framework_rule(rules)
         self.packages = installed_packages(python.folders, python.prefixes)
         self._by_name = {(one.package.ecosystem, one.name): one for one in self.packages}
         self._markers = python.interpreter.markers
@@ -52,11 +54,6 @@ class Environment:
 
     def is_support_library(self, package: Installed) -> bool:
         return self.rules.is_support_library(package.package.ecosystem, package.name)
-
-    @cached_property
-    def framework_rule(self) -> Rule | None:
-        leads = (rule.built_against.package for rule in self.rules if rule.built_against)
-        return self.rules.covering(PYPI, next(leads, ""))
 
     @cached_property
     def framework(self) -> Installed | None:

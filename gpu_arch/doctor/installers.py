@@ -11,6 +11,7 @@ from gpu_arch.doctor.child import script_path
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Command
 from gpu_arch.names import PYPI, required_name
+from gpu_arch.plan.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}
@@ -91,13 +92,9 @@ class Installer:
     def to_install(self, change: Change) -> list[str]:
         request = [*map(_requirement, change.installed), *change.unpinned]
         urls = list(dict.fromkeys(pin.index_url for pin in change.installed))
-        if len(urls) == 1 and urls[0] and not change.unpinned:
-            return [*request, "--index-url", urls[0]]
+        has_all = len(urls) == 1 and not change.unpinned
         for url in filter(None, urls):
-            request += ["--extra-index-url", url]
-        if self._is_uv and any(urls):
-            # uv would otherwise take that index's old copies of other projects.
-            request += ["--index-strategy", "unsafe-best-match"]
+            request += index_words(url, has_all, self._is_uv)
         return request
 
     def to_try(self, name: str, excluded: Sequence[Pin]) -> list[str]:
@@ -115,7 +112,7 @@ class Installer:
     def to_restore(self, pin: Pin) -> list[str]:
         request = ["--force-reinstall", "--no-deps", _requirement(pin)]
         if pin.index_url:
-            request += ["--index-url", pin.index_url]
+            request += index_words(pin.index_url, True, self._is_uv)
         return request
 
     def to_find(self, pin: Pin) -> list[str]:

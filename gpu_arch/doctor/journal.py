@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpu_arch.errors import GpuArchError
-from gpu_arch.files import read_text, write_atomically
+from gpu_arch.files import lock, read_text, write_atomically
 from gpu_arch.names import normalize
 
 WORK_FOLDER = ".gpu-arch-repair"
@@ -43,13 +43,11 @@ class Journal:
     def __enter__(self) -> Journal:
         os.makedirs(self.folder, exist_ok=True)
         self._lock = open(os.path.join(self.folder, "lock"), "ab")
-        try:
-            _lock(self._lock.fileno())
-        except (BlockingIOError, PermissionError):
+        if not lock(self._lock.fileno()):
             self._lock.close()
             raise GpuArchError(
                 f"another repair, or its installer, is at work in {self._parent}; let it end"
-            ) from None
+            )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -195,22 +193,6 @@ def _installed_since(records: Sequence[str]) -> str | None:
 def _project_of(record: str) -> str:
     """From `name-version.dist-info`, or conda's `name-version-build.json`."""
     return normalize(re.sub(r"(-[^-]+\.dist-info|-[^-]+-[^-]+\.json)$", "", record))
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:
-            pass  # a cluster's file system may be mounted without locks
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:

@@ -19,6 +19,7 @@ from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.kinds.companions import COMPANION
+from gpu_arch.toolkit.answer import Compilers
 
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
@@ -51,8 +52,17 @@ def check_packages(context: Context, environment: Environment) -> list[Finding]:
         findings.append(finding)
     if context.machine.gpus:
         findings += check_plugins(environment, repair)
+        findings += _check_compiler(repair.compilers)
     findings += flaws.notes(releases, context, taken={finding.id for finding in findings})
     return _joined_by_repair(findings)
+
+
+def _check_compiler(compilers: Compilers) -> list[Finding]:
+    """Most environments never compile CUDA, so an nvcc that cannot serve is only a note."""
+    if not compilers.default or not compilers.trouble:
+        return []
+    summary = f"a build from source would fail: {compilers.trouble}. {compilers.cure()}"
+    return [Finding("toolkit.serves", Status.PASS, summary, note=True)]
 
 
 def _cause_of(flaw: Flaw, environment: Environment, findings: Sequence[Finding]) -> str | None:

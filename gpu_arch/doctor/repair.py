@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Sequence
+from functools import cached_property
 
 from packaging.requirements import Requirement
 
@@ -20,6 +23,8 @@ from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.conda_offline import catalogued_pins
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.policy.messages import listed
+from gpu_arch.toolkit.answer import Compilers
+from gpu_arch.toolkit.frameworks import framework_in
 
 
 class Repair:
@@ -29,6 +34,13 @@ class Repair:
         self._python = environment.python
         self._installer = Installer(environment)
         self._exchange = Exchange(context, environment, self._installer)
+
+    @cached_property
+    def compilers(self) -> Compilers:
+        framework = None
+        with contextlib.suppress(OSError):  # lost files have a finding of their own
+            framework = framework_in(self._python.folders, self._context.rules)
+        return Compilers(self._context, framework, os.environ)
 
     def can_replace(self, package: Installed) -> bool:
         """Whether the catalog knows builds of its project. conda's need no rule for that."""
@@ -96,10 +108,13 @@ class Repair:
         rule = environment.framework_rule
         if rule and rule.arch_list_variable and package in environment.needing(rule.pypi[0]):
             build = f'build it from source with {rule.arch_list_variable}="{capabilities}"'
+        compiler = ""
+        if self.compilers.trouble:
+            compiler = f" For that, {self.compilers.trouble}. {self.compilers.cure()}"
         if package.direct:
-            return Action(f"Get a build of {name} that fits, or {build}.")
+            return Action(f"Get a build of {name} that fits, or {build}.{compiler}")
         how = "" if package.is_conda else f" (`gpu-arch check {name}==VERSION` judges one)"
-        return Action(f"Install a release of {name} that fits{how}, or {build}.")
+        return Action(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
 
     def _from_conda(self, name: str) -> Action:
         specs = catalogued_pins(self._context, name, self._python.interpreter)

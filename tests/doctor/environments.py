@@ -122,6 +122,8 @@ class Environment(Venv):
 def make_environment(tmp_path, wheels, catalog, cli, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
     monkeypatch.setenv("UV_FIND_LINKS", str(wheels))
+    # Whatever nvcc this machine has stays out of the reports.
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "no toolkit"))
     (tmp_path / "uv.toml").write_text("no-index = true\nno-cache = true\n")
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
 

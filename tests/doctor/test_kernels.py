@@ -4,6 +4,7 @@ import pytest
 
 from tests.doctor.environments import NEW_CUDNN, OLD, OLD_CUDNN, library_wheel, paste
 from tests.support.packages import LINUX, binary, torch_wheel, wheel
+from tests.support.toolkits import nvcc_13
 
 
 def test_a_healthy_environment_gives_no_warning_though_an_optional_library_misfits(env):
@@ -42,6 +43,16 @@ def test_a_package_without_a_rule_is_judged_too(env, tmp_path):
 def test_stray_kernels_do_not_save_a_package_without_a_rule(env, tmp_path, kernels, problems):
     said = env.install(library_wheel(tmp_path, "extension", "1", kernels)).doctor("6.1")
     assert (said.code, list(said.problems.values())) == (len(problems), problems)
+
+
+def test_an_nvcc_that_cannot_serve_is_a_note(env, tmp_path, monkeypatch):
+    env.install(f"torch=={OLD}", library_wheel(tmp_path, "ops", "1", "turing_to_blackwell"))
+    assert "toolkit.serves" not in env.doctor("6.1").findings
+    monkeypatch.setenv("CUDA_HOME", str(nvcc_13()))
+    findings = env.doctor("6.1").findings
+    assert findings["toolkit.serves"]["status"] == "pass"
+    for text in (findings["toolkit.serves"]["summary"], findings["kernels.ops"]["action"]):
+        assert "gpu-arch toolkit --install" in text
 
 
 def test_a_library_that_a_fitting_torch_pins_is_a_note_until_another_version_replaces_it(

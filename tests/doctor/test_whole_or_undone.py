@@ -203,9 +203,12 @@ def test_a_repair_with_micromamba_is_whole_or_undone(conda_env, run):
     assert sorted(os.listdir(env.folder / "share")) == ["large", "only-98"]
 
 
-def test_a_repair_with_conda_that_was_killed_is_undone(conda_env, run):
+def test_a_repair_with_conda_is_undone_after_a_full_disk_and_after_sigkill(conda_env, run):
     env, before = conda_env, contents(conda_env.folder)
     env.use(conda_with_plugin() / "condabin" / "conda")
+    done = run(*on_a_small_disk(env.folder), *fix_command(env))
+    assert done.returncode == 2
+    assert contents(env.folder) == before
     assert cut_conda_short(env, "KILL", run).returncode == -signal.SIGKILL
     assert contents(env.folder) != before
     # On this GPU the old build fits, so nothing follows the undoing.
