@@ -53,11 +53,16 @@ def once(tell: Say = say) -> Say:
 
 
 def command_line(words: Iterable[str], windows: bool = os.name == "nt") -> str:
-    """A command that can be pasted into a POSIX shell, or into cmd and PowerShell."""
+    """A command that can be pasted into a POSIX shell, or into cmd or PowerShell."""
     if not windows:
         import shlex
 
         return shlex.join(map(printable, words))
     # No quoting of these is safe in both Windows shells, and no package name or version has them.
     safe = (re.sub(r'["%$`]', "_", printable(word)) for word in words)
-    return " ".join(word if re.fullmatch(r"[\w.:/\\+=-]+", word) else f'"{word}"' for word in safe)
+    line = " ".join(word if re.fullmatch(r"[\w.:/\\+=-]+", word) else f'"{word}"' for word in safe)
+    # PowerShell takes a quoted path for a string unless `&` comes first, which cmd refuses. Only
+    # cmd sets PROMPT.
+    if line.startswith('"') and "PROMPT" not in os.environ:
+        return f"& {line}"
+    return line

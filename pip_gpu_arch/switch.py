@@ -12,10 +12,13 @@ import sysconfig
 from typing import NamedTuple
 
 from gpu_arch.cli.command import FINE, Command
+from gpu_arch.doctor.hooked import ask_python
+from gpu_arch.doctor.setup_record import data_folder
 from gpu_arch.errors import InputError
+from gpu_arch.files import save
 from gpu_arch.pythons import default_python, is_in, is_tool, locate
 from gpu_arch.terminal import printable
-from pip_gpu_arch.setting_up import hook_files, profiles
+from pip_gpu_arch.setting_up import conda_link, hook_files, profiles
 
 _DESCRIBE = (
     "import json, sys, sysconfig; "
@@ -34,12 +37,18 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--python", metavar="PATH", help="another environment, or its interpreter")
     where.add_argument("--user", action="store_true", help="all your environments, future ones too")
+    where.add_argument("--conda", metavar="BASE", help="the conda there, for all its users")
     parser.add_argument("--shell", help=f"with --user: one of {', '.join(profiles.SHELLS)}")
 
 
 def _enable(args: argparse.Namespace) -> int:
     if args.user:
         return _enable_for_user(profiles.shell_named(args.shell))
+    if args.conda is not None:
+        path = conda_link.path_in(os.path.expanduser(args.conda))
+        save(path, conda_link.line())
+        _tell(f"Wrote {path}. That conda now leaves out builds that do not fit the GPUs.")
+        return FINE
     environment = _environment(args.python)
     hook_files.write_environment_hook(environment.site_packages, environment.is_ours)
     _tell(f"pip in {environment.prefix} now leaves out wheels that do not fit the GPUs.")
@@ -49,10 +58,16 @@ def _enable(args: argparse.Namespace) -> int:
 def _disable(args: argparse.Namespace) -> int:
     if args.user:
         return _disable_for_user()
+    if args.conda is not None:
+        hook_files.remove([conda_link.path_in(os.path.expanduser(args.conda))])
+        _tell(f"The conda in {args.conda} has no link to gpu-arch.")
+        return FINE
     environment = _environment(args.python)
     hook_files.remove_environment_hook(environment.site_packages)
-    if _user_folder() in os.environ.get("PYTHONPATH", "") and os.path.isdir(_user_folder()):
-        _tell(f"{environment.prefix} has no hook of its own. `enable --user` still filters it.")
+    hooked = ask_python(locate(args.python) if args.python else default_python())
+    if hooked and hooked.is_filtered:
+        other = "setup" if hooked.kind == "central" else "enable --user"
+        _tell(f"{environment.prefix} has no hook of its own. `{other}` still filters it.")
     else:
         _tell(f"pip in {environment.prefix} is not filtered.")
     return FINE
@@ -82,7 +97,7 @@ def _environment(given: str | None) -> _Environment:
 
 
 def _user_folder() -> str:
-    return os.path.join(hook_files.data_folder(), "hook")
+    return os.path.join(data_folder(), "hook")
 
 
 def _enable_for_user(shell: str) -> int:
@@ -93,22 +108,24 @@ def _enable_for_user(shell: str) -> int:
         _tell(f"Added a block to {profile}, which puts that folder on PYTHONPATH.")
     else:
         _tell(f"{profile} has its block already.")
+    if os.name == "nt":
+        _tell("cmd and stock Windows PowerShell load no profile. `gpu-arch setup` covers them.")
     _tell("From your next shell on, pip leaves out wheels that do not fit, in every environment.")
     _tell(
         "PYTHONPATH is then never empty, so a .env file or a Makefile that sets it only if it is "
-        "unset will no longer set it. `gpu-arch enable --python PATH` needs no variable."
+        "unset will no longer set it. `gpu-arch setup` needs no variable."
     )
     return FINE
 
 
 def _disable_for_user() -> int:
-    for profile in map(profiles.profile_of, profiles.SHELLS):
+    for profile in profiles.all_profiles():
         if profiles.remove_block(profile):
             _tell(f"Removed the block from {profile}.")
         if profiles.mentions(profile, os.path.join("gpu-arch", "hook")):
             _tell(f"{profile} still names the hook's folder, in lines that you wrote or changed.")
     hook_files.remove_user_hook(_user_folder())
-    _tell("pip is filtered only in environments that were enabled one by one.")
+    _tell("pip is now filtered only by `setup`, and in environments that were enabled one by one.")
     return FINE
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gpu_arch.names import CONDA_LINK
 from gpu_arch.policy.conda.records import Environment, Record
 from gpu_arch.terminal import command_line
 
@@ -17,7 +18,14 @@ def warning_of_loss(prefix: str, before: Environment, after: Environment) -> str
     if "python" not in before or "python" not in after:
         return None
     old_folder, new_folder = _site_packages(before["python"]), _site_packages(after["python"])
-    if old_folder == new_folder or not _holds_plugin(os.path.join(prefix, old_folder)):
+    if old_folder == new_folder:
+        return None
+    if os.path.exists(os.path.join(prefix, old_folder, CONDA_LINK)):
+        return (
+            f"warning: with Python {after['python'].version} this conda will no longer check "
+            "builds against the GPU. Afterwards, run `gpu-arch setup` again."
+        )
+    if not _holds_plugin(os.path.join(prefix, old_folder)):
         return None
     reinstall = ["conda", "run", "-p", prefix, "python", "-m", "pip", "install", _DISTRIBUTION]
     return (

@@ -6,8 +6,7 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
-from importlib.metadata import entry_points
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from gpu_arch import __version__
@@ -37,11 +36,20 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     """Exit codes: 0 fine, 1 something fails or nothing fits, 2 could not do the job."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    return _guarded(lambda: _run(arguments, prog), arguments)
+
+
+def run_one(command: Command, arguments: list[str], prog: str) -> int:
+    """As `main`, without the search of entry points, which is much of a quick command's time."""
+    return _guarded(lambda: _run_command(command, arguments, prog), arguments)
+
+
+def _guarded(run: Callable[[], int], arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        code = _run(arguments, prog)
+        code = run()
         sys.stdout.flush()
     except GpuArchError as error:
         return _failed(f"error: {_with_arguments_redacted(str(error), arguments)}")
@@ -78,6 +86,8 @@ def _with_arguments_redacted(message: str, arguments: list[str]) -> str:
 
 
 def _run(arguments: list[str], prog: str) -> int:
+    from importlib.metadata import entry_points
+
     points = {point.name: point for point in entry_points(group="gpu_arch.commands")}
     if arguments and arguments[0] in points:
         name, *rest = arguments

@@ -13,7 +13,7 @@ from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Report, Status, in_order
 from gpu_arch.doctor.overlap import OVERLAP
 from gpu_arch.doctor.packages import check_packages
-from gpu_arch.doctor.protection import check_protection
+from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.running import run_packages
 from gpu_arch.doctor.unfinished import UNFINISHED, check_unfinished
@@ -66,7 +66,9 @@ def _check_interpreter(context: Context, python: Python, is_alone: bool) -> list
         on_path = check_on_path(python, context.settings.timeout)
     else:
         on_path = Finding(_ON_PATH, Status.NOT_APPLICABLE, "several were inspected")
-    return [on_path, check_protection(python, bool(context.machine.gpus))]
+    # With no GPU there is nothing to be protected from, so it is not worth a note.
+    note = bool(context.machine.gpus)
+    return [on_path, check_pip(python.executable, note), check_conda(note), check_uv(note)]
 
 
 def _not_tested_because_of(findings: Sequence[Finding]) -> list[Finding]:

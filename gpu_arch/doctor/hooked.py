@@ -2,35 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
-import tempfile
+import os
 from typing import NamedTuple
+
+from gpu_arch.doctor.child import run_script
 
 OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
 _LONGEST_WAIT = 30
-#: For any Python 3. The hooks of 0.1 have no `kind`, and find gpu-arch by `_folders` or by import.
-_QUESTION = """
-import json, os, sys
-from importlib.util import find_spec
-
-kind, is_live, oldest = "", False, [3, 8]
-for finder in sys.meta_path:
-    if type(finder).__name__ != "_PipFinder":
-        continue
-    if hasattr(finder, "kind"):
-        kind, folder = finder.kind, finder.tool()[1][0]
-    else:
-        kind = "user" if "user" in type(finder).__module__ else "environment"
-        folder, oldest = getattr(finder, "_folders", {}).get("pip_gpu_arch"), [3, 10]
-    if folder:
-        is_live = os.path.isdir(os.path.join(folder, "pip_gpu_arch"))
-    else:
-        is_live = bool(find_spec("pip_gpu_arch"))
-    is_live = is_live and list(sys.version_info) >= oldest
-pip = getattr(__import__("pip"), "__version__", "") if find_spec("pip") else ""
-print("\\n" + json.dumps([kind, is_live, sys.version_info[:2], pip]))
-"""
 
 
 class Hooked(NamedTuple):
@@ -41,6 +19,8 @@ class Hooked(NamedTuple):
     python: tuple[int, int]
     #: The version of its pip. Empty if it has none.
     pip: str
+    #: False where a `._pth` file has no `import site`, so that no `.pth` file is read.
+    runs_site: bool
 
     @property
     def has_old_pip(self) -> bool:
@@ -54,17 +34,11 @@ class Hooked(NamedTuple):
 
 def ask_python(python: str) -> Hooked | None:
     """With this process's variables. None if it does not start, or is no Python 3."""
+    variables = dict(os.environ)
+    path = variables.pop("PYTHONPATH", "")
     try:
-        # In an empty folder, since `-c` would import from the current one.
-        with tempfile.TemporaryDirectory() as folder:
-            output = subprocess.check_output(
-                [python, "-B", "-c", _QUESTION],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=_LONGEST_WAIT,
-                cwd=folder,
-            )
-        kind, is_live, (major, minor), pip = json.loads(output.splitlines()[-1])
-    except (OSError, ValueError, IndexError, TypeError, subprocess.SubprocessError):
+        ended = run_script(python, ["-S"], "start_hooks.py", variables, _LONGEST_WAIT, [path])
+        kind, is_live, (major, minor), pip, runs_site = ended.messages[-1]["hook"]
+    except (OSError, ValueError, LookupError, TypeError):
         return None
-    return Hooked(kind, is_live, (major, minor), pip)
+    return Hooked(kind, is_live, (major, minor), pip, runs_site)

@@ -1,51 +1,115 @@
-"""Whether an environment's plain pip is filtered. It reads the hook's files, and runs nothing."""
+"""Whether plain pip, conda and uv are filtered. `setup` and the doctor both say what this finds."""
 
 from __future__ import annotations
 
-import ast
 import os
-import re
+import shutil
 
+from gpu_arch.doctor import condas, hooked
 from gpu_arch.doctor.findings import Action, Finding, Status
-from gpu_arch.doctor.python import Python
+from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from gpu_arch.names import ENVIRONMENT_HOOK, USER_HOOK
+from gpu_arch.pythons import locate
+from gpu_arch.terminal import command_line
 
-_ID = "python.protected"
-_LENT = re.compile(r"^LENT_FOLDERS = (\{.+\})$", re.MULTILINE)
-_TOOL = re.compile(r"^TOOL = (\(.+\))$", re.MULTILINE)
-_OLDEST_PYTHON = (3, 8)
-
-
-def check_protection(python: Python, has_gpu: bool) -> Finding:
-    if python.version < _OLDEST_PYTHON:
-        return Finding(_ID, Status.NOT_APPLICABLE, "pip cannot be filtered below Python 3.8")
-    hooks = [os.path.join(folder, f"{ENVIRONMENT_HOOK}.py") for folder in python.folders]
-    # Python runs only the first sitecustomize that it finds.
-    for folder in python.folders:
-        if os.path.isfile(os.path.join(folder, "sitecustomize.py")):
-            hooks.append(os.path.join(folder, f"{USER_HOOK}.py"))
-            break
-    for hook in filter(os.path.isfile, hooks):
-        if _finds_gpu_arch(hook):
-            return Finding(_ID, Status.PASS, "it is protected: pip is filtered", (hook,))
-
-    summary = "it is not protected: plain pip is filtered after `gpu-arch enable --user`"
-    action = Action("To protect all your environments, run `gpu-arch enable --user`.")
-    return Finding(_ID, Status.PASS, summary, action=action, note=has_gpu)
+_IDS = {"pip": "python.protected", "conda": "conda.protected", "uv": "uv.protected"}
+_SET_UP = "run `gpu-arch setup`"
+_LONGEST_WAIT = 30
 
 
-def _finds_gpu_arch(hook: str) -> bool:
-    """A hook outlives the gpu-arch that wrote it."""
+def check_pip(python: str, note: bool = True) -> Finding:
+    answer = hooked.ask_python(python)
+    if not answer:
+        summary = f"could not tell whether pip is protected: {python} gave no answer"
+        return Finding(_IDS["pip"], Status.NOT_TESTED, summary, note=note)
+    if answer.is_filtered:
+        evidence = (f"it runs the {answer.kind} hook",)
+        return Finding(_IDS["pip"], Status.PASS, f"pip is protected: {python}", evidence, note=note)
+
+    if answer.python < hooked.OLDEST_PYTHON:
+        cure = "this Python is older than 3.8; use `gpu-arch constraints` with pip's -c"
+    elif answer.has_old_pip:
+        upgrade = command_line([python, "-m", "pip", "install", "--upgrade", "pip"])
+        cure = f"pip {answer.pip} is older than 21.3; run `{upgrade}`"
+    elif not answer.runs_site:
+        install = command_line(["gpu-arch", "pip", "--python", python, "install"])
+        cure = f"a ._pth file keeps this Python from running any hook; use `{install}`"
+    elif _live_record() or answer.kind == "environment":
+        cure = f"run `{command_line(['gpu-arch', 'enable', '--python', python])}`"
+    else:
+        cure = _SET_UP
+    return _unprotected("pip", cure, note)
+
+
+def check_conda(note: bool = True) -> Finding:
+    base = condas.users_base()
+    if not base:
+        return Finding(_IDS["conda"], Status.NOT_APPLICABLE, "conda was not found")
+    if condas.loads_plugin(base):
+        return Finding(_IDS["conda"], Status.PASS, f"conda is protected: {base}", note=note)
+
+    python, _ = inspect(locate(base), _LONGEST_WAIT)
+    if not python:
+        cure = f"the Python of {base} does not start; reinstall conda"
+    elif python.version < condas.OLDEST_PYTHON:
+        cure = f"it runs on {python}; run `conda install -n base python=3.12`, then {_SET_UP}"
+    elif not os.access(python.site, os.W_OK):
+        enable = command_line(["gpu-arch", "enable", "--conda", base])
+        cure = f"you cannot write to it; ask its owner to install gpu-arch and run `{enable}`"
+    elif any(entry.path.startswith(python.site) for entry in _entries_in_place("conda")):
+        cure = "it does not load the plugin; run `conda update -n base conda`"
+    else:
+        cure = _SET_UP
+    return _unprotected("conda", cure, note)
+
+
+def check_uv(note: bool = True) -> Finding:
+    """This goes by the profiles' text, since to ask a shell would run all else that they hold."""
+    if not shutil.which("uv"):
+        return Finding(_IDS["uv"], Status.NOT_APPLICABLE, "uv was not found")
+    entries = _entries_in_place("uv")
+    profiles = [entry.path for entry in entries if entry.kind is not Kind.FILE]
+    if profiles and any(entry.kind is Kind.FILE for entry in entries):
+        summary = f"uv is protected in new shells that read {' or '.join(profiles)}"
+        if os.name == "nt":
+            summary += "; in cmd, type `gpu-arch uv` for `uv`"
+        return Finding(_IDS["uv"], Status.PASS, summary, note=note)
+    cure = f"{_SET_UP}, or type `gpu-arch uv` for `uv`"
+    if os.name == "nt" and _live_record():
+        cure = "cmd and stock Windows PowerShell load no profile; type `gpu-arch uv` for `uv`"
+    return _unprotected("uv", cure, note)
+
+
+def _unprotected(installer: str, cure: str, note: bool) -> Finding:
+    """It passes all the same, since the environment may work."""
+    action = Action(f"To protect {installer}: {cure}.")
+    summary = f"{installer} is not protected: {cure}"
+    return Finding(_IDS[installer], Status.PASS, summary, action=action, note=note)
+
+
+def _live_record() -> Record | None:
+    """A set-up outlives the gpu-arch that made it."""
     try:
-        text = read_text(hook)
-        if tool := _TOOL.search(text):
-            return os.path.isdir(os.path.join(ast.literal_eval(tool[1])[1][0], "pip_gpu_arch"))
-        if lent := _LENT.search(text):
-            folder = ast.literal_eval(lent[1])["pip_gpu_arch"]
-            return os.path.isdir(os.path.join(folder, "pip_gpu_arch"))
-    except (InputError, ValueError, SyntaxError, LookupError, TypeError):
+        record = read_record()
+    except InputError:
+        return None  # `setup`, which is then advised, says what is wrong with it
+    return record if record and os.path.exists(record.python) else None
+
+
+def _entries_in_place(purpose: str) -> list[Entry]:
+    record = _live_record()
+    if not record:
+        return []
+    return [entry for entry in record.entries if entry.purpose == purpose and _is_in_place(entry)]
+
+
+def _is_in_place(entry: Entry) -> bool:
+    try:
+        lines = read_text(entry.path).splitlines()
+    except InputError:
         return False
-    beside = os.listdir(os.path.dirname(hook))
-    return any(name.startswith("gpu_arch-") and name.endswith("-info") for name in beside)
+    if entry.kind is Kind.FILE:
+        return True
+    return any(MARK in line and not line.lstrip().startswith("#") for line in lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 from gpu_arch.errors import DamagedError
@@ -58,7 +59,10 @@ def _zstd() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
-        from backports import zstd
+        try:
+            from backports import zstd
+        except ImportError:  # inside an older conda
+            return import_module("gpu_arch.scan.zstandard_frames")
     return zstd
 
 

@@ -9,13 +9,14 @@ import py_compile
 import sys
 from importlib.util import find_spec
 
+from gpu_arch.doctor.setup_record import data_folder
 from gpu_arch.errors import InputError
-from gpu_arch.files import check_replaceable, read_text, save
+from gpu_arch.files import check_replaceable, read_bytes, read_text, save
 from gpu_arch.names import ENVIRONMENT_HOOK, USER_HOOK
 from pip_gpu_arch.hook.tool import Tool
-from pip_gpu_arch.setting_up import startup, user_site
+from pip_gpu_arch.setting_up import central, inherit, startup, user_site
 
-LINK = "_gpu_arch_link"
+LINK_FILE = "_gpu_arch_link.pth"
 _SITECUSTOMIZE = "sitecustomize"
 #: The helper runs with no site-packages but the folders of these. Some systems keep each apart.
 _HELPER_NEEDS = (
@@ -30,17 +31,15 @@ _HELPER_NEEDS = (
 
 
 def this_tool() -> Tool:
+    """Inside a conda that links to gpu-arch, its Python is not the one that is running."""
+    for finder in sys.meta_path:
+        if type(finder).__name__ == "_ToolImporter":
+            return Tool(*vars(finder)["tool"])
     folders = []
     for spec in filter(None, map(find_spec, _HELPER_NEEDS)):
         folder = os.path.dirname(spec.origin or "")
         folders.append(os.path.dirname(folder) if spec.submodule_search_locations else folder)
     return Tool(sys.executable, list(dict.fromkeys(folders)))
-
-
-def data_folder() -> str:
-    from platformdirs import user_data_dir
-
-    return user_data_dir("gpu-arch", appauthor=False)
 
 
 # One environment's own hook.
@@ -86,13 +85,10 @@ def central_hook_path() -> str:
     return os.path.join(data_folder(), "pip-hook.py")
 
 
-def write_central_hook() -> str:
-    save(central_hook_path(), _self_starting_text("central"))
-    return central_hook_path()
-
-
-def remove_central_hook() -> None:
-    _remove([central_hook_path()])
+def central_hook_text() -> str:
+    orders = (inherit.__file__, LINK_FILE, link_line(), inheritance_log())
+    venvs = f"{read_text(central.__file__)}\n\ninstall_for_venvs{orders!a}\n"
+    return _self_starting_text("central") + venvs
 
 
 def link_line() -> str:
@@ -104,14 +100,20 @@ def link_line() -> str:
     return f"import sys; exec({program!a}, {{}})\n"
 
 
-def write_link(site_packages: str) -> str:
-    path = os.path.join(site_packages, f"{LINK}.pth")
-    save(path, link_line())
-    return path
+def link_path(site_packages: str) -> str:
+    return os.path.join(site_packages, LINK_FILE)
 
 
-def remove_link(site_packages: str) -> None:
-    _remove([os.path.join(site_packages, f"{LINK}.pth")])
+def inheritance_log() -> str:
+    """Each venv that inherits the link adds its path here, on a line. The 1 is that format's."""
+    return os.path.join(data_folder(), "inherited-1.txt")
+
+
+def inherited_links() -> list[str]:
+    log = inheritance_log()
+    lines = read_bytes(log, log).splitlines() if os.path.isfile(log) else []
+    # A full disk may have cut a line short.
+    return [path for path in map(os.fsdecode, lines) if os.path.basename(path) == LINK_FILE]
 
 
 def _startup_text(kind: str, tool: Tool | None) -> str:
@@ -132,10 +134,10 @@ def _save_module(path: str, text: str) -> None:
 def _remove_module(folder: str, name: str) -> None:
     # The files that import it go first.
     paths = [os.path.join(folder, name + suffix) for suffix in (".pth", ".start", ".py", ".pyc")]
-    _remove(paths + glob.glob(os.path.join(glob.escape(folder), "__pycache__", f"{name}.*.pyc")))
+    remove(paths + glob.glob(os.path.join(glob.escape(folder), "__pycache__", f"{name}.*.pyc")))
 
 
-def _remove(paths: list[str]) -> None:
+def remove(paths: list[str]) -> None:
     for path in paths:
         try:
             os.unlink(path)

@@ -1,18 +1,24 @@
-"""The block that `enable --user` keeps in a shell's profile."""
+"""The shells' profiles, and the block that `enable --user` keeps in one."""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 import re
 import shlex
 import shutil
+import struct
+import subprocess
 
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_bytes, save
 
 SHELLS = ("bash", "zsh", "sh", "fish", "powershell")
 _OTHER_NAMES = {"pwsh": "powershell", "dash": "sh", "ash": "sh", "ksh": "sh"}
+#: Windows' two PowerShells, each with the folder of its profile.
+_EDITIONS = {"pwsh": "PowerShell", "powershell": "WindowsPowerShell"}
+_LONGEST_WAIT = 30
 _START, _END = "# >>> gpu-arch >>>", "# <<< gpu-arch <<<"
 _NEW_FILE = " (it made this file)"
 _COMMENT = "# `gpu-arch disable --user` removes this."
@@ -34,10 +40,7 @@ def profile_of(shell: str) -> str:
     home = os.path.expanduser("~")
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.join(home, ".config")
     if shell == "powershell" and os.name == "nt":
-        from platformdirs import user_documents_dir
-
-        edition = "PowerShell" if shutil.which("pwsh") else "WindowsPowerShell"
-        return os.path.join(user_documents_dir(), edition, "profile.ps1")
+        return _windows_profile("pwsh" if shutil.which("pwsh") else "powershell")
     return {
         "bash": os.path.join(home, ".bashrc"),
         "zsh": os.path.join(os.environ.get("ZDOTDIR") or home, ".zshrc"),
@@ -47,16 +50,64 @@ def profile_of(shell: str) -> str:
     }[shell]
 
 
+def _windows_profile(program: str) -> str:
+    from platformdirs import user_documents_dir
+
+    return os.path.join(user_documents_dir(), _EDITIONS[program], "profile.ps1")
+
+
+def all_profiles() -> list[str]:
+    paths = [profile_of(shell) for shell in SHELLS]
+    if os.name == "nt":
+        paths += map(_windows_profile, _EDITIONS)
+    return list(dict.fromkeys(paths))
+
+
+def profiles_in_use() -> list[tuple[str, str]]:
+    """Each shell of this user's that loads a profile, with that file."""
+    found = []
+    with contextlib.suppress(InputError):  # a shell that we do not know
+        shell = shell_named(None)
+        if shell != "powershell" or os.name != "nt":
+            found.append((shell, profile_of(shell)))
+    if os.name == "nt":
+        for program in filter(_runs_scripts, _EDITIONS):
+            found.append(("powershell", _windows_profile(program)))
+    return found
+
+
+def _runs_scripts(program: str) -> bool:
+    """Windows PowerShell, as it comes, would refuse a profile with an error at every start."""
+    command = [program, "-NoProfile", "-NonInteractive", "-Command", "Get-ExecutionPolicy"]
+    try:
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=_LONGEST_WAIT)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.stdout.strip() in (b"RemoteSigned", b"Unrestricted", b"Bypass")
+
+
+def fish_quoted(text: str) -> str:
+    return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'"
+
+
+def powershell_quoted(text: str) -> str:
+    """An expression in ASCII, since Windows PowerShell reads a file with no BOM as ANSI."""
+    spelled = ""
+    for (unit,) in struct.iter_unpack("<H", text.encode("utf-16-le", "surrogatepass")):
+        spelled += chr(unit).replace("'", "''") if unit < 128 else f"' + [char]{unit} + '"
+    return f"'{spelled}'"
+
+
 def script_for(shell: str, folder: str) -> str:
     """Puts a folder first on PYTHONPATH, once. It leaves no empty entry, which would mean `.`."""
     if shell == "fish":
-        quoted = "'" + re.sub(r"(['\\])", r"\\\1", folder) + "'"
+        quoted = fish_quoted(folder)
         return (
             f"if not contains -- {quoted} $PYTHONPATH\n"
             f"    set --global --export --path PYTHONPATH {quoted} $PYTHONPATH\nend"
         )
     if shell == "powershell":
-        quoted = "'" + re.sub("(['\u2018\u2019\u201a\u201b])", r"\1\1", folder) + "'"
+        quoted = powershell_quoted(folder)
         return (
             f"$env:PYTHONPATH = (@({quoted}) + (\"$env:PYTHONPATH\" -split '{os.pathsep}') | "
             f"Where-Object {{ $_ }} | Select-Object -Unique) -join '{os.pathsep}'"
@@ -73,7 +124,7 @@ def script_for(shell: str, folder: str) -> str:
 def add_block(path: str, script: str) -> bool:
     """False if the file had it already. A block that is there keeps what the user put into it."""
     exists = os.path.exists(path)
-    text, encoding = _read(path) if exists else ("", "utf-8")
+    text, encoding = read_exactly(path)
     parts = _parts_we_wrote(text)
     if parts:
         new = _with_script(text, parts, script)
@@ -89,7 +140,7 @@ def add_block(path: str, script: str) -> bool:
 
 def remove_block(path: str) -> bool:
     """False if the file has none. Only the lines that we wrote are removed."""
-    text, encoding = _read(path) if os.path.isfile(path) else ("", "")
+    text, encoding = read_exactly(path)
     parts = _parts_we_wrote(text)
     if not parts:
         return False
@@ -111,8 +162,12 @@ def remove_block(path: str) -> bool:
     return True
 
 
+def has_block(path: str) -> bool:
+    return mentions(path, _START)
+
+
 def mentions(path: str, word: str) -> bool:
-    return os.path.isfile(path) and word in _read(path)[0]
+    return word in read_exactly(path)[0]
 
 
 def _parts_we_wrote(text: str) -> list[re.Match[str]]:
@@ -154,9 +209,9 @@ def _with_script(text: str, parts: list[re.Match[str]], script: str) -> str:
     return f"{text[:place]}\n{script}{text[place:]}"
 
 
-def _read(path: str) -> tuple[str, str]:
-    """Whatever else it is written in, its bytes come back as they were."""
-    data = read_bytes(path, path)
+def read_exactly(path: str) -> tuple[str, str]:
+    """Its text, if any, and the encoding that gives its bytes back, whatever it is written in."""
+    data = read_bytes(path, path) if os.path.isfile(path) else b""
     encoding = _WIDE.get(data[:2], "utf-8")
     return data.decode(encoding, "surrogateescape"), encoding
 

@@ -8,8 +8,10 @@ from tests.doctor.environments import NEW, OLD
 
 def test_a_healthy_report_is_a_few_lines(env):
     lines = env.install("torch").doctor("8.6", "--format", "text").out.splitlines()
+    # Whether this machine has those two is none of the test's business.
+    lines = [line for line in lines if not re.match(r"note +(conda|uv) is", line)]
     assert lines[2:] == [
-        "note     it is not protected: plain pip is filtered after `gpu-arch enable --user`",
+        "note     pip is not protected: run `gpu-arch setup`",
         f"pass     torch {NEW} is a CUDA 13.0 build; the CUDA code of 4 packages fits; "
         "5 other checks",
         "untested torch.runtime (add --runtime)",

@@ -157,7 +157,7 @@ def test_runtime_runs_other_frameworks_too(env, step, result):
 def test_it_says_whether_an_environment_is_protected(env, cli):
     assert "not protected" in env.doctor().findings["python.protected"]["summary"]
     cli("enable", "--python", env.python)
-    assert "it is protected" in env.doctor().findings["python.protected"]["summary"]
+    assert "pip is protected" in env.doctor().findings["python.protected"]["summary"]
 
 
 @pytest.mark.parametrize(("beside", "is_kept"), [("torch==2.7.1", False), ("unrelated", True)])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gpu_arch.doctor.hooked import ask_python
+from gpu_arch.files import save
 from pip_gpu_arch.setting_up import hook_files
 from tests.support.hosts import Venv, pip_folder
 
@@ -23,6 +24,11 @@ def venv(tmp_path):
     return Venv(tmp_path / "a spacé" / "venv", with_project=False)
 
 
+def link(venv):
+    save(hook_files.central_hook_path(), hook_files.central_hook_text())
+    save(hook_files.link_path(str(venv.site_packages)), hook_files.link_line())
+
+
 @pytest.mark.parametrize("kind", ["environment", "user", "central"])
 def test_neither_coverage_nor_a_program_that_imports_pip_sees_it(
     kind, venv, run, tmp_path, monkeypatch
@@ -36,8 +42,7 @@ def test_neither_coverage_nor_a_program_that_imports_pip_sees_it(
         hook_files.write_user_hook(str(tmp_path / "hook"))
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hook"))
     else:
-        hook_files.write_central_hook()
-        hook_files.write_link(str(venv.site_packages))
+        link(venv)
 
     coverage = (venv.python, "-m", "coverage")
     done = run(*coverage, "run", "--omit", f"{pip_folder('pip')}/*", "program.py", cwd=tmp_path)
@@ -50,10 +55,9 @@ def test_neither_coverage_nor_a_program_that_imports_pip_sees_it(
 
 
 def test_a_link_filters_until_the_central_hook_is_deleted(index, venv, run, driver):
-    hook_files.write_central_hook()
-    hook_files.write_link(str(venv.site_packages))
+    link(venv)
     run(venv.python, "-m", "pip", "install", "--no-deps", "torch", env=driver("6.1"))
     assert venv.installed() == {"torch==2.7.1"}
-    hook_files.remove_central_hook()
+    hook_files.remove([hook_files.central_hook_path()])
     assert run(venv.python, "-X", "dev", "-c", "pass").stderr == ""
     assert ask_python(str(venv.python))[:2] == ("", False)

@@ -1,129 +1,193 @@
-"""One `uv tool install` and one `enable --user`, and then every way to install gets a fit."""
+"""One `uv tool install` and one `setup`. Then every way to install gets a fit, unnoticed."""
 
+import json
 import os
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.setup.homes import BASE_PYTHON, conda_base, cudnn_channel
+from tests.support.conda import Conda
 from tests.support.ecosystem import cuda_packages
-from tests.support.hosts import REAL_ENVIRONMENT, ROOT, Venv, conda_prefix
+from tests.support.hosts import Venv, conda_prefix, pip_folder
 
 FIT = "torch==2.7.1"
-PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
+LINK = "_gpu_arch_link.pth"
+STATE = "import json, os, sys; print(json.dumps([dict(os.environ), sys.path, sorted(sys.modules)]))"
+IMPORTS_PIP = f"import venv, pip._internal.cli.req_command\n{STATE}\n"
+
+
+def enter(home, tool, patch):
+    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "PYTHONPATH", "PYTHONUSERBASE", "LC_ALL"):
+        patch.delenv(name, raising=False)
+    folders = [tool, home / "conda" / "bin", os.defpath]
+    patch.setenv("PATH", os.pathsep.join(map(str, folders)))
+    patch.setenv("HOME", str(home))
+    patch.setenv("SHELL", "/bin/bash")
+    patch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    # In the C locale, a Python on the way would add a variable.
+    patch.setenv("LANG", "C")
+    patch.delenv("LC_CTYPE", raising=False)
+
+
+def observations(run, home):
+    """What programs that install nothing see, each started from a new shell."""
+    python = "project/.venv/bin/python"
+    lines = {
+        "a system Python": f"{BASE_PYTHON} -c '{STATE}'",
+        "conda's Python": f"conda/bin/python -c '{STATE}'",
+        "a program that imports pip": f"{python} program.py",
+        "uv run": f"uv run --no-project -p {python} printenv | sort | grep -v ^_=",
+        "coverage": f"{python} -m coverage run small.py && {python} -m coverage report",
+        "pip freeze": f"{python} -m pip freeze --all",
+    }
+    script = "\n".join(f"{line} || echo failed; echo @@@" for line in lines.values())
+    env = {"PYTEST_CURRENT_TEST": ""}
+    done = run("bash", "-i", "-c", script, cwd=home, input="", env=env, start_new_session=True)
+    assert "failed" not in done.stdout.split(), done.stderr
+    return dict(zip(lines, done.stdout.split("@@@")[:-1], strict=True))
 
 
 @pytest.fixture(scope="module")
-def tool(tmp_path_factory):
-    """The folder that has the command."""
-    folder = tmp_path_factory.mktemp("tool")
-    places = {"UV_TOOL_DIR": str(folder / "tools"), "UV_TOOL_BIN_DIR": str(folder / "bin")}
-    command = [sys.executable, "-m", "uv", "tool", "install", "--python", sys.executable, ROOT]
-    subprocess.run([*command, "--compile-bytecode"], check=True, env=REAL_ENVIRONMENT | places)
-    (folder / "bin" / "uv").symlink_to(shutil.which("uv", path=os.path.dirname(sys.executable)))
-    return folder / "bin"
+def set_up(tool, run, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    base = conda_base(home / "conda")
+    venv = Venv(home / "project" / ".venv", with_project=False)
+    for package in ("coverage", "pyinstaller"):
+        (venv.site_packages / f"{package}.pth").write_text(f"{pip_folder(package)}\n")
+    Venv(home / "old" / "a spacé", with_project=False)
+    (home / "program.py").write_text(IMPORTS_PIP)
+    (home / "small.py").write_text("import venv\n")
+    site = base / "lib" / "python3.12" / "site-packages"
+    in_conda = set(site.iterdir())
+    with pytest.MonkeyPatch.context() as patch:
+        enter(home, tool, patch)
+        before = observations(run, home)
+        done = run("gpu-arch", "setup", "--yes")
+        after = observations(run, home)
+    assert (done.returncode, done.stderr) == (0, "")
+    added = [path.name for path in set(site.iterdir()) - in_conda]
+    return SimpleNamespace(home=home, said=done.stdout, before=before, after=after, in_conda=added)
 
 
 @pytest.fixture
-def shell(tool, uv, run, driver, monkeypatch, tmp_path):
-    """Runs a line in a new bash, on a machine with a GTX 1060."""
-    (tmp_path / "home").mkdir()
-    monkeypatch.setenv("PATH", os.pathsep.join([str(tool), os.defpath]))
-    monkeypatch.setenv("SHELL", "/bin/bash")
-    env = driver("6.1", "12.9")
-    return lambda line: run("bash", "-i", "-c", line, env=env, input="", start_new_session=True)
+def home(set_up, tool, ecosystem, driver, monkeypatch, tmp_path):
+    """The user's, on a machine with a GTX 1060."""
+    enter(set_up.home, tool, monkeypatch)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", ecosystem.index_url)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    for name, value in driver("6.1", "12.9").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    return set_up.home
 
 
 @pytest.fixture
-def venv(tmp_path):
-    made = Venv(tmp_path / "v", with_project=False)
-    made.activate = "source v/bin/activate"
-    return made
+def shell(home, run):
+    return lambda line: run("bash", "-i", "-c", line, input="", start_new_session=True)
 
 
-def test_plain_pip_in_a_venv_that_is_made_afterwards(shell, tmp_path):
-    shell("gpu-arch enable --user")
-    done = shell(f"{sys.executable} -m venv v && v/bin/pip install torch")
-    assert FIT in cuda_packages(tmp_path / "v").split(), done.stderr
-    assert shell("v/bin/pip freeze").stdout.split() == ["nvidia-cudnn-cu12==9.5.1.17", FIT]
+def test_it_lists_the_venvs_and_ends_with_the_lines_that_the_doctor_shows(set_up, home, shell):
+    assert f"a link in the venv {home / 'old' / 'a spacé'}\n" in set_up.said
+    lines = set_up.said.splitlines()[-3:]
+    assert lines == [
+        f"pip is protected: {home / 'conda' / 'bin' / 'python'}",
+        f"conda is protected: {home / 'conda'}",
+        f"uv is protected in new shells that read {home / '.bashrc'}",
+    ]
+    report = shell("gpu-arch doctor --offline").stdout.splitlines()
+    assert [line[9:] for line in report if "protected" in line] == lines
 
 
-def test_plain_pip_in_a_conda_environment_and_the_pip_that_a_program_starts(shell, tmp_path):
-    shell("gpu-arch enable --user")
-    python = conda_prefix("python-pip", "python=3.13", "pip") / "bin" / "python"
-    install = "[sys.executable, '-m', 'pip', 'install', '--target', 't', 'torch']"
-    shell(f'{python} -c "import subprocess, sys; subprocess.run({install})"')
+def test_a_venv_from_before(home, run):
+    venv = home / "old" / "a spacé"
+    done = run(venv / "bin" / "python", "-m", "pip", "install", "torch")
+    assert cuda_packages(venv) == FIT, done.stderr
+
+
+def test_a_venv_that_a_script_makes_in_a_venv_that_a_script_made(home, run, tmp_path):
+    make = "import sys, venv; venv.create(sys.argv[1], symlinks=True)"
+    run(BASE_PYTHON, "-c", make, "first")
+    venv = Venv(tmp_path / "second", with_project=False, python="first/bin/python")
+    done = run(venv.python, "-m", "pip", "install", "torch")
+    assert cuda_packages(tmp_path / "second") == FIT, done.stderr
+
+
+def test_tox(home, run, tmp_path):
+    # The variables that are passed on are those of the fake driver and of the test's catalog.
+    settings = "[testenv]\nskip_install = true\ndeps = torch\npass_env = FAKE_*, GPU_ARCH_*\n"
+    Path("tox.ini").write_text(settings)
+    done = run(BASE_PYTHON, "-m", "tox", "-e", "py", env={"PYTHONPATH": pip_folder("tox")})
+    assert FIT in cuda_packages(tmp_path / ".tox" / "py").split(), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("version", "pip"), [("3.8", "22.0.2"), ("3.9", "21.3.1")])
+def test_an_old_python_with_an_old_pip(home, run, tmp_path, version, pip):
+    python = conda_prefix(f"python-{version}", f"python={version}") / "bin" / "python"
+    venv = Venv(tmp_path / "v", f"pip=={pip}", with_project=False, python=python)
+    done = run(venv.python, "-m", "pip", "install", "torch")
+    assert cuda_packages(tmp_path / "v") == FIT, done.stderr
+
+
+def test_the_pip_of_a_python_that_is_in_no_venv(home, run, tmp_path):
+    install = ("-m", "pip", "install", "--target", "t", "torch")
+    run(BASE_PYTHON, *install, env={"PYTHONPATH": pip_folder("pip")})
     assert (tmp_path / "t" / "torch-2.7.1.dist-info").exists()
 
 
-@pytest.mark.parametrize("line", ["pip install torch", "add torch"])
-def test_uv(shell, tmp_path, line):
-    Path("pyproject.toml").write_text(PROJECT)
-    done = shell(f"gpu-arch enable --user; uv venv -p {sys.executable}; gpu-arch uv {line}")
+def test_plain_uv_and_uvx(shell, tmp_path):
+    done = shell(f"uv venv -p {BASE_PYTHON}; uv pip install torch; uvx -p {BASE_PYTHON} viewer")
     assert cuda_packages(tmp_path / ".venv") == FIT, done.stderr
+    assert done.stdout.startswith("2.7.1"), done.stderr
 
 
-def test_as_a_tool_it_installs_into_the_active_environment(shell, venv, tool, tmp_path):
-    done = shell(f"{venv.activate}; gpu-arch pip install torch")
-    assert (cuda_packages(tmp_path / "v"), len(done.said)) == (FIT, 1)
-    assert not list(tool.parent.glob("tools/*/lib/*/site-packages/torch"))
-    refusal = shell(f"{venv.activate}; gpu-arch pip install torch==2.16.0").stderr
-    assert "This fits: gpu-arch pip install torch==2.7.1" in refusal
+def test_conda_gets_one_file_and_takes_a_fit(set_up, home, run, tmp_path):
+    assert set_up.in_conda == ["_gpu_arch_conda.pth"]
+    conda = Conda(run, tmp_path, [cudnn_channel(tmp_path / "channel")], home / "conda")
+    done = conda("create", "-n", "x", "cudnn")
+    assert conda.installed("x")["cudnn"] == "9.10 h0", done.stderr
+    assert ["taking libcudnn 9.10" in line for line in done.said] == [True]
+    assert "torch 2.7.1" in conda("gpu-arch", "suggest", "torch").stdout.replace("==", " ")
 
 
-def test_it_says_which_environment_where_none_is_active(shell, venv, tmp_path):
-    done = shell(f"PATH={venv.python.parent}:$PATH gpu-arch pip --version")
-    assert str(venv.python) in done.said[0]
+def test_conda_keeps_its_own_packages_in_memory_too(home, run):
+    program = """
+from conda.plugins.manager import get_plugin_manager
+get_plugin_manager()
+import gpu_arch.files, gpu_arch.policy.ranges, sys
+gpu_arch.files.decode(b"")
+import charset_normalizer, packaging
+print(packaging.__version__, charset_normalizer.__version__[:3])
+print(sys.modules["_gpu_arch_packaging"].__version__ != packaging.__version__)
+"""
+    done = run(home / "conda" / "bin" / "python", "-c", program)
+    assert done.stdout.split() == ["24.2", "3.4", "True"]
 
 
-def test_a_venv_with_no_pip_gets_a_clear_answer(shell):
-    done = shell(
-        f"uv venv -p {sys.executable}; source .venv/bin/activate; gpu-arch pip install torch"
-    )
-    assert (done.returncode, "has no pip; use `gpu-arch uv" in done.said[0]) == (2, True)
+def test_nobody_notices(set_up):
+    assert "100%" in set_up.before["coverage"]
+    assert "sys" in json.loads(set_up.before["a program that imports pip"])[2]
+    for program, seen in set_up.before.items():
+        assert set_up.after[program] == seen, program
 
 
-@pytest.mark.parametrize("where", ["", "--python v"])
-def test_enable_adds_a_hook_and_no_package(shell, venv, tmp_path, where):
-    for name in ("packaging", "pynvml"):
-        (venv.site_packages / f"{name}.py").write_text("raise SystemExit('the user has another')")
-    before = set(venv.site_packages.iterdir())
-    start = "" if where else f"{venv.activate};"
-    assert str(tmp_path / "v") in shell(f"{start} gpu-arch enable {where}").stdout
-    assert shell("v/bin/python -m pip freeze").stdout == ""
-    shell("v/bin/python -m pip install torch")
-    assert cuda_packages(tmp_path / "v") == FIT
-    shell(f"{start} gpu-arch disable {where}; v/bin/python -m pip install -U torch")
-    assert cuda_packages(tmp_path / "v") == "torch==2.16.0"
-    assert not [path for path in set(venv.site_packages.iterdir()) - before if "gpu" in path.name]
+def test_pyinstaller_bundles_nothing_of_ours(home, run, tmp_path):
+    Path("app.py").write_text("import sys; print([type(f).__name__ for f in sys.meta_path])")
+    python = home / "project" / ".venv" / "bin" / "python"
+    run(python, "-m", "PyInstaller", "app.py").check_returncode()
+    listings = [path.read_text() for path in tmp_path.glob("build/app/*.toc")]
+    assert len(listings) > 2
+    assert not any("gpu_arch" in text for text in listings)
+    finders = run("dist/app/app").stdout
+    assert ("type" in finders, "_PipFinder" in finders) == (True, False)
 
 
-def test_the_commands_of_the_documented_dockerfile(tool, ecosystem, run, tmp_path, monkeypatch):
-    """The image's folders lie in a scratch one, and gpu-arch comes from this checkout."""
-    text = (ROOT / "docs" / "containers.md").read_text()
-    dockerfile = re.search(r"```dockerfile\n(.*?)```", text, re.DOTALL)[1]
-    Venv(tmp_path / "image", with_project=False)
-    pip = tmp_path / "image" / "bin" / "pip"
-    pip.write_text(f'#!/bin/sh\nexec {pip.with_name("python")} -m pip "$@"\n')
-    pip.chmod(0o755)
-    monkeypatch.setenv("PATH", os.pathsep.join([str(pip.parent), os.defpath]))
-    (tmp_path / "requirements.txt").write_text("torch\ntorchvision\n")
-    real_index = {k: v for k, v in REAL_ENVIRONMENT.items() if k.startswith("PIP_")}
-
-    lines = dockerfile.replace("\\\n", " ").replace("/opt/", f"{tmp_path}/opt/").splitlines()
-    for instruction, _, rest in (line.partition(" ") for line in lines):
-        if instruction in ("ENV", "ARG"):
-            name, _, value = rest.partition("=")
-            monkeypatch.setenv(name, os.path.expandvars(value.strip('"')))
-        elif instruction == "COPY" and rest.startswith("gpu-arch "):
-            (tmp_path / "opt").mkdir()
-            (tmp_path / rest.split()[1]).symlink_to(ROOT)
-        elif instruction == "RUN" and "gpu-arch-source" in rest:
-            clean = {k: v for k, v in os.environ.items() if not k.startswith("PIP_")}
-            subprocess.run(rest, shell=True, check=True, env=clean | real_index)
-        elif instruction == "RUN":
-            run("sh", "-c", rest, cwd=tmp_path).check_returncode()
-    assert cuda_packages(tmp_path / "image") == f"{FIT} torchvision==0.22.1"
+def test_a_venv_that_is_copied_to_a_machine_with_no_gpu_arch(home, run, tmp_path):
+    Venv(tmp_path / "v", with_project=False, python=BASE_PYTHON)
+    shutil.copytree("v", "copy", symlinks=True)
+    (link,) = tmp_path.glob(f"copy/lib/*/site-packages/{LINK}")
+    link.write_text(link.read_text().replace(str(home), "/home/nobody"))
+    done = run("copy/bin/python", "-m", "pip", "install", "torch")
+    assert (cuda_packages(tmp_path / "copy"), done.stderr) == ("torch==2.16.0", "")

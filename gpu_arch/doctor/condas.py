@@ -1,0 +1,50 @@
+"""Finds the user's conda, and asks it whether it loads the plugin."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import subprocess
+
+from gpu_arch.pythons import locate
+
+#: The plugin runs inside conda, so conda's Python must be one that gpu-arch supports.
+OLDEST_PYTHON = (3, 10)
+_LONGEST_WAIT = 60
+#: `-c` would import from the current folder, which the `conda` command does not.
+_QUESTION = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from conda.plugins.manager import get_plugin_manager
+
+names = [getattr(plugin, "__name__", "") for plugin in get_plugin_manager().get_plugins()]
+sys.exit("conda_gpu_arch.plugin" not in names)
+"""
+
+
+def is_base(prefix: str) -> bool:
+    return bool(glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "conda-[0-9]*.json")))
+
+
+def base_of(command: str) -> str:
+    """The command is in `bin`, `condabin`, `Scripts` or `Library/bin`."""
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(command)))
+    return os.path.dirname(prefix) if os.path.basename(prefix) == "Library" else prefix
+
+
+def users_base() -> str | None:
+    """That of the shell's conda. On Windows it is seldom on the PATH, but lies in the home."""
+    commands = filter(None, [os.environ.get("CONDA_EXE"), shutil.which("conda")])
+    in_home = glob.glob(os.path.join(glob.escape(os.path.expanduser("~")), "*", "condabin"))
+    prefixes = [*map(base_of, commands), *map(os.path.dirname, sorted(in_home))]
+    return next(filter(is_base, prefixes), None)
+
+
+def loads_plugin(base: str) -> bool:
+    command = [locate(base), "-B", "-E", "-c", _QUESTION]
+    try:
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=_LONGEST_WAIT)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0

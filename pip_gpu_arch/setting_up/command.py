@@ -1,0 +1,135 @@
+"""`gpu-arch setup`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from gpu_arch.cli.command import FINDING, FINE, Command
+from gpu_arch.doctor import protection
+from gpu_arch.doctor.setup_record import Entry, Kind, read_record
+from gpu_arch.errors import InputError
+from gpu_arch.pythons import default_python, shell_python
+from gpu_arch.settings import Value, check_flags, read_host_settings
+from gpu_arch.terminal import printable
+from pip_gpu_arch.setting_up import hook_files, profiles, proposal, steps
+from pip_gpu_arch.setting_up.inherit import site_folders
+
+_OFFER = (
+    "PyPI's torch for Windows is a CPU build. To take CUDA builds from PyTorch's own index, "
+    "run `gpu-arch setup --torch-index auto`."
+)
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--yes", action="store_true", help="do not ask")
+    parser.add_argument("--no-conda", action="store_true", help="leave conda as it is")
+    parser.add_argument("--no-uv", action="store_true", help="leave uv and your shell as they are")
+    parser.add_argument(
+        "--torch-index",
+        metavar="auto|off|URL",
+        help="store the setting that also takes torch from PyTorch's own indexes, or a mirror",
+    )
+    parser.add_argument("--undo", action="store_true", help="take back all that it has done")
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.undo:
+        if args.no_conda or args.no_uv or args.torch_index is not None:
+            raise InputError("--undo takes everything back; leave out the other options")
+        return _undo()
+
+    earlier = read_record()
+    proposed = _propose(args)
+    if proposed.changes:
+        _tell("This will write:", *(f"  {change}" for change in proposed.changes))
+    _tell(*proposed.notes)
+    if proposed.changes and not args.yes and not _agrees():
+        return FINDING
+    steps.carry_out(proposed.steps, earlier)
+    done = "Done." if proposed.changes else "There was nothing to change."
+    _tell(f"{done} `gpu-arch setup --undo` takes it all back.")
+
+    for profile in filter(profiles.has_block, profiles.all_profiles()):
+        _tell(
+            f"The block that `enable --user` put in {profile} is no longer needed, "
+            "and keeps PYTHONPATH set. `gpu-arch disable --user` removes it."
+        )
+    if os.name == "nt" and not args.torch_index and not read_host_settings().settings.own_index:
+        _tell(_OFFER)
+    _tell("", *_what_is_protected())
+    return FINE
+
+
+def _propose(args: argparse.Namespace) -> proposal.Proposal:
+    value = args.torch_index
+    if value is not None:
+        if not value or " " in value or not value.isprintable():
+            raise InputError("--torch-index: write auto, off, or a mirror's URL with no spaces")
+        check_flags({"torch_index": Value(value, "--torch-index")})
+    proposed = proposal.Proposal()
+    proposal.add_pip(proposed)
+    if not args.no_conda:
+        proposal.add_conda(proposed)
+    if not args.no_uv:
+        proposal.add_uv(proposed)
+    if value:
+        proposal.add_torch_index(proposed, value)
+    return proposed
+
+
+def _agrees() -> bool:
+    try:
+        if input("Go on? [y/N] ").strip().lower() in ("y", "yes"):
+            return True
+        _tell("Nothing was changed.")
+    except EOFError:
+        _tell("", "Nobody answered, so nothing was changed. --yes skips the question.")
+    return False
+
+
+def _what_is_protected() -> list[str]:
+    """pip's line is for the Python that the user would install into, which is seldom our own."""
+    python = default_python()
+    if python == sys.executable:
+        python = shell_python() or getattr(sys, "_base_executable", python)
+    findings = [protection.check_pip(python), protection.check_conda(), protection.check_uv()]
+    return [finding.summary for finding in findings]
+
+
+def _undo() -> int:
+    record = read_record()
+    # Venvs have inherited the link since, and some may have been moved or copied.
+    links = hook_files.inherited_links()
+    for venv in proposal.existing_venvs().venvs:
+        links += map(hook_files.link_path, site_folders(venv))
+    ours = [hook_files.central_hook_path(), *links]
+    entries = [Entry(Kind.FILE, path, "pip") for path in ours]
+    removed = steps.take_back(entries, with_record=False)
+    log = Entry(Kind.FILE, hook_files.inheritance_log(), "pip")
+    removed += steps.take_back([log, *(record.entries if record else ())])
+    if not removed:
+        _tell("Nothing was set up.")
+        return FINE
+
+    links_removed = 0
+    for entry in removed:
+        if os.path.basename(entry.path) == hook_files.LINK_FILE:
+            links_removed += 1
+        elif entry.kind is Kind.FILE:
+            _tell(f"Removed {entry.path}")
+        else:
+            _tell(f"Removed a line from {entry.path}")
+    _tell(f"Removed the link from {links_removed} site-packages folders.")
+    if any(entry.purpose == "uv" for entry in removed):
+        _tell("Shells that are open now keep their `uv` and `uvx` until you close them.")
+    return FINE
+
+
+def _tell(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
+
+
+COMMAND = Command("protect your pip, conda and uv, once for all environments", _configure, _run)

@@ -1,0 +1,71 @@
+"""Finds the venvs that exist already, in bounded time."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import threading
+from collections import deque
+from typing import NamedTuple
+
+from gpu_arch.errors import InputError
+from gpu_arch.files import read_text
+from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON
+
+SECONDS = 5.0
+_CONFIGURATION = "pyvenv.cfg"
+#: Large, and with no venv that anyone installs into. uv keeps those of `uvx` in `archive-v0`.
+_PASSED_OVER = {".git", "__pycache__", "archive-v0", "node_modules", "site-packages", "Trash"}
+
+
+class Search(NamedTuple):
+    venvs: list[str]
+    #: False if the time ran out.
+    is_complete: bool
+
+
+def search(top: str, seconds: float = SECONDS) -> Search:
+    """The nearest folders come first. Links are not followed."""
+    found: list[str] = []
+    waiting = deque([top])
+    is_late = threading.Event()
+
+    def walk() -> None:
+        while waiting and not is_late.is_set():
+            folder = waiting.popleft()
+            with contextlib.suppress(OSError):
+                waiting.extend(_look_in(folder, found))
+
+    # In a thread, since one look at a network folder that is gone can take for ever.
+    walker = threading.Thread(target=walk, daemon=True)
+    walker.start()
+    walker.join(seconds)
+    is_complete = not walker.is_alive()
+    is_late.set()
+    return Search(sorted(found), is_complete)
+
+
+def _look_in(folder: str, found: list[str]) -> list[str]:
+    """Adds the folder if it is a venv, and gives the folders below it that may hold one."""
+    below = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == _CONFIGURATION:
+                found.append(folder)
+                return []
+            if entry.name == "conda-meta":
+                return []  # conda's Pythons read the user's site-packages
+            if entry.name not in _PASSED_OVER and entry.is_dir(follow_symlinks=False):
+                below.append(entry.path)
+    return below
+
+
+def can_be_hooked(venv: str) -> bool:
+    """Whether it is a venv, of a Python that the hook runs in."""
+    try:
+        text = read_text(os.path.join(venv, _CONFIGURATION))
+    except InputError:
+        return False
+    version = re.search(r"^version(?:_info)?\s*=\s*(\d+)\.(\d+)", text, re.MULTILINE)
+    return not version or (int(version[1]), int(version[2])) >= OLDEST_PYTHON
