@@ -1,7 +1,8 @@
 """`python -m benchmarks.pip_cost`: what the hooks add to Python and to pip.
 
 Two equal environments, one of them enabled, install from an index on loopback. The GPU is the
-tests' fake driver, so detection runs as it really does, less the driver's own start-up.
+tests' fake driver, so detection runs as it really does, less the driver's own start-up. The helper
+process loads beside pip, so the figures need a second core that is idle.
 """
 
 import json
@@ -14,10 +15,12 @@ from pathlib import Path
 
 from benchmarks.measure import compare
 from gpu_arch.catalog.store import SHIPPED
+from pip_gpu_arch.setting_up import hook_files
+from tests.pip_hook.sources import source_release
 from tests.support.driver import FakeDriver
 from tests.support.ecosystem import OLD, write_ecosystem
 from tests.support.hosts import Venv
-from tests.support.packages import cuda_wheel, wheel
+from tests.support.packages import LINUX, binary, cuda_wheel, wheel
 from tests.support.server import Server
 
 TRIO = ("torch", "torchvision", "torchaudio")
@@ -58,13 +61,19 @@ def write_large_catalog(folder):
 
 
 with tempfile.TemporaryDirectory() as work:
-    plain, enabled = Venv(Path(work, "a")), Venv(Path(work, "b"))
-    subprocess.run([enabled.python, "-m", "gpu_arch", "enable"], check=True, capture_output=True)
+    os.environ["XDG_DATA_HOME"] = f"{work}/data"
+    plain, enabled, linked = (Venv(Path(work, name), with_project=False) for name in "abc")
+    gpu_arch("enable", "--python", enabled.python)
+    hook_files.write_central_hook()
+    hook_files.write_link(str(linked.site_packages))
     gpu_arch("shell-hook", "sh", "--folder", Path(work, "hook"))
     index = write_ecosystem(Path(work, "index"))
     gpu_arch("catalog", "build", "--folder", index, "-o", Path(work, "site.json"))
     wheel(index, "pure", "1", {"pure.py": ""})
-    cuda_wheel(index, "compiled", "1", OLD)
+    wheel(index, "compiled", "1", {"compiled.so": binary("cpu")}, tag=LINUX)
+    cuda_wheel(index, "kernels", "1", OLD)
+    source_release(index, "source", "1")
+    source_release(index, "cudasource", "1", sources={"kernel.cu": b""})
     write_large_catalog(Path(work, "large"))
     server = Server(index)
     driver = FakeDriver(Path(work))
@@ -75,9 +84,13 @@ with tempfile.TemporaryDirectory() as work:
     start = [plain.python, "-c", "pass"]
     report("python -c pass, enable", start, [enabled.python, *start[1:]], 300)
     report("python -c pass, enable --user", start, [f"PYTHONPATH={work}/hook", *start], 300)
+    report("python -c pass, the central hook", start, [linked.python, *start[1:]], 300)
     again = (*INSTALL, "--force-reinstall")
     beside("a pure package with no rule", "8.6", (*again, "pure"), 30)
-    beside("a compiled package with no rule", "8.6", (*again, "compiled"), 15)
+    beside("a compiled package with no CUDA code", "8.6", (*again, "compiled"), 30)
+    beside("a package with kernels and no rule", "8.6", (*again, "kernels"), 15)
+    beside("an sdist with no CUDA code", "8.6", (*again, "source"), 15)
+    beside("an sdist with a .cu file", "8.6", (*again, "cudasource"), 15)
     beside("the three, which fit", "8.6", (*INSTALL, "--dry-run", *TRIO), 15)
     beside("the three, held back", "6.1", (*INSTALL, "--dry-run", *TRIO), 15)
     torch = [*on("6.1"), enabled.python, *INSTALL, "--dry-run", "torch"]

@@ -98,11 +98,11 @@ class Screen:
             raise self._refuse_file(name, file)
         self.admitted[name] = wheel_version(file)
 
-    def check_unmet(self, unmet: Sequence[Sequence[Any]]) -> None:
-        """pip is about to report these requirements, each with its name, specifier and text."""
+    def check_unmet(self, unmet: Sequence[Sequence[Any]]) -> str | None:
+        """What pip is to report in place of these requirements: each a name, specifier and text."""
         if self.limits.is_trial:
             self.stop = NoSolutionError("gpu-arch's trial has no result")
-            raise self.stop
+            return str(self.stop)
         for name, _, text in unmet:
             versions = self._rejected_versions_wanted(name, unmet)
             if not versions:
@@ -110,8 +110,9 @@ class Screen:
             self.refusal = partial(self.install.explain_refusal, name, versions)
             if len(unmet) == 1:
                 # pip's own account would list the refused version as available.
-                raise self.refuse(text, self.refusal)
+                return str(self.refuse(text, self.refusal))
             break
+        return None
 
     # The parts.
 

@@ -77,6 +77,11 @@ class Consultation:
                 self.is_mistake = True
                 raise StopError(self._terms["mistake"])
         except StopError as stop:
-            self.stop = pip_error(str(stop))
-            raise self.stop from None
+            raise self.stop_with(str(stop)) from None
         return None
+
+    def stop_with(self, message: str) -> Exception:
+        """The error to raise. One that pip has met already is kept, with its cause."""
+        if str(self.stop) != message or not self.stop:
+            self.stop = pip_error(message)
+        return self.stop

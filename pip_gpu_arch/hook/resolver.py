@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .consultation import BUILD, INSTALL, Consultation
-from .handover import call_pip, pip_error
+from .handover import call_pip
 from .process import Helper
 from .speech import say, step_aside, tell
 from .wrappers import WrappedResolver
@@ -88,7 +88,7 @@ class Filter:
         if ending["is_unfiltered"]:
             return None
         if ending["stop"]:
-            return pip_error(ending["stop"])
+            return helper.stop_with(ending["stop"])
         return self._outcome_of(pip)
 
     def _outcome_of(self, pip: WrappedResolver) -> Any:

@@ -295,8 +295,11 @@ class WrappedResolver:
         self._put_off = [ireq for ireq in ireqs if ireq.needs_more_preparation]
 
     def _installation_error(self, original: Method, error: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._helper.has_begun:
-            self._helper.ask("check_unmet", list(map(_unmet_requirement, error.causes)))
+        """Our error is returned, so that pip gives it the cause that pip-compile looks for."""
+        if self._helper.has_begun and self._helper.filters():
+            message = self._helper.ask("check_unmet", list(map(_unmet_requirement, error.causes)))
+            if message:
+                return self._helper.stop_with(message)
         return call_pip(original, error, *args, **kwargs)
 
 

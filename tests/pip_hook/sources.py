@@ -23,8 +23,10 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 CODE = "def work():\n    return 1\n"
 
 
-def source_release(folder, name, version, build_requires=(), breaks_at=None, files=None):
-    """`breaks_at` is "metadata" or "wheel"."""
+def source_release(
+    folder, name, version, build_requires=(), breaks_at=None, files=None, sources=None
+):
+    """`breaks_at` is "metadata" or "wheel". `files` go into the wheel, `sources` into the sdist."""
     built = wheel(folder, name, version, {f"{name}.py": CODE, **(files or {})})
     project = f"[build-system]\nrequires = {list(build_requires)}\n"
     project += "build-backend = 'backend'\nbackend-path = ['.']\n"
@@ -33,6 +35,7 @@ def source_release(folder, name, version, build_requires=(), breaks_at=None, fil
         "backend.py": f"WHEEL = {built.name!r}\nBREAKS_AT = {breaks_at!r}\n{BACKEND}".encode(),
         f"{name}.py": CODE.encode(),
         built.name: built.read_bytes(),
+        **(sources or {}),
     }
     built.unlink()
     with tarfile.open(folder / f"{name}-{version}.tar.gz", "w:gz") as archive:

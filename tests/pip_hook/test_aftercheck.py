@@ -41,7 +41,8 @@ def test_a_link_to_a_runtime_of_another_major_is_a_warning(
     requires = [f'{runtime}; extra == "cuda"']
     extension = cuda_wheel(tmp_path, "extension", "1", NEW, 11, requires, ["cuda"])
     done = venv.install(extension, env=driver("8.6"))
-    assert ["extension 1 links libcudart.so.11" in line for line in done.said] == [True] * warned
+    # The stand-in for CUDA 11's runtime has none of its symbols, which is another warning.
+    assert done.stderr.count("extension 1 links libcudart.so.11") == warned
 
 
 def test_an_extension_that_was_there_is_looked_at_when_torch_moves(venv, driver, tmp_path):
@@ -63,7 +64,7 @@ def test_the_command_restores_an_overwritten_build(venv, use_index, driver, tmp_
     venv.pip("install", "onnxruntime-gpu", env={"GPU_ARCH_MODE": "off"})
     done = venv.install("onnxruntime", env=driver("8.6"))
     assert "onnxruntime-gpu 1 has been overwritten by onnxruntime 1" in done.stderr
-    words = done.stderr.partition("To restore it: pip install ")[2].splitlines()[0].split()
+    words = done.stderr.partition("To restore it: gpu-arch pip install ")[2].splitlines()[0].split()
     assert not venv.install(*words, env=driver("8.6")).said
     assert (venv.site_packages / "onnxruntime/state.so").read_bytes() == binary(NEW)
 
