@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 
 from gpu_arch.catalog.rules import FILTER
 from gpu_arch.context import Context
-from gpu_arch.detect import Status
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.net.index import IndexOptions, ProjectFiles
@@ -63,8 +62,9 @@ class Adviser:
 
     def ways_out(self, misfit: Artifact) -> Iterator[str]:
         advice, invocation = self._about(misfit)
-        yield from advice.lines(invocation)
-        if cpu_build := advice.on_cpu():
+        yield from advice.way_out(invocation)
+        cpu_build = None if advice.best else advice.on_cpu()
+        if cpu_build:
             yield f"For the CPU only: {command_for(cpu_build, invocation)}"
 
     def for_request(self, flaw: Flaw) -> Iterator[str]:
@@ -73,7 +73,7 @@ class Adviser:
         for member in flaw.beside:
             if not member.is_new:
                 requirements.append(f"{member.name}=={member.version}")
-        yield from self._advice(flaw.culprit.name, requirements).lines(self._invocation)
+        yield from self._advice(flaw.culprit.name, requirements).way_out(self._invocation)
 
     def for_parties(self, flaws: Sequence[Flaw]) -> Iterator[str]:
         """For flaws that are installed: another release of each culprit, beside the others."""
@@ -115,15 +115,8 @@ class Adviser:
 
     @cached_property
     def _invocation(self) -> Invocation:
-        context = self._builds.context
-        options = []
-        # A `--gpu` that this command was given is not there for the next.
-        if context.detection.status is Status.OVERRIDE:
-            for gpu in context.machine.distinct:
-                options += ["--gpu", str(gpu.capability)]
-            if context.machine.driver:
-                options += ["--driver", str(context.machine.driver)]
-        return Invocation(self._installer, self._asked.kept, self._asked.files, tuple(options))
+        options = self._builds.context.machine_options
+        return Invocation(self._installer, self._asked.kept, self._asked.files, options)
 
     def _about(self, misfit: Artifact) -> tuple[Advice, Invocation]:
         """For the whole request, if that can be seen to lead to the misfit's project."""

@@ -105,7 +105,8 @@ def _ways_out(search: CommandSearch, own: Solution, blamed: list[str]) -> Iterat
     way_out = _loosened(search, blamed, cuda_builds)
     if way_out:
         yield way_out.after("The newest that fits")
-    elif len(machine.distinct) > 1:
+        return
+    if len(machine.distinct) > 1:
         for gpu in machine.distinct:
             alone = builds.for_machine(replace(machine, gpus=(gpu,)))
             members = Members(alone, search.members.request, attempts.installed, attempts.prefix)

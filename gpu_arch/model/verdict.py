@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -36,11 +36,19 @@ class Outcome(str, Enum):
     FAILS = "fails"
 
 
+class Age(Enum):
+    """How a build that fails stands to a GPU, where its targets all lie on one side of it."""
+
+    TOO_NEW = "too new"
+    TOO_OLD = "too old"
+
+
 @dataclass(frozen=True)
 class GpuVerdict:
     gpu: Gpu
     outcome: Outcome
     reason: str
+    age: Age | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -68,12 +76,12 @@ class _Ruling(NamedTuple):
     outcome: Outcome
     reason: str
     share: float = 0
+    age: Age | None = None
 
 
 def judge(kernels: KernelSet, machine: Machine) -> Verdict:
     """Decide whether a build runs on every GPU of a machine, and say why."""
-    rulings = {gpu: _judge_gpu(kernels, gpu.capability, machine.driver) for gpu in machine.distinct}
-    gpus = tuple(GpuVerdict(gpu, ruling.outcome, ruling.reason) for gpu, ruling in rulings.items())
+    gpus = tuple(_gpu_verdict(kernels, gpu, machine.driver) for gpu in machine.distinct)
     if not gpus:
         if kernels.known and not kernels.groups:
             return Verdict(Outcome.CPU, "it holds no CUDA code", kernels.evidence)
@@ -85,12 +93,18 @@ def judge(kernels: KernelSet, machine: Machine) -> Verdict:
     return Verdict(worst, reason, evidence, gpus)
 
 
+def _gpu_verdict(kernels: KernelSet, gpu: Gpu, driver: CudaVersion | None) -> GpuVerdict:
+    ruling = _judge_gpu(kernels, gpu.capability, driver)
+    return GpuVerdict(gpu, ruling.outcome, ruling.reason, ruling.age)
+
+
 def _judge_gpu(kernels: KernelSet, gpu: Capability, driver: CudaVersion | None) -> _Ruling:
     cuda = kernels.cuda
     if not kernels.known:
         oldest = architectures.oldest_capability(cuda) if cuda else None
         if oldest and gpu < oldest:
-            return _Ruling(Outcome.FAILS, f"a CUDA {cuda} build holds no code below {oldest}")
+            reason = f"a CUDA {cuda} build holds no code below {oldest}"
+            return _Ruling(Outcome.FAILS, reason, age=Age.TOO_NEW)
         reason = _ONLY_LTO if kernels.only_lto else "it has not been measured"
         return _with_major(_Ruling(Outcome.UNKNOWN, reason), cuda, driver)
     if not kernels.groups:
@@ -145,7 +159,18 @@ class _PartOnGpu:
 
     def ruling(self) -> _Ruling:
         outcome, reason = self._if_it_works() or self._if_it_may_work() or self._failure()
-        return _Ruling(outcome, reason, self._share(Load.WITH_NEWER_DRIVER))
+        share = self._share(Load.WITH_NEWER_DRIVER)
+        lacks_code = outcome is Outcome.FAILS and not self._counts(share)
+        return _Ruling(outcome, reason, share, self._age() if lacks_code else None)
+
+    def _age(self) -> Age | None:
+        gpu = architectures.canonical(self._gpu)
+        built_for = [architectures.canonical(target.capability) for target in self._kernels.targets]
+        if built_for and gpu < min(built_for):
+            return Age.TOO_NEW
+        if built_for and gpu > max(built_for):
+            return Age.TOO_OLD
+        return None
 
     def _if_it_works(self) -> tuple[Outcome, str] | None:
         gpu = self._gpu

@@ -169,6 +169,12 @@ class Advice:
             lines.append(OWN_INDEX_OFFER)
         return lines
 
+    def way_out(self, invocation: Invocation) -> list[str]:
+        """For a refusal, which has room for the best command alone."""
+        if self.best:
+            return [offer(self.best, invocation)]
+        return self._lines_for_other_machines(invocation)
+
     def _lines_for_other_machines(self, invocation: Invocation) -> list[str]:
         # Those options name the machine on which nothing fits.
         invocation = replace(invocation, own_options=())

@@ -47,7 +47,7 @@ def test_a_requirement_is_judged_with_the_public_fields(check):
 
 def test_a_misfit_is_printed_with_a_command_for_one_that_fits(check, cli, catalog, index):
     lines = cli("check", "torch", "--gpu", "6.1").out.splitlines()
-    assert lines[1].startswith(f"fails    torch {NEW}: it has no code for 6.1")
+    assert lines[1].startswith(f"fails    torch {NEW}: it is too new for your ")
     assert lines[2].strip() == f"this fits: pip install torch=={OLD}"
 
 

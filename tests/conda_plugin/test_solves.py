@@ -101,6 +101,6 @@ def test_build_strings_may_end_in_their_variant(host, new_conda, machine, tmp_pa
     conda, pascal = new_conda(host, [write_channel(tmp_path / "own", builds)]), machine("6.1")
     assert plan(conda, "libtorch", env=pascal).stderr.strip().endswith("libtorch=1=h1_0_cuda")
     refusal = plan(conda, "libtorch=2", env=pascal).json["message"]
-    fit, _, cpu_only = refusal.partition("For the CPU only")
-    assert "libtorch=1=h1_0_cuda" in fit
-    assert "libtorch=3=h3_0_cpu" in cpu_only
+    assert ("libtorch=1=h1_0_cuda" in refusal, "h3_0_cpu" in refusal) == (True, False)
+    too_old = plan(conda, "libtorch=2", env=machine("3.5")).json["message"]
+    assert "libtorch=3=h3_0_cpu" in too_old.partition("For the CPU only")[2]
