@@ -34,8 +34,8 @@ requirements:
     - resolvelib >=1.1
     - rich >=12
     - ruamel.yaml >=0.18
-    - tomli >=1.1
-    - tomlkit >=0.12
+    - tomli >=2.4
+    - tomlkit >=0.15
     - unearth >=0.17
 
 tests:

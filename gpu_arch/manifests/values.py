@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeVar
@@ -79,13 +78,10 @@ def read_toml(path: str) -> Table:
 
 
 def parse_toml(path: str, text: str) -> Table:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    import tomli  # uv and pixi take TOML 1.1, which the standard library reads only from 3.15 on
 
     try:
-        return Table(tomllib.loads(text), path)
+        return Table(tomli.loads(text), path)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML ({str(error)[:200]}); correct it") from None
 
