@@ -35,7 +35,7 @@ requirements:
     - rich >=12
     - ruamel.yaml >=0.18
     - tomli >=2.4
-    - tomlkit >=0.15
+    - tomlkit >=0.12
     - unearth >=0.17
 
 tests:
