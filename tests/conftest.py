@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -24,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell ignores Ctrl-C for a job in the background, and the programs under test would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.option.quick:
         hosts._once = lambda name, _: pytest.fail(f"a quick test may not need the host {name}")
 
