@@ -222,6 +222,8 @@ class Advice:
         """The first that have a set. Better is one that meets every preference, and then one that
         keeps the rest of the request newest.
         """
+        if not self._may_use_other_indexes():
+            return []
         fits = []
         for tag in dict.fromkeys(tags):
             fit = self._alternative(self._planner, tag, may_move)
@@ -234,6 +236,11 @@ class Advice:
                 break
         fits.sort(key=lambda fit: (len(fit.unmet), len(fit.held_back)))
         return fits[:count]
+
+    def _may_use_other_indexes(self) -> bool:
+        """A request that an installer cannot resolve may be for a build that only they have."""
+        plain = self._watch.by(self._deadline, partial(self._planner.unfiltered, self._request))
+        return not plain or any(map(self._context.rules.with_own_indexes, plain.releases))
 
     @cached_property
     def _fitting_rows(self) -> list[Build]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -12,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpu_arch.context import Context
+from gpu_arch.evidence.placeholders import is_placeholder_at
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.net.index import IndexOptions
@@ -72,7 +74,7 @@ class Candidates:
     ) -> None:
         self._installed = {release.name: release for release in installed}
         self._context = context
-        self.opener = context.opener
+        self.holds_nothing = cache(partial(is_placeholder_at, opener=context.opener))
         self.watch = offers.watch
         self._listing = listing
         self._offers = offers

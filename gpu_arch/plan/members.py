@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from gpu_arch.evidence.placeholders import is_placeholder_at
 from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import release_of
 from gpu_arch.plan.candidates import Candidates, Release
@@ -69,4 +68,4 @@ class Members:
             return False  # its rule says which releases are
         if not release.location or any(self._candidates.needs(release)):
             return False
-        return is_placeholder_at(release.location, self._candidates.opener)
+        return self._candidates.holds_nothing(release.location)

@@ -68,3 +68,11 @@ def test_a_long_wait_shows_progress(own_index, cli, monkeypatch):
     own_index(fault=delayed(0.5))
     said = cli("suggest", "unrelated", *PASCAL)
     assert (said.code, "now at unrelated ..." in said.err) == (0, True)
+
+
+def test_a_search_in_vain_fetches_a_placeholder_once_for_each_python(ecosystem, cli):
+    paths = []
+    ecosystem.metadata, ecosystem.fault = True, lambda handler: paths.append(handler.path)
+    assert cli("suggest", "reserved", "--gpu", "6.1", "--driver", "13.0").code == 1
+    fetched = [path for path in paths if "reserved-0.0.1" in path and "metadata" not in path]
+    assert 1 <= len(fetched) <= 8
