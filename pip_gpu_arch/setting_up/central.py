@@ -1,28 +1,46 @@
+"""What every linked Python runs at its start: it waits for pip, and for venv and virtualenv.
+
+The central hook runs this file from its bytecode, since compiling it would take a millisecond.
+That hook stays through upgrades, so this file keeps its place, and `start` its arguments.
+"""
+
 # mypy: allow-untyped-defs, allow-untyped-calls, disable-error-code="var-annotated"
-# What the central hook has beyond `startup.py`. This too is compiled at every start of a Python.
+import _imp
 import os
 import sys
 
 
 class _VenvFinder:
-    def __init__(self, *orders):
-        self.orders = orders
+    def __init__(self, run, link):
+        self._run, self._link = run, link
 
     def find_spec(self, name, path=None, target=None):
         if name != "venv" and name != "virtualenv.run.session":
             return None
-        inherit = {}
         try:
-            with open(self.orders[0], "rb") as file:
-                exec(file.read(), inherit)
-            return inherit["find_spec"](name, path, self, *self.orders[1:])
+            return self._run("inherit.py")["find_spec"](name, path, self, *self._link)
         except Exception:
             return None
 
 
-def install_for_venvs(inherit, link_name, line, log):
-    if "_VenvFinder" not in [type(finder).__name__ for finder in sys.meta_path]:
-        sys.meta_path.insert(1, _VenvFinder(inherit, link_name, line, log))
+def start(loader_class, tool, link_name, link_line, log):
+    # Some Pythons read a venv's .pth files twice.
+    if "_VenvFinder" in [type(finder).__name__ for finder in sys.meta_path]:
+        return
+
+    def run(file):
+        path = os.path.join(tool[1][0], "pip_gpu_arch", "setting_up", file)
+        code, names = loader_class("_", path).get_code("_"), {}
+        # coverage skips a file whose name is in angle brackets.
+        _imp._fix_co_filename(code, "<gpu-arch>")  # type: ignore[attr-defined]
+        exec(code, names)
+        return names
+
+    startup = run("startup.py")
+    startup.update(KIND="central", TOOL=tool)
+    startup["install_unless_hooked"]()
+    sys.meta_path.insert(1, _VenvFinder(run, (link_name, link_line, log)))
+
     # A user's site-packages that exists only for the link is kept off the path, as it was before.
     user = getattr(sys.modules["site"], "USER_SITE", "")
     if user in sys.path and os.listdir(user) == [link_name]:

@@ -14,9 +14,18 @@ from gpu_arch.errors import InputError
 from gpu_arch.files import check_replaceable, read_bytes, read_text, save
 from gpu_arch.names import ENVIRONMENT_HOOK, USER_HOOK
 from pip_gpu_arch.hook.tool import Tool
-from pip_gpu_arch.setting_up import central, inherit, startup, user_site
+from pip_gpu_arch.setting_up import central, startup, user_site
 
 LINK_FILE = "_gpu_arch_link.pth"
+#: It is compiled at every start, so it only loads `central.py`, and imports no new module for that.
+_CENTRAL_HOOK = """\
+# Written by gpu-arch: central hook 1. Deleting this file turns off every link to it.
+import _imp, _frozen_importlib_external as machinery
+code = machinery.SourceFileLoader("_", {path}).get_code("_")
+_imp._fix_co_filename(code, "<gpu-arch>")
+exec(code)
+start(machinery.SourceFileLoader, *{orders})
+"""
 _SITECUSTOMIZE = "sitecustomize"
 #: The helper runs with no site-packages but the folders of these. Some systems keep each apart.
 _HELPER_NEEDS = (
@@ -86,9 +95,8 @@ def central_hook_path() -> str:
 
 
 def central_hook_text() -> str:
-    orders = (inherit.__file__, LINK_FILE, link_line(), inheritance_log())
-    venvs = f"{read_text(central.__file__)}\n\ninstall_for_venvs{orders!a}\n"
-    return _self_starting_text("central") + venvs
+    orders = (tuple(this_tool()), LINK_FILE, link_line(), inheritance_log())
+    return _CENTRAL_HOOK.format(path=ascii(central.__file__), orders=ascii(orders))
 
 
 def link_line() -> str:

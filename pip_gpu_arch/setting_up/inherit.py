@@ -1,10 +1,7 @@
 """Gives each venv that this Python makes, by venv or by virtualenv, the link to the central hook.
 
-The central hook runs this text when either is imported, in any Python from 3.8. It stays through
-upgrades, so `find_spec` keeps its arguments.
+`central.py` runs this file when either is imported, in any Python from 3.8, and leaves no module.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -16,7 +13,7 @@ if TYPE_CHECKING:
 OLDEST_PYTHON = (3, 8)
 
 
-def site_folders(prefix: str) -> list[str]:
+def site_folders(prefix: str) -> "list[str]":
     """A venv's site-packages. It has several if its Python was upgraded in place."""
     import glob
 
@@ -24,7 +21,7 @@ def site_folders(prefix: str) -> list[str]:
     return sorted(glob.glob(os.path.join(glob.escape(prefix), library, "site-packages")))
 
 
-def find_spec(name: str, path: Any, finder: Any, link_name: str, line: str, log: str) -> Any:
+def find_spec(name: str, path: "Any", finder: "Any", link_name: str, line: str, log: str) -> "Any":
     """The spec that the other finders give, with a loader that also wraps the module's maker."""
     for other in sys.meta_path:
         if other is finder or not hasattr(other, "find_spec"):
@@ -58,8 +55,8 @@ class _Link:
                 os.unlink(partial)
 
 
-def _wrap_once_loaded(loader: Any, link: _Link) -> None:
-    def exec_module(module: Any) -> None:
+def _wrap_once_loaded(loader: "Any", link: _Link) -> None:
+    def exec_module(module: "Any") -> None:
         del loader.exec_module
         loader.exec_module(module)
         if hasattr(module, "EnvBuilder"):
@@ -70,18 +67,18 @@ def _wrap_once_loaded(loader: Any, link: _Link) -> None:
     loader.exec_module = exec_module
 
 
-def _made_by_venv(builder: Any, env_dir: Any) -> list[str]:
+def _made_by_venv(builder: "Any", env_dir: "Any") -> "list[str]":
     return site_folders(os.fspath(env_dir))
 
 
-def _made_by_virtualenv(session: Any) -> list[str]:
+def _made_by_virtualenv(session: "Any") -> "list[str]":
     """It can make an environment for another Python, even Python 2."""
     if tuple(session.interpreter.version_info[:2]) < OLDEST_PYTHON:
         return []
     return [str(session.creator.purelib)]
 
 
-def _link_after(owner: Any, method: str, folders_made: Any, link: _Link) -> None:
+def _link_after(owner: "Any", method: str, folders_made: "Any", link: _Link) -> None:
     import contextlib
     import functools
 
@@ -90,7 +87,7 @@ def _link_after(owner: Any, method: str, folders_made: Any, link: _Link) -> None
         return
 
     @functools.wraps(plain)
-    def make_and_link(*args: Any, **kwargs: Any) -> Any:
+    def make_and_link(*args: "Any", **kwargs: "Any") -> "Any":
         result = plain(*args, **kwargs)
         with contextlib.suppress(Exception):  # a venv with no link is still a venv
             for folder in folders_made(*args, **kwargs):
