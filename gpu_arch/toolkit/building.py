@@ -10,8 +10,9 @@ from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.toolkit.answer import Compilers
+from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.failures import explain_compiler, lacks_framework, speaks_of_cuda
-from gpu_arch.toolkit.frameworks import framework_in, framework_rule
+from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from gpu_arch.toolkit.steering import steer
 
 _BUILD_FILES = ("setup.py", "CMakeLists.txt")
@@ -19,26 +20,26 @@ _BUILD_FILES = ("setup.py", "CMakeLists.txt")
 _COMPILES_CUDA = re.compile(r"nvcc\b.* -c |Building CUDA object")
 
 
-class SourceBuild:
-    """`folders` are those that the build imports from. `is_isolated` says that they are its own."""
+class Build:
+    """`framework` is that which it is an extension of. `folders` are those that it imports from."""
 
     def __init__(
         self,
         context: Context,
-        source: str,
+        framework: Framework | None,
         folders: Sequence[str],
         variables: Mapping[str, str],
         is_isolated: bool,
     ) -> None:
         self._context = context
         self._is_isolated = is_isolated
-        rule = framework_rule(context.rules)
-        self._framework_name = rule.pypi[0] if rule else ""
-        # What only runs beside the framework may be compiled by any toolkit, as it is today.
-        is_extension = is_isolated or _imports(source, self._framework_name)
-        framework = framework_in(folders, context.rules) if is_extension else None
         self._compilers = Compilers(context, framework, variables)
         self._steering = steer(self._compilers, folders)
+
+    @property
+    def messages(self) -> list[str]:
+        """For a build that has compiled CUDA."""
+        return self._steering.messages
 
     @property
     def variables(self) -> dict[str, str]:
@@ -60,7 +61,7 @@ class SourceBuild:
 
     def missing_framework(self, output: str) -> str | None:
         """The framework, if the build has failed because its isolation keeps that out."""
-        name = self._framework_name
+        name = framework_name(self._context.rules)
         return name if self._is_isolated and lacks_framework(output, name) else None
 
     def _has_kernels(self, wheel: str) -> bool:
@@ -68,7 +69,24 @@ class SourceBuild:
         return bool(artifact and contents_of(artifact, self._context).kernels.groups)
 
 
-def _imports(source: str, framework: str) -> bool:
+class SourceBuild(Build):
+    """That of a folder. `is_isolated` says that `folders` are the build's own."""
+
+    def __init__(
+        self,
+        context: Context,
+        source: str,
+        folders: Sequence[str],
+        variables: Mapping[str, str],
+        is_isolated: bool,
+    ) -> None:
+        # What only runs beside the framework may be compiled by any toolkit, as it is today.
+        is_extension = is_isolated or imports(source, framework_name(context.rules))
+        framework = framework_in(folders, context.rules) if is_extension else None
+        super().__init__(context, framework, folders, variables, is_isolated)
+
+
+def imports(source: str, framework: str) -> bool:
     name = re.escape(framework).encode()
     mention = re.compile(rb"\b(import|from|find_package\s*\()\s*" + name + rb"\b", re.IGNORECASE)
     for filename in _BUILD_FILES:

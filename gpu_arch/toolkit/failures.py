@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
+from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.locations import redact
+from gpu_arch.terminal import command_line
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Fault
 
@@ -44,3 +48,16 @@ def explain_compiler(output: str, compilers: Compilers) -> list[str]:
 
 def lacks_framework(output: str, name: str) -> bool:
     return f"No module named '{name}'" in output
+
+
+def explain_isolation(
+    framework: str, folders: Sequence[str], install: Sequence[str], again: Sequence[str]
+) -> str:
+    """`install` starts a command that installs into `folders`. `again` builds without isolation."""
+    lines = [f"the build failed because it imports {framework}, which its isolation keeps out."]
+    needed = (framework, "setuptools")
+    present = {package.name for package in installed_packages(folders, names=needed)}
+    if absent := [name for name in needed if name not in present]:
+        lines.append(f"First run: {command_line([*install, *absent])}")
+    command = command_line(map(redact, again))
+    return "\n".join([*lines, f"Build it beside this environment's {framework}: {command}"])

@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.evidence.installed import installed_packages
@@ -24,15 +25,23 @@ def framework_rule(rules: Rules) -> Rule | None:
     return None
 
 
+def framework_name(rules: Rules) -> str:
+    rule = framework_rule(rules)
+    return rule.pypi[0] if rule else ""
+
+
 def framework_in(folders: Sequence[str], rules: Rules) -> Framework | None:
     """The one that Python would import from some folders. conda's has a wheel's records too."""
     rule = framework_rule(rules)
     for installed in installed_packages(folders, names=rule.pypi) if rule else ():
         cuda = None
         for module in installed.version_modules:
-            with open(installed.path(module), encoding="utf-8", errors="replace") as file:
-                if stated := _CUDA_ASSIGNMENT.search(file.read()):
-                    cuda = CudaVersion.parse(stated[1])
+            try:
+                text = Path(installed.path(module)).read_text(encoding="utf-8", errors="replace")
+            except OSError:
+                continue  # a damaged install is the doctor's to report
+            if stated := _CUDA_ASSIGNMENT.search(text):
+                cuda = CudaVersion.parse(stated[1])
         return Framework(installed.name, installed.package.version, cuda)
     return None
 

@@ -19,6 +19,9 @@ from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import headers_in
 from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, Toolkit
 
+#: The only ones that a build without CUDA reads too.
+HOST_OF_FRAMEWORK = ("CC", "CXX")
+
 
 @dataclass
 class Steering:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpu_arch.check.beside import beside_environment
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import installed_packages
-from gpu_arch.locations import redact
 from gpu_arch.model import Outcome
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
@@ -20,9 +19,9 @@ from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.policy.messages import why
 from gpu_arch.policy.wheels import Distribution, artifact_of
 from gpu_arch.settings import FILTER
-from gpu_arch.terminal import command_line
 from gpu_arch.toolkit.building import SourceBuild
-from gpu_arch.toolkit.frameworks import framework_rule
+from gpu_arch.toolkit.failures import explain_isolation
+from gpu_arch.toolkit.frameworks import framework_name
 from pip_gpu_arch.helper.remote import printable_lines
 from pip_gpu_arch.helper.screen import Screen
 
@@ -34,8 +33,7 @@ class Builds:
         self._screen = screen
         self._pip = screen.pip
         self._context = screen.install.context
-        rule = framework_rule(screen.rules)
-        self._framework = rule.pypi[0] if rule else ""
+        self._framework = framework_name(screen.rules)
         #: By the folder of their source.
         self._builds: dict[str, SourceBuild] = {}
 
@@ -63,23 +61,14 @@ class Builds:
         if not self._context.machine.gpus:
             return []
         if framework := build.missing_framework(output):
-            lines = self._explain_isolation(framework, command, folders)
-            return [printable_lines("\n".join(lines))]
+            return [printable_lines(self._explain_isolation(framework, command, folders))]
         return list(map(printable_lines, build.remarks_on_failure(output)))
 
-    def _explain_isolation(
-        self, framework: str, command: Sequence[str], folders: list[str]
-    ) -> Iterator[str]:
-        yield f"the build failed because it imports {framework}, which its isolation keeps out."
+    def _explain_isolation(self, framework: str, command: Sequence[str], folders: list[str]) -> str:
         *program, install = self._screen.request.installer
         options = self._context.machine_options if program[0] == "gpu-arch" else ()
-        needed = (framework, "setuptools")
-        present = {package.name for package in installed_packages(folders, names=needed)}
-        absent = [name for name in needed if name not in present]
-        if absent:
-            yield f"First run: {command_line([*program, install, *absent, *options])}"
-        words = [*program, command[0], "--no-build-isolation", *map(redact, command[1:]), *options]
-        yield f"Build it beside this environment's {framework}: {command_line(words)}"
+        again = [*program, command[0], "--no-build-isolation", *command[1:], *options]
+        return explain_isolation(framework, folders, [*program, install, *options], again)
 
     # The framework of an isolated build.
 

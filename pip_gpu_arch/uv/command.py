@@ -18,7 +18,7 @@ from pip_gpu_arch.job import Job, Purpose, job_for
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
 from pip_gpu_arch.uv import sync
 from pip_gpu_arch.uv.arguments import Arguments, parse
-from pip_gpu_arch.uv.program import Uv
+from pip_gpu_arch.uv.program import Uv, pins_in
 
 if TYPE_CHECKING:
     from gpu_arch.context import Context
@@ -59,9 +59,8 @@ def _run(args: argparse.Namespace) -> int:
     arguments = arguments.without({*OWN_OPTIONS, "--directory"})
 
     if arguments.command in _SYNCING:
-        if not _may_sync(uv, arguments, job):
-            return FINDING
-    elif context := _context(job):
+        return _run_syncing(uv, arguments, job)
+    if context := _context(job):
         with contextlib.ExitStack() as stack:
             try:
                 scratch = stack.enter_context(_scratch_folder())
@@ -119,18 +118,29 @@ def _scratch_folder() -> Iterator[str]:
         yield folder
 
 
-def _may_sync(uv: Uv, arguments: Arguments, job: Job) -> bool:
+def _run_syncing(uv: Uv, arguments: Arguments, job: Job) -> int:
+    builds = None
     try:
         # The GPUs and the catalog cost more than a dry run that has nothing to install.
-        pins = sync.about_to_install(uv, arguments)
-        context = _context(job) if pins else None
-        if not context:
-            return True
-        with _scratch_folder() as scratch:
-            return sync.may_install(uv, arguments, pins, context, scratch)
+        answer = sync.dry_run(uv, arguments)
+        has_work = pins_in(answer.errors) or answer.has_failed_build
+        if context := _context(job) if has_work else None:
+            with _scratch_folder() as scratch:
+                answer, builds = sync.with_builds(uv, arguments, answer, context, scratch)
+                with uv.given(builds.variables if builds else {}):
+                    pins = pins_in(answer.errors).values()
+                    if not sync.may_install(uv, arguments, pins, context, scratch):
+                        return FINDING
     except Exception as error:
         step_aside(error)
-        return True
+
+    if not builds:
+        uv.become(arguments.as_typed())
+    if arguments.command == ("sync",):
+        return builds.run(lambda: uv.run(arguments.as_typed()))
+    # The builds' variables are not for the user's program.
+    code = builds.run(lambda: uv.run(sync.before_running(arguments)))
+    return code or uv.become(arguments.as_typed("--no-sync"))
 
 
 def _run_filtered(uv: Uv, arguments: Arguments, job: Job, context: Context, scratch: str) -> int:
@@ -168,11 +178,14 @@ def _run_request(request: Request, job: Job, context: Context) -> int:
     no_stubs = Limits(tuple(f"--only-binary {name}" for rule in stubs for name in rule.pypi))
     try:
         from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
+        from pip_gpu_arch.uv.steered import SteeredRequest
 
-        first = request.try_with(no_stubs)
+        steered = SteeredRequest(request, context)
+        first = steered.first_trial(no_stubs)
         narrowing = Narrowing(request, job, context, no_stubs, first)
         try:
-            notes = narrowing.narrow() if first.answer.succeeded else []
+            with request.uv.given(steered.variables):
+                notes = narrowing.narrow() if first.answer.succeeded else []
         except RefusalError as refusal:
             say(str(refusal))
             return FINDING
@@ -183,12 +196,15 @@ def _run_request(request: Request, job: Job, context: Context) -> int:
     for note in notes:
         say(note)
     has_stubs = any(name in rule.pypi for rule in stubs for name in narrowing.new_names)
-    if narrowing.limits != no_stubs:
-        code = request.run_with(narrowing.limits)
-    elif first.answer.succeeded and has_stubs:
-        code = request.run_as_it_fits(no_stubs)
-    else:
-        code = request.run_with(Limits())
+
+    def run_uv() -> int:
+        if narrowing.limits != no_stubs:
+            return request.run_with(narrowing.limits)
+        if first.answer.succeeded and has_stubs:
+            return request.run_as_it_fits(no_stubs)
+        return request.run_with(Limits())
+
+    code = steered.run(narrowing.trial, narrowing.limits, run_uv)
     if code == 0 and request.has_environment and not request.arguments.has("--dry-run"):
         with contextlib.suppress(Exception):
             _look_over(request, narrowing.new_names, narrowing.judged, context)

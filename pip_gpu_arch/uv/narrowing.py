@@ -61,6 +61,11 @@ class Narrowing:
         return Answers(self._view, self._install)
 
     @property
+    def trial(self) -> Trial:
+        """What uv takes with `limits`."""
+        return self._trial
+
+    @property
     def new_names(self) -> list[str]:
         return list(self._trial.pins)
 

@@ -87,7 +87,8 @@ class Request:
 
     def try_with(self, limits: Limits) -> Trial:
         arguments = self.arguments.without(OUTPUT | {"--dry-run"})
-        answer = self.uv.ask(arguments.words("--dry-run", *self._options(limits)))
+        # Only its log tells an sdist from a wheel.
+        answer = self.uv.ask(arguments.words("--dry-run", "--verbose", *self._options(limits)))
         return Trial(answer, pins_in(answer.errors))
 
     def run_with(self, limits: Limits) -> int:

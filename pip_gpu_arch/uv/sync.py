@@ -13,23 +13,75 @@ from gpu_arch.names import PYPI
 from gpu_arch.settings import FILTER
 from gpu_arch.terminal import command_line
 from pip_gpu_arch.uv.arguments import INSTALLATION, OUTPUT, RESOLUTION, SELECTION, Arguments
-from pip_gpu_arch.uv.program import Pin, Uv, listing_of_lock, pins_in
+from pip_gpu_arch.uv.program import Answer, Pin, Uv, listing_of_lock, pins_in
 
 if TYPE_CHECKING:
     from gpu_arch.context import Context
     from gpu_arch.manifests.listing import Listing
     from gpu_arch.policy.sets import ReleaseSet
+    from gpu_arch.policy.wheels import Distribution
+    from pip_gpu_arch.uv.builds import Builds
+    from pip_gpu_arch.uv.sources import Sources
+
+_HOW_TO_INSTALL = {"--compile-bytecode", "--link-mode", "--no-editable", "--no-progress"}
 
 
-def about_to_install(uv: Uv, arguments: Arguments) -> list[Pin]:
-    """Every `uv run` comes this way, so it is one dry run, and imports nothing."""
+def dry_run(uv: Uv, arguments: Arguments, *options: str) -> Answer:
+    """Every `uv run` comes this way, so it imports nothing."""
     if _leaves_the_environment(arguments):
-        return []
+        return Answer(True, "", "")
     if arguments.command == ("sync",):
         words = arguments.without(OUTPUT | {"--dry-run"}).words("--dry-run")
     else:
         words = ["sync", "--dry-run", *arguments.only(RESOLUTION | SELECTION | INSTALLATION)]
-    return list(pins_in(uv.ask(words).errors).values())
+    return uv.ask([*words, *options])
+
+
+def before_running(arguments: Arguments) -> list[str]:
+    """The `uv sync` that a `uv run` starts with."""
+    options = arguments.only(RESOLUTION | SELECTION | INSTALLATION | OUTPUT | _HOW_TO_INSTALL)
+    exactness = [] if arguments.has("--exact") else ["--inexact"]
+    return ["sync", "--directory", os.getcwd(), *exactness, *options]
+
+
+def with_builds(
+    uv: Uv, arguments: Arguments, answer: Answer, context: Context, scratch: str
+) -> tuple[Answer, Builds | None]:
+    """The builds that a dry run shows. One that has failed in a build is tried again, steered."""
+    # `--isolated` installs elsewhere, in the same run that starts the program.
+    sources = None if arguments.is_on("--isolated") else _sources(uv, arguments, answer)
+    if not sources:
+        return answer, None
+
+    from pip_gpu_arch.uv.builds import Builds, Environment
+    from pip_gpu_arch.uv.view import file_in
+
+    def file_of(pin: Pin) -> Distribution:
+        return file_in(_coming_lock(uv, arguments, scratch), pin)
+
+    python = os.path.abspath(answer.project_environment or ".venv")
+    environment = Environment(["--python", python], pins_in(answer.errors), file_of)
+    builds = Builds(uv, arguments, context, environment, sources)
+    if answer.has_failed_build:
+        builds.change_after(answer)
+        with uv.given(builds.variables):
+            answer = dry_run(uv, arguments) if builds.variables else answer
+    return answer, builds
+
+
+def _sources(uv: Uv, arguments: Arguments, answer: Answer) -> Sources:
+    from pip_gpu_arch.uv.sources import Sources, sources_among
+
+    if answer.has_failed_build:
+        return Sources(has_archives=True)
+    if not answer.would_download:
+        return Sources()
+    # A lock leaves no trace of its files in the log. So uv is asked whether wheels alone would do.
+    pins = pins_in(answer.errors)
+    names = [pin.name for pin in pins.values() if not pin.url]
+    barred = [f"--no-build-package={name}" for name in names]
+    has_wheels = not names or pins_in(dry_run(uv, arguments, *barred).errors) == pins
+    return sources_among(pins.values(), () if has_wheels else names)
 
 
 def _leaves_the_environment(arguments: Arguments) -> bool:

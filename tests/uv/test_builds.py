@@ -1,0 +1,142 @@
+"""uv builds a small extension with real compilers: nvcc 13 is the machine's, and 12.6 is ours."""
+
+import os
+import shlex
+import shutil
+import sys
+import tarfile
+
+import pytest
+
+from tests.pip_hook.sources import source_release
+from tests.support.ecosystem import OLD
+from tests.support.packages import torch_wheel, wheel
+from tests.support.toolkits import data_folder_with_nvcc_12, nvcc_13
+from tests.toolkit.test_builds import V100, extension  # noqa: F401
+
+LOCAL = "--no-index -f links"
+#: A build that tells what it was given.
+TELLS = """
+import importlib.metadata, os
+with open(os.environ["TOLD"], "a") as file:
+    print(importlib.metadata.version("torch"), file=file)
+"""
+#: As torch's own builder does, it refuses a compiler of another major.
+CHECKS = """
+import os
+if "12.6" not in os.environ.get("CUDA_HOME", ""):
+    raise SystemExit(f"{__file__}: the CUDA version mismatches")
+"""
+
+
+@pytest.fixture
+def steered(uv, gpu_arch, monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if "CUDA" in name or name in ("CC", "CXX", "CPATH", "NVCC_CCBIN"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{nvcc_13()}/bin:{os.environ['PATH']}")
+    uv("venv", "--python", sys.executable).check_returncode()
+    torch_wheel(tmp_path / "links", "2.7.1", OLD, "12.6")
+    return lambda line, env=V100: gpu_arch("uv", *shlex.split(line), env=env)
+
+
+def fetch_toolkit(monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(data_folder_with_nvcc_12()))
+
+
+def site_packages(tmp_path):
+    return next(tmp_path.glob(".venv/lib/*/site-packages"))
+
+
+def pack(folder, links):
+    with tarfile.open(links / f"{folder.name}.tar.gz", "w:gz") as archive:
+        archive.add(folder, folder.name)
+
+
+def sdist_that_runs(code, name, build_requires, tmp_path):
+    source_release(tmp_path, name, "1", build_requires)
+    shutil.unpack_archive(tmp_path / f"{name}-1.tar.gz", tmp_path)
+    backend = tmp_path / f"{name}-1" / "backend.py"
+    backend.write_text(code + backend.read_text())
+    pack(backend.parent, tmp_path / "links")
+
+
+def test_each_failure_gives_the_next_step(
+    steered,
+    extension,  # noqa: F811
+    uv,
+    gpu_arch,
+    tmp_path,
+    monkeypatch,
+):
+    setup = extension / "setup.py"
+    setup.write_text(f"import sys; sys.tracebacklimit = 0\n{setup.read_text()}")
+    pack(extension, tmp_path / "links")
+    wheel(tmp_path / "links", "setuptools", "80")
+    uv("pip", "install", *LOCAL.split(), "torch", "setuptools").check_returncode()
+    cause, cure = steered(f"pip install {LOCAL} op").stderr.splitlines()[-2:]
+    assert "imports torch, which its isolation keeps out" in cause
+    line = cure.partition(": gpu-arch uv ")[2]
+
+    failed = steered(line)
+    cause, cure = failed.stderr.splitlines()[-2:]
+    assert (failed.returncode, "Unsupported gpu architecture" in failed.stderr) == (1, True)
+    assert ("nvcc 13.0" in cause, "for GPU 7.0" in cause) == (True, True)
+    assert cure.endswith("gpu-arch toolkit --install --gpu 7.0 --driver 12.6")
+
+    fetch_toolkit(monkeypatch)
+    built = steered(line)
+    (note,) = built.said
+    assert (built.returncode, "compiled with nvcc 12.6" in note) == (0, True), built.stderr
+    assert "sm_70" in gpu_arch("scan", site_packages(tmp_path) / "op.so").stdout
+
+
+def test_uv_run_builds_what_is_locked_and_keeps_the_variables_from_the_program(
+    steered, uv, tmp_path, monkeypatch
+):
+    fetch_toolkit(monkeypatch)
+    sdist_that_runs("", "op", [], tmp_path)
+    project = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['op']\n"
+    (tmp_path / "pyproject.toml").write_text(project)
+    uv("lock", *LOCAL.split(), "--no-cache").check_returncode()
+    backend = tmp_path / "op-1" / "backend.py"
+    backend.write_text(CHECKS + backend.read_text())
+    pack(backend.parent, tmp_path / "links")
+
+    program = "import op, os; print([name for name in os.environ if 'CUDA' in name])"
+    done = steered(f'run --frozen python -c "{program}"')
+    # It has compiled no CUDA, so nothing is said.
+    assert (done.returncode, done.stdout, done.said) == (0, "[]\n", []), done.stderr
+
+
+@pytest.mark.parametrize(("needed", "told"), [("torch", {"2.6.0"}), ("torch>2.6", {"2.7.1"})])
+def test_an_isolated_build_gets_the_environments_torch_where_it_allows_that(
+    needed, told, steered, uv, tmp_path
+):
+    torch_wheel(tmp_path / "links", "2.6.0", OLD, "12.6")
+    sdist_that_runs(TELLS, "op", [needed], tmp_path)
+    uv("pip", "install", *LOCAL.split(), "torch==2.6.0").check_returncode()
+    done = steered(f"pip install {LOCAL} op", V100 | {"TOLD": str(tmp_path / "told")})
+    assert (done.returncode, "error" in done.stderr) == (0, False), done.stderr
+    assert set((tmp_path / "told").read_text().split()) == told
+
+
+def test_an_isolated_build_gets_the_torch_that_is_coming(steered, tmp_path):
+    torch_wheel(tmp_path / "links", "2.6.0", OLD, "12.6")
+    sdist_that_runs(TELLS, "op", ["torch"], tmp_path)
+    done = steered(f"pip install {LOCAL} op torch<2.7", V100 | {"TOLD": str(tmp_path / "told")})
+    assert (done.returncode, (tmp_path / "told").read_text().split()[-1]) == (0, "2.6.0")
+
+
+def test_only_a_build_that_runs_torch_is_held_to_its_cuda(steered, uv, tmp_path, monkeypatch):
+    fetch_toolkit(monkeypatch)
+    links = tmp_path / "links"
+    torch = torch_wheel(links, "2.7.1", OLD, "12.6", files={"torch/builder.py": CHECKS})
+    uv("pip", "install", torch).check_returncode()
+    sdist_that_runs("import os; assert 'CUDA_HOME' not in os.environ\n", "plain", [], tmp_path)
+    sdist_that_runs("import torch.builder\n", "op", ["torch"], tmp_path)
+    (tmp_path / "own.txt").write_text("torch==2.7.1\n")
+    ampere = {"GPU_ARCH_OVERRIDE": "8.6", "GPU_ARCH_DRIVER": "13.0"}
+    assert steered(f"pip install {LOCAL} plain", ampere).returncode == 0
+    done = steered(f"pip install {LOCAL} -b own.txt op", ampere)
+    assert done.returncode == 0, done.stderr
