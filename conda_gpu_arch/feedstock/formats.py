@@ -20,6 +20,7 @@ from conda_gpu_arch.feedstock.repodata import (
     CONDAS,
     INSTRUCTIONS,
     TARBALLS,
+    V3,
     Channel,
     Json,
     Record,
@@ -69,10 +70,13 @@ def index_instructions(existing: Json, patches: Sequence[Patch], records: Sequen
 
     constraints = {}
     for patch in patches:
-        constraints[patch.record.artifact.filename] = [*patch.record.constrains, patch.spec]
+        if patch.record.is_v3:
+            _add_to_v3(instructions, patch)
+        else:
+            constraints[patch.record.artifact.filename] = [*patch.record.constrains, patch.spec]
 
     # A `.conda` would inherit the patch of its `.tar.bz2`, unless it has a list of its own.
-    records_by_name = {record.artifact.filename: record for record in records}
+    records_by_name = {record.artifact.filename: record for record in records if not record.is_v3}
     for filename in list(constraints):
         twin = conda_twin(filename)
         if twin in records_by_name:
@@ -82,6 +86,16 @@ def index_instructions(existing: Json, patches: Sequence[Patch], records: Sequen
         fields = instructions[table_of(filename)].setdefault(filename, {})
         fields["constrains"] = specs
     return instructions
+
+
+def _add_to_v3(instructions: Json, patch: Patch) -> None:
+    """In the shape that rattler applies. CEP 48 allows a spec only in its form with brackets."""
+    filename = patch.record.artifact.filename
+    extension = "conda" if table_of(filename) == CONDAS else "tar.bz2"
+    table = instructions.setdefault(V3, {}).setdefault(extension, {})
+    name, _, versions = patch.spec.partition(" ")
+    fields = table.setdefault(filename.removesuffix(f".{extension}"), {})
+    fields["constrains"] = [*patch.record.constrains, f'{name}[version="{versions}"]']
 
 
 def saved_instructions(output: str, subdir: str) -> Json:

@@ -277,6 +277,11 @@ def _summarise(context: Context, patches: Sequence[Patch], patcher: _Patcher) ->
         context.say("\n".join([f"adding `{spec}` to", *names]))
     if not patches:
         context.say("no build needs a new patch")
+    if in_v3 := sum(patch.record.is_v3 for patch in patches):
+        context.say(
+            f"warning: builds with v3 records, which conda-index 0.13 does not patch: {in_v3}; "
+            "see that your indexer does"
+        )
     if patcher.unmeasured:
         context.say(
             f"warning: builds that are not measured, and so not patched: {patcher.unmeasured}; "

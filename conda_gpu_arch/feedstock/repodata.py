@@ -21,6 +21,9 @@ from gpu_arch.source import unreadable
 
 INSTRUCTIONS = "patch_instructions.json"
 TARBALLS, CONDAS = TABLES = ("packages", "packages.conda")
+#: CEP 48's records are under this key: by extension, and then by the rest of the file's name.
+V3 = "v3"
+_V3_EXTENSIONS = ("tar.bz2", "conda")
 _MAX_REPODATA = 2 << 30
 
 Json = dict[str, Any]
@@ -33,10 +36,20 @@ class Record:
     subdir: str
     artifact: Artifact
     constrains: tuple[str, ...] = ()
+    is_v3: bool = False
 
 
 def table_of(filename: str) -> str:
     return CONDAS if filename.endswith(".conda") else TARBALLS
+
+
+def _in_v3(document: Json) -> dict[str, Json]:
+    """The fields of its conda packages, by their whole file names."""
+    fields_by_name = {}
+    for extension in _V3_EXTENSIONS:
+        for stem, fields in document.get(V3, {}).get(extension, {}).items():
+            fields_by_name[f"{stem}.{extension}"] = fields
+    return fields_by_name
 
 
 def conda_twin(filename: str) -> str:
@@ -77,7 +90,7 @@ class Channel:
         folder = self.path(subdir, "")
         if self.remote or not os.path.isdir(folder):
             return []
-        listed: set[str] = set()
+        listed = set(_in_v3(repodata))
         for key in (*TABLES, "removed"):
             listed.update(repodata.get(key) or ())
         try:
@@ -101,6 +114,10 @@ class Channel:
                     fields = fields | inherited.get(name, {})
                 fields = fields | patches[table].get(name, {})
                 yield self._record(subdir, name, fields)
+        v3_patches = _in_v3(instructions)
+        for name, fields in _in_v3(repodata).items():
+            record = self._record(subdir, name, fields | v3_patches.get(name, {}))
+            yield replace(record, is_v3=True)
 
     def _record(self, subdir: str, name: str, fields: Json) -> Record:
         sha256 = fields.get("sha256") or ""
@@ -159,8 +176,12 @@ def parse_tables(data: bytes, path: str) -> Json:
             f"{path} has patch_instructions_version {version!r}, and only the number 1 is "
             "known; correct it or upgrade gpu-arch"
         )
-    for key in TABLES:
-        table = document.get(key, {})
+    v3 = document.get(V3, {})
+    if not isinstance(v3, dict):
+        raise _unusable(path, "it has no table of packages")
+    tables = [document.get(key, {}) for key in TABLES]
+    tables += [v3.get(extension, {}) for extension in _V3_EXTENSIONS]
+    for table in tables:
         if not isinstance(table, dict):
             raise _unusable(path, "it has no table of packages")
         if not all(isinstance(fields, dict) for fields in table.values()):

@@ -267,3 +267,16 @@ def test_a_catalog_is_not_written_over_another_file(cli, channel, tmp_path, cont
     for arguments in (["build", "--folder", channel], ["merge", part]):
         done = cli("catalog", *arguments, "-o", mine)
         assert (done.returncode, mine.read_text()) == (2, content)
+
+
+def test_v3_records_are_patched_in_their_own_table(cli, channel):
+    path = channel / "linux-64/repodata.json"
+    repodata = json.loads(path.read_text())
+    stem = NEW.removesuffix(".conda")
+    repodata["v3"] = {"conda": {stem: repodata["packages.conda"].pop(NEW)}, "whl": {"x-1-0": {}}}
+    path.write_text(json.dumps(repodata))
+    assert "v3 records" in cli("patch", "--channel", channel, "-o", channel).stderr
+    spec = TURING_UP.replace(" ", '[version="') + '"]'
+    assert instructions(channel)["v3"] == {"conda": {stem: {"constrains": [JIT, spec]}}}
+    assert list(instructions(channel)["packages.conda"]) == [OLD]
+    assert specs(cli("patch", "--channel", channel, "-o", channel, "--json")) == {}
