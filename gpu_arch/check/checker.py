@@ -22,10 +22,10 @@ from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.net.index import Index
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.plan.candidates import Release
+from gpu_arch.plan.candidates import Release, pinned_version
 from gpu_arch.plan.offers import Offer, Offers
 from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.resolve import Resolution
+from gpu_arch.plan.resolve import Conflict, Resolution
 from gpu_arch.scan import scan
 
 _ONLY_AN_SDIST = "it has only an sdist here, so its kernels depend on the build"
@@ -47,7 +47,7 @@ class Checker:
         self._reads_all = reads_all
         self.follows = follows and not listing.is_lock
         self.interpreter = listing.interpreter
-        self._offers = Offers(context, offline)
+        self._offers = Offers(context, offline, cutoffs=listing.cutoffs)
         # Files are fetched with the credentials of every index that the listing names.
         wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
         urls = {index.index_url for one in wanted for index in one.indexes if index.index_url}
@@ -92,6 +92,8 @@ class Checker:
         name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
         if not resolution:
             return self._check_alone(wanted)
+        if doubt := self._doubt_of_age(name, [self._specifier_of(wanted)]):
+            return self.unknown(asked, name, doubt)
         wheel = resolution.releases[name].wheel
         result = self.check_artifact(asked, wheel) if wheel else self._check_alone(wanted)
 
@@ -100,12 +102,48 @@ class Checker:
         brings = []
         for release in brought.values():
             if rules.covering(PYPI, release.name):
-                brings.append(self.check_brought(release))
+                brings.append(self._check_brought_in(resolution, release))
         unfollowed = []
         for other in resolution.unfollowed.intersection([name, *brought]):
             if not rules.is_support_library(PYPI, other):
                 unfollowed.append(other)
         return replace(result, brings=tuple(brings), unfollowed=tuple(sorted(unfollowed)))
+
+    def _check_brought_in(self, resolution: Resolution, release: Release) -> Result:
+        """Its release is in doubt if that of any package on the way to it is."""
+        if self._offers.undated or self._offers.dates_unread:
+            for level in Conflict.among([release.name], resolution.parents).suspects:
+                for name in sorted(level):
+                    if doubt := self._doubt_of_age(name, self._asked_of(name, resolution)):
+                        return self.unknown(release.name, release.name, doubt)
+        return self.check_brought(release)
+
+    def _asked_of(self, name: str, resolution: Resolution) -> list[SpecifierSet]:
+        specifiers = [self._constraints.get(name, SpecifierSet())]
+        for entry in self.listing.entries:
+            if entry.name == name and isinstance(entry.what, Wanted):
+                specifiers.append(self._specifier_of(entry.what))
+        for (parent, _), needs in resolution.needs.items():
+            specifiers += [need.specifier for need in needs if need.name == name != parent]
+        return specifiers
+
+    def _specifier_of(self, wanted: Wanted) -> SpecifierSet:
+        own = self._overrides.get(wanted.name) or wanted.requirement.specifier
+        return own & self._constraints.get(wanted.name, SpecifierSet())
+
+    def _doubt_of_age(self, name: str, specifiers: Sequence[SpecifierSet]) -> str:
+        """Why it is not known what `exclude-newer` leaves of a package. It cannot move a pin."""
+        start = f"could not tell which {name} exclude-newer allows"
+        if name in self._offers.undated:
+            return f"{start}: the index gives no upload times"
+        if name in self._offers.dates_unread and not any(map(pinned_version, specifiers)):
+            return f"{start}: the index, which has the upload times, was not read"
+        return ""
+
+    def notes_on_advice(self) -> list[str]:
+        if not self._offers.undated and not self._offers.dates_unread:
+            return []
+        return ["Upload times were not to be had, so exclude-newer may rule out what is advised."]
 
     def check_brought(self, release: Release) -> Result:
         asked = f"{release.name}=={release.version}" if release.version else release.name
@@ -128,6 +166,8 @@ class Checker:
         if offer.doubt and "+" not in str(own & constraints):
             reason = f"{offer.doubt} was not read, and the catalog does not know its builds"
             return self.unknown(asked, name, reason)
+        if doubt := self._doubt_of_age(name, [own, constraints]):
+            return self.unknown(asked, name, doubt)
         for specifier in (own & constraints, own):
             if wheel := self._choose(name, specifier, offer, wanted.hashes):
                 if constraints and specifier is own:
@@ -142,6 +182,8 @@ class Checker:
             return self.unknown(asked, name, "it has not been measured, and no index was read")
         if sdists := sorted(own.filter(offer.sdists), key=version_of):
             return self._check_sdist(asked, name, sdists[-1])
+        if offer.has_newer:
+            raise InputError(f"no wheel of {asked} is as old as exclude-newer asks; move that date")
         raise InputError(
             f"the index has no wheel of {asked} for {self.interpreter.platform}; "
             "check the name, the version and --platform"
@@ -158,12 +200,20 @@ class Checker:
         self, name: str, specifier: SpecifierSet, offer: Offer, hashes: frozenset[str]
     ) -> Artifact | None:
         pools = [[wheel for wheel in offer.wheels if wheel.sha256 in hashes], offer.wheels]
-        if not offer.exclusive:
+        if not offer.is_whole:
             pools.append(self._offers.catalogued(name))
         if "+" in str(specifier):
             pools.append(self._offers.declared(name))
         pre = self.listing.options.pre
+        if self.listing.takes_lowest(is_direct=True):
+            pools = [self._of_lowest_release(pool, specifier) for pool in pools]
         return next(filter(None, (self.interpreter.choose(p, specifier, pre) for p in pools)), None)
+
+    def _of_lowest_release(self, wheels: list[Artifact], specifier: SpecifierSet) -> list[Artifact]:
+        usable = [w for w in wheels if self.interpreter.rank(w) is not None and not w.yanked]
+        versions = [version_of(wheel.version) for wheel in usable]
+        lowest = min(specifier.filter(versions, self.listing.options.pre or None), default=None)
+        return [wheel for wheel in usable if version_of(wheel.version) == lowest] or wheels
 
     def check_artifact(self, asked: str, artifact: Artifact) -> Result:
         is_read = self._reads_all or self.context.rules.covering(artifact.ecosystem, artifact.name)

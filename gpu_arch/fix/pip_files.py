@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpu_arch.files import read_text
 from gpu_arch.fix.edit import Edit, names_own_index, with_own_index
@@ -40,14 +40,34 @@ def edit_requirements(texts: dict[str, str], edit: Edit) -> dict[str, str]:
     """New lines go to the end of the first file."""
     edited = {path: edit_lines(text, edit) for path, text in texts.items()}
     first = next(iter(edited))
-    lines = new_lines(edit, "\n".join(texts.values()))
-    if lines:
-        separator = "" if edited[first].endswith("\n") or not edited[first] else "\n"
-        edited[first] += separator + "".join(f"{line}\n" for line in lines)
+    edited[first] = with_lines(edited[first], new_lines(edit, "\n".join(texts.values())))
     return edited
 
 
-def edit_lines(text: str, edit: Edit) -> str:
+def edit_dynamic_files(
+    files: dict[str, list[str]], texts: dict[str, str], edit: Edit
+) -> dict[str, str]:
+    """`files` are by group. A build backend takes no options from them, so none is added."""
+    edited: dict[str, str] = {}
+    for group, paths in files.items():
+        for path in paths:
+            edited[path] = edit_lines(edited.get(path, texts[path]), edit, group)
+        additions = [str(added) for added in edit.additions if added.group == group]
+        edited[paths[0]] = with_lines(edited[paths[0]], additions)
+    return edited
+
+
+def with_lines(text: str, lines: Sequence[str]) -> str:
+    if not lines:
+        return text
+    if text and not text.endswith("\n"):
+        text += "\n"
+    if text.removesuffix("\n").rstrip(" \t").endswith("\\"):
+        text += "\n"  # The last line would continue on the first new one.
+    return text + "".join(f"{line}\n" for line in lines)
+
+
+def edit_lines(text: str, edit: Edit, group: str = "") -> str:
     lines = text.split("\n")
     for line in reversed(list(logical_lines(text))):
         place = slice(line.number - 1, line.last_number)
@@ -56,7 +76,7 @@ def edit_lines(text: str, edit: Edit) -> str:
                 lines[place] = [with_own_index(part, edit.index) for part in lines[place]]
             continue
         requirement, dash, options = line.text.partition(" -")
-        if not edit.name_changed_in(requirement):
+        if not edit.name_changed_in(requirement, group):
             continue
         last = lines[place][-1]
         code = last.partition("#")[0].rstrip()

@@ -31,9 +31,10 @@ def edit_poetry(document: Any, edit: Edit) -> None:
 
     own = tables.find(document, "tool", "poetry")
     for group, table in poetry_tables(own):
-        # Beside standard dependencies, an entry may hold no more than a source.
-        if group in edit.groups and (group or not has_standard(document)):
-            for key in [key for key in table if normalize(key) in edit.changes]:
+        for key in [key for key in table if normalize(key) in edit.changes]:
+            # Beside standard dependencies, an entry may hold no more than a source.
+            has_range = any("version" in variant for variant in variants_of(table[key]))
+            if group in edit.groups and (group or has_range or not has_standard(document)):
                 _change(table, key, [group, *extras_with(own, key)], edit)
     for added in edit.additions:
         if added not in standard:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tomlkit
@@ -20,6 +20,7 @@ from gpu_arch.fix.needed import EditFinder
 from gpu_arch.fix.saved import save_text
 from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
+from gpu_arch.manifests.dynamic import dynamic_files
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.uv_workspace import root_of
@@ -83,7 +84,9 @@ def propose(
     (listing,) = read_listings([path], blank)
     finder = EditFinder(context, listing, blank.constraints, offline, own_options)
     if locks.is_generated(manifest, listing):
-        return _for_generated(manifest, finder)
+        proposal = _for_generated(manifest, finder)
+        proposal.notes += listing.notes
+        return proposal
     if manifest.format not in _EDITABLE:
         raise InputError(f"{path} is of a kind that is not edited; try `gpu-arch suggest -r`")
 
@@ -110,6 +113,9 @@ def propose(
     if not proposal.changed and not proposal.troubles and not proposal.doubt:
         proposal.doubt = doubts.why_untold(finder.part)
         proposal.notes += [] if proposal.doubt else doubts.reservations(finder.part)
+    if needed.edits:
+        proposal.notes += finder.part.checker.notes_on_advice()
+    proposal.notes += listing.notes
 
     lock = locks.lock_beside([*texts][-1] if listing.installer == "uv" else path, listing)
     if lock and manifest.format is not Format.REQUIREMENTS:
@@ -146,8 +152,14 @@ def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
         return pip_files.with_included(manifest.path)
     if manifest.format is Format.ENVIRONMENT:
         return environment.with_pip_files(manifest.path, manifest.text)
-    root = root_of(manifest.path) if listing.installer == "uv" else None
-    return {manifest.path: manifest.text, **({root.path: read_text(root.path)} if root else {})}
+    texts: dict[str, str] = {}
+    for paths in dynamic_files(manifest.document).values():
+        texts |= {path: read_text(path) for path in paths}
+    texts[manifest.path] = manifest.text
+    # The last is the one that a lock lies beside.
+    if listing.installer == "uv" and (root := root_of(manifest.path)):
+        texts[root.path] = read_text(root.path)
+    return texts
 
 
 def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, str]:
@@ -155,13 +167,17 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
         return pip_files.edit_requirements(texts, edit)
     if manifest.format is Format.ENVIRONMENT:
         return environment.edit_environment(texts, edit)
-    documents = {path: tomlkit.parse(text) for path, text in texts.items()}
+    files = dynamic_files(manifest.document)
+    lists = pip_files.edit_dynamic_files(files, texts, edit)
+    edit = replace(edit, additions=tuple(one for one in edit.additions if one.group not in files))
+
+    documents = {path: tomlkit.parse(texts[path]) for path in texts if path not in lists}
     document, *roots = documents.values()
     if roots:
         pyproject.edit_uv(document, edit, roots[0])
     else:
         _TOML_EDITORS[edit.listing.installer](document, edit)
-    return {path: tomlkit.dumps(document) for path, document in documents.items()}
+    return lists | {path: tomlkit.dumps(document) for path, document in documents.items()}
 
 
 def usual_file() -> str:

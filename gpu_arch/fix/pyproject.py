@@ -131,6 +131,8 @@ def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
     if normalize(new.name) != name or len(new.specifier) != 1:
         return False
     version = next(iter(new.specifier)).version
+    # A dynamic requirement is not written here, and is changed in its own file.
+    is_written = False
     for _, array in arrays_in(document):
         for item in array:
             if not isinstance(item, str) or normalize(required_name(item)) != name:
@@ -138,7 +140,8 @@ def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
             old = Requirement(item)
             if old.extras != new.extras or not old.specifier.contains(version, prereleases=True):
                 return False
-    return True
+            is_written = True
+    return is_written
 
 
 def _add_uv_index(document: Any, index: OwnIndex, edit: Edit) -> None:

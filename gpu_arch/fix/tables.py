@@ -20,10 +20,17 @@ def find(table: Any, *keys: str) -> Any:
 def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
     """A table that only holds others, as with `is_parent`, gets no heading."""
     for key in keys:
-        if key not in table:
+        if key not in table and _is_inline(table):
+            table[key] = tomlkit.inline_table()
+        elif key not in table:
             table[key] = tomlkit.table(is_super_table=is_parent or key != keys[-1])
         table = table[key]
     return table
+
+
+def _is_inline(table: Any) -> bool:
+    """Nothing with a heading can stand inside braces."""
+    return isinstance(table, tomlkit.items.InlineTable)
 
 
 def key_for(table: Any, name: str) -> str:
@@ -53,7 +60,7 @@ def set_fields(table: Any, key: str, version: str, **more: object) -> None:
 def add_named(parent: Any, key: str, **fields: object) -> None:
     """Add to an array of tables, or update the one of that name."""
     if key not in parent:
-        parent[key] = tomlkit.aot()
+        parent[key] = tomlkit.array() if _is_inline(parent) else tomlkit.aot()
     for table in parent[key]:
         if table.get("name") == fields["name"]:
             table.update(fields)

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from gpu_arch.fix import environment, pixi_tables, poetry, pyproject, tables
 from gpu_arch.fix.conditions import ALWAYS, Condition
 from gpu_arch.fix.reach import Written
+from gpu_arch.manifests.dynamic import dynamic_files
 from gpu_arch.manifests.formats import Format, Manifest
 from gpu_arch.manifests.listing import UNREADABLE, Listing
 from gpu_arch.manifests.pip_file import logical_lines
@@ -30,9 +31,12 @@ def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -
     if manifest.format is Format.CONDA_SPECS:
         return []
     if manifest.format in (Format.REQUIREMENTS, Format.ENVIRONMENT):
-        lines = _pip_lines(manifest, texts)
+        lines = list(_pip_lines(manifest, texts))
     else:
-        lines = _toml_lines(tomlkit.parse(manifest.text), listing)
+        lines = list(_toml_lines(tomlkit.parse(manifest.text), listing))
+        for group, paths in dynamic_files(manifest.document).items():
+            for path in paths:
+                lines += [_Line(line.text, group) for line in logical_lines(texts[path])]
 
     written = []
     for line in lines:

@@ -9,7 +9,10 @@ from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupR
 from packaging.requirements import Requirement
 
 from gpu_arch.errors import InputError
+from gpu_arch.files import read_text
+from gpu_arch.manifests.dynamic import dynamic_files
 from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.pip_file import logical_lines
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
 
@@ -27,6 +30,8 @@ def standard_requirements(document: Table, listing: Listing) -> Iterator[Declare
     for text in project.texts("dependencies"):
         yield Declared(project.origin("dependencies"), "", text)
 
+    yield from _in_dynamic_files(document, listing)
+
     groups = _Groups(document)
     for group in groups.names():
         if not listing.reads_group(group.name):
@@ -38,6 +43,15 @@ def standard_requirements(document: Table, listing: Listing) -> Iterator[Declare
         for part in groups.with_included(group) if is_whole else [group]:
             for text in groups.contents(part).requirements:
                 yield Declared(groups.origin(part), group.name, text)
+
+
+def _in_dynamic_files(document: Table, listing: Listing) -> Iterator[Declared]:
+    for group, paths in dynamic_files(document).items():
+        if group and not listing.reads_group(group):
+            continue
+        for path in paths:
+            for line in logical_lines(read_text(path)):
+                yield Declared(f"{path}, line {line.number}", group, line.text)
 
 
 class _Group(NamedTuple):

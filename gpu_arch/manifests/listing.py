@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.manifests.conda_environments import CondaEnvironment
+from gpu_arch.manifests.cutoffs import Cutoffs
 from gpu_arch.manifests.secrets import shown
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
@@ -119,6 +120,9 @@ class Listing:
     scoped_rules: list[ScopedRule] = field(default_factory=list)
     #: uv's setting of that name, where it applies: `auto`, `cu126` and the like.
     torch_backend: str = ""
+    #: uv's setting of that name. Empty stands for `highest`.
+    resolution: str = ""
+    cutoffs: Cutoffs = field(default_factory=Cutoffs)
     #: conda's channels, from the highest priority down.
     channels: list[str] = field(default_factory=list)
     #: How its conda specs are solved, where the file has more to say of that than its channels.
@@ -127,6 +131,15 @@ class Listing:
     conflicts: list[frozenset[str]] = field(default_factory=list)
     #: What the user should know about how the file was read.
     notes: list[str] = field(default_factory=list)
+
+    def pass_over(self, origin: str) -> None:
+        """Name a setting that is not understood."""
+        note = f"Not taken into account, though it may change what is installed: {shown(origin)}"
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def takes_lowest(self, is_direct: bool) -> bool:
+        return self.resolution == "lowest" or (is_direct and self.resolution == "lowest-direct")
 
     def add(self, origin: str, asked: str, name: str, what: What, group: str = "") -> None:
         self.entries.append(Entry(origin, shown(asked)[:_MAX_SHOWN], name, what, group))

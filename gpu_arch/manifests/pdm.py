@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from gpu_arch.errors import InputError
+from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import Declared, standard_requirements
 from gpu_arch.manifests.hashed_locks import add_hashed_release
+from gpu_arch.manifests.known_keys import name_others
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -30,6 +33,10 @@ _DEFAULT = "default"
 def read_pdm_project(document: Table, listing: Listing) -> None:
     pdm = document.table("tool").table("pdm")
     resolution = pdm.table("resolution")
+    name_others(pdm, known_keys.PDM, listing)
+    name_others(resolution, known_keys.PDM_RESOLUTION, listing)
+    if resolution.flag("allow-prereleases"):
+        listing.options = replace(listing.options, pre=True)
     listing.excluded.update(map(normalize, resolution.texts("excludes")))
     overrides = resolution.table("overrides")
     for name in overrides:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
+from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.declared import standard_requirements
+from gpu_arch.manifests.known_keys import name_others
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     Listing,
@@ -27,6 +29,7 @@ from gpu_arch.manifests.pixi_features import (
     version_in,
     workspace_of,
 )
+from gpu_arch.manifests.pixi_unread import name_unread
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
@@ -75,6 +78,7 @@ def read_pixi(manifest: Table, listing: Listing) -> None:
 
     environments = _chosen_environments(manifest, listing)
     features = list(features_of(manifest, listing.interpreter.platform))
+    name_unread(manifest, features, listing)
     listing.channels += _channels_of([*(feature.sections[0] for feature in features), workspace])
     _read_environments(manifest, environments, features, listing)
     for feature in features:
@@ -188,6 +192,8 @@ def _indexes(layers: list[Table], listing: Listing) -> tuple[IndexOptions, ...]:
             location = beside(link.path, link.text("url") or link.text("path"))
             main = replace(main, find_links=(*main.find_links, location))
         strategy = options.text("index-strategy") or strategy
+        if options.text("index-strategy") == "unsafe-first-match":
+            listing.pass_over(options.origin("index-strategy"))
     if strategy == "unsafe-best-match":
         return (merged((*extra, main)),)
     return (*extra, main)
@@ -245,6 +251,9 @@ def _add_conda(dependency: _Dependency, group: str, listing: Listing) -> None:
         name = dependency.name.lower()
         listing.add(dependency.origin, name, name, Unjudged(FROM_SOURCE), group)
     else:
+        name_others(fields, known_keys.PIXI_CONDA_DEPENDENCY, listing)
+        if "when" in fields and not fields.is_text("when"):
+            listing.pass_over(fields.origin("when"))
         add_spec_text(dependency.origin, _spec_text(dependency), listing, group)
 
 

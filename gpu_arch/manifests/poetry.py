@@ -7,11 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.errors import InputError
+from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import standard_requirements
 from gpu_arch.manifests.hashed_locks import add_hashed_release
+from gpu_arch.manifests.known_keys import name_others
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -42,8 +45,11 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
     sources = _Sources(poetry, listing)
     listing.indexes = sources.usual
 
-    # Beside standard dependencies, Poetry's own table only adds their sources.
+    _name_unread(poetry, listing)
+
+    # Beside standard dependencies, Poetry's own table adds their sources, and narrows their ranges.
     keys = {normalize(key): key for key in main}
+    dependency_groups = set(map(normalize, document.table("dependency-groups")))
     for origin, group, text in standard_requirements(document, listing):
         requirement = listing.add_requirement(origin, text, group)
         if not requirement:
@@ -52,6 +58,8 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
         key = keys.get(normalize(requirement.name))
         for variant in variants_of(main, key) if key else ():
             if applies(variant, group, listing):
+                if group not in dependency_groups:
+                    requirement = _narrowed(requirement, variant, listing)
                 place = _place(variant)
                 listing.revise_last(place or Wanted(requirement, sources.of(variant)))
                 break
@@ -73,6 +81,45 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
                 for in_group in groups:
                     if applies(variant, in_group, listing):
                         _add(table.origin(name), name, variant, in_group, sources, listing)
+
+
+def _narrowed(requirement: Requirement, variant: Table, listing: Listing) -> Requirement:
+    """Joined with the highest of a variant's ranges that it can be, or else with the lowest."""
+    narrowed = Requirement(str(requirement))
+    try:
+        for text in ranges_of(variant.text("version")):
+            narrowed.specifier = requirement.specifier & SpecifierSet(text)
+            if not narrowed.specifier.is_unsatisfiable():
+                break
+    except UNREADABLE:
+        listing.pass_over(variant.origin("version"))
+        return requirement
+    _allow_prereleases(narrowed, variant)
+    return narrowed
+
+
+def _allow_prereleases(requirement: Requirement, variant: Table) -> None:
+    if variant.flag("allow-prereleases"):
+        requirement.specifier.prereleases = True
+
+
+def _name_unread(poetry: Table, listing: Listing) -> None:
+    name_others(poetry, known_keys.POETRY, listing)
+    known_in_group = known_keys.POETRY_GROUP
+    if listing.groups is None:
+        known_in_group |= {"include-groups"}  # every group is read in its own right
+    for name in poetry.table("group"):
+        name_others(poetry.table("group").table(name), known_in_group, listing)
+    for _, table in dependency_tables(poetry):
+        for name in table:
+            for variant in variants_of(table, name):
+                name_others(variant, known_keys.POETRY_DEPENDENCY, listing)
+
+    path = beside(poetry.path, "poetry.toml")
+    if os.path.isfile(path):
+        configuration = read_toml(path)
+        for key, known in known_keys.POETRY_CONFIGURATION.items():
+            name_others(configuration.table(key), known, listing)
 
 
 def dependency_tables(poetry: Table) -> Iterator[tuple[str, Table]]:
@@ -139,6 +186,7 @@ def _add(
         highest, lower_ranges = f" {variant.text('version')}", ()
     requirement = listing.add_requirement(origin, head + highest, group)
     if requirement:
+        _allow_prereleases(requirement, variant)
         listing.revise_last(Wanted(requirement, sources.of(variant), lower_ranges=lower_ranges))
 
 

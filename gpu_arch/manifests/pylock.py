@@ -35,6 +35,10 @@ _NO_HASH = {"none": ""}
 def read_pylock(document: Table, listing: Listing) -> None:
     lock = _validated(document)
     listing.require_python(str(lock.requires_python or ""))
+    if not _is_for_here(lock, listing):
+        listing.notes.append(
+            f"{document.path} is for other environments, so an installer would refuse it here."
+        )
     offered = [*(lock.extras or ()), *(lock.dependency_groups or ())]
     chosen = {normalize(name) for name in offered if listing.reads_group(name)}
     default = frozenset(map(normalize, lock.default_groups or ()))
@@ -47,6 +51,13 @@ def read_pylock(document: Table, listing: Listing) -> None:
                 _add(package, written, listing)
         except UNREADABLE:
             listing.add(document.path, package.name, package.name, UNREADABLE_MARKER)
+
+
+def _is_for_here(lock: Pylock, listing: Listing) -> bool:
+    try:
+        return not lock.environments or any(map(listing.holds, map(str, lock.environments)))
+    except UNREADABLE:
+        return True
 
 
 def _validated(document: Table) -> Pylock:

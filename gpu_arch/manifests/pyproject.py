@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import pdm, pixi, poetry, uv_settings
 from gpu_arch.manifests.declared import Declared, standard_requirements
+from gpu_arch.manifests.dynamic import dynamic_files
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -76,18 +77,21 @@ def _report_dynamic(document: Table, listing: Listing) -> None:
     project = document.table("project")
     if "dependencies" in document.table("tool").table("poetry"):
         return
-    for key in ("dependencies", "optional-dependencies"):
-        if key in project.texts("dynamic"):
+    groups = set(dynamic_files(document))
+    is_read = {"dependencies": "" in groups, "optional-dependencies": bool(groups - {""})}
+    for key in is_read:
+        if key in project.texts("dynamic") and not is_read[key]:
             reason = "they are dynamic; check the file that the build backend reads them from"
             listing.add(project.origin(key), key, "", Unjudged(reason))
 
 
 def _read_uv_project(document: Table, listing: Listing) -> None:
     own = document.table("tool").table("uv")
-    settings = UvSettings.for_project(own)
+    root = (root_of(document.path) or document).table("tool").table("uv")
+    settings = UvSettings.for_project(own, root.path)
     settings.set_indexes(listing)
-    root = root_of(document.path) or document
-    uv_settings.read_rules(root.table("tool").table("uv"), listing)
+    settings.set_choice_of_releases(listing)
+    uv_settings.read_rules(root, listing)
     uv_settings.read_conflicts(own, listing)
 
     requirements = list(standard_requirements(document, listing))
@@ -96,8 +100,9 @@ def _read_uv_project(document: Table, listing: Listing) -> None:
             requirements.append(Declared(own.origin("dev-dependencies"), "dev", text))
 
     sources = {}
-    for name in own.table("sources"):
-        sources[normalize(name)] = own.table("sources").tables(name)
+    for table in (root.table("sources"), own.table("sources")):
+        for name in table:
+            sources[normalize(name)] = table.tables(name)
     for origin, group, text in requirements:
         requirement = listing.add_requirement(origin, text, group)
         if not requirement:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpu_arch.manifests import cog, conda_files, conda_locks, installed_lists, pdm, pixi, poetry
+from gpu_arch.manifests import (
+    cog,
+    conda_files,
+    conda_locks,
+    installed_lists,
+    known_keys,
+    pdm,
+    pixi,
+    poetry,
+)
 from gpu_arch.manifests.formats import Format, Manifest, not_understood
 from gpu_arch.manifests.listing import Entry, Listing, Unjudged
 from gpu_arch.manifests.pip_file import PipReader, logical_lines
@@ -46,6 +55,15 @@ _INSTALLERS = {
     Format.CONDA_LIST: "conda",
     Format.COG: "cog",
 }
+_TOP_LEVEL_KEYS = {
+    Format.PYLOCK: known_keys.PYLOCK,
+    Format.UV_LOCK: known_keys.UV_LOCK,
+    Format.POETRY_LOCK: known_keys.POETRY_LOCK,
+    Format.PDM_LOCK: known_keys.PDM_LOCK,
+    Format.PIXI_LOCK: known_keys.PIXI_LOCK,
+    Format.CONDA_LOCK: known_keys.CONDA_LOCK,
+    Format.ENVIRONMENT: known_keys.ENVIRONMENT,
+}
 #: The formats that leave an installer something to solve.
 _REQUESTS = (Format.PYPROJECT, Format.PIXI, Format.ENVIRONMENT, Format.CONDA_SPECS, Format.COG)
 
@@ -54,6 +72,8 @@ def read_manifest(manifest: Manifest, listing: Listing) -> None:
     """Read anything but a requirements file."""
     listing.installer = _INSTALLERS.get(manifest.format, listing.installer)
     listing.is_lock = manifest.format not in _REQUESTS
+    if manifest.format in _TOP_LEVEL_KEYS:
+        known_keys.name_others(manifest.document, _TOP_LEVEL_KEYS[manifest.format], listing)
     if manifest.format in _DOCUMENT_READERS:
         _DOCUMENT_READERS[manifest.format](manifest.document, listing)
     else:

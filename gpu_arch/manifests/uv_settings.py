@@ -10,10 +10,14 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
+from gpu_arch.manifests import known_keys
+from gpu_arch.manifests.cutoffs import parse_cutoff
+from gpu_arch.manifests.known_keys import name_others
 from gpu_arch.manifests.listing import Listing, ScopedRule, Wanted, beside, merged
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.manifests.values import Table, read_toml
@@ -21,6 +25,12 @@ from gpu_arch.names import normalize
 from gpu_arch.net.index import IndexOptions
 
 _TRUE = ("1", "y", "yes", "t", "true", "on")
+_FROM_VARIABLES = "exclude-newer index-url index-strategy prerelease resolution torch-backend"
+#: The values that are followed. An empty one stands for uv's default.
+_CHOICES = {
+    "resolution": ("", "highest", "lowest", "lowest-direct"),
+    "index-strategy": ("", "first-index", "unsafe-best-match"),
+}
 _NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.*)", re.DOTALL)
 
 
@@ -47,9 +57,12 @@ class UvSettings:
                     names.add(index.name)
 
     @classmethod
-    def for_project(cls, own: Table) -> UvSettings:
-        """The settings of `uv lock` and `uv sync`, for the project whose `[tool.uv]` is `own`."""
-        files = _files(os.path.dirname(own.path))
+    def for_project(cls, own: Table, root_path: str) -> UvSettings:
+        """The settings of `uv lock` and `uv sync`, for the project whose `[tool.uv]` is `own`.
+
+        In a workspace they are those of its root.
+        """
+        files = _files(os.path.dirname(root_path))
         if any(os.path.abspath(own.path) == file.path for file in files):
             return cls([_variables(), *files])
         # A project keeps its own indexes even where another file hides its other settings.
@@ -71,6 +84,33 @@ class UvSettings:
             if key in layer:
                 return layer.text(key)
         return ""
+
+    def set_choice_of_releases(self, listing: Listing) -> None:
+        """Set which of an index's releases uv takes, and name the settings that are not known."""
+        listing.resolution = self.text("resolution")
+        # What is read later replaces what was read earlier.
+        for layer in reversed(self._layers):
+            self._read_cutoffs(layer, listing)
+            _read_source_builds(layer, listing)
+            is_pip_table = layer.origin("").endswith("pip.")
+            name_others(layer, known_keys.UV_PIP if is_pip_table else known_keys.UV, listing)
+            for index in layer.tables("index"):
+                name_others(index, known_keys.UV_INDEX, listing)
+            for key, choices in _CHOICES.items():
+                if layer.text(key) not in choices:
+                    listing.pass_over(layer.origin(key))
+
+    def _read_cutoffs(self, layer: Table, listing: Listing) -> None:
+        cutoffs = listing.cutoffs
+        if "exclude-newer" in layer:
+            cutoffs.usual = _cutoff(layer, "exclude-newer", listing)
+        packages = layer.table("exclude-newer-package")
+        for name in packages:
+            cutoffs.by_package[normalize(name)] = _cutoff(packages, name, listing)
+        for table, index in zip(layer.tables("index"), _indexes_in(layer), strict=False):
+            if "exclude-newer" in table:
+                url = self._options(index, listing).index_url or index.url
+                cutoffs.by_index[url] = _cutoff(table, "exclude-newer", listing)
 
     def set_indexes(self, listing: Listing) -> None:
         """Set where packages come from. With no default index of uv's, pip's stands in."""
@@ -115,6 +155,7 @@ class UvSettings:
         if self.text("index-strategy") == "unsafe-best-match":
             listing.indexes = (merged(listing.indexes),)
         listing.torch_backend = self.text("torch-backend")
+        self.set_choice_of_releases(listing)
 
         for layer in self._layers:
             read_rules(layer, listing)
@@ -181,6 +222,24 @@ def read_conflicts(settings: Table, listing: Listing) -> None:
         listing.conflicts.append(frozenset(names - {""}))
 
 
+def _cutoff(table: Table, key: str, listing: Listing) -> datetime | None:
+    try:
+        return parse_cutoff(table.values[key])
+    except ValueError:
+        listing.pass_over(table.origin(key))
+        return None
+
+
+def _read_source_builds(layer: Table, listing: Listing) -> None:
+    """`no-binary` is a switch, but in the `[pip]` table a list of packages."""
+    names = layer.texts("no-binary-package")
+    if isinstance(layer.values.get("no-binary"), list):
+        names += layer.texts("no-binary")
+    elif layer.flag("no-binary"):
+        names.append(":all:")
+    listing.from_source.update(map(normalize, names))
+
+
 def _scope(rule: Table) -> ScopedRule:
     package = rule.table("package")
     return ScopedRule(normalize(package.text("name")), package.text("version"))
@@ -223,7 +282,7 @@ def _variables() -> Table:
         "extra-index-url": os.environ.get("UV_EXTRA_INDEX_URL", "").split(),
         "find-links": [link for link in os.environ.get("UV_FIND_LINKS", "").split(",") if link],
     }
-    for key in ("index-url", "index-strategy", "prerelease", "torch-backend"):
+    for key in _FROM_VARIABLES.split():
         value = os.environ.get(f"UV_{key.upper().replace('-', '_')}")
         if value:
             values[key] = value

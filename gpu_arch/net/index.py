@@ -32,6 +32,8 @@ class ProjectFiles(NamedTuple):
     wheels: list[Artifact]
     #: The location of each, by its version.
     sdists: dict[str, str]
+    #: When each file was uploaded, by its location, where the index says.
+    uploaded: Mapping[str, str] = {}
 
 
 class Index:
@@ -48,9 +50,11 @@ class Index:
     def files(self, name: str) -> ProjectFiles:
         """What a project has published, from one request to each place. Newer wheels come first."""
         name = normalize(name)
-        wheels, sdists = [], {}
+        wheels, sdists, uploaded = [], {}, {}
         try:
             for file in self._files_listed(name):
+                if file.uploaded:
+                    uploaded[file.url] = file.uploaded
                 wheel = _wheel(file)
                 if wheel and wheel.name == name:
                     wheels.append(wheel)
@@ -62,7 +66,7 @@ class Index:
                 "check the address, or try again later"
             ) from None
         wheels.sort(key=lambda wheel: version_of(wheel.version), reverse=True)
-        return ProjectFiles(wheels, sdists)
+        return ProjectFiles(wheels, sdists, uploaded)
 
     def _files_listed(self, name: str) -> Iterator[ListedFile]:
         from gpu_arch.net import pages

@@ -27,6 +27,8 @@ class ListedFile(NamedTuple):
     requires_python: str
     is_yanked: bool
     size: int | None = None
+    #: In RFC 3339, where the page says.
+    uploaded: str = ""
 
 
 def on_index(client: Client, url: str) -> Iterable[ListedFile]:
@@ -73,6 +75,7 @@ def _in_json(content: bytes, page_url: str) -> Iterator[ListedFile]:
             file.get("requires-python") or "",
             bool(file.get("yanked")),
             size if isinstance(size, int) else None,
+            str(file.get("upload-time") or ""),
         )
 
 
@@ -102,6 +105,7 @@ def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
             digest[1] if digest else None,
             anchor.get("data-requires-python") or "",
             "data-yanked" in anchor,
+            uploaded=anchor.get("data-upload-time") or "",
         )
 
 

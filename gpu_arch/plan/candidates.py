@@ -158,7 +158,7 @@ class Candidates:
         indexes = self._indexes_for(wanted)
         hashes = wanted.hashes if wanted else frozenset()
         offer = self._offers.first_of(name, indexes)
-        if not (offer.wheels or offer.sdists or offer.exclusive):
+        if not (offer.wheels or offer.sdists or offer.is_whole):
             offer.wheels = self._offers.catalogued(name)
         if offer.doubt or not (offer.wheels or offer.sdists):
             return None

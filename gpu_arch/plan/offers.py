@@ -7,12 +7,14 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import lru_cache
 
 from gpu_arch.catalog.rows import Build
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, redact
+from gpu_arch.manifests.cutoffs import Cutoffs, parse_time
 from gpu_arch.names import PYPI
 from gpu_arch.net.background import in_background
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
@@ -32,6 +34,7 @@ class Offer:
 
     `doubt` is one of them that is likely to have a build which the catalog does not know.
     `exclusive` says that the main index has variants of its own in place of the ordinary builds.
+    `has_newer` says that files were left out for being newer than the cutoff.
     """
 
     wheels: list[Artifact] = field(default_factory=list)
@@ -40,6 +43,12 @@ class Offer:
     error: FetchError | None = None
     doubt: str = ""
     exclusive: bool = False
+    has_newer: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the catalog's ordinary builds must not be added to it."""
+        return self.exclusive or self.has_newer
 
 
 def stand_in(build: Build) -> Artifact:
@@ -52,7 +61,18 @@ def stand_in(build: Build) -> Artifact:
 class Offers:
     """When `offline`, only folders are read."""
 
-    def __init__(self, context: Context, offline: bool, watch: Watch | None = None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        offline: bool,
+        watch: Watch | None = None,
+        cutoffs: Cutoffs | None = None,
+    ) -> None:
+        self._cutoffs = cutoffs or Cutoffs()
+        #: The packages that a cutoff could not be held against: since their index gives no upload
+        #: times, and since it was not read.
+        self.undated: set[str] = set()
+        self.dates_unread: set[str] = set()
         self._context = context
         self.offline = offline
         self.watch = watch or Watch(context.say)
@@ -94,7 +114,7 @@ class Offers:
         offer = Offer()
         for options in indexes:
             offer = self.of(name, options)
-            if offer.wheels or offer.doubt:
+            if offer.wheels or offer.doubt or offer.has_newer:
                 break
         return offer
 
@@ -110,6 +130,12 @@ class Offers:
             )
             offer.exclusive |= is_main and is_own and bool(_VARIANT.fullmatch(parts[-1]))
             files = self._read(name, url, place, offer)
+            # uv holds no cutoff against a flat list of files.
+            cutoff = None if place.find_links else self._cutoffs.of(name, url)
+            if cutoff and files is None:
+                self.dates_unread.add(name)
+            elif cutoff and files:
+                files = self._before(cutoff, name, files, offer)
             if files is not None:
                 offer.wheels += files.wheels
                 offer.sdists |= files.sdists
@@ -126,6 +152,20 @@ class Offers:
             elif self.offline and project:
                 self._context.say(f"warning: {redact(url)} was not read, and may have other builds")
         return offer
+
+    def _before(
+        self, cutoff: datetime, name: str, files: ProjectFiles, offer: Offer
+    ) -> ProjectFiles:
+        """With no times at all it keeps everything, for advice that then says so."""
+        if not files.uploaded:
+            if files.wheels or files.sdists:
+                self.undated.add(name)
+            return files
+        earlier = {url for url, time in files.uploaded.items() if _is_before(time, cutoff)}
+        wheels = [wheel for wheel in files.wheels if wheel.location in earlier]
+        sdists = {version: url for version, url in files.sdists.items() if url in earlier}
+        offer.has_newer |= len(earlier) < len(files.uploaded)
+        return ProjectFiles(wheels, sdists)
 
     def _may_read(self, url: str) -> bool:
         """No `url` stands for the default index."""
@@ -161,6 +201,13 @@ class Offers:
 
             self._pages[place, name] = in_background(read)
         return self._pages[place, name]
+
+
+def _is_before(time: str, cutoff: datetime) -> bool:
+    try:
+        return parse_time(time) < cutoff
+    except ValueError:
+        return False
 
 
 def _has_come(page: Future[ProjectFiles] | None) -> bool:

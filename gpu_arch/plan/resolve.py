@@ -141,6 +141,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         self._candidates = candidates
         self._terms = terms
         self._allows_prereleases = listing.options.pre
+        self._takes_lowest = listing.takes_lowest
         self._wanted = {asked.name: asked for asked in wanted}
         self._order = {name: number for number, name in enumerate(self._wanted)}
         self._constraints: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
@@ -227,6 +228,8 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
                 matching.append(release)
         if name in self._terms.near:
             return nearest_first(matching, self._terms.near[name])
+        if self._takes_lowest(name in self._wanted):
+            matching.reverse()
         return matching
 
     def is_satisfied_by(self, requirement: Need, candidate: Choice) -> bool:

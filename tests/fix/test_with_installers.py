@@ -24,6 +24,14 @@ def test_pip(fix, run, tmp_path):
     assert cuda_packages(tmp_path / "venv") == MOVED
 
 
+def test_a_last_line_that_continues_does_not_swallow_a_pin(fix, run, tmp_path):
+    assert fix("r.txt", "viewer  # C:\\", "6.1").startswith("viewer  # C:\\\n\ntorch==2.7.1")
+    fix("r.txt", "viewer \\\n", "6.1")
+    venv = Venv(tmp_path / "venv", with_project=False)
+    run(venv.python, "-m", "pip", "install", "-r", "r.txt")
+    assert cuda_packages(tmp_path / "venv") == "torch==2.7.1 viewer==1.0"
+
+
 def test_pip_with_the_projects_own_index(fix, mirror, run, tmp_path):
     fix("r.txt", "detector\n", "6.1", "--torch-index", mirror.pattern)
     venv = Venv(tmp_path / "venv", with_project=False)
