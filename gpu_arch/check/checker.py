@@ -140,11 +140,6 @@ class Checker:
             return f"{start}: the index, which has the upload times, was not read"
         return ""
 
-    def notes_on_advice(self) -> list[str]:
-        if not self._offers.undated and not self._offers.dates_unread:
-            return []
-        return ["Upload times were not to be had, so exclude-newer may rule out what is advised."]
-
     def check_brought(self, release: Release) -> Result:
         asked = f"{release.name}=={release.version}" if release.version else release.name
         if not release.wheel:

@@ -55,7 +55,7 @@ class Part:
             if others:
                 yield f"The extra {group} does not fit, but {listed(others)} does: use that."
         if self.fails:
-            yield from self.checker.notes_on_advice()
+            yield from self.checker.listing.cutoffs.notes_on_advice()
         unfollowed = sorted({name for result in self.results for name in result.unfollowed})
         is_followed = all(self._is_covered(result) for result in self.results)
         if unfollowed and not is_followed:

@@ -128,6 +128,9 @@ def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
         apart = [entry for entry in listing.entries if entry.group or "target." in entry.origin]
         return replace(invocation, files={entry.name: listing.dry_run[-1] for entry in apart})
 
+    if invocation.edits_project and listing.beyond_add:
+        return replace(invocation, files=listing.beyond_add)
+
     paths = [path for word, path in pairwise(listing.dry_run) if word == "-r"]
     if not paths or invocation.edits_project:
         return invocation

@@ -81,7 +81,7 @@ def _listing(args: argparse.Namespace, context: Context) -> Listing:
     for entry in listing.entries:
         if isinstance(entry.what, Unjudged):
             context.say(f"warning: {entry.origin}: {entry.asked} is left out: {entry.what.reason}")
-    for note in listing.notes:
+    for note in [*listing.notes, *listing.cutoffs.notes_on_advice()]:
         context.say(note)
     return listing
 
@@ -105,8 +105,7 @@ def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: 
 
 def _notes(fit: WorkingSet, checker: Checker) -> list[str]:
     packages = [(package.name, package.version, package.cuda) for package in fit.packages]
-    notes = [*rebuild_notes(fit), *build_notes(fit.unfollowed, packages, checker)]
-    return notes + checker.notes_on_advice()
+    return [*rebuild_notes(fit), *build_notes(fit.unfollowed, packages, checker)]
 
 
 def _alternatives(advice: Advice) -> list[WorkingSet]:

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-import tomlkit
-
 from gpu_arch.errors import InputError
-from gpu_arch.fix import environment, pixi
+from gpu_arch.fix import environment, pixi, tables
 from gpu_arch.fix.pixi_tables import subdirs_in
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
@@ -100,7 +98,7 @@ def _harm_elsewhere(
     """Pins are for one platform, but pixi's channels are for all."""
     if advice.request.environment.cuda is None:
         return None
-    for subdir in subdirs_in(tomlkit.parse(text)):
+    for subdir in subdirs_in(tables.parse(text)):
         elsewhere = replace(
             blank, interpreter=replace(blank.interpreter, platform=platform_of(subdir))
         )

@@ -86,7 +86,7 @@ def _set_wheel(table: Any, new: Requirement, edit: Edit) -> None:
 def edit_conda_packages(text: str, fit: CondaFit) -> str:
     """The pins go to the environment's last feature, which other environments are least likely to
     share. An earlier feature's entry changes only if it is in the way."""
-    document = tomlkit.parse(text)
+    document = tables.parse(text)
     groups, platform = fit.asked.environment.groups, fit.asked.platform
     features = [feature_named(group, document, platform) for group in groups]
     *shared, last = features

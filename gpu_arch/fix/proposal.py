@@ -13,7 +13,7 @@ import tomlkit
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from gpu_arch.fix import doubts, environment, locks, pip_files, pixi, poetry, pyproject
+from gpu_arch.fix import doubts, environment, locks, pip_files, pixi, poetry, pyproject, tables
 from gpu_arch.fix.conda import edit_conda
 from gpu_arch.fix.edit import Edit
 from gpu_arch.fix.needed import EditFinder
@@ -113,8 +113,8 @@ def propose(
     if not proposal.changed and not proposal.troubles and not proposal.doubt:
         proposal.doubt = doubts.why_untold(finder.part)
         proposal.notes += [] if proposal.doubt else doubts.reservations(finder.part)
-    if needed.edits:
-        proposal.notes += finder.part.checker.notes_on_advice()
+    if needed.edits or needed.troubles:
+        proposal.notes += listing.cutoffs.notes_on_advice()
     proposal.notes += listing.notes
 
     lock = locks.lock_beside([*texts][-1] if listing.installer == "uv" else path, listing)
@@ -171,7 +171,7 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
     lists = pip_files.edit_dynamic_files(files, texts, edit)
     edit = replace(edit, additions=tuple(one for one in edit.additions if one.group not in files))
 
-    documents = {path: tomlkit.parse(texts[path]) for path in texts if path not in lists}
+    documents = {path: tables.parse(texts[path]) for path in texts if path not in lists}
     document, *roots = documents.values()
     if roots:
         pyproject.edit_uv(document, edit, roots[0])

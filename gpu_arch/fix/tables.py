@@ -7,7 +7,19 @@ from typing import Any
 
 import tomlkit
 
+from gpu_arch.errors import InputError
 from gpu_arch.names import normalize
+
+
+def parse(text: str) -> Any:
+    """For text that has been read as valid TOML already."""
+    try:
+        return tomlkit.parse(text)
+    except tomlkit.exceptions.TOMLKitError as error:
+        raise InputError(
+            f"tomlkit {tomlkit.__version__} cannot edit this project ({str(error)[:100]}); "
+            "TOML 1.1 needs 0.15 or later, so upgrade tomlkit where gpu-arch is installed"
+        ) from None
 
 
 def find(table: Any, *keys: str) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import tomlkit
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -33,7 +32,7 @@ def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -
     if manifest.format in (Format.REQUIREMENTS, Format.ENVIRONMENT):
         lines = list(_pip_lines(manifest, texts))
     else:
-        lines = list(_toml_lines(tomlkit.parse(manifest.text), listing))
+        lines = list(_toml_lines(tables.parse(manifest.text), listing))
         for group, paths in dynamic_files(manifest.document).items():
             for path in paths:
                 lines += [_Line(line.text, group) for line in logical_lines(texts[path])]

@@ -34,6 +34,14 @@ class Cutoffs:
             return self.by_package[name]
         return self.by_index.get(index_url, self.usual)
 
+    def notes_on_advice(self) -> list[str]:
+        if not any([self.usual, *self.by_package.values(), *self.by_index.values()]):
+            return []
+        return [
+            "exclude-newer rules out newer releases. It may rule out a build that is advised "
+            "without its upload time, as a declared one is."
+        ]
+
 
 def parse_cutoff(value: object) -> datetime | None:
     """A time, a local date, a duration before now, or false. Raises ValueError."""

@@ -51,6 +51,7 @@ def _in_dynamic_files(document: Table, listing: Listing) -> Iterator[Declared]:
             continue
         for path in paths:
             for line in logical_lines(read_text(path)):
+                listing.beyond_add[normalize(required_name(line.text))] = document.path
                 yield Declared(f"{path}, line {line.number}", group, line.text)
 
 

@@ -69,7 +69,7 @@ PDM = _keys(
     harmless="build distribution ignore_package_warnings package-type plugins scripts version",
 )
 PDM_RESOLUTION = _keys(
-    read="allow-prereleases excludes overrides", harmless="only-binary prefer-binary"
+    read="allow-prereleases excludes overrides", harmless="lock_inputs only-binary prefer-binary"
 )
 
 PIXI_TARGET = _keys(

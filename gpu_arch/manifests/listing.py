@@ -129,6 +129,8 @@ class Listing:
     conda_environments: list[CondaEnvironment] = field(default_factory=list)
     #: Sets of groups, of which only one is installed at a time.
     conflicts: list[frozenset[str]] = field(default_factory=list)
+    #: The packages that the installer's `add` cannot move, with the project that must be edited.
+    beyond_add: dict[str, str] = field(default_factory=dict)
     #: What the user should know about how the file was read.
     notes: list[str] = field(default_factory=list)
 

@@ -81,9 +81,11 @@ def read_pdm_lock(document: Table, listing: Listing) -> None:
     if os.path.isfile(project_path):
         pdm = read_toml(project_path).table("tool").table("pdm")
 
+    excluded = set(map(normalize, pdm.table("resolution").texts("excludes")))
+
     for package in document.tables("package"):
         # A package that is wanted with extras is locked twice: with them, and without.
-        if "extras" in package:
+        if "extras" in package or normalize(package.text("name")) in excluded:
             continue
         groups = package.texts("groups") or [_DEFAULT]
         chosen = [name for name in groups if name == _DEFAULT or listing.reads_group(name)]

@@ -58,6 +58,8 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
         key = keys.get(normalize(requirement.name))
         for variant in variants_of(main, key) if key else ():
             if applies(variant, group, listing):
+                if "version" in variant:
+                    listing.beyond_add[normalize(requirement.name)] = document.path
                 if group not in dependency_groups:
                     requirement = _narrowed(requirement, variant, listing)
                 place = _place(variant)
