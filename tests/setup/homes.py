@@ -11,7 +11,11 @@ from tests.support.packages import binary, conda_package
 BASE_PYTHON = os.path.realpath(sys._base_executable)
 #: As it was released, with a packaging and a charset-normalizer below gpu-arch's floors.
 _CONDA = "conda=25.3 conda-libmamba-solver python=3.12 packaging=24.2 charset-normalizer=3.4"
-_SCRIPT = "#!{python}\nimport sys\nfrom conda.cli import main\nsys.exit(main())\n"
+_SCRIPT = """#!{python}
+if __name__ == "__main__":
+    from conda.cli import main
+    raise SystemExit(main())
+"""
 
 
 def conda_base(base):
