@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.measure import compare
 from gpu_arch.catalog.store import SHIPPED
+from gpu_arch.files import save
 from pip_gpu_arch.setting_up import hook_files
 from tests.pip_hook.sources import source_release
 from tests.support.driver import FakeDriver
@@ -64,8 +65,8 @@ with tempfile.TemporaryDirectory() as work:
     os.environ["XDG_DATA_HOME"] = f"{work}/data"
     plain, enabled, linked = (Venv(Path(work, name), with_project=False) for name in "abc")
     gpu_arch("enable", "--python", enabled.python)
-    hook_files.write_central_hook()
-    hook_files.write_link(str(linked.site_packages))
+    save(hook_files.central_hook_path(), hook_files.central_hook_text())
+    save(hook_files.link_path(str(linked.site_packages)), hook_files.link_line())
     gpu_arch("shell-hook", "sh", "--folder", Path(work, "hook"))
     index = write_ecosystem(Path(work, "index"))
     gpu_arch("catalog", "build", "--folder", index, "-o", Path(work, "site.json"))
