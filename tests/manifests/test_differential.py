@@ -1,6 +1,7 @@
 """`check` judges the very releases that the project's own tool locks, before and after a fix."""
 
 import json
+import os
 import re
 import sys
 from datetime import datetime, timedelta, timezone
@@ -103,6 +104,19 @@ def test_uv_takes_a_fit_from_before_the_cutoff_after_a_fix(uv, dated, cli):  # n
     assert "No edit makes it fit" in cli("fix", "--gpu", "12.0").out
 
 
+def test_gpu_arch_uv_filters_a_project_in_toml_1_1(uv, gpu_arch, tmp_path):
+    Path("pyproject.toml").write_text(RANGE + "[tool]\nuv = {\n  package = false,\n}\n")
+    done = gpu_arch("uv", "pip", "compile", "pyproject.toml", env={"GPU_ARCH_OVERRIDE": "6.1"})
+    assert "torch==2.7.1" in done.stdout, done.stderr
+
+
+def test_a_tomlkit_that_cannot_edit_the_file_is_named(gpu_arch, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(RANGE + "[tool]\nuv = {\n  package = false,\n}\n")
+    env = {"PYTHONPATH": pip_folder("tomlkit==0.13.3")}
+    done = gpu_arch("fix", "--gpu", "6.1", "--offline", cwd=tmp_path, env=env)
+    assert (done.returncode, "upgrade tomlkit" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("project", "more", "verdict"),
     [
@@ -122,9 +136,10 @@ def test_with_no_upload_times_only_a_pin_has_a_verdict(uv, cli, project, more, v
 
 @pytest.fixture
 def lock_with(run, tmp_path):
-    def lock(tool):
+    def lock(tool, *requirements):
         env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"), tmp_path / "home")
-        env |= {"PYTHONPATH": pip_folder(tool), "VIRTUAL_ENV": sys.prefix}
+        folders = [str(pip_folder(text)) for text in requirements or [tool]]
+        env |= {"PYTHONPATH": os.pathsep.join(folders), "VIRTUAL_ENV": sys.prefix}
         env |= {"POETRY_KEYRING_ENABLED": "false", "PDM_CHECK_UPDATE": "false"}
         done = run(sys.executable, "-m", tool, "lock", env=env)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -140,6 +155,8 @@ def test_poetry_joins_both_ranges(ecosystem, judged, lock_with, cli):  # noqa: F
     )
     assert lock_with("poetry") == ["2.7.0"]
     assert judged()["torch"] == judged("poetry.lock")["torch"] == "2.7.0"
+    # `poetry add` would leave the second range in the way.
+    assert "poetry add" not in cli("check", "-r", "pyproject.toml", "--gpu", "12.0").out
     assert cli("fix", "--write", "--gpu", "12.0").code == 0
     assert "2.8.0" in lock_with("poetry")
     assert judged()["torch"] == judged("poetry.lock")["torch"] == "2.8.0"
@@ -150,7 +167,8 @@ def test_pdm(ecosystem, judged, lock_with):
         f'{BROUGHT}[tool.pdm.resolution.overrides]\ntorch = "<2.8"\n'
         f'[[tool.pdm.source]]\nname = "pypi"\nurl = "{ecosystem.index_url}"\n'
     )
-    assert lock_with("pdm") == ["2.7.1"]
+    # This PDM allows hishel 2, and cannot run with it.
+    assert lock_with("pdm", "hishel==1.4.0", "pdm==2.29.4") == ["2.7.1"]
     assert judged()["torch"] == judged("pdm.lock")["torch"] == "2.7.1"
 
 
