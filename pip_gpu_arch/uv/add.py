@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
 
 from gpu_arch.check.result import Result
 from gpu_arch.cli.command import FINDING
@@ -23,9 +25,14 @@ from gpu_arch.settings import FILTER
 from pip_gpu_arch.faults import step_aside
 from pip_gpu_arch.uv.add_edit import AddEdit, constraints_in
 from pip_gpu_arch.uv.arguments import Arguments
-from pip_gpu_arch.uv.program import Uv
+from pip_gpu_arch.uv.program import Answer, Pin, Uv
+from pip_gpu_arch.uv.sources import Sources, sources_among
 from pip_gpu_arch.uv.sync import how_to_fix
+from pip_gpu_arch.uv.view import file_in
 from pip_gpu_arch.uv.workspace import Rehearsal, Workspace
+
+if TYPE_CHECKING:
+    from pip_gpu_arch.uv.builds import Builds
 
 
 @dataclass
@@ -41,6 +48,7 @@ def add(
     uv: Uv, arguments: Arguments, context: Context, scratch: str, run_uv: Callable[[], int]
 ) -> int:
     """`run_uv` runs the command as it was typed."""
+    addition = None
     try:
         workspace = Workspace.find(uv, arguments)
         if not workspace:
@@ -57,7 +65,12 @@ def add(
     if decision.refusal:
         context.say("\n".join([*decision.refusal, messages.LET_THROUGH]))
         return FINDING
-    if decision.edit:
+    try:
+        if addition and (builds := addition.builds()):
+            run_uv = partial(builds.run, run_uv)
+    except Exception as error:
+        step_aside(error)
+    if addition and decision.edit:
         code = _run_edited(decision.edit, run_uv, context)
         if code == 0:
             lines = decision.edit.describe(decision.edit.after)
@@ -103,6 +116,8 @@ class _Addition:
         self._scratch = scratch
         self._is_offline = arguments.is_on("--offline")
         self._flawed_by_lock: dict[str, list[Result]] = {}
+        #: The last rehearsal of the command as it will be run.
+        self._last: tuple[Rehearsal, Answer] | None = None
 
     def decide(self) -> _Decision:
         """For the files as they are when it returns: the user may save one while uv resolves."""
@@ -111,6 +126,28 @@ class _Addition:
             decision = self._decide(AddEdit(self._workspace, contents))
             if not decision.edit or self._workspace.contents() == contents:
                 return decision
+
+    def builds(self) -> Builds | None:
+        """After `decide`, those that the command will run."""
+        if not self._last:
+            return None
+        rehearsal, answer = self._last
+        lock, sources = Listing(), Sources(has_archives=answer.has_failed_build)
+        pins: dict[str, Pin] = {}
+        if answer.succeeded and not self._arguments.is_on("--no-sync"):
+            lock, pins = self._read(rehearsal.files.lock), rehearsal.to_install()
+            sdists = [name for name in pins if file_in(lock, pins[name]).filename[-4:] != ".whl"]
+            sources = sources_among(pins.values(), sdists)
+        if not sources:
+            return None
+
+        from pip_gpu_arch.uv.builds import Builds, Environment
+
+        options = ["--python", self._workspace.environment]
+        environment = Environment(options, pins, partial(file_in, lock))
+        builds = Builds(self._uv, self._arguments, self._context, environment, sources)
+        builds.change_after(answer)
+        return builds
 
     def outcome(self) -> str:
         """What the real lock has."""
@@ -124,7 +161,7 @@ class _Addition:
     def _decide(self, edit: AddEdit) -> _Decision:
         # What would plain uv do?
         rehearsal = self._rehearsal()
-        answer = rehearsal.add()
+        answer = self._rehearse(rehearsal)
         if not answer.succeeded:
             errors = rehearsal.copy.with_real_paths(answer.errors.strip())
             raise _NoRehearsalError(f"uv failed on a copy of the project.\n{errors}")
@@ -145,7 +182,7 @@ class _Addition:
                 edit.take_requirements(proposal)
             edit.take_constraints(proposal, brought)
             rehearsal = self._rehearsal(edit)
-            if not edit.after or not rehearsal.add().succeeded:
+            if not edit.after or not self._rehearse(rehearsal).succeeded:
                 return self._refusal(new_misfits, proposal, has_older)
             misfits = self._misfits(rehearsal)
             if self._brought(rehearsal, earlier).intersection(misfit.name for misfit in misfits):
@@ -162,7 +199,7 @@ class _Addition:
     ) -> None:
         """As for `uv sync`, a misfit that the project had stops only its own download."""
         fix = how_to_fix(self._workspace.project_file)
-        coming = set() if self._arguments.is_on("--no-sync") else rehearsal.to_install()
+        coming = {} if self._arguments.is_on("--no-sync") else rehearsal.to_install()
         stopped = [misfit for misfit in misfits if misfit.name in coming]
         if stopped:
             way_round = "Nothing was added. To add without installing, give --no-sync."
@@ -190,6 +227,11 @@ class _Addition:
     def _rehearsal(self, edit: AddEdit | None = None) -> Rehearsal:
         edits = edit.after if edit else None
         return Rehearsal(self._uv, self._arguments, self._workspace, self._scratch, edits)
+
+    def _rehearse(self, rehearsal: Rehearsal) -> Answer:
+        answer = rehearsal.add()
+        self._last = rehearsal, answer
+        return answer
 
     def _locked_without_it(self) -> set[str]:
         """The real lock will not do: it may be absent, or behind the project."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, RESOLUTION, Arguments
 from pip_gpu_arch.uv.copies import LOCK, PROJECT, Copy
-from pip_gpu_arch.uv.program import Answer, Uv, pins_in
+from pip_gpu_arch.uv.program import Answer, Pin, Uv, pins_in
 
 
 class Workspace(NamedTuple):
@@ -34,6 +34,11 @@ class Workspace(NamedTuple):
         root, project = os.path.realpath(root), os.path.realpath(project)
         join = os.path.join
         return cls(join(project, PROJECT), join(root, PROJECT), join(root, LOCK))
+
+    @property
+    def environment(self) -> str:
+        folder = os.getenv("UV_PROJECT_ENVIRONMENT") or ".venv"
+        return os.path.join(os.path.dirname(self.root_file), folder)
 
     def contents(self) -> dict[str, bytes]:
         return {path: Path(path).read_bytes() for path in self if os.path.isfile(path)}
@@ -68,13 +73,13 @@ class Rehearsal:
         upgrades = {"--upgrade", "--upgrade-group", "--upgrade-package"}
         return self._ask(["lock", *self._arguments.only(RESOLUTION - upgrades)])
 
-    def to_install(self) -> set[str]:
+    def to_install(self) -> dict[str, Pin]:
         """After `add`, the packages that it would go on to install."""
         arguments = self._arguments
         options = arguments.only(CONNECTION | INSTALLATION | {"--group", "--package"})
         options += [f"--extra={name}" for name in arguments.values("--optional")]
         options += ["--group=dev"] if arguments.is_on("--dev") else []
-        return set(pins_in(self._ask(["sync", "--dry-run", "--frozen", *options]).errors))
+        return pins_in(self._ask(["sync", "--dry-run", "--frozen", *options]).errors)
 
     def _ask(self, words: list[str]) -> Answer:
         return self._uv.ask(["--project", self._start, *words], folder=self.copy.folder(os.curdir))

@@ -108,6 +108,11 @@ def test_uv_run_builds_what_is_locked_and_keeps_the_variables_from_the_program(
     # It has compiled no CUDA, so nothing is said.
     assert (done.returncode, done.stdout, done.said) == (0, "[]\n", []), done.stderr
 
+    sdist_that_runs(CHECKS, "added", [], tmp_path)
+    (tmp_path / "pyproject.toml").write_text(project.replace("'op'", ""))
+    done = steered(f"add {LOCAL} added")
+    assert (done.returncode, "+ added==1" in done.stderr) == (0, True), done.stderr
+
 
 @pytest.mark.parametrize(("needed", "told"), [("torch", {"2.6.0"}), ("torch>2.6", {"2.7.1"})])
 def test_an_isolated_build_gets_the_environments_torch_where_it_allows_that(
