@@ -1,11 +1,12 @@
 """The variables that lead a source build to the right compiler and GPUs.
 
-Whether a build compiles CUDA is known only afterwards, so none is set that another build reads.
+Whether a build compiles CUDA is known only afterwards, so they leave any other build its result.
 """
 
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,7 @@ from gpu_arch.model.archlist import parse_archlist
 from gpu_arch.policy.messages import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import headers_in
-from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, Toolkit
+from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, OURS, Toolkit
 
 #: The only ones that a build without CUDA reads too.
 HOST_OF_FRAMEWORK = ("CC", "CXX")
@@ -91,6 +92,10 @@ def _search_paths(compilers: Compilers, toolkit: Toolkit, folders: Sequence[str]
         headers.append(include)
         libraries = os.path.join(toolkit.target, "lib")
         new["LIBRARY_PATH"] = _joined([given.get("LIBRARY_PATH", ""), libraries])
+        if toolkit.origin == OURS:
+            # The loader knows nothing of this folder, and CMake drops its own path as it installs.
+            flag = shlex.quote(f"-Wl,-rpath,{libraries}")
+            new["LDFLAGS"] = f"{given.get('LDFLAGS', '')} {flag}".lstrip()
     if compilers.demand.framework and not os.path.exists(os.path.join(include, "cusparse.h")):
         headers += headers_in(folders)
     if headers:
