@@ -41,6 +41,9 @@ def cudnn_channel(folder):
     for version, code in (("9.10", "maxwell_to_blackwell"), ("9.11", "with_strays")):
         conda_package(folder, "libcudnn", version, "h0", {"lib/libcudnn_ops.so.9": binary(code)})
         conda_package(folder, "cudnn", version, "h0", depends=[f"libcudnn {version} h0"])
+    for version, code in (("2.4", "maxwell_to_hopper"), ("2.8", "volta_to_blackwell")):
+        conda_package(folder, "libtorch", version, "cuda_0", {"lib/libtorch_cuda.so": binary(code)})
+        conda_package(folder, "pytorch", version, "cuda_0", depends=[f"libtorch {version}"])
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -146,9 +147,10 @@ def test_plain_uv_and_uvx(shell, tmp_path):
 def test_conda_gets_one_file_and_takes_a_fit(set_up, home, run, tmp_path):
     assert set_up.in_conda == ["_gpu_arch_conda.pth"]
     conda = Conda(run, tmp_path, [cudnn_channel(tmp_path / "channel")], home / "conda")
-    done = conda("create", "-n", "x", "cudnn")
-    assert conda.installed("x")["cudnn"] == "9.10 h0", done.stderr
-    assert ["taking libcudnn 9.10" in line for line in done.said] == [True]
+    done = conda("create", "-n", "x", "cudnn", "pytorch")
+    installed = conda.installed("x")
+    assert (installed["cudnn"], installed["pytorch"]) == ("9.10 h0", "2.4 cuda_0"), done.stderr
+    assert re.search("taking .*libcudnn 9.10", done.stderr)
     assert "torch 2.7.1" in conda("gpu-arch", "suggest", "torch").stdout.replace("==", " ")
 
 
