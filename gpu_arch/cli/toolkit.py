@@ -10,16 +10,21 @@ from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.python import inspect
 from gpu_arch.errors import GpuArchError, InputError
+from gpu_arch.model import CudaVersion
 from gpu_arch.pythons import default_python, locate
 from gpu_arch.toolkit import fetch
 from gpu_arch.toolkit.answer import Compilers
-from gpu_arch.toolkit.frameworks import framework_in
+from gpu_arch.toolkit.demand import Framework
+from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from gpu_arch.toolkit.installed import Toolkit, all_toolkits, our_folder
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--python", metavar="PATH", help="the environment (default: the active one)"
+    )
+    parser.add_argument(
+        "--cuda", metavar="VERSION", help="torch's CUDA, for a torch that the environment lacks"
     )
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--install", action="store_true", help="fetch one, if none here serves")
@@ -53,6 +58,9 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _compilers(args: argparse.Namespace, context: Context) -> Compilers:
+    if args.cuda:
+        framework = Framework(framework_name(context.rules), "", CudaVersion.parse(args.cuda))
+        return Compilers(context, framework, os.environ)
     path = locate(args.python or default_python())
     python, findings = inspect(path, context.settings.timeout)
     if not python:
@@ -99,7 +107,7 @@ def _print_json(compilers: Compilers) -> None:
         framework=framework
         and {
             "name": framework.name,
-            "version": framework.version,
+            "version": framework.version or None,
             "cuda": _text(framework.cuda),
         },
         needed={"major": demand.major, "lowest": _text(demand.lowest_release)},

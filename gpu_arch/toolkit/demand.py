@@ -39,12 +39,13 @@ class Framework(NamedTuple):
     """The build of torch that an extension is compiled against."""
 
     name: str
+    #: Empty where only its CUDA is known.
     version: str
     #: None for a CPU build.
     cuda: CudaVersion | None
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}"
+        return f"{self.name} {self.version or f'for CUDA {self.cuda}'}"
 
 
 @dataclass(frozen=True)
