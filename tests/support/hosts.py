@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
+from collections import Counter, defaultdict
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,6 +28,24 @@ def _once(name, create):
             create(prefix)
             (prefix / ".ready").touch()
     return prefix
+
+
+def in_turn(tests):
+    """Of the condas or pips that a test is written for, every third, in turn."""
+    cases = defaultdict(list)
+    for test in tests:
+        spec = getattr(test, "callspec", None)
+        names = {"host", "any_venv"}.intersection(spec.params if spec else ())
+        if names:
+            others = {name: value for name, value in spec.params.items() if name not in names}
+            cases[test.nodeid.partition("[")[0], repr(others)].append(test)
+    turns, left_out = Counter(), set()
+    for (function, _), on_each_host in cases.items():
+        turn = zlib.crc32(function.encode()) + turns[function]
+        turns[function] += 1
+        step = min(3, len(on_each_host))
+        left_out |= set(on_each_host) - set(on_each_host[turn % step :: step])
+    return [test for test in tests if test not in left_out]
 
 
 def pip_folder(requirement):
