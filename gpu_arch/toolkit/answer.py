@@ -98,8 +98,11 @@ class Compilers:
         major = self.demand.major
         return sys.platform == "linux" and major is not None and major >= FIRST_FETCHED_MAJOR
 
-    def cure(self) -> str:
-        """One sentence for `trouble`, that ends in the command if there is one."""
+    def cure(self, names_cuda: bool = False) -> str:
+        """One sentence for `trouble`, that ends in the command if there is one.
+
+        `names_cuda` is for a framework that the command may not find, as that of an isolated build.
+        """
         demand, options = self.demand, self.context.machine_options
         if not demand.major:
             fix = command_line(["gpu-arch", "doctor", "--fix", *options])
@@ -121,5 +124,14 @@ class Compilers:
                 f"Install NVIDIA's CUDA Toolkit {demand.major}, "
                 f"release {demand.lowest_release} or later{then}."
             )
+        if demand.framework and (names_cuda or not demand.framework.version):
+            options += self._cuda_option(demand.framework)
         install = command_line(["gpu-arch", "toolkit", "--install", *options])
         return f"Get a compiler that serves{then}: {install}"
+
+    def _cuda_option(self, framework: Framework) -> tuple[str, ...]:
+        """None is needed where the machine alone leads to a toolkit of the same major."""
+        alone = Compilers(self.context, None, self.variables)
+        if alone.serving or alone.demand.major != self.demand.major:
+            return ("--cuda", str(framework.cuda)) if framework.cuda else ()
+        return ()

@@ -43,7 +43,7 @@ def explain_compiler(output: str, compilers: Compilers) -> list[str]:
                 causes.append(f"{toolkit} {reason}")
     if not causes:
         return []
-    return [f"the build failed because {causes[0]}.", compilers.cure()]
+    return [f"the build failed because {causes[0]}.", compilers.cure(names_cuda=True)]
 
 
 def lacks_framework(output: str, name: str) -> bool:

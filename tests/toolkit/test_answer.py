@@ -4,8 +4,12 @@ import os
 
 import pytest
 
+from gpu_arch.context import Context
 from gpu_arch.model import CudaVersion, Machine
+from gpu_arch.settings import load_settings
+from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Demand, Framework
+from gpu_arch.toolkit.failures import explain_compiler
 from tests.support.toolkits import nvcc_13
 
 RELEASES = [CudaVersion.parse(text) for text in "12.0 12.4 12.6 12.8 12.9 13.0 13.3".split()]
@@ -76,3 +80,14 @@ def test_a_host_compiler_that_is_too_new_gives_way_to_the_toolkits_own(
 def test_where_there_is_none_to_fetch_it_says_what_to_do(ask, cuda, words):
     said = ask(cuda, "V100", "--install", "--yes")
     assert (said.code, words in said.err) == (2, True)
+
+
+def test_a_failed_builds_cure_holds_where_its_torch_is_in_no_environment(cli, monkeypatch):
+    monkeypatch.setenv("GPU_ARCH_OVERRIDE", "8.6")
+    monkeypatch.setenv("GPU_ARCH_DRIVER", "13.0")
+    torch = Framework("torch", "2.7.1", CudaVersion(12, 6))
+    compilers = Compilers(Context.create(load_settings()), torch, os.environ)
+    _, cure = explain_compiler("mismatches the version that was used to compile", compilers)
+    words = cure.partition("--install ")[2].split()
+    said = cli("toolkit", *words, "--json").json
+    assert (said["needed"]["major"], said["cure"]) == (12, cure)
