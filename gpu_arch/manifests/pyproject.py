@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests import pdm, pixi, poetry, uv_settings
+from gpu_arch.manifests import pdm, pixi, poetry, uv_rules
 from gpu_arch.manifests.declared import Declared, standard_requirements
 from gpu_arch.manifests.dynamic import dynamic_files
 from gpu_arch.manifests.listing import (
@@ -91,8 +91,8 @@ def _read_uv_project(document: Table, listing: Listing) -> None:
     settings = UvSettings.for_project(own, root.path)
     settings.set_indexes(listing)
     settings.set_choice_of_releases(listing)
-    uv_settings.read_rules(root, listing)
-    uv_settings.read_conflicts(own, listing)
+    uv_rules.read_rules(root, listing)
+    uv_rules.read_conflicts(own, listing)
 
     requirements = list(standard_requirements(document, listing))
     if "dev-dependencies" in own and listing.reads_group("dev"):

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from gpu_arch.errors import InputError
 from gpu_arch.locations import url_filename
 from gpu_arch.manifests.listing import FROM_SOURCE, UNREADABLE, Listing, Locked, Unjudged, beside
-from gpu_arch.manifests.uv_settings import read_conflicts
+from gpu_arch.manifests.uv_rules import read_conflicts
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact

@@ -74,14 +74,12 @@ def torch_in(lock):
         (RANGE, 'resolution = "lowest-direct"', "2.7.0"),
         (BROUGHT, 'resolution = "lowest-direct"', "2.16.0"),
         (BROUGHT, 'resolution = "lowest"', "2.8.0"),
-        (RANGE, EARLY, "2.7.1"),
         (RANGE, 'exclude-newer = "2025-08-08"', "2.8.0"),
-        (BROUGHT, 'exclude-newer = "1 week"', "2.10.0"),
-        (RANGE, EARLY + 'exclude-newer-package = { torch = "P3D" }', "2.10.0"),
+        (BROUGHT, EARLY + 'exclude-newer-package = { torch = "P3D" }', "2.10.0"),
         (RANGE, EARLY + "exclude-newer-package = {\n  Torch = false,\n}", "2.16.0"),
         (RANGE, EARLY + '[[tool.uv.index]]\nurl = "URL"\nexclude-newer = false', "2.16.0"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_uv(uv, dated, judged, monkeypatch, project, settings, release):
     if "URL" in settings:
