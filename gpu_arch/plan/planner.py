@@ -209,10 +209,18 @@ class _Plan:
     def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
         if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
             return False
+        if self._hides_its_requirements(release):
+            return False
         for exclusion in exclusions:
             if exclusion.name == release.name and self._is_barred(release, exclusion):
                 return False
         return True
+
+    def _hides_its_requirements(self, release: Release) -> bool:
+        """An application's sdist would only seem to bring no misfit, since it is never built."""
+        taken = self._plain.releases.get(release.name) if self._plain else None
+        is_in_place_of_wheel = bool(taken and taken.wheel and not release.wheel)
+        return is_in_place_of_wheel and release.name in self._applications
 
     def _is_barred(self, release: Release, exclusion: Exclusion) -> bool:
         # Its version alone may settle it, which spares the fetching of its metadata.

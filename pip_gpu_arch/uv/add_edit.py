@@ -23,7 +23,7 @@ _CONSTRAINTS = "constraint-dependencies"
 
 
 def constraints_in(text: str) -> list[str]:
-    return list(map(str, tables.find(tomlkit.parse(text), "tool", "uv").get(_CONSTRAINTS, ())))
+    return list(map(str, tables.find(tables.parse(text), "tool", "uv").get(_CONSTRAINTS, ())))
 
 
 class AddEdit:
@@ -37,7 +37,7 @@ class AddEdit:
     def take_requirements(self, proposal: Proposal) -> None:
         """Another index, or extras that conflict, need more than constraints."""
         for path in proposal.changed:
-            old, new = tomlkit.parse(proposal.old[path]), tomlkit.parse(proposal.new[path])
+            old, new = tables.parse(proposal.old[path]), tables.parse(proposal.new[path])
             own = tables.find(old, "tool", "uv")
             if _CONSTRAINTS in own:
                 tables.ensure(new, "tool", "uv")[_CONSTRAINTS] = own[_CONSTRAINTS]
@@ -51,7 +51,7 @@ class AddEdit:
         root = self._workspace.root_file
         text = decode(self.after.get(root, self.before[root]))
         known = constraints_in(text)
-        document = tomlkit.parse(text)
+        document = tables.parse(text)
         for path in proposal.changed:
             known += constraints_in(proposal.old[path])
             for pin in constraints_in(proposal.new[path]):

@@ -76,3 +76,11 @@ def test_a_search_in_vain_fetches_a_placeholder_once_for_each_python(ecosystem, 
     assert cli("suggest", "reserved", "--gpu", "6.1", "--driver", "13.0").code == 1
     fetched = [path for path in paths if "reserved-0.0.1" in path and "metadata" not in path]
     assert 1 <= len(fetched) <= 8
+
+
+def test_an_old_sdist_is_no_way_round_a_misfit(own_index, cli, tmp_path):
+    wheel(tmp_path, "app", "2", CODE, ["torch>=2.8"])
+    (tmp_path / "app-1.tar.gz").write_bytes(bytes(100_000))  # too large for a placeholder
+    own_index(metadata=True)
+    said = cli("suggest", "app", *PASCAL)
+    assert (said.code, "torch 2.14.1+cu126" in said.out) == (0, True), said
