@@ -41,7 +41,7 @@ class PipSection:
             "GPU_ARCH_MODE": settings.mode,
             "GPU_ARCH_CATALOG": os.pathsep.join(map(os.path.abspath, settings.catalogs)),
             "GPU_ARCH_CACHE": os.path.abspath(settings.cache) if settings.cache else "",
-            "GPU_ARCH_TORCH_INDEX": settings.own_index,
+            "GPU_ARCH_TORCH_INDEX": settings.publisher_index,
         }
 
     def close(self) -> None:

@@ -86,9 +86,9 @@ class Context:
     def rules(self) -> Rules:
         return self.catalog.rules
 
-    def own_index_url(self, rule: Rule, tag: str) -> str:
-        """The address of one of a project's own indexes, or of the user's mirror of it."""
-        mirror = self.settings.own_index
+    def publisher_index_url(self, rule: Rule, tag: str) -> str:
+        """The address of one of a publisher's indexes, or of the user's mirror of it."""
+        mirror = self.settings.publisher_index
         if tag and rule.indexes and mirror not in ("", AUTO):
             return mirror.replace("{tag}", tag)
         return rule.index_url(tag)

@@ -63,7 +63,7 @@ class Matrix:
 def draw(
     catalog: Catalog, machine: Machine, wanted: Requirement, platform: str, source: str
 ) -> Matrix:
-    """`source` is pypi, conda, or the tag of one of the project's own indexes, like cu126."""
+    """`source` is pypi, conda, or the tag of one of a publisher's indexes, like cu126."""
     builds = _builds(catalog, wanted, platform, source)
     here = {canonical(gpu.capability) for gpu in machine.gpus}
     columns = tuple(Column(one, one in here) for one in sorted(here.union(_USUAL)))

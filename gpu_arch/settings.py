@@ -57,8 +57,8 @@ class Settings(NamedTuple):
     probe_timeout: float = 20.0
     #: `gpus` as they were named, with the name of each card that was given by one.
     cards: tuple[Gpu, ...] = ()
-    #: `auto`, or a mirror's URL with `{tag}` in it. Empty if a project's own indexes are not used.
-    own_index: str = ""
+    #: `auto`, or a mirror's URL with `{tag}` in it. Empty if a publisher's indexes are not used.
+    publisher_index: str = ""
     #: The URL or path of the published catalog that `catalog update` takes.
     catalog_url: str = ""
     #: For a driver whose number is newer than our table, the CUDA version that it has at least.
@@ -202,7 +202,7 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
             raise InputError(f"{text!r} is not a mode; use one of {', '.join(MODES)}")
         return settings._replace(mode=text.lower())
     if key == "torch_index":
-        return settings._replace(own_index=_parse_own_index(text))
+        return settings._replace(publisher_index=_parse_publisher_index(text))
     if key == "accept":
         return settings._replace(accepted=_parse_ids(text))
     if key == "timeout":
@@ -217,7 +217,7 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
     return settings._replace(cache=os.path.expanduser(text))
 
 
-def _parse_own_index(text: str) -> str:
+def _parse_publisher_index(text: str) -> str:
     if text.lower() in (OFF, AUTO):
         return AUTO if text.lower() == AUTO else ""
     if not text.lower().startswith(("http://", "https://", "file://")) or "{tag}" not in text:

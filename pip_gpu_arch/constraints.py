@@ -156,7 +156,7 @@ def _releases(
     """A package's releases on the chosen index that may fit, and those whose builds all fail."""
     builds = context.catalog.builds(PYPI, name)
     if not any(build.index for build in builds):
-        tag = ""  # a project's own index serves other packages as PyPI has them
+        tag = ""  # a publisher's index serves other packages as PyPI has them
     fit, unfit = set(), set()
     for build in builds:
         if build.platform not in (interpreter.platform, ANY_PLATFORM) or build.index != tag:

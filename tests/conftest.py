@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from tests.support import hosts
 from tests.support.driver import FakeDriver
-from tests.support.ecosystem import write_ecosystem, write_own_index
+from tests.support.ecosystem import write_ecosystem, write_publisher_index
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -130,18 +130,18 @@ def ecosystem(_ecosystem, use_index, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _own_index_wheels(tmp_path_factory):
-    return write_own_index(tmp_path_factory.mktemp("own-index"))
+def _publisher_index_wheels(tmp_path_factory):
+    return write_publisher_index(tmp_path_factory.mktemp("own-index"))
 
 
 @pytest.fixture
-def mirror(_own_index_wheels, serve):
+def mirror(_publisher_index_wheels, serve):
     """Stands in for PyTorch's indexes, of which it has cu126. `pattern` is its URL with {tag}."""
 
     def as_simple(handler):
         handler.path = handler.path.replace("/whl/cu126/", "/simple/")
 
-    server = serve(_own_index_wheels, fault=as_simple)
+    server = serve(_publisher_index_wheels, fault=as_simple)
     server.pattern = server.url + "/whl/{tag}"
     return server
 

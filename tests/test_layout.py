@@ -64,7 +64,7 @@ def test_only_the_hook_imports_pip_and_only_the_plugin_imports_conda():
     }
 
 
-@pytest.mark.parametrize("module", ["pip_gpu_arch.hook", "pip_gpu_arch.install"])
+@pytest.mark.parametrize("module", ["pip_gpu_arch.hook", "pip_gpu_arch.helper.install"])
 def test_an_install_loads_nothing_of_the_command(run, module):
     loaded = set(
         run(sys.executable, "-c", f"import sys, {module}; print(*sys.modules)").stdout.split()

@@ -163,12 +163,14 @@ def cpu_builds(search: CommandSearch, own: Solution, solution: Solution) -> Iter
 
 
 def _follows_another(search: CommandSearch, name: str, solution: Solution) -> bool:
-    """Whether it is a companion, and the warning about its lead will speak for it."""
+    """Whether it is a companion, and the warning about its framework will speak for it."""
     rules = search.members.builds.context.rules
     rule = rules.covering(CONDA, name)
-    lead = rules.covering(PYPI, rule.built_against.package) if rule and rule.built_against else None
+    if not rule or not rule.built_against:
+        return False
+    framework = rules.covering(PYPI, rule.built_against.package)
     requested = {spec.name for spec in search.attempts.specs}
-    return bool(lead and requested.intersection(lead.conda, solution.packages))
+    return bool(framework and requested.intersection(framework.conda, solution.packages))
 
 
 def _command_for(search: CommandSearch, name: str, spec: str) -> str:

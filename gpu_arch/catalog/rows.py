@@ -54,7 +54,7 @@ class Build:
     measured: str = ""
     #: Where a declaration comes from.
     source: str = ""
-    #: One of the project's own indexes (`cu126`). Empty for the ordinary index.
+    #: One of a publisher's indexes (`cu126`). Empty for the ordinary index.
     index: str = ""
     #: The address that it was measured from, unless that was the one that pip is configured with.
     index_url: str = ""
@@ -230,7 +230,7 @@ def _declared(stored: dict[str, Any]) -> Build:
         fields.word(stored, "platform"),
         _declared_kernels(targets, stored["toolkit"] if targets else ""),
         source=stored["source"],
-        # A project's own indexes are named for the local tags of their builds.
+        # A publisher's indexes are named for the local tags of their builds.
         index=fields.optional_word(stored, "index") or version.partition("+")[2],
         requires=fields.texts(stored, "requires"),
         requires_python=fields.text(stored, "requires_python"),

@@ -112,7 +112,7 @@ class Rule(NamedTuple):
         return self._replace(core=tuple(core), majority=True, compiles_at_run_time=False)
 
     def index_url(self, tag: str) -> str:
-        """The address of one of the project's own indexes, or "" for the ordinary index."""
+        """The address of one of a publisher's indexes, or "" for the ordinary index."""
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
@@ -175,7 +175,7 @@ class Rules:
         """Those of a package's requirements that name a covered package."""
         return tuple(text for text in requires if self.covering(ecosystem, required_name(text)))
 
-    def lead_of(self, name: str) -> str | None:
+    def framework_of(self, name: str) -> str | None:
         """The package on PyPI that a companion is built against."""
         rule = self.covering(PYPI, name)
         return rule.built_against.package if rule and rule.built_against else None
@@ -185,9 +185,9 @@ class Rules:
         rule = self.covering(PYPI, name)
         return bool(rule and rule.foundation and not rule.support_library)
 
-    def with_own_indexes(self, name: str) -> Rule | None:
-        """The project whose own indexes have a package on PyPI: itself, or its lead."""
-        rule = self.covering(PYPI, self.lead_of(name) or name)
+    def publisher_of(self, name: str) -> Rule | None:
+        """The project whose indexes also have a package of PyPI: itself, or its framework."""
+        rule = self.covering(PYPI, self.framework_of(name) or name)
         return rule if rule and rule.indexes else None
 
     def is_support_library(self, ecosystem: str, name: str) -> bool:

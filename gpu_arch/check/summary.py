@@ -17,7 +17,7 @@ from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.commands import Invocation, conda_command
 from gpu_arch.plan.working_set import WorkingSet, pinned
-from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
+from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER, listed
 from gpu_arch.policy.sets import Member
 from gpu_arch.terminal import command_line
 
@@ -80,7 +80,7 @@ class Part:
                 continue
             for request in self._requests(group):
                 for line in Advice(checker.planner, request).lines(invocation):
-                    yield line if line == OWN_INDEX_OFFER else line[0].lower() + line[1:]
+                    yield line if line == PUBLISHER_INDEX_OFFER else line[0].lower() + line[1:]
 
     def _conda_lines(self, advice: CondaAdvice) -> Iterator[str]:
         fit = advice.best

@@ -47,7 +47,7 @@ def add_interpreter_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--python-version", type=_python, metavar="X.Y", help="like 3.12")
 
 
-def add_own_index_option(parser: argparse.ArgumentParser) -> None:
+def add_publisher_index_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--torch-index",
         metavar="auto|off|URL",
@@ -125,8 +125,8 @@ def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
         flags["override"] = Value(";".join(gpu.strip() or "''" for gpu in gpus), "--gpu")
     if (driver := getattr(args, "driver", None)) is not None:
         flags["driver"] = Value(driver.strip() or "''", "--driver")
-    if own_index := getattr(args, "torch_index", None):
-        flags["torch_index"] = Value(own_index, "--torch-index")
+    if publisher_index := getattr(args, "torch_index", None):
+        flags["torch_index"] = Value(publisher_index, "--torch-index")
     context = Context.create(load_settings(flags), activity=progress_bar)
     return context.fetching_with(index.opener) if index else context
 

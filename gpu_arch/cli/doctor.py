@@ -56,7 +56,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         help="the time limit for --runtime (default: %(default)g)",
     )
     command.add_machine_options(parser)
-    command.add_own_index_option(parser)
+    command.add_publisher_index_option(parser)
     command.add_offline_option(parser)
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--format", choices=("text", "markdown"), help="default: text")

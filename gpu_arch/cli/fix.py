@@ -28,7 +28,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--write", action="store_true", help="make the change, not only show it")
     command.add_machine_options(parser)
     command.add_interpreter_options(parser)
-    command.add_own_index_option(parser)
+    command.add_publisher_index_option(parser)
     command.add_offline_option(parser)
     command.add_json_option(parser)
     parser.set_defaults(extra=None)

@@ -32,7 +32,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     )
     command.add_machine_options(parser)
     command.add_interpreter_options(parser)
-    command.add_own_index_option(parser)
+    command.add_publisher_index_option(parser)
     command.add_offline_option(parser)
     command.add_json_option(parser)
 

@@ -33,7 +33,7 @@ from gpu_arch.policy.messages import listed
 
 def only_on_request(action: Action, context: Context) -> Action:
     """An action that needs a publisher's index is only an alternative, unless that is asked for."""
-    if context.settings.own_index or not action.change or not action.change.index_urls:
+    if context.settings.publisher_index or not action.change or not action.change.index_urls:
         return action
     advice = (
         f"The repair needs another index, {listed(action.change.index_urls)}. To allow that, "
@@ -207,9 +207,9 @@ class Exchange:
         old = self._environment.find(PYPI, package.name)
         if not old or old not in self._sound:
             return False
-        lead = self._context.rules.lead_of(package.name)
+        framework = self._context.rules.framework_of(package.name)
         for other in fit.packages:
-            if other.name == lead and not self._is_in_place(other, fit):
+            if other.name == framework and not self._is_in_place(other, fit):
                 return False  # it was compiled for the build that goes
         return version_of(old.package.version) == version_of(package.version)
 

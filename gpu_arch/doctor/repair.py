@@ -98,7 +98,7 @@ class Repair:
         rule = self._environment.rule_of(package)
         if not rule or package.is_conda:
             return ""
-        return self._context.own_index_url(rule, package.package.version.partition("+")[2])
+        return self._context.publisher_index_url(rule, package.package.version.partition("+")[2])
 
     def rebuild(self, package: Installed) -> Action:
         """For a package that the catalog knows nothing of."""

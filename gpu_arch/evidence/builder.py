@@ -154,7 +154,7 @@ class Builder:
             "version": artifact.version,
             "build": artifact.build,
             "platform": platform_of(package.subdir) if package.subdir else artifact.platform,
-            "index": self._own_index(artifact),
+            "index": self._publisher_index(artifact),
             "index_url": self._index_url,
             "measured": artifact.filename,
             "files": stored_files({**_files_of(group), artifact.filename: scanned_file}),
@@ -170,8 +170,8 @@ class Builder:
         opener = self._context.opener
         return identify(artifact.location, opener).size if opener and artifact.location else None
 
-    def _own_index(self, artifact: Artifact) -> str:
-        """A project's own indexes are named for the local tags of their builds, like `cu126`."""
+    def _publisher_index(self, artifact: Artifact) -> str:
+        """A publisher's indexes are named for the local tags of their builds, like `cu126`."""
         local_tag = artifact.version.partition("+")[2]
         return local_tag if self._index_url.rstrip("/").endswith(f"/{local_tag}") else ""
 

@@ -18,11 +18,11 @@ _NAME_AND_VERSIONS = re.compile(
     r"\s*(?P<head>[\w.-]+(?:\s*\[[^]]*\])?)"
     r"(?:\s*\(?(?:\s*,?\s*[<>=!~]{1,3}\s*[\w.*+!-]+)+(?:\s*\))?)?"
 )
-_OWN_INDEX = re.compile(r"(?:https?|file)://\S+/(?:cu\d+|cpu)(?=/?(?:\s|$))")
+_PUBLISHER_INDEX = re.compile(r"(?:https?|file)://\S+/(?:cu\d+|cpu)(?=/?(?:\s|$))")
 
 
-class OwnIndex(NamedTuple):
-    """One of a project's own indexes, under a name for files to call it by."""
+class NamedIndex(NamedTuple):
+    """One of a publisher's indexes, under a name for files to call it by."""
 
     name: str
     url: str
@@ -52,7 +52,7 @@ class Edit:
     #: Those among them that allowed no fit as they were written.
     moved: frozenset[str] = frozenset()
     additions: tuple[Addition, ...] = ()
-    index: OwnIndex | None = None
+    index: NamedIndex | None = None
     scope: Scope = field(default_factory=Scope)
 
     def name_changed_in(self, text: str, group: str = "") -> str | None:
@@ -80,7 +80,7 @@ class Edit:
             with_condition(text, condition & self.scope.elsewhere),
         ]
 
-    def index_for(self, name: str) -> OwnIndex | None:
+    def index_for(self, name: str) -> NamedIndex | None:
         return self.index if self.index and normalize(name) in self.index.packages else None
 
 
@@ -100,10 +100,10 @@ def _rewritten(text: str, new: Requirement) -> str:
     return text[: match.start("head")] + start + text[match.end() :]
 
 
-def names_own_index(text: str) -> bool:
-    return bool(_OWN_INDEX.search(text))
+def names_publisher_index(text: str) -> bool:
+    return bool(_PUBLISHER_INDEX.search(text))
 
 
-def with_own_index(text: str, index: OwnIndex) -> str:
+def with_publisher_index(text: str, index: NamedIndex) -> str:
     """Some text in which an index of that kind, for another CUDA, has become this one."""
-    return _OWN_INDEX.sub(lambda _: index.url, text)
+    return _PUBLISHER_INDEX.sub(lambda _: index.url, text)

@@ -12,7 +12,7 @@ from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, rebuild_notes, unused_gpu
 from gpu_arch.context import Context
-from gpu_arch.fix.edit import Edit, OwnIndex, names_own_index
+from gpu_arch.fix.edit import Edit, NamedIndex, names_publisher_index
 from gpu_arch.fix.reach import Reach, Written
 from gpu_arch.locations import redact
 from gpu_arch.manifests.listing import Listing, Wanted
@@ -109,7 +109,9 @@ class EditFinder:
             )
 
         advice = Advice(planner, request)
-        may_go_elsewhere = self._context.settings.own_index or self._uses_own_index(request)
+        may_go_elsewhere = self._context.settings.publisher_index or self._uses_publisher_index(
+            request
+        )
         fit = advice.best if may_go_elsewhere else advice.ordinary
         if fit:
             wheels = _wheels_of(fit, planner, request)
@@ -126,8 +128,9 @@ class EditFinder:
         if not fit:
             self._needed.troubles.append(f"No edit makes it fit {self._context.machine}.")
         if not may_go_elsewhere and advice.elsewhere:
-            lead = advice.elsewhere[0].from_index[0]
-            offer = f"--torch-index auto would take {lead} {advice.elsewhere[0].version_of(lead)}."
+            framework = advice.elsewhere[0].from_index[0]
+            version = advice.elsewhere[0].version_of(framework)
+            offer = f"--torch-index auto would take {framework} {version}."
             (self._needed.outcomes if fit else self._needed.troubles).append(offer)
         elif not fit:
             self._needed.troubles += advice.lines(self._invocation)
@@ -151,10 +154,10 @@ class EditFinder:
                 movable.append(constraint)
         return movable
 
-    def _uses_own_index(self, request: Sequence[Wanted]) -> bool:
+    def _uses_publisher_index(self, request: Sequence[Wanted]) -> bool:
         for options in [self._listing.options, *(one for w in request for one in w.indexes)]:
             urls = [options.index_url or "", *options.extra_index_urls]
-            if any(map(names_own_index, urls)):
+            if any(map(names_publisher_index, urls)):
                 return True
         return False
 
@@ -162,7 +165,7 @@ class EditFinder:
         index = None
         if fit.index_url:
             name = f"{fit.from_index[0]}-{fit.index_tag}"
-            index = OwnIndex(name, redact(fit.index_url), fit.from_index)
+            index = NamedIndex(name, redact(fit.index_url), fit.from_index)
         additions = tuple(reach.additions())
         return Edit(
             self._listing, groups, fit.changes, fit.moved, additions, index, scope=reach.scope

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from gpu_arch.files import read_text
-from gpu_arch.fix.edit import Edit, names_own_index, with_own_index
+from gpu_arch.fix.edit import Edit, names_publisher_index, with_publisher_index
 from gpu_arch.locations import is_url
 from gpu_arch.manifests.pip_file import included_path, logical_lines
 from gpu_arch.manifests.pip_options import parse_options
@@ -73,7 +73,7 @@ def edit_lines(text: str, edit: Edit, group: str = "") -> str:
         place = slice(line.number - 1, line.last_number)
         if line.text.startswith("-"):
             if edit.index:
-                lines[place] = [with_own_index(part, edit.index) for part in lines[place]]
+                lines[place] = [with_publisher_index(part, edit.index) for part in lines[place]]
             continue
         requirement, dash, options = line.text.partition(" -")
         if not edit.name_changed_in(requirement, group):
@@ -94,6 +94,6 @@ def new_lines(edit: Edit, present: str) -> list[str]:
     """A package's own page serves as a list of files, so no other package is taken from there."""
     lines = list(map(str, edit.additions))
     options = [line.text for line in logical_lines(present) if line.text.startswith("-")]
-    if edit.index and not any(map(names_own_index, options)):
+    if edit.index and not any(map(names_publisher_index, options)):
         lines += [f"--find-links {edit.index.url}/{name}/" for name in edit.index.packages]
     return [line for line in lines if line not in options]

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from gpu_arch.fix import tables
 from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
-from gpu_arch.fix.edit import Addition, Edit, OwnIndex, with_condition
+from gpu_arch.fix.edit import Addition, Edit, NamedIndex, with_condition
 from gpu_arch.names import normalize, required_name
 
 
@@ -144,7 +144,7 @@ def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
     return is_written
 
 
-def _add_uv_index(document: Any, index: OwnIndex, edit: Edit) -> None:
+def _add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
     sources = tables.ensure(document, "tool", "uv", "sources")
     for name in index.packages:
         key = tables.key_for(sources, name)
@@ -157,7 +157,7 @@ def _add_uv_index(document: Any, index: OwnIndex, edit: Edit) -> None:
     tables.add_named(uv, "index", name=index.name, url=index.url, explicit=True)
 
 
-def _uv_sources(old: list[dict[str, Any]], index: OwnIndex, edit: Edit) -> list[Any]:
+def _uv_sources(old: list[dict[str, Any]], index: NamedIndex, edit: Edit) -> list[Any]:
     """The sources for other platforms and extras stay, and uv wants no two to overlap."""
     here = edit.listing.interpreter.markers
     new: list[dict[str, Any]] = []

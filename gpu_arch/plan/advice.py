@@ -17,11 +17,11 @@ from gpu_arch.packages.interpreter import Interpreter, release_of
 from gpu_arch.plan.commands import Invocation, command_for, file_to_change
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.own_index import allowed_rows, fitting_rows
 from gpu_arch.plan.planner import Planner
+from gpu_arch.plan.publisher_index import allowed_rows, fitting_rows
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import OWN_INDEX_OFFER, listed
+from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER, listed
 
 _PYTHON_MINORS = range(8, 16)
 _CPU_TAG = "cpu"
@@ -75,7 +75,7 @@ class Advice:
         version = self._framework_version(ordinary)
         if not version:
             return []
-        if not self._context.settings.own_index:
+        if not self._context.settings.publisher_index:
             return self.newer_elsewhere(version, _ALTERNATIVES)
         return [fit for fit in self._keeping_pins() if fit.release >= release_of(version)]
 
@@ -96,7 +96,7 @@ class Advice:
     def best(self) -> WorkingSet | None:
         """Unless the user has asked for other indexes, one is taken only to keep the pins."""
         ordinary = self.ordinary
-        is_asked_for = bool(self._context.settings.own_index)
+        is_asked_for = bool(self._context.settings.publisher_index)
         if ordinary and not ordinary.moved and not is_asked_for:
             return ordinary
         if self.elsewhere and (is_asked_for or not ordinary or not self.elsewhere[0].moved):
@@ -105,7 +105,7 @@ class Advice:
 
     def fits(self) -> list[WorkingSet]:
         """The user's own index's, and another's if that is nearer to what was asked for."""
-        if self._context.settings.own_index:
+        if self._context.settings.publisher_index:
             return [self.best] if self.best else []
         fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
         # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
@@ -119,7 +119,7 @@ class Advice:
         # A later release is not worth a flaw that the earlier one was taken to avoid.
         return [fit for fit in fits if fit.release > release_of(version) and not fit.unmet]
 
-    def own_index_tags(self) -> Iterator[str]:
+    def publisher_index_tags(self) -> Iterator[str]:
         """The indexes that have a set for the request as it stands, the best first."""
         for tag in list(dict.fromkeys(self._tags_by_age())):
             if self._on_indexes([tag], may_move=False, count=1):
@@ -165,8 +165,12 @@ class Advice:
         lines = [offer(fit, invocation) for fit in self.fits()]
         if not lines:
             return self._lines_for_other_machines(invocation)
-        if self.elsewhere and not self._context.settings.own_index and not invocation.edits_project:
-            lines.append(OWN_INDEX_OFFER)
+        if (
+            self.elsewhere
+            and not self._context.settings.publisher_index
+            and not invocation.edits_project
+        ):
+            lines.append(PUBLISHER_INDEX_OFFER)
         return lines
 
     def way_out(self, invocation: Invocation) -> list[str]:
@@ -240,7 +244,7 @@ class Advice:
     def _may_use_other_indexes(self) -> bool:
         """A request that an installer cannot resolve may be for a build that only they have."""
         plain = self._watch.by(self._deadline, partial(self._planner.unfiltered, self._request))
-        return not plain or any(map(self._context.rules.with_own_indexes, plain.releases))
+        return not plain or any(map(self._context.rules.publisher_of, plain.releases))
 
     @cached_property
     def _fitting_rows(self) -> list[Build]:

@@ -89,7 +89,7 @@ class Candidates:
     def releases(self, name: str, wanted: Wanted | None, tag: str = "") -> list[Release] | None:
         """An installed one, and then the newest first. None for a package that is not followed.
 
-        `wanted` is the user's own requirement on it. `tag` names one of a project's own indexes.
+        `wanted` is the user's own requirement on it. `tag` names one of a publisher's indexes.
         """
         key = (name, tag, wanted.indexes, wanted.hashes) if wanted else (name, tag)
         if key not in self._answers:
@@ -124,9 +124,11 @@ class Candidates:
         advised_tag = tag
         if self._listing.torch_backend != AUTO:  # which index uv picks by itself is not known
             tag = tag or self._listing.torch_backend
-        lead_rule = self._context.rules.with_own_indexes(name)
-        if tag and lead_rule and self._context.settings.own_index and not self._offers.offline:
-            index = self._listing.options.for_index(self._context.own_index_url(lead_rule, tag))
+        publisher = self._context.rules.publisher_of(name)
+        may_be_read = self._context.settings.publisher_index and not self._offers.offline
+        if tag and publisher and may_be_read:
+            url = self._context.publisher_index_url(publisher, tag)
+            index = self._listing.options.for_index(url)
             if wheels := self._offers.listed(name, index):
                 return self._installable(name, wheels, {})
         if tag and rule and rule.indexes:
@@ -135,17 +137,17 @@ class Candidates:
             return self._installable(name, wheels, {})
 
         releases = self._on_users_indexes(name, wanted)
-        lead = self._context.rules.lead_of(name)
-        if advised_tag and lead and releases:
-            return self._expected_on_own_index(releases, lead, advised_tag)
+        framework = self._context.rules.framework_of(name)
+        if advised_tag and framework and releases:
+            return self._expected_on_publisher_index(releases, framework, advised_tag)
         return releases
 
-    def _expected_on_own_index(
-        self, releases: Sequence[Release], lead: str, tag: str
+    def _expected_on_publisher_index(
+        self, releases: Sequence[Release], framework: str, tag: str
     ) -> list[Release]:
         """Of a companion's ordinary releases, those that can stand in for an unread index's."""
         rules = self._context.rules
-        rows = self._context.catalog.builds(PYPI, lead)
+        rows = self._context.catalog.builds(PYPI, framework)
         lead_versions = {row.version for row in rows if row.index == tag}
         return [
             release

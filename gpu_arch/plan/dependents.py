@@ -26,7 +26,7 @@ def compiled_dependents(
 
 
 def _may_break(release: Release, framework: str, result: Resolution, context: Context) -> bool:
-    if context.rules.lead_of(release.name):
+    if context.rules.framework_of(release.name):
         return False  # its rule has matched it with the framework
     if not release.wheel:
         return _is_extension_on_conda(release.name, framework, context)

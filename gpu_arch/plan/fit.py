@@ -39,7 +39,7 @@ class Fit:
 
     def is_stand_in(self, release: Release, tag: str) -> bool:
         """A publisher's index has its companions too, built like it. PyPI's give their pins."""
-        return bool(tag and release.wheel and self.context.rules.lead_of(release.name))
+        return bool(tag and release.wheel and self.context.rules.framework_of(release.name))
 
     def contents(self, release: Release) -> Contents | None:
         """Of a package with no rule, only what has been measured already."""

@@ -89,7 +89,7 @@ class Offers:
         return self._catalogued[name]
 
     def declared(self, name: str) -> list[Artifact]:
-        """What the catalog has of a project's own indexes."""
+        """What the catalog has of a publisher's indexes."""
         wheels = []
         for build in self._context.catalog.builds(PYPI, name):
             if build.is_declared:

@@ -87,9 +87,9 @@ class Pinner:
             additions=tuple(rewrite.additions),
             moved=moved,
             unfollowed=tuple(unfollowed),
-            index_url=self._context.own_index_url(rule, tag) if rule else "",
+            index_url=self._context.publisher_index_url(rule, tag) if rule else "",
             from_index=tuple(from_index),
-            index_setting=self._context.settings.own_index or AUTO,
+            index_setting=self._context.settings.publisher_index or AUTO,
             flaws=solution.settled.flaws,
             held_back=self._held_back(solution),
             dependents=compiled_dependents(result, self._unfiltered(request, ""), self._context),
@@ -143,7 +143,7 @@ class Pinner:
     def _from_publisher(self, packages: Sequence[CudaPackage]) -> list[str]:
         """The framework, and then its companions."""
         names = [package.name for package in packages]
-        return [*filter(self._rules.is_framework, names), *filter(self._rules.lead_of, names)]
+        return [*filter(self._rules.is_framework, names), *filter(self._rules.framework_of, names)]
 
     def _rank(self, name: str) -> tuple[bool, bool, bool, str]:
         """A framework first, then the other CUDA packages, and the libraries under them last."""

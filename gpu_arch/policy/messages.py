@@ -12,7 +12,7 @@ from gpu_arch.policy.filter import Assessment
 
 LET_THROUGH = "To install it anyway, set GPU_ARCH_MODE=warn."
 
-OWN_INDEX_OFFER = "To have that index used whenever it helps, set GPU_ARCH_TORCH_INDEX=auto."
+PUBLISHER_INDEX_OFFER = "To have that index used whenever it helps, set GPU_ARCH_TORCH_INDEX=auto."
 _EVIDENCE = {
     Evidence.SIBLING: " [measured on a twin of this file]",
     Evidence.PROBED: " [read from the start of the file]",

@@ -1,1 +1,1 @@
-"""The process that decides for the hook. It runs in the Python that gpu-arch is installed in."""
+"""What decides for pip and uv. For pip it is a process of its own, in the Python of gpu-arch."""

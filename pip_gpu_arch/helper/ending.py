@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpu_arch.errors import describe
+from pip_gpu_arch.helper.job import Purpose
 from pip_gpu_arch.helper.members import history_of
 from pip_gpu_arch.helper.remote import PipFailedError, printable_lines
 from pip_gpu_arch.helper.rounds import Rounds
 from pip_gpu_arch.helper.screen import Screen
 from pip_gpu_arch.hook.channel import StopError
-from pip_gpu_arch.job import Purpose
 
 
 class Ending:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from gpu_arch.names import PYPI
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+from pip_gpu_arch.helper.history import History
 from pip_gpu_arch.helper.releases import Described, Result
 from pip_gpu_arch.helper.screen import Screen
-from pip_gpu_arch.history import History
 
 
 def release_set(screen: Screen, result: Result) -> ReleaseSet:

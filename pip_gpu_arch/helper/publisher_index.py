@@ -15,7 +15,7 @@ from gpu_arch.policy.wheels import artifact_of
 from pip_gpu_arch.helper.screen import Screen
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.own_index import OwnIndex
+    from gpu_arch.plan.publisher_index import IndexChoice
 
 
 class PublisherIndex:
@@ -25,14 +25,14 @@ class PublisherIndex:
         self._context = screen.install.context
 
     @cached_property
-    def _index(self) -> OwnIndex:
-        from gpu_arch.plan.own_index import OwnIndex
+    def _index(self) -> IndexChoice:
+        from gpu_arch.plan.publisher_index import IndexChoice
 
-        return OwnIndex(self._context, self._pip.versions_at)
+        return IndexChoice(self._context, self._pip.versions_at)
 
     def for_package(self, name: str, specifier: str) -> tuple[str, list[str | None]] | None:
         """The page to add, and the URLs of the usual files that give way to those on it."""
-        if not self._context.settings.own_index or not self._context.rules.with_own_indexes(name):
+        if not self._context.settings.publisher_index or not self._context.rules.publisher_of(name):
             return None
         usual = self._pip.offers(name)
         # A local tag shows that the user has named such an index.
@@ -43,7 +43,7 @@ class PublisherIndex:
         if not page:
             return None
 
-        from gpu_arch.plan.own_index import gives_way
+        from gpu_arch.plan.publisher_index import gives_way
 
         versions = self._pip.versions_at(page)
         displaced = []
@@ -59,4 +59,4 @@ class PublisherIndex:
         is_upgraded = framework in request.asked_for and request.upgrades
         if installed and not is_upgraded and self._screen.installed_fits(framework):
             return filter(None, [version_of(installed).local])  # companions must be built like it
-        return self._screen.install.own_index_tags(framework, requirement)
+        return self._screen.install.publisher_index_tags(framework, requirement)

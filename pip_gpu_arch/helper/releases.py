@@ -13,7 +13,7 @@ from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member
 from gpu_arch.policy.wheels import Distribution
-from pip_gpu_arch.history import Dependency, Tried
+from pip_gpu_arch.helper.history import Dependency, Tried
 
 
 class Described(NamedTuple):

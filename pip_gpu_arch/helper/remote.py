@@ -17,9 +17,9 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.wheels import Distribution
 from gpu_arch.source import CHUNK
 from gpu_arch.terminal import printable
+from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.helper.releases import Archive, Described, Offer, Result
 from pip_gpu_arch.hook.channel import Channel
-from pip_gpu_arch.job import Asked
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles

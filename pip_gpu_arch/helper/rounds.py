@@ -89,6 +89,6 @@ class Rounds:
         for release in tried:
             chosen = result.chosen.get(release.name)
             is_given_up = chosen and chosen.version != release.version
-            if is_given_up and not self._screen.rules.lead_of(release.name):
+            if is_given_up and not self._screen.rules.framework_of(release.name):
                 return True
         return False

@@ -9,11 +9,11 @@ from typing import Any
 from gpu_arch.names import PYPI
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.wheels import Distribution
+from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.limits import Limits
 from pip_gpu_arch.helper.releases import Archive, Described, Result, allows, wheel_version
 from pip_gpu_arch.helper.remote import PipFailedError, RemotePip, Request
 from pip_gpu_arch.hook.channel import StopError
-from pip_gpu_arch.install import Install
 
 
 class NoSolutionError(StopError):
@@ -121,7 +121,7 @@ class Screen:
         return not self.install.rejects_installed(name)
 
     def _framework_to_keep(self, companion: str) -> Package | None:
-        framework = self.rules.lead_of(companion)
+        framework = self.rules.framework_of(companion)
         if not framework or framework in self.request.asked_for:
             return None
         if framework not in self.pip.installed or not self.installed_fits(framework):

@@ -13,12 +13,12 @@ from gpu_arch.packages.platforms import platform_of, this_platform
 from gpu_arch.settings import OFF, read_host_settings
 from gpu_arch.terminal import printable
 from pip_gpu_arch.helper.ending import Ending
+from pip_gpu_arch.helper.install import Install
+from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.helper.publisher_index import PublisherIndex
 from pip_gpu_arch.helper.remote import RemotePip, Request, printable_lines
 from pip_gpu_arch.helper.screen import Screen
 from pip_gpu_arch.hook.channel import Channel
-from pip_gpu_arch.install import Install
-from pip_gpu_arch.job import Job, Purpose, job_for
 
 
 class Session:

@@ -56,7 +56,11 @@ def _run(args: argparse.Namespace) -> int:
             f"The block that `enable --user` put in {profile} is no longer needed, "
             "and keeps PYTHONPATH set. `gpu-arch disable --user` removes it."
         )
-    if os.name == "nt" and not args.torch_index and not read_host_settings().settings.own_index:
+    if (
+        os.name == "nt"
+        and not args.torch_index
+        and not read_host_settings().settings.publisher_index
+    ):
         _tell(_OFFER)
     _tell("", *_what_is_protected())
     return FINE

@@ -22,9 +22,9 @@ from gpu_arch.net.index import IndexOptions
 from gpu_arch.policy import messages
 from gpu_arch.policy.flaw import Strength
 from gpu_arch.settings import FILTER
-from pip_gpu_arch.faults import step_aside
 from pip_gpu_arch.uv.add_edit import AddEdit, constraints_in
 from pip_gpu_arch.uv.arguments import Arguments
+from pip_gpu_arch.uv.faults import step_aside
 from pip_gpu_arch.uv.program import Answer, Pin, Uv
 from pip_gpu_arch.uv.sources import Sources, sources_among
 from pip_gpu_arch.uv.sync import how_to_fix

@@ -11,7 +11,7 @@ from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, artifact_of
-from pip_gpu_arch.install import Install
+from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.uv.program import Pin
 from pip_gpu_arch.uv.requests import Limits, Trial
 from pip_gpu_arch.uv.view import View

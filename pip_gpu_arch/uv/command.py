@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from gpu_arch.cli.command import FINDING, Command
 from gpu_arch.settings import OFF, read_host_settings
 from gpu_arch.terminal import say
-from pip_gpu_arch.faults import step_aside
-from pip_gpu_arch.job import Job, Purpose, job_for
+from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
 from pip_gpu_arch.uv import sync
 from pip_gpu_arch.uv.arguments import Arguments, parse
+from pip_gpu_arch.uv.faults import step_aside
 from pip_gpu_arch.uv.program import Uv, pins_in
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion
 from gpu_arch.policy.wheels import Distribution
-from pip_gpu_arch.install import Install
+from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.uv.view import View
 
 

@@ -15,9 +15,9 @@ from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.policy.wheels import Distribution, artifact_of
-from pip_gpu_arch.history import Downgrade
-from pip_gpu_arch.install import Install
-from pip_gpu_arch.job import Job
+from pip_gpu_arch.helper.history import Downgrade
+from pip_gpu_arch.helper.install import Install
+from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.answers import Answers
 from pip_gpu_arch.uv.exclusions import Exclusions
 from pip_gpu_arch.uv.program import Answer
@@ -146,13 +146,13 @@ class Narrowing:
     # A publisher's own index.
 
     def _add_publishers_index(self) -> None:
-        if not self._context.settings.own_index:
+        if not self._context.settings.publisher_index:
             return
-        from gpu_arch.plan.own_index import OwnIndex, gives_way
+        from gpu_arch.plan.publisher_index import IndexChoice, gives_way
 
         if any(version_of(self._trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index
-        index = OwnIndex(self._install.context, self._view.versions_at)
+        index = IndexChoice(self._install.context, self._view.versions_at)
         versions, links = {}, []
         for name in self._files:
             page = index.page_of(name, self._index_tags)
@@ -184,4 +184,4 @@ class Narrowing:
         installed = self._view.installed.get(framework)
         if installed and framework not in self._files:
             return filter(None, [installed.package.version.partition("+")[2]])
-        return self._install.own_index_tags(framework, framework)
+        return self._install.publisher_index_tags(framework, framework)

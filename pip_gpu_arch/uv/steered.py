@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpu_arch.context import Context
 from gpu_arch.settings import FILTER
 from gpu_arch.toolkit.frameworks import framework_name
-from pip_gpu_arch.faults import step_aside
+from pip_gpu_arch.uv.faults import step_aside
 from pip_gpu_arch.uv.program import Answer
 from pip_gpu_arch.uv.requests import Limits, Request, Trial
 from pip_gpu_arch.uv.sources import BuildConstraint, Sources, sources_among

@@ -25,7 +25,7 @@ from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.policy.wheels import Distribution
-from pip_gpu_arch.job import Asked
+from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.uv.program import Answer, Pin, listing_of_lock, pins_in, sdist_in
 from pip_gpu_arch.uv.requests import Limits, Request, Trial
 

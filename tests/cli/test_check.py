@@ -134,7 +134,7 @@ def test_the_cu118_wheel_is_judged_and_never_the_default_one(check_file, content
 
 
 @pytest.mark.parametrize("name", ["requirements.txt", "pyproject.toml", "uv.lock"])
-def test_a_projects_own_index_that_is_down_gives_way_to_its_declared_builds(
+def test_a_projects_publisher_index_that_is_down_gives_way_to_its_declared_builds(
     check_file, index, serve, tmp_path, name
 ):
     down = serve(tmp_path, fault=lambda handler: handler.reply(401) or True)

@@ -33,7 +33,7 @@ def test_an_unusual_gpu_gets_a_column_and_the_driver_counts_only_there(matrix):
     assert (verdicts["12.0"], verdicts["12.1"]) == ("runs", "fails")
 
 
-def test_a_projects_own_index_is_labelled_as_declared(matrix):
+def test_a_projects_publisher_index_is_labelled_as_declared(matrix):
     (row,) = matrix("torch==2.7.0", "--source", "cu128", *PASCAL, "--json").json["rows"]
     assert (row["versions"], row["evidence"]) == (["2.7.0+cu128"], "declared")
 

@@ -95,12 +95,12 @@ def test_an_extra_in_the_standard_tables(fix, resolve, tool):
     assert FITTING_CUDNN in resolve(LINUX, "pyproject.toml", "--extra", "ml")
 
 
-@pytest.mark.parametrize("own_index", [False, True])
-def test_uvs_constraints_and_sources(fix, resolve, mirror, own_index):
-    options = ["--torch-index", mirror.pattern] if own_index else []
+@pytest.mark.parametrize("publisher_index", [False, True])
+def test_uvs_constraints_and_sources(fix, resolve, mirror, publisher_index):
+    options = ["--torch-index", mirror.pattern] if publisher_index else []
     fix("pyproject.toml", PROJECT + 'dependencies = ["torch"]\n[tool.uv]\n', "6.1", *options)
     assert resolve(INTEL_MAC, "pyproject.toml") == {"torch==2.1.2"}
-    fit = "torch==2.14.1+cu126" if own_index else "torch==2.7.1"
+    fit = "torch==2.14.1+cu126" if publisher_index else "torch==2.7.1"
     assert fit in resolve(LINUX, "pyproject.toml")
 
 

@@ -14,7 +14,7 @@ PROJECT = (
 )
 OLD_PINS = '"torch==2.1.2", "torchvision==0.16.2"'
 MOVED = "torch==2.8.0 torchvision==0.23.0"
-OWN_INDEX = "detector==8.0 torch==2.14.1+cu126 torchvision==0.29.1+cu126 unrelated==2"
+PUBLISHER_INDEX = "detector==8.0 torch==2.14.1+cu126 torchvision==0.29.1+cu126 unrelated==2"
 
 
 def test_pip(fix, run, tmp_path):
@@ -32,11 +32,11 @@ def test_a_last_line_that_continues_does_not_swallow_a_pin(fix, run, tmp_path):
     assert cuda_packages(tmp_path / "venv") == "torch==2.7.1 viewer==1.0"
 
 
-def test_pip_with_the_projects_own_index(fix, mirror, run, tmp_path):
+def test_pip_with_the_projects_publisher_index(fix, mirror, run, tmp_path):
     fix("r.txt", "detector\n", "6.1", "--torch-index", mirror.pattern)
     venv = Venv(tmp_path / "venv", with_project=False)
     run(venv.python, "-m", "pip", "install", "-r", "r.txt")
-    assert cuda_packages(tmp_path / "venv") == OWN_INDEX
+    assert cuda_packages(tmp_path / "venv") == PUBLISHER_INDEX
 
 
 @pytest.mark.parametrize(
@@ -52,11 +52,11 @@ def test_uv(fix, uv, tmp_path, dependencies, gpu, expected):
     assert cuda_packages(tmp_path / ".venv") == expected, done.stderr
 
 
-def test_uv_with_the_projects_own_index(fix, uv, mirror, tmp_path):
+def test_uv_with_the_projects_publisher_index(fix, uv, mirror, tmp_path):
     text = PROJECT % '"detector"' + "[tool.uv]\n"
     fix("pyproject.toml", text, "6.1", "--torch-index", mirror.pattern)
     done = uv("sync")
-    assert cuda_packages(tmp_path / ".venv") == OWN_INDEX, done.stderr
+    assert cuda_packages(tmp_path / ".venv") == PUBLISHER_INDEX, done.stderr
 
 
 def test_a_stale_lock_is_renewed_by_the_command_that_is_given(fix, uv, run, tmp_path):
@@ -97,10 +97,10 @@ def test_poetry(fix, poetry_installs):
     assert poetry_installs() == MOVED
 
 
-def test_poetry_with_standard_tables_and_the_projects_own_index(fix, poetry_installs, mirror):
+def test_poetry_with_standard_tables_and_the_projects_publisher_index(fix, poetry_installs, mirror):
     text = PROJECT % '"detector"' + poetry_installs.start
     fix("pyproject.toml", text, "6.1", "--torch-index", mirror.pattern)
-    assert poetry_installs() == OWN_INDEX
+    assert poetry_installs() == PUBLISHER_INDEX
 
 
 def test_a_member_of_a_uv_workspace_gets_its_constraint_in_the_root(fix, uv, cli):

@@ -116,7 +116,7 @@ def test_a_pair_that_is_forced_or_let_through_gets_a_warning(ecosystem, new_envi
         assert "cannot be imported beside torch 2.7.1 [declared" in done.stderr
 
 
-def test_a_torch_from_its_own_index_is_not_replaced_for_a_companion(
+def test_a_torch_from_its_publisher_index_is_not_replaced_for_a_companion(
     ecosystem, venv, driver, tmp_path
 ):
     venv.pip("install", torch_wheel(tmp_path, "2.14.1+cu126", OLD))

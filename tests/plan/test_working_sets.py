@@ -119,7 +119,7 @@ def test_check_says_that_a_cpu_build_leaves_the_gpu_unused(cli):
     assert "pip install torch==2.7.1+cu128 --index-url" in said.out
 
 
-def test_on_request_the_set_comes_from_the_projects_own_index(suggest, mirror):
+def test_on_request_the_set_comes_from_the_projects_publisher_index(suggest, mirror):
     found = suggest("torch torchvision", "6.1", "12.9", "--torch-index", mirror.pattern).json
     assert found["index_url"] == f"{mirror.url}/whl/cu126"
     assert versions(found) == {"torch": "2.14.1+cu126", "torchvision": "0.29.1+cu126"}

@@ -150,11 +150,11 @@ def test_a_record_of_schema_1_is_undone(setup, home):
 
 def test_only_the_option_stores_pytorchs_index(setup, home):
     setup("--yes")
-    assert load_settings().own_index == ""
+    assert load_settings().publisher_index == ""
     mirror = "https://me:secret@example.org/whl/{tag}"
     for value in ("auto", mirror):
         assert "secret" not in setup("--yes", "--torch-index", value).out
-        assert load_settings().own_index == value
+        assert load_settings().publisher_index == value
     assert setup("--yes", "--torch-index", "cu126").code == 2
 
 

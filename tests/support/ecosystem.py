@@ -69,7 +69,7 @@ def write_ecosystem(to):
     return to
 
 
-def write_own_index(to):
+def write_publisher_index(to):
     torch_wheel(to, "2.14.1+cu126", OLD, "12.6")
     cuda_wheel(to, "torchvision", "0.29.1+cu126", OLD, 12, ["torch>=2.14.0"])
     cuda_wheel(to, "torchaudio", "2.11.0+cu126", OLD, 12, [])

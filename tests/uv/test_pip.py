@@ -148,7 +148,7 @@ def test_no_stub_sdist_gets_through(ours, uv, gpu_arch, tmp_path, by_constraints
     assert f"+ {CUDNN}==9.10.2.21" in done.stderr
 
 
-def test_on_request_only_torch_and_its_companions_come_from_its_own_index(ours, mirror):
+def test_on_request_only_torch_and_its_companions_come_from_its_publisher_index(ours, mirror):
     done = ours(f"pip install --torch-index {mirror.pattern} detector")
     expected = "detector==8.0 torch==2.14.1+cu126 torchvision==0.29.1+cu126 unrelated==2"
     assert installed() == expected, done.stderr

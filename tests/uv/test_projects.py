@@ -89,7 +89,7 @@ def test_the_copy_reaches_what_lies_outside_the_project(ours):
     assert cuda_packages(Path("app/.venv")) == "inhouse==1 torch==2.7.1 viewer==1.0", done.stderr
 
 
-def test_on_request_add_takes_torch_from_its_own_index(ours, mirror):
+def test_on_request_add_takes_torch_from_its_publisher_index(ours, mirror):
     FILE.write_text(PROJECT % "")
     done = ours(f"add --torch-index {mirror.pattern} viewer")
     assert installed() == "torch==2.14.1+cu126 viewer==1.0", done.stderr

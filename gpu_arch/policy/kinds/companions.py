@@ -25,7 +25,7 @@ def mismatches(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
     for member in releases:
         if member.package.ecosystem == CONDA or not member.version:
             continue
-        framework = releases.get(rules.lead_of(member.name) or "")
+        framework = releases.get(rules.framework_of(member.name) or "")
         if not framework or not framework.version:
             continue
         required = _required_range(member.package.requires, framework.name)

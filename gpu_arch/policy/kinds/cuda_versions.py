@@ -114,7 +114,7 @@ def _ways_to_one_cuda(borrower: Member, lender: Member, rules: Rules) -> tuple[M
     if not rules.is_framework(lender.name):
         return (Move(borrower),)
     required = {normalize(required_name(text)) for text in borrower.package.requires}
-    if lender.name in required and not rules.lead_of(borrower.name):
+    if lender.name in required and not rules.framework_of(borrower.name):
         # An earlier release would only bring an earlier framework with it.
         return (Move(lender),)
     return Move(borrower), Move(lender)

@@ -1,4 +1,4 @@
-"""Which of a project's own indexes to take it from, and which of the files there."""
+"""Which of a publisher's indexes to take it from, and which of the files there."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _INDEXES_TRIED = 3
 
 
 def fitting_rows(context: Context, interpreter: Interpreter) -> list[Build]:
-    """The builds on projects' own indexes that use every GPU: the newest first, then by CUDA."""
+    """The builds on publishers' indexes that use every GPU: the newest first, then by CUDA."""
     names = [name for rule in context.rules.covered() if rule.indexes for name in rule.pypi]
     rows = []
     for row in context.catalog.builds(PYPI, *names):
@@ -56,7 +56,7 @@ def gives_way(file: Artifact, own_versions: Iterable[str], context: Context) -> 
     return contents.verdict(context.machine).outcome is Outcome.CPU
 
 
-class OwnIndex:
+class IndexChoice:
     """The index that one command takes a project and its companions from, if any.
 
     It is chosen once, since builds from two of them do not work together. `versions_at` lists
@@ -70,8 +70,8 @@ class OwnIndex:
 
     def page_of(self, name: str, tags: Callable[[Rule], Iterable[str]]) -> str | None:
         """`tags` gives the indexes worth trying, the best first."""
-        rule = self._context.rules.with_own_indexes(name)
-        if not rule or not self._context.settings.own_index:
+        rule = self._context.rules.publisher_of(name)
+        if not rule or not self._context.settings.publisher_index:
             return None
         if rule.name not in self._urls:
             self._urls[rule.name] = self._first_that_answers(rule, tags(rule))
@@ -81,7 +81,7 @@ class OwnIndex:
     def _first_that_answers(self, rule: Rule, tags: Iterable[str]) -> str:
         urls = []
         for tag in islice(tags, _INDEXES_TRIED):
-            urls.append(self._context.own_index_url(rule, tag))
+            urls.append(self._context.publisher_index_url(rule, tag))
             if self._versions_at(f"{urls[-1]}/{rule.pypi[0]}/"):
                 self._context.say(f"note: {rule.name} is looked for at {redact(urls[-1])}")
                 return urls[-1]

@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gpu_arch.catalog.rules import FILTER, Rule
+from gpu_arch.errors import describe
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import PYPI
 from gpu_arch.policy import messages
 from gpu_arch.policy.filter import Assessment, BuildFilter
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.sets import ReleaseSet
-from pip_gpu_arch.faults import describe
-from pip_gpu_arch.history import Downgrade
+from pip_gpu_arch.helper.history import Downgrade
 
 if TYPE_CHECKING:
-    from pip_gpu_arch.advice import Adviser
+    from pip_gpu_arch.helper.advice import Adviser
 
 
 class Report:
@@ -53,7 +53,7 @@ class Report:
         rejections = passed_over[cause]
         lines = [messages.substitution(self._listed(taken), rejections, self._machine(cause))]
         rule = self._context.rules.covering(PYPI, cause)
-        if cause in taken and rule and rule.indexes and not self._context.settings.own_index:
+        if cause in taken and rule and rule.indexes and not self._context.settings.publisher_index:
             lines += self._advice(lambda adviser: adviser.newer_elsewhere(cause, releases))
         return "\n".join(lines)
 

@@ -23,9 +23,9 @@ from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.watch import Watch
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import OWN_INDEX_OFFER
+from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
 from gpu_arch.policy.sets import ReleaseSet
-from pip_gpu_arch.job import Asked
+from pip_gpu_arch.helper.job import Asked
 
 
 class Adviser:
@@ -107,11 +107,11 @@ class Adviser:
         advice = self._advice(name, requirements, with_index=False, wishes=wishes)
         for fit in advice.newer_elsewhere(framework.version) if framework else ():
             yield f"Another index has a newer fit{fit.label}: {command_for(fit, self._invocation)}"
-            yield OWN_INDEX_OFFER
+            yield PUBLISHER_INDEX_OFFER
 
-    def own_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
+    def publisher_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
         requirements = [*self._asked.requirements, requirement, framework]
-        return self._advice(framework, requirements, with_index=False).own_index_tags()
+        return self._advice(framework, requirements, with_index=False).publisher_index_tags()
 
     @cached_property
     def _invocation(self) -> Invocation:

@@ -24,13 +24,13 @@ from gpu_arch.policy.search import Exclusion, Settled, TryAgain, flaws_of_comman
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.settings import FILTER
-from pip_gpu_arch.history import Downgrade
-from pip_gpu_arch.job import Asked, Job, Purpose
-from pip_gpu_arch.report import Report
+from pip_gpu_arch.helper.history import Downgrade
+from pip_gpu_arch.helper.job import Asked, Job, Purpose
+from pip_gpu_arch.helper.report import Report
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
-    from pip_gpu_arch.advice import Adviser
+    from pip_gpu_arch.helper.advice import Adviser
 
 
 class Install:
@@ -64,7 +64,7 @@ class Install:
         return self._filter.builds.active
 
     def _adviser(self) -> Adviser:
-        from pip_gpu_arch.advice import Adviser  # an install that fits needs no advice
+        from pip_gpu_arch.helper.advice import Adviser  # an install that fits needs no advice
 
         builds, installer = self._filter.builds, self._job.installer
         return Adviser(builds, self._interpreter, installer, self._asked(), self._files)
@@ -85,9 +85,9 @@ class Install:
     def is_of_no_use(self, name: str) -> bool:
         return self._filter.builds.is_of_no_use(PYPI, name)
 
-    def own_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
+    def publisher_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
         """For the user's request, and a requirement that it has led to."""
-        return self._adviser().own_index_tags(framework, requirement)
+        return self._adviser().publisher_index_tags(framework, requirement)
 
     def release(self, file: Distribution) -> Package:
         """What is known of a file before the installer fetches it."""
