@@ -89,6 +89,7 @@ class Journal:
         os.mkdir(os.path.join(self.folder, "old"))
         for path in sorted({*paths, *appended}):
             if _is_file(path):
+                _check_not_loaded(path)
                 _keep(path, self._kept(len(old)), must_copy=path in appended)
                 old.append(path)
             else:
@@ -167,6 +168,19 @@ def remove_files(paths: Iterable[str], parent: str) -> None:
 
 def _is_file(path: str) -> bool:
     return os.path.isfile(path) or os.path.islink(path)
+
+
+def _check_not_loaded(path: str) -> None:
+    """Windows lets nobody write or delete code that is running, so undoing would fail too."""
+    if sys.platform != "win32" or not path.lower().endswith((".dll", ".exe", ".pyd")):
+        return
+    try:
+        open(path, "r+b").close()
+    except PermissionError:
+        raise GpuArchError(
+            f"{path} is in use or read-only; close the programs that use this environment, such as "
+            "a notebook's kernel, and run this again"
+        ) from None
 
 
 def _keep(path: str, kept: str, must_copy: bool) -> None:
