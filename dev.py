@@ -1,6 +1,8 @@
 """`python3 dev.py demo` shows the main job; `python3 dev.py test` runs every check.
 
 Both set up what they need in `.venv`, and use the index that pip is configured with.
+`python3 dev.py test --quick` takes under a minute, and needs no pip, conda or compiler.
+`python3 dev.py windows` runs the commands in a Windows Python: natively, or on Debian under Wine.
 `python3 dev.py gpu` launches small kernels on a real GPU, and needs nothing but its driver.
 """
 
@@ -87,14 +89,30 @@ def demo(args):
     return 0
 
 
-def test(arguments):
+def set_up_tests():
+    # The tests start Python hundreds of times, and compiling would be most of each start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     set_up("[test]")
+
+
+def test(arguments):
+    set_up_tests()
     checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)] if not arguments else []
     for check in [*checks, ("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments)]:
         print("$", *check, flush=True)
         if code := module(*check).returncode:
             return code
     return 0
+
+
+def windows(arguments):
+    set_up_tests()
+    command = [PYTHON, "-m", "tests.windows", *arguments]
+    if os.name == "nt":
+        return subprocess.run(command, cwd=ROOT).returncode
+    # In this process's place, so that a signal reaches what has to end Wine's server.
+    os.chdir(ROOT)
+    return os.execv(PYTHON, command)
 
 
 def gpu(args):
@@ -114,7 +132,9 @@ def seconds(text):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "job", choices=("demo", "gpu", "test"), help="test passes further words to pytest"
+        "job",
+        choices=("demo", "gpu", "test", "windows"),
+        help="test and windows pass further words to pytest",
     )
 
     demo_options = parser.add_argument_group("demo")
@@ -150,6 +170,8 @@ if __name__ == "__main__":
         sys.exit("gpu-arch needs Python 3.10 or later.")
     if sys.argv[1:2] == ["test"]:
         sys.exit(test(sys.argv[2:]))
+    if sys.argv[1:2] == ["windows"]:
+        sys.exit(windows(sys.argv[2:]))
     arguments = parse_arguments()
     try:
         sys.exit(gpu(arguments) if arguments.job == "gpu" else demo(arguments))

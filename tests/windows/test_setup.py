@@ -1,0 +1,110 @@
+"""`gpu-arch setup`, and the plain pip that it protects."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.support.server import Server
+from tests.windows.packages import CPU, CU126, NEW, OLD
+from tests.windows.user import PYTHON, User, findings_of
+
+
+def test_pip_in_a_new_venv_gets_a_fitting_torch(user, pip_venv):
+    assert f"pip is protected: {PYTHON}" in user.set_up.stdout
+    done = pip_venv("pip install torch")
+    assert pip_venv.torch == OLD
+    assert "for GPU 6.1" in done.stderr
+    assert "no code for 6.1" in pip_venv(f"pip install torch=={NEW}", code=1).stderr
+
+
+@pytest.fixture
+def pypi_and_mirror(packages):
+    def as_simple(request):
+        request.path = request.path.replace("/whl/cu126/", "/simple/")
+
+    pypi, mirror = Server(packages / "pypi"), Server(packages / "mirror", fault=as_simple)
+    yield pypi.index_url, mirror.url + "/whl/{tag}"
+    pypi.close()
+    mirror.close()
+
+
+def test_pytorchs_index_is_offered_and_is_stored_only_on_request(user, pip_venv, pypi_and_mirror):
+    pypi, mirror = pypi_and_mirror
+    settings = user.roaming / "gpu-arch.conf"
+    assert "--torch-index auto" in user.set_up.stdout
+    assert not settings.exists()
+    pip_venv("pip install torch", PIP_INDEX_URL=pypi)
+    assert pip_venv.torch == CPU
+    pip_venv("uv pip uninstall torch")
+
+    try:
+        user("gpu-arch setup --yes --torch-index auto")
+        assert "torch_index = auto" in settings.read_text()
+        # The mirror takes the real index's place before anything is installed.
+        user(f"gpu-arch setup --yes --torch-index {mirror}")
+        assert "auto" not in settings.read_text()
+        pip_venv("pip install torch", PIP_INDEX_URL=pypi)
+    finally:
+        settings.unlink(missing_ok=True)
+    assert pip_venv.torch == CU126
+
+
+def embedded_python(folder, last_line):
+    """Laid out as python.org's embeddable package is. It borrows the standard library and pip."""
+    base = PYTHON.parent
+    (folder / "Lib/site-packages").mkdir(parents=True)
+    for file in [PYTHON, *base.glob("*.dll"), *base.glob("Library/bin/*.dll")]:
+        shutil.copyfile(file, folder / file.name)
+    paths = [base / "Lib", base / "DLLs", *base.glob("Lib/ensurepip/_bundled/pip-*.whl")]
+    lines = [*map(str, paths), "Lib/site-packages", last_line]
+    name = "python{}{}._pth".format(*sys.version_info)
+    (folder / name).write_text("\n".join(lines), "utf-8")
+    return folder / "python.exe"
+
+
+@pytest.mark.parametrize("last_line", ["#import site", "import site"], ids=["stock", "site"])
+def test_an_embedded_python_is_not_called_protected_and_its_cure_works(user, project, last_line):
+    python = embedded_python(project / last_line.strip("#"), last_line)
+    doctor = findings_of(user(f'gpu-arch doctor --python "{python}" --json'))
+    summary = doctor["python.protected"]["summary"]
+    assert summary.startswith("pip is not protected")
+
+    cure = summary.split("`")[1]
+    if cure.endswith(" install"):
+        user(f"{cure} torch")
+    else:
+        user(cure)
+        user(f'"{python}" -m pip install torch')
+    assert list(python.parent.glob(f"Lib/site-packages/torch-{OLD}.dist-info"))
+
+
+@pytest.fixture
+def other_user(user, tmp_path):
+    """One who runs the same gpu-arch, and has set nothing up."""
+    other = User(tmp_path)
+    other.path = user.path
+    return other
+
+
+def test_undo_leaves_the_home_as_it_was(other_user):
+    before = set(other_user.home.rglob("*"))
+    other_user("gpu-arch setup --yes --torch-index auto")
+    assert list(other_user.roaming.glob("Python/Python3*/site-packages/*.pth"))
+    other_user("gpu-arch setup --undo")
+    assert set(other_user.home.rglob("*")) == before
+
+
+def test_enable_writes_a_profile_that_powershell_can_read_and_disable_finds_it(other_user):
+    done = other_user("gpu-arch enable --user")
+    assert "cmd" in done.stdout + done.stderr
+    profile = other_user.home / "Documents/WindowsPowerShell/profile.ps1"
+    # Windows PowerShell reads a file without a byte order mark as ANSI.
+    text = profile.read_bytes().decode("utf-8")
+    assert text.startswith("\ufeff")
+    assert other_user.home.name in text
+
+    # With PowerShell 7 installed since, its profile would be the one to write.
+    (other_user.home / "pwsh.exe").touch()
+    other_user("gpu-arch disable --user", path=[other_user.home])
+    assert not profile.exists() or "gpu-arch" not in profile.read_text("utf-8")

@@ -1,0 +1,33 @@
+from tests.support.packages import wheel
+from tests.uv.projects import PROJECT
+from tests.windows.packages import NEW, OLD
+
+
+def test_uv_pip_gets_a_fit(uv_venv):
+    uv_venv("gpu-arch-uv pip install torch")  # what `uv` is an alias of in PowerShell
+    assert uv_venv.torch == OLD
+
+
+def test_add_is_tried_on_a_copy_that_reaches_the_projects_files(uv_venv, project):
+    # A folder would be reached by a junction, which Wine 8 cannot make.
+    local = wheel(project, "local", "1")
+    file = project / "pyproject.toml"
+    file.write_text(PROJECT % '"local"' + '[tool.uv]\nfind-links = ["."]\n')
+    before = file.read_bytes()
+
+    uv_venv(f"gpu-arch uv add torch=={NEW}", code=1)
+    assert file.read_bytes() == before
+    assert not (project / "uv.lock").exists()
+
+    uv_venv("gpu-arch uv add torch")
+    assert uv_venv.torch == OLD
+    # The copy's links are gone, and what they led to is not.
+    assert local.exists()
+    assert not list(uv_venv.user.local.glob("Temp/gpu-arch*"))
+
+
+def test_run_gives_the_programs_arguments_and_exit_code(uv_venv, project):
+    (project / "pyproject.toml").write_text(PROJECT % "")
+    (project / "main.py").write_text("import sys; print(ascii(sys.argv[1:])); sys.exit(7)")
+    done = uv_venv('gpu-arch uv run main.py "a \xe9" b', code=7)
+    assert done.stdout == "['a \\xe9', 'b']\n"
