@@ -13,13 +13,22 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        python: ["3.10", "3.x"]
+        python: ["3.10", "3"]
+    # The Windows tests fetch Debian 12's Wine.
+    container: python:${{ matrix.python }}-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run
+      - if: github.event_name == 'schedule'
+        run: python3 dev.py test --every-host tests/conda_plugin tests/pip_hook
+  windows:
+    runs-on: windows-latest
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
-      - run: .ci/run
+          python-version: "3.x"
+      - run: python dev.py windows
   # The fake driver and the stand-in wheels are for Linux, so these run the tests that need neither.
   portable:
     strategy:

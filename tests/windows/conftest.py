@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.support.server import Server
@@ -34,10 +37,8 @@ def user(packages, tmp_path_factory):
 
 
 @pytest.fixture
-def project(user, tmp_path):
-    folder = user.home / f"caf\xe9 {tmp_path.name[5:20]}"
-    folder.mkdir()
-    return folder
+def project(user):
+    return Path(tempfile.mkdtemp(prefix="caf\xe9 ", dir=user.home))
 
 
 @pytest.fixture

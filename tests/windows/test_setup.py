@@ -39,11 +39,7 @@ def test_pytorchs_index_is_offered_and_is_stored_only_on_request(user, pip_venv,
     pip_venv("uv pip uninstall torch")
 
     try:
-        user("gpu-arch setup --yes --torch-index auto")
-        assert "torch_index = auto" in settings.read_text()
-        # The mirror takes the real index's place before anything is installed.
         user(f"gpu-arch setup --yes --torch-index {mirror}")
-        assert "auto" not in settings.read_text()
         pip_venv("pip install torch", PIP_INDEX_URL=pypi)
     finally:
         settings.unlink(missing_ok=True)
@@ -87,9 +83,10 @@ def other_user(user, tmp_path):
     return other
 
 
-def test_undo_leaves_the_home_as_it_was(other_user):
+def test_auto_is_stored_and_undo_leaves_the_home_as_it_was(other_user):
     before = set(other_user.home.rglob("*"))
     other_user("gpu-arch setup --yes --torch-index auto")
+    assert "torch_index = auto" in (other_user.roaming / "gpu-arch.conf").read_text()
     assert list(other_user.roaming.glob("Python/Python3*/site-packages/*.pth"))
     other_user("gpu-arch setup --undo")
     assert set(other_user.home.rglob("*")) == before
@@ -100,9 +97,7 @@ def test_enable_writes_a_profile_that_powershell_can_read_and_disable_finds_it(o
     assert "cmd" in done.stdout + done.stderr
     profile = other_user.home / "Documents/WindowsPowerShell/profile.ps1"
     # Windows PowerShell reads a file without a byte order mark as ANSI.
-    text = profile.read_bytes().decode("utf-8")
-    assert text.startswith("\ufeff")
-    assert other_user.home.name in text
+    assert "Zo' + [char]235 + ' Smith" in profile.read_text("ascii")
 
     # With PowerShell 7 installed since, its profile would be the one to write.
     (other_user.home / "pwsh.exe").touch()

@@ -13,8 +13,10 @@ from pathlib import Path, PureWindowsPath
 from tests.support.hosts import _once
 
 #: Named one by one, because apt would not fetch a dependency that the system has.
+#: The preloader reserves addresses that Windows programs need, and that Linux may give away.
 PACKAGES = """
-    wine64 libwine libz-mingw-w64 binutils-mingw-w64-x86-64 gcc-mingw-w64-x86-64-win32
+    wine64 wine64-preloader libwine libz-mingw-w64
+    binutils-mingw-w64-x86-64 gcc-mingw-w64-x86-64-win32
     gcc-mingw-w64-x86-64-win32-runtime gcc-mingw-w64-base mingw-w64-common mingw-w64-x86-64-dev
 """.split()
 MINGW = "x86_64-w64-mingw32"
