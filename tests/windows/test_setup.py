@@ -59,20 +59,25 @@ def embedded_python(folder, last_line):
     return folder / "python.exe"
 
 
-@pytest.mark.parametrize("last_line", ["#import site", "import site"], ids=["stock", "site"])
-def test_an_embedded_python_is_not_called_protected_and_its_cure_works(user, project, last_line):
-    python = embedded_python(project / last_line.strip("#"), last_line)
+def protection_of(python, user):
     doctor = findings_of(user(f'gpu-arch doctor --python "{python}" --json'))
-    summary = doctor["python.protected"]["summary"]
-    assert summary.startswith("pip is not protected")
+    return doctor["python.protected"]["summary"]
 
+
+def test_an_embedded_python_is_not_called_protected_and_its_cure_works(user, project):
+    python = embedded_python(project, "#import site")
+    summary = protection_of(python, user)
+    assert summary.startswith("pip is not protected")
     cure = summary.split("`")[1]
-    if cure.endswith(" install"):
-        user(f"{cure} torch")
-    else:
-        user(cure)
-        user(f'"{python}" -m pip install torch')
-    assert list(python.parent.glob(f"Lib/site-packages/torch-{OLD}.dist-info"))
+    user(f"{cure} torch")
+    assert list(project.glob(f"Lib/site-packages/torch-{OLD}.dist-info"))
+
+
+def test_an_embedded_python_that_imports_site_is_really_protected(user, project):
+    python = embedded_python(project, "import site")
+    assert protection_of(python, user).startswith("pip is protected")
+    user(f'"{python}" -m pip install torch')
+    assert list(project.glob(f"Lib/site-packages/torch-{OLD}.dist-info"))
 
 
 @pytest.fixture

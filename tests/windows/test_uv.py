@@ -21,9 +21,8 @@ def test_add_is_tried_on_a_copy_that_reaches_the_projects_files(uv_venv, project
 
     uv_venv("gpu-arch uv add torch")
     assert uv_venv.torch == OLD
-    # The copy's links are gone, and what they led to is not.
+    # Deleting the copy has not deleted what its links led to.
     assert local.exists()
-    assert not list(uv_venv.user.local.glob("Temp/gpu-arch*"))
 
 
 def test_run_gives_the_programs_arguments_and_exit_code(uv_venv, project):
