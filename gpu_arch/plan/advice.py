@@ -175,9 +175,11 @@ class Advice:
 
     def way_out(self, invocation: Invocation) -> list[str]:
         """For a refusal, which has room for the best command alone."""
-        if self.best:
-            return [offer(self.best, invocation)]
-        return self._lines_for_other_machines(invocation)
+        if not self.best:
+            return self._lines_for_other_machines(invocation)
+        # A pin in a project's file is better mended there than by an index on one command line.
+        first = self.fits()[0]
+        return [offer(first if file_to_change(first, invocation) else self.best, invocation)]
 
     def _lines_for_other_machines(self, invocation: Invocation) -> list[str]:
         # Those options name the machine on which nothing fits.
