@@ -21,6 +21,8 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # Only metadata is read, by range requests where the index does not serve it apart.
 DRY_RUN = ("--dry-run", "--ignore-installed", "--use-feature=fast-deps", "--quiet", "--report", "-")
+# One more than there are cores, since some tests only wait, for a deadline or a download.
+WORKERS = str((os.cpu_count() or 1) + 1)
 CONNECTION = ("index-url", "cert", "client-cert", "proxy", "trusted-host", "timeout")
 
 
@@ -98,7 +100,7 @@ def set_up_tests():
 def test(arguments):
     set_up_tests()
     checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)] if not arguments else []
-    for check in [*checks, ("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments)]:
+    for check in [*checks, ("pytest", "-q", "-n", WORKERS, "--dist", "worksteal", *arguments)]:
         print("$", *check, flush=True)
         if code := module(*check).returncode:
             return code

@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: .ci/run
       - if: github.event_name == 'schedule'
-        run: python3 dev.py test --every-host tests/conda_plugin tests/pip_hook
+        run: python3 dev.py test --every-case
   windows:
     runs-on: windows-latest
     steps:

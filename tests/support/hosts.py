@@ -31,11 +31,13 @@ def _once(name, create):
 
 
 def in_turn(tests):
-    """Of the condas or pips that a test is written for, every third, in turn."""
+    """Every third of a test's condas, pips or seeds, or of all its cases if it is so marked."""
     cases = defaultdict(list)
     for test in tests:
         spec = getattr(test, "callspec", None)
-        names = {"host", "any_venv"}.intersection(spec.params if spec else ())
+        names = set(spec.params) if spec else set()
+        if not test.get_closest_marker("in_turn"):
+            names &= {"host", "any_venv", "seed"}
         if names:
             others = {name: value for name, value in spec.params.items() if name not in names}
             cases[test.nodeid.partition("[")[0], repr(others)].append(test)
