@@ -247,4 +247,5 @@ def _declared_kernels(names: str, toolkit_text: str) -> KernelSet:
     for target in Group.parse(names).targets:
         # A toolkit writes PTX in its own version of the language.
         targets.add(replace(target, isa=isa_of(toolkit)) if target.ptx else target)
-    return KernelSet((Group(frozenset(targets)),), toolkit.major, True, Evidence.DECLARED)
+    groups = (Group(frozenset(targets)),)
+    return KernelSet(groups, toolkit.major, True, Evidence.DECLARED, runtime=toolkit)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property, lru_cache
 
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
 from gpu_arch.model.targets import Group, Target, target_shares
-from gpu_arch.model.versions import Capability
+from gpu_arch.model.versions import Capability, CudaVersion
 
 # Shares of the fatbin bytes. docs/rules.md gives the measurements behind them.
 CLEAR_MAJORITY = 0.55
@@ -47,7 +47,8 @@ class KernelSet:
 
     If it has `parts`, the best of them decides. `links_runtime` marks a build that has no code of
     its own, but needs a driver for the runtime that it links. `only_lto` marks one that was read,
-    but of which nothing can be said all the same.
+    but of which nothing can be said all the same. `runtime` is the oldest CUDA runtime that it can
+    run on, where that is known.
     """
 
     groups: tuple[Group, ...] = ()
@@ -57,6 +58,7 @@ class KernelSet:
     parts: tuple[Part, ...] = ()
     links_runtime: bool = False
     only_lto: bool = False
+    runtime: CudaVersion | None = field(default=None, compare=False)
 
     @classmethod
     def unmeasured(cls, cuda: int | None = None) -> KernelSet:

@@ -23,6 +23,8 @@ from gpu_arch.model.targets import Group
 from gpu_arch.model.versions import Capability, CudaVersion
 
 _ONLY_LTO = "it holds only LTO IR, which a program must link at run time"
+#: From this major on, a runtime works with the driver of any minor.
+_FIRST_WITH_ANY_MINOR = 11
 
 
 class Outcome(str, Enum):
@@ -94,7 +96,7 @@ def judge(kernels: KernelSet, machine: Machine) -> Verdict:
 
 
 def _gpu_verdict(kernels: KernelSet, gpu: Gpu, driver: CudaVersion | None) -> GpuVerdict:
-    ruling = _judge_gpu(kernels, gpu.capability, driver)
+    ruling = _with_minor(_judge_gpu(kernels, gpu.capability, driver), kernels.runtime, driver)
     return GpuVerdict(gpu, ruling.outcome, ruling.reason, ruling.age)
 
 
@@ -123,6 +125,17 @@ def _with_major(ruling: _Ruling, cuda: int | None, driver: CudaVersion | None) -
     # Missing code is the better reason of the two, since no driver update would cure it.
     if ruling.outcome is not Outcome.FAILS and cuda and driver and driver.major < cuda:
         reason = f"it needs a CUDA {cuda} driver, and the driver has CUDA {driver}"
+        return _Ruling(Outcome.FAILS, reason, ruling.share)
+    return ruling
+
+
+def _with_minor(
+    ruling: _Ruling, runtime: CudaVersion | None, driver: CudaVersion | None
+) -> _Ruling:
+    if ruling.outcome is Outcome.FAILS or not runtime or not driver:
+        return ruling
+    if runtime.major < _FIRST_WITH_ANY_MINOR and driver < runtime:
+        reason = f"it needs a CUDA {runtime} driver, and the driver has CUDA {driver}"
         return _Ruling(Outcome.FAILS, reason, ruling.share)
     return ruling
 

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
+from gpu_arch.model import CudaVersion
 from gpu_arch.scan.elf import DT_NEEDED, DT_STRTAB, dynamic_values
 from gpu_arch.scan.headers import ELF64_LITTLE, PE_MAGIC, Segment, offset_of
 from gpu_arch.scan.pe import PeHeader, imported_libraries
@@ -25,7 +26,8 @@ _ELF_NAME = rf"lib{_STEM}\.so(?:\.\d{{1,5}}){{1,4}}"
 _PE_NAME = rf"{_STEM}\.dll"
 _FILE_NAME = re.compile(f"{_ELF_NAME}|{_PE_NAME}", re.ASCII)
 _RUNTIME = re.compile(
-    r"libcudart(?:[-.][0-9a-f]+)*\.so\.(\d\d?)(?:\.\d+)*|cudart64_(1\d|[2-9])\d?(?:-[0-9a-f]+)?\.dll"
+    r"libcudart(?:[-.][0-9a-f]+)*\.so\.(\d\d?)(?:\.(\d+))?(?:\.\d+)*"
+    r"|cudart64_(1\d|[2-9])(\d)?(?:-[0-9a-f]+)?\.dll"
 )
 _LONGEST_STEM = 64
 _MAX_NAMES = 10_000
@@ -40,13 +42,17 @@ def is_cuda_library(file_name: str) -> bool:
     return bool(_FILE_NAME.fullmatch(file_name))
 
 
-def runtime_majors(file_names: Iterable[str]) -> frozenset[int]:
-    """The majors of the CUDA runtimes among some libraries."""
-    majors = set()
+def runtime_versions(file_names: Iterable[str]) -> frozenset[CudaVersion]:
+    """The CUDA runtimes among some libraries. From CUDA 11 on, a name shows only the major."""
+    versions = set()
     for name in file_names:
         if match := _RUNTIME.fullmatch(name):
-            majors.add(int(match[1] or match[2]))
-    return frozenset(majors)
+            versions.add(CudaVersion(int(match[1] or match[3]), int(match[2] or match[4] or 0)))
+    return frozenset(versions)
+
+
+def runtime_majors(file_names: Iterable[str]) -> frozenset[int]:
+    return frozenset(version.major for version in runtime_versions(file_names))
 
 
 class _Excerpt:

@@ -13,7 +13,7 @@ from gpu_arch.model.kernels import Part
 from gpu_arch.model.targets import merge_groups, target_shares
 from gpu_arch.model.versions import PtxIsa
 from gpu_arch.packages.metadata import Package
-from gpu_arch.scan.links import is_cuda_library, runtime_majors
+from gpu_arch.scan.links import is_cuda_library, runtime_majors, runtime_versions
 
 # A library with less of the fatbin bytes than this cannot speak for its package.
 _NEGLIGIBLE = 0.001
@@ -118,10 +118,10 @@ class Scan:
         """
         named = self.core_libraries(core)
         libraries = named or list(self.libraries)
+        runtime = min(runtime_versions(self.links), default=None)
         if not libraries:
-            linked = self.linked_runtimes
-            cuda = self._cuda_of([])
-            return KernelSet((), cuda, evidence=self.evidence, links_runtime=bool(linked))
+            no_code = KernelSet((), self._cuda_of([]), evidence=self.evidence)
+            return replace(no_code, links_runtime=bool(runtime), runtime=runtime)
         groups = _groups_of(libraries)
         if not groups:
             return replace(KernelSet.unmeasured(self._cuda_of(libraries)), only_lto=True)
@@ -134,7 +134,7 @@ class Scan:
         parts = tuple(Part(part.groups, part.cuda or cuda) for part in parts)
         if by_majority and len(parts) == 1:
             parts = ()
-        return KernelSet(groups, cuda, by_majority, self.evidence, parts)
+        return KernelSet(groups, cuda, by_majority, self.evidence, parts, runtime=runtime)
 
     def _cuda_of(self, libraries: Sequence[Library]) -> int | None:
         """The CUDA major that some libraries were built with, from the best evidence there is."""

@@ -156,6 +156,21 @@ def test_machine_code_needs_only_the_drivers_major():
     ]
 
 
+@pytest.mark.parametrize(
+    ("runtime", "driver", "expected"),
+    [
+        ("10.2", "10.1", "fails"),
+        ("10.2", "10.2", "runs"),
+        ("10.1", "10.2", "runs"),
+        ("10.2", "11.0", "runs"),
+        ("11.8", "11.0", "runs"),
+    ],
+)
+def test_the_drivers_minor_counts_only_before_cuda_11(runtime, driver, expected):
+    build = KernelSet((Group.parse("sm_60"),), runtime=CudaVersion.parse(runtime))
+    assert outcome(build, "6.1", driver=driver) == expected
+
+
 def test_an_unmeasured_build_fails_only_where_its_cuda_rules_it_out():
     verdict = judge(KernelSet.unmeasured(13), Machine.of("6.1", driver="13.0"))
     assert (verdict.outcome.value, verdict.evidence.value) == ("fails", "declared")
