@@ -22,15 +22,21 @@ _EVIDENCE = {
 
 def why(verdict: Verdict) -> str:
     """The reason, labelled wherever it does not come from measuring this very file."""
-    return _in_plain_words(verdict) + verdict.reason + _EVIDENCE.get(verdict.evidence, "")
+    return _in_plain_words(verdict) + _EVIDENCE.get(verdict.evidence, "")
 
 
 def _in_plain_words(verdict: Verdict) -> str:
-    """What comes before the targets, for a user who knows a card by its name."""
+    """The reason, with words before its targets for a user who knows a card by its name."""
     failing = [ruling for ruling in verdict.gpus if ruling.outcome is Outcome.FAILS]
-    if len(failing) != 1 or not failing[0].age or failing[0].reason != verdict.reason:
-        return ""
-    return f"it is {failing[0].age.value} for your {failing[0].gpu.name or 'GPU'}, since "
+    if len(failing) != 1:
+        return verdict.reason
+    (ruling,) = failing
+    if not ruling.age or not verdict.reason.endswith(ruling.reason):
+        return verdict.reason
+    # Such as "it brings torch 2.16.0, and ".
+    opening = verdict.reason.removesuffix(ruling.reason)
+    card = ruling.gpu.name or "GPU"
+    return f"{opening}it is {ruling.age.value} for your {card}, since {ruling.reason}"
 
 
 def cause_among(rejections: Sequence[Assessment]) -> Assessment:

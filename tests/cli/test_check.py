@@ -207,6 +207,24 @@ def test_a_requirement_fails_with_what_it_brings_unless_it_is_judged_alone(check
     assert (said.code, said.verdicts) == (0, [("accelerate", "1", "cpu")])
 
 
+def test_what_a_requirement_brings_is_called_too_new_before_its_targets(check, cli, index):
+    said = cli("check", "accelerate", "--gpu", "GTX 1060")
+    assert f"it brings torch {NEW}, and it is too new for your GTX 1060, since it has" in said.out
+
+
+@pytest.mark.parametrize(
+    "asked", ["torch==1.7.1", "torch==1.8.1+cu102", "torchvision==0.8.2", "torchaudio==0.10.0"]
+)
+def test_before_cuda_11_a_build_needs_a_driver_of_its_own_minor(check, asked):
+    shipped = ("--offline", "--no-deps", "--platform", "linux_x86_64", "--python-version", "3.8")
+    (result,) = check("6.1", asked, "--driver", "10.1", *shipped).json["results"]
+    assert (result["verdict"], result["reason"]) == (
+        "fails",
+        "it needs a CUDA 10.2 driver, and the driver has CUDA 10.1",
+    )
+    assert check("6.1", asked, "--driver", "10.2", *shipped).code == 0
+
+
 def test_a_frozen_list_is_not_failed_by_an_optional_library(check_file, index):
     said = check_file("6.1", f"nvidia-cusparselt-cu12==1\ntorch=={OLD}\nnvidia_cudnn_cu12")
     assert (said.code, said.verdicts[2]) == (0, ("nvidia-cudnn-cu12", OLD_CUDNN, "runs"))
