@@ -69,7 +69,7 @@ def _run(args: argparse.Namespace) -> int:
         parts.append(Part(checker, judged, check.conda, is_file))
         if not parts[-1].fails:
             notes += [note for note in check.unchecked(judged) if note not in notes]
-        notes += listing.notes
+        notes += [note for note in listing.notes if note not in notes]
         if not listing.entries:
             notes.append("The file lists nothing that is installed on this platform.")
         if check.conflicting_groups and (is_file or listing.entries[1:]):

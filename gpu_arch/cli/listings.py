@@ -62,6 +62,8 @@ def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
     )
     at_hand = "uv" if _is_in_uv_environment() else "pip"
     blank.installer = getattr(args, "installer", None) or at_hand
+    if options.uploaded_prior_to and blank.installer == "pip":
+        blank.pass_over("pip's configuration, uploaded-prior-to")
     for path in options.constraints:
         try:
             PipReader(blank).include("pip's configuration", path, "", constraining=True)

@@ -58,8 +58,8 @@ POETRY_DEPENDENCY = _keys(
 #: The tables of `poetry.toml` that have a say.
 POETRY_CONFIGURATION = {
     "installer": _keys(
-        harmless="build-config-settings max-workers modern-installation only-binary parallel "
-        "re-resolve"
+        harmless="build-config-settings builtin-uninstall max-workers modern-installation "
+        "only-binary parallel re-resolve"
     ),
     "solver": _keys(harmless="lazy-wheel"),
 }

@@ -33,6 +33,7 @@ class IndexOptions:
     client_cert: str | None = None
     proxy: str | None = None
     no_proxy_env: bool = False
+    uploaded_prior_to: str | None = None
 
     @classmethod
     def configured(cls) -> IndexOptions:
@@ -68,6 +69,7 @@ class IndexOptions:
             client_cert=path("client-cert"),
             proxy=settings.get("proxy"),
             no_proxy_env=flag("no-proxy-env"),
+            uploaded_prior_to=settings.get("uploaded-prior-to"),
         )
 
     def for_index(self, url: str | None) -> IndexOptions:

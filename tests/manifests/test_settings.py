@@ -77,6 +77,15 @@ def test_each_command_names_it(cli, words):  # noqa: F811
     assert "tool.uv.of-next-year" in said.out + said.err
 
 
+@pytest.mark.parametrize("command", ["check", "suggest"])
+def test_pips_own_cutoff_is_named(cli, command, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PIP_UPLOADED_PRIOR_TO", "P3D")
+    said = cli(command, "torch==2.8.0", "--gpu", "8.6", "--offline", "--installer", "pip")
+    assert "may change what is installed: pip's configuration, uploaded-prior-to" in (
+        said.out + said.err
+    )
+
+
 @pytest.mark.parametrize("text", ["", "soon", "P1M", "1 week or so", "2025-13-01", "999999999 w"])
 def test_a_cutoff_that_makes_no_sense_is_not_guessed_at(text):
     with pytest.raises(ValueError, match=r"duration|range|month"):
