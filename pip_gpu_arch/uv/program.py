@@ -173,6 +173,10 @@ class Uv:
                 from pip_gpu_arch.uv.tee import tee
 
                 errors = stack.enter_context(tee(self._heard))
+            # A signal that unwound the stack while uv starts would leave it running.
+            early: list[int] = []
+            signal.signal(signal.SIGINT, lambda *_: None)
+            signal.signal(signal.SIGTERM, lambda number, _: early.append(number))
             process = subprocess.Popen(
                 [self._path, *words],
                 stdin=None if given is None else subprocess.PIPE,
@@ -182,8 +186,9 @@ class Uv:
                 close_fds=False,
             )
             stack.enter_context(process)
-            signal.signal(signal.SIGINT, lambda *_: None)
             signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+            if early:
+                process.terminate()
             process.communicate(given)
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 

@@ -62,7 +62,7 @@ def a_second_run_succeeds(ours):
         ({"after_a_trial": "kill -INT $PPID", "trial": 2}, 130),
         ({"after_a_trial": "kill -KILL $PPID"}, -9),
         ({"after_a_trial": FILL_THE_DISK, "trial": 2}, 2),
-        ({"before_the_real_add": "kill -TERM $PPID; exec sleep 20"}, 143),
+        ({"before_the_real_add": "kill -TERM $PPID; exec sleep 200"}, 143),
         ({"before_the_real_add": "export UV_OFFLINE=1 UV_NO_CACHE=1"}, 1),
     ],
     ids=["term", "interrupt", "kill", "full disk", "term once edited", "uv fails once edited"],
