@@ -28,7 +28,7 @@ class Environment:
         self.rules = rules
         self.framework_rule = framework_rule(rules)
         self.packages = installed_packages(python.folders, python.prefixes)
-        self._by_name = {(one.package.ecosystem, one.name): one for one in self.packages}
+        self._by_name = {(found.package.ecosystem, found.name): found for found in self.packages}
         self._markers = python.interpreter.markers
 
     def find(self, ecosystem: str, name: str) -> Installed | None:
@@ -63,14 +63,16 @@ class Environment:
             return None
         return self.find(PYPI, rule.pypi[0]) or self.find(CONDA, next(iter(rule.conda), ""))
 
-    def requirement(self, one: Installed, name: str) -> Requirement | None:
+    def requirement(self, wheel: Installed, name: str) -> Requirement | None:
         """What a wheel asks of another, here and without extras."""
-        return next(self.requirements(one, "", name), None)
+        return next(self.requirements(wheel, "", name), None)
 
     def requirements(
-        self, one: Installed, extra: str = "", only: str = ""
+        self, wheel: Installed, extra: str = "", only: str = ""
     ) -> Iterator[Requirement]:
-        for text in () if one.is_conda else one.package.requires:
+        if wheel.is_conda:
+            return
+        for text in wheel.package.requires:
             if only and normalize(required_name(text)) != only:
                 continue
             try:
@@ -99,22 +101,25 @@ class Environment:
         found: dict[Installed, bool] = {}
         pending, seen = [(root, "")], {(root, "")}
         while pending:
-            for one, extras, as_asked in self._dependencies(*pending.pop()):
-                found[one] = as_asked and found.get(one, True)
-                fresh = {(one, extra) for extra in ("", *extras)} - seen
+            for package, extras, as_asked in self._dependencies(*pending.pop()):
+                found[package] = as_asked and found.get(package, True)
+                fresh = {(package, extra) for extra in ("", *extras)} - seen
                 seen |= fresh
                 pending += fresh
         return found
 
     def _dependencies(
-        self, one: Installed, extra: str
+        self, package: Installed, extra: str
     ) -> Iterator[tuple[Installed, set[str], bool]]:
-        for text in one.package.requires if one.is_conda else ():
-            if other := self.find(CONDA, required_name(text)):
-                yield other, set(), True  # conda never leaves a dependency unmet
-        for wanted in self.requirements(one, extra):
-            if other := self.find(PYPI, wanted.name):
-                yield other, wanted.extras, allows(wanted, other.package.version)
+        if package.is_conda:
+            for text in package.package.requires:
+                dependency = self.find(CONDA, required_name(text))
+                if dependency:
+                    yield dependency, set(), True  # conda never leaves a dependency unmet
+        for wanted in self.requirements(package, extra):
+            dependency = self.find(PYPI, wanted.name)
+            if dependency:
+                yield dependency, wanted.extras, allows(wanted, dependency.package.version)
 
     @cached_property
     def framework_brings(self) -> dict[Installed, bool]:
@@ -123,13 +128,16 @@ class Environment:
     def extras_in_use(self, package: Installed) -> set[str]:
         """Its extras that bring CUDA's libraries, if nothing else explains what they brought."""
         markers = " ".join(package.package.requires)
-        always = {normalize(wanted.name) for wanted in self.requirements(package)}
-        of_framework = {one.name for one in self.framework_brings}
+        always = self._required_names(package)
+        of_framework = {brought.name for brought in self.framework_brings}
         extras = set()
         for extra in set(re.findall(r"""extra *== *["']([\w.-]+)""", markers)):
-            names = {normalize(one.name) for one in self.requirements(package, extra)} - always
+            names = self._required_names(package, extra) - always
             brings_cuda = any(self.rules.is_support_library(PYPI, name) for name in names)
             is_installed = all(self.find(PYPI, name) for name in names)
             if brings_cuda and is_installed and not names <= of_framework:
                 extras.add(extra)
         return extras
+
+    def _required_names(self, wheel: Installed, extra: str = "") -> set[str]:
+        return {normalize(wanted.name) for wanted in self.requirements(wheel, extra)}

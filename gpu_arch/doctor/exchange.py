@@ -47,9 +47,16 @@ class Exchange:
         self._context = replace(context, say=lambda _: None)
         self._environment = environment
         self._installer = installer
-        wheels = [package for package in environment.packages if not package.is_conda]
-        self._covered = [package for package in wheels if environment.rule_of(package)]
-        self._others = [package for package in wheels if not environment.rule_of(package)]
+        #: The wheels that have a rule, and those that have none.
+        self._covered: list[Installed] = []
+        self._others: list[Installed] = []
+        for package in environment.packages:
+            if package.is_conda:
+                continue
+            if environment.rule_of(package):
+                self._covered.append(package)
+            else:
+                self._others.append(package)
 
     def includes(self, package: Installed) -> bool:
         """False for one that stays as it is, since no known release of it would fit."""
@@ -62,10 +69,10 @@ class Exchange:
     def action_for(self, request: Sequence[Wanted]) -> Action | None:
         """Other packages' requirements are kept if they can be. Otherwise those packages move."""
         fits = self._fits(request, self._requirements_of_others()) or self._fits(request, [])
-        actions = [action for fit in fits if (action := self._switch_to(fit))]
+        actions = list(filter(None, map(self._switch_to, fits)))
         if not actions:
             return None
-        if actions[1:]:
+        if len(actions) > 1:
             return replace(actions[0], alternative=actions[1])
         return only_on_request(actions[0], self._context)
 
@@ -95,17 +102,20 @@ class Exchange:
 
     def _request(self) -> list[Wanted]:
         environment = self._environment
-        brought = {other for package in self._covered for other in environment.brought_by(package)}
+        brought: set[Installed] = set()
+        for package in self._covered:
+            brought.update(environment.brought_by(package))
         request = []
         for package in self._covered:
             # What another package pins moves with that one, perhaps to another name.
             rule = environment.rule_of(package)
-            follows = package in brought and rule and (rule.support_library or rule.pypi[1:])
-            if not follows and package not in self._hopeless:
-                wanted = Requirement(package.name)
-                wanted.extras = environment.extras_in_use(package)
-                version = str(release_of(package.package.version))
-                request.append(Wanted(pinned(wanted, version)))
+            can_follow = rule and (rule.support_library or len(rule.pypi) > 1)
+            if package in self._hopeless or (can_follow and package in brought):
+                continue
+            wanted = Requirement(package.name)
+            wanted.extras = environment.extras_in_use(package)
+            version = str(release_of(package.package.version))
+            request.append(Wanted(pinned(wanted, version)))
         return request
 
     def _requirements_of_others(self) -> list[Requirement]:
@@ -134,16 +144,20 @@ class Exchange:
         fit = Fit(context, installed=installed)
         planner = Planner(context, listing, Offers(context, is_offline), fit)
 
-        # A framework that is sound stays, and its companions come from where it did.
         framework = self._environment.framework
-        if framework and framework in self._sound:
-            tag = framework.package.version.partition("+")[2]
-            has_index = any(
-                row.index == tag for row in context.catalog.builds(PYPI, framework.name)
-            )
-            only = planner.working_set(request, tag if has_index else "")
-            return [only] if only else []
-        return Advice(planner, request).fits()
+        if not framework or framework not in self._sound:
+            return Advice(planner, request).fits()
+        # A framework that is sound stays, and its companions come from where it did.
+        only = planner.working_set(request, self._index_tag_of(framework))
+        return [only] if only else []
+
+    def _index_tag_of(self, package: Installed) -> str:
+        """Its version's local tag, if its publisher has an index of that name."""
+        tag = package.package.version.partition("+")[2]
+        for row in self._context.catalog.builds(PYPI, package.name):
+            if row.index == tag:
+                return tag
+        return ""
 
     # From a set to its change.
 
@@ -166,7 +180,7 @@ class Exchange:
             unpinned=tuple(follower.name for follower in followers),
         )
         names = listed([f"{wanted.name} {fit.version_of(wanted.name)}" for wanted in named])
-        verb = "fit" if named[1:] else "fits"
+        verb = "fit" if len(named) > 1 else "fits"
         return self._installer.action(f"Install {names}, which {verb}{fit.label}:", change)
 
     def _dependents(self, new: Sequence[CudaPackage]) -> tuple[list[Installed], list[Installed]]:
@@ -174,8 +188,10 @@ class Exchange:
         environment = self._environment
         followers, recompiled = [], []
         for dependent in self._others:
+            if dependent.direct:
+                continue  # no index has it
             is_barred = is_compiled_for_old = False
-            for package in () if dependent.direct else new:
+            for package in new:
                 wanted = environment.requirement(dependent, package.name)
                 if not wanted:
                     continue
@@ -215,7 +231,7 @@ class Exchange:
 
     def _to_name(self, new: Sequence[CudaPackage], fit: WorkingSet) -> list[Requirement]:
         """Those that an installer would not bring by itself."""
-        asked = {normalize(one.name): one for one in fit.requirements()}
+        asked = {normalize(wanted.name): wanted for wanted in fit.requirements()}
         named = [asked[package.name] for package in new if package.name in asked]
         return named or [pinned(Requirement(package.name), package.version) for package in new]
 
@@ -232,12 +248,7 @@ class Exchange:
                 if old and (old in leaving or old.package.stated_cuda != package.cuda):
                     of_old_major.add(old)
 
-        brought: set[Installed] = set()
-        for old in of_old_major:
-            brought.update(filter(environment.is_support_library, environment.brought_by(old)))
-        ours = of_old_major | brought
-        shared = [one for one in brought if not ours.issuperset(environment.needing(one.name))]
-        leaving |= brought.difference(shared, *map(environment.brought_by, shared))
+        leaving |= self._libraries_only_for(of_old_major)
 
         # Whatever shares a file with them loses it, and an installer would not notice.
         paths = _library_paths(leaving)
@@ -248,6 +259,20 @@ class Exchange:
             if paths & _library_paths([wheel]):
                 leaving.add(wheel)
         return leaving
+
+    def _libraries_only_for(self, packages: set[Installed]) -> set[Installed]:
+        """NVIDIA's libraries that some packages brought, less what any other package needs."""
+        environment = self._environment
+        brought: set[Installed] = set()
+        for package in packages:
+            brought.update(filter(environment.is_support_library, environment.brought_by(package)))
+        users = packages | brought
+        spare = set(brought)
+        for library in brought:
+            if not users.issuperset(environment.needing(library.name)):
+                spare.discard(library)
+                spare.difference_update(environment.brought_by(library))
+        return spare
 
 
 def _library_paths(packages: Iterable[Installed]) -> set[str]:

@@ -28,9 +28,9 @@ _LIBRARIES_SHOWN = 3
 _DISABLE_JIT = "CUDA_DISABLE_PTX_JIT"
 
 
-def finding_id(one: Installed) -> str:
+def finding_id(package: Installed) -> str:
     """A wheel and a conda package of one name can both be installed."""
-    return f"kernels.conda.{one.name}" if one.is_conda else f"kernels.{one.name}"
+    return f"kernels.conda.{package.name}" if package.is_conda else f"kernels.{package.name}"
 
 
 def _as_note(misfit: Finding, summary: str) -> Finding:
@@ -60,8 +60,11 @@ class KernelCheck:
         displaced, overwritten = overlaps.displaced, overlaps.overwritten
         findings = {}
         # Covered packages are reported first.
-        for package in sorted(environment.packages, key=lambda one: not self._project(one)):
-            if package not in displaced and (finding := self._check(package)):
+        for package in sorted(environment.packages, key=self._has_no_rule):
+            if package in displaced:
+                continue
+            finding = self._check(package)
+            if finding:
                 findings[package] = finding
 
         problem = earlier_problem
@@ -77,7 +80,8 @@ class KernelCheck:
             if problem and finding.id != problem and self._moves_with_framework(package):
                 finding = _caused_by(problem, finding)
             elif package in overwritten:
-                finding = _caused_by(OVERLAP, finding) if finding.is_problem else finding
+                if finding.is_problem:
+                    finding = _caused_by(OVERLAP, finding)
             elif framework_fits and not problem and self._is_asked_for_by_framework(package):
                 summary = f"{package} may not run, but {environment.framework} fits and asks for it"
                 finding = _as_note(finding, summary)
@@ -100,6 +104,9 @@ class KernelCheck:
 
     def _project(self, package: Installed) -> Rule | None:
         return self._environment.rule_of(package)
+
+    def _has_no_rule(self, package: Installed) -> bool:
+        return not self._project(package)
 
     def _check(self, package: Installed) -> Finding | None:
         if not package.libraries:

@@ -9,6 +9,7 @@ from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Status, first_failure
+from gpu_arch.doctor.flavour import TORCH
 from gpu_arch.doctor.imports import check_imports
 from gpu_arch.doctor.kernels import finding_id
 from gpu_arch.doctor.overlap import OVERLAP
@@ -31,9 +32,9 @@ def run_packages(
     if context.detection.status is detect.Status.FOUND:
         findings += _load_kernels(context, environment, timeout, by_id)
 
-    imported = (torch.TORCH, *OTHER_MODULES)
+    imported = (TORCH, *OTHER_MODULES)
     is_torch_broken = "result: import-failed" in of_torch.evidence
-    on_torch = {package.name for package in environment.needing(torch.TORCH)}
+    on_torch = {package.name for package in environment.needing(TORCH)}
     for finding in check_imports(context, environment, timeout, imported):
         name = finding.id.removesuffix(".import")
         cause = _flaw_of([name], earlier)
@@ -55,7 +56,7 @@ def _run_torch(
         return Finding(torch.RUNTIME, Status.NOT_TESTED, "it was not run", action=action)
     is_for_nvidia = by_id[torch.BUILD].status is not Status.NOT_APPLICABLE
     has_gpu = is_for_nvidia and bool(context.machine.gpus)
-    finding = check_runtime(environment.python, torch.TORCH, timeout, has_gpu)
+    finding = check_runtime(environment.python, TORCH, timeout, has_gpu)
     return _with_cause(finding, (torch.BUILD, *torch.KERNELS), list(by_id.values()))
 
 

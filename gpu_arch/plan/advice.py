@@ -89,8 +89,9 @@ class Advice:
         if not fits or not self.ordinary:
             return fits
         here = self._framework_version(self.ordinary) or "0"
-        is_nearer = _distance(str(fits[0].release), meant) < _distance(here, meant)
-        return fits if is_nearer else []
+        if _distance(str(fits[0].release), meant) < _distance(here, meant):
+            return fits
+        return []
 
     @property
     def best(self) -> WorkingSet | None:
@@ -106,8 +107,8 @@ class Advice:
     def fits(self) -> list[WorkingSet]:
         """The user's own index's, and another's if that is nearer to what was asked for."""
         if self._context.settings.publisher_index:
-            return [self.best] if self.best else []
-        fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
+            return list(filter(None, [self.best]))
+        fits = list(filter(None, [self.ordinary, *self.elsewhere[:1]]))
         # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
         if any("+" in str(asked.requirement.specifier) for asked in self._request):
             fits.sort(key=lambda fit: bool(fit.moved))
@@ -179,7 +180,9 @@ class Advice:
             return self._lines_for_other_machines(invocation)
         # A pin in a project's file is better mended there than by an index on one command line.
         first = self.fits()[0]
-        return [offer(first if file_to_change(first, invocation) else self.best, invocation)]
+        if file_to_change(first, invocation):
+            return [offer(first, invocation)]
+        return [offer(self.best, invocation)]
 
     def _lines_for_other_machines(self, invocation: Invocation) -> list[str]:
         # Those options name the machine on which nothing fits.
@@ -231,14 +234,16 @@ class Advice:
         if not self._may_use_other_indexes():
             return []
         fits = []
+        unbeatable = 0
         for tag in dict.fromkeys(tags):
             fit = self._alternative(self._planner, tag, may_move)
             if fit and not fit.index_url:
                 break  # the request leads to no project that has such indexes
             if fit and _is_worth_running(fit):
                 fits.append(fit)
-            flawless = [found for found in fits if not found.unmet]
-            if sum(may_move or not found.held_back for found in flawless) == count:
+                if not fit.unmet and (may_move or not fit.held_back):
+                    unbeatable += 1
+            if unbeatable == count:
                 break
         fits.sort(key=lambda fit: (len(fit.unmet), len(fit.held_back)))
         return fits[:count]
