@@ -28,6 +28,8 @@ def compiled_dependents(
 def _may_break(release: Release, framework: str, result: Resolution, context: Context) -> bool:
     if context.rules.framework_of(release.name):
         return False  # its rule has matched it with the framework
+    if any(need.name == release.name for need in result.needs[framework, frozenset()]):
+        return False  # the framework has chosen it, as torch does triton
     if not release.wheel:
         return _is_extension_on_conda(release.name, framework, context)
     if release.wheel.platform == ANY_PLATFORM:

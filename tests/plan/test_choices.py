@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from tests.support.hosts import Venv
-from tests.support.packages import LINUX, sdist, wheel
+from tests.support.packages import LINUX, torch_wheel, wheel
 
 CODE = {"module.py": "def work():\n    return 1\n"}
 AMPERE = ("--gpu", "8.6", "--driver", "13.5")
@@ -23,10 +23,6 @@ def more_wheels(tmp_path_factory):
         wheel(to, "torchao", version, CODE)
     for version, least in [("1", "2.0"), ("2", "2.8"), ("3", "2.8"), ("4", "2.9"), ("5rc1", "2")]:
         wheel(to, "models", version, CODE, [f"torch>={least}; extra == 'torch'"], ["torch"])
-    wheel(to, "loose-ops", "1", CODE, ["torch>=2"], tag=LINUX)
-    wheel(to, "tied-ops", "1", CODE, ["torch==2.7.1"], tag=LINUX)
-    for name in ("flash-attn", "parser"):
-        sdist(to, name, "1.0")
     return to
 
 
@@ -98,6 +94,19 @@ def test_fix_writes_the_bounds(cli, tmp_path):
     file.write_text("torch==2.1.2\nnumpy>=1.20\n")
     assert cli("fix", file, "--write", *AMPERE).code == 0
     assert file.read_text().split()[:2] == ["torch==2.1.2", "numpy<2,>=1.20"]
+
+
+def test_fix_names_what_is_compiled_against_the_torch_that_it_moves(cli, tmp_path, monkeypatch):
+    torch_wheel(tmp_path, "2.7.2", "maxwell_to_hopper", requires=["its-own-jit==1"])
+    wheel(tmp_path, "its-own-jit", "1", CODE, ["torch"], tag=LINUX)
+    wheel(tmp_path, "loose-ops", "1", CODE, ["torch>=2"], tag=LINUX)
+    wheel(tmp_path, "pure", "1", CODE, ["torch>=2"])
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    file = tmp_path / "requirements.txt"
+    file.write_text("torch==2.16.0\nloose-ops\npure\n")
+    said = cli("fix", file, *PASCAL)
+    assert "+torch==2.7.2" in said.out
+    assert "compiled against torch: loose-ops\n" in said.out + said.err
 
 
 def test_no_companion_is_advised_from_an_index_that_lacks_it(cli):
