@@ -57,6 +57,11 @@ def summary(flaw):
         ("torch 2.5.1, torchao 0.18.0", "declared-bound fails: torchao<0.13"),
         ("torch 2.7.1, torchao 0.17.0", ""),
         ("torch 2.10.0, torchao 0.18.0", ""),
+        ("torch 2.0.1, transformers 4.51.3", "declared-bound fails: transformers<4.50"),
+        ("torch 2.0.1, transformers 4.49.0", ""),
+        ("torch 2.0.1, diffusers 0.36.0", "declared-bound fails: diffusers<0.32"),
+        ("torch 2.2.2, diffusers 0.36.0", "declared-bound fails: diffusers<0.36"),
+        ("torch 2.3.1, diffusers 0.36.0", ""),
         ("torch 2.7.1, onnxruntime-gpu 1.32.0", "absent-cuda may: onnxruntime-gpu or torch"),
         ("torch 2.16.0, onnxruntime-gpu 1.26.0", "absent-cuda may: onnxruntime-gpu or torch"),
         (
@@ -111,8 +116,8 @@ def test_lost_kernels_are_no_loss_without_a_gpu():
 def test_a_stated_bound_counts_beside_a_torch_that_we_held_back(requirement, is_held_back, fires):
     displaced = member("torch 2.16.0") if is_held_back else None
     torch = replace(member("torch 2.0.1"), displaced=displaced)
-    found = preferences([torch, member("transformers 5.0", requires=[requirement])])
-    assert list(map(summary, found)) == ["stated-bound may: transformers"] * fires
+    found = preferences([torch, member("models 5.0", requires=[requirement])])
+    assert list(map(summary, found)) == ["stated-bound may: models"] * fires
 
 
 @pytest.mark.parametrize(
