@@ -5,6 +5,7 @@ Each host supplies only the last step.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -157,18 +158,36 @@ class _Search:
         for move in flaw.moves:
             if not _may_move(move.member, flaw):
                 continue
-            exclusions = self._exclusions_with(flaw, move)
-            releases = self._try_again(exclusions)
-            if releases is None:
-                continue
-            found = flaws_of_command(releases, self._machine, self._rules)
-            if flaw.identity in {other.identity for other in found}:
+            after = self._after(self._exclusions_with(flaw, move))
+            if after and flaw.strength is Strength.PREFER:
+                after._escape_what_must_go()
+            if not after or flaw.identity in {other.identity for other in after._flaws}:
                 continue  # the host was not free to change it
+            releases, found = after._releases, after._flaws
             if flaw.strength is Strength.PREFER and not self._is_fair_trade(releases, found):
                 continue
-            self._releases, self._flaws, self._exclusions = releases, found, exclusions
+            self._releases, self._flaws, self._exclusions = releases, found, after._exclusions
             return True
         return False
+
+    def _after(self, exclusions: list[Exclusion]) -> _Search | None:
+        """This search as it would stand with other exclusions. None if the host has no result."""
+        releases = self._try_again(exclusions)
+        if releases is None:
+            return None
+        after = copy.copy(self)
+        after._releases, after._exclusions = releases, exclusions
+        after._flaws = flaws_of_command(releases, self._machine, self._rules)
+        return after
+
+    def _escape_what_must_go(self) -> None:
+        """What a preference leads to first may not fit the GPU, though a release behind it does."""
+        for _ in range(_MOST_ROUNDS):
+            flaw = self.next_flaw()
+            if not flaw or flaw.strength is not Strength.FILTER:
+                return
+            if not self.escape(flaw):
+                return
 
     def _exclusions_with(self, flaw: Flaw, move: Move) -> list[Exclusion]:
         """What was left out to suit a package no longer holds once that package moves."""

@@ -11,6 +11,7 @@ from tests.support.packages import LINUX, torch_wheel, wheel
 
 CODE = {"module.py": "def work():\n    return 1\n"}
 AMPERE = ("--gpu", "8.6", "--driver", "13.5")
+VOLTA = ("--gpu", "7.0", "--driver", "12.9")
 PASCAL = ("--gpu", "6.1", "--driver", "12.9")
 
 
@@ -56,6 +57,8 @@ CHOICES = [
         "xformers==0.0.35 onnxruntime-gpu==1.26.0 torch==2.10.0",
         "onnxruntime-gpu==1.26.0 torch==2.10.0 xformers==0.0.35",
     ),
+    # The releases between that with no kernels and that which fits are misfits.
+    ("xformers", VOLTA, "xformers==0.0.30 torch==2.7.0", "torch==2.7.0 xformers==0.0.30"),
 ]
 
 
@@ -74,6 +77,21 @@ def test_every_command_comes_to_the_set_that_loads(
     by_uv = gpu_arch("uv", "pip", *install, "--python", venv.python)
     assert set(re.findall(r"^ \+ (\S+)", by_uv.stderr, re.MULTILINE)) >= set(taken.split())
     assert "warning" not in (by_pip.stderr + by_uv.stderr).lower()
+
+
+@pytest.mark.parametrize(("asked", "is_told"), [("speech", False), ("torchcodec", True)])
+def test_a_companion_that_nothing_serves_is_told_only_if_it_is_taken(
+    asked, is_told, tmp_path, monkeypatch, uv, gpu_arch, venv
+):
+    wheel(tmp_path, "torchcodec", "0.7.0", CODE)
+    wheel(tmp_path, "speech", "2", CODE, ["torchcodec", "torch==2.8.0"])
+    wheel(tmp_path, "speech", "1", CODE, ["torch"])
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    for host in (["pip"], ["uv", "pip"]):
+        done = gpu_arch(*host, "install", "--dry-run", asked, *PASCAL, "--python", venv.python)
+        assert done.returncode == 0, done.stderr
+        assert ("no known release of torchcodec" in done.stderr) == is_told
 
 
 def test_only_a_certain_flaw_fails(cli):
