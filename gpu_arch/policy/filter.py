@@ -44,6 +44,9 @@ class BuildFilter:
 
     def __init__(self, context: Context, is_choosing: bool = True) -> None:
         self.context = context
+        #: True for a host that calls `tell_unserved` on its result. A companion that it only
+        #: considered is then not worth a warning.
+        self.tells_of_result = False
         #: False where builds are only reported on, so that no GPU is left out.
         self._is_choosing = is_choosing
         self._assessments: dict[Artifact, Assessment | None] = {}
@@ -80,21 +83,34 @@ class BuildFilter:
 
         Filtering cannot help those, and must not stand in the way of the others.
         """
-        machine = self.context.machine
         rule = self.context.rules.covering(ecosystem, name)
-        if not rule or rule.action != rules.FILTER or not self._is_choosing:
-            return machine
-        is_all_or_nothing = len(machine.distinct) == 1 and _is_only_for_gpus(ecosystem, rule)
-        if is_all_or_nothing or self.is_of_no_use(ecosystem, name):
-            return machine
-        served = self._served_gpus(ecosystem, rule)
+        if not rule:
+            return self.context.machine
+        if not (self.tells_of_result and rule.built_against):
+            self.tell_unserved(ecosystem, name)
+        return self._machine_served(ecosystem, name, rule)
+
+    def tell_unserved(self, ecosystem: str, name: str) -> None:
+        """Warn of each GPU that `machine_for` leaves out."""
+        rule = self.context.rules.covering(ecosystem, name)
+        if not rule:
+            return
+        served = self._machine_served(ecosystem, name, rule).gpus
         consequence = "that GPU is left out of the choice" if served else "none is set aside"
-        for gpu in machine.distinct:
+        for gpu in self.context.machine.distinct:
             if gpu not in served:
                 self.context.say(
                     f"warning: no known release of {rule.name} runs on GPU {gpu}, so {consequence}"
                 )
-        return replace(machine, gpus=served)
+
+    def _machine_served(self, ecosystem: str, name: str, rule: Rule) -> Machine:
+        machine = self.context.machine
+        if rule.action != rules.FILTER or not self._is_choosing:
+            return machine
+        is_all_or_nothing = len(machine.distinct) == 1 and _is_only_for_gpus(ecosystem, rule)
+        if is_all_or_nothing or self.is_of_no_use(ecosystem, name):
+            return machine
+        return replace(machine, gpus=self._served_gpus(ecosystem, rule))
 
     def is_of_no_use(self, ecosystem: str, name: str) -> bool:
         """Whether a package is only for GPUs, and no release of its project serves these."""

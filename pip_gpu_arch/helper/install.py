@@ -53,6 +53,7 @@ class Install:
         self._asked = asked
         self._files = files
         self._filter = WheelFilter(self.context.probing_with(opener))
+        self._filter.builds.tells_of_result = True
         host = "uv" if "uv" in job.installer else "pip"
         self._report = Report(self._filter.builds, host, self._adviser)
         self._installed: dict[str, Assessment | None] = {}
@@ -161,6 +162,8 @@ class Install:
             if not self.context.rules.covering(PYPI, downgrade.name) or not passed_over:
                 messages.append(self._report.downgrade(downgrade))
         for member in releases:
+            if member.is_new and self.active:
+                self._filter.builds.tell_unserved(PYPI, member.name)
             if remark := self._remark(member, member.name in passed_over):
                 messages.append(remark)
         by_kind: dict[str, list[Flaw]] = {}
