@@ -137,9 +137,9 @@ class Survey:
 def names_a_fault(cell, pins):
     """Whether a warning names each package that `check` fails, and one that the error is in."""
     warnings = " ".join(re.findall(r"^gpu-arch: warning.*", cell["said"], re.MULTILINE))
-    named = {
-        name for name in re.findall(r"^[\w.-]+", pins, re.MULTILINE) if f" {name} " in warnings
-    }
+    installed = re.findall(r"^[\w.-]+", pins, re.MULTILINE)
+    missing = re.findall(r"No module named '(\w+)'", cell["error"])
+    named = {name for name in installed + missing if re.search(rf" {name}[ ,]", warnings)}
     error = normalize(cell["error"])
     is_error_told = not error or any(name.removesuffix("-gpu") in error for name in named)
     return is_error_told and named.issuperset(cell["failing"])

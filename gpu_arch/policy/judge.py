@@ -28,6 +28,7 @@ KINDS: list[Kind] = [
     fallbacks.lost_extras,
     fallbacks.placeholders,
     fallbacks.relics,
+    fallbacks.lost_frameworks,
     companions.mismatches,
     kernels.lost_kernels,
     cuda_versions.refused_cudas,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -35,7 +36,7 @@ class Answers:
             members[pin.name] = Member(self._package(pin, files.get(pin.name)))
         members = self._installed_beside(members) | members
         if self._has_moved_framework(trial):
-            for package in self._packages_without_rule(trial, limits):
+            for package in self._packages_without_rule(trial.pins.values(), limits):
                 members[package.name] = Member(package)
 
         finished = []
@@ -62,10 +63,10 @@ class Answers:
         frameworks = filter(self._rules.is_framework, trial.pins)
         return any(first_pins.get(name) != trial.pins[name] for name in frameworks)
 
-    def _packages_without_rule(self, trial: Trial, limits: Limits) -> list[Package]:
+    def _packages_without_rule(self, among: Iterable[Pin], limits: Limits) -> list[Package]:
         """With their requirements, in which they may state a bound on the framework."""
         pins = []
-        for pin in trial.pins.values():
+        for pin in among:
             is_library = self._rules.is_support_library(PYPI, pin.name)
             if not is_library and not self._rules.covering(PYPI, pin.name):
                 pins.append(pin)
@@ -95,6 +96,10 @@ class Answers:
         displaced = first.counterpart(member)
         if not displaced or displaced.version == member.version:
             return member
+        is_framework_lost = any(map(self._rules.is_framework, first_trial.pins.keys() - trial.pins))
+        if is_framework_lost and member.name in first_trial.pins:
+            for package in self._packages_without_rule([first_trial.pins[member.name]], Limits()):
+                displaced = replace(displaced, package=package)
 
         # uv names each extra that is asked of a release and that it lacks, whoever asks.
         lacking = trial.answer.extras_lacking(member.name)

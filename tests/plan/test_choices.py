@@ -94,6 +94,20 @@ def test_a_companion_that_nothing_serves_is_told_only_if_it_is_taken(
         assert ("no known release of torchcodec" in done.stderr) == is_told
 
 
+def test_falling_back_on_a_release_that_brings_no_torch_is_told(
+    tmp_path, monkeypatch, cli, uv, gpu_arch, venv
+):
+    wheel(tmp_path, "tuner", "2", CODE, ["torch>=2.8"])
+    wheel(tmp_path, "tuner", "1", CODE)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    told = "tuner 1 brings no torch, unlike tuner 2, and may fail without one"
+    for host in (["pip"], ["uv", "pip"]):
+        done = gpu_arch(*host, "install", "--dry-run", "tuner", *PASCAL, "--python", venv.python)
+        assert (done.returncode, f"gpu-arch: warning: {told}" in done.said) == (0, True)
+    assert cli("suggest", "tuner", *PASCAL, "--json").json["flaws"] == [told]
+
+
 def test_only_a_certain_flaw_fails(cli):
     certain = cli("check", "torch==2.1.2", "numpy==2.4", *AMPERE)
     assert (certain.code, "Numpy is not available" in certain.out) == (1, True)

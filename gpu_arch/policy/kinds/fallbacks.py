@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.model.architectures import first_toolkit_for
+from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import release_of, version_of
-from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.policy.sets import ReleaseSet
 
 LOST_EXTRA, PLACEHOLDER, RELIC = FALLBACKS = ("lost-extra", "placeholder", "relic")
+LOST_FRAMEWORK = "lost-framework"
 
 
 def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -27,6 +29,25 @@ def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterato
             # Another package may be able to give way instead.
             moves = (Move(member, f">{release_of(member.version)}"),)
             yield Flaw(LOST_EXTRA, member, f"has no extra {extra!r}", Strength.FILTER, moves=moves)
+
+
+def lost_frameworks(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """An old release may escape a conflict only by not stating what it needs.
+
+    It may also be from before its project used the framework, so it is not refused.
+    """
+    for member in releases.wheels():
+        if not member.displaced:
+            continue
+        for text in member.displaced.package.requires:
+            name = normalize(required_name(text))
+            # What has a marker may not have applied.
+            if ";" in text or not rules.is_framework(name):
+                continue
+            if not any(map(releases.get, rules.family(PYPI, name))):
+                reason = f"brings no {name}, unlike {member.displaced}, and may fail without one"
+                yield Flaw(LOST_FRAMEWORK, member, reason, Strength.WARN, Certainty.POSSIBLE)
+                break
 
 
 def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
