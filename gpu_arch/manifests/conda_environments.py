@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpu_arch.files import read_text
 from gpu_arch.manifests.secrets import SHELL_VARIABLE, expand_variables
 from gpu_arch.manifests.values import Table, parse_yaml
-from gpu_arch.packages.conda_spec import CHANNEL_ALIAS, CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec, usual_channel_alias
 
 _DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
 #: Where conda looks, the weakest first. `$CONDA_ROOT` is the folder that conda is installed in.
@@ -49,7 +49,8 @@ class CondaEnvironment:
 class Condarc:
     channels: tuple[str, ...] = ()
     channel_priority: str = "flexible"
-    channel_alias: str = CHANNEL_ALIAS
+    #: Empty stands for the usual one.
+    channel_alias: str = ""
     default_channels: tuple[str, ...] = _DEFAULT_CHANNELS
 
     @classmethod
@@ -83,7 +84,8 @@ class Condarc:
             elif os.path.isabs(name) or name.startswith((".", "~")):
                 addresses.append(os.path.abspath(os.path.expanduser(name)))
             else:
-                addresses.append(f"{self.channel_alias.rstrip('/')}/{name}")
+                alias = self.channel_alias or usual_channel_alias()
+                addresses.append(f"{alias.rstrip('/')}/{name}")
         return addresses
 
 

@@ -16,9 +16,6 @@ from gpu_arch.errors import InputError
 if TYPE_CHECKING:
     import rattler
 
-#: Where a channel that is given by its name is, unless conda's settings say otherwise.
-CHANNEL_ALIAS = "https://conda.anaconda.org/"
-
 #: rattler's parser recurses at each parenthesis, with no limit of its own.
 _MAX_LENGTH = 500
 #: A glob, a regular expression, or what old condas wrote for a wheel. rattler takes any text.
@@ -135,10 +132,17 @@ def _parse(text: str) -> CondaSpec | None:
         return None
     if "==" not in text:
         versions = versions.removeprefix("==")  # `patch` reads `cudnn 9.11` as a series
-    channel = parsed.channel.base_url.removeprefix(CHANNEL_ALIAS) if parsed.channel else ""
+    channel = parsed.channel.base_url.removeprefix(usual_channel_alias()) if parsed.channel else ""
     flags = _FLAGS.search(str(parsed))  # rattler has no attribute for them
     flag_names = tuple(re.findall(r"[^\s,\"']+", flags[1])) if flags else ()
     return CondaSpec(name, versions, build, channel.rstrip("/"), flag_names, _fields_of(parsed))
+
+
+def usual_channel_alias() -> str:
+    """Where a channel that is given by its name is, unless conda's settings say otherwise."""
+    import rattler
+
+    return rattler.Channel("name").base_url.removesuffix("name/")
 
 
 def _is_pattern(build: str) -> bool:
