@@ -107,8 +107,8 @@ class Advice:
     def fits(self) -> list[WorkingSet]:
         """The user's own index's, and another's if that is nearer to what was asked for."""
         if self._context.settings.publisher_index:
-            return list(filter(None, [self.best]))
-        fits = list(filter(None, [self.ordinary, *self.elsewhere[:1]]))
+            return [self.best] if self.best else []
+        fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
         # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
         if any("+" in str(asked.requirement.specifier) for asked in self._request):
             fits.sort(key=lambda fit: bool(fit.moved))

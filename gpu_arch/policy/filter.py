@@ -86,19 +86,21 @@ class BuildFilter:
         rule = self.context.rules.covering(ecosystem, name)
         if not rule:
             return self.context.machine
+        machine = self._machine_served(ecosystem, name, rule)
         if not (self.tells_of_result and rule.built_against):
-            self.tell_unserved(ecosystem, name)
-        return self._machine_served(ecosystem, name, rule)
+            self._warn_of_gpus_beyond(machine, rule)
+        return machine
 
     def tell_unserved(self, ecosystem: str, name: str) -> None:
         """Warn of each GPU that `machine_for` leaves out."""
         rule = self.context.rules.covering(ecosystem, name)
-        if not rule:
-            return
-        served = self._machine_served(ecosystem, name, rule).gpus
-        consequence = "that GPU is left out of the choice" if served else "none is set aside"
+        if rule and self.active:
+            self._warn_of_gpus_beyond(self._machine_served(ecosystem, name, rule), rule)
+
+    def _warn_of_gpus_beyond(self, served: Machine, rule: Rule) -> None:
+        consequence = "that GPU is left out of the choice" if served.gpus else "none is set aside"
         for gpu in self.context.machine.distinct:
-            if gpu not in served:
+            if gpu not in served.gpus:
                 self.context.say(
                     f"warning: no known release of {rule.name} runs on GPU {gpu}, so {consequence}"
                 )

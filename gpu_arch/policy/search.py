@@ -159,11 +159,13 @@ class _Search:
             if not _may_move(move.member, flaw):
                 continue
             after = self._after(self._exclusions_with(flaw, move))
-            if after and flaw.strength is Strength.PREFER:
+            if not after:
+                continue
+            if flaw.strength is Strength.PREFER:
                 after._escape_what_must_go()
-            if not after or flaw.identity in {other.identity for other in after._flaws}:
-                continue  # the host was not free to change it
             releases, found = after._releases, after._flaws
+            if flaw.identity in {other.identity for other in found}:
+                continue  # the host was not free to change it
             if flaw.strength is Strength.PREFER and not self._is_fair_trade(releases, found):
                 continue
             self._releases, self._flaws, self._exclusions = releases, found, after._exclusions

@@ -162,7 +162,7 @@ class Install:
             if not self.context.rules.covering(PYPI, downgrade.name) or not passed_over:
                 messages.append(self._report.downgrade(downgrade))
         for member in releases:
-            if member.is_new and self.active:
+            if member.is_new:
                 self._filter.builds.tell_unserved(PYPI, member.name)
             if remark := self._remark(member, member.name in passed_over):
                 messages.append(remark)
