@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
-import json
 import os
 import re
 import stat
@@ -14,20 +14,29 @@ from gpu_arch.errors import InputError
 
 MAX_TEXT = 64 << 20
 LINE_ENDING = re.compile(r"\r\r\n|\r\n?")
+#: UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+_MARKED_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
 _BYTE_ORDER_MARK = "\ufeff"
 #: DOS tools end a file with Ctrl-Z.
 _END_OF_FILE = "\x1a"
 
 
 def read_text(path: str, shown: str | None = None) -> str:
-    """A text file in any Unicode encoding or Windows-1252, with plain newlines.
+    """Return the text of a file, as `decode` gives it.
 
     Errors name the file as `shown`, if that is given.
     """
     shown = shown or path
     text = decode(read_bytes(path, shown))
     if "\0" in text:
-        raise InputError(f"{shown} is not a text file; check that it is the right file")
+        raise InputError(
+            f"{shown} is not a text file; check that it is the right file, and save it as UTF-8"
+        )
     return text
 
 
@@ -46,24 +55,20 @@ def read_bytes(path: str, shown: str) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """The text in some bytes, with plain newlines."""
-    text = data.decode(encoding_of(data)).lstrip(_BYTE_ORDER_MARK).rstrip(_END_OF_FILE)
-    return LINE_ENDING.sub("\n", text)
+    """Return the text in some bytes, with plain newlines.
+
+    Invalid bytes become U+FFFD, so that a comment in another code page does no harm.
+    """
+    text = data.decode(encoding_of(data), errors="replace")
+    return LINE_ENDING.sub("\n", text.lstrip(_BYTE_ORDER_MARK).rstrip(_END_OF_FILE))
 
 
 def encoding_of(data: bytes) -> str:
-    # It is imported only now, since most runs of pip and conda read no text.
-    from charset_normalizer import from_bytes
-
-    # The library's statistics misread short files, such as `cache = /home/José`. With no sample to
-    # weigh, it takes the first of these encodings in which all the bytes are valid. Any bytes are
-    # valid in the last, so a comment in some other code page does no harm.
-    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
-    matches = from_bytes(
-        data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
-    )
-    best = matches.best()
-    return best.encoding if best else encodings[-1]
+    """Return the encoding that the byte order mark names, or UTF-8 if there is none."""
+    for mark, encoding in _MARKED_ENCODINGS.items():
+        if data.startswith(mark):
+            return encoding
+    return "utf-8"
 
 
 def write_atomically(path: str, content: str | bytes) -> None:

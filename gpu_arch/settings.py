@@ -301,6 +301,9 @@ def _parse_file(text: str, path: str) -> _Configuration:
         line = re.sub(r"(^|\s)#.*", "", raw_line).strip()
         if not line or line.startswith(";") or line.lower() == "[gpu-arch]":
             continue
+        if "\ufffd" in line:
+            errors.append(InputError(f"{origin}: it is not valid UTF-8; save the file as UTF-8"))
+            continue
         match = re.fullmatch(r"(?:export +)?(?:gpu_arch_)?(\w+)\s*[=:](.*)", line, re.IGNORECASE)
         if not match or match[1].lower() not in ("schema", *KEYS):
             expected = f"expected `key = value`, with one of {', '.join(KEYS)}"

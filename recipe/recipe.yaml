@@ -25,7 +25,6 @@ requirements:
   run:
     - python >=3.10
     - backports.zstd >=1
-    - charset-normalizer >=3.5
     - nvidia-ml-py >=11.450
     - packaging >=26.1
     - platformdirs >=3

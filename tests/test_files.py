@@ -5,20 +5,18 @@ import pytest
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text, save
 
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be")
-#: Statistical detectors misread short texts like these.
-SHORT = ["", "jax", "# é", "# Müller", "cache=Ü", "cache = /home/ÅÄÖ/€5\n", "torch\u00a0==2 # ©\n"]
+MARKED = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
-def test_short_texts_are_read_as_they_were_written(tmp_path, encoding):
+@pytest.mark.parametrize(("mark", "encoding"), [("", "utf-8"), *(("\ufeff", e) for e in MARKED)])
+def test_the_byte_order_mark_names_the_encoding(tmp_path, mark, encoding):
     path = tmp_path / "file"
-    for text in SHORT + (["cache=模型", "torch\u200b==2"] if encoding in UNICODE else []):
-        path.write_bytes(text.encode(encoding))
+    for text in ("", "jax", "cache = /home/ÅÄÖ/€5\n", "cache=模型", "torch\u200b==2"):
+        path.write_bytes((mark + text).encode(encoding))
         assert read_text(str(path)) == text
 
 
-@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("ending", ["\r\n", "\r", "\r\r\n"])
 def test_line_endings_and_a_final_ctrl_z_are_made_plain(tmp_path, encoding, ending):
     (tmp_path / "file").write_bytes(f"a{ending}é{ending}\x1a".encode(encoding))
@@ -30,9 +28,10 @@ def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
     assert read_text(str(tmp_path / "file")).startswith("jax # ")
 
 
-def test_a_binary_file_is_refused(tmp_path):
-    (tmp_path / "file").write_bytes(b"\x7fELF\2\1\1\0\0\0\xff")
-    with pytest.raises(InputError, match="not a text file"):
+@pytest.mark.parametrize("data", [b"\x7fELF\2\1\1\0\0\0\xff", "jax".encode("utf-16-le")])
+def test_a_binary_file_or_utf_16_with_no_mark_is_refused(tmp_path, data):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(InputError, match=r"not a text file.*save it as UTF-8"):
         read_text(str(tmp_path / "file"))
 
 

@@ -73,8 +73,8 @@ def test_an_install_loads_nothing_of_the_command(run, module):
     assert not loaded & {"gpu_arch.cli", "rich", "unearth", "pynvml", "pip"}
 
 
-def test_the_shipped_rules_are_read_without_the_model_or_a_decoder(run):
+def test_the_shipped_rules_are_read_without_the_model(run):
     program = "import sys, gpu_arch.catalog.store as store; store.Catalog(); print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", program).stdout.split())
     assert "gpu_arch.catalog.rules" in loaded
-    assert not loaded & {"gpu_arch.model", "charset_normalizer"}
+    assert "gpu_arch.model" not in loaded

@@ -33,7 +33,6 @@ def test_an_empty_variable_switches_off_what_a_file_sets(configure, monkeypatch)
         FILE.encode(),
         FILE.encode("utf-8-sig"),
         FILE.replace("\n", "\r\n").encode("utf-16"),
-        FILE.encode("utf-16-le"),
         FILE.replace("our", "Jos\xe9's").encode("cp1252"),
         FILE.replace("override = ", "[gpu-arch]\nGPU_ARCH_OVERRIDE: ").encode(),
     ],
@@ -58,10 +57,11 @@ def test_a_published_catalog_is_a_url_or_a_path_from_the_files_folder(configure,
         ("overide = 6.1", "one of override"),
         ("mode = loud", "not a mode"),
         ("schema = 2", "upgrade"),
+        ("cache = /home/José", "save the file as UTF-8"),
     ],
 )
 def test_a_mistake_names_its_line(configure, line, cause):
-    configure(f"\n{line}\n".encode())
+    configure(f"\n{line}\n".encode("latin-1"))
     with pytest.raises(InputError, match=f"gpu-arch.conf, line 2: .*{cause}"):
         load_settings()
 

@@ -15,8 +15,6 @@ from gpu_arch.scan import Scan
 from gpu_arch.terminal import Say
 
 SCHEMA = 2
-#: Its scans lack later measurements, and one of a conda package may be of only a part of it.
-EARLIER_SCHEMA = 1
 
 
 class ScanCache:
@@ -32,16 +30,16 @@ class ScanCache:
             self._folder = platformdirs.user_cache_dir("gpu-arch", appauthor=False)
         return self._folder
 
-    def _path(self, key: str, schema: int) -> str:
+    def _path(self, key: str) -> str:
         # Hashing the key keeps an index's text out of the path. Each schema has its own folder,
         # so that releases which share a cache never overwrite each other.
         name = hashlib.sha256(key.encode(errors="replace")).hexdigest()
-        return os.path.join(self.folder, f"scans-{schema}", f"{name}.json")
+        return os.path.join(self.folder, f"scans-{SCHEMA}", f"{name}.json")
 
-    def get(self, key: str, schema: int = SCHEMA) -> Scan | None:
+    def get(self, key: str) -> Scan | None:
         try:
-            with open(self._path(key, schema), "rb") as file:
-                return parse_entry(file.read(), schema)
+            with open(self._path(key), "rb") as file:
+                return parse_entry(file.read())
         except OSError:
             return None
 
@@ -49,7 +47,7 @@ class ScanCache:
         body = scan.to_json()
         entry = {"schema": SCHEMA, "checksum": _checksum(body), "scan": body}
         try:
-            write_atomically(self._path(key, SCHEMA), json.dumps(entry))
+            write_atomically(self._path(key), json.dumps(entry))
         except OSError as error:
             if self._warn:
                 self._warn(
@@ -63,10 +61,10 @@ def _checksum(body: object) -> str:
     return hashlib.sha256(json.dumps(body).encode()).hexdigest()
 
 
-def parse_entry(data: bytes, schema: int = SCHEMA) -> Scan | None:
+def parse_entry(data: bytes) -> Scan | None:
     try:
         entry = json.loads(data)
-        if entry["schema"] == schema and entry["checksum"] == _checksum(entry["scan"]):
+        if entry["schema"] == SCHEMA and entry["checksum"] == _checksum(entry["scan"]):
             return Scan.from_json(entry["scan"])
     except MALFORMED:
         pass

@@ -147,8 +147,6 @@ def _from_server(
 
 def _stand_in(artifact: Artifact, twin: Build | None, context: Context) -> Contents:
     """The best guess for a file that cannot be read."""
-    if doubtful := reading.doubtful_cached_scan(artifact, context):
-        return interpret(artifact, doubtful, context.rules)
     row = twin or lookup.declared_row(artifact, context.catalog)
     if not row:
         return unmeasured(artifact, context.rules)

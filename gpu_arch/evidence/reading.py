@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpu_arch.catalog.cache import EARLIER_SCHEMA
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, local_path
@@ -40,19 +39,10 @@ class WholeScan(NamedTuple):
 def cached_scan(identity: str, artifact: Artifact, context: Context) -> Scan | None:
     """The best earlier reading of a file. `identity` is its hash, or what stands in for one."""
     cache, core = context.cache, _core_of(artifact, context)
-    probe_key = _probe_key(identity, core)
-    keys = (identity, _installed_key(identity, core), probe_key)
-    for key in keys:
+    for key in (identity, _installed_key(identity, core), _probe_key(identity, core)):
         if earlier := cache.get(key):
             return earlier
-    if artifact.ecosystem == PYPI and (earlier := cache.get(identity, EARLIER_SCHEMA)):
-        return earlier
-    return cache.get(probe_key, EARLIER_SCHEMA)
-
-
-def doubtful_cached_scan(artifact: Artifact, context: Context) -> Scan | None:
-    """What the first release kept under a conda package's hash, perhaps from a part of it."""
-    return context.cache.get(artifact.sha256, EARLIER_SCHEMA) if artifact.sha256 else None
+    return None
 
 
 def probe_start(identity: str | None, artifact: Artifact, context: Context) -> Scan:

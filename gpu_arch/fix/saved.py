@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 
+from gpu_arch.errors import InputError
 from gpu_arch.files import decode, encoding_of, read_bytes, save
 
-_BIG_ENDIAN = {"utf_16": codecs.BOM_UTF16_BE, "utf_32": codecs.BOM_UTF32_BE}
 _LINE = re.compile(r"[^\r\n]*(?:\r\r\n|\r\n?|\n)|[^\r\n]+")
 #: A byte order mark, the text, and the Ctrl-Z with which DOS tools end a file.
 _PARTS = re.compile("(\ufeff*)(.*?)(\x1a*)", re.DOTALL)
+#: What `read_text` gives for invalid bytes, and what `surrogateescape` gives for the same bytes.
+_REPLACED = re.compile("\ufffd+")
+_ESCAPED = re.compile("[\ufffd\udc80-\udcff]+")
 
 
 def with_text(data: bytes, text: str) -> bytes:
-    """A file's bytes once its text, as `read_text` gives it, is `text`."""
+    """Return a file's bytes once its text, as `read_text` gives it, is `text`."""
     encoding = encoding_of(data)
-    if encoding in _BIG_ENDIAN:
-        encoding += "_be" if data.startswith(_BIG_ENDIAN[encoding]) else "_le"
-    parts = _PARTS.fullmatch(data.decode(encoding))
+    parts = _PARTS.fullmatch(data.decode(encoding, errors="surrogateescape"))
     assert parts
     mark, body, end = parts.groups()
 
@@ -31,9 +31,17 @@ def with_text(data: bytes, text: str) -> bytes:
         if kind == "equal":
             lines += as_saved[old_start:old_stop]
             continue
+        changed = []
         for offset, line in enumerate(new[new_start:new_stop]):
-            lines.append(line.replace("\n", _line_end_near(as_saved, old_start + offset)))
-    return "".join([mark, *lines, end]).encode(encoding)
+            changed.append(line.replace("\n", _line_end_near(as_saved, old_start + offset)))
+        lines.append(_restore_bytes("".join(changed), "".join(as_saved[old_start:old_stop])))
+    return "".join([mark, *lines, end]).encode(encoding, errors="surrogateescape")
+
+
+def _restore_bytes(changed: str, as_saved: str) -> str:
+    """Put the invalid bytes of some lines, such as a Latin-1 comment, into their changed form."""
+    originals = iter(_ESCAPED.findall(as_saved))
+    return _REPLACED.sub(lambda match: next(originals, match[0]), changed)
 
 
 def _line_end_near(lines: list[str], number: int) -> str:
@@ -44,4 +52,11 @@ def _line_end_near(lines: list[str], number: int) -> str:
 
 
 def save_text(path: str, text: str) -> None:
-    save(path, with_text(read_bytes(path, path), text))
+    """Replace the text of a file, in the file's own encoding and line endings."""
+    try:
+        data = with_text(read_bytes(path, path), text)
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not valid {error.args[0].upper()}; save it as UTF-8, and try again"
+        ) from None
+    save(path, data)

@@ -1,38 +1,16 @@
-import json
-from dataclasses import replace
-
 import pytest
 
-from gpu_arch.catalog import cache
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
-from gpu_arch.evidence.reading import scan_whole, sha256_of_path
 from gpu_arch.model import Machine
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.scan import scan
 from gpu_arch.settings import load_settings
-from tests.support.packages import BINARIES, binary, conda_package, cuda_wheel
+from tests.support.packages import cuda_wheel
 
 
 @pytest.fixture
 def context():
     return Context.create(load_settings())
-
-
-def test_what_the_first_release_cached_of_a_conda_package_is_not_taken_for_all_of_it(
-    context, tmp_path
-):
-    path = conda_package(tmp_path, "foo", "1", files={"lib/libfoo.so": binary("maxwell_to_hopper")})
-    sha256 = sha256_of_path(str(path))
-    body = scan(BINARIES / "suffixes.so").to_json()
-    entry = tmp_path / context.cache._path(sha256, cache.EARLIER_SCHEMA)
-    entry.parent.mkdir(parents=True)
-    entry.write_text(json.dumps({"schema": 1, "checksum": cache._checksum(body), "scan": body}))
-    artifact = Artifact.named(path.name, sha256, str(path), "linux-64")
-
-    out_of_reach = contents_of(replace(artifact, location=None), context)
-    assert (out_of_reach.verdict(Machine.of("6.1")).fails, out_of_reach.settled) == (True, False)
-    assert scan_whole(artifact, context).scan == scan(path)
 
 
 @pytest.mark.parametrize("gpu", ["8.6", "6.1"])

@@ -29,6 +29,7 @@ def test_without_write_it_only_shows_the_change(fix, cli):
 )
 def test_comments_order_encoding_and_line_ends_stay(fix, mark, encoding, line_end):
     def saved(text):
+        text = text.replace("the paper", "the paper of Müller, §2")
         return mark + f"# José\n{text}".replace("\n", line_end).encode(encoding)
 
     assert fix("requirements.txt", saved(OLD), "12.0") == saved(NEW)

@@ -35,24 +35,14 @@ def test_the_catalog_is_merged_and_added_to_without_loss(cli, stored, tmp_path):
         assert patch["spec"] == "__cuda_arch >=8.0"
 
 
-def test_the_cache_answers_for_files_that_are_out_of_reach(cli, stored, site_catalog):
-    check = ["check", "-r", stored / "pylock.toml", "--gpu", "7.0", "--offline", "--json"]
-    assert {verdict for verdict, _ in verdicts(cli(*check)).values()} == {"unknown"}
-    assert verdicts(cli(*check, code=1, env={"GPU_ARCH_CACHE": stored / "cache"})) == {
-        ("mylib", "3.0"): ("fails", "probed"),
-        ("other", "1.0"): ("runs", "measured"),
-    }
-
-
-def test_the_settings_name_the_gpus_the_catalog_and_the_cache(cli, stored, monkeypatch):
+def test_the_settings_name_the_gpus_and_the_catalog(cli, stored, monkeypatch):
     monkeypatch.delenv("GPU_ARCH_CONFIG")
     monkeypatch.delenv("GPU_ARCH_CACHE")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(stored))
-    done = cli("check", "-r", stored / "pylock.toml", "--offline", "--json", code=1)
+    done = cli("check", "mylib==2.0", "--offline", "--json", code=1)
     machine = done.json["machine"]
     assert [gpu["capability"] for gpu in machine["gpus"]] == ["6.1", "7.0"]
     assert machine["driver"] == "12.4"
-    assert verdicts(done)["mylib", "3.0"] == ("fails", "probed")
     assert "gpu-arch.conf" not in done.stderr
 
 
