@@ -22,9 +22,6 @@ SLOW_FIXTURES = {"run", "driver", "make_environment", "venv", "conda_says"}
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only quick tests that need no host")
-    parser.addoption(
-        "--every-case", action="store_true", help="all hosts, seeds and cases of each test"
-    )
 
 
 def pytest_configure(config):
@@ -44,8 +41,6 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     if config.option.quick:
         items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
-    if not config.option.every_case:
-        items[:] = hosts.in_turn(items)
 
 
 def _isolate(patch, cache):

@@ -19,8 +19,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
-      - if: github.event_name == 'schedule'
-        run: python3 dev.py test --every-case
   windows:
     runs-on: windows-latest
     steps:

@@ -49,7 +49,6 @@ def added(gpu_arch, tmp_path):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.in_turn
 def test_every_command_agrees(shape, added, gpu_arch, run, new_conda, machine, tmp_path):
     libraries, core, served, lacking = SHAPES[shape]
     # It has kernels of its own, and depends on a member of its family too.

@@ -7,7 +7,6 @@ from uv import find_uv_bin
 @pytest.mark.parametrize(
     ("gpu", "version"), [("6.1", "2.7.1"), ("7.0", "2.10.0"), ("12.0", "2.16.0")]
 )
-@pytest.mark.in_turn
 def test_uv_picks_the_torch_that_pip_picks(index, gpu_arch, run, venv, tmp_path, gpu, version):
     gpu_arch("constraints", "--gpu", gpu, "-o", tmp_path / "c.txt").check_returncode()
     (tmp_path / "in.txt").write_text("torchvision\n")

@@ -40,7 +40,6 @@ def exit_code(venv, redirection, *arguments, **variables):
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", ">&-", ">/dev/full"])
-@pytest.mark.in_turn
 def test_a_broken_stream_gives_plain_pips_exit_code(index, venv, driver, redirection):
     request = ("pip", "install", "--dry-run", "--no-deps", "torch")
     plain = exit_code(venv, redirection, *request)
@@ -73,7 +72,6 @@ def test_an_old_resolvelib_costs_only_the_advice(index, venv, run, driver):
     ("pip", "request_", "ours"),
     [("pip", "torchvision", "torch-2.7.1"), ("pip==23.2", "torchvision==0.31.0", None)],
 )
-@pytest.mark.in_turn
 def test_after_any_fault_the_result_is_ours_and_explained_or_pips_own(
     index, new_environment, run, pip, request_, ours
 ):

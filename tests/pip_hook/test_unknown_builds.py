@@ -74,7 +74,6 @@ def resetting(handler):
 
 
 @pytest.mark.parametrize("fault", [answering(429), answering(503), answering(403), resetting])
-@pytest.mark.in_turn
 def test_a_failed_probe_is_one_warning_and_is_not_remembered(
     venv, driver, use_index, tmp_path, fault
 ):

@@ -5,8 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import zlib
-from collections import Counter, defaultdict
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,26 +26,6 @@ def _once(name, create):
             create(prefix)
             (prefix / ".ready").touch()
     return prefix
-
-
-def in_turn(tests):
-    """Every third of a test's condas, pips or seeds, or of all its cases if it is so marked."""
-    cases = defaultdict(list)
-    for test in tests:
-        spec = getattr(test, "callspec", None)
-        names = set(spec.params) if spec else set()
-        if not test.get_closest_marker("in_turn"):
-            names &= {"host", "any_venv", "seed"}
-        if names:
-            others = {name: value for name, value in spec.params.items() if name not in names}
-            cases[test.nodeid.partition("[")[0], repr(others)].append(test)
-    turns, left_out = Counter(), set()
-    for (function, _), on_each_host in cases.items():
-        turn = zlib.crc32(function.encode()) + turns[function]
-        turns[function] += 1
-        step = min(3, len(on_each_host))
-        left_out |= set(on_each_host) - set(on_each_host[turn % step :: step])
-    return [test for test in tests if test not in left_out]
 
 
 def pip_folder(requirement):
@@ -110,7 +88,7 @@ class Venv:
             (self.site_packages / "pip.pth").write_text(f"{pip_folder(pip)}\n")
         if with_project:
             link_project(self.site_packages)
-            for name in ("charset_normalizer", "packaging", "platformdirs", "pynvml", "resolvelib"):
+            for name in ("packaging", "platformdirs", "pynvml", "resolvelib"):
                 origin = Path(find_spec(name).origin)
                 source = origin.parent if origin.name == "__init__.py" else origin
                 (self.site_packages / source.name).symlink_to(source)
