@@ -32,7 +32,6 @@ requirements:
     - pyyaml >=5
     - resolvelib >=1.1
     - rich >=12
-    - ruamel.yaml >=0.18
     - tomli >=2.4
     - tomlkit >=0.12
     - unearth >=0.17

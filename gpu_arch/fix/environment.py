@@ -1,153 +1,182 @@
-"""Edits conda's `environment.yml`."""
+"""Edits conda's `environment.yml`.
+
+The parser says where each list item stands, and only that text changes. Comments, quotes and
+indentation therefore stay as they were typed.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import io
 import os
-from difflib import SequenceMatcher
+import re
+import sys
 from typing import TYPE_CHECKING, Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.util import load_yaml_guess_indent
+import yaml
 
 from gpu_arch.errors import InputError
 from gpu_arch.fix.edit import Edit
 from gpu_arch.fix.pip_files import edit_lines, includes, new_lines, with_included
+from gpu_arch.manifests.values import yaml_loader
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.plan.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
 
 if TYPE_CHECKING:
     from gpu_arch.plan.conda_fit import CondaFit
 
-_NO_WRAPPING = 1 << 16
+#: For items of YAML lists, the values that take their place. An item with none is removed.
+Replacements = dict[yaml.Node, list[str]]
 
 
 def with_pip_files(path: str, text: str) -> dict[str, str]:
-    """Its text, and that of the requirements files which its `pip:` section names."""
+    """Return the file's text, and that of the requirements files which its `pip:` section names."""
     texts = {path: text}
-    for included in includes(pip_text(path, text), os.path.dirname(path)):
+    for included in includes(pip_text(text), os.path.dirname(path)):
         texts |= with_included(included)
     return texts
 
 
-def pip_text(path: str, text: str) -> str:
-    """Its `pip:` sections, as a requirements file."""
-    sections = _pip_sections(_load(path, text)[1])
-    return "\n".join(str(line) for section in sections for line in section)
+def pip_text(text: str) -> str:
+    """Return the `pip:` sections as a requirements file."""
+    return "\n".join(item.value for item in _pip_items(text))
 
 
 def edit_environment(texts: dict[str, str], edit: Edit) -> dict[str, str]:
+    """Edit the `pip:` sections of the first file, and the requirements files that follow it."""
     path, *included = texts
-    yaml, document = _load(path, texts[path])
-    sections = _pip_sections(document)
-    for section in sections:
-        for number in reversed(range(len(section))):
-            first, *more = edit_lines(str(section[number]), edit).split("\n")
-            _replace(section, number, first)
-            for line in more:
-                section.insert(number + 1, line)
-    if sections:
-        present = [str(line) for section in sections for line in section]
-        for line in new_lines(edit, "\n".join([*present, *map(texts.__getitem__, included)])):
-            sections[-1].append(line)
+    items = _pip_items(texts[path])
+    replacements = {}
+    for item in items:
+        new = edit_lines(item.value, edit)
+        replacements[item] = [new] if new == item.value else new.splitlines()
+    if items:
+        present = [line for lines in replacements.values() for line in lines]
+        present += [texts[name] for name in included]
+        replacements[items[-1]] += new_lines(edit, "\n".join(present))
 
     edited = {name: edit_lines(texts[name], edit) for name in included}
-    return {path: _dump(yaml, document, texts[path]), **edited}
+    return {path: _replace_items(path, texts[path], replacements), **edited}
 
 
 def edit_specs(path: str, text: str, fit: CondaFit) -> str:
-    yaml, document = _load(path, text)
-    items = document["dependencies"]
+    """Write a solution's specs and channels into the file."""
+    document = _parse(text)
+    specs = _texts_in(_value_of(document, "dependencies"))
+    replacements = {item: [item.value] for item in specs}
     unwritten = dict(fit.changes)
-    for number in reversed(range(len(items))):
-        name = _name_in(items[number])
+    for item in reversed(specs):
+        name = _name_in(item.value)
         if name in fit.changes:
-            _replace(items, number, str(unwritten.pop(name, None) or ""))
-    # By custom the pip section comes last.
-    end = next((n for n, item in enumerate(items) if isinstance(item, dict)), len(items))
-    for spec in reversed(list(filter(None, unwritten.values()))):
-        items.insert(end, str(spec))
-    if fit.channels is not None:
-        _move_to_conda_forge(document)
-    return _dump(yaml, document, text)
+            spec = unwritten.pop(name, None)
+            replacements[item] = [str(spec)] if spec else []
+    if added := [str(spec) for spec in unwritten.values() if spec]:
+        # They follow a spec that stays, so that none takes over the comment of a dropped one.
+        kept = [item for item in specs if replacements[item]]
+        replacements[(kept or specs)[-1]] += added
+    text = _replace_items(path, text, replacements)
+    return text if fit.channels is None else _move_to_conda_forge(path, text)
 
 
-def _name_in(item: object) -> str:
+def _name_in(spec: str) -> str:
     try:
-        return CondaSpec.parse(item).name if isinstance(item, str) else ""
+        return CondaSpec.parse(spec).name
     except InputError:
         return ""
 
 
-def _move_to_conda_forge(document: Any) -> None:
-    """It takes the place of the first channel that it supersedes, and the others go."""
-    if not document.get("channels"):
-        document.insert(list(document).index("dependencies"), "channels", [CONDA_FORGE])
-        return
-    channels = document["channels"]
-    numbers = [n for n, name in enumerate(channels) if name in (CONDA_FORGE, *SUPERSEDED_CHANNELS)]
-    for number in reversed(numbers[1:]):
-        _replace(channels, number, "")
-    if numbers:
-        _replace(channels, numbers[0], CONDA_FORGE)
-    else:
-        channels.insert(0, CONDA_FORGE)  # it had only `nodefaults`
+def _move_to_conda_forge(path: str, text: str) -> str:
+    """Put conda-forge in the place of the first channel that it supersedes, and drop the others."""
+    document = _parse(text)
+    channels = _texts_in(_value_of(document, "channels"))
+    if not channels:
+        return _add_channels(text, document)
+    superseded = [item for item in channels if item.value in (CONDA_FORGE, *SUPERSEDED_CHANNELS)]
+    if not superseded:  # it has only `nodefaults`
+        return _replace_items(path, text, {channels[0]: [CONDA_FORGE, channels[0].value]})
+    replacements: Replacements = {item: [] for item in superseded}
+    return _replace_items(path, text, replacements | {superseded[0]: [CONDA_FORGE]})
 
 
-def _dump(yaml: YAML, document: Any, old: str) -> str:
-    """ruamel indents all lists alike, though people indent the pip section in a way of its own."""
-    output = io.StringIO()
-    yaml.dump(document, output)
-    before, after = old.split("\n"), output.getvalue().split("\n")
-    bare = [[line.strip() for line in lines] for lines in (before, after)]
-    restored = list(after)
-    for kind, old_start, old_end, start, end in SequenceMatcher(
-        None, bare[0], bare[1], False
-    ).get_opcodes():
-        if kind in ("equal", "replace") and old_end - old_start == end - start:
-            for offset, line in enumerate(before[old_start:old_end]):
-                margin = line[: len(line) - len(line.lstrip(" "))]
-                restored[start + offset] = margin + after[start + offset].lstrip(" ")
-    # Beside a line that is new, an old margin may change the meaning.
-    text = "\n".join(restored)
-    with contextlib.suppress(YAMLError):
-        if YAML().load(text) == document:
-            return text
-    return output.getvalue()
+def _add_channels(text: str, document: yaml.Node) -> str:
+    """Fill in an empty `channels`, or add that key before `dependencies`."""
+    entry = f"channels: [{CONDA_FORGE}]"
+    keys = {key.value: key for key, _ in document.value}
+    if "channels" in keys:
+        end = _value_of(document, "channels").end_mark.index
+        return text[: keys["channels"].start_mark.index] + entry + text[end:]
+    mark = keys["dependencies"].start_mark
+    separator = ", " if text[document.start_mark.index] == "{" else "\n" + " " * mark.column
+    return text[: mark.index] + entry + separator + text[mark.index :]
 
 
-def _load(path: str, text: str) -> tuple[YAML, Any]:
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = _NO_WRAPPING
-    yaml.explicit_start = "\n---" in f"\n{text}"
-    try:
-        document, indent, offset = load_yaml_guess_indent(text, yaml=yaml)
-    except YAMLError:
-        raise InputError(f"{path} cannot be edited; see that no key is there twice") from None
-    yaml.indent(mapping=2, sequence=max(indent or 2, (offset or 0) + 2), offset=offset or 0)
-    return yaml, document
+def _parse(text: str) -> Any:
+    """Return the root node of a file that `manifests` has read as an environment."""
+    return yaml.compose(text, yaml_loader())
 
 
-def _pip_sections(document: Any) -> list[Any]:
-    sections = (item.get("pip") for item in document["dependencies"] if isinstance(item, dict))
-    return [section for section in sections if isinstance(section, list)]
+def _value_of(node: yaml.Node, key: str) -> Any:
+    """Return the node under a key of a mapping, or None."""
+    entries = node.value if isinstance(node, yaml.MappingNode) else []
+    return next((value for name, value in reversed(entries) if name.value == key), None)
 
 
-def _replace(items: Any, number: int, text: str) -> None:
-    """Empty text drops the item. The comments that follow it are held by it, and must stay."""
-    if text:
-        if text != str(items[number]):
-            items[number] = type(items[number])(text) if isinstance(items[number], str) else text
-        return
-    comments = items.ca.items.get(number)
-    del items[number]
-    if comments and comments[0]:
-        lines = comments[0].value.strip("\n").split("\n")
-        kept = "\n".join(line.strip().removeprefix("#").strip() for line in lines)
-        if number < len(items):
-            items.yaml_set_comment_before_after_key(number, before=kept, indent=2)
+def _texts_in(node: yaml.Node | None) -> list[yaml.Node]:
+    """Return the items of a list that are plain text."""
+    items = node.value if isinstance(node, yaml.SequenceNode) else []
+    return [item for item in items if isinstance(item, yaml.ScalarNode)]
+
+
+def _pip_items(text: str) -> list[yaml.Node]:
+    dependencies = _value_of(_parse(text), "dependencies")
+    sections = [_value_of(item, "pip") for item in dependencies.value]
+    return [item for section in sections for item in _texts_in(section)]
+
+
+def _replace_items(path: str, text: str, replacements: Replacements) -> str:
+    # From the last item to the first, so that the positions still to be used stay true.
+    for item in sorted(replacements, key=lambda item: item.start_mark.index, reverse=True):
+        values = replacements[item]
+        if values == [item.value]:
+            continue
+        before, after = text[: item.start_mark.index], text[item.end_mark.index :]
+        if text[len(before)] in "&|>":
+            raise InputError(
+                f"{path}, line {item.start_mark.line + 1}, cannot be edited; "
+                f"write {item.value.strip()} as a plain list item, with no anchor"
+            )
+        quote = text[len(before)] if text[len(before)] in "'\"" else None
+        if re.search(r"(^|\n) *-\s+$", before):
+            text = _replace_line(before, values, after, quote)
         else:
-            items.yaml_add_eol_comment(kept.replace("\n", "; "), number - 1)
+            text = _replace_in_brackets(before, values, after, quote)
+    return text
+
+
+def _replace_line(before: str, values: list[str], after: str, quote: str | None) -> str:
+    """Write values in the place of a `- item` line. Its comment stays with the first."""
+    above, _, margin = before[: before.rindex("-")].rpartition("\n")
+    comment, line_end, below = after.partition("\n")
+    lines = [margin + _dump([value], quote, in_brackets=False) for value in values]
+    if lines:
+        lines[0] += comment
+    elif comment.strip():
+        lines = [margin + comment.strip()]
+    return "\n".join([above, *lines]) + line_end + below
+
+
+def _replace_in_brackets(before: str, values: list[str], after: str, quote: str | None) -> str:
+    """Write values in the place of an item of `[a, b]`."""
+    if values:
+        return before + _dump(values, quote, in_brackets=True)[1:-1] + after
+    if comma := re.match(r"\s*, *", after):
+        return before + after[comma.end() :]
+    return re.sub(r", *\Z", "", before) + after
+
+
+def _dump(values: list[str], quote: str | None, in_brackets: bool) -> str:
+    return yaml.safe_dump(
+        values,
+        default_style=quote,
+        default_flow_style=in_brackets,
+        allow_unicode=True,
+        width=sys.maxsize,
+    ).strip()

@@ -52,7 +52,7 @@ def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -
 def _pip_lines(manifest: Manifest, texts: Mapping[str, str]) -> Iterator[_Line]:
     for path, text in texts.items():
         if manifest.format is Format.ENVIRONMENT and path == manifest.path:
-            text = environment.pip_text(path, text)
+            text = environment.pip_text(text)
         for line in logical_lines(text):
             yield _Line(line.text.partition(" -")[0])
 

@@ -91,7 +91,7 @@ def parse_yaml(path: str, text: str) -> Table:
     import yaml
 
     try:
-        document = yaml.load(text, _yaml_loader())
+        document = yaml.load(text, yaml_loader())
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -103,7 +103,8 @@ def parse_yaml(path: str, text: str) -> Table:
 
 
 @cache
-def _yaml_loader() -> Any:
+def yaml_loader() -> Any:
+    """Return the PyYAML loader that reads every value as text."""
     import yaml
 
     if not yaml.__with_libyaml__:

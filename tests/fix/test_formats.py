@@ -115,6 +115,25 @@ def test_the_pip_section_of_an_environment_is_edited(fix, indent):
     assert fix("environment.yml", text % "2.1.2", "12.0") == text % "2.8.0"
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[{pip: [detector]}]  # é\n", "[{pip: [detector, torch==2.7.1]}]  # é\n"),
+        ("\n- pip: ['torch==2.16.0', jax]", "\n- pip: ['torch==2.7.1', jax]"),
+        ("\n- pip:\n  - detector\t# é", "\n- pip:\n  - detector\t# é\n  - torch==2.7.1"),
+    ],
+)
+def test_a_pip_section_keeps_its_style_of_list(fix, old, new):
+    head = "# 模型\ndependencies: "
+    assert fix("environment.yml", head + old, "6.1") == head + new
+
+
+def test_an_item_with_an_anchor_is_named_and_not_edited(fix):
+    text = "dependencies:\n- pip:\n  - &ours torch==2.1.2\n  - *ours\n"
+    assert fix("environment.yml", text, "12.0", code=2) == text
+    assert "line 3, cannot be edited" in fix.said.err
+
+
 def test_each_line_keeps_its_own_end(fix):
     text = b"# a\r\ntorch==%s\ntorchvision==%s\r\n"
     assert fix("r.txt", text % (b"2.1.2", b"0.16.2"), "12.0") == text % (b"2.8.0", b"0.23.0")
