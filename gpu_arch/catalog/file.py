@@ -186,7 +186,10 @@ def _read_head(path: str) -> tuple[dict[str, Any] | None, int | None]:
 
 
 def _upgraded(document: Any, path: str) -> dict[str, Any]:
-    """A catalog's top level in the present schema, less its rows, which every schema shares."""
+    """Return a catalog's top level in the present schema, less its rows.
+
+    Only this function knows schema 1. Its rows need no upgrade: they are valid summary rows.
+    """
     schema = document.get("schema") if isinstance(document, dict) else None
     if type(schema) is not int or schema < 1:
         raise InputError(f'{path} is not a catalog: it lacks "schema": {SCHEMA}')

@@ -47,7 +47,7 @@ class Build:
     version: str
     build: str
     platform: str
-    #: A scan; or just a kernel set, where that was declared or is all that schema 1 kept.
+    #: A scan, or just the kernel set of a declared row or a summary row.
     code: Scan | KernelSet
     #: By file name. `measured` is the one that was scanned. A declared build has none.
     files: Mapping[str, File] = field(default_factory=dict)

@@ -68,7 +68,7 @@ class Builder:
     """Adds what a document lacks, and `add_all` saves it after each scan.
 
     `index_url` is where the files come from, unless that is the ordinary index. `rescan` replaces
-    rows of schema 1, which kept only what an earlier rule made of the libraries.
+    summary rows, which name no libraries and so cannot follow a change of their rule's core.
     """
 
     def __init__(
@@ -126,17 +126,10 @@ class Builder:
         for name, file in _files_of(group).items():
             if file.size or name not in files:
                 files[name] = file
-        changes: dict[str, Any] = {"yanked": all(artifact.yanked for artifact in group)}
-        scanned = next(artifact for artifact in group if _is_scanned_file(artifact, row))
-        if not row.files[row.measured].size and not scanned.is_local:
-            # Schema 1 kept no size and only some requirements. Neither needs a new scan.
-            files[row.measured] = File(row.key.sha256, scanned.size or self._size_of(scanned))
-            if requires := reading.requirements_in(scanned, self._context):
-                changes["requires"] = _without_urls(requires)
-        self._document.revise(row, files, changes)
+        self._document.revise(row, files, {"yanked": all(artifact.yanked for artifact in group)})
 
     def _take_from_other_rows(self, group: list[Artifact]) -> None:
-        """Schema 1 took wheels for twins whatever their platform tags."""
+        """Remove newly scanned files from the rows that list them as twins."""
         hashes = {artifact.sha256 for artifact in group}
         for row in self._document.builds_of(group[0].ecosystem, group[0].name):
             kept = {name: file for name, file in row.files.items() if file.sha256 not in hashes}

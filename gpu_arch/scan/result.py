@@ -193,9 +193,7 @@ class Scan:
             tuple(map(str, stated["constrains"])),
             str(stated["requires_python"]),
         )
-        # The first release had another name for this field.
-        built_with_cuda = stated.get("built_with_cuda", stated.get("torch_cuda"))
-        fields = {**data, "libraries": data["libraries"], "built_with_cuda": built_with_cuda}
+        fields = {**data, "built_with_cuda": stated["built_with_cuda"]}
         scan = cls.from_measurements(fields, package)
         return replace(scan, evidence=Evidence(data["evidence"]))
 
@@ -269,9 +267,6 @@ def _library_json(library: Library) -> dict[str, Any]:
 def _parse_library(fields: dict[str, Any]) -> Library:
     name = str(fields["name"])
     links = tuple(map(str, _list(fields, "links")))
-    # The first release kept only the major of the runtime.
-    if runtime := optional_int(fields.get("runtime")):
-        links += (f"libcudart.so.{runtime}",)
     groups = parse_groups(fields.get("groups", {}))
     return Library(name, groups, optional_int(fields.get("fatbins")) or 0, links)
 

@@ -129,23 +129,3 @@ def test_a_catalog_row_holds_all_that_a_verdict_needs(tmp_path):
     whole = scan(wheel(tmp_path, "x", "1", files))
     row = json.loads(json.dumps(whole.measurements()))
     assert Scan.from_measurements(row, whole.package).kernel_set() == whole.kernel_set()
-
-
-def test_a_scan_that_the_first_release_stored_keeps_its_verdicts():
-    stored = {
-        "libraries": [
-            {"name": "x.so", "groups": {"sm_70 compute_90:8.4": 9}, "fatbins": 2, "runtime": 12}
-        ],
-        "package": {
-            **dict.fromkeys(["ecosystem", "name", "version", "build", "subdir"], ""),
-            "requires": [],
-            "constrains": [],
-            "requires_python": "",
-            "torch_cuda": None,
-        },
-        "evidence": "measured",
-    }
-    kernels = Scan.from_json(stored).kernel_set()
-    outcomes = [outcome(kernels, gpu, "12.4") for gpu in GPUS]
-    assert outcomes == ["fails", "runs", "fails", "fails", "jit", "jit", "jit"]
-    assert (outcome(kernels, "7.5", "11.8"), outcome(kernels, "7.5", "12.0")) == ("fails", "runs")
