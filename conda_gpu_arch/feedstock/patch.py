@@ -19,7 +19,7 @@ from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence import Contents, contents_of_scan
 from gpu_arch.evidence.ladder import measured_contents_of
 from gpu_arch.evidence.reading import scan_whole
-from gpu_arch.files import save
+from gpu_arch.fix.saved import save_text
 from gpu_arch.locations import redact
 from gpu_arch.model import KernelSet, Outcome
 from gpu_arch.model.architectures import is_jetson
@@ -120,7 +120,7 @@ def _run(args: argparse.Namespace) -> int:
     else:
         text = formats.forge_yaml(patches, args.output)
         if args.output and patches:
-            save(args.output, text)
+            save_text(args.output, text)
     if args.json:
         output.print_json(patches=list(map(_patch_json, patches)))
     elif not args.output:

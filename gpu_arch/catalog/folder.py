@@ -9,7 +9,7 @@ from typing import Any
 from gpu_arch.catalog import fields
 from gpu_arch.catalog.file import DATE, CatalogFile, PackageKey, StoredRow
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_bytes
+from gpu_arch.files import read_text
 from gpu_arch.names import CONDA, PYPI
 
 RULES_FILE = "projects.json"
@@ -49,7 +49,7 @@ def _date_in(path: str) -> dict[str, str]:
     if not os.path.isfile(path):
         return {}
     with fields.reading(path, "its first line"):
-        stored = {DATE: read_bytes(path, path).decode().strip()}
+        stored = {DATE: read_text(path).strip()}
         return {DATE: fields.date(stored, DATE)}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 
 from gpu_arch.errors import InputError
@@ -52,9 +53,9 @@ def _line_end_near(lines: list[str], number: int) -> str:
 
 
 def save_text(path: str, text: str) -> None:
-    """Replace the text of a file, in the file's own encoding and line endings."""
+    """Replace the text of a file, in its own encoding and line endings. A new file is UTF-8."""
     try:
-        data = with_text(read_bytes(path, path), text)
+        data = with_text(read_bytes(path, path) if os.path.isfile(path) else b"", text)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not valid {error.args[0].upper()}; save it as UTF-8, and try again"

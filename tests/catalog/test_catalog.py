@@ -229,6 +229,12 @@ def test_fields_of_a_later_release_are_ignored_and_kept(gpu_arch, tmp_path):
     assert (merged["projects"]["mine"], merged["builds"][0]["mood"]) == (rule, 1)
 
 
+def test_a_folders_date_may_be_saved_as_windows_does(tmp_path):
+    (tmp_path / "projects.json").write_text('{"schema": 2}')
+    (tmp_path / "date.txt").write_bytes("2026-12-31\r\n".encode("utf-16"))
+    assert Document(str(tmp_path)).date == "2026-12-31"
+
+
 def test_whether_a_name_has_rows_is_told_without_parsing_them(tmp_path):
     catalog = site_catalog(tmp_path, builds=[ROW | {"name": "mine", "files": "malformed"}])
     asked = [("pypi", "mine"), ("conda", "libtorch"), ("conda", "mine"), ("conda", "../pypi/torch")]

@@ -127,13 +127,15 @@ def test_the_catalog_alone_gives_conda_forge_s_format(cli):
     assert document["then"] == [{"add_constrains": TURING_UP}]
 
 
-def test_a_yaml_file_is_added_to_once(cli, channel, tmp_path):
-    path, theirs = tmp_path / "cudnn.yaml", "# why\nif: {name: x}\nthen: [{add_depends: y}]\n"
-    path.write_text(theirs)
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1", "utf-16"])
+def test_a_yaml_file_is_added_to_once(cli, channel, tmp_path, encoding):
+    path = tmp_path / "cudnn.yaml"
+    theirs = "# José\r\nif: {name: x}\r\nthen: [{add_depends: y}]\r\n".encode(encoding)
+    path.write_bytes(theirs)
     for _ in range(2):
         cli("patch", "--channel", channel, "--format", "conda-forge", "-o", path)
-    assert path.read_text().startswith(theirs)
-    added = list(yaml.safe_load_all(path.read_text()))[1:]
+    assert path.read_bytes().startswith(theirs)
+    added = list(yaml.safe_load_all(path.read_text(encoding)))[1:]
     assert [document["if"]["artifact_in"] for document in added] == [[OLD], [NEW]]
 
 

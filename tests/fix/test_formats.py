@@ -33,6 +33,8 @@ def test_comments_order_encoding_and_line_ends_stay(fix, mark, encoding, line_en
         return mark + f"# José\n{text}".replace("\n", line_end).encode(encoding)
 
     assert fix("requirements.txt", saved(OLD), "12.0") == saved(NEW)
+    text = "dependencies:\n- pip:\n  - torch==%s  # as in the paper\n"
+    assert fix("environment.yml", saved(text % "2.1.2"), "12.0") == saved(text % "2.8.0")
 
 
 def test_what_is_only_brought_gets_a_pin(fix):
