@@ -1,7 +1,8 @@
-"""What each release promised: its documented interface keeps working, and its users' files open.
+"""The two promises: c4cc0e4's documented interface keeps working, and what users stored opens.
 
-These tests pass on their release and on every later one, so they use no private name. They check
-fields and exit codes, and leave the wording free. A failure here is mended in the product.
+These tests pass on c4cc0e4 and on every later commit, so they use no private name. They check
+fields and exit codes, and leave the wording free. A test of the interface changes only with an
+upgrade step in CHANGELOG.md. A stored sample never changes.
 """
 
 import os
@@ -17,14 +18,14 @@ from tests.conftest import Finished
 
 @pytest.fixture
 def stored(tmp_path):
-    """A copy of the files that 35204cb wrote. Those of a later release are in its subfolder."""
+    """A copy of the samples, in a folder for each commit, and of the packages in them."""
     return shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "stored")
 
 
 @pytest.fixture
 def site_catalog(stored, monkeypatch):
     """Covers mylib: 1.0 is for Maxwell to Hopper, and 2.0 for Ampere and, by PTX, later GPUs."""
-    monkeypatch.setenv("GPU_ARCH_CATALOG", str(stored / "site.json"))
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(stored / "312e5dc" / "site.json"))
 
 
 @pytest.fixture

@@ -1,22 +1,52 @@
-"""A program that uses every command of 35204cb: its flags, exit codes and JSON fields."""
+"""A program that uses every command of c4cc0e4: its flags, exit codes and JSON fields.
+
+`enable --user` and `shell-hook` are left out: CHANGELOG.md gives their upgrade steps.
+"""
 
 import json
 import os
+import re
+import sys
 import tarfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import yaml
 
+from tests.promises.write_stored import NVCC
+from tests.support.ecosystem import cuda_packages
 from tests.support.hosts import Venv
 from tests.support.packages import binary, conda_package, torch_wheel
 
 pytestmark = pytest.mark.usefixtures("site_catalog")
 
-COMMANDS = (
-    "catalog check constraints declare detect disable doctor enable matrix patch pip scan suggest "
-    "variant verify"
-)
+MACHINE = "--gpu --driver"
+PLAN = f"{MACHINE} --platform --python-version --torch-index --offline --json"
+OPTIONS = {
+    "catalog build": "--index-url --channel --folder --platform --core --output",
+    "catalog merge": "--output",
+    "catalog update": "--from --platform",
+    "check": f"--requirement --extra --no-deps --installer {PLAN}",
+    "constraints": f"--format --index-tag --platform --output --force {MACHINE} --offline --json",
+    "declare": "--format --as --platform --core --offline --json",
+    "detect": f"{MACHINE} --json",
+    "disable": "--python --conda",
+    "doctor": f"--python --name --runtime --runtime-timeout --fix --yes {MACHINE} --torch-index "
+    "--offline --format --json",
+    "enable": "--python --conda",
+    "fix": f"--write {PLAN}",
+    "matrix": f"--source {MACHINE} --platform --offline --format --json",
+    "patch": "--channel --format --output --scan --platform --core --offline --json",
+    "scan": "--offline --json",
+    "setup": "--yes --no-conda --no-uv --torch-index --undo",
+    "suggest": f"--requirement --extra --installer {PLAN}",
+    "toolkit": f"--python --cuda --install --remove --yes {MACHINE} --json",
+    "variant": "--core --json",
+    "verify": "--strict --against --prefix --core --offline --json",
+}
+PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
+BLACKWELL = ("--gpu", "RTX 5090", "--driver", "13.0")
 PASCAL = ("--gpu", "6.1", "--driver", "12.8")
 PASCAL_JSON = {"driver": "12.8", "gpus": [{"name": None, "capability": "6.1"}]}
 LINUX = ("--platform", "linux_x86_64")
@@ -42,9 +72,21 @@ def assert_holds(actual, expected, where="JSON"):
         assert actual == expected, where
 
 
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def test_help_lists_the_commands(cli):
-    assert set(COMMANDS.split()) <= set(cli("--help").stdout.split())
-    assert cli("--version").stdout.startswith("gpu-arch ")
+    commands = {command.split()[0] for command in OPTIONS} | {"pip", "uv"}
+    assert commands <= set(cli("--help").stdout.split())
+    assert re.fullmatch(r"gpu-arch \S+ \(catalog of [\d-]{10}\)\n", cli("--version").stdout)
+
+
+@pytest.mark.parametrize("command", OPTIONS)
+def test_each_command_has_its_options(cli, command):
+    listed = re.findall(r"--[a-z-]+", cli(*command.split(), "--help").stdout)
+    assert set(OPTIONS[command].split()) <= set(listed)
 
 
 @pytest.mark.parametrize(
@@ -52,22 +94,31 @@ def test_help_lists_the_commands(cli):
     [
         "no-such-command",
         "catalog merge missing.json -o unwritten.json",
+        "check -r Dockerfile --gpu 6.1",
         "check -r missing.txt --gpu 6.1",
+        "check torch --gpu 6.1 --torch-index banana",
+        "constraints --gpu 6.1 -o Dockerfile",
         "constraints --gpu banana",
         "declare native",
         "detect --driver banana",
         "doctor --runtime-timeout banana",
+        "enable --python missing",
+        "fix --gpu 6.1",
+        "fix missing.txt --gpu 6.1",
         "matrix mylib --platform banana",
         "patch --format conda-index",
         "pip install --gpu banana mylib",
         "scan missing.whl",
         "suggest mylib --gpu 6.1 --python-version banana",
+        "suggest torch --gpu 6.1 --installer banana",
+        "toolkit --cuda banana --gpu 6.1",
+        "uv pip install --gpu banana torch",
         "variant missing.whl",
         "verify ./missing.conda",
     ],
 )
-def test_a_job_that_cannot_be_done_exits_with_2(cli, arguments, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_job_that_cannot_be_done_exits_with_2(cli, arguments):
+    Path("Dockerfile").write_text("FROM python:3.12\n")
     assert cli(*arguments.split(), code=2).stderr
 
 
@@ -96,7 +147,7 @@ def test_detect(cli, driver):
         (["--gpu", "9", "--gpu=12"], "6.1", ["9.0", "12.0"]),
     ],
 )
-def test_gpus_are_named_as_before(cli, flags, variable, gpus):
+def test_gpus_go_by_their_capabilities(cli, flags, variable, gpus):
     env = {"GPU_ARCH_OVERRIDE": variable, "GPU_ARCH_DRIVER": "13"}
     machine = cli("detect", *flags, "--json", env=env).json
     assert ([gpu["capability"] for gpu in machine["gpus"]], machine["driver"]) == (gpus, "13.0")
@@ -234,7 +285,7 @@ def test_doctor(cli, run, driver, tmp_path):
     doctor = ["doctor", "--python", tmp_path / "venv", "--offline"]
 
     done = cli(*doctor, *PASCAL, "--json", code=1)
-    assert_holds(done.json["machine"], PASCAL_JSON)
+    assert_holds(done.json, {"machine": PASCAL_JSON, "catalog": {"date": str}})
     findings = {finding["id"]: finding for finding in done.json["findings"]}
     failure = {
         "python": str(venv.python),
@@ -250,6 +301,8 @@ def test_doctor(cli, run, driver, tmp_path):
     }
     assert_holds(findings["kernels.torch"], failure)
     assert_holds(findings["torch.runtime"], {"status": "not-tested"})
+
+    cli(*doctor, *PASCAL, env={"GPU_ARCH_ACCEPT": "kernels.torch"})
 
     # This torch has kernels and no Python code, so it cannot pass at run time.
     runtime = ["--runtime", "--runtime-timeout", "60", "--json"]
@@ -387,3 +440,181 @@ def test_pip_enable_and_disable(stored, run, use_index, tmp_path):
     assert module("pip", "install", "mylib==2.0", env=pascal) == 1
     assert module("gpu_arch", "disable") == 0
     assert module("pip", "install", "mylib==2.0", env=pascal) == 0
+
+
+def test_cards_and_drivers_go_by_their_names(cli):
+    names = ["--gpu", "gtx1060, Tesla V100-SXM2-32GB", "--driver", "550.54.15"]
+    gpus = [{"name": str, "capability": "6.1"}, {"name": str, "capability": "7.0"}]
+    assert_holds(cli("detect", *names, "--json").json, {"driver": "12.4", "gpus": gpus})
+
+
+def test_check_follows_dependencies_unless_told_not_to(cli, ecosystem):
+    [result] = cli("check", "viewer", *PASCAL, "--json", code=1).json["results"]
+    assert_holds(result, {"verdict": "fails", "brings": [{"name": "torch", "version": "2.16.0"}]})
+    cli("check", "viewer", "--no-deps", *PASCAL, env={"GPU_ARCH_PROBE_TIMEOUT": "30"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "2.16.0"\n'),
+        ("pyproject.toml", PROJECT + '[tool.pdm.dev-dependencies]\nml = ["torch==2.16.0"]\n'),
+        ("pixi.toml", '[workspace]\nchannels = []\n[pypi-dependencies]\ntorch = "==2.16.0"\n'),
+        ("cog.yaml", "build:\n  python_packages:\n    - torch==2.16.0\n"),
+        ("list.txt", "Package Version\n------- -------\ntorch   2.16.0\n"),
+    ],
+)
+def test_check_reads_more_kinds_of_file(cli, ecosystem, name, text):
+    Path(name).write_text(text)
+    done = cli("check", "-r", name, *PASCAL, "--json", code=1)
+    assert_holds(done.json["results"], [{"name": "torch", "verdict": "fails"}])
+
+
+def test_suggest_from_an_index(cli, ecosystem, mirror):
+    Path("r.txt").write_text("torch==2.1.2\n")
+    assert_holds(
+        cli("suggest", "-r", "r.txt", *BLACKWELL, "--json").json,
+        {
+            "packages": [{"name": "torch", "version": "2.8.0", "verdict": "runs"}],
+            "command": "pip install torch==2.8.0",
+            "moved": ["torch"],
+            "unfollowed": [],
+            "flaws": [],
+            "python": None,
+        },
+    )
+    for installer in ("pip", "uv", "poetry", "pdm", "pixi"):
+        done = cli("suggest", "torch", "--installer", installer, *PASCAL, "--json")
+        assert done.json["command"].startswith(f"{installer} ")
+        assert "torch==2.7.1" in done.json["command"]
+    done = cli("suggest", "cudnn", "--installer", "conda", *PASCAL, *LINUX, "--json")
+    assert done.json["command"].startswith("conda ")
+
+    by_flag = cli("suggest", "torch", "--torch-index", mirror.pattern, *PASCAL, "--json")
+    variable = {"GPU_ARCH_TORCH_INDEX": mirror.pattern}
+    for done in (by_flag, cli("suggest", "torch", *PASCAL, "--json", env=variable)):
+        assert done.json["index_url"] == mirror.pattern.format(tag="cu126")
+
+
+def test_fix(cli, ecosystem):
+    path = Path("requirements.txt")
+    path.write_text("torch==2.1.2\n")
+    options = [*BLACKWELL, *LINUX, "--python-version", "3.12", "--torch-index", "off", "--json"]
+    expected = {"files": [path.name], "diff": str, "written": False, "notes": list, "renew": None}
+    done = cli("fix", *options, code=1)
+    assert_holds(done.json, expected)
+    assert ("+torch==2.8.0" in done.json["diff"], path.read_text()) == (True, "torch==2.1.2\n")
+
+    assert_holds(cli("fix", path, "--write", *options).json, {**expected, "written": True})
+    assert path.read_text() == "torch==2.8.0\n"
+    assert cli("fix", path, "--offline", *options).json["files"] == []
+
+    Path("r.in").write_text("torch\n")
+    Path("r.txt").write_text(f"torch==2.1.2 --hash=sha256:{'0' * 64}\n")
+    done = cli("fix", "r.txt", "--write", *options, code=1)
+    assert_holds(done.json, {"files": [], "renew": str})
+
+
+def test_constraints_for_conda(cli):
+    conda = ["constraints", "--format", "conda", *PASCAL, *LINUX]
+    done = cli(*conda, "--json")
+    assert_holds(done.json, {"constraints": list, "limits": list})
+    assert any(line.startswith("cudnn ") for line in done.json["constraints"])
+    Path("pinned").write_text("mine\n")
+    cli(*conda, "-o", "pinned", "--force")
+    assert set(done.json["constraints"]) <= set(Path("pinned").read_text().splitlines())
+
+
+def test_declare_and_verify_for_a_platform(cli, tmp_path):
+    done = cli("declare", "8.0+PTX", "--platform", "linux-aarch64", "--format", "spec")
+    assert done.stdout == "__cuda_arch >=8.0\n"
+    files = {"lib/libfoo.so": binary("ampere_with_ptx")}
+    package = conda_package(tmp_path, "foo", "1", files=files)
+    assert (
+        cli("declare", package, "--platform", "linux-64", "--format", "spec").stdout == done.stdout
+    )
+
+
+def test_doctor_fixes(cli, ecosystem, run, tmp_path):
+    venv = Venv(tmp_path / "venv", with_project=False)
+    run(venv.python, "-m", "pip", "install", "torch==2.16.0").check_returncode()
+    doctor = ["doctor", "--python", venv.python, *PASCAL]
+    findings = cli(*doctor, "--json", code=1).json["findings"]
+    assert "python.protected" in {finding["id"] for finding in findings}
+    cli(*doctor, "--fix", "--yes")
+    assert cuda_packages(tmp_path / "venv") == "torch==2.7.1"
+
+
+def test_uv(uv, gpu_arch, tmp_path):
+    Path("pyproject.toml").write_text(PROJECT)
+    uv("venv", "-p", sys.executable).check_returncode()
+    refused = gpu_arch("uv", "pip", "install", "torch==2.16.0", *PASCAL, "--torch-index", "off")
+    assert (refused.returncode, cuda_packages(tmp_path / ".venv")) == (1, "")
+    assert gpu_arch("uv", "add", "torch", *PASCAL).returncode == 0
+    assert cuda_packages(tmp_path / ".venv") == "torch==2.7.1"
+    assert gpu_arch("uv", "run", *PASCAL, "python", "-c", "exit(7)").returncode == 7
+
+
+def test_enable_for_another_environment(cli, ecosystem, mirror, run, tmp_path):
+    venv = Venv(tmp_path / "venv", with_project=False)
+    install = [venv.python, "-m", "pip", "install"]
+    pascal = {"GPU_ARCH_OVERRIDE": "GTX 1060", "GPU_ARCH_DRIVER": "12.8"}
+    cli("enable", "--python", tmp_path / "venv")
+    run(*install, "torch", env={**pascal, "GPU_ARCH_TORCH_INDEX": mirror.pattern})
+    assert cuda_packages(tmp_path / "venv") == "torch==2.14.1+cu126"
+    cli("disable", "--python", tmp_path / "venv")
+    assert run(*install, "torch==2.16.0", env=pascal).returncode == 0
+
+
+def test_setup_protects_pip_and_uv_until_it_is_undone(uv, gpu_arch, run, monkeypatch, tmp_path):
+    monkeypatch.delenv("GPU_ARCH_CONFIG")
+    home = tmp_path / "home"
+    venv = Venv(home / "venv", with_project=False)
+    env = {"SHELL": "/bin/bash", "GPU_ARCH_OVERRIDE": "6.1", "GPU_ARCH_DRIVER": "12.8"}
+
+    def exit_codes():
+        """Of pip, and of uv in a new shell, when asked for a torch that does not fit."""
+        request = "install --dry-run torch==2.16.0"
+        in_shell = ["bash", "-i", "-c", f"uv pip {request} --python {venv.python}"]
+        return [
+            run(*command, env=env, input="", start_new_session=True).returncode
+            for command in ([venv.python, "-m", "pip", *request.split()], in_shell)
+        ]
+
+    setup = ["setup", "--no-conda", "--torch-index", "off"]
+    assert gpu_arch(*setup, env=env, input="").returncode == 1
+    assert gpu_arch(*setup, "--yes", env=env).returncode == 0
+    assert exit_codes() == [1, 1]
+    assert gpu_arch("setup", "--undo", env=env).returncode == 0
+    assert exit_codes() == [0, 0]
+
+
+def test_toolkit(cli, tmp_path):
+    (tmp_path / "bin").mkdir()
+    nvcc = tmp_path / "bin" / "nvcc"
+    nvcc.write_text(NVCC)
+    nvcc.chmod(0o755)
+    options = ["--cuda", "12.6", "--driver", "12.6", "--json"]
+    done = cli("toolkit", "--gpu", "V100", *options, env={"CUDA_HOME": tmp_path})
+    answer = {
+        "framework": {"cuda": "12.6"},
+        "needed": {"major": 12, "lowest": str},
+        "machine": dict,
+    }
+    assert_holds(done.json, {**answer, "used": str(nvcc), "trouble": None, "cure": None})
+    ours = {"nvcc": str(nvcc), "version": "12.6", "origin": str, "host_compiler": object}
+    assert_holds(done.json["toolkits"][0], {**ours, "serves": True, "objections": []})
+
+    env = {"CUDA_HOME": tmp_path}
+    done = cli("toolkit", "--gpu", "9.0", *options, env=env, code=1)
+    assert_holds(done.json["toolkits"][0]["objections"], [{"kind": str, "text": str}])
+    assert_holds(done.json, {"trouble": str, "cure": str})
+
+
+def test_catalog_update(cli, stored, tmp_path):
+    published = stored / "312e5dc" / "site.json"
+    for home, flags, setting in [("a", ["--from", published], ""), ("b", [], published)]:
+        env = {"XDG_DATA_HOME": tmp_path / home, "GPU_ARCH_CATALOG": ""}
+        cli("catalog", "update", *flags, env={**env, "GPU_ARCH_CATALOG_URL": setting})
+        assert (tmp_path / home / "gpu-arch" / "catalog-2.json").exists()
+        cli("check", "mylib==2.0", *PASCAL, "--offline", env=env, code=1)

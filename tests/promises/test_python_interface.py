@@ -1,4 +1,4 @@
-"""A program that uses every Python name in 35204cb's docs/api.md."""
+"""A program that uses every Python name in c4cc0e4's docs/api.md."""
 
 import dataclasses
 

@@ -1,24 +1,31 @@
-"""Has a release write `stored/`: `python -m tests.promises.write_stored CHECKOUT-OF-THE-RELEASE`.
+"""Has a release write its samples: `python -m tests.promises.write_stored COMMIT CHECKOUT`.
 
-`stored/` was written by 35204cb, and stands for the files on its users' disks. Never write it
-again to make a test pass. A later release gets a folder of its own.
+`stored/COMMIT` stands for the files on that release's users' disks. Never write it again to make a
+test pass. Paths of the machine that wrote a file, and nothing else, are replaced by placeholders.
 """
 
-import hashlib
+import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from tests.support.packages import binary, conda_package, wheel
-from tests.support.server import Server
+from uv import find_uv_bin
+
+from tests.doctor.faults import signal_before
+from tests.support.hosts import Venv
+from tests.support.packages import conda_package
 
 STORED = Path(__file__).resolve().with_name("stored")
+#: The user's home, gpu-arch's Python, and the folders of gpu-arch and of its dependencies.
+HOME, PYTHON, SOURCE, LIBRARIES = "/@HOME@", "/@PYTHON@", "/@SOURCE@", "/@LIBRARIES@"
+BASHRC = "export BEFORE=mine\n"
 
-#: No command writes this file. It has every key, and every spelling that the release reads.
+#: No command writes these two. This has every key, and every spelling that 35204cb reads.
 CONFIGURATION = """\
 [gpu-arch]
 # The compute nodes of this cluster.
@@ -31,89 +38,167 @@ cache = cache  # shared by the nodes
 Mode = filter
 timeout = 2,5
 """
+BY_HAND = {
+    "schema": 2,
+    "projects": {
+        "mylib": {
+            "pypi": ["mylib"],
+            "core": ["libmylib*.so"],
+            "unsupported": [
+                {"gpus_below": "6.0", "reason": "it needs half floats", "source": "us"}
+            ],
+        }
+    },
+    "declared": [
+        {
+            "name": "mylib",
+            "version": "0.5",
+            "platform": "linux_x86_64",
+            "targets": "sm_70",
+            "toolkit": "12.4",
+            "source": "our build script",
+        }
+    ],
+}
+COPY_RECORDING = """
+import sys, pathlib
+from tests.hardware.recording import RECORDINGS, Recording
+[path] = RECORDINGS.glob("*hbm3*.json")
+Recording.read(path).write(pathlib.Path(sys.argv[1]))
+"""
+NVCC = """\
+#!/bin/sh
+case $1 in
+--version) echo "Cuda compilation tools, release 12.6, V12.6.85" ;;
+--list-gpu-code) echo sm_70 ;;
+esac
+"""
 
 
 class Release:
-    """The release's command, in a new environment that borrows this one's dependencies."""
+    """The release's command, in a scratch folder, with this environment's dependencies."""
 
     def __init__(self, checkout, folder):
-        self.folder = folder
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-        [self.site_packages] = folder.glob("lib/*/site-packages")
+        self.checkout, self.folder, self.home = checkout, folder, folder / "home"
+        self.home.mkdir()
+        venv = Venv(folder / "tool", pip=None, with_project=False)
+        self.python = venv.python
         paths = f"{checkout}\n{sysconfig.get_path('purelib')}\n"
-        (self.site_packages / "release.pth").write_text(paths)
+        (venv.site_packages / "release.pth").write_text(paths)
 
-    def __call__(self, *arguments, cache=None, stdout=None, **variables):
+    def start(self, *command, code=0, **variables):
         environment = {
+            "HOME": self.home,
+            "PATH": "",
             "PIP_CONFIG_FILE": os.devnull,
+            "PIP_NO_INDEX": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
-            "GPU_ARCH_CONFIG": os.devnull,
-            "GPU_ARCH_CACHE": str(cache or self.folder / "cache"),
+            "GPU_ARCH_CACHE": self.folder / "cache",
             **variables,
         }
-        command = [self.folder / "bin" / "python", "-m", "gpu_arch", *arguments]
-        subprocess.run(command, check=True, env=environment, cwd=self.folder, stdout=stdout)
+        done = subprocess.run(command, env=environment, cwd=self.folder, start_new_session=True)
+        assert done.returncode == code, command
+
+    def __call__(self, *arguments, **options):
+        self.start(self.python, "-m", "gpu_arch", *arguments, **options)
+
+    def build_catalog(self, output):
+        for folder in ("wheels", "channel/linux-64"):
+            source = ["--folder", STORED / folder]
+            self("catalog", "build", *source, "--core", "libmylib*.so", "-o", output)
+
+    def keep(self, source, target):
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__", "pip.pth"))
+        places = {
+            self.home: HOME,
+            self.python: PYTHON,
+            self.checkout: SOURCE,
+            sysconfig.get_path("purelib"): LIBRARIES,
+            self.folder: "/@SCRATCH@",
+        }
+        replace_paths(target, places)
 
 
-def library_wheel(folder, name, version, kernels):
-    return wheel(folder, name, version, {f"{name}/lib{name}.so": binary(kernels)})
+def replace_paths(folder, replacements):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        data = path.read_bytes()
+        for old, new in replacements.items():
+            data = data.replace(os.fsencode(old), os.fsencode(new))
+        path.write_bytes(data)
 
 
-def write_catalog(release):
-    wheels, channel = STORED / "wheels", STORED / "channel"
-    library_wheel(wheels, "mylib", "1.0", "maxwell_to_hopper")
-    library_wheel(wheels, "mylib", "2.0", "ampere_with_ptx")
-    files = {"lib/libmylib.so": binary("ampere_with_ptx")}
-    conda_package(channel, "mylib", "2.0", "cuda_0", files)
-    for folder in (wheels, channel / "linux-64"):
-        options = ["--folder", folder, "--core", "libmylib*.so", "-o", STORED / "site.json"]
-        release("catalog", "build", *options)
+def write_35204cb(release, output):
+    release.build_catalog(output / "site.json")
+    (output / "gpu-arch.conf").write_text(CONFIGURATION)
+    release("detect", GPU_ARCH_CONFIG=output / "gpu-arch.conf")
 
 
-def write_cache(release):
-    """Both kinds of entry that travel between machines: a probe, and a scan of a whole wheel."""
-    folder = release.folder / "index"
-    wheels = [
-        library_wheel(folder, "mylib", "3.0", "turing_to_blackwell"),
-        library_wheel(folder, "other", "1.0", "volta_to_blackwell"),
-    ]
-    server = Server(folder)
-    release(
-        *("check", "mylib==3.0", "other==1.0", "--gpu", "8.6", "--driver", "13.0"),
-        cache=STORED / "cache",
-        GPU_ARCH_CATALOG=str(STORED / "site.json"),
-        PIP_INDEX_URL=server.index_url,
-    )
-    server.close()
-
-    # The wheels are not kept, so only the cache can say what this lock holds.
-    lines = ['lock-version = "1.0"', 'created-by = "write_stored.py"']
-    for path in wheels:
-        name, version = path.name.split("-")[:2]
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()
-        lines += ["", "[[packages]]", f'name = "{name}"', f'version = "{version}"']
-        lines += ["[[packages.wheels]]", f'url = "https://index.invalid/{path.name}"']
-        lines.append(f'hashes = {{ sha256 = "{digest}" }}')
-    (STORED / "pylock.toml").write_text("\n".join(lines) + "\n")
+def write_312e5dc(release, output):
+    release.build_catalog(output / "site.json")
+    release.build_catalog(f"{output}/catalog/")
+    (output / "by-hand.json").write_text(json.dumps(BY_HAND, indent=1) + "\n")
+    # The release's own writer saves again the outcomes that it holds of a real H100.
+    release.start(release.python, "-c", COPY_RECORDING, output / "recording.json")
 
 
-def write_hook(release):
-    release("enable")
-    (STORED / "hook").mkdir()
-    for path in release.site_packages.glob("_gpu_arch_pip_hook.*"):
-        shutil.copy(path, STORED / "hook")
+def write_c4cc0e4(release, output):
+    write_setup(release, output / "home")
+    write_killed_repair(release, output / "site-packages")
+    write_toolkit(release, output / "data")
 
 
-def main(checkout):
-    STORED.mkdir()
+def write_setup(release, output):
+    """Run `setup` in a home with one venv, and then make a venv that inherits the link."""
+    python = Path(sys._base_executable).resolve()
+    programs = release.folder / "bin"
+    programs.mkdir()
+    (programs / "python").symlink_to(python)
+    (programs / "uv").symlink_to(find_uv_bin())
+    (release.home / ".bashrc").write_text(BASHRC)
+    release.start(python, "-m", "venv", "--without-pip", release.home / "earlier")
+    release("setup", "--yes", "--torch-index", "off", PATH=programs, SHELL="/bin/bash")
+    release.start(python, "-m", "venv", "--without-pip", release.home / "later")
+    # Of the venvs, only the links are the release's.
+    for venv in (release.home / "earlier", release.home / "later"):
+        shutil.rmtree(venv / "bin")
+        (venv / "lib64").unlink()
+        (venv / "pyvenv.cfg").unlink()
+    release.keep(release.home, output)
+
+
+def write_killed_repair(release, output):
+    """Kill a repair that has removed mylib 2.0, just before it adds the library of 1.0."""
+    venv = Venv(release.folder / "repaired", with_project=False)
+    variables = {
+        "HOME": release.folder,
+        "PIP_FIND_LINKS": STORED / "wheels",
+        "GPU_ARCH_CATALOG": STORED / "312e5dc" / "site.json",
+    }
+    release.start(venv.python, "-m", "pip", "install", "mylib==2.0", **variables)
+    library = venv.site_packages / "mylib" / "libmylib.so"
+    variables |= signal_before(library, signal.SIGKILL, release.folder)
+    repair = ["--python", venv.python, "--gpu", "6.1", "--driver", "12.8", "--fix", "--yes"]
+    release("doctor", *repair, code=-signal.SIGKILL, **variables)
+    release.keep(venv.site_packages, output)
+
+
+def write_toolkit(release, output):
+    """Fetch a toolkit from a local channel, whose nvcc only answers questions."""
+    channel, data = release.folder / "channels" / "conda-forge", release.folder / "data"
+    for name in "cuda-version cuda-cudart-dev cuda-cccl cuda-driver-dev libcublas-dev".split():
+        conda_package(channel, name, "12.6")
+    conda_package(channel, "cuda-nvcc", "12.6.85", files={"bin/nvcc": NVCC})
+    install = ["--install", "--yes", "--gpu", "V100", "--driver", "12.6"]
+    release("toolkit", *install, XDG_DATA_HOME=data, CONDA_CHANNEL_ALIAS=channel.parent.as_uri())
+    release.keep(data, output)
+
+
+def main(commit, checkout):
+    write = {"35204cb": write_35204cb, "312e5dc": write_312e5dc, "c4cc0e4": write_c4cc0e4}[commit]
+    (STORED / commit).mkdir()
     with tempfile.TemporaryDirectory() as folder:
-        release = Release(Path(checkout).resolve(), Path(folder))
-        write_catalog(release)
-        write_cache(release)
-        write_hook(release)
-        (STORED / "gpu-arch.conf").write_text(CONFIGURATION)
-        release("detect", GPU_ARCH_CONFIG=str(STORED / "gpu-arch.conf"))
+        write(Release(Path(checkout).resolve(), Path(folder)), STORED / commit)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,4 +1,0 @@
-case ":${PYTHONPATH-}:" in
-  *:/@HOME@/cluster/hook:*) ;;
-  *) export PYTHONPATH=/@HOME@/cluster/hook"${PYTHONPATH:+:$PYTHONPATH}" ;;
-esac
