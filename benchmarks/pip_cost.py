@@ -15,8 +15,6 @@ from pathlib import Path
 
 from benchmarks.measure import compare
 from gpu_arch.catalog.store import SHIPPED
-from gpu_arch.files import save
-from pip_gpu_arch.setting_up import hook_files
 from tests.pip_hook.sources import source_release
 from tests.support.driver import FakeDriver
 from tests.support.ecosystem import OLD, write_ecosystem
@@ -63,11 +61,8 @@ def write_large_catalog(folder):
 
 with tempfile.TemporaryDirectory() as work:
     os.environ["XDG_DATA_HOME"] = f"{work}/data"
-    plain, enabled, linked = (Venv(Path(work, name), with_project=False) for name in "abc")
+    plain, enabled = (Venv(Path(work, name), with_project=False) for name in "ab")
     gpu_arch("enable", "--python", enabled.python)
-    save(hook_files.central_hook_path(), hook_files.central_hook_text())
-    save(hook_files.link_path(str(linked.site_packages)), hook_files.link_line())
-    gpu_arch("shell-hook", "sh", "--folder", Path(work, "hook"))
     index = write_ecosystem(Path(work, "index"))
     gpu_arch("catalog", "build", "--folder", index, "-o", Path(work, "site.json"))
     wheel(index, "pure", "1", {"pure.py": ""})
@@ -82,10 +77,6 @@ with tempfile.TemporaryDirectory() as work:
     env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": server.index_url}
     env |= {"GPU_ARCH_CATALOG": f"{work}/site.json", "GPU_ARCH_CACHE": f"{work}/cache"}
 
-    start = [plain.python, "-c", "pass"]
-    report("python -c pass, enable", start, [enabled.python, *start[1:]], 300)
-    report("python -c pass, enable --user", start, [f"PYTHONPATH={work}/hook", *start], 300)
-    report("python -c pass, the central hook", start, [linked.python, *start[1:]], 300)
     again = (*INSTALL, "--force-reinstall")
     beside("a pure package with no rule", "8.6", (*again, "pure"), 30)
     beside("a compiled package with no CUDA code", "8.6", (*again, "compiled"), 30)

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.setup_cost`: what `setup` adds to the start of Python and to `uv run`.
+"""`python -m benchmarks.setup_cost [PYTHON]`: what `setup` adds to the start of Python.
 
 It sets up a scratch home, and counts CPU time: the link's also inside the process, with less noise.
 """
@@ -11,10 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from uv import find_uv_bin
-
-PYTHON = os.path.realpath(sys._base_executable)
-PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.8"\n'
+PYTHON = os.path.realpath(sys.argv[1] if sys.argv[1:] else sys._base_executable)
 #: What `site` does with the link.
 TIMED = (
     "import sys, time; line = open(sys.argv[1]).read(); import site; "
@@ -37,14 +34,13 @@ def report(label, plain, ours, rounds):
 
 
 with tempfile.TemporaryDirectory() as home:
-    path = os.pathsep.join([os.path.dirname(find_uv_bin()), os.defpath])
-    env = {"HOME": home, "PATH": path, "SHELL": "/bin/bash", "GPU_ARCH_OVERRIDE": "6.1"}
+    env = {"HOME": home, "PATH": os.defpath, "SHELL": "/bin/bash", "GPU_ARCH_OVERRIDE": "6.1"}
     quiet = {"env": env, "cwd": home, "check": True, "capture_output": True}
-    subprocess.run([sys.executable, "-m", "gpu_arch", "setup", "--yes", "--no-conda"], **quiet)
+    subprocess.run(
+        [sys.executable, "-m", "gpu_arch", "setup", "--yes", "--no-conda", "--no-uv"], **quiet
+    )
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", "linked"], **quiet)
     subprocess.run([PYTHON, "-s", "-m", "venv", "--without-pip", "plain"], **quiet)
-    Path(home, "pyproject.toml").write_text(PROJECT)
-    subprocess.run(["uv", "sync", "--python", PYTHON], **quiet)
 
     (link,) = Path(home).glob("linked/lib/*/site-packages/*.pth")
     timed = [PYTHON, "-S", "-c", TIMED, link]
@@ -53,5 +49,3 @@ with tempfile.TemporaryDirectory() as home:
     report("python -c pass", [PYTHON, "-s", "-c", "pass"], [PYTHON, "-c", "pass"], 100)
     plain, linked = ([f"{venv}/bin/python", "-c", "pass"] for venv in ("plain", "linked"))
     report("python -c pass, in a venv", plain, linked, 100)
-    bash = ["bash", "-c"]
-    report("uv run true", [*bash, "uv run true"], [*bash, ". ~/.bashrc; uv run true"], 20)

@@ -1,6 +1,7 @@
 """Filters the pip that conda starts for the `pip:` section of an environment file.
 
-That is the new environment's own pip. conda has no hook for it, but hands it its own variables.
+That is the new environment's own pip. conda has no hook for it, so this module wraps the private
+function that starts it, and enables the environment for as long as that pip runs.
 """
 
 from __future__ import annotations
@@ -10,10 +11,18 @@ import contextlib
 import json
 import os
 import tempfile
+from typing import Any
+
+from conda.env import pip_util
 
 from conda_gpu_arch.session import Session
+from gpu_arch.doctor.python import inspect
+from gpu_arch.errors import InputError
+from gpu_arch.pythons import locate
 from pip_gpu_arch.hook.speech import NOTES_VARIABLE
-from pip_gpu_arch.setting_up.hook_files import write_user_hook
+from pip_gpu_arch.setting_up import hook_files, steps
+
+_LONGEST_WAIT = 30
 
 
 class PipSection:
@@ -24,17 +33,30 @@ class PipSection:
         self._folder = tempfile.TemporaryDirectory(prefix="gpu-arch-")
         atexit.register(self._folder.cleanup)  # no hook of ours runs after a failed command
         self._notes = os.path.join(self._folder.name, "notes")
-        write_user_hook(self._folder.name)
         variables = self._variables()
         self._earlier = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
+        self._run_plain_pip, pip_util.any_subprocess = pip_util.any_subprocess, self._run_pip
+
+    def _run_pip(self, command: list[str], prefix: str, **options: Any) -> Any:
+        python, _ = inspect(locate(prefix), _LONGEST_WAIT)
+        link = []
+        if python and python.is_present and not hook_files.has_link(python.site):
+            link = hook_files.enable_steps(python.site, python.version)
+        entries = [entry for step in link for entry in step.entries()]
+        try:
+            steps.write_all(link)
+        except InputError as error:
+            self._session.say(f"warning: the `pip:` section is not filtered: {error}")
+        try:
+            return self._run_plain_pip(command, prefix, **options)
+        finally:
+            steps.take_back(entries)
 
     def _variables(self) -> dict[str, str]:
         """conda has settings of its own, which pip would not see."""
         settings, machine = self._session.settings, self._session.detection.machine
-        folders = filter(None, [self._folder.name, os.environ.get("PYTHONPATH")])
         return {
-            "PYTHONPATH": os.pathsep.join(folders),
             NOTES_VARIABLE: self._notes,
             "GPU_ARCH_OVERRIDE": ";".join(str(gpu.capability) for gpu in machine.distinct),
             "GPU_ARCH_DRIVER": str(machine.driver or ""),
@@ -45,6 +67,7 @@ class PipSection:
         }
 
     def close(self) -> None:
+        pip_util.any_subprocess = self._run_plain_pip
         for name, value in self._earlier.items():
             if value is None:
                 os.environ.pop(name, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import functools
 import os
 import re
 import stat
@@ -71,19 +72,23 @@ def encoding_of(data: bytes) -> str:
     return "utf-8"
 
 
-def write_atomically(path: str, content: str | bytes) -> None:
-    """Readers see the old file or the new one, even if this process is killed.
+def write_atomically(path: str, content: str | bytes, mode: int | None = None) -> None:
+    """Write a file so that readers see the old one or the new one, even if this process is killed.
 
-    A file that is replaced keeps its permissions, and a link to it stays a link.
+    The file gets `mode`, less the umask. With no `mode`, a file that is replaced keeps its
+    permissions. A link to it stays a link.
     """
     data = content.encode() if isinstance(content, str) else content
     path = os.path.realpath(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     partial = f"{path}.{os.urandom(6).hex()}.partial"
+    keeps_permissions = mode is None and os.path.exists(path)
+    # Whoever could open a private file's copy while it is empty could read it later.
+    first_mode = 0o600 if keeps_permissions else mode or 0o666
     try:
-        with open(partial, "xb") as file:
-            # This comes first, so that a private file's content is never open to others.
-            _copy_permissions(path, partial)
+        with open(partial, "xb", opener=functools.partial(os.open, mode=first_mode)) as file:
+            if keeps_permissions:
+                _copy_permissions(path, partial)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -94,8 +99,7 @@ def write_atomically(path: str, content: str | bytes) -> None:
 
 
 def _copy_permissions(source: str, target: str) -> None:
-    # The source may not exist yet, and some file systems have no permissions.
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # some file systems have no permissions
         status = os.stat(source)
         os.chmod(target, stat.S_IMODE(status.st_mode))
         if hasattr(os, "chown"):
@@ -104,7 +108,7 @@ def _copy_permissions(source: str, target: str) -> None:
             os.chown(target, status.st_uid, -1)
 
 
-def save(path: str, content: str | bytes) -> None:
+def save(path: str, content: str | bytes, mode: int | None = None) -> None:
     """Write a file that the user asked for.
 
     The caller has made sure that nothing is lost: either `content` includes what the file held,
@@ -112,7 +116,7 @@ def save(path: str, content: str | bytes) -> None:
     """
     _check_regular(path)
     try:
-        write_atomically(path, content)
+        write_atomically(path, content, mode)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; check the folder") from None
 
@@ -125,6 +129,44 @@ def check_replaceable(path: str, is_own_output: Callable[[str], bool], remedy: s
     text = decode(read_bytes(path, path))
     if text.strip() and not is_own_output(text):
         raise InputError(f"{path} holds text that this command did not write; {remedy}")
+
+
+def is_own(path: str) -> bool:
+    """Return whether a path, or else the nearest folder above it, belongs to this user."""
+    if sys.platform == "win32":
+        return True
+    path = os.path.abspath(path)
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return os.stat(path).st_uid == os.geteuid()
+
+
+def is_root_in_foreign(path: str) -> bool:
+    """Return whether this process is root's and the path is another user's, as under `sudo -E`.
+
+    That user could not replace or remove what root wrote there.
+    """
+    return sys.platform != "win32" and os.geteuid() == 0 and not is_own(path)
+
+
+def bytecode_files() -> list[str]:
+    """Return the paths where Python caches the modules that it has imported."""
+    specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
+    return [spec.cached for spec in specs if spec and spec.cached]
+
+
+def leave_no_foreign_bytecode() -> None:
+    """Keep root's bytecode out of a gpu-arch that another user installed."""
+    if not is_root_in_foreign(__file__):
+        return
+    sys.dont_write_bytecode = True
+    # Python wrote these before any of our code could run.
+    for path in bytecode_files():
+        cache = os.path.dirname(path)
+        if is_own(path) and not is_own(os.path.dirname(cache)):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+                os.rmdir(cache)
 
 
 def lock(descriptor: int) -> bool:

@@ -3,8 +3,6 @@
 import re
 
 PYPI, CONDA = "pypi", "conda"
-#: The modules that `enable` writes, for one environment and for all of a user's.
-ENVIRONMENT_HOOK, USER_HOOK = "_gpu_arch_pip_hook", "_gpu_arch_user_hook"
 #: The file in conda's base that leads it to the plugin of a gpu-arch that is installed elsewhere.
 CONDA_LINK = "_gpu_arch_conda.pth"
 

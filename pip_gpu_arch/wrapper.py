@@ -15,7 +15,7 @@ from gpu_arch.errors import InputError
 from gpu_arch.pythons import default_python, is_activated, is_in, locate
 from gpu_arch.terminal import say
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
-from pip_gpu_arch.setting_up import startup
+from pip_gpu_arch.setting_up import central
 from pip_gpu_arch.setting_up.hook_files import this_tool
 
 _INSTALLER = ("gpu-arch", "pip", "install")
@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> NoReturn:
     if not find_spec("pip"):
         sys.exit(_run_pip_of(locate(python) if python else sys.executable, arguments, bool(python)))
 
-    startup.install(_INSTALLER, this_tool())  # type: ignore[no-untyped-call]
+    central.install(_INSTALLER, this_tool())  # type: ignore[no-untyped-call]
     sys.argv = ["pip", *arguments]
     if python:
         sys.argv[1:1] = ["--python", python]

@@ -10,7 +10,7 @@ import json
 import os
 
 from gpu_arch.catalog.fields import MALFORMED
-from gpu_arch.files import write_atomically
+from gpu_arch.files import is_root_in_foreign, write_atomically
 from gpu_arch.scan import Scan
 from gpu_arch.terminal import Say
 
@@ -44,6 +44,8 @@ class ScanCache:
             return None
 
     def put(self, key: str, scan: Scan) -> None:
+        if is_root_in_foreign(self.folder):
+            return
         body = scan.to_json()
         entry = {"schema": SCHEMA, "checksum": _checksum(body), "scan": body}
         try:

@@ -12,6 +12,7 @@ from typing import NoReturn
 from gpu_arch import __version__
 from gpu_arch.cli.command import FAILED, Command
 from gpu_arch.errors import GpuArchError, InputError, describe
+from gpu_arch.files import leave_no_foreign_bytecode
 from gpu_arch.terminal import printable, say
 
 _INTERRUPTED = 130
@@ -36,6 +37,7 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     """Exit codes: 0 fine, 1 something fails or nothing fits, 2 could not do the job."""
+    leave_no_foreign_bytecode()
     arguments = list(sys.argv[1:] if argv is None else argv)
     return _guarded(lambda: _run(arguments, prog), arguments)
 

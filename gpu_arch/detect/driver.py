@@ -100,8 +100,9 @@ def _run_child(libraries: tuple[str, ...], timeout: float) -> list[dict[str, Any
     script = os.path.join(os.path.dirname(__file__), "child.py")
     # An environment outlives a shell, so every GPU counts, visible or not.
     environment = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
+    flags = ["-I", "-S", "-B"] if sys.dont_write_bytecode else ["-I", "-S"]
     output, failure = _output_of(
-        [sys.executable, "-I", "-S", script, folder, *libraries], environment, timeout
+        [sys.executable, *flags, script, folder, *libraries], environment, timeout
     )
     answers = []
     for line in output.splitlines():

@@ -12,8 +12,7 @@ _LONGEST_WAIT = 30
 
 
 class Hooked(NamedTuple):
-    #: Whose hook it runs: `environment`, `user` (on PYTHONPATH) or `central`. Empty if none.
-    kind: str
+    has_hook: bool
     #: Whether that hook still finds its gpu-arch, and works in this Python.
     is_live: bool
     python: tuple[int, int]
@@ -38,7 +37,7 @@ def ask_python(python: str) -> Hooked | None:
     path = variables.pop("PYTHONPATH", "")
     try:
         ended = run_script(python, ["-S"], "start_hooks.py", variables, _LONGEST_WAIT, [path])
-        kind, is_live, (major, minor), pip, runs_site = ended.messages[-1]["hook"]
+        has_hook, is_live, (major, minor), pip, runs_site = ended.messages[-1]["hook"]
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    return Hooked(kind, is_live, (major, minor), pip, runs_site)
+    return Hooked(has_hook, is_live, (major, minor), pip, runs_site)

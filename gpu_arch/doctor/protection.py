@@ -8,9 +8,9 @@ import shutil
 from gpu_arch.doctor import condas, hooked
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.python import inspect
-from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record
+from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record, shim_folder
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text
+from gpu_arch.files import is_own, read_text
 from gpu_arch.pythons import locate
 from gpu_arch.terminal import command_line
 
@@ -25,8 +25,7 @@ def check_pip(python: str, note: bool = True) -> Finding:
         summary = f"could not tell whether pip is protected: {python} gave no answer"
         return Finding(_IDS["pip"], Status.NOT_TESTED, summary, note=note)
     if answer.is_filtered:
-        evidence = (f"it runs the {answer.kind} hook",)
-        return Finding(_IDS["pip"], Status.PASS, f"pip is protected: {python}", evidence, note=note)
+        return Finding(_IDS["pip"], Status.PASS, f"pip is protected: {python}", note=note)
 
     if answer.python < hooked.OLDEST_PYTHON:
         cure = "this Python is older than 3.8; use `gpu-arch constraints` with pip's -c"
@@ -36,7 +35,7 @@ def check_pip(python: str, note: bool = True) -> Finding:
     elif not answer.runs_site:
         install = command_line(["gpu-arch", "pip", "--python", python, "install"])
         cure = f"a ._pth file keeps this Python from running any hook; use `{install}`"
-    elif _live_record() or answer.kind == "environment":
+    elif _live_record() or answer.has_hook:
         cure = f"run `{command_line(['gpu-arch', 'enable', '--python', python])}`"
     else:
         cure = _SET_UP
@@ -55,9 +54,9 @@ def check_conda(note: bool = True) -> Finding:
         cure = f"the Python of {base} does not start; reinstall conda"
     elif python.version < condas.OLDEST_PYTHON:
         cure = f"it runs on {python}; run `conda install -n base python=3.12`, then {_SET_UP}"
-    elif not os.access(python.site, os.W_OK):
+    elif not os.access(python.site, os.W_OK) or not is_own(python.site):
         enable = command_line(["gpu-arch", "enable", "--conda", base])
-        cure = f"you cannot write to it; ask its owner to install gpu-arch and run `{enable}`"
+        cure = f"it is not yours to change; ask its owner to install gpu-arch and run `{enable}`"
     elif any(entry.path.startswith(python.site) for entry in _entries_in_place("conda")):
         cure = "it does not load the plugin; run `conda update -n base conda`"
     else:
@@ -66,9 +65,21 @@ def check_conda(note: bool = True) -> Finding:
 
 
 def check_uv(note: bool = True) -> Finding:
-    """This goes by the profiles' text, since to ask a shell would run all else that they hold."""
-    if not shutil.which("uv"):
+    """Check PATH and the profiles' text. To ask a shell would run all else that they hold."""
+    uv = shutil.which("uv")
+    if not uv:
         return Finding(_IDS["uv"], Status.NOT_APPLICABLE, "uv was not found")
+    shims = os.path.realpath(shim_folder())
+    if shutil.which("uv", path=shims) and shims in map(os.path.realpath, os.get_exec_path()):
+        if os.path.realpath(os.path.dirname(uv)) != shims:
+            cure = (
+                f"{uv} comes before {shim_folder()} on PATH; "
+                f"{_SET_UP} and open a new shell, or type `gpu-arch uv` for `uv`"
+            )
+            return _unprotected("uv", cure, note)
+        if _live_record():
+            return Finding(_IDS["uv"], Status.PASS, f"uv is protected: {uv}", note=note)
+
     entries = _entries_in_place("uv")
     profiles = [entry.path for entry in entries if entry.kind is not Kind.FILE]
     if profiles and any(entry.kind is Kind.FILE for entry in entries):

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text, save
+from gpu_arch.files import read_text
 
 SCHEMA = 1
 #: Ends each line that `setup` adds to a file of the user's.
@@ -45,6 +45,11 @@ def data_folder() -> str:
     return user_data_dir("gpu-arch", appauthor=False)
 
 
+def shim_folder() -> str:
+    """Return the folder that holds our `uv` and `uvx`, and goes first on PATH."""
+    return os.path.join(data_folder(), "bin")
+
+
 def record_path() -> str:
     return os.path.join(data_folder(), "setup.json")
 
@@ -66,7 +71,7 @@ def read_record() -> Record | None:
         raise InputError(f"{path} is damaged; delete it, and run `gpu-arch setup` again") from None
 
 
-def write_record(record: Record) -> None:
+def record_text(record: Record) -> str:
     entries = [entry._asdict() for entry in record.entries]
     stored = {"schema": SCHEMA, "python": record.python, "entries": entries}
-    save(record_path(), json.dumps(stored, indent=1) + "\n")
+    return json.dumps(stored, indent=1) + "\n"

@@ -3,10 +3,6 @@
 It runs in pip's own Python, from 3.8 on, where gpu-arch need not be installed. So it imports only
 the standard library, pip and itself, and `loader.py` loads it under another name. It describes
 what pip has found to the helper process, and does as that says.
-
-The start-up files of earlier releases import this module by its name, and some of them report a
-failed import with a `print` that a full standard error turns into a crash. So it imports nothing
-that could fail.
 """
 
 from __future__ import annotations
@@ -16,23 +12,35 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from .speech import step_aside
-from .tool import Tool, tool_of_earlier_hook
+from .tool import Tool
 
 #: The attribute of a hooked module that holds the start of the commands that we suggest.
 INSTALLER = "_gpu_arch_hooked"
 _COMMAND_MODULE = "pip._internal.cli.req_command"
 
 
-def patch(
-    module: ModuleType, installer: Sequence[str] = ("pip", "install"), tool: Tool | None = None
-) -> None:
+def patch(module: ModuleType, *_: object) -> None:
+    """Tell the user of a retired start-up file, which calls this, to run `setup`."""
+    from .loader import warn_at_each_command
+
+    # Such a file may be lending gpu-arch's dependencies to the whole process.
+    for finder in sys.meta_path:
+        if type(finder).__name__ == "_PipFinder":
+            vars(finder)["_folders"] = {}
+    warn_at_each_command(
+        module,
+        "nothing is filtered, because this hook is from an older gpu-arch; "
+        "activate this environment and run `gpu-arch setup`",
+    )
+
+
+def attach(module: ModuleType, installer: Sequence[str], tool: Tool) -> None:
     """Hook a pip module that the start-up file names. A later call only changes `installer`."""
     already_hooked = hasattr(module, INSTALLER)
     setattr(module, INSTALLER, installer)
     if already_hooked:
         return
     try:
-        tool = tool or tool_of_earlier_hook(sys.meta_path)
         if module.__name__ == _COMMAND_MODULE:
             from .command import patch_commands
 

@@ -1,7 +1,7 @@
 """Loads the hook into a pip whose Python does not have gpu-arch, and leaves no module behind.
 
-A start-up file runs this text once pip is imported, and calls `find_spec`. The files that earlier
-releases copied out do so too, so that function keeps its arguments. Python 3.5 must parse all this.
+A start-up file runs this text once pip is imported, and calls `find_spec`. Such a file may be from
+an earlier release, so that function keeps its arguments. Python 3.5 must parse all this.
 """
 
 import os
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PACKAGE = "_gpu_arch_hook"
-_COMMAND_MODULE = "pip._internal.cli.req_command"
 _OLDEST_PYTHON = (3, 8)
 _OLDEST_PIP = (21, 3)
 
@@ -52,8 +51,8 @@ class _HookingLoader:
                 _patch(module, self._installer, self._tool)
         except Exception as error:
             obstacle = "nothing is filtered: " + repr(error)
-        if obstacle and module.__name__ == _COMMAND_MODULE:
-            _warn_at_each_command(module, obstacle)
+        if obstacle:
+            warn_at_each_command(module, obstacle)
 
 
 def _obstacle() -> str:
@@ -71,7 +70,7 @@ def _patch(module: "Any", installer: "Any", tool: "Any") -> None:
     sys.meta_path.insert(0, finder)
     try:
         hook = import_module(_PACKAGE)
-        hook.patch(module, installer, hook.Tool(*tool))
+        hook.attach(module, installer, hook.Tool(*tool))
     finally:
         sys.meta_path.remove(finder)
         for name in list(sys.modules):
@@ -98,6 +97,11 @@ class _UnmeasuredLoader(SourceFileLoader):
         label = "<gpu-arch " + os.path.basename(self.path) + ">"
         return _renamed(super().get_code(fullname), label)
 
+    def set_data(self, path: str, data: "Any", **options: "Any") -> None:
+        """Cache the bytecode, unless that would leave root's files in another user's gpu-arch."""
+        if os.name == "nt" or os.geteuid() != 0 or os.stat(self.path).st_uid == 0:
+            super().set_data(path, data, **options)
+
 
 def _renamed(code: "Any", label: str) -> "Any":
     constants = []
@@ -107,8 +111,8 @@ def _renamed(code: "Any", label: str) -> "Any":
     return code.replace(co_filename=label, co_consts=tuple(constants))
 
 
-def _warn_at_each_command(module: "Any", text: str) -> None:
-    """Only those that resolve, so that `pip list` and a program that imports pip hear nothing."""
+def warn_at_each_command(module: "Any", text: str) -> None:
+    """Have the commands that resolve warn. `pip list` and a program that imports pip do not."""
     commands = getattr(module, "RequirementCommand", None)
     if commands is None or os.environ.get("GPU_ARCH_MODE", "").strip().lower() == "off":
         return

@@ -40,7 +40,8 @@ class Helper:
         if self._channel:
             return self._channel
         # -I keeps the variables that are meant for pip's Python out of it.
-        command = [self.tool.python, "-I", "-S", "-c", _PROGRAM, sys.prefix, *self.tool.folders]
+        flags = ["-I", "-S", "-B"] if self.tool.is_foreign_to_root() else ["-I", "-S"]
+        command = [self.tool.python, *flags, "-c", _PROGRAM, sys.prefix, *self.tool.folders]
         pipe = subprocess.PIPE
         try:
             self._process = subprocess.Popen(

@@ -17,10 +17,10 @@ def _main() -> None:
         del sys.path[0]
     if is_named:
         installer[-1:-1] = ["--python", sys.executable]
-    startup = {}  # type: dict[str, object]
-    with open(os.path.join(os.path.dirname(here), "setting_up", "startup.py"), "rb") as file:
-        exec(file.read(), startup)
-    startup["install"](installer, tool)  # type: ignore[operator]
+    central = {}  # type: dict[str, object]
+    with open(os.path.join(os.path.dirname(here), "setting_up", "central.py"), "rb") as file:
+        exec(file.read(), central)
+    central["install"](installer, tool)  # type: ignore[operator]
     if pip_script:
         runpy.run_path(pip_script, run_name="__main__")
     elif find_spec("pip"):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _RUNNER_ORDERS = "_GPU_ARCH_RUNNER"
@@ -19,6 +18,10 @@ class Tool(NamedTuple):
     def path(self, *parts: str) -> str:
         return os.path.join(self.folders[0], *parts)
 
+    def is_foreign_to_root(self) -> bool:
+        """Return whether root runs another user's gpu-arch, and so must leave no file in it."""
+        return os.name != "nt" and os.geteuid() == 0 and os.stat(self.folders[0]).st_uid != 0
+
     def prepare_runner(
         self, pip_script: str | None, installer: Sequence[str], is_named: bool = True
     ) -> str:
@@ -29,17 +32,3 @@ class Tool(NamedTuple):
         """
         os.environ[_RUNNER_ORDERS] = json.dumps([pip_script, list(installer), is_named, self])
         return self.path("pip_gpu_arch", "hook", "runner.py")
-
-
-def tool_of_earlier_hook(finders: Iterable[object]) -> Tool:
-    """The hooks of 0.1 name no Python. They ran only in those that can run the helper too.
-
-    Some would lend our dependencies to the whole process, which this stops.
-    """
-    ours = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    lent: list[str] = []
-    for finder in finders:
-        if type(finder).__name__ == "_PipFinder" and hasattr(finder, "_folders"):
-            lent += vars(finder)["_folders"].values()
-            vars(finder)["_folders"] = {}
-    return Tool(sys.executable, list(dict.fromkeys([ours, *(lent or filter(None, sys.path))])))

@@ -8,12 +8,13 @@ import sys
 
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.doctor import protection
-from gpu_arch.doctor.setup_record import Entry, Kind, read_record
+from gpu_arch.doctor.setup_record import Entry, Kind, Record, data_folder, read_record
 from gpu_arch.errors import InputError
+from gpu_arch.files import bytecode_files, is_root_in_foreign
 from gpu_arch.pythons import default_python, shell_python
 from gpu_arch.settings import Value, check_flags, read_host_settings
 from gpu_arch.terminal import printable
-from pip_gpu_arch.setting_up import hook_files, profiles, proposal, steps
+from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import site_folders
 
 _OFFER = (
@@ -25,7 +26,7 @@ _OFFER = (
 def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="do not ask")
     parser.add_argument("--no-conda", action="store_true", help="leave conda as it is")
-    parser.add_argument("--no-uv", action="store_true", help="leave uv and your shell as they are")
+    parser.add_argument("--no-uv", action="store_true", help="leave uv as it is")
     parser.add_argument(
         "--torch-index",
         metavar="auto|off|URL",
@@ -40,22 +41,24 @@ def _run(args: argparse.Namespace) -> int:
             raise InputError("--undo takes everything back; leave out the other options")
         return _undo()
 
+    if is_root_in_foreign(data_folder()) or is_root_in_foreign(os.path.expanduser("~")):
+        raise InputError(
+            "this is root, in another user's home; run `gpu-arch setup` as that user, "
+            "or `gpu-arch enable --python PATH` for all users of a Python"
+        )
     earlier = read_record()
-    proposed = _propose(args)
+    proposed = _propose(args, earlier)
     if proposed.changes:
         _tell("This will write:", *(f"  {change}" for change in proposed.changes))
     _tell(*proposed.notes)
     if proposed.changes and not args.yes and not _agrees():
         return FINDING
-    steps.carry_out(proposed.steps, earlier)
+    record = steps.carry_out(proposed.steps, earlier)
+    for clean_up in proposed.clean_ups:
+        clean_up()
     done = "Done." if proposed.changes else "There was nothing to change."
     _tell(f"{done} `gpu-arch setup --undo` takes it all back.")
 
-    for profile in filter(profiles.has_block, profiles.all_profiles()):
-        _tell(
-            f"The block that `enable --user` put in {profile} is no longer needed, "
-            "and keeps PYTHONPATH set. `gpu-arch disable --user` removes it."
-        )
     if (
         os.name == "nt"
         and not args.torch_index
@@ -63,10 +66,15 @@ def _run(args: argparse.Namespace) -> int:
     ):
         _tell(_OFFER)
     _tell("", *_what_is_protected())
+
+    # Every linked Python runs our bytecode, whose folders Python made by the user's umask.
+    ours = [entry.path for entry in record.entries if entry.kind in (Kind.FILE, Kind.HOLDER)]
+    caches = set(map(os.path.dirname, bytecode_files()))
+    steps.close_to_others([*ours, hook_files.inheritance_log(), *caches])
     return FINE
 
 
-def _propose(args: argparse.Namespace) -> proposal.Proposal:
+def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.Proposal:
     value = args.torch_index
     if value is not None:
         if not value or " " in value or not value.isprintable():
@@ -80,6 +88,8 @@ def _propose(args: argparse.Namespace) -> proposal.Proposal:
         proposal.add_uv(proposed)
     if value:
         proposal.add_torch_index(proposed, value)
+    elif earlier:
+        proposal.hide_stored_password(proposed, earlier)
     return proposed
 
 
@@ -105,30 +115,45 @@ def _what_is_protected() -> list[str]:
 def _undo() -> int:
     record = read_record()
     # Venvs have inherited the link since, and some may have been moved or copied.
-    links = hook_files.inherited_links()
+    folders = hook_files.inheriting_folders()
     for venv in proposal.existing_venvs().venvs:
-        links += map(hook_files.link_path, site_folders(venv))
-    ours = [hook_files.central_hook_path(), *links]
-    entries = [Entry(Kind.FILE, path, "pip") for path in ours]
-    removed = steps.take_back(entries, with_record=False)
-    log = Entry(Kind.FILE, hook_files.inheritance_log(), "pip")
-    removed += steps.take_back([log, *(record.entries if record else ())])
+        folders += site_folders(venv)
+    entries = [Entry(Kind.FILE, hook_files.inheritance_log(), "pip")]
+    for entry in record.entries if record else ():
+        if os.path.basename(entry.path) == hook_files.LINK_FILE:
+            folders.append(os.path.dirname(entry.path))
+        elif not _is_part_of_link(entry):
+            entries.append(entry)
+
+    # The hook goes first, which turns off even the links that cannot be removed.
+    links = []
+    for folder in dict.fromkeys(folders):
+        if os.access(folder, os.W_OK) and not hook_files.is_enabled(folder):
+            links += hook_files.link_entries(folder)
+    removed = steps.take_back([*links, Entry(Kind.FILE, hook_files.users_hook(), "pip")])
+    removed += steps.take_back(entries, with_record=True)
     if not removed:
         _tell("Nothing was set up.")
         return FINE
 
     links_removed = 0
     for entry in removed:
-        if os.path.basename(entry.path) == hook_files.LINK_FILE:
-            links_removed += 1
+        if _is_part_of_link(entry):
+            links_removed += entry.path.endswith(".pth")
         elif entry.kind is Kind.FILE:
             _tell(f"Removed {entry.path}")
         else:
             _tell(f"Removed a line from {entry.path}")
     _tell(f"Removed the link from {links_removed} site-packages folders.")
     if any(entry.purpose == "uv" for entry in removed):
-        _tell("Shells that are open now keep their `uv` and `uvx` until you close them.")
+        _tell("A shell that is open now may still look for our `uv`. Open a new one.")
     return FINE
+
+
+def _is_part_of_link(entry: Entry) -> bool:
+    folder, name = os.path.split(entry.path)
+    stem = os.path.splitext(hook_files.LINK_FILE)[0]
+    return stem in (os.path.splitext(name)[0], os.path.basename(folder))
 
 
 def _tell(*lines: str) -> None:

@@ -26,8 +26,12 @@ _SHARED = ("pynvml", "rattler")
 
 def install(tool: tuple[str, Sequence[str]]) -> None:
     """A gpu-arch that is installed in conda's base goes first."""
-    if not any(distributions(name="gpu-arch")):
-        sys.meta_path.insert(0, _ToolImporter(tool))
+    if any(distributions(name="gpu-arch")):
+        return
+    # The tool's owner could not remove root's bytecode.
+    if os.name != "nt" and os.geteuid() == 0 and os.stat(tool[1][0]).st_uid != 0:
+        sys.dont_write_bytecode = True
+    sys.meta_path.insert(0, _ToolImporter(tool))
 
 
 class _ToolImporter:

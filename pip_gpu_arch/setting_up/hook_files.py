@@ -1,22 +1,29 @@
-"""Writes and removes the files through which plain pip comes to be filtered."""
+"""The files through which plain pip comes to be filtered: a central hook, and links to it.
+
+`setup` keeps one hook in the user's data folder. `enable` keeps one in the environment itself,
+where all its users can read it. Deleting a hook turns off every link to it.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import ast
 import glob
 import os
-import py_compile
 import sys
 from importlib.util import find_spec
 
-from gpu_arch.doctor.setup_record import data_folder
+from gpu_arch.doctor.setup_record import Entry, Kind, data_folder
 from gpu_arch.errors import InputError
-from gpu_arch.files import check_replaceable, read_bytes, read_text, save
-from gpu_arch.names import ENVIRONMENT_HOOK, USER_HOOK
+from gpu_arch.files import read_bytes, read_text
 from pip_gpu_arch.hook.tool import Tool
-from pip_gpu_arch.setting_up import central, startup, user_site
+from pip_gpu_arch.setting_up import central
+from pip_gpu_arch.setting_up.inherit import PEP_829, link_files
+from pip_gpu_arch.setting_up.steps import Step
 
 LINK_FILE = "_gpu_arch_link.pth"
+_ENABLED_HOOK = "gpu-arch-pip-hook.py"
+#: The module that `enable` used to copy into site-packages.
+_COPIED_HOOK = "_gpu_arch_pip_hook"
 #: It is compiled at every start, so it only loads `central.py`, and imports no new module for that.
 _CENTRAL_HOOK = """\
 # Written by gpu-arch: central hook 1. Deleting this file turns off every link to it.
@@ -26,7 +33,6 @@ _imp._fix_co_filename(code, "<gpu-arch>")
 exec(code)
 start(machinery.SourceFileLoader, *{orders})
 """
-_SITECUSTOMIZE = "sitecustomize"
 #: The helper runs with no site-packages but the folders of these. Some systems keep each apart.
 _HELPER_NEEDS = (
     "pip_gpu_arch",
@@ -51,105 +57,107 @@ def this_tool() -> Tool:
     return Tool(sys.executable, list(dict.fromkeys(folders)))
 
 
-# One environment's own hook.
-
-
-def write_environment_hook(site_packages: str, has_gpu_arch: bool) -> None:
-    """An environment that `has_gpu_arch` is given no path, so that it can be moved."""
-    stem = os.path.join(site_packages, ENVIRONMENT_HOOK)
-    _save_module(f"{stem}.py", _startup_text("environment", None if has_gpu_arch else this_tool()))
-    # PEP 829 moves start-up code from .pth files to .start files.
-    save(f"{stem}.start", f"{ENVIRONMENT_HOOK}:install\n")
-    save(f"{stem}.pth", f"import {ENVIRONMENT_HOOK}; {ENVIRONMENT_HOOK}.install()\n")
-
-
-def remove_environment_hook(site_packages: str) -> None:
-    _remove_module(site_packages, ENVIRONMENT_HOOK)
-
-
-# The hook for PYTHONPATH.
-
-
-def write_user_hook(folder: str) -> None:
-    if os.pathsep in folder or not folder.isprintable():
-        raise InputError(f"{folder!r} cannot stand in PYTHONPATH; choose a plainer folder")
-    path = os.path.join(folder, f"{_SITECUSTOMIZE}.py")
-    check_replaceable(path, lambda text: USER_HOOK in text, "choose another folder")
-    save(os.path.join(folder, f"{USER_HOOK}.py"), _self_starting_text("user"))
-    _save_module(path, read_text(user_site.__file__))
-
-
-def remove_user_hook(folder: str) -> None:
-    for name in (_SITECUSTOMIZE, USER_HOOK):
-        _remove_module(folder, name)
-    for empty in (os.path.join(folder, "__pycache__"), folder, os.path.dirname(folder)):
-        with contextlib.suppress(OSError):
-            os.rmdir(empty)
-
-
-# The central hook, which any number of Pythons link to. Deleting it turns them all off.
-
-
-def central_hook_path() -> str:
+def users_hook() -> str:
     return os.path.join(data_folder(), "pip-hook.py")
 
 
-def central_hook_text() -> str:
-    orders = (tuple(this_tool()), LINK_FILE, link_line(), inheritance_log())
-    return _CENTRAL_HOOK.format(path=ascii(central.__file__), orders=ascii(orders))
+def enabled_hook(site_packages: str) -> str:
+    return os.path.join(site_packages, _ENABLED_HOOK)
 
 
-def link_line() -> str:
-    """It does nothing where the central hook cannot be read, as on another machine."""
+def hook_step(hook: str, log: str = "") -> Step:
+    orders = (tuple(this_tool()), LINK_FILE, link_line(hook), log)
+    return Step(
+        "pip", hook, _CENTRAL_HOOK.format(path=ascii(central.__file__), orders=ascii(orders))
+    )
+
+
+def enable_steps(site_packages: str, version: tuple[int, ...]) -> list[Step]:
+    """Return the steps that give an environment a hook of its own, and a link to that."""
+    hook = enabled_hook(site_packages)
+    return [hook_step(hook), *link_steps(site_packages, version, link_line(hook))]
+
+
+def link_line(hook: str) -> str:
+    """Return a line that runs a hook, and does nothing where that cannot be read."""
     program = (
-        f"try:\n with open({central_hook_path()!a}, 'rb') as file: exec(file.read(), {{}})\n"
-        "except Exception: pass"
+        f"try:\n with open({hook!a}, 'rb') as file: exec(file.read(), {{}})\nexcept Exception: pass"
     )
     return f"import sys; exec({program!a}, {{}})\n"
 
 
-def link_path(site_packages: str) -> str:
-    return os.path.join(site_packages, LINK_FILE)
+def link_steps(
+    site_packages: str,
+    version: tuple[int, ...],
+    line: str,
+    name: str = LINK_FILE,
+    purpose: str = "pip",
+) -> list[Step]:
+    files = link_files(name, line, version)
+    return [Step(purpose, os.path.join(site_packages, file), files[file]) for file in files]
+
+
+def link_entries(site_packages: str, name: str = LINK_FILE) -> list[Entry]:
+    """Return all that a link may consist of, in any Python."""
+    entries = [Entry(Kind.HOLDER, os.path.join(site_packages, os.path.splitext(name)[0]))]
+    for file in link_files(name, "", PEP_829):
+        entries.append(Entry(Kind.FILE, os.path.join(site_packages, file), "pip"))
+    return entries
+
+
+def has_link(site_packages: str) -> bool:
+    return os.path.exists(os.path.join(site_packages, LINK_FILE))
+
+
+def is_enabled(site_packages: str) -> bool:
+    """Return whether the link there leads to a hook of `enable`, which `setup` leaves alone."""
+    try:
+        line = read_text(os.path.join(site_packages, LINK_FILE))
+        program = ast.literal_eval(line.removeprefix("import sys; exec").strip())[0]
+        hook = ast.literal_eval(program.partition("open")[2].rpartition(" as file")[0])[0]
+        return os.path.basename(hook) == _ENABLED_HOOK and os.path.exists(hook)
+    except (InputError, SyntaxError, ValueError, TypeError, LookupError):
+        return False
 
 
 def inheritance_log() -> str:
-    """Each venv that inherits the link adds its path here, on a line. The 1 is that format's."""
+    """Return the file where each venv that inherits the user's link adds its path, on a line."""
     return os.path.join(data_folder(), "inherited-1.txt")
 
 
-def inherited_links() -> list[str]:
+def inheriting_folders() -> list[str]:
     log = inheritance_log()
     lines = read_bytes(log, log).splitlines() if os.path.isfile(log) else []
+    links = [os.path.split(os.fsdecode(line)) for line in lines]
     # A full disk may have cut a line short.
-    return [path for path in map(os.fsdecode, lines) if os.path.basename(path) == LINK_FILE]
+    return [folder for folder, name in links if name == LINK_FILE]
 
 
-def _startup_text(kind: str, tool: Tool | None) -> str:
-    stored = tuple(tool) if tool else None
-    return f"{read_text(startup.__file__)}\n\nKIND = {kind!a}\nTOOL = {stored!a}\n"
+def copied_hook_entries(site_packages: str) -> list[Entry]:
+    return _module_entries(site_packages, _COPIED_HOOK)
 
 
-def _self_starting_text(kind: str) -> str:
-    return _startup_text(kind, this_tool()) + "install_unless_hooked()\n"
+def has_retired_hook(site_packages: str) -> bool:
+    """Return whether a copied hook is too old to filter. It would take the place of a link."""
+    try:
+        return "hook file 2" not in read_text(os.path.join(site_packages, f"{_COPIED_HOOK}.py"))
+    except InputError:
+        return False
 
 
-def _save_module(path: str, text: str) -> None:
-    save(path, text)
-    with contextlib.suppress(OSError):  # without it, a read-only folder compiles at each start
-        py_compile.compile(path)
+def pythonpath_hook_entries() -> list[Entry]:
+    """Return what `enable --user` kept in the data folder."""
+    folder = os.path.join(data_folder(), "hook")
+    return [
+        Entry(Kind.HOLDER, folder),
+        Entry(Kind.HOLDER, os.path.join(folder, "__pycache__")),
+        *_module_entries(folder, "_gpu_arch_user_hook"),
+        *_module_entries(folder, "sitecustomize"),
+    ]
 
 
-def _remove_module(folder: str, name: str) -> None:
-    # The files that import it go first.
-    paths = [os.path.join(folder, name + suffix) for suffix in (".pth", ".start", ".py", ".pyc")]
-    remove(paths + glob.glob(os.path.join(glob.escape(folder), "__pycache__", f"{name}.*.pyc")))
-
-
-def remove(paths: list[str]) -> None:
-    for path in paths:
-        try:
-            os.unlink(path)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            raise InputError(f"cannot remove {path}: {error.strerror}; ask its owner") from None
+def _module_entries(folder: str, name: str) -> list[Entry]:
+    """Return a module's files, and last those that import it."""
+    paths = glob.glob(os.path.join(glob.escape(folder), "__pycache__", f"{name}.*.pyc"))
+    paths += [os.path.join(folder, name + suffix) for suffix in (".pyc", ".py", ".start", ".pth")]
+    return [Entry(Kind.FILE, path, "pip") for path in paths]

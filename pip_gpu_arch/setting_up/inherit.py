@@ -11,6 +11,31 @@ if TYPE_CHECKING:
     from typing import Any
 
 OLDEST_PYTHON = (3, 8)
+#: From this Python on, start-up code belongs in .start files. 3.18 runs none in .pth files.
+PEP_829 = (3, 15)
+_START_MODULE = """\
+# Written by gpu-arch: start module 1.
+def start():
+    {line}
+    del sys.modules[__name__]
+"""
+
+
+def link_files(name: str, line: str, version: "tuple[int, ...]") -> "dict[str, str]":
+    """Return the text of a link's files by their paths in site-packages, in the order to write.
+
+    A .start file can only name a module, so a package holds the line of the .pth file `name`.
+    """
+    if version < PEP_829:
+        return {name: line}
+    stem = os.path.splitext(name)[0]
+    return {
+        # A file in that folder's place keeps root's bytecode out of a user's site-packages.
+        os.path.join(stem, "__pycache__"): "",
+        os.path.join(stem, "__init__.py"): _START_MODULE.format(line=line.strip()),
+        stem + ".start": stem + ":start\n",
+        name: line,
+    }
 
 
 def site_folders(prefix: str) -> "list[str]":
@@ -40,19 +65,39 @@ class _Link:
     def __init__(self, name: str, line: str, log: str) -> None:
         self._name, self._line, self._log = name, line, log
 
-    def write(self, site_packages: str) -> None:
-        """Whole or not at all, and logged first, so that `setup --undo` finds it."""
-        path = os.path.join(os.path.abspath(site_packages), self._name)
-        with open(self._log, "ab") as log:
+    def write(self, site_packages: str, version: "tuple[int, ...]") -> None:
+        site_packages = os.path.abspath(site_packages)
+        # `enable` keeps no log, and its link is for everyone. That of `setup` is for one user.
+        if self._log:
+            if os.name != "nt" and os.stat(os.path.dirname(self._log)).st_uid != os.geteuid():
+                return
+            self._note(os.path.join(site_packages, self._name))
+        for name, text in link_files(self._name, self._line, version).items():
+            _write_whole(os.path.join(site_packages, name), text)
+
+    def _note(self, path: str) -> None:
+        """Log a link for `setup --undo`. One that is not logged does nothing after that."""
+        import contextlib
+
+        with contextlib.suppress(OSError), open(self._log, "ab", opener=_open_for_owner) as log:
             log.write(os.fsencode(path) + b"\n")
-        partial = path + ".partial"
-        try:
-            with open(partial, "wb") as file:
-                file.write(self._line.encode("ascii"))
-            os.replace(partial, path)
-        finally:
-            if os.path.exists(partial):
-                os.unlink(partial)
+
+
+def _open_for_owner(path: str, flags: int) -> int:
+    """Open a file that only its owner may write, whatever the umask."""
+    return os.open(path, flags, 0o644)
+
+
+def _write_whole(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+    partial = path + ".partial"
+    try:
+        with open(partial, "wb", opener=_open_for_owner) as file:
+            file.write(text.encode("ascii"))
+        os.replace(partial, path)
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
 
 
 def _wrap_once_loaded(loader: "Any", link: _Link) -> None:
@@ -67,15 +112,15 @@ def _wrap_once_loaded(loader: "Any", link: _Link) -> None:
     loader.exec_module = exec_module
 
 
-def _made_by_venv(builder: "Any", env_dir: "Any") -> "list[str]":
-    return site_folders(os.fspath(env_dir))
+def _made_by_venv(builder: "Any", env_dir: "Any") -> "dict[str, Any]":
+    """Return each new site-packages, with the version of its Python."""
+    return dict.fromkeys(site_folders(os.fspath(env_dir)), sys.version_info[:2])
 
 
-def _made_by_virtualenv(session: "Any") -> "list[str]":
-    """It can make an environment for another Python, even Python 2."""
-    if tuple(session.interpreter.version_info[:2]) < OLDEST_PYTHON:
-        return []
-    return [str(session.creator.purelib)]
+def _made_by_virtualenv(session: "Any") -> "dict[str, Any]":
+    """Return the same for virtualenv, which can serve another Python, even Python 2."""
+    version = tuple(session.interpreter.version_info[:2])
+    return {str(session.creator.purelib): version} if version >= OLDEST_PYTHON else {}
 
 
 def _link_after(owner: "Any", method: str, folders_made: "Any", link: _Link) -> None:
@@ -90,8 +135,8 @@ def _link_after(owner: "Any", method: str, folders_made: "Any", link: _Link) -> 
     def make_and_link(*args: "Any", **kwargs: "Any") -> "Any":
         result = plain(*args, **kwargs)
         with contextlib.suppress(Exception):  # a venv with no link is still a venv
-            for folder in folders_made(*args, **kwargs):
-                link.write(folder)
+            for folder, version in folders_made(*args, **kwargs).items():
+                link.write(folder, version)
         return result
 
     setattr(owner, method, make_and_link)

@@ -1,17 +1,13 @@
-"""The shells' profiles, and the block that `enable --user` keeps in one."""
+"""The shells' profiles: where they are, and how to write into them."""
 
 from __future__ import annotations
 
 import codecs
-import contextlib
 import os
 import re
-import shlex
-import shutil
 import struct
 import subprocess
 
-from gpu_arch.errors import InputError
 from gpu_arch.files import read_bytes, save
 
 SHELLS = ("bash", "zsh", "sh", "fish", "powershell")
@@ -19,35 +15,39 @@ _OTHER_NAMES = {"pwsh": "powershell", "dash": "sh", "ash": "sh", "ksh": "sh"}
 #: Windows' two PowerShells, each with the folder of its profile.
 _EDITIONS = {"pwsh": "PowerShell", "powershell": "WindowsPowerShell"}
 _LONGEST_WAIT = 30
-_START, _END = "# >>> gpu-arch >>>", "# <<< gpu-arch <<<"
+_BASH_LOGIN_FILES = (".bash_profile", ".bash_login", ".profile")
 _NEW_FILE = " (it made this file)"
-_COMMENT = "# `gpu-arch disable --user` removes this."
+#: The commands that `enable --user` wrote for fish, PowerShell and the other shells.
+_BLOCK_SCRIPTS = (
+    "if not contains -- FOLDER $PYTHONPATH\n"
+    "    set --global --export --path PYTHONPATH FOLDER $PYTHONPATH\nend",
+    f"$env:PYTHONPATH = (@(FOLDER) + (\"$env:PYTHONPATH\" -split '{os.pathsep}') | "
+    f"Where-Object {{ $_ }} | Select-Object -Unique) -join '{os.pathsep}'",
+    'case ":${PYTHONPATH-}:" in\n  *:FOLDER:*) ;;\n'
+    '  *) export PYTHONPATH=FOLDER"${PYTHONPATH:+:$PYTHONPATH}" ;;\nesac',
+)
 #: Windows PowerShell saves files so.
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
-def shell_named(name: str | None) -> str:
-    """With no name, the user's own."""
-    name = name or os.environ.get("SHELL") or ("powershell" if os.name == "nt" else "bash")
-    name = os.path.basename(name).lower().removesuffix(".exe")
-    shell = _OTHER_NAMES.get(name, name)
-    if shell not in SHELLS:
-        raise InputError(f"the shell {name!r} is not known; name one of {', '.join(SHELLS)}")
-    return shell
-
-
-def profile_of(shell: str) -> str:
+def _profiles_of(shell: str) -> list[str]:
+    """Return the last file that a shell reads when it is interactive, and when it logs in."""
     home = os.path.expanduser("~")
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.join(home, ".config")
-    if shell == "powershell" and os.name == "nt":
-        return _windows_profile("pwsh" if shutil.which("pwsh") else "powershell")
-    return {
-        "bash": os.path.join(home, ".bashrc"),
-        "zsh": os.path.join(os.environ.get("ZDOTDIR") or home, ".zshrc"),
-        "sh": os.path.join(home, ".profile"),
-        "fish": os.path.join(config, "fish", "config.fish"),
-        "powershell": os.path.join(config, "powershell", "Microsoft.PowerShell_profile.ps1"),
-    }[shell]
+    if shell == "bash":
+        # It reads only the first of these. Debian's runs .bashrc, and then changes PATH.
+        logins = [os.path.join(home, name) for name in _BASH_LOGIN_FILES]
+        return [os.path.join(home, ".bashrc"), next(filter(os.path.exists, logins), logins[-1])]
+    if shell == "zsh":
+        folder = os.environ.get("ZDOTDIR") or home
+        return [os.path.join(folder, ".zshrc"), os.path.join(folder, ".zlogin")]
+    if shell == "sh":
+        return [os.path.join(home, ".profile")]
+    if shell == "fish":
+        return [os.path.join(config, "fish", "config.fish")]
+    if os.name == "nt":
+        return [_windows_profile(program) for program in _EDITIONS]
+    return [os.path.join(config, "powershell", "Microsoft.PowerShell_profile.ps1")]
 
 
 def _windows_profile(program: str) -> str:
@@ -57,22 +57,22 @@ def _windows_profile(program: str) -> str:
 
 
 def all_profiles() -> list[str]:
-    paths = [profile_of(shell) for shell in SHELLS]
-    if os.name == "nt":
-        paths += map(_windows_profile, _EDITIONS)
-    return list(dict.fromkeys(paths))
+    return list(dict.fromkeys(path for shell in SHELLS for path in _profiles_of(shell)))
 
 
-def profiles_in_use() -> list[tuple[str, str]]:
-    """Each shell of this user's that loads a profile, with that file."""
-    found = []
-    with contextlib.suppress(InputError):  # a shell that we do not know
-        shell = shell_named(None)
-        if shell != "powershell" or os.name != "nt":
-            found.append((shell, profile_of(shell)))
-    if os.name == "nt":
-        for program in filter(_runs_scripts, _EDITIONS):
-            found.append(("powershell", _windows_profile(program)))
+def profiles_in_use(mark: str) -> dict[str, str]:
+    """Return the shell that reads each profile: the user's own, and any with a marked line."""
+    name = os.environ.get("SHELL") or ("" if os.name == "nt" else "bash")
+    name = os.path.basename(name).lower().removesuffix(".exe")
+    own = _OTHER_NAMES.get(name, name)
+    found = {}
+    for shell in SHELLS:
+        paths = _profiles_of(shell)
+        if shell == "powershell" and os.name == "nt":
+            paths = [_windows_profile(program) for program in filter(_runs_scripts, _EDITIONS)]
+        elif shell != own and mark not in read_exactly(paths[0])[0]:
+            continue
+        found.update(dict.fromkeys(paths, shell))
     return found
 
 
@@ -98,52 +98,12 @@ def powershell_quoted(text: str) -> str:
     return f"'{spelled}'"
 
 
-def script_for(shell: str, folder: str) -> str:
-    """Puts a folder first on PYTHONPATH, once. It leaves no empty entry, which would mean `.`."""
-    if shell == "fish":
-        quoted = fish_quoted(folder)
-        return (
-            f"if not contains -- {quoted} $PYTHONPATH\n"
-            f"    set --global --export --path PYTHONPATH {quoted} $PYTHONPATH\nend"
-        )
-    if shell == "powershell":
-        quoted = powershell_quoted(folder)
-        return (
-            f"$env:PYTHONPATH = (@({quoted}) + (\"$env:PYTHONPATH\" -split '{os.pathsep}') | "
-            f"Where-Object {{ $_ }} | Select-Object -Unique) -join '{os.pathsep}'"
-        )
-    quoted = shlex.quote(folder)
-    return (
-        'case ":${PYTHONPATH-}:" in\n'
-        f"  *:{quoted}:*) ;;\n"
-        f'  *) export PYTHONPATH={quoted}"${{PYTHONPATH:+:$PYTHONPATH}}" ;;\n'
-        "esac"
-    )
-
-
-def add_block(path: str, script: str) -> bool:
-    """False if the file had it already. A block that is there keeps what the user put into it."""
-    exists = os.path.exists(path)
-    text, encoding = read_exactly(path)
-    parts = _parts_we_wrote(text)
-    if parts:
-        new = _with_script(text, parts, script)
-    elif _START in text:
-        raise InputError(f"{path} has a block of gpu-arch's that was changed; delete it first")
-    else:
-        block = f"{_START}{'' if exists else _NEW_FILE}\n{_COMMENT}\n{script}\n{_END}\n"
-        new = f"{text}\n{block}" if text else block
-    if new != text:
-        _write(path, new, encoding)
-    return new != text
-
-
-def remove_block(path: str) -> bool:
-    """False if the file has none. Only the lines that we wrote are removed."""
+def remove_block(path: str) -> None:
+    """Remove the block that `enable --user` wrote. Lines that the user put into it stay."""
     text, encoding = read_exactly(path)
     parts = _parts_we_wrote(text)
     if not parts:
-        return False
+        return
     for part in reversed(parts):
         text = text[: part.start()] + text[part.end() :]
 
@@ -151,37 +111,33 @@ def remove_block(path: str) -> bool:
     we_made_the_file = _NEW_FILE in first[0]
     if we_made_the_file and not text and not os.path.islink(path):
         os.unlink(path)
-        return True
+        return
     before, after = text[: first.start()], text[first.start() :]
     if not we_made_the_file:
         # The line break before the block is ours too, unless it now keeps two lines apart.
         shorter = before.removesuffix("\r\n" if "\r" in first[0] else "\n")
         if not after or shorter.endswith("\n"):
             before = shorter
-    _write(path, before + after, encoding)
-    return True
+    save(path, (before + after).encode(encoding, "surrogateescape"))
 
 
 def has_block(path: str) -> bool:
-    return mentions(path, _START)
-
-
-def mentions(path: str, word: str) -> bool:
-    return word in read_exactly(path)[0]
+    return bool(_parts_we_wrote(read_exactly(path)[0]))
 
 
 def _parts_we_wrote(text: str) -> list[re.Match[str]]:
-    """The markers, the comment and the script, each as far as it is still as we wrote it.
+    """Find the markers, the comment and the script, as far as they are still as we wrote them.
 
     The script counts only as a whole, since a part of it would not parse, and only once in a
-    block, since the user may have pasted the same from `shell-hook`.
+    block, since the user may have pasted the same elsewhere.
     """
     scripts = []
-    for shell in SHELLS:
-        pattern = re.escape(script_for(shell, "FOLDER")).replace("\\\n", r"\r?\n")
+    for script in _BLOCK_SCRIPTS:
+        pattern = re.escape(script).replace("\\\n", r"\r?\n")
         scripts.append(pattern.replace("FOLDER", r"[^\r\n]+"))
-    heading = f"{_START}(?:{re.escape(_NEW_FILE)})?|{re.escape(_COMMENT)}"
-    kinds = f"(?P<heading>{heading})|(?P<script>{'|'.join(scripts)})|(?P<end>{_END})"
+    comment = re.escape("# `gpu-arch disable --user` removes this.")
+    heading = f"# >>> gpu-arch >>>(?:{re.escape(_NEW_FILE)})?|{comment}"
+    kinds = f"(?P<heading>{heading})|(?P<script>{'|'.join(scripts)})|# <<< gpu-arch <<<"
 
     parts = []
     awaits_script = False
@@ -192,29 +148,8 @@ def _parts_we_wrote(text: str) -> list[re.Match[str]]:
     return parts
 
 
-def _with_script(text: str, parts: list[re.Match[str]], script: str) -> str:
-    """The script takes the place of the earlier one, and a lost end marker is put back."""
-    if not any(part["end"] for part in parts):
-        script += f"\n{_END}"
-    if "\r" in parts[0][0]:
-        script = script.replace("\n", "\r\n")
-    for part in parts:
-        if part["script"]:
-            return text[: part.start()] + script + text[part.end("script") :]
-    headings = [part for part in parts if part["heading"]]
-    if not headings:
-        place = parts[0].start()
-        return f"{text[:place]}{_START}\n{_COMMENT}\n{script}\n{text[place:]}"
-    place = headings[-1].end("heading")
-    return f"{text[:place]}\n{script}{text[place:]}"
-
-
 def read_exactly(path: str) -> tuple[str, str]:
     """Its text, if any, and the encoding that gives its bytes back, whatever it is written in."""
     data = read_bytes(path, path) if os.path.isfile(path) else b""
     encoding = _WIDE.get(data[:2], "utf-8")
     return data.decode(encoding, "surrogateescape"), encoding
-
-
-def _write(path: str, text: str, encoding: str) -> None:
-    save(path, text.encode(encoding, "surrogateescape"))

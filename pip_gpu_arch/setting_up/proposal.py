@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
-import shutil
+import re
 import site
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from gpu_arch.doctor import condas
-from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.python import Python, inspect
+from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.errors import InputError
+from gpu_arch.files import is_own
 from gpu_arch.locations import redact
 from gpu_arch.pythons import is_tool, shell_python
 from gpu_arch.settings import configuration_files
-from pip_gpu_arch.setting_up import conda_link, hook_files, profiles, uv_functions, venvs
+from pip_gpu_arch.setting_up import conda_link, hook_files, profiles, uv_path, venvs
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, site_folders
-from pip_gpu_arch.setting_up.steps import Step
+from pip_gpu_arch.setting_up.steps import Step, take_back
+from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
 
 #: Pythons that are not installed yet get the link too, since any conda environment may bring one.
-_NEWEST_MINOR = max(15, sys.version_info.minor + 1)
+_NEWEST_MINOR = max(16, sys.version_info.minor + 1)
 _FIRST_FREE_THREADED_MINOR = 13
 _LONGEST_WAIT = 30
 
@@ -27,69 +32,114 @@ _LONGEST_WAIT = 30
 @dataclass
 class Proposal:
     steps: list[Step] = field(default_factory=list)
+    #: What removes the files of earlier releases, once the steps have replaced them.
+    clean_ups: list[Callable[[], object]] = field(default_factory=list)
     #: A line for each thing that is still to be done.
     changes: list[str] = field(default_factory=list)
     #: What is left out, and why.
     notes: list[str] = field(default_factory=list)
 
     def add(self, change: str, *steps: Step) -> None:
-        """A line in the user's file is of no use without the file that it names, so all or none."""
-        due = [step for step in steps if not step.is_done]
-        barred = [step.path for step in due if not step.is_possible]
-        if barred:
-            self.notes.append(f"Left out, since you cannot write {barred[0]}: {change}")
+        """Add all the steps or none, since a line is of no use without the file that it names."""
+        if obstacle := _obstacle(*steps):
+            self.notes.append(f"Left out, since {obstacle}: {change}")
             return
         self.steps += steps
-        if due:
+        if not all(step.is_done for step in steps):
             self.changes.append(change)
+
+    def remove(self, change: str, entries: list[Entry]) -> None:
+        files = [entry for entry in entries if entry.kind is Kind.FILE]
+        if any(os.path.exists(file.path) for file in files):
+            self.changes.append(change)
+            self.clean_ups.append(partial(take_back, entries))
+
+
+def _obstacle(*steps: Step) -> str:
+    for step in steps:
+        if not step.is_done and step.obstacle:
+            return step.obstacle
+    return ""
 
 
 def add_pip(proposal: Proposal) -> None:
-    path = hook_files.central_hook_path()
-    central = Step("pip", path, hook_files.central_hook_text())
-    if not central.is_done and not central.is_possible:
-        raise InputError(f"cannot write {path}; check the folder")
-    proposal.add(f"pip: the hook, {path}", central)
+    hook = hook_files.hook_step(hook_files.users_hook(), hook_files.inheritance_log())
+    if obstacle := _obstacle(hook):
+        raise InputError(f"{obstacle}; check the folder")
+    proposal.add(f"pip: the hook, {hook.path}", hook)
 
-    links = [_link_in(folder) for folder in _user_sites()]
-    barred = [link for link in links if not link.is_done and not link.is_possible]
-    for link in barred:
-        proposal.add("pip: a link to the hook", link)
+    shell = shell_python()
+    python = inspect(shell, _LONGEST_WAIT)[0] if shell else None
+    links: list[Step] = []
+    for folder, version in _user_sites(python).items():
+        link = _link_in(folder, version)
+        if _obstacle(*link):
+            proposal.add("pip: a link to the hook", *link)
+        else:
+            links += link
     proposal.add(
         f"pip: a link to it in your site-packages for each Python from 3.8 to 3.{_NEWEST_MINOR}, "
         f"under {site.getuserbase()}. New venvs inherit it",
-        *(link for link in links if link not in barred),
+        *links,
     )
 
     found = existing_venvs()
-    for venv in filter(venvs.can_be_hooked, found.venvs):
-        proposal.add(f"pip: a link in the venv {venv}", *map(_link_in, site_folders(venv)))
+    folders = [site.getusersitepackages(), *site.getsitepackages()]
+    if python:
+        folders.append(python.site)
+    for venv in found.venvs:
+        version = venvs.python_version(venv)
+        if version >= OLDEST_PYTHON:
+            folders += site_folders(venv)
+            links = [step for folder in site_folders(venv) for step in _link_in(folder, version)]
+            proposal.add(f"pip: a link in the venv {venv}", *links)
     if not found.is_complete:
         proposal.notes.append(
             f"The search for venvs stopped after {venvs.SECONDS:g} seconds. "
             "For one that it missed, activate it and run `gpu-arch setup` again."
         )
+    _remove_retired_hooks(proposal, folders)
 
 
-def _link_in(site_packages: str) -> Step:
-    return Step("pip", hook_files.link_path(site_packages), hook_files.link_line())
+def _link_in(site_packages: str, version: tuple[int, ...]) -> list[Step]:
+    if hook_files.is_enabled(site_packages):
+        return []
+    line = hook_files.link_line(hook_files.users_hook())
+    return hook_files.link_steps(site_packages, version, line)
 
 
-def _user_sites() -> list[str]:
-    """Where CPython looks, and where the shell's Python does, which may be PyPy or the Store's."""
-    base = site.getuserbase()
-    folders = []
+def _user_sites(shells: Python | None) -> dict[str, tuple[int, ...]]:
+    """Return where each CPython looks, and the shell's Python, which may be PyPy or the Store's."""
+    base = os.path.abspath(site.getuserbase())
+    versions: dict[str, tuple[int, ...]] = {}
     for minor in range(OLDEST_PYTHON[1], _NEWEST_MINOR + 1):
         for flavour in ("", "t") if minor >= _FIRST_FREE_THREADED_MINOR else ("",):
-            if os.name == "nt":
-                folders.append(os.path.join(base, f"Python3{minor}{flavour}", "site-packages"))
-            else:
-                folders.append(f"{base}/lib/python3.{minor}{flavour}/site-packages")
-    shell = shell_python()
-    python = inspect(shell, _LONGEST_WAIT)[0] if shell else None
-    if python and python.user_site and python.version >= OLDEST_PYTHON:
-        folders.append(python.user_site)
-    return list(dict.fromkeys(map(os.path.abspath, folders)))
+            folder = f"Python3{minor}" if os.name == "nt" else f"lib/python3.{minor}"
+            versions[os.path.join(base, folder + flavour, "site-packages")] = (3, minor)
+    if shells and shells.user_site and shells.version >= OLDEST_PYTHON:
+        versions[os.path.abspath(shells.user_site)] = shells.version
+    return versions
+
+
+def _remove_retired_hooks(proposal: Proposal, site_packages: list[str]) -> None:
+    for folder in filter(hook_files.has_retired_hook, dict.fromkeys(site_packages)):
+        if is_own(folder) and os.access(folder, os.W_OK):
+            change = f"pip: no more hook of an older gpu-arch in {folder}"
+            proposal.remove(change, hook_files.copied_hook_entries(folder))
+        else:
+            proposal.notes.append(
+                f"{folder} has the hook of an older gpu-arch. "
+                "Ask its owner to run `gpu-arch enable --python` on it."
+            )
+
+    for profile in filter(profiles.has_block, profiles.all_profiles()):
+        change = f"pip: no more block that sets PYTHONPATH in {profile}"
+        if obstacle := Step("pip", profile, "", is_line=True).obstacle:
+            proposal.notes.append(f"Left out, since {obstacle}: {change}")
+        else:
+            proposal.changes.append(change)
+            proposal.clean_ups.append(partial(profiles.remove_block, profile))
+    proposal.remove("pip: no more hook for PYTHONPATH", hook_files.pythonpath_hook_entries())
 
 
 def existing_venvs() -> venvs.Search:
@@ -109,32 +159,64 @@ def add_conda(proposal: Proposal) -> None:
     if not base:
         return
     try:
-        step = Step("conda", conda_link.path_in(base), conda_link.line())
+        link = conda_link.steps(conda_link.python_of(base))
     except InputError:
         return
-    if step.is_done or step.is_possible:
-        proposal.add(f"conda: a link to the plugin, {step.path}", step)
+    if not _obstacle(*link):
+        proposal.add(f"conda: a link to the plugin, {link[-1].path}", *link)
 
 
 def add_uv(proposal: Proposal) -> None:
-    if not shutil.which("uv"):
+    uv = find_uv()
+    # The shims look only on PATH.
+    if not uv or os.path.dirname(uv) not in map(os.path.abspath, os.get_exec_path()):
+        proposal.remove("uv: no more shims, since uv is gone", uv_path.shim_entries())
         return
-    readers = profiles.profiles_in_use()
-    for shell, profile in readers:
-        functions = uv_functions.functions_path(shell)
-        proposal.add(
-            f"uv: `uv` and `uvx` for your shell in {functions}, and a line in {profile}",
-            Step("uv", functions, uv_functions.functions_text(shell)),
-            Step("uv", profile, uv_functions.profile_line(shell), is_line=True),
+    version = uv_path.version_of(uv)
+    if version and version < OLDEST_UV:
+        found, oldest = (".".join(map(str, numbers)) for numbers in (version, OLDEST_UV))
+        proposal.notes.append(
+            f"{uv} is uv {found}, and gpu-arch needs {oldest} or later. "
+            "Upgrade it, as with `uv self update`."
         )
+
+    readers = profiles.profiles_in_use(MARK)
     if not readers:
         shells = ", ".join(profiles.SHELLS)
         proposal.notes.append(f"uv is left out: it needs a shell that loads a profile ({shells}).")
+    is_replaced = bool(readers)
+    for profile, shell in readers.items():
+        steps = uv_path.steps_for(shell, profile)
+        if shell == "powershell":
+            change = f"uv: aliases of `uv` and `uvx` in {steps[0].path}, and a line in {profile}"
+        elif ":" in shim_folder():  # as in Git Bash, on Windows
+            proposal.notes.append(f"uv is left out of {profile}: {shim_folder()} has a colon.")
+            is_replaced = False
+            continue
+        else:
+            change = f"uv: a line in {profile}, to put our `uv` and `uvx` in {shim_folder()} first"
+        proposal.add(change, *steps)
+        is_replaced = is_replaced and not _obstacle(*steps)
+    # A profile that cannot be changed still names the functions.
+    if is_replaced:
+        proposal.remove("uv: no more shell functions", uv_path.function_entries())
 
 
 def add_torch_index(proposal: Proposal, value: str) -> None:
     path = os.path.abspath(configuration_files()[-1])
-    step = Step("settings", path, f"torch_index = {value}", is_line=True)
-    if not step.is_done and not step.is_possible:
-        raise InputError(f"cannot write {path}; set GPU_ARCH_TORCH_INDEX instead")
-    proposal.add(f"settings: `torch_index = {redact(value)}` in {path}", step)
+    is_secret = redact(value) != value
+    step = Step("settings", path, f"torch_index = {value}", 0o600 if is_secret else None, True)
+    if obstacle := _obstacle(step):
+        raise InputError(f"{obstacle}; set GPU_ARCH_TORCH_INDEX instead")
+    change = f"settings: `torch_index = {redact(value)}` in {path}"
+    proposal.add(f"{change}, which only you may read" if is_secret else change, step)
+
+
+def hide_stored_password(proposal: Proposal, earlier: Record) -> None:
+    """Close a settings file to others, if an earlier `setup` left a password in it."""
+    for path in [entry.path for entry in earlier.entries if entry.purpose == "settings"]:
+        stored = re.search(rf"torch_index = (\S+){MARK}", profiles.read_exactly(path)[0])
+        is_secret = stored and redact(stored[1]) != stored[1]
+        if is_secret and os.name != "nt" and is_own(path) and os.stat(path).st_mode & 0o077:
+            proposal.changes.append(f"settings: only you may read {path}, which holds a password")
+            proposal.clean_ups.append(partial(os.chmod, path, 0o600))

@@ -6,56 +6,69 @@ import contextlib
 import glob
 import os
 import re
+import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_arch.doctor.journal import interruptible
-from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, record_path, write_record
+from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, record_path, record_text
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_bytes, save
+from gpu_arch.files import is_own, read_bytes, save
 from pip_gpu_arch.setting_up import profiles
 
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _MARKED_LINE = re.compile(
     rf"(?:^|(?<=\ufeff))[^\r\n\ufeff]*{re.escape(MARK)}[ \t]*(\r?\n|\Z)", re.MULTILINE
 )
 
 
 class Step(NamedTuple):
-    """Write a file of ours, or with `is_line` add one line to a file of the user's."""
+    """Write a file of ours, or with `is_line` keep one line last in a file of the user's."""
 
     purpose: str
     path: str
     text: str
+    #: The most that the file may permit. With None, a file keeps its permissions.
+    mode: int | None = 0o644
     is_line: bool = False
 
     @property
     def is_done(self) -> bool:
-        return os.path.isfile(self.path) and read_bytes(self.path, self.path) == self.content()
+        if not os.path.isfile(self.path) or read_bytes(self.path, self.path) != self.content():
+            return False
+        if self.mode is None or os.name == "nt":
+            return True
+        mode = stat.S_IMODE(os.stat(self.path).st_mode)
+        return not mode & ~self.mode and mode & stat.S_IXUSR == self.mode & stat.S_IXUSR
 
     @property
-    def is_possible(self) -> bool:
-        """A file is replaced by another in its folder, and a read-only one is left as it is."""
+    def obstacle(self) -> str:
+        """Why `setup` must leave this step out. Empty if it need not."""
         path = os.path.realpath(self.path)
-        if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
-            return False
+        # Another user's Python or shell must not come to run a file in this user's home.
+        place = path if self.is_line else os.path.dirname(path)
+        if os.path.exists(place) and not is_own(place):
+            return f"{place} belongs to another user"
+        # A file is replaced by another in its folder, and a read-only one is left as it is.
+        is_fixed = os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK))
         missing = _missing_folders(path)
-        return os.access(os.path.dirname(missing[0] if missing else path), os.W_OK)
+        if is_fixed or not os.access(os.path.dirname(missing[0] if missing else path), os.W_OK):
+            return f"you cannot write {self.path}"
+        return ""
 
     def content(self) -> bytes:
         if not self.is_line:
             return os.fsencode(self.text)
         text, encoding = profiles.read_exactly(self.path)
-        line = self.text + MARK
-        if earlier := _MARKED_LINE.search(text):
-            text = text[: earlier.start()] + line + text[earlier.start(1) :]
-        else:
-            ending = "\r\n" if text.endswith("\r\n") else "\n"
-            text += (ending if _lacks_last_break(text) else "") + line + ending
+        # It comes last, since a later line could undo it: uv's installer adds one that sets PATH.
+        ending = "\r\n" if text.endswith("\r\n") else "\n"
+        text = _MARKED_LINE.sub("", text)
+        text += (ending if _lacks_last_break(text) else "") + self.text + MARK + ending
         return text.encode(encoding, "surrogateescape")
 
     def entries(self) -> list[Entry]:
-        """What there will be to take back, each holder before what it holds."""
+        """Return what there will be to take back, each holder before what it holds."""
         holders = _missing_folders(self.path)
         kind = Kind.FILE
         if self.is_line:
@@ -65,6 +78,12 @@ class Step(NamedTuple):
                 holders.append(self.path)
         entries = [Entry(Kind.HOLDER, holder) for holder in holders]
         return [*entries, Entry(kind, self.path, self.purpose)]
+
+    @property
+    def is_line_in_place(self) -> bool:
+        """Whether the file already ends with a line of ours."""
+        lines = profiles.read_exactly(self.path)[0].splitlines() if self.is_line else []
+        return bool(lines) and MARK in lines[-1]
 
 
 def _lacks_last_break(text: str) -> bool:
@@ -79,36 +98,78 @@ def _missing_folders(path: str) -> list[str]:
     return [*_missing_folders(folder), folder]
 
 
-def carry_out(steps: Sequence[Step], earlier: Record | None) -> None:
-    """All is recorded before it is done, so `--undo` works even after `kill -9`."""
-    known = list(earlier.entries) if earlier else []
-    places = {(entry.path, entry.kind is Kind.HOLDER) for entry in known}
-    new = []
+def carry_out(steps: Sequence[Step], earlier: Record | None) -> Record:
+    """Record the steps and then take them, so that `--undo` works even after `kill -9`."""
+    entries = {}
+    for entry in earlier.entries if earlier else ():
+        entries[entry.path, entry.kind is Kind.HOLDER] = entry
     for step in steps:
         for entry in step.entries():
             place = (entry.path, entry.kind is Kind.HOLDER)
-            if place not in places:
-                places.add(place)
-                new.append(entry)
-    due = [step for step in steps if not step.is_done]
-    was_in_place = {step.path for step in steps} - {step.path for step in due}
+            # Only the earlier entry knows whether the break before a line of ours is ours too.
+            if place not in entries or not step.is_line_in_place:
+                entries[place] = entry
+    record = Record(sys.executable, tuple(entries.values()))
+    write_all([Step("", record_path(), record_text(record)), *steps])
+    return record
 
-    with interruptible():
+
+def write_all(steps: Sequence[Step], for_all_users: bool = False) -> None:
+    """Take every step, or put back what was there. Nothing new is writable by others."""
+    begun: list[tuple[Step, bytes | None, list[str]]] = []
+    with interruptible(), _umask(for_all_users):
         try:
-            write_record(Record(sys.executable, (*known, *new)))
-            for step in due:
-                save(step.path, step.content())
+            for step in steps:
+                if step.is_done:
+                    continue
+                before = read_bytes(step.path, step.path) if os.path.isfile(step.path) else None
+                begun.append((step, before, _missing_folders(step.path)))
+                save(step.path, step.content(), step.mode)
         except BaseException:
-            # A record that lists too much does no harm, so an earlier one is not put back.
-            ours = [entry for entry in new if entry.path not in was_in_place]
-            take_back(ours, with_record=not earlier)
+            # The record is put back last, so it still lists whatever cannot be.
+            with contextlib.suppress(OSError, InputError):
+                for step, before, folders in reversed(begun):
+                    _put_back(step, before, folders)
             raise
 
 
-def take_back(entries: Iterable[Entry], with_record: bool = True) -> list[Entry]:
-    """Gives the entries that were there to remove. After a failure the record stays."""
+@contextlib.contextmanager
+def _umask(for_all_users: bool) -> Iterator[None]:
+    users_own = os.umask(_OTHERS_WRITE)
+    if not for_all_users:
+        os.umask(users_own | _OTHERS_WRITE)
+    try:
+        yield
+    finally:
+        os.umask(users_own)
+
+
+def _put_back(step: Step, before: bytes | None, new_folders: list[str]) -> None:
+    if os.path.isfile(step.path):
+        if before is None:
+            os.unlink(os.path.realpath(step.path))
+        elif read_bytes(step.path, step.path) != before:
+            save(step.path, before)
+    for folder in filter(os.path.isdir, reversed(new_folders)):
+        os.rmdir(folder)
+
+
+def close_to_others(paths: Sequence[str]) -> None:
+    """Take write permission from others, where a umask of 000 gave it to everyone."""
+    for path in paths if os.name != "nt" else ():
+        with contextlib.suppress(OSError):
+            mode = stat.S_IMODE(os.stat(path).st_mode)
+            if mode & stat.S_IWOTH and not mode & stat.S_ISVTX and is_own(path):
+                os.chmod(path, mode & ~_OTHERS_WRITE)
+
+
+def take_back(entries: Sequence[Entry], with_record: bool = False) -> list[Entry]:
+    """Remove entries, the last first, and return those that were there.
+
+    After a failure the record stays.
+    """
     removed, failures, holders = [], [], []
-    for entry in entries:
+    for entry in reversed(entries):
         try:
             if entry.kind is Kind.HOLDER:
                 holders.append(entry.path)
@@ -119,7 +180,7 @@ def take_back(entries: Iterable[Entry], with_record: bool = True) -> list[Entry]
         except OSError as error:
             failures.append(f"cannot remove {entry.path}: {error.strerror}")
     if failures:
-        raise InputError("\n".join([*failures, "Afterwards, run `gpu-arch setup --undo`."]))
+        raise InputError("\n".join([*failures, "Afterwards, run this command again."]))
 
     if with_record:
         _remove(Entry(Kind.FILE, record_path()))

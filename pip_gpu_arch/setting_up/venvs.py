@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON
+from pip_gpu_arch.setting_up.inherit import PEP_829
 
 SECONDS = 5.0
 _CONFIGURATION = "pyvenv.cfg"
@@ -61,11 +61,11 @@ def _look_in(folder: str, found: list[str]) -> list[str]:
     return below
 
 
-def can_be_hooked(venv: str) -> bool:
-    """Whether it is a venv, of a Python that the hook runs in."""
+def python_version(venv: str) -> tuple[int, ...]:
+    """Return the version of a venv's Python: empty if it is no venv, and a new one if unknown."""
     try:
         text = read_text(os.path.join(venv, _CONFIGURATION))
     except InputError:
-        return False
+        return ()
     version = re.search(r"^version(?:_info)?\s*=\s*(\d+)\.(\d+)", text, re.MULTILINE)
-    return not version or (int(version[1]), int(version[2])) >= OLDEST_PYTHON
+    return (int(version[1]), int(version[2])) if version else PEP_829

@@ -49,7 +49,7 @@ def run_pip(faulty, log):
     process._PROGRAM = process._PROGRAM.replace("main(sys.argv", f"{load}{start}main(sys.argv")
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        patch(req_command)
+        attach(req_command, ("pip", "install"), this_tool())
         watch_calls(faulty, log)
         code = main(sys.argv[2:])
         sys.settrace(None)
@@ -72,7 +72,8 @@ if __name__ == "__main__":
     from pip._internal.cli import req_command
     from pip._internal.cli.main import main
 
-    from pip_gpu_arch.hook import command, patch, process  # noqa: F401
+    from pip_gpu_arch.hook import attach, command, process  # noqa: F401
+    from pip_gpu_arch.setting_up.hook_files import this_tool
 
     with tempfile.NamedTemporaryFile("r") as names:
         in_child(None, names.name)

@@ -22,9 +22,10 @@ from tests.support.packages import LINUX, binary, wheel
 IMPATIENT_PIP = """
 import sys
 from pip._internal.cli import main, req_command
-from pip_gpu_arch.hook import patch, process
+from pip_gpu_arch.hook import attach, process
+from pip_gpu_arch.setting_up.hook_files import this_tool
 process.PATIENCE = 3
-patch(req_command)
+attach(req_command, ("pip", "install"), this_tool())
 sys.exit(main.main())
 """
 BRIEF = {"GPU_ARCH_TIMEOUT": "0.1", "GPU_ARCH_PROBE_TIMEOUT": "0.1"}

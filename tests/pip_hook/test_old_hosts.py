@@ -2,6 +2,7 @@
 
 import pytest
 
+from pip_gpu_arch.setting_up import hook_files, steps
 from tests.support.ecosystem import NEW
 from tests.support.hosts import conda_prefix
 from tests.support.packages import cuda_wheel, cudnn_wheel
@@ -39,11 +40,8 @@ def test_they_are_filtered(index, new_environment, gpu_arch, driver, serve, tmp_
     ("python", "pip", "remedy"),
     [("3.6", "21.3.1", "use `gpu-arch constraints`"), ("3.8", "21.2.4", "--upgrade pip")],
 )
-def test_below_them_one_line_says_what_to_use(
-    index, new_environment, gpu_arch, driver, tmp_path, python, pip, remedy
-):
+def test_below_them_one_line_says_what_to_use(index, new_environment, driver, python, pip, remedy):
     venv = new_environment(python=python_of(python), pip=f"pip=={pip}", with_project=False)
-    gpu_arch("shell-hook", "sh", "--folder", tmp_path)
-    env = driver("6.1") | {"PYTHONPATH": tmp_path}
-    (line,) = venv.pip("install", "--no-deps", "torch", env=env).said
+    steps.write_all(hook_files.enable_steps(str(venv.site_packages), (3, 6)))
+    (line,) = venv.pip("install", "--no-deps", "torch", env=driver("6.1")).said
     assert (remedy in line, venv.installed()) == (True, {"torch==2.16.0"})

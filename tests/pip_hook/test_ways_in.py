@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.hosts import pip_folder
+from tests.support.hosts import ROOT, pip_folder
 from tests.support.packages import torch_wheel
 
 OLD = "torch-2.4.1-py3-none-manylinux1_x86_64.whl"
@@ -150,7 +150,8 @@ def test_plain_pip_lock_follows_a_configuration_file(index, venv, tmp_path):
 
 def test_what_enable_leaves_after_an_uninstall_is_harmless(index, venv, driver, tmp_path):
     venv.gpu_arch("enable")
-    (venv.site_packages / "gpu_arch_checkout.pth").unlink()
+    hook = venv.site_packages / "gpu-arch-pip-hook.py"
+    hook.write_text(hook.read_text().replace(str(ROOT), str(tmp_path)))
     done = venv.pip("install", "torch", env=driver("6.1"), cwd=tmp_path)
     assert (done.stderr, "torch==2.16.0" in venv.installed()) == ("", True)
 

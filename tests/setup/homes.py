@@ -2,20 +2,33 @@
 
 import os
 import shutil
+import subprocess
 import sys
 
-from tests.support.hosts import conda_prefix
+from tests.support.hosts import Venv, conda_prefix
 from tests.support.packages import binary, conda_package
+from tests.support.users import USER
 
 #: A Python outside any venv, which reads the user's site-packages.
 BASE_PYTHON = os.path.realpath(sys._base_executable)
-#: As it was released, with a packaging and a charset-normalizer below gpu-arch's floors.
+LINK = "_gpu_arch_link.pth"
+#: As it was released, with a packaging below gpu-arch's floor.
 _CONDA = "conda=25.3 conda-libmamba-solver python=3.12 packaging=24.2 charset-normalizer=3.4"
 _SCRIPT = """#!{python}
 if __name__ == "__main__":
     from conda.cli import main
     raise SystemExit(main())
 """
+
+
+def users_venv(folder, python=BASE_PYTHON, pip="pip"):
+    """A venv that `USER` made, and that so inherits that user's link."""
+    folder.mkdir(parents=True)
+    USER.give(folder)
+    subprocess.run(USER.command(python, "-m", "venv", "--without-pip", folder), check=True)
+    venv = Venv(folder, pip, with_project=False, python=python)
+    USER.give(folder)
+    return venv
 
 
 def conda_base(base):

@@ -1,4 +1,4 @@
-"""gpu-arch as a tool, with `enable`, `shell-hook` or `gpu-arch pip` in place of `setup`."""
+"""gpu-arch as a tool, with `enable` or `gpu-arch pip` in place of `setup`."""
 
 import os
 import re
@@ -7,22 +7,33 @@ import sys
 
 import pytest
 
-from tests.setup.homes import conda_base, cudnn_channel
+from tests.setup.homes import LINK, conda_base, contents, cudnn_channel
 from tests.support.conda import Conda
 from tests.support.ecosystem import cuda_packages
-from tests.support.hosts import REAL_ENVIRONMENT, ROOT, Venv, conda_prefix
+from tests.support.hosts import REAL_ENVIRONMENT, ROOT, Venv, pip_folder
+from tests.support.users import OTHER_USER, needs_root
 
 FIT = "torch==2.7.1"
+#: It runs its first argument just before it would write the link, the last file.
+DISTURBED = """
+import os, resource, signal, sys
+from gpu_arch.cli import main
+def disturb(event, arguments):
+    if event == "open" and ".pth." in str(arguments[0]):
+        exec(sys.argv[1])
+sys.addaudithook(disturb)
+sys.exit(main(sys.argv[2:]))
+"""
 
 
 @pytest.fixture
-def shell(tool, uv, run, driver, monkeypatch, tmp_path):
+def shell(tool, uv, as_user, driver, monkeypatch, tmp_path):
     """Runs a line in a new bash, on a machine with a GTX 1060."""
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("PATH", os.pathsep.join([str(tool), os.defpath]))
     monkeypatch.setenv("SHELL", "/bin/bash")
     env = driver("6.1", "12.9")
-    return lambda line: run("bash", "-i", "-c", line, env=env, input="", start_new_session=True)
+    return lambda line: as_user("bash", "-i", "-c", line, env=env, input="", start_new_session=True)
 
 
 @pytest.fixture
@@ -32,12 +43,50 @@ def venv(tmp_path):
     return made
 
 
-def test_plain_pip_in_a_conda_environment_and_the_pip_that_a_program_starts(shell, tmp_path):
-    shell("gpu-arch enable --user")
-    python = conda_prefix("python-pip", "python=3.13", "pip") / "bin" / "python"
-    install = "[sys.executable, '-m', 'pip', 'install', '--target', 't', 'torch']"
-    shell(f'{python} -c "import subprocess, sys; subprocess.run({install})"')
-    assert (tmp_path / "t" / "torch-2.7.1.dist-info").exists()
+@needs_root
+def test_other_users_inherit_the_link_until_it_is_disabled(shell, venv, run, driver, tmp_path):
+    before = set(venv.site_packages.iterdir())
+    assert "cannot read" not in shell("umask 077; gpu-arch enable --python v").stderr
+    added = set(venv.site_packages.iterdir()) - before
+    assert {path.stat().st_mode & 0o777 for path in added} == {0o644}
+    assert not list((tmp_path / "home").rglob("*gpu?arch*"))
+
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    OTHER_USER.give(theirs)
+    env = driver("6.1", "12.9") | {"HOME": theirs, "PYTHONPATH": pip_folder("pip")}
+    run(*OTHER_USER.command(venv.python, "-m", "venv", "--without-pip", theirs / "v"), env=env)
+    install = OTHER_USER.command(theirs / "v/bin/python", "-m", "pip", "install", "--dry-run")
+    assert "torch-2.7.1" in run(*install, "torch", env=env).stdout
+    shell("gpu-arch disable --python v")
+    done = run(*install, "torch", env=env)
+    assert ("torch-2.16.0" in done.stdout, done.stderr) == (True, "")
+
+
+def test_setup_and_its_undo_leave_an_enabled_venv_as_it_is(setup, home, as_user):
+    venv = Venv(home / "enabled", pip=None, with_project=False)
+    as_user(sys.executable, "-m", "gpu_arch", "enable", "--python", venv.python)
+    link = (venv.site_packages / LINK).read_text()
+    for option in ("--yes", "--undo"):
+        setup(option)
+        assert (venv.site_packages / LINK).read_text() == link
+
+
+def test_enable_is_whole_or_undone_and_can_be_repeated(as_user, tmp_path):
+    venv = Venv(tmp_path / "v", pip=None, with_project=False)
+    arguments = ("enable", "--python", venv.python)
+    before = contents(tmp_path)
+    for trouble, code in (
+        ("os.kill(os.getpid(), signal.SIGTERM)", 130),
+        ("resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))", 2),
+    ):
+        done = as_user(sys.executable, "-c", DISTURBED, trouble, *arguments)
+        assert (done.returncode, contents(tmp_path)) == (code, before)
+
+    enable = (sys.executable, "-m", "gpu_arch", *arguments)
+    as_user(*enable).check_returncode()
+    once = contents(tmp_path)
+    assert (as_user(*enable).returncode, contents(tmp_path)) == (0, once)
 
 
 def test_as_a_tool_it_installs_into_the_active_environment(shell, venv, tool, tmp_path):

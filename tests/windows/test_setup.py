@@ -97,14 +97,13 @@ def test_auto_is_stored_and_undo_leaves_the_home_as_it_was(other_user):
     assert set(other_user.home.rglob("*")) == before
 
 
-def test_enable_writes_a_profile_that_powershell_can_read_and_disable_finds_it(other_user):
-    done = other_user("gpu-arch enable --user")
-    assert "cmd" in done.stdout + done.stderr
+def test_setup_removes_the_block_that_set_pythonpath(other_user):
     profile = other_user.home / "Documents/WindowsPowerShell/profile.ps1"
-    # Windows PowerShell reads a file without a byte order mark as ANSI.
-    assert "Zo' + [char]235 + ' Smith" in profile.read_text("ascii")
-
-    # With PowerShell 7 installed since, its profile would be the one to write.
-    (other_user.home / "pwsh.exe").touch()
-    other_user("gpu-arch disable --user", path=[other_user.home])
-    assert not profile.exists() or "gpu-arch" not in profile.read_text("utf-8")
+    profile.parent.mkdir(parents=True, exist_ok=True)
+    script = (
+        "$env:PYTHONPATH = (@('C:\\hook') + (\"$env:PYTHONPATH\" -split ';') | "
+        "Where-Object { $_ } | Select-Object -Unique) -join ';'"
+    )
+    profile.write_text(f"mine\n\n# >>> gpu-arch >>>\n{script}\n# <<< gpu-arch <<<\n", "utf-16")
+    other_user("gpu-arch setup --yes")
+    assert profile.read_text("utf-16") == "mine\n"

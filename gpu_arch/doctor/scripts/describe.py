@@ -1,7 +1,7 @@
 """Says where an interpreter finds its packages. It runs with -S, in a Python of any age.
 
-`site` would run the environment's .pth files and sitecustomize, and has no switch to read the
-paths alone. So its functions that run code are replaced before it starts.
+`site` would run the environment's .pth and .start files and sitecustomize, and has no switch to
+read the paths alone. So its functions that run code are replaced before it starts.
 """
 
 import json
@@ -30,6 +30,8 @@ def _add_folder(folder, known_paths=None, *args, **kwargs):  # type: ignore[no-u
 
 folders = []  # type: list[str]
 site.addsitedir = _add_folder  # type: ignore[assignment]
+if hasattr(site, "StartupState"):  # from Python 3.15 on, `main` goes through this class (PEP 829)
+    site.StartupState.addsitedir = staticmethod(_add_folder)
 site.execsitecustomize = site.execusercustomize = lambda: None
 site.main()
 

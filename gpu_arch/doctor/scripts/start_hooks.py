@@ -25,43 +25,36 @@ def _add_folder(folder, known_paths=None, *args, **kwargs):
     if folder in sys.path or not os.path.isdir(folder):
         return known_paths
     sys.path.append(folder)
-    for name in sorted(os.listdir(folder)):
-        lines = _read(os.path.join(folder, name)).splitlines() if name.endswith(".pth") else []
-        for line in filter(str.strip, lines):
-            if not line.startswith(("#", "import ", "import\t")):
+    names = sorted(os.listdir(folder))
+    for name in names:
+        stem, suffix = os.path.splitext(name)
+        if suffix not in (".pth", ".start"):
+            continue
+        # PEP 829: a .start file replaces the code in its .pth twin, which 3.18 no longer runs.
+        has_start = sys.version_info >= (3, 15) and stem + ".start" in names
+        runs_pth = not has_start and sys.version_info < (3, 18)
+        is_ours = name.startswith("_gpu_arch_")
+        for line in filter(str.strip, _read(os.path.join(folder, name)).splitlines()):
+            if suffix == ".start":
+                if is_ours and has_start:
+                    module, _, function = line.partition(":")
+                    getattr(__import__(module), function)()
+            elif not line.startswith(("#", "import ", "import\t")):
                 sys.path.append(os.path.join(folder, line.rstrip()))
-            elif name.startswith("_gpu_arch_"):
+            elif is_ours and runs_pth:
                 exec(line, {})
     return known_paths
 
 
-def _run_our_sitecustomize():
-    """Only the first on the path is run. Ours goes on to the next, so the others are hidden."""
-    spec = find_spec("sitecustomize")
-    if spec and spec.origin and "_gpu_arch_user_hook" in _read(spec.origin):
-        whole_path = sys.path[:]
-        sys.path[:] = [os.path.dirname(spec.origin), *standard_library]
-        __import__("sitecustomize")
-        sys.path[:] = whole_path
-
-
 def _hook():
-    """Its kind, and whether it finds gpu-arch and works in this Python."""
+    """Return whether there is one, and whether it finds gpu-arch and works in this Python."""
     for finder in sys.meta_path:
-        if type(finder).__name__ != "_PipFinder":
-            continue
-        if hasattr(finder, "kind") and hasattr(finder, "tool"):
-            kind, folder, oldest = finder.kind, finder.tool()[1][0], (3, 8)
-        else:
-            # The hooks of 0.1 find gpu-arch by `_folders`, or by import.
-            kind = "user" if "user" in type(finder).__module__ else "environment"
-            folder, oldest = getattr(finder, "_folders", {}).get("pip_gpu_arch"), (3, 10)
-        if folder:
-            is_live = os.path.isdir(os.path.join(folder, "pip_gpu_arch"))
-        else:
-            is_live = bool(find_spec("pip_gpu_arch"))
-        return kind, is_live and sys.version_info >= oldest
-    return "", False
+        if type(finder).__name__ == "_PipFinder":
+            # A retired hook has no `tool`.
+            folder = finder.tool()[1][0] if hasattr(finder, "tool") else os.devnull
+            has_tool = os.path.isdir(os.path.join(folder, "pip_gpu_arch"))
+            return True, has_tool and sys.version_info >= (3, 8)
+    return False, False
 
 
 def _pip_version():
@@ -77,8 +70,9 @@ runs_site = not (sys.flags.isolated and sys.flags.no_site)
 if not sys.flags.isolated:
     sys.path[:] = [*filter(None, sys.argv[1].split(os.pathsep)), *standard_library]
     site.addsitedir = _add_folder  # type: ignore[assignment]
-    site.execsitecustomize = _run_our_sitecustomize
-    site.execusercustomize = lambda: None
+    if hasattr(site, "StartupState"):
+        site.StartupState.addsitedir = staticmethod(_add_folder)
+    site.execsitecustomize = site.execusercustomize = lambda: None
     site.main()
 answer = [*_hook(), sys.version_info[:2], _pip_version(), runs_site]
 print("\ngpu-arch " + json.dumps({"hook": answer}))
