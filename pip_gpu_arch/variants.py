@@ -4,6 +4,10 @@ A multi-valued feature matches when any one value does, so it cannot say "every 
 wheel has one single-valued feature for each capability that it has no machine code for, and the
 provider supports that feature only if no such GPU is present, or its driver can take the PTX.
 Machine code that only a newer driver can unpack gets the value of that driver's PTX.
+
+Those features only filter. An installer ranks a wheel that has a feature above one that lacks it,
+so a wheel also has a `native_` feature for each capability that it does have machine code for.
+These are supported everywhere, and the provider lists those of the present GPUs first.
 """
 
 from __future__ import annotations
@@ -30,7 +34,7 @@ from gpu_arch.terminal import say
 __all__ = ["VariantProvider"]
 
 NAMESPACE = "gpu_arch"
-_CUDA, _ANY, _NO_CODE = "cuda", "any", "none"
+_CUDA, _ANY, _NO_CODE, _YES = "cuda", "any", "none", "yes"
 _CUDA_MAJORS = range(20, 8, -1)
 _TOP_MAJOR = architectures.KNOWN_CAPABILITIES[-1].major
 # A wheel names the newest major that its publisher knew, so it stays right when the tables grow.
@@ -46,6 +50,10 @@ class _Feature:
 
 def _name(capability: Capability) -> str:
     return f"sm_{capability.major}{capability.minor}"
+
+
+def _native(name: str) -> str:
+    return f"native_{name}"
 
 
 def _features_of(gpu: Gpu) -> Iterator[str]:
@@ -69,18 +77,37 @@ def _takes_ptx(gpu: Gpu, driver: CudaVersion | None, of: CudaVersion) -> bool:
 
 
 def _configs(machine: Machine) -> list[_Feature]:
+    """Return the features that a machine supports, in the order in which they rank wheels."""
+    native_here, native_elsewhere = [], []
+    for capability in reversed(architectures.KNOWN_CAPABILITIES):
+        feature = _Feature(_native(_name(capability)), [_YES])
+        if _gpus_with(_name(capability), machine):
+            native_here.append(feature)
+        else:
+            native_elsewhere.append(feature)
+
     majors = [str(n) for n in _CUDA_MAJORS if not judge(KernelSet.unmeasured(n), machine).fails]
-    features = [_Feature(_CUDA, [*majors, _ANY])]
-    for name in _all_features():
-        gpus = [gpu for gpu in machine.distinct if name in _features_of(gpu)]
-        values = [
-            f"ptx_{toolkit}"
-            for toolkit in architectures.PTX_DRIVERS
-            if all(_takes_ptx(gpu, machine.driver, toolkit) for gpu in gpus)
-        ]
-        if values := values if gpus else [*values, _NO_CODE]:
-            features.append(_Feature(name, values))
-    return features
+    cuda = _Feature(_CUDA, [*majors, _ANY])
+    return [*native_here, cuda, *_features_for_missing_code(machine), *native_elsewhere]
+
+
+def _features_for_missing_code(machine: Machine) -> Iterator[_Feature]:
+    """Yield the features that filter, starting with that for future GPUs and with `none`.
+
+    That order ranks a wheel with no PTX first: if it is supported at all, it runs natively.
+    """
+    for name in reversed(_all_features()):
+        gpus = _gpus_with(name, machine)
+        values = [] if gpus else [_NO_CODE]
+        for toolkit in reversed(architectures.PTX_DRIVERS):
+            if all(_takes_ptx(gpu, machine.driver, toolkit) for gpu in gpus):
+                values.append(f"ptx_{toolkit}")
+        if values:
+            yield _Feature(name, values)
+
+
+def _gpus_with(feature: str, machine: Machine) -> list[Gpu]:
+    return [gpu for gpu in machine.distinct if feature in _features_of(gpu)]
 
 
 class VariantProvider:
@@ -104,7 +131,7 @@ class VariantProvider:
 
 
 def properties_of(kernels: KernelSet) -> list[str]:
-    """The variant properties of a wheel with CUDA code."""
+    """Return the variant properties of a wheel with CUDA code."""
     values = {_CUDA: str(kernels.cuda) if kernels.cuda in _CUDA_MAJORS else _ANY}
     oldest_driver = CudaVersion(kernels.cuda or 1, 0)
     probes = {_name(capability): capability for capability in architectures.KNOWN_CAPABILITIES}
@@ -119,4 +146,7 @@ def properties_of(kernels: KernelSet) -> list[str]:
                 d for d in architectures.PTX_DRIVERS if judge(kernels, Machine(gpus, d)).works
             )
             values[name] = next((f"ptx_{driver}" for driver in drivers), _NO_CODE)
+    for name, capability in probes.items():
+        if judge(kernels, Machine((Gpu(capability),))).outcome is Outcome.RUNS:
+            values[_native(name)] = _YES
     return [f"{NAMESPACE} :: {name} :: {value}" for name, value in values.items()]

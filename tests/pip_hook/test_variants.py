@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -67,6 +68,24 @@ def test_variantlib_offers_just_the_wheels_that_fit(
 ):
     done = run(sys.executable, "-c", CHOOSE, published, env=driver(gpus, version, **faults))
     assert (done.returncode, set(done.stdout.split()) - {"null"}) == (0, labels)
+
+
+@pytest.mark.parametrize("gpus", ["12.0", "8.6,12.0"])
+def test_machine_code_ranks_above_ptx(published, run, driver, gpus):
+    done = run(sys.executable, "-c", CHOOSE, published, env=driver(gpus, "13.0"))
+    assert done.stdout.split()[-2:] == ["ptx", "null"]
+
+
+def test_a_wheel_without_ptx_ranks_first_where_none_has_native_properties(
+    published, run, driver, tmp_path
+):
+    index = json.loads(published.read_text())
+    for variant in index["variants"].values():
+        features = variant["gpu_arch"]
+        variant["gpu_arch"] = {name: features[name] for name in features if "native" not in name}
+    (tmp_path / "variants.json").write_text(json.dumps(index))
+    done = run(sys.executable, "-c", CHOOSE, tmp_path / "variants.json", env=driver("12.0", "13.0"))
+    assert done.stdout.split()[0] != "ptx"
 
 
 @settings(max_examples=40)
