@@ -16,10 +16,15 @@ from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.builder import Builder
 from gpu_arch.evidence.unmeasured import newer_wheels
+from gpu_arch.files import MAX_TEXT
 from gpu_arch.locations import is_url, local_path, redact
+from gpu_arch.net.deadline import Deadline, DeadlineError
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import downloaded
 from gpu_arch.packages.platforms import this_platform
+
+#: A catalog has a few megabytes, so its download gets this many times the setting `probe_timeout`.
+_PROBE_TIMEOUTS = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +65,10 @@ def _take_published(source: str, index: Index, context: Context) -> None:
     try:
         published = _read_published(source, index, context)
         _check_date(published.date)
+    except DeadlineError as error:
+        raise InputError(
+            f"nothing was updated: {error}; try again later, or raise GPU_ARCH_PROBE_TIMEOUT"
+        ) from None
     except InputError as error:
         raise InputError(f"nothing was updated: {error}") from None
     copy = UserCopy()
@@ -80,15 +89,17 @@ def _take_published(source: str, index: Index, context: Context) -> None:
 
 
 def _read_published(source: str, index: Index, context: Context) -> Document:
-    """Every rule and row is parsed here, before anything is written."""
+    """Fetch a catalog, and parse every rule and row before anything is written."""
     if not is_url(source):
         path = local_path(source)
         if not os.path.exists(path):
             raise InputError(f"{redact(source)} does not exist; check the path")
         return Document.read(path)
+    deadline = Deadline(_PROBE_TIMEOUTS * context.settings.probe_timeout, on_slow=lambda: None)
+    opener = deadline.limit(index.opener)
     with (
         context.activity("fetching the catalog") as progress,
-        downloaded(source, index.opener, progress=progress) as file,
+        downloaded(source, opener, progress=progress, max_size=MAX_TEXT) as file,
     ):
         try:
             return Document.read(file.path)

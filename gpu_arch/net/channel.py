@@ -39,7 +39,7 @@ def channel_packages(
     subdirs = [subdir_of(platform) for platform in platforms]
     with _reading(channel):
         query = rattler.Gateway().query([_location(channel)], subdirs, list(names), recursive=False)
-        records_by_subdir = run_rattler(asyncio.wait_for(query, _MAX_SECONDS))
+        records_by_subdir = run_rattler(query)
     return _artifacts(chain.from_iterable(records_by_subdir))
 
 
@@ -55,7 +55,7 @@ def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
         return await gateway.query(sources, subdirs, names, recursive=False)
 
     with _reading(channel):
-        records_by_subdir = run_rattler(asyncio.wait_for(every_record(), _MAX_SECONDS))
+        records_by_subdir = run_rattler(every_record())
     return _artifacts(filter(_is_for_cuda, chain.from_iterable(records_by_subdir)))
 
 
@@ -98,14 +98,15 @@ def _artifacts(records: Iterable[RepoDataRecord]) -> list[Artifact]:
     return packages
 
 
-def run_rattler(work: Coroutine[Any, Any, _T]) -> _T:
-    """One of rattler's threads hands us the result, and may not have left Python when we have it.
+def run_rattler(work: Coroutine[Any, Any, _T], seconds: float | None = _MAX_SECONDS) -> _T:
+    """Run one of rattler's coroutines, and raise asyncio.TimeoutError after `seconds`.
 
+    One of rattler's threads hands us the result, and may not have left Python when we have it.
     If the interpreter exits meanwhile, that thread crashes the process. So it is waited for.
     """
     before = set(sys._current_frames())
     try:
-        return asyncio.run(work)
+        return asyncio.run(asyncio.wait_for(work, seconds))
     finally:
         deadline = time.monotonic() + _SECONDS_TO_LEAVE
         while not before.issuperset(sys._current_frames()) and time.monotonic() < deadline:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 import ssl
 import threading
+import time
 import urllib.request
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
@@ -25,6 +27,8 @@ from gpu_arch.net.pip_settings import IndexOptions
 from gpu_arch.source import CHUNK
 
 _MAX_REDIRECTS = 10
+#: A page must be whole after this many timeouts, even if it keeps coming.
+_TIMEOUTS_FOR_PAGE = 20
 
 # unearth is built on httpx or on httpx2, depending on its version.
 _httpx = importlib.import_module(PyPIClient.__mro__[1].__module__.partition(".")[0])
@@ -72,9 +76,10 @@ class Client:
     def page(self, method: str, url: str, headers: Mapping[str, str]) -> Page:
         """Read a reply whole. Unlike a file, it may be compressed on its way."""
         content = bytearray()
+        end = time.monotonic() + _TIMEOUTS_FOR_PAGE * self._timeout
         with BackgroundRequest() as request:
             reply = self._send(request, method, url, headers)
-            for chunk in self._body(request, url, reply, reply.iter_bytes(CHUNK)):
+            for chunk in self._body(request, url, reply, reply.iter_bytes(CHUNK), end):
                 content += chunk
                 if len(content) > http.MAX_PAGE:
                     raise FetchError(f"{redact(url)} has over {http.MAX_PAGE:,} bytes")
@@ -95,9 +100,14 @@ class Client:
             return request.open(stream, partial(self._wait_for_headers, url))
 
     def _body(
-        self, request: BackgroundRequest, url: str, reply: Any, chunks: Iterator[bytes]
+        self,
+        request: BackgroundRequest,
+        url: str,
+        reply: Any,
+        chunks: Iterator[bytes],
+        end: float = math.inf,
     ) -> Iterator[bytes]:
-        wait = partial(self._wait_while_progressing, url, reply)
+        wait = partial(self._wait_while_progressing, url, reply, end)
         return http.with_fetch_errors(url, request.read(chunks, wait))
 
     def _wait_for_headers(self, url: str, step: Future[Any]) -> None:
@@ -105,12 +115,14 @@ class Client:
         if not finishes_within(step, 2 * self._timeout):
             raise http.too_slow(url)
 
-    def _wait_while_progressing(self, url: str, reply: Any, step: Future[Any]) -> None:
-        received = reply.num_bytes_downloaded
-        while not finishes_within(step, self._timeout):
-            if reply.num_bytes_downloaded - received < http.MIN_SPEED * self._timeout:
-                raise http.too_slow(url)
+    def _wait_while_progressing(self, url: str, reply: Any, end: float, step: Future[Any]) -> None:
+        while time.monotonic() < end:
             received = reply.num_bytes_downloaded
+            if finishes_within(step, self._timeout):
+                return
+            if reply.num_bytes_downloaded - received < http.MIN_SPEED * self._timeout:
+                break
+        raise http.too_slow(url)
 
 
 class _Route(NamedTuple):

@@ -121,8 +121,7 @@ def read_whole(url: str, opener: Opener) -> bytes:
         check_status(url, response.status, response.headers)
         for chunk in response.chunks:
             content += chunk
-            if len(content) > http.MAX_PAGE:
-                raise FetchError(cannot_fetch(url, f"it has over {http.MAX_PAGE:,} bytes"))
+            _check_size(url, len(content), http.MAX_PAGE)
     return bytes(content)
 
 
@@ -205,7 +204,7 @@ class RemoteFile:
             raise FetchError(self._because("the file changed while it was being read"))
         if sent.start != start or not start < sent.end <= end:
             raise NoRangesError(self._because("the server sent the wrong range"))
-        _check_size(self._url, sent.total)
+        _check_size(self._url, sent.total, MAX_DOWNLOAD)
         self._identity = identity
         self.size = sent.total
         return sent
@@ -214,20 +213,24 @@ class RemoteFile:
         return cannot_fetch(self._url, cause)
 
 
-def _check_size(url: str, size: int) -> None:
-    if size > MAX_DOWNLOAD:
-        raise FetchError(cannot_fetch(url, f"it has over {MAX_DOWNLOAD:,} bytes"))
+def _check_size(url: str, size: int, max_size: int) -> None:
+    if size > max_size:
+        raise FetchError(cannot_fetch(url, f"it has over {max_size:,} bytes"))
 
 
 @contextmanager
 def downloaded(
-    url: str, opener: Opener, sha256: str | None = None, progress: Progress | None = None
+    url: str,
+    opener: Opener,
+    sha256: str | None = None,
+    progress: Progress | None = None,
+    max_size: int = MAX_DOWNLOAD,
 ) -> Iterator[LocalFile]:
-    """A temporary copy of a remote file, held to its hash if that is known."""
+    """Make a temporary copy of a remote file, and check its hash if that is known."""
     try:
         with tempfile.TemporaryDirectory(prefix="gpu-arch-") as folder:
             path = os.path.join(folder, "download")
-            digest = retrying(lambda: _download(url, opener, path, progress), opener)
+            digest = retrying(lambda: _download(url, opener, path, progress, max_size), opener)
             if sha256 and digest != sha256:
                 raise FetchError(f"{redact(url)} does not have the hash that its index gives")
             copy = LocalFile(path)
@@ -240,14 +243,14 @@ def downloaded(
         ) from None
 
 
-def _download(url: str, opener: Opener, path: str, progress: Progress | None) -> str:
+def _download(url: str, opener: Opener, path: str, progress: Progress | None, max_size: int) -> str:
     digest = hashlib.sha256()
     with opener(url, {}) as response, open(path, "wb") as file:
         check_status(url, response.status, response.headers)
         total = _content_length(response) or 0
-        _check_size(url, total)
+        _check_size(url, total, max_size)
         for chunk in response.chunks:
-            _check_size(url, file.tell() + len(chunk))
+            _check_size(url, file.tell() + len(chunk), max_size)
             digest.update(chunk)
             file.write(chunk)
             if progress:

@@ -6,7 +6,6 @@ solver is handed those that it may take.
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -136,7 +135,7 @@ class Solver:
             channel_priority=_PRIORITIES.get(priority, rattler.ChannelPriority.Flexible),
         )
         try:
-            return list(map(self._record_of, run_rattler(solve)))
+            return list(map(self._record_of, run_rattler(solve, seconds=None)))
         except SolverError as error:
             raise NoSolutionError(_first_reason(str(error))) from error
 
@@ -201,7 +200,7 @@ class Solver:
         try:
             query = self._gateway.query(addresses, _subdirs(request), names, recursive)
             with self._context.activity("reading conda's channels"):
-                by_subdir = run_rattler(asyncio.wait_for(query, _MAX_SECONDS))
+                by_subdir = run_rattler(query, _MAX_SECONDS)
         except Exception as error:  # rattler's errors have no base class of their own
             unread = FetchError(f"cannot read the channel {shown}: {cause_of(error)}")
             self._unread[tuple(channels)] = unread

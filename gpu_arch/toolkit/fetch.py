@@ -10,7 +10,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,9 +19,10 @@ from gpu_arch.files import lock
 from gpu_arch.locations import redact
 from gpu_arch.manifests.conda_environments import Condarc
 from gpu_arch.model import CudaVersion
-from gpu_arch.net.channel import cause_of
+from gpu_arch.net.channel import cause_of, run_rattler
+from gpu_arch.net.http import MIN_SPEED
 from gpu_arch.toolkit.demand import Demand
-from gpu_arch.toolkit.installed import READY, our_folder
+from gpu_arch.toolkit.installed import READY, is_complete, our_folder
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -32,6 +33,9 @@ _COMPILER = "cuda-nvcc"
 _BESIDE = ("cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev", "libcublas-dev")
 #: Kept until an install has ended, so that an interrupted one does not download all again.
 _DOWNLOADS = "downloads"
+_LOCK = "lock"
+#: An install that writes less than `MIN_SPEED` for this long is given up.
+_SECONDS_TO_PROGRESS = 120
 
 
 class Offer(NamedTuple):
@@ -51,7 +55,7 @@ def offer_for(demand: Demand) -> Offer:
     """What would be downloaded. Only the channel's index is read."""
     channels = Condarc.configured().addresses_of(CHANNEL)
     try:
-        offer = asyncio.run(_solve(demand, channels))
+        offer = run_rattler(_solve(demand, channels))
     except Exception as error:
         raise FetchError(
             f"cannot get a toolkit from {redact(channels[0])}: {cause_of(error)}"
@@ -82,47 +86,85 @@ async def _solve(demand: Demand, channels: list[str]) -> Offer | None:
 
 
 def install(offer: Offer, show_progress: bool) -> None:
-    import rattler
-
+    """Install a toolkit, unless another process has done so since the offer was made."""
     with _our_folder_locked() as folder:
-        downloads = Path(folder, _DOWNLOADS)
-        shutil.rmtree(offer.prefix, ignore_errors=True)
+        if is_complete(offer.prefix):
+            return
+        _delete(Path(offer.prefix))
         try:
-            asyncio.run(
-                rattler.install(offer.records, offer.prefix, downloads, show_progress=show_progress)
-            )
+            run_rattler(_install_while_progressing(offer, folder, show_progress), seconds=None)
             Path(offer.prefix, READY).touch()
         except Exception as error:
             shutil.rmtree(offer.prefix, ignore_errors=True)
+            if isinstance(error, asyncio.TimeoutError):
+                raise FetchError(f"the toolkit could not be installed: {cause_of(error)}") from None
             free = shutil.disk_usage(folder).free >> 20
             raise GpuArchError(
                 f"the toolkit could not be installed ({type(error).__name__}); check the network, "
                 f"and that {folder} has room ({free:,} MB is free), and run this again"
             ) from None
         # The installed files are hard links or copies.
-        shutil.rmtree(downloads, ignore_errors=True)
+        shutil.rmtree(Path(folder, _DOWNLOADS), ignore_errors=True)
+
+
+async def _install_while_progressing(offer: Offer, folder: str, show_progress: bool) -> None:
+    """Run rattler's installer, which reports no progress, for as long as our folder grows."""
+    import rattler
+
+    downloads = Path(folder, _DOWNLOADS)
+    size = _size_of(folder)
+    work = asyncio.ensure_future(
+        rattler.install(offer.records, offer.prefix, downloads, show_progress=show_progress)
+    )
+    while True:
+        await asyncio.wait([work], timeout=_SECONDS_TO_PROGRESS)
+        if work.done():
+            return work.result()
+        earlier, size = size, _size_of(folder)
+        if abs(size - earlier) < MIN_SPEED * _SECONDS_TO_PROGRESS:
+            raise asyncio.TimeoutError
+
+
+def _size_of(folder: str) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):  # rattler renames what it has unpacked
+                size += os.lstat(os.path.join(parent, name)).st_size
+    return size
 
 
 def remove() -> list[str]:
-    """All of ours, and what an interrupted install has left. Gives the names of the toolkits."""
+    """Delete our toolkits and what an interrupted install has left. Return the toolkits' names."""
     if not os.path.isdir(our_folder()):
         return []
     with _our_folder_locked() as folder:
-        ready = sorted(Path(folder).glob(f"*/{READY}"))
+        names = sorted(ready.parent.name for ready in Path(folder).glob(f"*/{READY}"))
+        for path in Path(folder).iterdir():
+            _delete(path)
+        # The lock goes last, since an install can start as soon as it is gone.
+        Path(folder, _LOCK).unlink()
+        with suppress(OSError):
+            os.rmdir(folder)
+    return names
+
+
+def _delete(folder: Path) -> None:
+    if folder.is_dir():
         # A toolkit that is half deleted must not count as one.
-        for path in ready:
-            path.unlink()
+        (folder / READY).unlink(missing_ok=True)
         shutil.rmtree(folder)
-    return [path.parent.name for path in ready]
 
 
 @contextmanager
 def _our_folder_locked() -> Iterator[str]:
     folder = our_folder()
+    path = os.path.join(folder, _LOCK)
     try:
         os.makedirs(folder, exist_ok=True)
-        with open(os.path.join(folder, "lock"), "ab") as file:
-            if not lock(file.fileno()):
+        with open(path, "ab") as file:
+            # `remove` may have deleted the file between our opening and our locking of it.
+            if not lock(file.fileno()) or not os.fstat(file.fileno()).st_nlink:
                 raise GpuArchError(f"another `gpu-arch toolkit` is at work in {folder}; let it end")
             yield folder
     except OSError as error:

@@ -95,6 +95,11 @@ def all_toolkits(variables: Mapping[str, str]) -> Iterator[Toolkit]:
                 yield toolkit
 
 
+def is_complete(prefix: str) -> bool:
+    """Tell whether one of our toolkits was installed to the end, and its nvcc starts."""
+    return os.path.exists(os.path.join(prefix, READY)) and bool(_read(_nvcc_in(prefix), OURS))
+
+
 def host_compiler(variables: Mapping[str, str]) -> HostCompiler | None:
     """The gcc that nvcc would run. None where that is another compiler, or there is none."""
     variable = next((name for name in HOST_VARIABLES if variables.get(name, "").strip()), "")

@@ -152,3 +152,43 @@ def test_a_slow_download_that_makes_progress_is_not_cut_off(tmp_path, serve):
     opener = Index(IndexOptions(timeout=0.7)).opener
     with remote.downloaded(f"{serve(tmp_path, fault=steady).url}/x", opener) as copy:
         assert copy.size == 40 * 4096
+
+
+def steadily(size, pause):
+    """Return a fault that sends a body without end or length, and counts what it has sent."""
+
+    def send(handler):
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n")
+        site = handler.server.site
+        while not site.closed and site.sent["body"] < 400 << 20:
+            handler.wfile.write(b" " * size)
+            site.sent["body"] += size
+            time.sleep(pause)
+        return True
+
+    return send
+
+
+def test_a_page_that_keeps_coming_is_given_up(tmp_path, serve, run):
+    server = serve(tmp_path, fault=steadily(1024, 0.01))
+    program = (
+        "import sys; from gpu_arch.net import client, index\n"
+        "client._TIMEOUTS_FOR_PAGE = 2\n"
+        "try: index.Index(index.IndexOptions(sys.argv[1], timeout=0.3)).wheels('torch')\n"
+        "except index.FetchError as error: print(error)\n"
+    )
+    assert "too slow" in run(sys.executable, "-c", program, server.index_url, timeout=20).stdout
+
+
+def test_a_catalog_that_keeps_coming_is_given_up(tmp_path, serve, gpu_arch):
+    url = serve(tmp_path, fault=steadily(1024, 0.05)).url
+    impatient = {"GPU_ARCH_PROBE_TIMEOUT": 0.2}
+    done = gpu_arch("catalog", "update", "--from", url, env=impatient, timeout=20)
+    assert (done.returncode, "nothing was updated: servers took" in done.stderr) == (2, True)
+
+
+def test_too_large_a_catalog_is_not_downloaded_to_its_end(tmp_path, serve, gpu_arch):
+    server = serve(tmp_path, fault=steadily(1 << 20, 0))
+    done = gpu_arch("catalog", "update", "--from", server.url)
+    assert (done.returncode, "has over 67,108,864 bytes" in done.stderr) == (2, True)
+    assert server.sent["body"] < 100 << 20

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.packages import conda_package
+from tests.support.server import dripping_body
 from tests.support.toolkits import data_folder_with_nvcc_12
 
 PROGRAM = (
@@ -77,6 +78,29 @@ def test_an_interrupted_install_does_not_count_and_a_second_ends_it(number, tool
     released.set()
     assert toolkit().returncode == 1
     assert toolkit("--install", "--yes").returncode == 0
+
+
+def test_an_install_leaves_the_toolkit_that_another_finished_meanwhile(toolkit, channel):
+    command = [sys.executable, "-u", "-c", PROGRAM, "--install"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **pipes) as asking:
+        assert b"MB to download" in asking.stdout.readline()
+        assert toolkit("--install", "--yes").returncode == 0
+        channel.close()
+        asking.communicate(b"y\n", timeout=60)
+    assert (asking.returncode, toolkit().returncode) == (0, 0)
+
+
+@pytest.mark.parametrize("dripping", ["repodata", "libcublas"])
+def test_an_install_gives_up_on_a_server_that_drips(channel, run, dripping):
+    channel.fault = lambda handler: dripping in handler.path and dripping_body(handler)
+    impatient = (
+        "import gpu_arch.toolkit.fetch as fetch, gpu_arch.net.channel as channel\n"
+        "fetch._SECONDS_TO_PROGRESS, channel.run_rattler.__defaults__ = 0.3, (1.5,)\n"
+    )
+    done = run(sys.executable, "-c", impatient + PROGRAM, "--install", "--yes", timeout=20)
+    assert (done.returncode, "too slow" in done.stderr) == (2, True)
+    assert "cuda-12.6" not in stored()
 
 
 def test_a_full_disk_leaves_no_toolkit(toolkit):
