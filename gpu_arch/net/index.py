@@ -34,6 +34,8 @@ class ProjectFiles(NamedTuple):
     sdists: dict[str, str]
     #: When each file was uploaded, by its location, where the index says.
     uploaded: Mapping[str, str] = {}
+    #: The indexes and folders that list each file, by its location, if several were asked at once.
+    sources: Mapping[str, set[str]] = {}
 
 
 class Index:

@@ -145,9 +145,7 @@ class Advice:
             return None
         planner = self._planner
         for interpreter in _other_pythons_nearest_first(planner.listing.interpreter):
-            listing = replace(planner.listing, interpreter=interpreter)
-            other = Planner(planner.context, listing, planner.offers, planner.fit)
-            if fit := self._best_of(other):
+            if fit := self._best_of(planner.with_interpreter(interpreter)):
                 return "{}.{}".format(*interpreter.python), fit
         return None
 

@@ -23,6 +23,7 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.metadata import requirements_of
 from gpu_arch.plan.offers import Offers
 from gpu_arch.policy.kinds.companions import is_published_beside
+from gpu_arch.policy.sources import Sources
 from gpu_arch.settings import AUTO
 
 
@@ -81,6 +82,8 @@ class Candidates:
         self._releases: dict[object, list[Release]] = {}
         self._answers: dict[object, list[Release] | None] = {}
         self._expected: set[str] = set()
+        #: What the user's indexes have of each package that is listed by more than one.
+        self._sources: dict[str, Sources] = {}
         self._texts: dict[Release, tuple[str, ...] | None] = {}
         self._requires: dict[Release, list[Requirement] | None] = {}
         self._needs: dict[tuple[Release, frozenset[str]], list[Requirement]] = {}
@@ -165,6 +168,8 @@ class Candidates:
         if offer.doubt or not (offer.wheels or offer.sdists):
             return None
         if (name, indexes, hashes) not in self._releases:
+            if len(set().union(*offer.sources.values())) > 1:
+                self._sources[name] = offer.by_source(listing.interpreter)
             wheels = [wheel for wheel in offer.wheels if wheel.sha256 in hashes] or offer.wheels
             if listing.from_source & {name, ":all:"}:
                 return None
@@ -193,6 +198,18 @@ class Candidates:
             best = max(rivals, key=interpreter.preference) if rivals[1:] else rivals[0]
             releases[number] = Release(name, best.version, best)
         return [releases[number] for number in sorted(releases, reverse=True)]
+
+    def sources_of(self, release: Release) -> set[str]:
+        """Return the sources that have a release's file, if several list the package's name."""
+        sources = self._sources.get(release.name, Sources(()))
+        for offer in sources.offered:
+            if offer.file.location == release.location:
+                return sources.with_file(offer.file)
+        return sources.with_version(release.version)
+
+    def foreign_versions(self, name: str, homes: set[str]) -> set[Version]:
+        """Return the versions for which an installer may take another project's file."""
+        return self._sources.get(name, Sources(())).foreign_versions(homes, self._context.catalog)
 
     def is_followed(self, release: Release) -> bool:
         return self._requirements(release) is not None

@@ -13,13 +13,16 @@ from functools import lru_cache
 from gpu_arch.catalog.rows import Build
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import is_url, redact
+from gpu_arch.locations import is_url, redact, url_filename
 from gpu_arch.manifests.cutoffs import Cutoffs, parse_time
 from gpu_arch.names import PYPI
 from gpu_arch.net.background import in_background
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.plan.watch import Watch
+from gpu_arch.policy.sources import OfferedFile, Sources
+from gpu_arch.policy.wheels import Distribution
 
 _VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 _PRERELEASES = ("nightly", "test")
@@ -44,6 +47,32 @@ class Offer:
     doubt: str = ""
     exclusive: bool = False
     has_newer: bool = False
+    #: The indexes and folders that list each file, by its location.
+    sources: dict[str, set[str]] = field(default_factory=dict)
+
+    def add(self, files: ProjectFiles, source: str) -> None:
+        self.wheels += files.wheels
+        self.sdists |= files.sdists
+        locations = [wheel.location or "" for wheel in files.wheels]
+        for location in (*locations, *files.sdists.values()):
+            listed_by = files.sources.get(location, {source})
+            self.sources.setdefault(location, set()).update(listed_by)
+
+    def by_source(self, interpreter: Interpreter) -> Sources:
+        """Return the files that an interpreter can install, each with where it is listed."""
+        files = []
+        for version, location in self.sdists.items():
+            files.append((version, Distribution(url_filename(location), location)))
+        for wheel in self.wheels:
+            if interpreter.rank(wheel) is not None:
+                file = Distribution(wheel.filename, wheel.location, wheel.sha256)
+                files.append((wheel.version, file))
+
+        offered = []
+        for version, file in files:
+            for source in self.sources.get(file.location or "", ()):
+                offered.append(OfferedFile(version, file, source))
+        return Sources(offered)
 
     @property
     def is_whole(self) -> bool:
@@ -137,8 +166,7 @@ class Offers:
             elif cutoff and files:
                 files = self._before(cutoff, name, files, offer)
             if files is not None:
-                offer.wheels += files.wheels
-                offer.sdists |= files.sdists
+                offer.add(files, url)
                 continue
             offer.unread.append(url)
             if is_own:
@@ -165,7 +193,7 @@ class Offers:
         wheels = [wheel for wheel in files.wheels if wheel.location in earlier]
         sdists = {version: url for version, url in files.sdists.items() if url in earlier}
         offer.has_newer |= len(earlier) < len(files.uploaded)
-        return ProjectFiles(wheels, sdists)
+        return ProjectFiles(wheels, sdists, sources=files.sources)
 
     def _may_read(self, url: str) -> bool:
         """No `url` stands for the default index."""

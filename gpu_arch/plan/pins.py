@@ -12,6 +12,7 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.interpreter import allows, version_of
+from gpu_arch.plan.candidates import Release
 from gpu_arch.plan.dependents import compiled_dependents
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.resolve import Resolution
@@ -40,7 +41,14 @@ def broken_pins(wanted: Sequence[Wanted], result: Resolution, listing: Listing) 
 
 
 class Pinner:
-    def __init__(self, listing: Listing, fit: Fit, unfiltered: Unfiltered) -> None:
+    def __init__(
+        self,
+        listing: Listing,
+        fit: Fit,
+        unfiltered: Unfiltered,
+        changes_source: Callable[[Release], bool],
+    ) -> None:
+        self._changes_source = changes_source
         self._listing = listing
         self._fit = fit
         self._context = fit.context
@@ -175,6 +183,10 @@ class Pinner:
         `chosen` are those that were moved away from a flaw.
         """
         matters = chosen | {asked.name for asked in rewrite.request}
+        # Without a pin of its own, such a package would backtrack to a stranger's release.
+        for release in plain.releases.values() if plain else ():
+            if self._changes_source(release):
+                matters.add(release.name)
         for name in sorted(result.releases.keys() - rewrite.limited, key=self._rank):
             version = result.releases[name].version
             if not version or not (name in matters or self._rules.covering(PYPI, name)):

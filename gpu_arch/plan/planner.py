@@ -14,7 +14,7 @@ from packaging.version import Version
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI
-from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.members import Members
@@ -44,6 +44,18 @@ class Planner:
         self.fit = fit or Fit(context)
         self.candidates = Candidates(context, listing, offers, self.fit.installed)
         self._unfiltered: dict[object, Resolution | None] = {}
+        #: The planner for the user's own Python, which says where each package belongs.
+        self._original = self
+
+    @property
+    def is_original(self) -> bool:
+        return self.listing is self._original.listing
+
+    def with_interpreter(self, interpreter: Interpreter) -> Planner:
+        listing = replace(self.listing, interpreter=interpreter)
+        other = Planner(self.context, listing, self.offers, self.fit)
+        other._original = self._original
+        return other
 
     def with_fit(self, fit: Fit) -> Planner:
         """For another machine. What has been learnt of the index holds there too."""
@@ -61,6 +73,26 @@ class Planner:
             self._unfiltered[key] = result if isinstance(result, Resolution) else None
         return self._unfiltered[key]
 
+    def homes(self, wanted: Sequence[Wanted]) -> dict[str, set[str]]:
+        """Return the sources that an installer takes each package from, where it has a choice.
+
+        If the request has no solution, each requested package counts by itself.
+        """
+        planner = self._original
+        if plain := planner.unfiltered(wanted):
+            releases = list(plain.releases.values())
+        else:
+            releases = []
+            for asked in wanted:
+                offered = planner.candidates.releases(asked.name, asked) or []
+                allowed = [one for one in offered if allows(asked.requirement, one.version)]
+                releases += (allowed or offered)[:1]
+        homes = {}
+        for release in releases:
+            if sources := planner.candidates.sources_of(release):
+                homes[release.name] = sources
+        return homes
+
     def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
         """What `unfiltered` has given, for the judge."""
         requested = {asked.name for asked in wanted}
@@ -73,12 +105,12 @@ class Planner:
         wanted = list(request)
         if may_move:
             wanted = [under_fitting_name(asked, self.fit) for asked in request]
-        solution = _Plan(self, wanted, tag).solution(may_move)
+        plan = _Plan(self, wanted, tag)
+        solution = plan.solution(may_move)
         if not solution:
             return None
-        return Pinner(self.listing, self.fit, self.unfiltered).describe(
-            request, wanted, solution, tag
-        )
+        pinner = Pinner(self.listing, self.fit, self.unfiltered, plan.changes_source)
+        return pinner.describe(request, wanted, solution, tag)
 
     def release_meant(self, wanted: Wanted, request: Sequence[Wanted], tag: str = "") -> Version:
         """The release that a request's pins and ranges on one of its packages stand for."""
@@ -104,6 +136,9 @@ class _Plan:
         self._fit = planner.fit
         self._rules = planner.context.rules
         self._plain = planner.unfiltered(wanted)
+        self._homes = planner.homes(wanted)
+        self._taken_plainly = self._plain.releases if self._plain and planner.is_original else {}
+        self._foreign_versions: dict[str, set[Version]] = {}
         self._applications = self._leading_to_cuda()
         requested = {asked.name for asked in wanted}
         self._members = Members(planner.candidates, planner.fit, requested, self._plain, tag)
@@ -116,6 +151,16 @@ class _Plan:
             covered = [name for name in self._plain.releases if self._rules.covering(PYPI, name)]
             names = set().union(*Conflict.among(covered, self._plain.parents).suspects)
         return {name for name in names if not self._rules.covering(PYPI, name)}
+
+    def changes_source(self, release: Release) -> bool:
+        """Tell whether a release may be of another project than the one that the request means."""
+        name = release.name
+        if name not in self._homes or release == self._taken_plainly.get(name):
+            return False
+        if name not in self._foreign_versions:
+            candidates = self._planner.candidates
+            self._foreign_versions[name] = candidates.foreign_versions(name, self._homes[name])
+        return version_of(release.version) in self._foreign_versions[name]
 
     def solution(self, may_move: bool) -> Solution | None:
         # Lift pins until a set without flaws is left.
@@ -171,7 +216,7 @@ class _Plan:
         """Where every build fits, it is the installer's own."""
         plain = self._plain
         is_as_asked = not lifted and not self._tag and wanted is self._wanted
-        if plain and is_as_asked and all(map(self._fit.admits, plain.releases.values())):
+        if plain and is_as_asked and all(map(partial(self._admits, ()), plain.releases.values())):
             return plain
         return self._resolve(wanted, lifted, ())
 
@@ -207,6 +252,8 @@ class _Plan:
         return 3 if self._rules.covering(PYPI, name) else 4
 
     def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
+        if self.changes_source(release):
+            return False
         if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
             return False
         if self._hides_its_requirements(release):

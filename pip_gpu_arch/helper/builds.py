@@ -110,7 +110,7 @@ class Builds:
         if self._keeps_installed(wanted):
             return self._pip.installed[name]
         offers = sorted(self._pip.offers(name), key=lambda offer: version_of(offer.version))
-        for version, file, is_yanked in reversed(offers):
+        for version, file, _source, is_yanked in reversed(offers):
             is_ordinary = not is_yanked and not version_of(version).is_prerelease
             is_allowed = all(allows(need, version) for need in wanted)
             if is_ordinary and is_allowed and not self._screen.install.rejects(file):

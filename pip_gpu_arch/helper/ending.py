@@ -11,12 +11,14 @@ from pip_gpu_arch.helper.members import history_of
 from pip_gpu_arch.helper.remote import PipFailedError, printable_lines
 from pip_gpu_arch.helper.rounds import Rounds
 from pip_gpu_arch.helper.screen import Screen
+from pip_gpu_arch.helper.sources import SourceGuard
 from pip_gpu_arch.hook.channel import StopError
 
 
 class Ending:
-    def __init__(self, screen: Screen, purpose: Purpose) -> None:
+    def __init__(self, screen: Screen, guard: SourceGuard, purpose: Purpose) -> None:
         self._screen = screen
+        self._guard = guard
         self._install = screen.install
         self._rounds = Rounds(screen)
         self._is_for_build = purpose is Purpose.BUILD
@@ -45,7 +47,7 @@ class Ending:
             explain = self._install.explain_unfit_build_requirement
             return _orders(self._worded(lambda: [explain()]), is_unfiltered=True)
         explain_failure = screen.refusal or self._install.explain_failure
-        return _orders(self._worded(lambda: [explain_failure()]), stop)
+        return _orders(self._worded(lambda: [explain_failure(), *self._guard.notes()]), stop)
 
     def _describe_result(self) -> list[str]:
         screen, settled = self._screen, self._rounds.settled

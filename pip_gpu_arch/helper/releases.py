@@ -12,6 +12,7 @@ from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member
+from gpu_arch.policy.sources import OfferedFile
 from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.history import Dependency, Tried
 
@@ -62,20 +63,17 @@ class Archive(NamedTuple):
         return cls(Distribution(*fields[0]), *fields[1:])
 
 
-class Offer(NamedTuple):
-    """A file that an index lists."""
-
-    version: str
-    file: Distribution
-    is_yanked: bool
-
-
 class Result(NamedTuple):
     """What a round has come to, by name."""
 
     chosen: dict[str, Described]
     #: Those that are not installed yet.
     new: dict[str, Archive]
+
+
+def offered_file(fields: Sequence[Any]) -> OfferedFile:
+    version, file, source, is_yanked = fields
+    return OfferedFile(version, Distribution(*file), source, is_yanked)
 
 
 def allows(specifier: str, version: str) -> bool:

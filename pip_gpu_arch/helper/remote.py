@@ -14,11 +14,11 @@ from gpu_arch.net import http
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.installed import InstalledFiles
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.wheels import Distribution
+from gpu_arch.policy.sources import OfferedFile
 from gpu_arch.source import CHUNK
 from gpu_arch.terminal import printable
 from pip_gpu_arch.helper.job import Asked
-from pip_gpu_arch.helper.releases import Archive, Described, Offer, Result
+from pip_gpu_arch.helper.releases import Archive, Described, Result, offered_file
 from pip_gpu_arch.hook.channel import Channel
 
 if TYPE_CHECKING:
@@ -101,16 +101,17 @@ class RemotePip:
     def installed_files(self, name: str) -> InstalledFiles:
         return InstalledFiles(self.installed_package(name), *self._call("installed_files", name))
 
-    def offers(self, name: str) -> list[Offer]:
+    def offers(self, name: str) -> list[OfferedFile]:
         """What pip's indexes have of a package, for the Python that it installs for."""
-        answer = self._call("offers", name)
-        return [Offer(version, Distribution(*file), yanked) for version, file, yanked in answer]
+        return list(map(offered_file, self._call("offers", name)))
 
     def project_files(self, name: str) -> ProjectFiles:
         from gpu_arch.net.index import ProjectFiles
 
-        files = ProjectFiles([], {})
-        for version, file, is_yanked in self.offers(name):
+        sources: dict[str, set[str]] = {}
+        files = ProjectFiles([], {}, sources=sources)
+        for version, file, source, is_yanked in self.offers(name):
+            sources.setdefault(file.location or "", set()).add(source)
             wheel = Artifact.named(file.filename, file.sha256, file.location)
             if wheel:
                 files.wheels.append(replace(wheel, yanked=is_yanked))

@@ -10,6 +10,7 @@ from typing import Any
 from gpu_arch.errors import describe
 from gpu_arch.terminal import printable
 from pip_gpu_arch.hook.channel import Channel
+from pip_gpu_arch.hook.speech import HelperError
 
 
 def main(prefix: str) -> None:
@@ -30,7 +31,8 @@ def main(prefix: str) -> None:
 
 
 def _describe(error: Exception) -> str:
-    return printable(describe(error))
+    # The hook has already described an error of its own, which is now on its way back there.
+    return printable(str(error) if isinstance(error, HelperError) else describe(error))
 
 
 def _raising(error: Exception) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.helper.publisher_index import PublisherIndex
 from pip_gpu_arch.helper.remote import RemotePip, Request, printable_lines
 from pip_gpu_arch.helper.screen import Screen
+from pip_gpu_arch.helper.sources import SourceGuard
 from pip_gpu_arch.hook.channel import Channel
 
 
@@ -63,9 +64,11 @@ class Session:
             job, self._catalog, pip.opener, interpreter, pip.asked, pip.project_files, say=pip.say
         )
         screen = Screen(pip, install, request)
-        ending = Ending(screen, job.purpose)
+        guard = SourceGuard(pip, self._catalog)
+        ending = Ending(screen, guard, job.purpose)
         self._handlers.update(
             must_replace_installed=screen.must_replace_installed,
+            changes_source=guard.changes_source,
             drops_unfetched=screen.drops_unfetched,
             drops_fetched=screen.drops_fetched,
             check_direct=screen.check_direct,

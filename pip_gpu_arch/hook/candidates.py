@@ -34,8 +34,19 @@ def file_of(link: Any) -> list[Any]:
 
 
 def offer_of(found: Any) -> list[Any]:
-    """A file that an index lists."""
-    return [str(found.version), file_of(found.link), found.link.is_yanked]
+    """Describe a file that an index or a `--find-links` location lists."""
+    return [str(found.version), file_of(found.link), source_of(found.link), found.link.is_yanked]
+
+
+def source_of(link: Any) -> str:
+    """Return the page that lists a link, or else the folder that holds its file."""
+    page = getattr(link.comes_from, "url", link.comes_from)
+    return str(page or link.url_without_fragment.rpartition("/")[0])
+
+
+def is_installed_by_url(dist: Any) -> bool:
+    """Tell whether a package came from a file, a folder or a URL. conda's only seem to."""
+    return bool(dist.direct_url) and dist.installer != "conda"
 
 
 def installed_release(name: str, dist: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from typing import Any
 
 from . import candidates
 from .asked import asked_of
-from .candidates import base_of, file_of, normalize, offer_of, releases_of
+from .candidates import base_of, file_of, normalize, offer_of, releases_of, source_of
 from .consultation import Consultation
 from .cuda_code import wheel_has_cuda_code
 from .handover import Method, call_pip, raised_by_pip, replaced
@@ -61,6 +61,10 @@ class WrappedResolver:
         self._put_off: list[Any] = []
         self._pages: dict[str, list[Any]] = {}
         self._same_version_replacements: set[str] = set()
+        #: Whether we have kept anything from pip, so that it may have left its own way.
+        self._has_held_back = False
+        #: pip's own methods, each after its owner and name, while ours are in their place.
+        self._originals: list[tuple[Any, str, Method]] = []
 
     def questions(self) -> dict[str, Method]:
         """What the helper may ask. `helper/remote.py` makes these calls."""
@@ -136,12 +140,17 @@ class WrappedResolver:
         return [releases_of(found, with_dependencies=True) for found in (self._tried, chosen)]
 
     def _unfiltered(self) -> Any:
-        """What plain pip would take: asked quietly, from metadata alone where the index allows."""
+        """Return what plain pip would take, from metadata alone where the index allows.
+
+        It prints nothing, and may be called in the middle of a round.
+        """
 
         def no_download(*_args: Any, **_kwargs: Any) -> None:
             raise _NoDownloadError
 
         with contextlib.ExitStack() as stack:
+            for owner, name, original in self._originals:
+                stack.enter_context(replaced(owner, name, original))
             stack.enter_context(replaced(self._resolver, "_result", None))
             stack.enter_context(replaced(self._preparer, "use_lazy_wheel", True))
             stack.enter_context(
@@ -197,8 +206,11 @@ class WrappedResolver:
             (self._preparer, "prepare_linked_requirements_more", self._put_off_download),
         ]
         with contextlib.ExitStack() as stack:
+            stack.callback(self._originals.clear)
             for owner, name, wrapper in wrappers:
-                stack.enter_context(replaced(owner, name, partial(wrapper, getattr(owner, name))))
+                original = getattr(owner, name)
+                self._originals.append((owner, name, original))
+                stack.enter_context(replaced(owner, name, partial(wrapper, original)))
             return stack.pop_all()
 
     def _is_watched(self, name: str) -> bool:
@@ -214,6 +226,7 @@ class WrappedResolver:
             self._helper.begin()  # it loads while pip reads the index
         if not self._must_replace_installed(name):
             return call_pip(original, ireqs, *args, **kwargs)
+        self._has_held_back = True
         # Hidden for good, it would not be uninstalled, and two versions would be left.
         installed = self.installed.pop(name)
         try:
@@ -231,6 +244,7 @@ class WrappedResolver:
         other_index = self._helper.ask("publisher_index", name, str(specifier or ""))
         if not other_index:
             return usual_best
+        self._has_held_back = True
         page, displaced_urls = other_index
         self._versions_at(page)
         offers = list(self._pages[page])
@@ -244,15 +258,33 @@ class WrappedResolver:
         name, version = kwargs["name"], kwargs["version"]
         # One with no version is a direct URL, which `_prepare` sees.
         is_judged = version is not None and self._is_watched(name)
+        if version is not None and self._changes_source(name, str(version), link):
+            return None
         if is_judged and self._helper.ask("drops_unfetched", name, str(version), file_of(link)):
+            self._has_held_back = True
             return None
         if version is not None:
             self._admitted_links.add(link)
         candidate = call_pip(original, link, *args, **kwargs)
-        if candidate is None or (is_judged and self._drops_fetched(base_of(candidate))):
+        if candidate is None:
+            return None
+        if is_judged and self._drops_fetched(base_of(candidate)):
+            self._has_held_back = True
             return None
         self._tried.append(candidate)
         return candidate
+
+    def _changes_source(self, name: str, version: str, link: Any) -> bool:
+        """Tell whether our holding back has led pip to a package from another source."""
+        if not self._has_held_back:
+            return False
+        installed = self.installed.get(name)
+        offers = call_pip(self._finder.find_all_candidates, name)
+        if not installed and len({source_of(found.link) for found in offers}) < 2:
+            return False
+        offer = [version, file_of(link), source_of(link), link.is_yanked]
+        is_by_url = bool(installed) and candidates.is_installed_by_url(installed)
+        return bool(self._helper.ask("changes_source", name, offer, is_by_url))
 
     def _drops_fetched(self, base: Any) -> bool:
         archive = self._archive_of(base.get_install_requirement())

@@ -43,3 +43,12 @@ def source_release(
             member = tarfile.TarInfo(f"{name}-{version}/{path}")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
+
+
+def strangers_sdist(folder, name, version):
+    """Publish an sdist, and return the path of the file that it creates if any of it is run."""
+    trace = folder / "it was run"
+    backend = f"open({str(trace)!r}, 'w').close()\nWHEEL = '{name}-{version}-py3-none-any.whl'\n"
+    backend += f"BREAKS_AT = None\n{BACKEND}"
+    source_release(folder, name, version, sources={"backend.py": backend.encode()})
+    return trace
