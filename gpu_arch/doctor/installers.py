@@ -10,7 +10,10 @@ from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.child import script_path
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Command
+from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.names import PYPI, required_name
+from gpu_arch.net.index import IndexOptions
 from gpu_arch.plan.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
@@ -88,6 +91,13 @@ class Installer:
         pip = (self._python, script_path("pip_apart.py"), hidden, site)
         quiet = ("--no-warn-script-location", "--no-warn-conflicts")
         return (*pip, "install", "--no-user", *quiet, "--prefix", prefix, *request)
+
+    def indexes(self) -> tuple[IndexOptions, ...]:
+        """Return where the installer looks for packages, in its order."""
+        listing = Listing(self._environment.python.interpreter, IndexOptions.configured())
+        if self._is_uv:
+            UvSettings.for_uv_pip().set_indexes(listing)
+        return listing.indexes or (listing.options,)
 
     def to_install(self, change: Change) -> list[str]:
         request = [*map(_requirement, change.installed), *change.unpinned]

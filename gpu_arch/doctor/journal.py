@@ -8,6 +8,7 @@ be undone, by this process or a later one, with deletions and renames that need 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import json
 import os
 import re
@@ -15,9 +16,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gpu_arch.doctor.permissions import check_may_change
 from gpu_arch.errors import GpuArchError
 from gpu_arch.files import lock, read_text, write_atomically
 from gpu_arch.names import normalize
@@ -41,8 +43,10 @@ class Journal:
         return os.path.exists(self._file)
 
     def __enter__(self) -> Journal:
+        lock_file = os.path.join(self.folder, "lock")
+        check_may_change([lock_file], self._parent, written=[lock_file])
         os.makedirs(self.folder, exist_ok=True)
-        self._lock = open(os.path.join(self.folder, "lock"), "ab")
+        self._lock = open(lock_file, "ab")
         if not lock(self._lock.fileno()):
             self._lock.close()
             raise GpuArchError(
@@ -79,17 +83,19 @@ class Journal:
     def changing(
         self, paths: Iterable[str], records: Iterable[str], appended: Iterable[str] = ()
     ) -> Iterator[None]:
-        """The block may create, replace or delete `paths`, and write into `appended`.
+        """Let the block create, replace or delete `paths`, and write into `appended`.
 
-        `records` are the metadata of the packages that go and of those that come.
+        `records` are the metadata of the packages that go and of those that come. If this user
+        may not make every change, the block does not start.
         """
         appended = set(appended)
+        paths = sorted({*paths, *appended})
+        check_may_change(paths, self._parent, written=appended)
         old: list[str] = []
         new: list[str] = []
         os.mkdir(os.path.join(self.folder, "old"))
-        for path in sorted({*paths, *appended}):
+        for path in paths:
             if _is_file(path):
-                _check_not_loaded(path)
                 _keep(path, self._kept(len(old)), must_copy=path in appended)
                 old.append(path)
             else:
@@ -132,12 +138,24 @@ class Journal:
         return [os.path.normpath(os.path.join(self._parent, path)) for path in paths]
 
     def _put_back(self, old: Sequence[str], new: Sequence[str]) -> None:
-        """It can be cut short and started again."""
+        """Restore every file that has changed. This can be cut short and started again.
+
+        A file that has not changed is left alone, since it may be the very one that this user
+        could not replace.
+        """
         with _on_signals(signal.SIG_IGN):
-            remove_files(new, self._parent)
+            changed = {}
             for number, path in enumerate(old):
-                if os.path.lexists(self._kept(number)):
-                    move(self._kept(number), path)
+                kept = self._kept(number)
+                if os.path.lexists(kept) and not _is_unchanged(path, kept):
+                    changed[path] = kept
+            added = [path for path in new if _is_file(path) and not _is_foreign_bytecode(path)]
+            check_may_change([*changed, *added], self._parent)
+
+            remove_files(added, self._parent)
+            _remove_empty_folders(new, self._parent)
+            for path, kept in changed.items():
+                move(kept, path)
             os.unlink(self._file)
 
     def _kept(self, number: int) -> str:
@@ -152,13 +170,16 @@ def move(source: str, target: str) -> None:
     shutil.move(source, target)
 
 
-def remove_files(paths: Iterable[str], parent: str) -> None:
-    """Also the folders below `parent` that this empties, which Python would import as packages."""
-    folders = set()
-    for path in paths:
-        if _is_file(path):
-            os.unlink(path)
-        folders.add(os.path.dirname(path))
+def remove_files(paths: Collection[str], parent: str) -> None:
+    """Delete files, and the folders below `parent` that this empties."""
+    for path in filter(_is_file, paths):
+        os.unlink(path)
+    _remove_empty_folders(paths, parent)
+
+
+def _remove_empty_folders(paths: Iterable[str], parent: str) -> None:
+    """Delete the empty folders above some paths, which Python would import as packages."""
+    folders = set(map(os.path.dirname, paths))
     for folder in sorted(folders, reverse=True):
         while folder.startswith(parent + os.sep):
             with contextlib.suppress(OSError):
@@ -170,17 +191,19 @@ def _is_file(path: str) -> bool:
     return os.path.isfile(path) or os.path.islink(path)
 
 
-def _check_not_loaded(path: str) -> None:
-    """Windows lets nobody write or delete code that is running, so undoing would fail too."""
-    if sys.platform != "win32" or not path.lower().endswith((".dll", ".exe", ".pyd")):
-        return
-    try:
-        open(path, "r+b").close()
-    except PermissionError:
-        raise GpuArchError(
-            f"{path} is in use or read-only; close the programs that use this environment, such as "
-            "a notebook's kernel, and run this again"
-        ) from None
+def _is_unchanged(path: str, kept: str) -> bool:
+    if not os.path.lexists(path) or os.lstat(path).st_mode != os.lstat(kept).st_mode:
+        return False
+    if os.path.islink(path):
+        return os.readlink(path) == os.readlink(kept)
+    # What could not be linked, such as another user's file, was kept as a copy.
+    return os.path.samefile(path, kept) or filecmp.cmp(path, kept, shallow=False)
+
+
+def _is_foreign_bytecode(path: str) -> bool:
+    """Tell whether another user's Python wrote this file. Python ignores it once it is stale."""
+    folder = os.path.dirname(path)
+    return os.path.basename(folder) == "__pycache__" and not os.access(folder, os.W_OK)
 
 
 def _keep(path: str, kept: str, must_copy: bool) -> None:

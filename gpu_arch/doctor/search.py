@@ -32,14 +32,18 @@ def find_release(
     environment: Environment,
     stage: Stage,
     present: Sequence[Installed],
+    limits: Sequence[str],
 ) -> list[Installed]:
-    """The newest that works, with what it brings. The installer skips those for another torch."""
+    """Stage the newest release that works, with what it brings, within the requirements `limits`.
+
+    The installer skips the releases for another torch.
+    """
     installer = Installer(environment)
     tried = [package for package in present if package.name == search.name]
     for _ in range(_RELEASES_TRIED):
         request = installer.to_try(search.name, [Pin.of(package) for package in tried])
         try:
-            staged = stage.install(request, present)
+            staged = stage.install([*request, *limits], present)
         except InstallerError:
             break
         arrivals = {package.name: package for package in staged}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import csv
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpu_arch.context import Context
@@ -16,6 +16,7 @@ from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.journal import Journal, move, remove_files
+from gpu_arch.doctor.permissions import check_may_change
 from gpu_arch.doctor.search import find_release
 from gpu_arch.doctor.stage import Stage
 from gpu_arch.doctor.transaction import Effects, InstallerError, bytecode_of, is_published
@@ -25,9 +26,11 @@ from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.files import read_text
 from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.interpreter import allows
+from gpu_arch.plan.offers import Offers
 from gpu_arch.policy.messages import why
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
+_REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or uninstall it"
 
 
 class WheelTransaction:
@@ -40,6 +43,7 @@ class WheelTransaction:
         self._journal = journal
         self._installer = Installer(environment)
         self._stage = Stage(environment, journal)
+        self._offers = Offers(replace(context, say=lambda _: None), offline=False)
         self._site = environment.site_for(change)
         # With no prefix given, those that conda installed are listed too, as pip sees them.
         self._present = {old.name: old for old in installed_packages(environment.python.folders)}
@@ -49,6 +53,7 @@ class WheelTransaction:
 
     def prepare(self) -> Effects:
         self._check_manageable()
+        self._check_permissions()
         self._staged = self._stage_change()
         arrivals = {new.name: new for new in self._staged}
         removed = {pin.name for pin in self._change.removed}
@@ -70,18 +75,25 @@ class WheelTransaction:
                 if os.path.lexists(new.path(name)):
                     sources[os.path.normpath(os.path.join(self._site, name))] = new.path(name)
 
-        # One in a folder that is not ours to change stays there, hidden by its successor.
-        going = [old for old in self._going if self._environment.python.may_change(old.root)]
+        going = self._removable(self._going)
         records += [old.record for old in going]
-        staying = [old for old in self._present.values() if old not in going]
-        lost = _files_of(going) - _files_of(staying)
-        lost.update(bytecode_of(lost, self._environment.python.version))
+        lost = self._files_lost_with(going)
 
         with self._journal.changing([*lost, *sources], records):
             for root in {old.root for old in going} | {self._site}:
                 remove_files(lost, root)
             for target, source in sources.items():
                 move(source, target)
+
+    def _removable(self, packages: Iterable[Installed]) -> list[Installed]:
+        """Leave out the packages of a folder that is not ours. Their successors hide them."""
+        return [old for old in packages if self._environment.python.may_change(old.root)]
+
+    def _files_lost_with(self, going: Collection[Installed]) -> set[str]:
+        staying = [old for old in self._present.values() if old not in going]
+        lost = _files_of(going) - _files_of(staying)
+        lost.update(bytecode_of(lost, self._environment.python.version))
+        return set(filter(os.path.lexists, lost))
 
     # The stage.
 
@@ -110,13 +122,33 @@ class WheelTransaction:
         staying = [old for old in self._present.values() if old.name not in removed]
         if change.searched:
             context, environment = self._context, self._environment
-            return find_release(change.searched, context, environment, self._stage, staying)
+            limits = self._keep_to_source(change.searched.name)
+            return find_release(change.searched, context, environment, self._stage, staying, limits)
         if not change.installed and not change.unpinned:
             return []
         request = self._installer.to_install(change)
+        for requirement in change.unpinned:
+            request += self._keep_to_source(normalize(required_name(requirement)))
         if not any(self._context.rules.is_framework(pin.name) for pin in change.installed):
             request += self._installer.to_hold_framework()
         return self._stage.install(request, staying)
+
+    def _keep_to_source(self, name: str) -> list[str]:
+        """Return requirements that bar other sources' releases of an installed package's name.
+
+        They may be another project's, and staging an sdist would run its code.
+        """
+        old = self._present.get(name)
+        if not old or self._environment.is_support_library(old):
+            return []
+        offer = self._offers.first_of(name, self._installer.indexes())
+        sources = offer.by_source(self._environment.python.interpreter)
+        homes = set() if old.direct else sources.with_version(old.package.version)
+        foreign = sources.foreign_versions(homes, self._context.catalog)
+        if foreign and not homes:
+            self._check_origin(old)
+            return []
+        return [f"{name}!={version}" for version in sorted(foreign)]
 
     def _broken_by(self, staged: Iterable[Installed]) -> tuple[Installed, str] | None:
         """A package that stays, and whose requirement was met but would be no longer."""
@@ -146,26 +178,46 @@ class WheelTransaction:
                 f"environment, or set {_BREAK_SYSTEM_PACKAGES[0]}=1"
             )
 
+    def _check_permissions(self) -> None:
+        """Check the packages that the change names, before anything is downloaded.
+
+        The journal checks every file again, once the installer has said what else goes and comes.
+        """
+        change = self._change
+        names = {pin.name for pin in (*change.removed, *change.installed, *change.restored)}
+        named = [old for old in self._present.values() if old.name in names]
+        check_may_change(self._files_lost_with(self._removable(named)), self._site)
+
     def _check_replaceable(self, old: Installed, new: Installed) -> None:
         environment = self._environment
         python = environment.python
         if python.comes_before(old.root, self._site) and not python.may_change(old.root):
             raise GpuArchError(f"{old} in {old.root} would hide {new}; remove it from there")
+        is_routine = (
+            environment.is_support_library(old) or old.package.version == new.package.version
+        )
+        if is_published(old, self._context) or (is_routine and not old.direct):
+            return
+        self._check_origin(old)
+        if self._is_placeholder(old, new):
+            raise GpuArchError(
+                f"{old} blocks the repair, which would replace it with {new.package.version}, "
+                f"which seems to be a placeholder; {_REPLACE_IT_YOURSELF}"
+            )
+
+    def _check_origin(self, old: Installed) -> None:
+        """Refuse to replace a release that the user's index cannot have supplied."""
         if is_published(old, self._context):
             return
-        blocks = f"{old} blocks the repair, which would replace it with {new.package.version}"
-        remedy = "install a release of it that goes with the repair, or uninstall it"
+        blocks = f"{old} blocks the repair, which would replace it"
         if old.direct:
-            raise GpuArchError(f"{blocks}: it did not come from an index; {remedy}")
-        if environment.is_support_library(old) or old.package.version == new.package.version:
-            return
+            raise GpuArchError(f"{blocks}: it did not come from an index; {_REPLACE_IT_YOURSELF}")
         if not self._stage.index_has(Pin.of(old)):
             raise GpuArchError(
-                f"{blocks}: your index does not have {old.package.version}, so that may be another "
-                f"project; add the index or folder that it came from, or {remedy}"
+                f"{blocks}: your index does not have {old.package.version}, so its {old.name} may "
+                "be another project; add the index or folder that it came from, or "
+                f"{_REPLACE_IT_YOURSELF}"
             )
-        if self._is_placeholder(old, new):
-            raise GpuArchError(f"{blocks}, which seems to be a placeholder; {remedy}")
 
     def _is_placeholder(self, old: Installed, new: Installed) -> bool:
         """A resolver that finds no release for the new torch ends at one that requires nothing."""

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from tests.support.users import USER
+
 _NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
 #: In any Python that is started, it signals the process group just before a file is put in place.
 _TRIPWIRE = """
@@ -64,7 +66,8 @@ def on_a_small_disk(folder):
     return ["sh", "-c", 'ulimit -f 4096; exec "$@"', "sh"]
 
 
-def read_only(folder):
-    """Words to put before a command. root ignores permissions unless it gives up that right."""
-    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
-    return ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+def as_user(folder):
+    """Give a folder to a user who is not root, and return the words that run a command as them."""
+    USER.give(folder)
+    places = [f"{name}={folder / 'home'}" for name in ("HOME", "GPU_ARCH_CACHE", "XDG_DATA_HOME")]
+    return USER.command("env", *places)

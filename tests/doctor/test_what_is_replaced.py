@@ -7,6 +7,7 @@ import pytest
 
 from tests.doctor.environments import NEW, OLD, library_wheel, paste
 from tests.doctor.faults import contents
+from tests.pip_hook.sources import strangers_sdist
 from tests.support.packages import LINUX, binary, torch_wheel, wheel
 
 FIX = ("--format", "text", "--fix", "--yes")
@@ -36,8 +37,29 @@ def test_a_private_package_is_not_replaced_by_a_strangers(make_environment, inde
     wheel(index, "inhouse", "0.1", CODE, ["plain"])
     env = make_environment("other", pip)
     (env.pip_install if pip else env.install)("-f", tmp_path / "private", "inhouse")
-    assert_blocked(env, "inhouse 3 blocks the repair, which would replace it with 0.1")
+    assert_blocked(env, "inhouse 3 blocks the repair, which would replace it: your index does not")
     assert env.doctor("6.1").findings["kernels.torch"]["action"].endswith(" --fix --yes")
+
+
+@pytest.mark.parametrize("pip", ["pip", None])
+def test_a_strangers_sdist_is_never_built(make_environment, wheels, tmp_path, monkeypatch, pip):
+    private, public = tmp_path / "private", tmp_path / "public"
+    wheel(private, "inhouse", "3", CODE, [f"torch=={NEW}"])
+    trace = strangers_sdist(public, "inhouse", "2")
+    env = make_environment("other", pip).install("-f", private, "inhouse")
+    for record in env.site_packages.glob("*.dist-info/INSTALLER"):
+        record.write_text(pip or "uv")
+
+    def use(*folders):
+        monkeypatch.setenv("PIP_FIND_LINKS", " ".join(map(str, folders)))
+        monkeypatch.setenv("UV_FIND_LINKS", ",".join(map(str, folders)))
+
+    use(wheels, public)
+    assert_blocked(env, "inhouse 3 blocks the repair")
+    use(wheels, public, private)
+    wheel(private, "inhouse", "1", CODE, [f"torch=={OLD}"])
+    assert env.doctor("6.1", *FIX).code == 0
+    assert ("inhouse==1" in env.installed(), trace.exists()) == (True, False)
 
 
 def test_a_dependent_moves_only_to_a_real_release_that_fits_and_was_shown(env, index, monkeypatch):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import sys
@@ -11,15 +13,16 @@ import pytest
 from tests.doctor.environments import NEW, OLD, OLD_CUDNN
 from tests.doctor.faults import (
     TOO_LARGE,
+    as_user,
     contents,
     fix_command,
     on_a_small_disk,
-    read_only,
     signal_before,
 )
 from tests.support.conda import conda_with_plugin
 from tests.support.hosts import conda_prefix
 from tests.support.packages import binary, conda_package, wheel
+from tests.support.users import OTHER_USER, needs_root
 
 FIX = ("--format", "text", "--fix", "--yes")
 REPAIRED = {f"torch=={OLD}", f"nvidia-cudnn-cu12=={OLD_CUDNN}", "nvidia-cusparselt-cu12==1"}
@@ -36,7 +39,7 @@ def unfit(make_environment, installer):
 def cut_short(env, number, run, folder):
     """By then the old files are gone, and some of the new ones are in place."""
     variables = signal_before(env.site_packages / "torch/version.py", number, folder)
-    return run(*fix_command(env), env=variables, start_new_session=True)
+    return run(*as_user(folder), *fix_command(env), env=variables, start_new_session=True)
 
 
 @pytest.mark.parametrize(("installer", "number"), [("pip", signal.SIGINT), ("uv", signal.SIGTERM)])
@@ -71,7 +74,8 @@ def test_after_sigkill_the_next_run_sees_the_half_done_repair_and_finishes_it(
     assert contents(env.folder) == half_done
 
     env.install("plain")
-    assert (env.doctor("6.1", *FIX).code, env.installed()) == (0, {*REPAIRED, "plain==1"})
+    done = run(*as_user(tmp_path), *fix_command(env))
+    assert (done.returncode, env.installed()) == (0, {*REPAIRED, "plain==1"})
     repaired = contents(env.folder)
     assert "There is no command to run." in env.doctor("6.1", *FIX).out
     assert contents(env.folder) == repaired
@@ -90,6 +94,73 @@ def test_a_journal_of_format_1_is_undone(env):
     assert (env.site_packages / "app" / "lost.py").read_text() == "old"
 
 
+def import_as_root(env, run):
+    run(env.python, "-c", "import torch.version").check_returncode()
+    return env.site_packages / "torch" / "__pycache__"
+
+
+@needs_root
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_roots_bytecode_stops_a_repair_before_it_starts(make_environment, run, tmp_path, installer):
+    env = unfit(make_environment, installer)
+    command = [*as_user(tmp_path), *fix_command(env)]
+    cache = import_as_root(env, run)
+    before = contents(env.folder)
+    done = run(*command)
+    assert (done.returncode, contents(env.folder)) == (2, before)
+    assert f"{cache}, which belongs to root" in done.stderr
+
+    remedy = re.search(r"`sudo (chown .*)`", done.stderr)[1]
+    run(*shlex.split(remedy)).check_returncode()
+    assert (run(*command).returncode, env.installed()) == (0, REPAIRED)
+
+
+@needs_root
+@pytest.mark.parametrize("obstacle", ["read-only", "sticky", "new file", "site"])
+def test_a_repair_that_could_not_finish_changes_nothing(env, run, tmp_path, obstacle):
+    env.install("torch")
+    command = [*as_user(tmp_path), *fix_command(env)]
+    folder, remedy = env.site_packages / "torch" / "lib", "chown -R"
+    if obstacle == "read-only":
+        folder.chmod(0o555)
+        remedy = "chmod -R u+w"
+    elif obstacle == "sticky":
+        OTHER_USER.give(folder)
+        folder.chmod(0o1777)
+    elif obstacle == "new file":
+        (env.site_packages / f"torch-{OLD}.dist-info").mkdir()
+    else:
+        OTHER_USER.give(env.folder)
+        remedy = "have that user run the repair"
+    before = contents(env.folder)
+    done = run(*command)
+    assert (done.returncode, contents(env.folder)) == (2, before)
+    assert remedy in done.stderr
+
+
+@needs_root
+def test_a_repair_that_stopped_at_roots_bytecode_is_undone(env, run, tmp_path):
+    """The journal lists a file that the user could not delete, and so need not put back."""
+    env.install("torch")
+    work = env.site_packages / ".gpu-arch-repair"
+    (work / "old").mkdir(parents=True)
+    command = [*as_user(tmp_path), *fix_command(env, gpu="8.6")]
+    kept, since = sorted(import_as_root(env, run).iterdir())
+    before = {
+        path: content
+        for path, content in contents(env.folder).items()
+        if work not in (path, path.parent)
+    }
+
+    shutil.copy2(kept, work / "old" / "0")
+    (env.site_packages / "torch/version.py").rename(work / "old" / "1")
+    old = [f"torch/__pycache__/{kept.name}", "torch/version.py"]
+    journal = {"format": 1, "old": old, "new": [f"torch/__pycache__/{since.name}"], "records": []}
+    (work / "journal.json").write_text(json.dumps(journal))
+    done = run(*command)
+    assert (done.returncode, contents(env.folder)) == (0, before), done.stderr
+
+
 def test_a_second_repair_keeps_away_while_one_downloads(env, wheels, serve, run, tmp_path):
     second = []
 
@@ -100,7 +171,7 @@ def test_a_second_repair_keeps_away_while_one_downloads(env, wheels, serve, run,
     env.install("torch")
     (tmp_path / "uv.toml").write_text("no-cache = true\n")
     index = serve(wheels, fault=start_another).index_url
-    first = run(*fix_command(env), env={"UV_DEFAULT_INDEX": index})
+    first = run(*as_user(tmp_path), *fix_command(env), env={"UV_DEFAULT_INDEX": index})
     assert (first.returncode, env.installed()) == (0, REPAIRED)
     assert (second[0].code, "another repair" in second[0].err) == (2, True)
 
@@ -132,7 +203,8 @@ def test_a_users_packages_are_repaired_over_a_read_only_prefix(
     env.pip_install("--user", "--ignore-installed", f"torch=={NEW}")
     assert " --user " in env.doctor("6.1").findings["kernels.torch"]["action"]
 
-    done = run(*read_only(env.folder), *fix_command(env))
+    run("chmod", "-R", "a-w", env.folder)
+    done = run(*as_user(tmp_path), *fix_command(env))
     run("chmod", "-R", "u+w", env.folder)
     assert (done.returncode, env.installed()) == (0, set()), done.stderr
     (env.site_packages,) = tmp_path.glob("user/lib/*/site-packages")
@@ -185,7 +257,8 @@ def conda_env(env, cli, run, tmp_path, monkeypatch):
 def cut_conda_short(env, name, run):
     """pytorch's post-link script sends the signal, when its files are in place."""
     with_group = ["sh", "-c", 'GROUP=$$ exec "$@"', "sh"]
-    return run(*with_group, *fix_command(env), env={"SIGNAL": name}, start_new_session=True)
+    command = [*as_user(env.folder.parent), *with_group, *fix_command(env)]
+    return run(*command, env={"SIGNAL": name}, start_new_session=True)
 
 
 def test_a_repair_with_micromamba_is_whole_or_undone(conda_env, run):
@@ -213,6 +286,16 @@ def test_a_repair_with_conda_is_undone_after_a_full_disk_and_after_sigkill(conda
     assert contents(env.folder) != before
     # On this GPU the old build fits, so nothing follows the undoing.
     assert (env.doctor("8.6", *FIX).code, contents(env.folder)) == (0, before)
+
+
+@needs_root
+def test_a_conda_repair_that_could_not_finish_changes_nothing(conda_env, run, tmp_path):
+    command = [*as_user(tmp_path), *fix_command(conda_env)]
+    OTHER_USER.give(conda_env.folder / "share")
+    before = contents(conda_env.folder)
+    done = run(*command)
+    assert (done.returncode, contents(conda_env.folder)) == (2, before)
+    assert "chown -R" in done.stderr
 
 
 def test_a_conda_package_is_not_replaced_from_another_channel(conda_env):
