@@ -92,6 +92,12 @@ def switched_off() -> bool:
     return os.environ.get("GPU_ARCH_MODE", "").strip().lower() == OFF
 
 
+def written_value(key: str) -> str:
+    """Return a setting's text, unchecked, for callers that cannot afford to import the model."""
+    values = _read_files().values | _given_values(None, None)
+    return values[key].text.strip().strip("'\"") if key in values else ""
+
+
 def load_settings(
     flags: Mapping[str, Value] | None = None, host: Mapping[str, Value] | None = None
 ) -> Settings:

@@ -71,11 +71,16 @@ class UvSettings:
         return cls([_variables(), indexes, *files])
 
     @classmethod
-    def for_uv_pip(cls, options: dict[str, object] | None = None) -> UvSettings:
-        """The settings of `uv pip` in the working folder. A file's `[pip]` table comes first."""
-        layers = [Table(options or {}, "uv's options"), _variables()]
-        for file in _files(os.curdir):
-            layers += [file.table("pip"), file]
+    def for_uv_pip(cls) -> UvSettings:
+        return cls.for_command({}, os.curdir, is_pip=True)
+
+    @classmethod
+    def for_command(cls, options: dict[str, object], folder: str, is_pip: bool) -> UvSettings:
+        """Return the settings of a command in a folder. For `uv pip`, `[pip]` tables come first."""
+        given = Table(options, "uv's options")
+        layers = [given, _variables()]
+        for file in _files(folder, given):
+            layers += [file.table("pip"), file] if is_pip else [file]
         return cls(layers)
 
     def text(self, key: str) -> str:
@@ -83,6 +88,18 @@ class UvSettings:
             if key in layer:
                 return layer.text(key)
         return ""
+
+    def path(self, key: str) -> str:
+        for layer in self._layers:
+            if key in layer:
+                return beside(layer.path, layer.text(key))
+        return ""
+
+    def flag(self, key: str) -> bool:
+        return any(layer.flag(key) for layer in self._layers)
+
+    def texts(self, key: str) -> list[str]:
+        return [text for layer in self._layers for text in layer.texts(key)]
 
     def set_choice_of_releases(self, listing: Listing) -> None:
         """Set which of an index's releases uv takes, and name the settings that are not known."""
@@ -118,7 +135,7 @@ class UvSettings:
             links += [beside(layer.path, link) for link in layer.texts("find-links")]
         pre = listing.options.pre or self.text("prerelease") == "allow"
         listing.options = replace(listing.options, find_links=tuple(links), pre=pre)
-        if any(layer.flag("no-index") for layer in self._layers):
+        if self.flag("no-index"):
             listing.options = replace(listing.options, no_index=True)
             listing.indexes = (listing.options,)
             return
@@ -228,14 +245,19 @@ def _with_credentials(index: _Index) -> str:
     return index.url.replace("://", f"://{user}:{password}@", 1)
 
 
+def index_table(word: str, is_default: bool) -> dict[str, object]:
+    """Turn an option's or a variable's `URL` or `NAME=URL` into the table of a `uv.toml`."""
+    match = _NAMED_INDEX.fullmatch(word)
+    assert match
+    return {**match.groupdict(""), "default": is_default}
+
+
 def _variables() -> Table:
     """uv's variables, in the shape of a `uv.toml`."""
     indexes = []
     for variable, is_default in (("UV_INDEX", False), ("UV_DEFAULT_INDEX", True)):
         for word in os.environ.get(variable, "").split():
-            match = _NAMED_INDEX.fullmatch(word)
-            assert match
-            indexes.append({**match.groupdict(""), "default": is_default})
+            indexes.append(index_table(word, is_default))
     values: dict[str, object] = {
         "index": indexes,
         "extra-index-url": os.environ.get("UV_EXTRA_INDEX_URL", "").split(),
@@ -248,12 +270,13 @@ def _variables() -> Table:
     return Table(values, "uv's variables")
 
 
-def _files(folder: str) -> list[Table]:
+def _files(folder: str, options: Table | None = None) -> list[Table]:
     """The project's settings, the user's, and the system's."""
-    chosen = os.environ.get("UV_CONFIG_FILE")
+    options = options or Table({}, "")
+    chosen = options.text("config-file") or os.environ.get("UV_CONFIG_FILE")
     if chosen:
         return [read_toml(chosen)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
+    if options.flag("no-config") or os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
         return []
     files = _nearest_settings(folder)
     for paths in (_user_paths(), _system_paths()):

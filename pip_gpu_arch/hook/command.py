@@ -139,7 +139,8 @@ class _Command:
         compiled = self._filter.compiled
         if not compiled or not self._folders:
             return
-        if not consultation.has_begun and not brings_cuda_code(compiled, self._folders):
+        editables = [ireq.unpacked_source_directory for ireq in compiled.values() if ireq.editable]
+        if not consultation.has_begun and not brings_cuda_code(compiled, self._folders, editables):
             return
         try:
             if consultation.filters():

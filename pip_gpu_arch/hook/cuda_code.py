@@ -11,10 +11,8 @@ import mmap
 import os
 import re
 import struct
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 from .candidates import normalize
 
@@ -34,12 +32,13 @@ _MOST_SOURCE_FOLDERS = 5_000
 _NOT_SOURCE = re.compile(r"\..*|build|node_modules|__pycache__|site-packages|pkgs")
 
 
-def brings_cuda_code(new: Mapping[str, Any], folders: Sequence[str]) -> bool:
-    """`new` has pip's requirements by name. `folders` are those that it may have installed into."""
-    paths = list(_recorded_files(new, folders))
-    for ireq in new.values():
-        if ireq.editable:  # it is built in place
-            paths += _files_below(ireq.unpacked_source_directory, _LIBRARY)
+def brings_cuda_code(
+    names: Collection[str], folders: Sequence[str], editables: Sequence[str] = ()
+) -> bool:
+    """Tell whether new packages in `folders` hold CUDA code. `editables` are built in place."""
+    paths = list(_recorded_files(names, folders))
+    for source in editables:
+        paths += _files_below(source, _LIBRARY)
     for path in filter(_LIBRARY.search, paths):
         with contextlib.suppress(OSError, ValueError, struct.error):
             if path.endswith(".fatbin") or _file_shows_cuda(path):
@@ -48,6 +47,8 @@ def brings_cuda_code(new: Mapping[str, Any], folders: Sequence[str]) -> bool:
 
 
 def wheel_has_cuda_code(path: str) -> bool:
+    import zipfile  # uv's installs come this way too, and have no need of it
+
     with contextlib.suppress(OSError, zipfile.BadZipFile, struct.error), zipfile.ZipFile(
         path
     ) as wheel:
@@ -67,7 +68,7 @@ def may_compile_cuda(source: str) -> bool:
     return any(_files_below(source, _KERNEL_SOURCE))
 
 
-def _recorded_files(names: Mapping[str, Any], folders: Sequence[str]) -> Iterator[str]:
+def _recorded_files(names: Collection[str], folders: Sequence[str]) -> Iterator[str]:
     for folder in filter(os.path.isdir, folders):
         for entry in os.listdir(folder):
             if normalize(entry.partition("-")[0]) not in names:

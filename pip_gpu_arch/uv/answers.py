@@ -1,4 +1,4 @@
-"""uv's answer, with what is installed beside it, as the set that the judge takes."""
+"""Turns uv's answer, with what is installed beside it, into the set that the judge takes."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, artifact_of
 from pip_gpu_arch.helper.install import Install
-from pip_gpu_arch.uv.program import Pin
-from pip_gpu_arch.uv.requests import Limits, Trial
+from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.question import Limits, Trial
 from pip_gpu_arch.uv.view import View
 
 _REQUESTS_AT_ONCE = 8
@@ -27,14 +27,14 @@ class Answers:
         self._view = view
         self._install = install
         self._rules = install.context.rules
-        self._first: tuple[ReleaseSet, Trial] | None = None
+        self._first: tuple[ReleaseSet, Trial, Limits] | None = None
 
     def release_set(self, trial: Trial, limits: Limits) -> ReleaseSet:
         files = self._view.covered_files(trial, limits)
         members = {}
         for pin in trial.pins.values():
             members[pin.name] = Member(self._package(pin, files.get(pin.name)))
-        members = self._installed_beside(members) | members
+        members = self._installed_beside(members, trial) | members
         if self._has_moved_framework(trial):
             for package in self._packages_without_rule(trial.pins.values(), limits):
                 members[package.name] = Member(package)
@@ -42,10 +42,10 @@ class Answers:
         finished = []
         for name in sorted(members, key=self.rank):
             member = replace(members[name], is_requested=name in self._view.asked_for)
-            member = self._with_what_it_displaces(member, trial)
+            member = self._with_what_it_displaces(member, trial, limits)
             finished.append(self._install.with_verdict(member, files.get(name)))
         releases = ReleaseSet(finished)
-        self._first = self._first or (releases, trial)
+        self._first = self._first or (releases, trial, limits)
         return releases
 
     def rank(self, name: str) -> tuple[bool, bool, str]:
@@ -75,30 +75,34 @@ class Answers:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(self._view.with_requirements, wheels))
 
-    def _installed_beside(self, new: dict[str, Member]) -> dict[str, Member]:
+    def _installed_beside(self, new: dict[str, Member], trial: Trial) -> dict[str, Member]:
         led_to = set(self._view.asked_for)
         for member in new.values():
             led_to.update(normalize(required_name(text)) for text in member.package.requires)
 
         members = {}
+        removed = trial.answer.removed
         for name, package in self._view.installed_releases.items():
-            standing = Standing.KEPT if name in led_to else Standing.BYSTANDER
-            members[name] = Member(package, standing=standing)
+            if name not in removed:
+                standing = Standing.KEPT if name in led_to else Standing.BYSTANDER
+                members[name] = Member(package, standing=standing)
         for name in self._view.asked_for.intersection(self._view.installed).difference(new):
             on_disk = partial(getattr, self._view.installed[name], "files")
             self._install.assess_installed(name, on_disk)
         return members
 
-    def _with_what_it_displaces(self, member: Member, trial: Trial) -> Member:
+    def _with_what_it_displaces(self, member: Member, trial: Trial, limits: Limits) -> Member:
         if not self._first:
             return member
-        first, first_trial = self._first
+        first, first_trial, first_limits = self._first
         displaced = first.counterpart(member)
         if not displaced or displaced.version == member.version:
             return member
         is_framework_lost = any(map(self._rules.is_framework, first_trial.pins.keys() - trial.pins))
         if is_framework_lost and member.name in first_trial.pins:
-            for package in self._packages_without_rule([first_trial.pins[member.name]], Limits()):
+            for package in self._packages_without_rule(
+                [first_trial.pins[member.name]], first_limits
+            ):
                 displaced = replace(displaced, package=package)
 
         # uv names each extra that is asked of a release and that it lacks, whoever asks.
@@ -108,14 +112,14 @@ class Answers:
             member,
             extras_asked=lacking,
             displaced=replace(displaced, extras_declared=provided),
-            is_placeholder=member.is_new and self._is_placeholder(trial.pins[member.name]),
+            is_placeholder=member.is_new and self._is_placeholder(trial.pins[member.name], limits),
         )
 
-    def _is_placeholder(self, pin: Pin) -> bool:
+    def _is_placeholder(self, pin: Pin, limits: Limits) -> bool:
         if self._rules.covering(PYPI, pin.name) or self._rules.is_support_library(PYPI, pin.name):
             return False
-        location = self._view.archive_of(pin)
+        location = self._view.archive_of(pin, limits)
         if not location or not is_placeholder_at(location, self._view.client.opener):
             return False
         # A release with no files but with requirements is a metapackage.
-        return self._view.stands_alone(pin)
+        return self._view.stands_alone(pin, limits)

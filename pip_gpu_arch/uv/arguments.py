@@ -1,10 +1,9 @@
-"""uv's command line, taken apart as far as the filter needs. uv gets the words as they were."""
+"""Parses uv's command line as far as the filter needs. uv gets the words as they were typed."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
@@ -34,68 +33,60 @@ _SHORT = {
     "-t": "--target",
     "-U": "--upgrade",
     "-v": "--verbose",
+    "-V": "--version",
     "-w": "--with",
 }
 _TRUE = ("1", "y", "yes", "t", "true", "on")
-_SINGULAR = _names("build-constraint constraint override requirement")
-_CONNECTION_VALUES = _names("allow-insecure-host cache-dir config-file project python")
-_INDEX_VALUES = _names(
-    "default-index exclude-newer exclude-newer-package extra-index-url find-links index "
-    "index-strategy index-url keyring-provider prerelease resolution torch-backend trusted-host"
+_SINGULAR = _names("build-constraint constraint exclude override requirement")
+_CONNECTION_VALUES = _names(
+    "allow-insecure-host cache-dir config-file preview-feature preview-features project python "
+    "python-fetch python-preference tls-ca-store trusted-host"
 )
-_SELECTION_VALUES = _names("extra group no-extra no-group only-group package")
 _TAKE_A_VALUE = frozenset(OWN_OPTIONS).union(
     _CONNECTION_VALUES,
-    _INDEX_VALUES,
-    _SELECTION_VALUES,
     _names(
         "annotation-style bounds branch build-constraints cert color config-setting "
-        "config-settings config-settings-package constraints custom-compile-command directory "
-        "editable env-file excludes fork-strategy format from link-mode marker no-binary "
+        "config-settings config-settings-package constraints custom-compile-command default-index "
+        "directory editable env-file exclude-newer exclude-newer-package excludes extra "
+        "extra-index-url find-links fork-strategy format from group index index-strategy "
+        "index-url keyring-provider link-mode marker max-recursion-depth no-binary "
         "no-binary-package no-build-isolation-package no-build-package no-editable-package "
-        "no-emit-package no-install-package no-sources-package only-binary optional output-file "
-        "output-format overrides prefix prerelease-package preview-features python-platform "
-        "python-preference python-version refresh-package reinstall-package requirements rev "
-        "script tag target unsafe-package upgrade-group upgrade-package with with-editable "
-        "with-executables-from with-requirements"
+        "no-emit-package no-extra no-group no-install-package no-sources-package only-binary "
+        "only-group only-install-package optional output-file output-format overrides package "
+        "prefix prerelease prerelease-package python-platform python-version refresh-package "
+        "reinstall-package requirements resolution resolver rev script tag target torch-backend "
+        "unsafe-package upgrade-group upgrade-package with with-editable with-executables-from "
+        "with-requirements"
     ),
 )
 #: After these commands' first operand, the words are another program's.
 _RUN_A_PROGRAM = (("run",), ("tool", "run"))
-#: Where these are flags, though other commands give them a value.
+#: Where these are flags, though other commands give them a value. To `run`, `-m` is `--module`.
 _FLAGS_OF = {
     ("run",): _names("marker script no-binary editable"),
     ("sync",): _names("no-binary editable"),
     ("add",): _names("no-binary editable"),
+    ("lock",): _names("no-binary"),
     ("tool", "run"): _names("no-binary"),
     ("tool", "install"): _names("no-binary editable"),
 }
 
-#: Which Python, configuration and network.
+#: Which Python, configuration and network. Every command takes these.
 CONNECTION = _CONNECTION_VALUES | _names(
-    "managed-python native-tls no-cache no-config no-managed-python no-python-downloads offline "
-    "system-certs"
-)
-#: Where packages come from.
-INDEXES = CONNECTION | _INDEX_VALUES | _names("no-index pre")
-#: What a project's lock comes out as.
-RESOLUTION = (INDEXES - {"--torch-backend"}) | _names(
-    "config-setting config-settings config-settings-package fork-strategy no-binary "
-    "no-binary-package no-build no-build-isolation no-build-isolation-package no-build-package "
-    "no-sources no-sources-package prerelease-package preview preview-features refresh "
-    "refresh-package upgrade upgrade-group upgrade-package"
-)
-#: Which part of a project, and whether its lock may change.
-SELECTION = _SELECTION_VALUES | _names(
-    "all-extras all-groups all-packages dev frozen locked no-default-groups no-dev only-dev"
-)
-#: Which of the selected packages go into which environment.
-INSTALLATION = _names(
-    "active no-active no-install-local no-install-package no-install-project no-install-workspace "
-    "python-platform reinstall reinstall-package"
+    "managed-python native-tls no-cache no-config no-managed-python no-native-tls no-offline "
+    "no-preview no-python-downloads no-system-certs offline preview system-certs"
 )
 #: These change how uv tells its result.
-OUTPUT = _names("color output-format quiet verbose")
+OUTPUT = _names("color no-color output-format quiet show-resolution verbose")
+#: Which of a project's locked packages are installed, where, and how.
+INSTALLATION = _names(
+    "active all-extras all-groups all-packages check compile-bytecode dev editable exact extra "
+    "group inexact no-active no-all-extras no-compile-bytecode no-default-groups no-dev "
+    "no-editable no-editable-package no-extra no-group no-install-local no-install-package "
+    "no-install-project no-install-workspace no-reinstall only-dev only-group only-install-local "
+    "only-install-package only-install-project only-install-workspace package python-platform "
+    "reinstall reinstall-package"
+)
 
 
 class Part(NamedTuple):
@@ -106,8 +97,7 @@ class Part(NamedTuple):
     words: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(NamedTuple):
     command: tuple[str, ...]
     parts: tuple[Part, ...]
     #: What follows `--`, or the name of the program that is to be run.
@@ -116,18 +106,22 @@ class Arguments:
     typed: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
     def as_typed(self, *more_options: str) -> list[str]:
-        """For the user's own run. uv repeats its command line in what it compiles."""
+        """Return the words for the real run. uv repeats its command line in what it compiles."""
         return [*self.typed[0], *more_options, *self.typed[1]]
 
     def words(self, *more_options: str) -> list[str]:
         given = (word for part in self.parts for word in part.words)
         return [*self.command, *more_options, *given, *self.rest]
 
+    def options(self) -> list[str]:
+        """Return the words of the options alone, for another command to take."""
+        return [word for part in self.parts if part.name for word in part.words]
+
     def has(self, *names: str) -> bool:
         return any(part.name in names for part in self.parts)
 
     def is_on(self, flag: str) -> bool:
-        """For a flag like `--no-sync`, which `UV_NO_SYNC` also sets."""
+        """Tell whether a flag like `--no-sync` is given, or its variable `UV_NO_SYNC` is set."""
         variable = "UV" + flag[1:].upper().replace("-", "_")
         return self.has(flag) or os.environ.get(variable, "").lower() in _TRUE
 
@@ -149,7 +143,7 @@ class Arguments:
         return [word for part in self.parts if part.name in names for word in part.words]
 
     def without(self, names: Collection[str]) -> Arguments:
-        return replace(self, parts=tuple(part for part in self.parts if part.name not in names))
+        return self._replace(parts=tuple(part for part in self.parts if part.name not in names))
 
 
 def parse(words: Sequence[str]) -> Arguments:
@@ -177,7 +171,7 @@ def parse(words: Sequence[str]) -> Arguments:
 
 
 def _apart(word: str, command: tuple[str, ...]) -> list[str]:
-    """`-qUr` is `-q`, `-U` and `-r`."""
+    """Split `-qUr` into `-q`, `-U` and `-r`."""
     name = _SHORT.get(word[:2])
     if not name or len(word) == 2 or _takes_a_value(name, command):
         return [word]
@@ -189,7 +183,7 @@ def _takes_a_value(name: str, command: tuple[str, ...]) -> bool:
 
 
 def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Part:
-    """Takes its value from `remaining`, if it has one there."""
+    """Parse one option, and take its value from `remaining`, if it has one there."""
     if word.startswith("--"):
         name, equals, value = word.partition("=")
         name += "s" if name in _SINGULAR else ""

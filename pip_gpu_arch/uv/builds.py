@@ -1,10 +1,11 @@
-"""uv's builds from source. uv has one environment for all of them, so the whole run is steered."""
+"""Gives uv's source builds our variables. uv has one environment for all builds of a command."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from gpu_arch.context import Context
@@ -18,64 +19,85 @@ from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.failures import explain_isolation, speaks_of_cuda
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from gpu_arch.toolkit.steering import HOST_OF_FRAMEWORK
-from pip_gpu_arch.uv.arguments import Arguments
-from pip_gpu_arch.uv.program import Answer, Pin, Uv
-from pip_gpu_arch.uv.sources import BuildConstraint, Sources
+from pip_gpu_arch.uv.output import Answer
+from pip_gpu_arch.uv.question import Question
 
 _NO_ISOLATION = "--no-build-isolation"
 _HIGHEST_OWN_CODE = 2
 _CHOOSE_COMPILERS = ("CUDA_HOME", *HOST_OF_FRAMEWORK)
 
 
-class Environment(NamedTuple):
-    """That which is installed into."""
+class Sources(NamedTuple):
+    """What a command builds."""
 
-    #: For `uv pip show`.
-    options: Sequence[str]
-    #: What the command is about to install, once that is known.
-    pins: Mapping[str, Pin]
-    file_of: Callable[[Pin], Distribution]
+    #: Folders that show signs of CUDA.
+    trees: Sequence[str] = ()
+    #: sdists and repositories, which only uv sees the inside of.
+    has_archives: bool = False
+    #: Whether an isolated build is known to require the framework.
+    asks_for_framework: bool = False
+
+
+class BuildConstraint:
+    """The release of the framework that isolated builds get. Only `uv pip` takes one."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self._name = name
+        self._path = path
+        self.variables: dict[str, str] = {}
+
+    def hold_to(self, version: str | None) -> None:
+        self.variables = {}
+        if version:
+            # The build's index may lack the local tag. Without one, any tag will do.
+            self._path.write_text(f"{self._name}=={version.partition('+')[0]}\n", encoding="utf-8")
+            # The variable is split at spaces, and a URL has none.
+            self.variables = {"UV_BUILD_CONSTRAINT": self._path.as_uri()}
+
+    def is_in_the_way(self, failure: Answer) -> bool:
+        return bool(self.variables) and failure.lacks_for_build(self._name)
 
 
 class Builds:
-    """uv does not tell whether an archive is an extension of the framework's. Where the compilers
-    depend on that, it is built as a plain one first, and again if its failure shows otherwise."""
+    """The builds of one command. `coming` is the framework's file, if the command installs one.
+
+    uv does not tell whether an archive is an extension of the framework's. Where the compilers
+    depend on that, it is built as a plain one first, and again if its failure shows otherwise.
+    """
 
     def __init__(
         self,
-        uv: Uv,
-        arguments: Arguments,
+        question: Question,
         context: Context,
-        environment: Environment,
+        coming: Distribution | None,
         sources: Sources,
-        constraint: BuildConstraint | None = None,
+        constraint: BuildConstraint | None,
     ) -> None:
-        self._uv = uv
-        self._arguments = arguments
+        self._question = question
+        self._uv = question.uv
+        self._arguments = arguments = question.arguments
         self._context = context
-        self._environment = environment
         self._sources = sources
         self._constraint = constraint
         self._name = framework_name(context.rules)
-        self._folders = uv.folders_of([self._name, "setuptools"], environment.options)
+        self._folders = question.folders()
 
-        framework = self._framework()
+        framework = self._framework(coming)
         if constraint:
             constraint.hold_to(framework.version if framework else None)
         is_isolated = not arguments.is_on(_NO_ISOLATION)
         self._is_isolated = is_isolated and not arguments.has(f"{_NO_ISOLATION}-package")
         # The headers of a framework that is about to go are of no use.
-        folders = [] if self._name in environment.pins else self._folders
+        folders = [] if coming else self._folders
         self._extension = Build(context, framework, folders, os.environ, self._is_isolated)
         self._build = self._first_build()
 
-    def _framework(self) -> Framework | None:
-        pin = self._environment.pins.get(self._name)
-        if not pin:
+    def _framework(self, coming: Distribution | None) -> Framework | None:
+        if not coming:
             return framework_in(self._folders, self._context.rules)
-        wheel = artifact_of(self._environment.file_of(pin))
+        wheel = artifact_of(coming)
         major = contents_of(wheel, self._context, Effort.RECALL).kernels.cuda
-        return Framework(pin.name, wheel.version, CudaVersion(major, 0) if major else None)
+        return Framework(self._name, wheel.version, CudaVersion(major, 0) if major else None)
 
     def _first_build(self) -> Build:
         sources = self._sources
@@ -105,7 +127,7 @@ class Builds:
         return None
 
     def run(self, run_uv: Callable[[], int]) -> int:
-        """uv installs nothing until every build has succeeded, so it can be run again."""
+        """Run uv, and again if a failure shows a better way. It installs only once all is built."""
         while True:
             with self._uv.given(self.variables), self._uv.overheard() as heard:
                 code = run_uv()
@@ -134,8 +156,7 @@ class Builds:
         return self._build.remarks_on_failure(answer.errors)
 
     def _has_kernels(self, names: Collection[str]) -> bool:
-        folders = self._uv.folders_of(names, self._environment.options) if names else []
-        for package in installed_packages(folders, names=names):
+        for package in installed_packages(self._question.folders(), names=names):
             contents = cuda_contents(package, self._context)
             if contents and contents.kernels.groups:
                 return True
@@ -147,11 +168,10 @@ class Builds:
         # Our own options must come before the words of a program that `uv run` starts.
         options = self._context.machine_options
         again = ["gpu-arch", "uv", *self._arguments.as_typed(option, *options)]
-        is_project = self._arguments.command[0] != "pip"
-        install = ["gpu-arch", "uv", *(["add"] if is_project else ["pip", "install"]), *options]
+        install = [*self._question.installer, *options]
         return explain_isolation(self._name, self._folders, install, again)
 
 
 def may_be_cured(failure: Answer, framework: str) -> bool:
-    """Whether a build that has failed in a dry run is worth another, steered."""
+    """Tell whether a build that has failed in a dry run may succeed with our variables."""
     return speaks_of_cuda(failure.errors) or failure.has_run(framework)

@@ -1,7 +1,7 @@
-"""A stand-in for the user's folders, in which uv may write. `uv add` and `export` have no dry run.
+"""Makes a copy of the user's folders in which uv may write, for commands with no dry run.
 
 A project reaches its members, wheels and settings by relative paths, which may lead upwards. So the
-stand-in has each folder from the file system's root down to the project. In those, the files that
+copy has each folder from the file system's root down to the project. In those, the files that
 uv writes are copies, and all else is a link, so that no data set is ever copied.
 """
 
@@ -9,54 +9,82 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
+import re
 import sys
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
+from itertools import islice
 
-PROJECT, LOCK = "pyproject.toml", "uv.lock"
+from pip_gpu_arch.uv.question import content_of, folders_above
+
+_WRITTEN = ("pyproject.toml", "uv.lock")
+_SETTINGS = ("uv.toml", ".python-version", ".python-versions", ".venv")
+#: Of a folder with more entries, only those that the project or the command names are linked.
+_MOST_LINKS = 200
 
 
 class Copy:
-    """Of the working folder and `folders`. It is made inside `scratch`, and goes with that."""
+    """A copy of the working folder and of `folders`, inside `scratch`. `words` are the command."""
 
-    def __init__(self, scratch: str, folders: Iterable[str] = ()) -> None:
-        self._top = Path(tempfile.mkdtemp(dir=scratch)).resolve()
-        originals: set[Path] = set()
-        for folder in (os.curdir, *folders):
-            path = Path(folder).resolve()
-            originals.update([path, *path.parents])
+    def __init__(self, scratch: str, folders: Iterable[str], words: Iterable[str] = ()) -> None:
+        self._top = os.path.join(scratch, f"copy-{os.urandom(4).hex()}")
+        starts = [os.path.realpath(folder) for folder in (os.curdir, *folders)]
+        originals = {folder for start in starts for folder in folders_above(start)}
+
+        texts = [*words, *(value for name, value in os.environ.items() if name.startswith("UV_"))]
         for original in originals:
             os.makedirs(self.folder(original), exist_ok=True)
+            for name in (*_WRITTEN[:1], "uv.toml"):
+                with contextlib.suppress(PermissionError):
+                    texts.append(content_of(os.path.join(original, name)))
+        named = {*re.findall(r"[\w.+-]+", " ".join(texts)), *_WRITTEN, *_SETTINGS}
         for original in originals:
-            self._fill(original)
+            self._fill(original, None if _has_project(original) else named)
 
-    def folder(self, original: str | Path) -> str:
-        path = Path(original).resolve()
-        drive = "".join(filter(str.isalnum, path.drive))
-        return str(self._top.joinpath(drive, *path.parts[1:]))
+    def folder(self, original: str) -> str:
+        drive, path = os.path.splitdrive(os.path.realpath(original))
+        drive = "".join(filter(str.isalnum, drive)) or "root"
+        return os.path.normpath(os.path.join(self._top, drive, path.lstrip(os.sep)))
 
     def file(self, original: str) -> str:
         folder, name = os.path.split(original)
         return os.path.join(self.folder(folder), name)
 
     def with_real_paths(self, text: str) -> str:
-        root = Path.cwd().anchor
+        root = os.path.abspath(os.sep)
         return text.replace(os.path.join(self.folder(root), ""), root)
 
-    def _fill(self, original: Path) -> None:
+    def _fill(self, original: str, named: set[str] | None) -> None:
         try:
-            names = os.listdir(original)
+            with os.scandir(original) as entries:
+                names = {entry.name for entry in islice(entries, _MOST_LINKS if named else None)}
         except PermissionError:
-            return  # as with /home on a shared machine
+            names = set()  # as with /home on a shared machine
+        if named and len(names) in (0, _MOST_LINKS):
+            names = {name for name in named if os.path.lexists(os.path.join(original, name))}
+
         folder = self.folder(original)
-        for name in set(names).difference(os.listdir(folder)):
+        for name in names.difference(os.listdir(folder), [os.curdir, os.pardir]):
             source, target = os.path.join(original, name), os.path.join(folder, name)
-            if name not in (PROJECT, LOCK):
+            if name not in _WRITTEN:
                 _link(source, target)
             elif os.path.isfile(source) and os.access(source, os.R_OK):
-                shutil.copyfile(source, target)
+                _copy(source, target)
+
+
+def original_of(path: str, scratch: str) -> str:
+    """Return the user's own file, for one in any copy."""
+    _, drive, *names = os.path.relpath(path, scratch).split(os.sep)
+    return os.path.join(f"{drive}:\\" if os.name == "nt" else os.sep, *names)
+
+
+def _has_project(folder: str) -> bool:
+    """A build may read any file of its project, and members are found by patterns."""
+    return os.path.isfile(os.path.join(folder, _WRITTEN[0]))
+
+
+def _copy(source: str, target: str) -> None:
+    with open(source, "rb") as original, open(target, "wb") as copy:
+        copy.write(original.read())
 
 
 def _link(source: str, target: str) -> None:
@@ -67,8 +95,8 @@ def _link(source: str, target: str) -> None:
         with contextlib.suppress(OSError):
             if os.path.isdir(source):
                 _winapi.CreateJunction(source, target)
-            elif os.path.basename(source) in ("uv.toml", ".python-version"):
-                shutil.copyfile(source, target)
+            elif os.path.basename(source) in _SETTINGS:
+                _copy(source, target)
             else:
                 os.link(source, target)
     else:

@@ -1,4 +1,4 @@
-"""The lines of a constraints file that keep uv from the releases that an exclusion bars."""
+"""Writes the constraints that keep uv from the releases that an exclusion bars."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpu_arch.catalog.rows import Build
+from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
+from gpu_arch.manifests.listing import merged
 from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion
+from gpu_arch.policy.sources import is_known_project
 from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.install import Install
+from pip_gpu_arch.uv.question import Limits, Trial
 from pip_gpu_arch.uv.view import View
 
 
@@ -72,7 +76,7 @@ class Exclusions:
 
         tag = version.partition("+")[2]
         # `!=2.7.1` would also bar `2.7.1+cu126`, which a second index may have.
-        sees_others = not tag and (self._has_links or self._view.has_several_sources)
+        sees_others = not tag and (self._has_links or self._view.indexes.has_several_sources)
         if sees_others and rule.built_against:
             return  # the catalog has no rows to say which of a companion's releases are there
         for rows in self._releases_below(name, version):
@@ -101,3 +105,40 @@ class Exclusions:
             return contents.verdict_of_code(self._context.machine).fails
         wheel = row.artifact()
         return self._install.rejects(Distribution(wheel.filename, None, wheel.sha256))
+
+
+def source_guards(view: View, first: Trial, limits: Limits, context: Context) -> Iterator[str]:
+    """Yield constraints that keep each package at the source where plain uv finds it.
+
+    uv builds an sdist to read its metadata. So these must hold before it first backtracks.
+    """
+    rules = context.rules
+    releases = {name: package.version for name, package in view.installed_releases.items()}
+    for name in view.installed_by_url.difference(first.pins):
+        if not rules.of(PYPI, name):
+            yield f"{name}=={releases.pop(name)}"
+    releases |= {name: pin.version for name, pin in first.pins.items() if not pin.url}
+
+    for name, version in releases.items():
+        # uv keeps to the first index that has a name, but mixes `--find-links` with that.
+        places = view.indexes.of(name)
+        others = [place.for_links(link) for place in places for link in place.find_links]
+        others += [place.for_index(url) for place in places for url in place.extra_index_urls]
+        offers = [view.offers.of(name, place) for place in others]
+        if not any(offer.wheels or offer.sdists for offer in offers):
+            continue
+        offer = view.offers.of(name, merged(places))
+        sources = offer.by_source(view.interpreter)
+        if name in first.pins:
+            file = view.files([first.pins[name]], limits)[name]
+            if is_known_project(file, context.catalog):
+                continue
+            homes = sources.with_file(file) or sources.with_version(version)
+        else:
+            homes = sources.with_version(version)
+        if offer.unread:
+            yield f"{name}=={version}"
+            continue
+        for foreign in sorted(sources.foreign_versions(homes, context.catalog)):
+            if foreign != version_of(version):
+                yield f"{name}!={foreign}"

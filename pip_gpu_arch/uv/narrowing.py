@@ -1,28 +1,34 @@
-"""How uv tries again, with more constraints, until the judge finds no flaw that a try could end."""
+"""Asks uv again, with more constraints, until the judge finds no flaw that a try could end."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
-from gpu_arch.names import PYPI
+from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.messages import LET_THROUGH
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.policy.wheels import Distribution, artifact_of
+from gpu_arch.terminal import command_line
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.answers import Answers
-from pip_gpu_arch.uv.exclusions import Exclusions
-from pip_gpu_arch.uv.program import Answer
-from pip_gpu_arch.uv.requests import Limits, Request, Trial
+from pip_gpu_arch.uv.exclusions import Exclusions, source_guards
+from pip_gpu_arch.uv.project_question import LockQuestion, ProjectQuestion
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.view import View
+
+if TYPE_CHECKING:
+    from pip_gpu_arch.uv.index_edit import IndexEdit
 
 
 class RefusalError(Exception):
@@ -30,64 +36,60 @@ class RefusalError(Exception):
 
 
 class Narrowing:
-    """`first` is what uv takes with `limits`, which so far only bar sdists that are stubs."""
+    """`first` is what uv takes with no limits."""
 
     def __init__(
-        self, request: Request, job: Job, context: Context, limits: Limits, first: Trial
+        self, question: Question, view: View, job: Job, context: Context, first: Trial
     ) -> None:
-        self._request = request
-        self._job = job
+        self._question = question
+        self._view = view
         self._context = context
-        self._view = View(request, context)
-        self._first = self._trial = first
-        self.limits = limits
-        #: The new packages that the user has had a verdict on.
-        self.judged: list[str] = []
+        self._install = Install(
+            job,
+            context.catalog,
+            view.client.opener,
+            view.interpreter,
+            view.asked,
+            view.project_files,
+            context.detect,
+        )
+        self._answers = Answers(view, self._install)
+        self._first = first
+        self._last_answer = first.answer
         #: How uv came to each set that the judge has had.
         self._tries: dict[ReleaseSet, tuple[Limits, Trial]] = {}
-        self._last_answer: Answer = first.answer
 
-    @cached_property
-    def _install(self) -> Install:
-        """The view knows the request's Python only once it has looked up a file."""
-        view, context = self._view, self._context
-        opener, files = view.client.opener, view.project_files
-        return Install(
-            self._job, context.catalog, opener, view.interpreter, view.asked, files, context.detect
-        )
-
-    @cached_property
-    def _answers(self) -> Answers:
-        return Answers(self._view, self._install)
+        self.limits = Limits()
+        #: What uv takes with `limits`.
+        self.trial = first
+        #: What a project needs to take packages from a publisher's index.
+        self.edit: IndexEdit | None = None
 
     @property
-    def trial(self) -> Trial:
-        """What uv takes with `limits`."""
-        return self._trial
-
-    @property
-    def new_names(self) -> list[str]:
-        return list(self._trial.pins)
+    def judged(self) -> list[str]:
+        """The new packages that the user has had a verdict on."""
+        return self._install.judged
 
     @property
     def _files(self) -> dict[str, Distribution]:
-        return self._view.covered_files(self._trial, self.limits)
+        return self._view.covered_files(self.trial, self.limits)
 
     def narrow(self) -> list[str]:
-        """Bring `limits` to where the set works, and give the messages. Raises RefusalError."""
+        """Bring `limits` to where the set works, and return the messages. Raises RefusalError."""
         covered = self._context.rules.covered_names(PYPI)
         if not self._files and covered.isdisjoint(self._view.asked_for):
             return []
-        self._add_publishers_index()
+        if self._context.settings.publisher_index:
+            self._add_publishers_index()
 
-        first = self._set_of(self.limits, self._trial)
+        first = self._set_of(self.limits, self.trial)
         settled = self._install.settle(first, self._try_again, may_refuse=True)
         if settled.refusal and self._may_refuse(settled.refusal):
             raise RefusalError(self._explain(settled.refusal, settled))
-        self.limits, self._trial = self._tries[settled.releases]
-        messages = self._install.describe_result(settled, list(self._downgrades(settled)))
-        self.judged = self._install.judged
-        return messages
+        if settled.refusal:
+            settled = self._install.settle(first, self._try_again, may_refuse=False)
+        self.limits, self.trial = self._tries[settled.releases]
+        return self._install.describe_result(settled, list(self._downgrades(settled)))
 
     def _set_of(self, limits: Limits, trial: Trial) -> ReleaseSet:
         releases = self._answers.release_set(trial, limits)
@@ -99,27 +101,56 @@ class Narrowing:
         if newest.flaw.kind == MISFIT and self._install.is_of_no_use(newest.name):
             return None
         bystanders = [exclusion.name for exclusion in exclusions if exclusion.is_of_bystander]
-        if not self._may_refuse(newest.flaw) or (bystanders and not self._request.can_want_more):
+        if bystanders and not self._question.can_want_more:
+            return None
+        if self._ignores(newest.flaw) or not self._question.may_move(newest.name):
             return None
 
         writer = Exclusions(self._view, self._install, has_links=bool(self.limits.links))
         limits = self._with(line for exclusion in exclusions for line in writer.lines(exclusion))
-        limits = replace(limits, also_wanted=tuple(dict.fromkeys(bystanders)))
-        trial = self._request.try_with(limits)
+        limits = limits._replace(also_wanted=tuple(dict.fromkeys(bystanders)))
+        trial = self._question.ask(limits)
         self._last_answer = trial.answer
         return self._set_of(limits, trial) if trial.answer.succeeded else None
 
-    def _may_refuse(self, flaw: Flaw) -> bool:
+    def _ignores(self, flaw: Flaw) -> bool:
         """Without dependencies, the user has told uv not to keep the set whole."""
-        return self._request.follows_dependencies or not flaw.beside
+        is_sync = self._question.arguments.command == ("pip", "sync")
+        return bool(flaw.beside) and (is_sync or self._view.settings.flag("no-deps"))
+
+    def _may_refuse(self, flaw: Flaw) -> bool:
+        """A project's own pin stops only the command that would install it."""
+        question, name = self._question, flaw.culprit.name
+        if isinstance(question, ProjectQuestion):
+            return question.installs(name) or question.brings(name)
+        return not self._ignores(flaw)
 
     def _with(self, lines: Iterable[str]) -> Limits:
-        constraints = dict.fromkeys([*self.limits.constraints, *lines])
-        return replace(self.limits, constraints=tuple(constraints))
+        constraints = dict.fromkeys([*self.limits.lines, *self._source_guards, *lines])
+        return self.limits._replace(lines=tuple(constraints))
+
+    @cached_property
+    def _source_guards(self) -> list[str]:
+        guards = list(source_guards(self._view, self._first, Limits(), self._context))
+        # For these commands a constraint also frees a package from its pin, so the pin is repeated.
+        names = {normalize(required_name(line)) for line in guards}
+        return guards + [f"{pin.name}=={pin.version}" for pin in self._question.pinned(names)]
 
     # What the user is told.
 
     def _explain(self, flaw: Flaw, settled: Settled) -> str:
+        question = self._question
+        if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
+            fix = ["gpu-arch", "fix", "--write", os.path.relpath(question.project_file)]
+            fix += self._context.machine_options
+            machine = self._context.machine
+            lines = [
+                f"the project takes {flaw.culprit}, which will not work on {machine}.",
+                str(flaw),
+                f"To change the project so that it fits: {command_line(fix)}",
+                LET_THROUGH,
+            ]
+            return "\n".join(lines)
         if flaw.kind != MISFIT:
             return self._install.explain_flaw(flaw)
         name, answer = flaw.culprit.name, self._last_answer
@@ -138,7 +169,7 @@ class Narrowing:
         # A package that has been moved for a flaw of its own is explained by that.
         explained = {one.name for one in settled.exclusions if one.flaw.kind != MISFIT}
         for name in sorted(self._view.asked_for - explained) if causes else ():
-            before, after = self._first.pins.get(name), self._trial.pins.get(name)
+            before, after = self._first.pins.get(name), self.trial.pins.get(name)
             if before and after and version_of(after.version) < version_of(before.version):
                 cause = min(causes, key=self._answers.rank)
                 yield Downgrade(name, after.version, before.version, cause)
@@ -146,12 +177,13 @@ class Narrowing:
     # A publisher's own index.
 
     def _add_publishers_index(self) -> None:
-        if not self._context.settings.publisher_index:
-            return
         from gpu_arch.plan.publisher_index import IndexChoice, gives_way
 
-        if any(version_of(self._trial.pins[name].version).local for name in self._files):
+        if any(version_of(self.trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index
+        if isinstance(self._question, ProjectQuestion) or self._question.lock_with(self.limits):
+            self._edit_project()
+            return
         index = IndexChoice(self._install.context, self._view.versions_at)
         versions, links = {}, []
         for name in self._files:
@@ -160,7 +192,7 @@ class Narrowing:
             links += [page] if page and versions[name] else []
         if not links:
             return
-        limits = replace(self.limits, links=tuple(links))
+        limits = self.limits._replace(links=tuple(links))
         while self._go_on_with(limits):
             lines = []
             for name, file in self._files.items():
@@ -172,11 +204,29 @@ class Narrowing:
                 return
             limits = self._with(lines)
 
+    def _edit_project(self) -> None:
+        """A project names its indexes in `pyproject.toml`, which only `uv add` may change."""
+        question = self._question
+        if not isinstance(question, LockQuestion) or question.arguments.command != ("add",):
+            return
+        published = filter(self._context.rules.publisher_of, self._files)
+        if not any(map(question.may_move, published)):
+            return
+        from pip_gpu_arch.uv.index_edit import index_edit
+
+        edit = index_edit(question, self._view, self._context)
+        if edit:
+            question.edits = edit.after
+            self.edit = edit if self._go_on_with(self.limits) else None
+        if edit and not self.edit:
+            question.edits = {}
+            self._go_on_with(self.limits)
+
     def _go_on_with(self, limits: Limits) -> bool:
-        """If uv finds a solution, it is the one that we go on from."""
-        trial = self._request.try_with(limits)
+        """Ask uv, and if it finds a solution, go on from that."""
+        trial = self._question.ask(limits)
         if trial.answer.succeeded:
-            self.limits, self._trial = limits, trial
+            self.limits, self.trial = limits, trial
         return trial.answer.succeeded
 
     def _index_tags(self, rule: Rule) -> Iterable[str]:

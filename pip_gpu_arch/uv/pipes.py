@@ -1,18 +1,15 @@
-"""Requirements that can be read only once: standard input, `<(…)` and named pipes."""
+"""Saves requirements that can be read only once: standard input, `<(…)` and named pipes."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import stat
 import sys
-import tempfile
-import threading
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
 
 from pip_gpu_arch.uv.arguments import Arguments, Part
-from pip_gpu_arch.uv.copies import Copy
 
 _NAME_A_FILE = (
     "--build-constraints",
@@ -24,67 +21,83 @@ _NAME_A_FILE = (
 )
 _TAKE_FILES = (("pip", "sync"), ("pip", "compile"))
 _STANDARD_INPUT = ("-", "/dev/stdin")
-_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 
 
 class Pipes:
-    """Our questions get files in their place. The user's own run gets the same pipes, filled
-    again, because uv writes their names into its output."""
+    """Gives our questions files in place of pipes, and the real run the same pipes, filled again.
 
-    def __init__(self, scratch: str) -> None:
+    uv writes a pipe's name into its output.
+    """
+
+    def __init__(self, scratch: Callable[[], str]) -> None:
         self._scratch = scratch
         self._contents: dict[str, bytes] = {}
 
     @property
-    def has_standard_input(self) -> bool:
-        return any(path in self._contents for path in _STANDARD_INPUT)
+    def needs_feeder(self) -> bool:
+        """Whether this process must stay, to write into a named pipe."""
+        return any(_descriptor(path) is None for path in self._contents)
 
     def drain(self, arguments: Arguments) -> Arguments:
-        """The arguments, with a file for each pipe."""
+        """Return the arguments with a file for each pipe."""
         parts = []
         for part in arguments.parts:
-            is_file = part.name in _NAME_A_FILE or (
-                not part.name and arguments.command in _TAKE_FILES
-            )
-            if is_file and (part.value in _STANDARD_INPUT or Path(part.value).is_fifo()):
+            is_operand_file = not part.name and arguments.command in _TAKE_FILES
+            if (part.name in _NAME_A_FILE or is_operand_file) and _is_pipe(part.value):
                 path = self._saved(part.value)
                 parts.append(Part(part.name, path, (part.name, path) if part.name else (path,)))
             else:
                 parts.append(part)
-        return replace(arguments, parts=tuple(parts))
+        return arguments._replace(parts=tuple(parts))
 
     def refill(self) -> None:
         for path, content in self._contents.items():
             descriptor = _descriptor(path)
             if descriptor is None:
+                import threading
+
                 # Opening a named pipe waits for its reader, and uv may fail before it reads.
                 threading.Thread(target=_feed, args=(path, content), daemon=True).start()
                 continue
-            with tempfile.TemporaryFile(dir=self._scratch) as file:
+            import tempfile
+
+            with tempfile.TemporaryFile(dir=self._scratch()) as file:
                 file.write(content)
                 file.seek(0)
                 os.dup2(file.fileno(), descriptor)
 
     def _saved(self, path: str) -> str:
+        from pathlib import Path
+
+        from pip_gpu_arch.uv.copies import Copy
+
+        # A line like `-r base.txt` is relative to where the pipe is.
+        place = path if _descriptor(path) is None else "gpu-arch-input.txt"
+        saved = Path(Copy(self._scratch(), [os.path.dirname(place)]).file(place))
+        saved.unlink(missing_ok=True)
+        # On a full disk this fails while the pipe is still whole.
+        saved.write_bytes(b"\n")
         if path not in self._contents:
             is_standard = path in _STANDARD_INPUT
             content = sys.stdin.buffer.read() if is_standard else Path(path).read_bytes()
             self._contents[path] = content
-        # A line like `-r base.txt` is relative to where the pipe is.
-        place = path if _descriptor(path) is None else "gpu-arch-input.txt"
-        saved = Path(Copy(self._scratch, [os.path.dirname(place)]).file(place))
-        saved.unlink(missing_ok=True)
         saved.write_bytes(self._contents[path])
         return str(saved)
+
+
+def _is_pipe(path: str) -> bool:
+    if path in _STANDARD_INPUT:
+        return True
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
 def _descriptor(path: str) -> int | None:
     if path in _STANDARD_INPUT:
         return 0
-    match = _DESCRIPTOR.fullmatch(path)
+    match = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", path)
     return int(match[1]) if match else None
 
 
 def _feed(path: str, content: bytes) -> None:
-    with contextlib.suppress(BrokenPipeError):
-        Path(path).write_bytes(content)
+    with contextlib.suppress(BrokenPipeError), open(path, "wb") as pipe:
+        pipe.write(content)

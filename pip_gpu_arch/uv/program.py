@@ -1,133 +1,124 @@
-"""Starts uv, and reads what it says. This is the only module that knows its output."""
+"""Starts the real uv: unseen for a question, as our child, or in place of this process."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
-import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NoReturn
 
 from gpu_arch.errors import InputError
-from gpu_arch.names import normalize
+from pip_gpu_arch.uv.output import Answer
+from pip_gpu_arch.uv.pipes import Pipes
 
-if TYPE_CHECKING:
-    from gpu_arch.manifests.listing import Listing
-
-#: A line of a dry run, or of a compiled file.
-_PIN = re.compile(
-    r"^(?: [+~] )?(?P<name>\w[\w.-]*)(?:\[[^]]*\])?"
-    r"(?:==(?P<version>[^\s;\\]+)(?: \(from (?P<source>\S+)\))?| @ (?P<url>\S+))",
-    re.MULTILINE,
-)
-_LOCATION = re.compile(r"^Location: (.+)$", re.MULTILINE)
-#: A question is put in the folder that the first names, and brings its own flag for the second.
-_NOT_FOR_QUESTIONS = ("UV_WORKING_DIR", "UV_NO_SYNC")
-_NO_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
-_NO_SOLUTION = "No solution found"
-_LOG_LINE = re.compile(r"^(?:DEBUG|TRACE|INFO|WARN) .*\n?", re.MULTILINE)
-_SELECTED = re.compile(r"^DEBUG Selecting: ([\w.-]+)\S*==.* \((\S+\.\w+)\)\r?$", re.MULTILINE)
-_FAILED_BUILD = re.compile(
-    r"Failed to (?:download and )?build `(?:(?P<name>[\w.-]+)(?:==| @ ))?"
-    r"|The build backend returned an error|Failed to resolve requirements from `"
-)
-_BUILT = re.compile(r"\bBuilt ([\w.-]+)(?:==| @ )")
-_PROJECT_ENVIRONMENT = re.compile(r"^Would \w+ project environment at: (.+?)\r?$", re.MULTILINE)
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+#: The oldest uv that the tests run.
+OLDEST_UV = (0, 8, 0)
+#: We follow the first three ourselves. The last would add a log to uv's answer.
+_NOT_FOR_QUESTIONS = {"UV_WORKING_DIR", "UV_WORKING_DIRECTORY", "UV_NO_SYNC", "RUST_LOG"}
+_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+#: Python ignores these, and a program that it starts by `exec` would too.
+_IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
+_SUFFIX = ".exe" if os.name == "nt" else ""
+_PR_SET_PDEATHSIG = 1
 
 
-class Pin(NamedTuple):
-    name: str
-    version: str
-    #: Where it comes from, if that is not an index.
-    url: str = ""
+def find_uv(name: str = "uv") -> str | None:
+    """Return the path of the real `uv` or `uvx`. Our own shims are passed over."""
+    for folder in (*os.get_exec_path(), os.path.dirname(sys.executable)):
+        path = os.path.abspath(os.path.join(folder, name + _SUFFIX))
+        is_shim = os.path.realpath(path).endswith(os.path.join(os.sep, "gpu-arch", "bin", name))
+        if not is_shim and os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
 
 
-class Answer(NamedTuple):
-    succeeded: bool
-    output: str
-    errors: str
-    #: What `--verbose` has added to `errors`.
-    log: str = ""
+class _Stopped(BaseException):
+    """A signal has come. The stack unwinds, so that no uv and no scratch folder outlives us."""
 
-    @classmethod
-    def of_overheard(cls, code: int, heard: bytes | bytearray) -> Answer:
-        """uv breaks a build's lines to fit the terminal, so all become one."""
-        text = _TERMINAL_CODE.sub("", heard.decode(errors="replace"))
-        return cls(code == 0, "", " ".join(text.split()))
+    def __init__(self, number: int) -> None:
+        self.number = number
 
-    @property
-    def has_no_solution(self) -> bool:
-        return _NO_SOLUTION in self.errors
 
-    def extras_lacking(self, name: str) -> frozenset[str]:
-        warnings = _NO_EXTRA.findall(self.errors)
-        return frozenset(extra for package, extra in warnings if normalize(package) == name)
-
-    @property
-    def would_download(self) -> bool:
-        """For a dry run. What uv has built before counts as downloaded."""
-        return "Would download" in self.errors
-
-    @property
-    def sdists(self) -> set[str]:
-        """The packages that a verbose dry run would build from an index's sdist."""
-        files = dict(_SELECTED.findall(self.log)) if self.would_download else {}
-        return {normalize(name) for name, file in files.items() if not file.endswith(".whl")}
-
-    @property
-    def project_environment(self) -> str | None:
-        """For a dry run of `uv sync`."""
-        match = _PROJECT_ENVIRONMENT.search(self.errors)
-        return match[1] if match else None
-
-    @property
-    def built(self) -> set[str]:
-        return set(map(normalize, _BUILT.findall(self.errors)))
-
-    @property
-    def has_failed_build(self) -> bool:
-        return not self.succeeded and bool(_FAILED_BUILD.search(self.errors))
-
-    @property
-    def failed_package(self) -> str | None:
-        """A folder has no name until its metadata is built."""
-        match = _FAILED_BUILD.search(self.errors)
-        return match["name"] if match else None
-
-    def lacks_for_build(self, name: str) -> bool:
-        """Whether a build's own requirements could not be met, with a package among the causes."""
-        _, _, causes = self.errors.partition("Failed to resolve requirements from")
-        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", causes))
-
-    def has_run(self, package: str) -> bool:
-        """Whether a build's output has a path inside that package."""
-        return bool(re.search(rf"site-packages[/\\]{re.escape(package)}[/\\]", self.errors))
+def _stop(number: int, _: object) -> NoReturn:
+    raise _Stopped(number)
 
 
 class Uv:
-    def __init__(self) -> None:
-        beside_us = os.path.dirname(sys.executable)
-        path = shutil.which("uv") or shutil.which("uv", path=beside_us)
-        if not path:
-            raise InputError("uv is not on the PATH; install it, or use `gpu-arch pip`")
-        self._path = os.path.abspath(path)
+    """`program` is the name or the path of `uv` or `uvx`. Questions always go to `uv`."""
+
+    def __init__(self, program: str) -> None:
+        folder, name = os.path.split(program)
+        self.is_uvx = name == "uvx"
+        found = program if folder else find_uv(name)
+        if not found:
+            raise InputError(f"{name} is not on the PATH; install uv, or use `gpu-arch pip`")
+        self._program = os.path.abspath(found)
+        self._uv = os.path.join(os.path.dirname(self._program), "uv" + _SUFFIX)
+        if self.is_uvx and not os.path.exists(self._uv):
+            self._uv = find_uv() or self._uv
+
+        self.pipes = Pipes(self.scratch)
         #: We follow `--directory`, but the user's own run starts where it was typed.
         self._typed_in: str | None = None
         self._variables: Mapping[str, str] = {}
         self._heard: bytearray | None = None
+        self._scratch: str | None = None
+        self._signals: list[int] = []
 
-    def enter(self, folder: str) -> None:
-        self._typed_in = os.getcwd()
-        os.chdir(folder)
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Clean up at the end. After a signal, this process then dies of it, as uv would."""
+        for number in _signals_named(_STOPPING):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                self._signals.append(number)
+        try:
+            try:
+                self._on_signal(_stop)
+                yield
+            finally:
+                self._clean_up()
+        except _Stopped as stopped:
+            if os.name != "nt":
+                os.kill(os.getpid(), stopped.number)
+            sys.exit(128 + stopped.number)
+
+    def scratch(self) -> str:
+        """Return a private folder that goes when we end."""
+        if not self._scratch:
+            import tempfile
+
+            self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="gpu-arch-"))
+        return self._scratch
+
+    def write(self, name: str, lines: Sequence[str]) -> str:
+        """Write a file in the scratch folder, and return its path."""
+        path = os.path.join(self.scratch(), name)
+        with open(path, "w", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        return path
+
+    def is_in_scratch(self, path: str) -> bool:
+        return bool(self._scratch and path.startswith(self._scratch))
+
+    def enter(self, folder: str) -> bool:
+        """Ask all questions in `folder`. Return False if uv could not enter it either."""
+        with contextlib.suppress(OSError):
+            typed_in = os.getcwd()
+            os.chdir(folder)
+            self._typed_in = typed_in
+        return bool(self._typed_in)
+
+    @property
+    def directory_option(self) -> list[str]:
+        """What brings a real run with words of ours to the folder that `enter` was given."""
+        return [f"--directory={os.getcwd()}"] if self._typed_in else []
 
     @contextlib.contextmanager
     def given(self, variables: Mapping[str, str]) -> Iterator[None]:
-        """Meanwhile, each uv gets these too."""
+        """Give each uv these variables too, meanwhile."""
         earlier, self._variables = self._variables, variables
         try:
             yield
@@ -136,7 +127,7 @@ class Uv:
 
     @contextlib.contextmanager
     def overheard(self) -> Iterator[bytearray]:
-        """Meanwhile, what the user is shown on standard error is kept too."""
+        """Keep what uv shows the user on standard error, meanwhile."""
         self._heard = bytearray()
         try:
             yield self._heard
@@ -144,29 +135,53 @@ class Uv:
             self._heard = None
 
     def ask(
-        self, words: Sequence[str], given: bytes | None = None, folder: str | None = None
+        self,
+        words: Sequence[str],
+        variables: Mapping[str, str | None] | None = None,
+        given: bytes = b"",
+        folder: str | None = None,
     ) -> Answer:
-        """Run it unseen."""
-        variables = {name: os.environ[name] for name in os.environ.keys() - _NOT_FOR_QUESTIONS}
+        """Run uv unseen. A variable that is None is unset."""
+        wanted = {**os.environ, **dict.fromkeys(_NOT_FOR_QUESTIONS), **self._variables}
+        wanted.update(variables or {})
         done = subprocess.run(
-            [self._path, "--color", "never", *words],
-            input=given or b"",
+            [self._uv, "--color", "never", *words],
+            input=given,
             capture_output=True,
             cwd=folder,
-            env={**variables, **self._variables},
+            env={name: value for name, value in wanted.items() if value is not None},
             close_fds=False,  # an argument may be /dev/fd/3
         )
         output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
-        log = "".join(_LOG_LINE.findall(errors))
-        return Answer(done.returncode == 0, output, _LOG_LINE.sub("", errors), log)
+        return Answer(done.returncode == 0, output, errors)
 
-    def run(
-        self,
-        words: Sequence[str],
-        given: bytes | None = None,
-        variables: Mapping[str, str] | None = None,
-    ) -> int:
-        """Run it for the user. Ctrl-C reaches it from the terminal, and is its to deal with."""
+    def run(self, words: Sequence[str], variables: Mapping[str, str]) -> int:
+        """Run uv for the user, as our child. It gets our signals, and we die as it does."""
+        return self._run(words, variables, keeps_output=False)[0]
+
+    def run_for_output(self, words: Sequence[str], variables: Mapping[str, str]) -> tuple[int, str]:
+        """As `run`, but keep its standard output from the user."""
+        return self._run(words, variables, keeps_output=True)
+
+    def become(self, words: Sequence[str], variables: Mapping[str, str] = {}) -> NoReturn:
+        """Replace this process with uv, so that nothing of ours stands between it and the user."""
+        if os.name == "nt" or self.pipes.needs_feeder:
+            sys.exit(self.run(words, variables))
+        self.pipes.refill()
+        self._clean_up()
+        if self._typed_in:
+            os.chdir(self._typed_in)
+        for number in _signals_named(_IGNORED_BY_PYTHON):
+            signal.signal(number, signal.SIG_DFL)
+        try:
+            os.execve(self._program, self._command(words), {**os.environ, **variables})
+        except OSError as error:
+            raise InputError(f"{self._program} cannot be run: {error.strerror}") from None
+
+    def _run(
+        self, words: Sequence[str], variables: Mapping[str, str], keeps_output: bool
+    ) -> tuple[int, str]:
+        self.pipes.refill()
         with contextlib.ExitStack() as stack:
             errors = None
             if self._heard is not None:
@@ -175,64 +190,58 @@ class Uv:
                 errors = stack.enter_context(tee(self._heard))
             # A signal that unwound the stack while uv starts would leave it running.
             early: list[int] = []
-            signal.signal(signal.SIGINT, lambda *_: None)
-            signal.signal(signal.SIGTERM, lambda number, _: early.append(number))
+            self._on_signal(lambda number, _: early.append(number))
+            stack.callback(self._on_signal, _stop)
             process = subprocess.Popen(
-                [self._path, *words],
-                stdin=None if given is None else subprocess.PIPE,
+                self._command(words),
+                stdout=subprocess.PIPE if keeps_output else None,
                 stderr=errors,
                 cwd=self._typed_in,
-                env={**os.environ, **self._variables, **(variables or {})},
+                env={**os.environ, **self._variables, **variables},
                 close_fds=False,
+                preexec_fn=_dying_with_us(),
             )
             stack.enter_context(process)
-            signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-            if early:
-                process.terminate()
-            process.communicate(given)
-        return process.returncode if process.returncode >= 0 else 128 - process.returncode
+            self._on_signal(lambda number, _: _pass_on(process, number))
+            for number in early:
+                _pass_on(process, number)
+            output, _ = process.communicate()
+        if process.returncode < 0:
+            raise _Stopped(-process.returncode)
+        return process.returncode, (output or b"").decode(errors="replace")
 
-    def become(self, words: Sequence[str]) -> NoReturn:
-        if os.name == "nt":
-            sys.exit(self.run(words))
-        if self._typed_in:
-            os.chdir(self._typed_in)
-        os.execv(self._path, [self._path, *words])
+    def _command(self, words: Sequence[str]) -> list[str]:
+        """The real uvx supplies `tool run` itself."""
+        return [self._program, *(words[2:] if self.is_uvx else words)]
 
-    def workspace_folder(self, start: str, member: str | None = None) -> str | None:
-        """The root of the workspace that a folder belongs to, or one of its members."""
-        options = ["--package", member] if member else []
-        answer = self.ask(["workspace", "dir", "--project", start, *options])
-        return answer.output.rstrip("\r\n") if answer.succeeded else None
+    def _on_signal(self, handler: Callable[[int, object], object] | signal.Handlers) -> None:
+        for number in self._signals:
+            signal.signal(number, handler)
 
-    def folders_of(self, names: Collection[str], options: Sequence[str]) -> list[str]:
-        """Where those of some packages that are installed lie."""
-        answer = self.ask(["pip", "show", *options, *sorted(names)])
-        return list(dict.fromkeys(folder.strip() for folder in _LOCATION.findall(answer.output)))
+    def _clean_up(self) -> None:
+        if self._scratch:
+            import shutil
 
-
-def pins_in(text: str) -> dict[str, Pin]:
-    pins = {}
-    for match in _PIN.finditer(text):
-        name = normalize(match["name"])
-        pins[name] = Pin(name, match["version"] or "", match["source"] or match["url"] or "")
-    return pins
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        self._on_signal(signal.SIG_DFL)
 
 
-def listing_of_lock(answer: Answer, blank: Listing) -> Listing:
-    """For an answer in the format of `pylock.toml`."""
-    from gpu_arch.manifests.pylock import read_pylock
-    from gpu_arch.manifests.values import parse_toml
-
-    if answer.succeeded:
-        read_pylock(parse_toml("pylock.toml", answer.output), blank)
-    return blank
+def _signals_named(names: Sequence[str]) -> list[int]:
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
-def sdist_in(answer: Answer) -> str | None:
-    """For a `pylock.toml` of one release."""
-    from gpu_arch.manifests.values import parse_toml
+def _pass_on(process: subprocess.Popen[bytes], number: int) -> None:
+    # On Windows, Ctrl-C reaches uv from the console, and cannot be sent.
+    if os.name != "nt":
+        process.send_signal(number)
 
-    for package in parse_toml("pylock.toml", answer.output).tables("packages"):
-        return package.table("sdist").text("url") or package.table("sdist").text("path")
+
+def _dying_with_us() -> Callable[[], object] | None:
+    """Return what a child must call for `kill -9` of this process to end it too."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError):  # a Python can be built without it
+            import ctypes
+
+            prctl = ctypes.CDLL(None).prctl
+            return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     return None

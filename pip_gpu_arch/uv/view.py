@@ -1,4 +1,4 @@
-"""What uv sees for one request: its indexes, the files behind its pins, and what is installed."""
+"""Gathers what the judge needs to know of one command: its request, files and environment."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.locations import url_filename
 from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing, Locked, beside
+from gpu_arch.manifests.listing import Listing, Locked
 from gpu_arch.manifests.pip_file import PipReader
+from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.names import PYPI
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
@@ -26,11 +27,12 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.job import Asked
-from pip_gpu_arch.uv.program import Answer, Pin, listing_of_lock, pins_in, sdist_in
-from pip_gpu_arch.uv.requests import Limits, Request, Trial
+from pip_gpu_arch.uv.indexes import Indexes
+from pip_gpu_arch.uv.output import Answer, Pin
+from pip_gpu_arch.uv.question import Limits, Question, Trial, records_in
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.offers import Offers
+    from gpu_arch.plan.offers import Offer, Offers
 
 #: The options that decide which files uv sees.
 _SOURCES = {
@@ -44,208 +46,234 @@ _SOURCES = {
 
 
 class View:
-    def __init__(self, request: Request, context: Context) -> None:
-        self._request = request
+    """`first` is uv's first answer, which may name the Python."""
+
+    def __init__(
+        self, question: Question, settings: UvSettings, context: Context, first: Answer
+    ) -> None:
+        self._question = question
         self._context = context
         self._files: dict[Pin, Distribution] = {}
-        #: Its Python is right once `files` has been called.
-        self.interpreter = Interpreter(platform=_platform(request))
+        self._locks: dict[str, Listing] = {}
+        self.settings = settings
+        self.indexes = Indexes(question, settings, context.rules)
+        self.interpreter = _interpreter(question, settings, first)
 
-    @cached_property
-    def listing(self) -> Listing:
-        """As much of the request as can be read. uv says what is wrong with the rest."""
-        listing = Listing(self.interpreter, IndexOptions())
-        for path in filter(os.path.isfile, self._request.files):
+    # The request.
+
+    def asked(self) -> Asked:
+        """Return the request in a form that advice can repeat."""
+        question = self._question
+        listing, kept, files = self._request
+        kept = [*question.arguments.only(_SOURCES), *kept]
+        constraints = Listing(self.interpreter)
+        for path in question.arguments.values("--constraints"):
+            kept += [] if question.uv.is_in_scratch(path) else ["-c", path]
+        for path in (*question.arguments.values("--constraints"), *_from_variable("UV_CONSTRAINT")):
             with contextlib.suppress(GpuArchError):
-                (listing,) = read_listings([path], replace(listing, groups=frozenset()))
-        for text in self._request.requirements:
-            listing.add_requirement("", text)
-        return listing
+                PipReader(constraints).include(path, path, "", constraining=True)
+        requirements = [str(wanted.requirement) for wanted in listing.wanted()]
+        limits = [*listing.constraints, *constraints.constraints]
+        return Asked(requirements, list(map(str, limits)), tuple(kept), files)
 
     @cached_property
-    def client(self) -> Index:
-        """For probing, with the credentials in the addresses that uv was given."""
-        arguments = self._request.arguments
-        urls = [*arguments.values("--extra-index-url"), *arguments.values("--index-url")]
-        urls += [*arguments.values("--index"), *arguments.values("--default-index")]
-        return Index(IndexOptions(extra_index_urls=tuple(urls)))
+    def asked_for(self) -> set[str]:
+        return {entry.name for entry in self._request[0].entries}
+
+    @cached_property
+    def _request(self) -> tuple[Listing, list[str], dict[str, str]]:
+        """As much as can be read, the words for its files, and the file of each requirement."""
+        listing = Listing(self.interpreter, IndexOptions(), groups=frozenset())
+        kept: list[str] = []
+        files: dict[str, str] = {}
+        for words, path in self._question.sources():
+            known = len(listing.entries)
+            with contextlib.suppress(GpuArchError):
+                (listing,) = read_listings([path], listing)
+            # Our copy of a pipe is gone when we end.
+            if not self._question.uv.is_in_scratch(path):
+                kept += words
+                files |= {entry.name: path for entry in listing.entries[known:]}
+        for text in self._question.requirements:
+            listing.add_requirement("", text)
+        return listing, kept, files
+
+    # The files behind uv's answer.
 
     def files(self, pins: Collection[Pin], limits: Limits) -> dict[str, Distribution]:
-        """A dry run names only releases. A lock of those has their files, with hashes."""
-        unknown = [pin for pin in pins if pin not in self._files]
-        lines = [f"{pin.name}=={pin.version}\n" for pin in unknown if not pin.url]
-        lock = Listing()
-        if lines:
-            links = [f"--find-links={link}" for link in limits.links]
-            answer = self._compile(lines, "--no-deps", "--format", "pylock.toml", *links)
-            lock = listing_of_lock(answer, Listing(replace(self.interpreter, python=(3, 6))))
-            self.interpreter = lock.interpreter if answer.succeeded else self.interpreter
-        for pin in unknown:
-            self._files[pin] = file_in(lock, pin)
-        return {pin.name: self._files[pin] for pin in pins}
+        """Return the file that uv takes for each release. An sdist has only its name."""
+        unknown = [pin for pin in pins if pin not in self._files and not pin.url]
+        for lock in self._locks_with(unknown, limits) if unknown else ():
+            for entry in lock.entries:
+                for pin in unknown:
+                    if entry.name == pin.name and _is_release(entry.asked, pin):
+                        self._files[pin] = self._file_of(entry.what, pin)
+
+        files = {}
+        for pin in pins:
+            if pin.url:
+                files[pin.name] = Distribution(url_filename(pin.url), pin.url)
+            elif pin in self._files:
+                files[pin.name] = self._files[pin]
+            elif self._context.rules.covering(PYPI, pin.name):
+                raise GpuArchError(f"uv did not say which file of {pin.name} it takes")
+            else:
+                files[pin.name] = _sdist_named(pin)
+        return files
 
     def covered_files(self, trial: Trial, limits: Limits) -> dict[str, Distribution]:
         rules = self._context.rules
         pins = [pin for pin in trial.pins.values() if rules.covering(PYPI, pin.name)]
         return self.files(pins, limits)
 
-    def archive_of(self, pin: Pin) -> str | None:
-        """A release's wheel, or else its sdist."""
-        wheel = self.files([pin], Limits())[pin.name]
+    def _locks_with(self, pins: Sequence[Pin], limits: Limits) -> list[Listing]:
+        path = self._question.lock_with(limits)
+        if path:
+            if path not in self._locks:
+                (self._locks[path],) = read_listings([path], self._blank())
+            return [self._locks[path]]
+
+        from gpu_arch.manifests.pylock import read_pylock
+
+        listing = self._blank()
+        for document in self.indexes.lock_of(pins, limits):
+            read_pylock(document, listing)
+        return [listing]
+
+    def _blank(self) -> Listing:
+        return Listing(self.interpreter, python_is_fixed=True)
+
+    def _file_of(self, what: object, pin: Pin) -> Distribution:
+        files = what.files if isinstance(what, Locked) else ()
+        wheel = self.interpreter.choose(files, SpecifierSet(), pre=True)
+        if not wheel:
+            return _sdist_named(pin)
+        return Distribution(wheel.filename, wheel.location, wheel.sha256)
+
+    def archive_of(self, pin: Pin, limits: Limits) -> str | None:
+        """Return the location of a release's wheel, or else of its sdist."""
+        wheel = self.files([pin], limits)[pin.name]
         if wheel.location:
             return wheel.location
-        line = f"{pin.name}=={pin.version}\n"
-        return sdist_in(self._compile([line], "--no-deps", "--format", "pylock.toml"))
+        for document in self.indexes.lock_of([pin], limits):
+            for package in document.tables("packages"):
+                return package.table("sdist").text("url") or package.table("sdist").text("path")
+        return None
 
-    def stands_alone(self, pin: Pin) -> bool:
-        """Whether a release requires nothing."""
-        answer = self._compile([f"{pin.name}=={pin.version}\n"])
-        return list(pins_in(answer.output)) == [pin.name]
+    def stands_alone(self, pin: Pin, limits: Limits) -> bool:
+        """Tell whether a release requires nothing."""
+        wheel = self.files([pin], limits)[pin.name]
+        artifact = Artifact.named(wheel.filename, wheel.sha256, wheel.location)
+        if artifact:
+            return not self.with_requirements(artifact).requires
+        documents = self.indexes.lock_of([pin], limits, follows=True)
+        return [len(document.tables("packages")) for document in documents] == [1]
 
-    def _compile(self, lines: Sequence[str], *options: str) -> Answer:
-        words = ["pip", "compile", "-", *options, *self._request.index_options, *self._index_lines]
-        return self._request.uv.ask(words, "".join(lines).encode())
+    def with_requirements(self, wheel: Artifact) -> Package:
+        """Return a release with what it requires, which uv does not tell. Nothing is downloaded."""
+        from gpu_arch.plan.metadata import requirements_of
 
-    @property
-    def _index_lines(self) -> list[str]:
-        """The options in the request's own files."""
-        options = self.listing.options
-        words = [f"--extra-index-url={url}" for url in options.extra_index_urls]
-        words += [f"--find-links={link}" for link in options.find_links]
-        if options.index_url and not self._request.arguments.has("--index-url", "--default-index"):
-            words.append(f"--index-url={options.index_url}")
-        if options.no_index and not self._request.arguments.has("--no-index"):
-            words.append("--no-index")
-        return words
+        opener = None if self._is_offline else self.client.opener
+        context = replace(self._context, opener=opener, download=None)
+        return replace(wheel.package, requires=requirements_of(wheel, context) or ())
+
+    # The environment.
+
+    @cached_property
+    def _folders(self) -> list[str]:
+        return self._question.environment_folders()
 
     @cached_property
     def installed(self) -> dict[str, Installed]:
         """The covered packages."""
-        request = self._request
-        if not request.has_environment:
-            return {}
         names = self._context.rules.covered_names(PYPI)
-        folders = request.uv.folders_of(names, request.environment_options)
-        return {package.name: package for package in installed_packages(folders, names=names)}
+        return {package.name: package for package in installed_packages(self._folders, names=names)}
 
     @cached_property
     def installed_releases(self) -> dict[str, Package]:
         """All of them. Only the metadata of the covered ones is read."""
-        request = self._request
-        if not request.has_environment:
-            return {}
-        frozen = request.uv.ask(["pip", "freeze", *request.environment_options])
         releases = {}
-        for pin in pins_in(frozen.output).values():
-            releases[pin.name] = Package(PYPI, pin.name, pin.version)
+        for name, record in records_in(self._folders).items():
+            version = os.path.basename(record).removesuffix(".dist-info").partition("-")[2]
+            releases[name] = Package(PYPI, name, version)
         for name, installed in self.installed.items():
             releases[name] = installed.package
         return releases
 
-    def asked(self) -> Asked:
-        """The request in a form that advice can repeat. A project stands for its requirements."""
-        request = self._request
-        listing = Listing(self.interpreter, IndexOptions(), groups=frozenset())
-        kept = request.arguments.only(_SOURCES)
-        files: dict[str, str] = {}
-        for words, path in request.sources():
-            known = len(listing.entries)
-            with contextlib.suppress(GpuArchError):
-                (listing,) = read_listings([path], listing)
-            if not request.is_our_copy(path):
-                kept += words
-                files |= {entry.name: path for entry in listing.entries[known:]}
-        for text in request.requirements:
-            listing.add_requirement("", text)
-        for path in request.arguments.values("--constraints"):
-            with contextlib.suppress(GpuArchError):
-                PipReader(listing).include(path, path, "", constraining=True)
-            kept += [] if request.is_our_copy(path) else ["-c", path]
-        for path in os.getenv("UV_CONSTRAINT", "").split():
-            with contextlib.suppress(GpuArchError):
-                PipReader(listing).include(path, path, "", constraining=True)
-        requirements = [str(wanted.requirement) for wanted in listing.wanted()]
-        return Asked(requirements, list(map(str, listing.constraints)), tuple(kept), files)
+    @cached_property
+    def installed_by_url(self) -> set[str]:
+        records = records_in(self._folders)
+        return {name for name in records if os.path.isfile(f"{records[name]}/direct_url.json")}
+
+    # The indexes' pages, which an install that fits does not read.
+
+    @cached_property
+    def client(self) -> Index:
+        """For probing, with the credentials in the addresses that uv was given."""
+        urls: list[str] = []
+        for place in self.indexes.usual:
+            urls += filter(None, [place.index_url, *place.extra_index_urls])
+        return Index(replace(self.indexes.connection, extra_index_urls=tuple(urls)))
 
     def versions_at(self, page: str) -> Sequence[str]:
         try:
-            wheels = Index(IndexOptions().for_links(page)).wheels(page.split("/")[-2])
+            wheels = Index(self.indexes.connection.for_links(page)).wheels(page.split("/")[-2])
         except GpuArchError:
             return []
         return [wheel.version for wheel in wheels if self.interpreter.rank(wheel) is not None]
 
     def project_files(self, name: str) -> ProjectFiles:
-        offer = self._offers.first_of(name, self._indexes)
+        offer = self.offer(name)
         return ProjectFiles(offer.wheels, offer.sdists)
 
+    def offer(self, name: str) -> Offer:
+        return self.offers.first_of(name, self.indexes.of(name))
+
     @cached_property
-    def _offers(self) -> Offers:
-        from gpu_arch.plan.offers import Offers  # an install that fits reads no page
+    def offers(self) -> Offers:
+        from gpu_arch.plan.offers import Offers
         from gpu_arch.plan.watch import Watch
 
         # The advice that asks for the pages shows its own progress.
-        return Offers(
-            self._context, self._request.arguments.has("--offline"), Watch(lambda _: None)
-        )
-
-    def with_requirements(self, wheel: Artifact) -> Package:
-        """uv does not tell what a release requires. No wheel is downloaded to find out."""
-        from gpu_arch.plan.metadata import requirements_of
-
-        opener = None if self._request.arguments.has("--offline") else self.client.opener
-        context = replace(self._context, opener=opener, download=None)
-        return replace(wheel.package, requires=requirements_of(wheel, context) or ())
+        return Offers(self._context, self._is_offline, Watch(lambda _: None))
 
     @property
-    def has_several_sources(self) -> bool:
-        first, *others = self._indexes
-        has_backend = self._request.arguments.has("--torch-backend") or os.getenv(
-            "UV_TORCH_BACKEND"
-        )
-        return bool(others or first.extra_index_urls or first.find_links or has_backend)
-
-    @cached_property
-    def _indexes(self) -> tuple[IndexOptions, ...]:
-        from gpu_arch.manifests.uv_settings import UvSettings
-
-        arguments = self._request.arguments
-        here = os.path.join(os.getcwd(), "")
-        given: dict[str, object] = {
-            "extra-index-url": arguments.values("--index") + arguments.values("--extra-index-url"),
-            "find-links": [beside(here, link) for link in arguments.values("--find-links")],
-            "no-index": arguments.has("--no-index"),
-        }
-        for url in arguments.values("--index-url") + arguments.values("--default-index"):
-            given["index-url"] = url
-        listing = replace(self.listing, entries=[])
-        UvSettings.for_uv_pip(given).apply_to_requirements(listing)
-        return listing.indexes
-
-    @cached_property
-    def asked_for(self) -> set[str]:
-        return {entry.name for entry in self.listing.entries}
+    def _is_offline(self) -> bool:
+        return self._question.arguments.is_on("--offline")
 
 
-def file_in(lock: Listing, pin: Pin) -> Distribution:
-    """An sdist's name stands for a release that has no wheel."""
-    if pin.url:
-        return Distribution(url_filename(pin.url), pin.url)
-    for entry in lock.entries:
-        if entry.name != pin.name or not isinstance(entry.what, Locked):
-            continue
-        wheel = lock.interpreter.choose(entry.what.files, SpecifierSet(), pre=True)
-        if wheel and version_of(wheel.version) == version_of(pin.version):
-            return Distribution(wheel.filename, wheel.location, wheel.sha256)
+def _is_release(pinned: str, pin: Pin) -> bool:
+    return version_of(pinned.partition("==")[2]) == version_of(pin.version)
+
+
+def _sdist_named(pin: Pin) -> Distribution:
     return Distribution(f"{pin.name}-{pin.version}.tar.gz")
 
 
-def _platform(request: Request) -> str:
-    """uv names a platform like `x86_64-manylinux_2_28`, or just `windows`."""
-    for name in request.arguments.values("--python-platform"):
-        is_arm = name.startswith("aarch64")
-        if "windows" in name:
-            return "win_arm64" if is_arm else "win_amd64"
-        if "linux" in name:
-            return "linux_aarch64" if is_arm else "linux_x86_64"
-        return "macos"
-    return this_platform()
+def _from_variable(name: str) -> list[str]:
+    return os.getenv(name, "").split()
+
+
+def _interpreter(question: Question, settings: UvSettings, first: Answer) -> Interpreter:
+    """Return the Python and platform that uv resolves for. By default they are ours."""
+    interpreter = Interpreter(platform=_platform(settings.text("python-platform")))
+    environments = [
+        os.path.basename(os.path.dirname(path)) for path in question.environment_folders()
+    ]
+    versions = [*question.arguments.values("--python-version"), first.python, *environments]
+    for version in versions:
+        major, _, rest = version.removeprefix("python").partition(".")
+        minor = rest.partition(".")[0]
+        if major.isdigit() and minor.isdigit():
+            return replace(interpreter, python=(int(major), int(minor)))
+    return interpreter
+
+
+def _platform(name: str) -> str:
+    """Translate uv's name of a platform, which is like `x86_64-manylinux_2_28` or `windows`."""
+    is_arm = name.startswith("aarch64")
+    if "windows" in name:
+        return "win_arm64" if is_arm else "win_amd64"
+    if "linux" in name:
+        return "linux_aarch64" if is_arm else "linux_x86_64"
+    return "macos" if name else this_platform()

@@ -1,0 +1,186 @@
+"""Finds the files behind uv's answer, which names only releases."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.errors import GpuArchError
+from gpu_arch.manifests import read_listings
+from gpu_arch.manifests.listing import Listing, Wanted, beside
+from gpu_arch.manifests.pip_file import PipReader
+from gpu_arch.manifests.uv_settings import UvSettings, index_table
+from gpu_arch.manifests.values import Table, parse_toml
+from gpu_arch.names import PYPI
+from gpu_arch.net.index import IndexOptions
+from pip_gpu_arch.uv.arguments import CONNECTION
+from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.project_question import ProjectQuestion
+from pip_gpu_arch.uv.question import Limits, Question
+from pip_gpu_arch.uv.tool_question import script_lines
+
+_Places = tuple[IndexOptions, ...]
+_NOT_FOR_SCRIPTS = ("UV_FROZEN", "UV_LOCKED", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_PYTHON")
+
+
+def settings_of(question: Question) -> UvSettings:
+    """Return uv's settings as a command has them, with its own options on top."""
+    arguments = question.arguments
+    here = os.path.join(os.getcwd(), "")
+    given: dict[str, object] = {
+        "index": [index_table(word, False) for word in arguments.values("--index")]
+        + [index_table(word, True) for word in arguments.values("--default-index")],
+        "extra-index-url": arguments.values("--extra-index-url"),
+        "find-links": [beside(here, link) for link in arguments.values("--find-links")],
+        "allow-insecure-host": arguments.values("--allow-insecure-host"),
+    }
+    for key in ("no-config", "no-deps", "no-index", "no-sources", "universal"):
+        if arguments.has(f"--{key}"):
+            given[key] = True
+    for key in (
+        "cert",
+        "config-file",
+        "index-strategy",
+        "index-url",
+        "python-platform",
+        "torch-backend",
+    ):
+        for value in arguments.values(f"--{key}"):
+            given[key] = value
+    return UvSettings.for_command(given, question.settings_folder, question.reads_pip_table)
+
+
+class Indexes:
+    """The indexes that one command takes each package from."""
+
+    def __init__(self, question: Question, settings: UvSettings, rules: Rules) -> None:
+        self._question = question
+        self._settings = settings
+        self._rules = rules
+
+    @cached_property
+    def usual(self) -> _Places:
+        """Where uv looks, in order, for a package that has no index of its own."""
+        listing = Listing(options=self.connection)
+        reader = PipReader(listing)
+        # Only `uv pip` obeys the options in a requirements file.
+        if self._question.reads_pip_table:
+            for path in (*self._question.files, *self._question.arguments.values("--constraints")):
+                with contextlib.suppress(GpuArchError):
+                    if not path.endswith((".toml", ".py", ".cfg")):
+                        reader.include(path, path, "", constraining=False)
+        self._settings.apply_to_requirements(listing)
+        return listing.indexes
+
+    @property
+    def connection(self) -> IndexOptions:
+        hosts = self._settings.texts("allow-insecure-host")
+        hosts += os.getenv("UV_INSECURE_HOST", "").split()
+        cert = self._settings.text("cert") or os.getenv("SSL_CERT_FILE")
+        return IndexOptions(trusted_hosts=tuple(hosts), cert=cert or None)
+
+    def of(self, name: str) -> _Places:
+        return self._explicit.get(name, self.usual)
+
+    @property
+    def has_several_sources(self) -> bool:
+        first, *others = self.usual
+        return bool(others or first.extra_index_urls or first.find_links or self._has_backend)
+
+    @property
+    def _has_backend(self) -> bool:
+        is_project = isinstance(self._question, ProjectQuestion)
+        return not is_project and bool(self._settings.text("torch-backend"))
+
+    @cached_property
+    def _explicit(self) -> dict[str, _Places]:
+        """The indexes that `[tool.uv.sources]` gives to single packages."""
+        question = self._question
+        paths = [path for _, path in question.sources() if path.endswith("pyproject.toml")]
+        if isinstance(question, ProjectQuestion):
+            paths = [question.project_file]
+        explicit: dict[str, _Places] = {}
+        for path in () if self._settings.flag("no-sources") else paths:
+            with contextlib.suppress(GpuArchError):
+                (listing,) = read_listings([path], Listing(options=self.connection, installer="uv"))
+                for entry in listing.entries:
+                    if isinstance(entry.what, Wanted) and entry.what.indexes != listing.indexes:
+                        explicit[entry.name] = explicit.get(entry.name, ()) + entry.what.indexes
+        return {name: places for name, places in explicit.items() if places}
+
+    def lock_of(self, pins: Collection[Pin], limits: Limits, follows: bool = False) -> list[Table]:
+        """Return the entries that a `pylock.toml` has for some releases.
+
+        With `follows`, those of their dependencies come too.
+        """
+        groups: dict[_Places, list[Pin]] = defaultdict(list)
+        for pin in pins:
+            rule = self._rules.covering(PYPI, pin.name) and self._rules.publisher_of(pin.name)
+            tag = pin.version.partition("+")[2]
+            if rule and tag and self._has_backend:
+                groups[(IndexOptions(rule.index_url(tag)),)].append(pin)
+            else:
+                groups[self.of(pin.name)].append(pin)
+
+        documents = []
+        for places, group in groups.items():
+            # A package's own index may be for an extra that this command does not install.
+            for attempt in dict.fromkeys([*self._attempts(places), self.usual]):
+                if document := self._export(group, attempt, limits, follows):
+                    documents.append(document)
+                    break
+        return documents
+
+    def _attempts(self, places: _Places) -> Sequence[_Places]:
+        return [places] if places == self.usual else [(place,) for place in places]
+
+    def _export(
+        self, pins: Sequence[Pin], places: _Places, limits: Limits, follows: bool
+    ) -> Table | None:
+        """Have uv lock a scratch script. With blank metadata it reads and builds no file."""
+        question = self._question
+        blanks = [f"{{name = {json.dumps(pin.name)}}}" for pin in pins if not follows]
+        exact = [f"{pin.name}==={pin.version}" for pin in pins]
+        lines = script_lines(exact, {"dependency-metadata": f"[{', '.join(blanks)}]"})
+        lines.insert(1, '# requires-python = ">=3.8"')
+        script = question.uv.write("files.py", lines)
+
+        words = ["export", "--script", script, "--format", "pylock.toml", "--prerelease", "allow"]
+        words += ["--python", sys.executable, "--project", question.settings_folder]
+        words += ["--index-strategy", self._settings.text("index-strategy") or "first-index"]
+        words += ["--no-index"] if all(place.no_index for place in places) else []
+        arguments = question.arguments.without({"--offline", "--project", "--python"})
+        words += arguments.only(CONNECTION - {"--managed-python"} | {"--keyring-provider"})
+        variables = _variables_for(places, limits) | {"SSL_CERT_FILE": self.connection.cert}
+        # The question has just read these pages, so they are in uv's cache unless that is off.
+        answer = question.uv.ask([*words, "--offline"], variables)
+        if not answer.succeeded and not question.arguments.has("--offline"):
+            answer = question.uv.ask(words, variables)
+        return parse_toml(script, answer.output) if answer.succeeded else None
+
+
+def _variables_for(places: _Places, limits: Limits) -> dict[str, str | None]:
+    """Name indexes by variables, since their addresses may hold passwords."""
+    urls, links = [], list(limits.links)
+    for place in places:
+        links += place.find_links
+        if not place.no_index:
+            urls += [*place.extra_index_urls, place.index_url]
+    *first, last = [url and _as_url(url) for url in urls] or [None]
+    return {
+        **dict.fromkeys(_NOT_FOR_SCRIPTS),
+        "UV_INDEX": " ".join(filter(None, first)) or None,
+        "UV_DEFAULT_INDEX": last,
+        "UV_FIND_LINKS": ",".join(map(_as_url, links)) or None,
+    }
+
+
+def _as_url(location: str) -> str:
+    return location if "://" in location else Path(location).absolute().as_uri()

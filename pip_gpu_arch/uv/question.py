@@ -1,0 +1,231 @@
+"""The base of every question: how to learn what one uv command would install, and then run it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from gpu_arch.names import normalize
+from pip_gpu_arch.uv.arguments import Arguments
+from pip_gpu_arch.uv.output import Answer, Pin
+from pip_gpu_arch.uv.program import Uv
+
+_ONLY_BINARY = "--only-binary "
+#: A file's time comes from a coarser clock than Python's.
+_CLOCK_STEP = 0.02
+_PRINT_PATH = ("python", "-I", "-c", "import sys; print(ascii(sys.path))")
+
+
+class Limits(NamedTuple):
+    """What we add to a command."""
+
+    #: The lines of a constraints file.
+    lines: tuple[str, ...] = ()
+    #: Pages that list more files.
+    links: tuple[str, ...] = ()
+    #: Installed packages that must move with the request.
+    also_wanted: tuple[str, ...] = ()
+
+    @property
+    def constraints(self) -> list[str]:
+        return [line for line in self.lines if not line.startswith(_ONLY_BINARY)]
+
+    @property
+    def wheels_only(self) -> list[str]:
+        """The packages whose sdists are barred."""
+        return [line.split()[1] for line in self.lines if line.startswith(_ONLY_BINARY)]
+
+    @property
+    def link_options(self) -> list[str]:
+        return [f"--find-links={link}" for link in self.links if not self.variables]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Links that hold a password go by a variable, since all users can read arguments."""
+        if not any("@" in link for link in self.links):
+            return {}
+        own = os.environ.get("UV_FIND_LINKS")
+        return {"UV_FIND_LINKS": ",".join([own, *self.links] if own else self.links)}
+
+
+class Trial(NamedTuple):
+    """uv's answer to one question, and the releases that the command would bring."""
+
+    answer: Answer
+    pins: dict[str, Pin]
+
+
+class Question:
+    """One command. A subclass has `ask`, `options` and `folders`, and changes what else differs."""
+
+    #: Whether we wait for uv even with no CUDA package in sight, to scan what it has installed.
+    scans_every_install = False
+    #: Whether the command reads `[tool.uv.pip]`.
+    reads_pip_table = False
+    #: The command that our advice starts with.
+    installer: Sequence[str] = ("gpu-arch", "uv", "pip", "install")
+
+    def __init__(self, uv: Uv, arguments: Arguments) -> None:
+        self.uv = uv
+        self.arguments = arguments
+        #: The folders that the user's program imports from, once `prepare` has run.
+        self.program_path: list[str] = []
+        #: The releases that the real run is to bring, once they are settled.
+        self.taken: dict[str, Pin] = {}
+
+    def is_needed(self) -> bool:
+        """Tell whether the command may install or lock anything."""
+        return True
+
+    def ask(self, limits: Limits) -> Trial:
+        """Find out what the command would do with `limits`, and change none of the user's files."""
+        raise NotImplementedError
+
+    def ask_first(self) -> Trial:
+        return self.ask(Limits())
+
+    def options(self, limits: Limits) -> list[str]:
+        """Return the options that hold the real command to `limits`."""
+        raise NotImplementedError
+
+    def folders(self) -> list[str]:
+        """Return the site-packages folders that the command installs into."""
+        raise NotImplementedError
+
+    def environment_folders(self) -> list[str]:
+        """Return the folders whose packages will stand beside the new ones."""
+        return self.folders()
+
+    # The request, for the judge and for advice.
+
+    @property
+    def requirements(self) -> list[str]:
+        """The requirements on the command line."""
+        return []
+
+    @property
+    def files(self) -> list[str]:
+        """The requirements files on the command line."""
+        return []
+
+    @property
+    def settings_folder(self) -> str:
+        """Where uv starts to look for `uv.toml`."""
+        return self.arguments.project_folder
+
+    @property
+    def steers_builds(self) -> bool:
+        """Whether builds from source get our variables."""
+        return True
+
+    @property
+    def can_want_more(self) -> bool:
+        """Whether a package can be added to the request."""
+        return False
+
+    @property
+    def takes_build_constraint(self) -> bool:
+        """Whether we may tell isolated builds which torch to take."""
+        return False
+
+    def sources(self) -> Iterator[tuple[list[str], str]]:
+        """Yield each file that has requirements, with the words that give it to an installer."""
+        for path in filter(os.path.isfile, self.files):
+            yield ["-r", path], path
+        folders = [(["-e", folder], folder) for folder in self.arguments.values("--editable")]
+        folders += [([text], text) for text in self.requirements if text[:1] == "." or "/" in text]
+        for words, folder in folders:
+            project = os.path.normpath(os.path.join(folder.partition("[")[0], "pyproject.toml"))
+            if os.path.isfile(project):
+                yield words, project
+
+    def lock_with(self, limits: Limits) -> str | None:
+        """Return the path of a lock that names the files, if the command has one."""
+        return None
+
+    def may_move(self, name: str) -> bool:
+        """Tell whether we may have uv take another release of a package."""
+        return True
+
+    def pinned(self, names: Collection[str]) -> list[Pin]:
+        """Return the existing pins of some packages, which our constraints make uv forget."""
+        return []
+
+    def hidden_constraints(self) -> list[str]:
+        """Return the options that stand for `UV_CONSTRAINT`, which our own option would hide."""
+        if self.arguments.has("--constraints"):
+            return []
+        return [f"--constraints={path}" for path in os.getenv("UV_CONSTRAINT", "").split()]
+
+    # The real run.
+
+    @property
+    def starts_program(self) -> bool:
+        return self.arguments.command[-1] == "run"
+
+    def install(self, limits: Limits) -> int:
+        """Run the command as our child, up to where it would start a program."""
+        return self.uv.run(self.arguments.as_typed(*self.options(limits)), limits.variables)
+
+    def prepare(self, words: Sequence[str], limits: Limits, is_seen: bool = True) -> int:
+        """Have `uv run` or `uvx` install, and start a Python in place of the user's program."""
+        from ast import literal_eval
+
+        words = [*words, *self.options(limits), *_PRINT_PATH]
+        if is_seen:
+            code, output = self.uv.run_for_output(words, limits.variables)
+        else:
+            answer = self.uv.ask(words)
+            code, output = int(not answer.succeeded), answer.output
+        for line in output.splitlines():
+            if line.startswith("['"):
+                paths = literal_eval(line)
+                self.program_path = [path for path in paths if path.endswith("-packages")]
+        return code
+
+    def new_names(self, start: float) -> set[str]:
+        """Return the packages that have come since `start`, for when uv could not tell us."""
+        names = set()
+        for name, record in records_in(self.folders()).items():
+            if os.stat(record).st_ctime >= start - _CLOCK_STEP:
+                names.add(name)
+        return names
+
+
+def records_in(folders: Sequence[str]) -> dict[str, str]:
+    """Return the path of each installed package's `.dist-info`, by the package's name."""
+    records = {}
+    for folder in filter(os.path.isdir, reversed(folders)):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                records[normalize(entry.partition("-")[0])] = os.path.join(folder, entry)
+    return records
+
+
+def site_folders(prefix: str, python: str = "") -> list[str]:
+    """Return an environment's site-packages. A system's prefix may have several Pythons."""
+    folders = [os.path.join(prefix, "Lib", "site-packages")]
+    for library in ("local/lib", "lib", "local/lib64", "lib64"):
+        parent = os.path.join(prefix, library)
+        for name in os.listdir(parent) if os.path.isdir(parent) else ():
+            if name.startswith((f"python{python}", f"pypy{python}")):
+                folders.append(os.path.join(parent, name, "site-packages"))
+                folders.append(os.path.join(parent, name, "dist-packages"))
+    return list(dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, folders))))
+
+
+def folders_above(start: str) -> Iterator[str]:
+    """Yield a folder and each of its parents, as uv searches them."""
+    folder, below = os.path.abspath(start), ""
+    while folder != below:
+        yield folder
+        folder, below = os.path.dirname(folder), folder
+
+
+def content_of(path: str) -> str:
+    """Return a file's text for a rough search, or nothing if there is no such file."""
+    if not os.path.isfile(path):
+        return ""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()

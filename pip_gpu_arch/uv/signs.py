@@ -1,0 +1,100 @@
+"""Tells whether a command involves CUDA, without the driver and without the shipped catalog."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.settings import written_value
+from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.question import Question, Trial, records_in
+
+#: Every package that the shipped rules cover or build, which a test holds against them.
+_CUDA_NAME = (
+    r"cuda|-gpu|-cu\d\d|^nvidia-|^(bitsandbytes|causal-conv1d|ctranslate2|flash-attn|mamba-ssm"
+    r"|sgl(ang)?-kernel|tensorflow|torch(audio|codec|vision)?|vllm|warp-lang|xformers|xgboost)$"
+)
+_CUDA_WORD = r"(?i)cuda|cublas|nvcc|\.cu\b|\btorch\b"
+_BUILD_VARIABLES = ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE")
+
+
+def involves_cuda(question: Question, first: Trial) -> bool:
+    """Tell whether the judge must see a command, or its builds may need our variables."""
+    if not first.answer.succeeded:
+        return first.answer.has_failed_build and bool(re.search(_CUDA_WORD, first.answer.errors))
+    if cuda_names(first.pins):
+        return True
+
+    # A requirement that is met already is not in the answer, and what meets it may not fit.
+    requested = [normalize(required_name(text)) for text in question.requirements]
+    may_name_one = question.files or any(question.sources()) or cuda_names(requested)
+    if question.reads_pip_table and may_name_one and _has_cuda_package(question):
+        return True
+
+    if not question.steers_builds:
+        return False
+    if cuda_trees(first.pins.values()):
+        return True
+    # The answer does not tell an sdist from a wheel.
+    return first.answer.would_download and (_has_cuda_package(question) or _builds_cuda(question))
+
+
+def has_come(names: Collection[str], folders: Sequence[str]) -> bool:
+    """Tell whether an install has brought CUDA code, or has changed an environment with some."""
+    if cuda_names([*names, *records_in(folders)]):
+        return bool(names)
+    from pip_gpu_arch.hook.cuda_code import brings_cuda_code
+
+    return brings_cuda_code(names, folders)
+
+
+def cuda_names(names: Iterable[str]) -> list[str]:
+    """Return those of some packages that are for CUDA. A site's or a newer catalog may add some."""
+    names = list(names)
+    found = [name for name in names if re.search(_CUDA_NAME, name)]
+    if found or not names:
+        return found
+    has_newer = any(name.startswith("catalog-") for name in _our_data())
+    if not has_newer and not written_value("catalog"):
+        return []
+
+    from gpu_arch.catalog.store import Catalog
+    from gpu_arch.settings import read_host_settings
+
+    rules = Catalog(read_host_settings().settings.catalogs, warn=lambda _: None).rules
+    return [name for name in names if rules.covering(PYPI, name)]
+
+
+def cuda_trees(pins: Iterable[Pin]) -> list[str]:
+    """Return the local folders among some releases that may compile CUDA."""
+    trees = []
+    for pin in pins:
+        if pin.url.startswith("file:") and not pin.url.endswith(".whl"):
+            from gpu_arch.locations import local_path
+            from pip_gpu_arch.hook.cuda_code import may_compile_cuda
+
+            path = local_path(pin.url)
+            if os.path.isdir(path) and may_compile_cuda(path):
+                trees.append(path)
+    return trees
+
+
+def _has_cuda_package(question: Question) -> bool:
+    return bool(cuda_names(records_in(question.folders())))
+
+
+def _builds_cuda(question: Question) -> bool:
+    """Tell whether the user has shown that an sdist of theirs may compile CUDA."""
+    settings = [os.environ.get(name, "") for name in _BUILD_VARIABLES]
+    settings += question.arguments.only({"--config-setting", "--config-settings"})
+    has_toolkit = any(name.startswith("toolkits-") for name in _our_data())
+    return has_toolkit or bool(re.search(_CUDA_WORD, " ".join(settings)))
+
+
+def _our_data() -> list[str]:
+    from platformdirs import user_data_dir
+
+    folder = user_data_dir("gpu-arch", appauthor=False)
+    return os.listdir(folder) if os.access(folder, os.R_OK) else []
