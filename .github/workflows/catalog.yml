@@ -17,7 +17,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.x"
-      - run: pip install -e ".[channels]"
+      - run: pip install -e .
       # Each scan is saved at once, so a run that is cut short still has rows to offer.
       - run: timeout --signal=INT 5h .ci/refresh-catalog > "$RUNNER_TEMP/close-calls.md"
       - name: Publish it for `gpu-arch catalog update`
