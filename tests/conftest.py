@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -43,6 +44,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
 
 
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage walks every test and module again.
+    gc.freeze()
+
+
 def _isolate(patch, cache):
     for name in list(os.environ):
         if name.startswith(
@@ -66,7 +72,11 @@ def _isolate(patch, cache):
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated_fixtures(tmp_path_factory):
+    # Each pip runs `rustc --version` for its User-Agent, and rustup is slow to answer.
+    programs = tmp_path_factory.mktemp("programs")
+    (programs / "rustc").touch(0o755)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(programs), prepend=os.pathsep)
         _isolate(patch, tmp_path_factory.mktemp("cache"))
         yield
 

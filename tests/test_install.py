@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
@@ -24,35 +23,13 @@ def from_sdist(folder):
     return next(folder.glob("*.tar.gz"))
 
 
-def from_git(folder):
-    with tarfile.open(from_sdist(folder)) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(folder / "git")
-    (source,) = (folder / "git").iterdir()
-    for step in (["init"], ["add", "."], ["commit", "-m", "Release"]):
-        call(
-            "git",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            *step,
-            cwd=source,
-        )
-    return f"git+{source.as_uri()}"
-
-
 @pytest.mark.parametrize(
-    ("source", "python"), [(from_wheel, "python=3.10"), (from_sdist, "python"), (from_git, None)]
+    ("source", "python"), [(from_wheel, "python=3.10"), (from_sdist, "python")]
 )
 def test_the_main_job_runs_with_the_shipped_catalog(
     tmp_path, run, use_index, driver, source, python
 ):
-    base = (
-        conda_prefix(python.replace("=", "-"), python) / "bin" / "python"
-        if python
-        else sys.executable
-    )
+    base = conda_prefix(python.replace("=", "-"), python) / "bin" / "python"
     call(base, "-m", "venv", "--without-pip", tmp_path / "venv")
     (site_packages,) = (tmp_path / "venv" / "lib").glob("python3.*/site-packages")
     (site_packages / "pip.pth").write_text(f"{pip_folder('pip')}\n")

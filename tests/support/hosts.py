@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent.parent
 HOSTS = Path(os.environ.get("GPU_ARCH_TEST_HOSTS") or ROOT / ".hosts")
 #: The user's own settings, which say how to reach the real index and channel.
 REAL_ENVIRONMENT = dict(os.environ)
+#: A line for a .pth file. Collecting garbage is a fifth of a short `python -m pip`.
+_NO_COLLECTION = (
+    "import sys; getattr(sys, 'argv', [])[:1] == ['-m'] and "
+    "exec('import atexit, gc; gc.disable(); atexit.register(gc.freeze)')\n"
+)
 
 
 def _once(name, create):
@@ -81,11 +87,14 @@ class Venv:
     """A new virtual environment, made in milliseconds by linking to a pip instead of copying it."""
 
     def __init__(self, folder, pip="pip", with_project=True, python=sys.executable):
-        subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+        if python == sys.executable:
+            venv.create(folder, symlinks=True)
+        else:
+            subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         self.python = Path(folder) / "bin" / "python"
         (self.site_packages,) = Path(folder).glob("lib/python*/site-packages")
         if pip:
-            (self.site_packages / "pip.pth").write_text(f"{pip_folder(pip)}\n")
+            (self.site_packages / "pip.pth").write_text(f"{pip_folder(pip)}\n{_NO_COLLECTION}")
         if with_project:
             link_project(self.site_packages)
             for name in ("packaging", "platformdirs", "pynvml", "resolvelib"):
