@@ -116,10 +116,8 @@ class Answers:
         )
 
     def _is_placeholder(self, pin: Pin, limits: Limits) -> bool:
-        if self._rules.covering(PYPI, pin.name) or self._rules.is_support_library(PYPI, pin.name):
+        # A release with no files but with requirements is a metapackage.
+        if self._rules.of(PYPI, pin.name) or not self._view.stands_alone(pin, limits):
             return False
         location = self._view.archive_of(pin, limits)
-        if not location or not is_placeholder_at(location, self._view.client.opener):
-            return False
-        # A release with no files but with requirements is a metapackage.
-        return self._view.stands_alone(pin, limits)
+        return bool(location and is_placeholder_at(location, self._view.client.opener))

@@ -44,6 +44,8 @@ def main(program: str, words: list[str]) -> int:
         try:
             question.arguments = uv.pipes.drain(question.arguments)
             is_needed = question.is_needed()
+            if signs.names_cuda(question):
+                uv.import_meanwhile += [f"{__package__}.filtering", "gpu_arch.manifests.pylock"]
             first = question.ask_first() if is_needed else Trial(Answer(True), {})
             involves_cuda = is_needed and signs.involves_cuda(question, first)
         except Exception as error:
@@ -84,6 +86,7 @@ def _run_plain(question: Question, first: Trial) -> int:
         uv.become(typed)
 
     start = time.time()
+    uv.import_meanwhile.append("pip_gpu_arch.hook.cuda_code")
     code = question.install(Limits())
     if code != 0:
         return code

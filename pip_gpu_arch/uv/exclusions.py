@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from packaging.requirements import Requirement
 
 from gpu_arch.catalog.rows import Build
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.manifests.listing import merged
-from gpu_arch.names import PYPI
-from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.names import PYPI, required_name
+from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion
@@ -22,9 +24,15 @@ from pip_gpu_arch.uv.view import View
 
 
 class Exclusions:
-    """`has_links` says that we have added a publisher's index to the user's."""
+    """`has_links` says that we have added a publisher's index to the user's.
 
-    def __init__(self, view: View, install: Install, has_links: bool) -> None:
+    `movable` names the new packages of which uv may take another release.
+    """
+
+    def __init__(
+        self, view: View, install: Install, has_links: bool, movable: Collection[str]
+    ) -> None:
+        self._movable = movable
         self._view = view
         self._install = install
         self._context = install.context
@@ -84,9 +92,36 @@ class Exclusions:
                 return
             same_index = [row for row in rows if row.version.partition("+")[2] == tag]
             if not all(map(self._is_rejected, same_index)):
+                newest = Package(PYPI, name, same_index[0].version)
+                yield from () if sees_others or tag else self._companions_above(newest)
                 return
             if same_index:
                 yield f"{name}!={same_index[0].version}"
+
+    def _companions_above(self, framework: Package) -> Iterator[str]:
+        """Bar the companions that need a newer framework than the newest that may fit.
+
+        The judge would find them too, but that takes another question, and uv tries each release.
+        """
+        for name in self._movable:
+            if self._context.rules.framework_of(name) == framework.name:
+                yield from self._releases_above_match(name, framework)
+
+    def _releases_above_match(self, name: str, framework: Package) -> list[str]:
+        """Return nothing if no release of the companion is known to suit the framework."""
+        rows = self._context.catalog.builds(PYPI, name)
+        here = {row.version: row for row in rows if row.platform == self._view.interpreter.platform}
+        lines: list[str] = []
+        for version in sorted(here, key=version_of, reverse=True):
+            if "+" in version:
+                continue
+            companion = Package(PYPI, name, version, requires=here[version].requires)
+            needs = [Requirement(text) for text in companion.requires if required_name(text) == framework.name]
+            is_allowed = all(need.marker or allows(need, framework.version) for need in needs)
+            if is_allowed and not self._install.clash(framework, companion):
+                return lines
+            lines.append(f"{name}!={version}")
+        return []
 
     def _releases_below(self, name: str, version: str) -> list[list[Build]]:
         by_release = defaultdict(list)

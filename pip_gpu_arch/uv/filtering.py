@@ -55,6 +55,7 @@ def run_filtered(question: Question, first: Trial) -> int:
         uv.become(words, limits.variables)
 
     start = time.time()
+    uv.import_meanwhile.append("gpu_arch.check.after_install")
     install = partial(question.install, limits)
     if builds:
         install = partial(builds.run, install)

@@ -60,7 +60,10 @@ def settings_of(question: Question) -> UvSettings:
 class Indexes:
     """The indexes that one command takes each package from."""
 
-    def __init__(self, question: Question, settings: UvSettings, rules: Rules) -> None:
+    def __init__(
+        self, question: Question, settings: UvSettings, rules: Rules, python: tuple[int, int]
+    ) -> None:
+        self._python = python
         self._question = question
         self._settings = settings
         self._rules = rules
@@ -149,7 +152,7 @@ class Indexes:
         blanks = [f"{{name = {json.dumps(pin.name)}}}" for pin in pins if not follows]
         exact = [f"{pin.name}==={pin.version}" for pin in pins]
         lines = script_lines(exact, {"dependency-metadata": f"[{', '.join(blanks)}]"})
-        lines.insert(1, '# requires-python = ">=3.8"')
+        lines.insert(1, '# requires-python = ">={}.{}.99"'.format(*self._python))
         script = question.uv.write("files.py", lines)
 
         words = ["export", "--script", script, "--format", "pylock.toml", "--prerelease", "allow"]

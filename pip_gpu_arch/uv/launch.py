@@ -5,6 +5,7 @@ The shims run this file by its path and outlast upgrades, so it keeps its place 
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -18,6 +19,8 @@ def uvx() -> int:
 
 
 def _launch(program: str, words: list[str]) -> int:
+    # We end soon, and most of our objects last until then.
+    gc.set_threshold(100_000)
     try:
         from gpu_arch.errors import GpuArchError
         from pip_gpu_arch.uv.dispatch import main
@@ -37,6 +40,8 @@ def _launch(program: str, words: list[str]) -> int:
 
         say(printable(f"error: {error}"))
         return 2
+    finally:
+        gc.freeze()
 
 
 def _from_shim() -> int:

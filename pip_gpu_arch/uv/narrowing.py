@@ -30,6 +30,8 @@ from pip_gpu_arch.uv.view import View
 if TYPE_CHECKING:
     from pip_gpu_arch.uv.index_edit import IndexEdit
 
+_FOR_SECOND_ANSWER = ("gpu_arch.plan.metadata", "pip_gpu_arch.helper.advice")
+
 
 class RefusalError(Exception):
     """Its message is what the user is told."""
@@ -106,9 +108,12 @@ class Narrowing:
         if self._ignores(newest.flaw) or not self._question.may_move(newest.name):
             return None
 
-        writer = Exclusions(self._view, self._install, has_links=bool(self.limits.links))
+        companions = filter(self._context.rules.framework_of, self.trial.pins)
+        movable = list(filter(self._question.may_move, companions))
+        writer = Exclusions(self._view, self._install, bool(self.limits.links), movable)
         limits = self._with(line for exclusion in exclusions for line in writer.lines(exclusion))
         limits = limits._replace(also_wanted=tuple(dict.fromkeys(bystanders)))
+        self._question.uv.import_meanwhile += _FOR_SECOND_ANSWER
         trial = self._question.ask(limits)
         self._last_answer = trial.answer
         return self._set_of(limits, trial) if trial.answer.succeeded else None

@@ -73,6 +73,11 @@ class Answer(NamedTuple):
         return bool(re.search(r"Would (create|update) lockfile", self.errors))
 
     @property
+    def lock(self) -> str | None:
+        match = re.search(r"(?m) lockfile at: (.+?)\r?$", self.errors)
+        return match[1] if match else None
+
+    @property
     def removed(self) -> set[str]:
         return set(map(normalize, re.findall(r"(?m)^ - ([\w.-]+)", self.errors)))
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import NoReturn
 
 from gpu_arch.errors import InputError
@@ -61,6 +62,8 @@ class Uv:
             self._uv = find_uv() or self._uv
 
         self.pipes = Pipes(self.scratch)
+        #: Modules that will be needed, and are imported while we next wait for uv.
+        self.import_meanwhile: list[str] = []
         #: We follow `--directory`, but the user's own run starts where it was typed.
         self._typed_in: str | None = None
         self._variables: Mapping[str, str] = {}
@@ -144,16 +147,28 @@ class Uv:
         """Run uv unseen. A variable that is None is unset."""
         wanted = {**os.environ, **dict.fromkeys(_NOT_FOR_QUESTIONS), **self._variables}
         wanted.update(variables or {})
-        done = subprocess.run(
+        with subprocess.Popen(
             [self._uv, "--color", "never", *words],
-            input=given,
-            capture_output=True,
+            stdin=subprocess.PIPE if given else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             cwd=folder,
             env={name: value for name, value in wanted.items() if value is not None},
             close_fds=False,  # an argument may be /dev/fd/3
-        )
-        output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
-        return Answer(done.returncode == 0, output, errors)
+        ) as process:
+            try:
+                if process.stdin:
+                    with contextlib.suppress(OSError):  # uv may have failed already
+                        os.write(process.stdin.fileno(), given)
+                    process.stdin.close()
+                    process.stdin = None
+                self._import_wanted()
+                texts = process.communicate()
+            except BaseException:
+                process.kill()
+                raise
+        output, errors = (text.decode(errors="replace") for text in texts)
+        return Answer(process.returncode == 0, output, errors)
 
     def run(self, words: Sequence[str], variables: Mapping[str, str]) -> int:
         """Run uv for the user, as our child. It gets our signals, and we die as it does."""
@@ -205,10 +220,16 @@ class Uv:
             self._on_signal(lambda number, _: _pass_on(process, number))
             for number in early:
                 _pass_on(process, number)
+            self._import_wanted()
             output, _ = process.communicate()
         if process.returncode < 0:
             raise _Stopped(-process.returncode)
         return process.returncode, (output or b"").decode(errors="replace")
+
+    def _import_wanted(self) -> None:
+        while self.import_meanwhile:
+            with contextlib.suppress(Exception):  # the import that needs it reports the error
+                import_module(self.import_meanwhile.pop())
 
     def _command(self, words: Sequence[str]) -> list[str]:
         """The real uvx supplies `tool run` itself."""

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
+from pip_gpu_arch.uv.copies import Copy, original_of
 from pip_gpu_arch.uv.output import Answer, Pin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import (
@@ -47,6 +48,9 @@ class ProjectQuestion(Question):
         #: The text that each copy gets in place of a file of the project.
         self.edits: Mapping[str, bytes] = {}
         self._environment: str | None = None
+        self._lock_path: str | None = None
+        #: The releases that plain uv would take, as far as its first answer names them.
+        self._coming: set[Pin] = set()
         self._locks: dict[Limits, str | None] = {}
 
     def is_needed(self) -> bool:
@@ -61,7 +65,7 @@ class ProjectQuestion(Question):
             return site_folders(self._environment)
         if self.arguments.has("--active") and os.getenv("VIRTUAL_ENV"):
             return site_folders(os.environ["VIRTUAL_ENV"])
-        root = os.path.dirname(self._nearest(LOCK) or self.project_file)
+        root = os.path.dirname(self._real_lock() or self.project_file)
         return site_folders(os.path.join(root, os.getenv("UV_PROJECT_ENVIRONMENT") or ".venv"))
 
     def sources(self) -> Iterator[tuple[list[str], str]]:
@@ -79,9 +83,17 @@ class ProjectQuestion(Question):
         return not self.pinned([name])
 
     def pinned(self, names: Collection[str]) -> list[Pin]:
-        coming = self.lock_with(Limits()) or ""
-        kept = _releases_in(coming) & _releases_in(self._original_of(coming))
-        return [pin for pin in kept if pin.name in names]
+        coming = {pin for pin in self._coming if pin.name in names}
+        locked = {pin for pin in _releases_in(self._real_lock()) if pin.name in names}
+        changed = {pin.name for pin in coming} - {pin.name for pin in coming & locked}
+        return [pin for pin in locked if pin.name not in changed]
+
+    def lock_with(self, limits: Limits) -> str | None:
+        return self._locks.get(limits)
+
+    def _real_lock(self) -> str:
+        """Return the path of the project's lock, which need not exist yet."""
+        return self._lock_path or self._nearest(LOCK) or ""
 
     def installs(self, name: str) -> bool:
         """Tell whether plain uv would install a package now, and not only lock it."""
@@ -108,16 +120,8 @@ class ProjectQuestion(Question):
                 return os.path.join(folder, name)
         return None
 
-    def _original_of(self, path: str) -> str:
-        """Return the user's own file, for one in a copy."""
-        from pip_gpu_arch.uv.copies import original_of
-
-        return original_of(path, self.uv.scratch()) if self.uv.is_in_scratch(path) else path
-
     def _on_copy(self, words: list[str], members: tuple[str, ...] = ()) -> tuple[Answer, str]:
         """Run a command on a new copy. Return its answer, and the project's folder there."""
-        from pip_gpu_arch.uv.copies import Copy
-
         copy = Copy(self.uv.scratch(), [self.settings_folder, *members], words)
         for path, content in self.edits.items():
             with open(copy.file(path), "wb") as file:
@@ -126,8 +130,8 @@ class ProjectQuestion(Question):
         answer = self.uv.ask(["--project", start, *words], folder=copy.folder(os.curdir))
         return answer._replace(errors=copy.with_real_paths(answer.errors)), start
 
-    def _lock_on_copy(self, limits: Limits) -> str | None:
-        """Return the lock that the project's own requirements lead to."""
+    def lock_on_copy(self, limits: Limits) -> str | None:
+        """What the command would add to the project is left out."""
         others = INSTALLATION | OUTPUT | _ONLY_FOR_RUN | _WHAT_TO_ADD
         arguments = self.arguments.without(others | {"--dry-run", "--no-sync", "--project"})
         answer, start = self._on_copy(["lock", *arguments.options(), *self.options(limits)])
@@ -142,18 +146,15 @@ class SyncQuestion(ProjectQuestion):
         if answer.has_no_project:
             return Trial(Answer(True), {})
         self._environment = answer.environment or self._environment
-        self._locks.pop(limits, None)
-        if not answer.would_lock:
-            self._locks[limits] = self._nearest(LOCK)
+        self._lock_path = answer.lock or self._lock_path
+        self._locks[limits] = None if answer.would_lock else self._real_lock() or None
+        if limits == Limits():
+            self._coming = set(pins_in(answer.errors).values())
         return Trial(answer, pins_in(answer.errors) if answer.succeeded else {})
 
     def _dry_run(self) -> list[str]:
         return self.arguments.without(OUTPUT | {"--dry-run"}).words("--dry-run")
 
-    def lock_with(self, limits: Limits) -> str | None:
-        if limits not in self._locks:
-            self._locks[limits] = self._lock_on_copy(limits)
-        return self._locks[limits]
 
 
 class RunQuestion(SyncQuestion):
@@ -238,11 +239,12 @@ class LockQuestion(ProjectQuestion):
         if not answer.succeeded or not lock:
             return Trial(answer, {})
         self._locks[limits] = lock
+        self._lock_path = original_of(lock, self.uv.scratch())
 
         # The command is about what it names, what it changes in the lock, and what it installs.
         releases = _releases_in(lock)
         named = {normalize(required_name(text)) for text in self.requirements}
-        changed = releases - _releases_in(self._original_of(lock))
+        changed = releases - _releases_in(self._lock_path)
         changed |= {pin for pin in releases if pin.name in named}
         installed = records_in(self.folders())
         missing = {pin.name for pin in releases if self._syncs and pin.name not in installed}
@@ -257,7 +259,7 @@ class LockQuestion(ProjectQuestion):
             if to_install[name].url:
                 del to_install[name]
         if limits == Limits():
-            self._to_install = to_install
+            self._to_install, self._coming = to_install, releases
         answer = coming._replace(errors=f"{answer.errors}\n{coming.errors}")
         return Trial(answer, _for_this_platform(changed, lock) | to_install)
 
@@ -275,16 +277,13 @@ class LockQuestion(ProjectQuestion):
         words = ["sync", "--dry-run", "--frozen", "--inexact", "--project", start, *options]
         return self.uv.ask(words)
 
-    def lock_with(self, limits: Limits) -> str | None:
-        return self._locks.get(limits)
-
     def installs(self, name: str) -> bool:
         return name in self._to_install
 
     def brings(self, name: str) -> bool:
         if name in (normalize(required_name(text)) for text in self.requirements):
             return True
-        without_it = self._lock_on_copy(Limits())
+        without_it = self.lock_on_copy(Limits())
         return all(pin.name != name for pin in _releases_in(without_it or ""))
 
     def new_names(self, start: float) -> set[str]:

@@ -144,6 +144,14 @@ class Question:
         """Return the path of a lock that names the files, if the command has one."""
         return None
 
+    def lock_on_copy(self, limits: Limits) -> str | None:
+        """Lock a copy of the project, if there is one, and return the path of that lock."""
+        return None
+
+    def python(self, first: Answer) -> str:
+        """Return the version of the Python that uv resolves for, if it is known."""
+        return first.python
+
     def may_move(self, name: str) -> bool:
         """Tell whether we may have uv take another release of a package."""
         return True

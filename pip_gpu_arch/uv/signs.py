@@ -28,8 +28,7 @@ def involves_cuda(question: Question, first: Trial) -> bool:
         return True
 
     # A requirement that is met already is not in the answer, and what meets it may not fit.
-    requested = [normalize(required_name(text)) for text in question.requirements]
-    may_name_one = question.files or any(question.sources()) or cuda_names(requested)
+    may_name_one = any(question.sources()) or names_cuda(question)
     if question.reads_pip_table and may_name_one and _has_cuda_package(question):
         return True
 
@@ -39,6 +38,11 @@ def involves_cuda(question: Question, first: Trial) -> bool:
         return True
     # The answer does not tell an sdist from a wheel.
     return first.answer.would_download and (_has_cuda_package(question) or _builds_cuda(question))
+
+
+def names_cuda(question: Question) -> bool:
+    """Tell whether the command line names a package that is for CUDA."""
+    return bool(cuda_names(normalize(required_name(text)) for text in question.requirements))
 
 
 def has_come(names: Collection[str], folders: Sequence[str]) -> bool:

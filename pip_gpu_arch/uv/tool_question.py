@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Part
-from pip_gpu_arch.uv.output import pins_in
+from pip_gpu_arch.uv.output import Answer, pins_in
 from pip_gpu_arch.uv.question import (
     Limits,
     Question,
@@ -138,6 +138,12 @@ class ToolQuestion(Question):
         words = ["sync", "--script", script, "--dry-run", *options, *limits.link_options]
         answer = self.uv.ask(words, variables | limits.variables, folder=scratch)
         return Trial(answer, pins_in(answer.errors) if answer.succeeded else {})
+
+    def python(self, first: Answer) -> str:
+        options = self.arguments.without({"--project"}).only(CONNECTION - {"--python"})
+        words = ["python", "find", "--system", "--no-project", "--show-version", *options]
+        words += ["--project", self.uv.scratch(), *self.arguments.values("--python")[-1:]]
+        return self.uv.ask(words).output.strip()
 
     def _options_for_sync(self) -> list[Part]:
         return [part for part in self.arguments.without(_NOT_FOR_SYNC).parts if part.name]

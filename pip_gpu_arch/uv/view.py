@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -56,8 +56,8 @@ class View:
         self._files: dict[Pin, Distribution] = {}
         self._locks: dict[str, Listing] = {}
         self.settings = settings
-        self.indexes = Indexes(question, settings, context.rules)
         self.interpreter = _interpreter(question, settings, first)
+        self.indexes = Indexes(question, settings, context.rules, self.interpreter.python)
 
     # The request.
 
@@ -103,7 +103,8 @@ class View:
     def files(self, pins: Collection[Pin], limits: Limits) -> dict[str, Distribution]:
         """Return the file that uv takes for each release. An sdist has only its name."""
         unknown = [pin for pin in pins if pin not in self._files and not pin.url]
-        for lock in self._locks_with(unknown, limits) if unknown else ():
+        locks = self._locks_for(unknown, limits)
+        while any(pin not in self._files for pin in unknown) and (lock := next(locks, None)):
             for entry in lock.entries:
                 for pin in unknown:
                     if entry.name == pin.name and _is_release(entry.asked, pin):
@@ -126,19 +127,21 @@ class View:
         pins = [pin for pin in trial.pins.values() if rules.covering(PYPI, pin.name)]
         return self.files(pins, limits)
 
-    def _locks_with(self, pins: Sequence[Pin], limits: Limits) -> list[Listing]:
+    def _locks_for(self, pins: Sequence[Pin], limits: Limits) -> Iterator[Listing]:
+        """Yield locks that may name the files of some releases, the cheapest first."""
         path = self._question.lock_with(limits)
+        if not path:
+            from gpu_arch.manifests.pylock import read_pylock
+
+            listing = self._blank()
+            for document in self.indexes.lock_of(pins, limits):
+                read_pylock(document, listing)
+            yield listing
+            path = self._question.lock_on_copy(limits)
         if path:
             if path not in self._locks:
                 (self._locks[path],) = read_listings([path], self._blank())
-            return [self._locks[path]]
-
-        from gpu_arch.manifests.pylock import read_pylock
-
-        listing = self._blank()
-        for document in self.indexes.lock_of(pins, limits):
-            read_pylock(document, listing)
-        return [listing]
+            yield self._locks[path]
 
     def _blank(self) -> Listing:
         return Listing(self.interpreter, python_is_fixed=True)
@@ -224,7 +227,7 @@ class View:
 
     def project_files(self, name: str) -> ProjectFiles:
         offer = self.offer(name)
-        return ProjectFiles(offer.wheels, offer.sdists)
+        return ProjectFiles(offer.wheels, offer.sdists, sources=offer.sources)
 
     def offer(self, name: str) -> Offer:
         return self.offers.first_of(name, self.indexes.of(name))
@@ -260,7 +263,7 @@ def _interpreter(question: Question, settings: UvSettings, first: Answer) -> Int
     environments = [
         os.path.basename(os.path.dirname(path)) for path in question.environment_folders()
     ]
-    versions = [*question.arguments.values("--python-version"), first.python, *environments]
+    versions = [*question.arguments.values("--python-version"), question.python(first), *environments]
     for version in versions:
         major, _, rest = version.removeprefix("python").partition(".")
         minor = rest.partition(".")[0]
