@@ -150,6 +150,8 @@ class Install:
         releases = settled.releases
         passed_over = {}
         for member in releases:
+            if member.is_new and member.assessment and member.assessment.rejected:
+                continue  # a misfit that stays has displaced nothing
             if member.standing is not Standing.BYSTANDER and (builds := self._passed_over(member)):
                 passed_over[member.name] = builds
 

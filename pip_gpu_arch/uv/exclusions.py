@@ -116,7 +116,11 @@ class Exclusions:
             if "+" in version:
                 continue
             companion = Package(PYPI, name, version, requires=here[version].requires)
-            needs = [Requirement(text) for text in companion.requires if required_name(text) == framework.name]
+            needs = [
+                Requirement(text)
+                for text in companion.requires
+                if required_name(text) == framework.name
+            ]
             is_allowed = all(need.marker or allows(need, framework.version) for need in needs)
             if is_allowed and not self._install.clash(framework, companion):
                 return lines

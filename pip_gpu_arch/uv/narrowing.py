@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
+from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Flaw
@@ -214,12 +215,15 @@ class Narrowing:
         question = self._question
         if not isinstance(question, LockQuestion) or question.arguments.command != ("add",):
             return
-        published = filter(self._context.rules.publisher_of, self._files)
-        if not any(map(question.may_move, published)):
+        context = self._context
+        published = filter(question.may_move, filter(context.rules.publisher_of, self._files))
+        wheels = [artifact_of(self._files[name]) for name in published]
+        builds = [contents_of(wheel, context, Effort.RECALL) for wheel in wheels]
+        if all(build.verdict(context.machine).works for build in builds):
             return
         from pip_gpu_arch.uv.index_edit import index_edit
 
-        edit = index_edit(question, self._view, self._context)
+        edit = index_edit(question, self._view, context)
         if edit:
             question.edits = edit.after
             self.edit = edit if self._go_on_with(self.limits) else None

@@ -25,15 +25,15 @@ from pip_gpu_arch.uv.signs import cuda_names
 PROJECT, LOCK = "pyproject.toml", "uv.lock"
 #: To `uv run`, `-m` is `--module`.
 _HOW_TO_RUN = {"--gui-script", "--marker", "--module", "--script"}
-_ONLY_FOR_RUN = _HOW_TO_RUN.union(
+ONLY_FOR_RUN = _HOW_TO_RUN.union(
     ["--env-file", "--isolated", "--max-recursion-depth", "--no-env-file", "--with"],
     ["--with-editable", "--with-requirements"],
 )
-#: What `uv add` and `uv lock` have and `uv sync` lacks, or takes otherwise.
-_WHAT_TO_ADD = {
-    *"--bounds --branch --constraints --editable --extra --lfs --marker --no-workspace".split(),
-    *"--optional --raw --raw-sources --requirements --rev --tag --workspace".split(),
-}
+NOT_FOR_LOCK = (INSTALLATION | OUTPUT | ONLY_FOR_RUN).union(
+    ["--bounds", "--branch", "--constraints", "--dry-run", "--lfs", "--no-sync", "--no-workspace"],
+    ["--optional", "--project", "--raw", "--raw-sources", "--requirements", "--rev", "--tag"],
+    ["--workspace"],
+)
 #: Before it, `uv run FOLDER/script.py` took the project of the working folder.
 _UV_WITH_SCRIPTS_PROJECT = (0, 12)
 
@@ -132,8 +132,7 @@ class ProjectQuestion(Question):
 
     def lock_on_copy(self, limits: Limits) -> str | None:
         """What the command would add to the project is left out."""
-        others = INSTALLATION | OUTPUT | _ONLY_FOR_RUN | _WHAT_TO_ADD
-        arguments = self.arguments.without(others | {"--dry-run", "--no-sync", "--project"})
+        arguments = self.arguments.without(NOT_FOR_LOCK)
         answer, start = self._on_copy(["lock", *arguments.options(), *self.options(limits)])
         return self._nearest(LOCK, start) if answer.succeeded else None
 
@@ -154,7 +153,6 @@ class SyncQuestion(ProjectQuestion):
 
     def _dry_run(self) -> list[str]:
         return self.arguments.without(OUTPUT | {"--dry-run"}).words("--dry-run")
-
 
 
 class RunQuestion(SyncQuestion):
@@ -201,7 +199,7 @@ class RunQuestion(SyncQuestion):
         return [f"--project={self._script_folder}"] if self._script_folder else []
 
     def _dry_run(self) -> list[str]:
-        options = self.arguments.without(OUTPUT | _ONLY_FOR_RUN | {"--exact"}).options()
+        options = self.arguments.without(OUTPUT | ONLY_FOR_RUN | {"--exact"}).options()
         exactness = [] if self.arguments.has("--exact", "--inexact") else ["--inexact"]
         return ["sync", "--dry-run", *exactness, *options, *self._project_option]
 

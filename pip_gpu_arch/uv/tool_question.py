@@ -31,7 +31,7 @@ _RULES = (
     ("--excludes", "UV_EXCLUDE", "exclude-dependencies"),
     ("--build-constraints", "UV_BUILD_CONSTRAINT", "build-constraint-dependencies"),
 )
-_NOT_FOR_SYNC = OUTPUT.union(
+NOT_FOR_SYNC = OUTPUT.union(
     [option for option, _, _ in _RULES],
     ["--editable", "--env-file", "--force", "--from", "--isolated", "--lfs", "--no-env-file"],
     ["--no-lfs", "--project", "--torch-backend", "--with", "--with-editable"],
@@ -146,7 +146,7 @@ class ToolQuestion(Question):
         return self.uv.ask(words).output.strip()
 
     def _options_for_sync(self) -> list[Part]:
-        return [part for part in self.arguments.without(_NOT_FOR_SYNC).parts if part.name]
+        return [part for part in self.arguments.without(NOT_FOR_SYNC).parts if part.name]
 
     def options(self, limits: Limits) -> list[str]:
         options = [f"--no-build-package={name}" for name in limits.wheels_only]

@@ -263,7 +263,11 @@ def _interpreter(question: Question, settings: UvSettings, first: Answer) -> Int
     environments = [
         os.path.basename(os.path.dirname(path)) for path in question.environment_folders()
     ]
-    versions = [*question.arguments.values("--python-version"), question.python(first), *environments]
+    versions = [
+        *question.arguments.values("--python-version"),
+        question.python(first),
+        *environments,
+    ]
     for version in versions:
         major, _, rest = version.removeprefix("python").partition(".")
         minor = rest.partition(".")[0]

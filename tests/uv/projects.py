@@ -1,5 +1,11 @@
 """Small uv projects, and what lies in their folders."""
 
+import os
+import shutil
+from pathlib import Path
+
+from tests.support.packages import wheel
+
 PROJECT = (
     '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [%s]\n'
 )
@@ -23,3 +29,23 @@ def files_in(folder):
         elif path.name not in ("uv-cache", "home"):
             files[path.name] = files_in(path)
     return files
+
+
+def tool_wheel(folder, name, version, code, requires=()):
+    """A wheel with a command of its name, which runs one line of `code`."""
+    entry_points = f"[console_scripts]\n{name} = {name}:main\n"
+    files = {f"{name}-{version}.dist-info/entry_points.txt": entry_points}
+    files[f"{name}.py"] = f"def main():\n    {code}\n"
+    return wheel(folder, name, version, files, requires)
+
+
+def watch_uv(monkeypatch, before=":"):
+    """Put a uv on the PATH that runs the shell line `before`. Return the log of its arguments."""
+    folder = Path("../watched").absolute() / Path.cwd().name
+    folder.mkdir(parents=True)
+    for name in ("uv", "uvx"):
+        script = f'#!/bin/sh\necho {name} "$*" >> {folder}/log\n{before}\n'
+        (folder / name).write_text(f'{script}exec {shutil.which(name)} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    return folder / "log"

@@ -1,7 +1,16 @@
-import pytest
+import re
 
+import pytest
+from uv import find_uv_bin
+
+from gpu_arch.catalog.store import Catalog
+from gpu_arch.names import PYPI
 from pip_gpu_arch.own_options import OWN_OPTIONS
 from pip_gpu_arch.uv.arguments import parse
+from pip_gpu_arch.uv.dispatch import QUESTIONS
+from pip_gpu_arch.uv.project_question import NOT_FOR_LOCK, ONLY_FOR_RUN
+from pip_gpu_arch.uv.signs import cuda_names
+from pip_gpu_arch.uv.tool_question import NOT_FOR_SYNC
 
 
 @pytest.mark.parametrize(
@@ -38,3 +47,38 @@ def test_the_users_own_run_keeps_the_order_and_spelling_of_its_words():
         "x",
     ]
     assert (arguments.has("--upgrade"), arguments.values("--requirements")) == (True, ["a.txt"])
+
+
+@pytest.mark.parametrize("command", sorted(QUESTIONS), ids=" ".join)
+def test_each_option_in_uvs_help_takes_a_value_for_us_if_it_does_for_uv(run, command):
+    options = options_of(run, command)
+    assert len(options) > 40
+    for short, long, takes_value in options:
+        for spelling in filter(None, (short, long)):
+            arguments = parse([*command, spelling, "word"])
+            assert arguments.operands == ([] if takes_value else ["word"]), spelling
+            assert arguments.has(long) or (command, short) == (("run",), "-m"), spelling
+
+
+@pytest.mark.parametrize("command", [("run",), ("tool", "run"), ("tool", "install"), ("add",)])
+def test_a_question_gives_uv_only_the_options_that_it_has_there(run, command):
+    """An option of `run`, `add` or a tool is handed on to `sync` or `lock`, unless it is listed."""
+    asked, listed = {
+        "run": (("sync",), ONLY_FOR_RUN | {"--exact", "--no-project", "--no-sync"}),
+        "tool": (("sync",), NOT_FOR_SYNC),
+        "add": (("lock",), NOT_FOR_LOCK | {"--frozen", "--locked"}),
+    }[command[0]]
+    theirs = {long for _, long, _ in options_of(run, asked)}
+    assert {long for _, long, _ in options_of(run, command)} - listed - theirs == set()
+
+
+def options_of(run, command):
+    text = run(find_uv_bin(), *command, "--help").stdout
+    return re.findall(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?", text)
+
+
+def test_every_package_that_the_rules_cover_is_known_without_them():
+    rules = Catalog(with_user_copy=False).rules
+    names = {*rules.covered_names(PYPI), *(name for rule in rules for name in rule.cuda_sdists)}
+    assert set(cuda_names(names)) == names
+    assert cuda_names(["numpy", "torchmetrics", "requests"]) == []

@@ -1,4 +1,4 @@
-"""`add` is the one command for which we write a file of the user's."""
+"""We write a file of the user's only where `add` takes torch from its publisher's index."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ esac
 {uv} "$@"
 code=$?
 case "$*" in
-  *add*--no-sync*) echo >> {runs}; [ "$(wc -l < {runs})" -eq {trial} ] && {{ {after_a_trial}; }} ;;
+  *sync*--dry-run*) echo >> {runs}; [ "$(wc -l < {runs})" -eq {trial} ] && {{ {after_a_trial}; }} ;;
 esac
 exit $code
 """
@@ -31,9 +31,10 @@ FILL_THE_DISK = (
 
 
 @pytest.fixture
-def add_with(ours, tmp_path):
+def add_with(ours, mirror, monkeypatch, tmp_path):
     """Runs `add viewer`, which has two trials: as it is, and with the edit."""
     write_project(FILE.parent)
+    monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", mirror.pattern)
     for name in ("bin", "tmp"):
         Path(name).mkdir()
 
@@ -51,18 +52,18 @@ def add_with(ours, tmp_path):
 
 def a_second_run_succeeds(ours):
     done = ours("add viewer", cwd="app")
-    assert cuda_packages(Path("app/.venv")) == "torch==2.7.1 viewer==1.0", done.stderr
-    assert FILE.read_text().count("torch==2.7.1") == 1
+    assert cuda_packages(Path("app/.venv")) == "torch==2.14.1+cu126 viewer==1.0", done.stderr
+    assert FILE.read_text().count('name = "torch-cu126"') == 1
 
 
 @pytest.mark.parametrize(
     ("fault", "code"),
     [
-        ({"after_a_trial": "kill -TERM $PPID"}, 143),
-        ({"after_a_trial": "kill -INT $PPID", "trial": 2}, 130),
+        ({"after_a_trial": "kill -TERM $PPID"}, -15),
+        ({"after_a_trial": "kill -INT $PPID", "trial": 2}, -2),
         ({"after_a_trial": "kill -KILL $PPID"}, -9),
         ({"after_a_trial": FILL_THE_DISK, "trial": 2}, 2),
-        ({"before_the_real_add": "kill -TERM $PPID; exec sleep 200"}, 143),
+        ({"before_the_real_add": "kill -TERM $PPID; exec sleep 200"}, -15),
         ({"before_the_real_add": "export UV_OFFLINE=1 UV_NO_CACHE=1"}, 1),
     ],
     ids=["term", "interrupt", "kill", "full disk", "term once edited", "uv fails once edited"],
@@ -92,7 +93,7 @@ def test_an_edit_that_cannot_be_undone_is_whole_and_a_second_run_ends_it(
 
 def test_what_the_user_saves_during_a_trial_is_kept(add_with):
     done = add_with(f"echo '# mine' >> {FILE.absolute()}")
-    assert cuda_packages(Path("app/.venv")) == "torch==2.7.1 viewer==1.0", done.stderr
+    assert cuda_packages(Path("app/.venv")) == "torch==2.14.1+cu126 viewer==1.0", done.stderr
     assert "# mine" in FILE.read_text()
 
 

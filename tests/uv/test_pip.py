@@ -98,7 +98,7 @@ def test_compile_writes_a_fit_and_no_path_of_ours(ours):
     done = ours("pip compile r.in -o r.txt")
     text = Path("r.txt").read_text()
     assert ("\ntorch==2.7.1\n" in text, "taking torch 2.7.1" in done.stderr) == (True, True)
-    assert "#    gpu-arch uv pip compile r.in -o r.txt\n" in text
+    assert "#    uv pip compile r.in -o r.txt\n" in text
     assert "constraints" not in text
 
 

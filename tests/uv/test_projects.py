@@ -1,4 +1,4 @@
-"""A project's lock is never narrowed in silence."""
+"""Where uv resolves for a project it takes a fit, and an existing lock is never changed by us."""
 
 import shlex
 from pathlib import Path
@@ -17,14 +17,32 @@ def installed():
 
 
 @pytest.mark.parametrize("request_", ["torch>=2", "viewer"])
-def test_add_makes_the_edit_and_says_so(ours, uv, request_):
+def test_add_locks_a_fit_with_no_edit_of_ours(ours, uv, request_):
     FILE.write_text(PROJECT % "")
     done = ours(f"add {request_}")
     assert "torch==2.7.1" in installed().split(), done.stderr
-    assert "changed pyproject.toml" in done.said[0]
-    assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
-    assert "The lock now has torch 2.7.1" in done.stderr
+    assert ("taking torch 2.7.1" in done.said[0], "constraint" in FILE.read_text()) == (True, False)
     assert uv("lock", "--check").returncode == 0
+
+
+@pytest.mark.parametrize("command", ["lock", "sync", "run true", "add charm"])
+def test_a_first_lock_fits_and_so_does_an_upgrade(ours, uv, command):
+    FILE.write_text(PROJECT % '"viewer"')
+    verb, _, rest = command.partition(" ")
+    for line in (command, f"{verb} --upgrade {rest}"):
+        done = ours(line)
+        uv("sync", "--locked").check_returncode()
+        assert "torch==2.7.1" in installed().split(), done.stderr
+
+
+def test_a_projects_own_pin_is_locked_with_a_warning(ours):
+    FILE.write_text(PROJECT % '"torch==2.16.0"')
+    for line in ("lock", "add --no-sync charm"):
+        Path("uv.lock").unlink(missing_ok=True)
+        done = ours(line)
+        assert (done.returncode, "torch 2.16.0 will not run" in done.said[0]) == (0, True), (
+            done.stderr
+        )
 
 
 @pytest.mark.parametrize("request_", ["torch==2.1.2", "-r r.txt"])
@@ -33,7 +51,7 @@ def test_add_does_not_move_a_pin_that_was_just_given(ours, request_):
     Path("r.txt").write_text("torch==2.1.2\n")
     before = files_in(Path())
     done = ours(f"add {request_}", "12.0", "13.0")
-    assert (done.returncode, files_in(Path()), "torch 2.8.0" in done.stderr) == (1, before, True)
+    assert (done.returncode, files_in(Path()), "2.8.0" in done.stderr) == (1, before, True)
 
 
 def test_add_leaves_the_teams_pin_to_fix(ours, uv):
@@ -44,29 +62,23 @@ def test_add_leaves_the_teams_pin_to_fix(ours, uv):
         assert (done.returncode, files_in(Path())) == (1, before)
         assert "gpu-arch fix --write pyproject.toml" in done.stderr
 
-    # Once the misfit is installed it stops nothing, and the edit is only for what is new.
+    # Once the misfit is installed it stops nothing, and only what is new is held back.
     uv("sync")
-    done = ours("add --dev unrelated warp-lang")
-    assert installed() == "torch==2.16.0 unrelated==2 warp-lang==1.17.0", done.stderr
+    done = ours("add --dev unrelated onnxruntime-gpu")
+    assert installed() == "onnxruntime-gpu==1.26.0 torch==2.16.0 unrelated==2", done.stderr
     assert 'dependencies = ["torch==2.16.0"]' in FILE.read_text()
-    assert 'constraint-dependencies = ["warp-lang==1.17.0"]' in FILE.read_text()
-    assert "gpu-arch fix --write pyproject.toml" in done.stderr
 
 
 @pytest.mark.parametrize("options", ["--directory libs/member", "--package member"])
-def test_add_in_a_member_constrains_the_root(ours, options):
+def test_add_in_a_member_changes_only_that_member(ours, options):
     FILE.write_text(PROJECT % "" + '[tool.uv.workspace]\nmembers = ["libs/*"]\n')
     write_project(Path("libs/other"))
     member = write_project(Path("libs/member"))
     done = ours(f"add {options} torch")
-    assert (installed(), "has torch 2.7.1" in done.stderr) == ("torch==2.7.1", True), done.stderr
-    assert 'constraint-dependencies = ["torch==2.7.1"]' in FILE.read_text()
+    assert (installed(), "torch" in FILE.read_text()) == ("torch==2.7.1", False), done.stderr
     after = files_in(Path())
     assert (ours(f"add {options} torch").said, files_in(Path())) == ([], after)
-    assert ("torch>=2.7.1" in member.read_text(), "constraint" in member.read_text()) == (
-        True,
-        False,
-    )
+    assert "torch>=2.7.1" in member.read_text()
 
 
 @pytest.mark.parametrize(("outer", "inner"), [("2.7.1", "torch"), ("2.16.0", "unrelated")])
@@ -89,11 +101,20 @@ def test_the_copy_reaches_what_lies_outside_the_project(ours):
     assert cuda_packages(Path("app/.venv")) == "inhouse==1 torch==2.7.1 viewer==1.0", done.stderr
 
 
+def test_the_copy_passes_over_a_crowded_parent(ours):
+    for number in range(300):
+        Path(f"sample-{number}").touch()
+    wheel(Path("wheels"), "inhouse", "1")
+    write_project(Path("app"), '"inhouse"', '[tool.uv]\nfind-links = ["../wheels"]\n')
+    done = ours("add viewer", cwd="app")
+    assert cuda_packages(Path("app/.venv")) == "inhouse==1 torch==2.7.1 viewer==1.0", done.stderr
+
+
 def test_on_request_add_takes_torch_from_its_publisher_index(ours, mirror):
     FILE.write_text(PROJECT % "")
     done = ours(f"add --torch-index {mirror.pattern} viewer")
     assert installed() == "torch==2.14.1+cu126 viewer==1.0", done.stderr
-    assert "The lock now has torch 2.14.1+cu126" in done.stderr
+    assert "changed pyproject.toml" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["sync", "run viewer"])

@@ -88,9 +88,9 @@ def test_a_refusal_changes_no_file_and_a_fit_is_plain_uv(end_of, line, is_locked
         assert (is_misfit, ours.returncode, after) == (True, 1, before), ours.stderr
         assert "UV_NO_SYNC" not in line or "add" in line
         return
-    assert (ours.returncode, after) == (plain.returncode, after_plain), ours.stderr
-    assert steady(ours.stdout) == steady(plain.stdout)
+    assert ours.returncode == plain.returncode, ours.stderr
     if not is_misfit:
+        assert (after, steady(ours.stdout)) == (after_plain, steady(plain.stdout)), ours.stderr
         assert steady(ours.stderr) == steady(plain.stderr)
     if machine == GTX_1060:
         assert "torch-2.16.0.dist-info" not in after[".venv"]
