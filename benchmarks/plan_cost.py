@@ -1,4 +1,4 @@
-"""`python -m benchmarks.plan_cost FILE [REQUEST...]`: advice beside pip, `gpu-arch uv` beside uv.
+"""`python -m benchmarks.plan_cost FILE [REQUEST...]`: the time that advice takes, beside pip.
 
 For each request of the survey, `suggest` and `check` answer for a GPU that the newest builds have
 dropped, on Linux and on Windows. Each may take half as long as pip's dry run, or 5 s if that is
@@ -15,9 +15,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from benchmarks.measure import compare
 from benchmarks.survey_requests import REQUESTS
 from gpu_arch.files import write_atomically
 from gpu_arch.plan.watch import CUT_SHORT
@@ -26,7 +23,6 @@ from tests.support.hosts import Venv
 GPU_ARCH = [sys.executable, "-m", "gpu_arch"]
 MACHINE = ["--gpu", "6.1", "--driver", "12.9"]
 PLATFORMS = ("linux_x86_64", "win_amd64")
-TRIO = ["torch", "torchvision", "torchaudio"]
 ALWAYS_ALLOWED, SHARE_OF_PIP = 5, 0.5
 
 
@@ -80,20 +76,6 @@ def print_row(request):
     print(f"{request}: {'; '.join(cells)}", flush=True)
 
 
-def print_uv_beside_plain_uv():
-    for network in ([], ["--offline"]):
-        install = ["pip", "install", "--dry-run", *network, *TRIO]
-        for gpu in ("8.6", "6.1"):
-            commands = {
-                "peer": [find_uv_bin(), *install],
-                "ours": [*GPU_ARCH, "uv", *install, "--gpu", gpu],
-            }
-            compare(commands, 1, env=env)  # fills the caches
-            found = compare(commands, 5, env=env)
-            base, taken = found["peer"][0], found["ours"][0]
-            print(f"uv {' '.join(install)}, {gpu}: {base:.2f} s, {taken - base:+.2f} s")
-
-
 path = Path(sys.argv[1]) if sys.argv[1:] else sys.exit(__doc__)
 requests = sys.argv[2:] or REQUESTS
 measured = json.loads(path.read_text()) if path.exists() else {}
@@ -111,5 +93,3 @@ with tempfile.TemporaryDirectory() as work:
             measured[request]["pip"] = measure_pip(request)
             keep()
         print_row(request)
-    if not sys.argv[2:]:
-        print_uv_beside_plain_uv()

@@ -1,7 +1,7 @@
 """`python -m benchmarks.uv_cost [--real]`: what the shims add to uv's commands.
 
 Each command runs for a request with no CUDA, for a torch that fits, and for one that is held back.
-The index is the tests' own, on loopback. With `--real` it is PyPI, and the commands install nothing.
+The index is the tests' own, on loopback. With `--real` it is PyPI, and nothing is installed.
 """
 
 import os

@@ -33,7 +33,22 @@ def read_text(path: str, shown: str | None = None) -> str:
     Errors name the file as `shown`, if that is given.
     """
     shown = shown or path
-    text = decode(read_bytes(path, shown))
+    return _checked(decode(read_bytes(path, shown)), shown)
+
+
+def read_stored(path: str) -> str:
+    """Return the text of a settings file or a catalog.
+
+    Their first formats also allow Windows-1252, and UTF-16 with no byte order mark.
+    """
+    data = read_bytes(path, path)
+    if data[:2].count(0) == 1:
+        return decode((codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data)
+    text = _checked(decode(data), path)
+    return decode(data.decode("cp1252", "replace").encode()) if "\ufffd" in text else text
+
+
+def _checked(text: str, shown: str) -> str:
     if "\0" in text:
         raise InputError(
             f"{shown} is not a text file; check that it is the right file, and save it as UTF-8"

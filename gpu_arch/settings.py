@@ -282,10 +282,10 @@ def _read_files(prefix: str | None = None) -> _Configuration:
 
 
 def _read_file(path: str) -> _Configuration:
-    from gpu_arch.files import read_text
+    from gpu_arch.files import read_stored
 
     try:
-        return _parse_file(read_text(path), path)
+        return _parse_file(read_stored(path), path)
     except InputError as error:
         return _Configuration({}, [error], may_hide_gpus=True)
 
@@ -306,9 +306,6 @@ def _parse_file(text: str, path: str) -> _Configuration:
         origin = f"{path}, line {number}"
         line = re.sub(r"(^|\s)#.*", "", raw_line).strip()
         if not line or line.startswith(";") or line.lower() == "[gpu-arch]":
-            continue
-        if "\ufffd" in line:
-            errors.append(InputError(f"{origin}: it is not valid UTF-8; save the file as UTF-8"))
             continue
         match = re.fullmatch(r"(?:export +)?(?:gpu_arch_)?(\w+)\s*[=:](.*)", line, re.IGNORECASE)
         if not match or match[1].lower() not in ("schema", *KEYS):

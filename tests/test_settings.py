@@ -57,7 +57,6 @@ def test_a_published_catalog_is_a_url_or_a_path_from_the_files_folder(configure,
         ("overide = 6.1", "one of override"),
         ("mode = loud", "not a mode"),
         ("schema = 2", "upgrade"),
-        ("cache = /home/José", "save the file as UTF-8"),
     ],
 )
 def test_a_mistake_names_its_line(configure, line, cause):
@@ -114,3 +113,9 @@ def test_off_silences_every_mistake_in_a_host(monkeypatch):
     monkeypatch.setenv("GPU_ARCH_MODE", "off")
     settings, warning, mistake = read_host_settings()
     assert (settings.mode, warning, mistake) == ("off", None, None)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_a_file_with_no_mark_of_its_encoding_keeps_its_letters(configure, encoding):
+    configure("cache = /home/José\n".encode(encoding))
+    assert load_settings().cache == "/home/José"

@@ -18,7 +18,7 @@ from gpu_arch.catalog import fields
 from gpu_arch.catalog.later_rules import WeakenedRule, parse_published_rule
 from gpu_arch.catalog.rules import Rule, parse_rule
 from gpu_arch.errors import InputError
-from gpu_arch.files import MAX_TEXT, read_text
+from gpu_arch.files import MAX_TEXT, read_stored
 from gpu_arch.names import PYPI
 
 SCHEMA = 2
@@ -123,7 +123,7 @@ class CatalogFile:
     @cached_property
     def _whole(self) -> Any:
         try:
-            return json.loads(read_text(self.path))
+            return json.loads(read_stored(self.path))
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"the catalog {self.path} is not JSON ({error}); build it again"

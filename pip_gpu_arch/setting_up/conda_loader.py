@@ -18,7 +18,7 @@ from typing import Any
 
 _OURS = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
 #: conda may have older releases of these. Our modules get the tool's, under another name.
-_PRIVATE = ("charset_normalizer", "packaging", "platformdirs", "resolvelib")
+_PRIVATE = ("packaging", "platformdirs", "resolvelib")
 _PREFIX = "_gpu_arch_"
 #: These cannot take another name, and run on any Python. conda's own are used, if it has them.
 _SHARED = ("pynvml", "rattler")

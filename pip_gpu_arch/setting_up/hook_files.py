@@ -37,7 +37,6 @@ start(machinery.SourceFileLoader, *{orders})
 _HELPER_NEEDS = (
     "pip_gpu_arch",
     "gpu_arch",
-    "charset_normalizer",
     "packaging",
     "platformdirs",
     "pynvml",

@@ -160,14 +160,13 @@ def test_conda_keeps_its_own_packages_in_memory_too(home, as_user):
     program = """
 from conda.plugins.manager import get_plugin_manager
 get_plugin_manager()
-import conda_gpu_arch.pip_section, gpu_arch.files, gpu_arch.policy.ranges, sys
-gpu_arch.files.decode(b"")
-import charset_normalizer, packaging
-print(packaging.__version__, charset_normalizer.__version__[:3])
+import conda_gpu_arch.pip_section, gpu_arch.policy.ranges, sys
+import packaging
+print(packaging.__version__)
 print(sys.modules["_gpu_arch_packaging"].__version__ != packaging.__version__)
 """
     done = as_user(home / "conda" / "bin" / "python", "-c", program)
-    assert done.stdout.split() == ["24.2", "3.4", "True"]
+    assert done.stdout.split() == ["24.2", "True"]
 
 
 def test_nobody_notices(set_up):
