@@ -117,5 +117,5 @@ def test_off_silences_every_mistake_in_a_host(monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_a_file_with_no_mark_of_its_encoding_keeps_its_letters(configure, encoding):
-    configure("cache = /home/José\n".encode(encoding))
-    assert load_settings().cache == "/home/José"
+    configure("catalog = /home/José\n".encode(encoding))
+    assert load_settings().catalogs == ("/home/José",)
