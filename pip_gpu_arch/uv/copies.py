@@ -18,7 +18,8 @@ from pip_gpu_arch.uv.question import content_of, folders_above
 
 _WRITTEN = ("pyproject.toml", "uv.lock")
 _SETTINGS = ("uv.toml", ".python-version", ".python-versions", ".venv")
-#: Of a folder with more entries, only those that the project or the command names are linked.
+_SOURCE_NAME = r"(?i)^(\.git|src|readme|licen[cs]e|version|requirements)|\.(py|cfg|in|toml|whl|gz)$"
+#: A folder with more entries is taken for data, and few of them are linked.
 _MOST_LINKS = 200
 
 
@@ -36,9 +37,10 @@ class Copy:
             for name in (*_WRITTEN[:1], "uv.toml"):
                 with contextlib.suppress(PermissionError):
                     texts.append(content_of(os.path.join(original, name)))
-        named = {*re.findall(r"[\w.+-]+", " ".join(texts)), *_WRITTEN, *_SETTINGS}
+        self._named = {*re.findall(r"[\w.+-]+", " ".join(texts)), *_WRITTEN, *_SETTINGS}
+        self._originals = originals
         for original in originals:
-            self._fill(original, None if _has_project(original) else named)
+            self._fill(original)
 
     def folder(self, original: str) -> str:
         drive, path = os.path.splitdrive(os.path.realpath(original))
@@ -53,22 +55,29 @@ class Copy:
         root = os.path.abspath(os.sep)
         return text.replace(os.path.join(self.folder(root), ""), root)
 
-    def _fill(self, original: str, named: set[str] | None) -> None:
-        try:
-            with os.scandir(original) as entries:
-                names = {entry.name for entry in islice(entries, _MOST_LINKS if named else None)}
-        except PermissionError:
-            names = set()  # as with /home on a shared machine
-        if named and len(names) in (0, _MOST_LINKS):
-            names = {name for name in named if os.path.lexists(os.path.join(original, name))}
-
+    def _fill(self, original: str) -> None:
         folder = self.folder(original)
-        for name in names.difference(os.listdir(folder), [os.curdir, os.pardir]):
+        for name in self._entries(original).difference(os.listdir(folder), [os.curdir, os.pardir]):
             source, target = os.path.join(original, name), os.path.join(folder, name)
-            if name not in _WRITTEN:
+            if name in _WRITTEN:
+                if os.path.isfile(source) and os.access(source, os.R_OK):
+                    _copy(source, target)
+            elif os.path.islink(source) and os.path.realpath(source) in self._originals:
+                _link(self.folder(source), target)  # uv must not write through it
+            else:
                 _link(source, target)
-            elif os.path.isfile(source) and os.access(source, os.R_OK):
-                _copy(source, target)
+
+    def _entries(self, folder: str) -> set[str]:
+        """Return the names in a folder. Of a crowded one, return those that uv may need."""
+        names = set()
+        # A parent, such as /home on a shared machine, may be closed to listing.
+        with contextlib.suppress(PermissionError), os.scandir(folder) as entries:
+            first = list(islice(entries, _MOST_LINKS))
+            if len(first) < _MOST_LINKS:
+                return {entry.name for entry in first}
+            if os.path.isfile(os.path.join(folder, _WRITTEN[0])):
+                names = {entry.name for entry in (*first, *entries) if _is_source(entry)}
+        return names | {name for name in self._named if os.path.lexists(os.path.join(folder, name))}
 
 
 def original_of(path: str, scratch: str) -> str:
@@ -77,9 +86,12 @@ def original_of(path: str, scratch: str) -> str:
     return os.path.join(f"{drive}:\\" if os.name == "nt" else os.sep, *names)
 
 
-def _has_project(folder: str) -> bool:
-    """A build may read any file of its project, and members are found by patterns."""
-    return os.path.isfile(os.path.join(folder, _WRITTEN[0]))
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry of a project's folder may be a member, or be read by its build."""
+    if re.search(_SOURCE_NAME, entry.name):
+        return True
+    inside = (os.path.join(entry, name) for name in (_WRITTEN[0], "__init__.py"))
+    return entry.is_dir() and any(map(os.path.isfile, inside))
 
 
 def _copy(source: str, target: str) -> None:

@@ -24,7 +24,7 @@ from pip_gpu_arch.uv.view import View
 def index_edit(question: LockQuestion, view: View, context: Context) -> IndexEdit | None:
     """Return the edit that `fix` would make after the command, if that adds an index."""
     # With `--frozen`, uv does not bound the new requirement by the version that does not fit.
-    answer, start = question.rehearse("--frozen")
+    answer, start = question.add_without_locking()
     if not answer.succeeded:
         return None
     scratch = question.uv.scratch()

@@ -19,6 +19,7 @@ _FAILED_BUILD = (
 )
 _ENVIRONMENT = r"(?m)^(?:Using Python \S+|Would \w+ project) environment at: (.+?)\r?$"
 _NO_PROJECT = r"No `project` table found|No `pyproject.toml` found|is marked as unmanaged"
+WOULD_DOWNLOAD = "Would download"
 _TERMINAL_CODE = r"\x1b\[[0-9;?]*[A-Za-z]"
 
 
@@ -66,7 +67,7 @@ class Answer(NamedTuple):
     @property
     def would_download(self) -> bool:
         """What uv has built before counts as downloaded."""
-        return "Would download" in self.errors
+        return WOULD_DOWNLOAD in self.errors
 
     @property
     def would_lock(self) -> bool:

@@ -6,9 +6,9 @@ import contextlib
 import os
 import re
 import stat
-import sys
 from collections.abc import Callable
 
+from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import Arguments, Part
 
 _NAME_A_FILE = (
@@ -32,6 +32,8 @@ class Pipes:
     def __init__(self, scratch: Callable[[], str]) -> None:
         self._scratch = scratch
         self._contents: dict[str, bytes] = {}
+        #: The pipes that questions read too.
+        self._shared: set[str] = set()
 
     @property
     def needs_feeder(self) -> bool:
@@ -48,10 +50,32 @@ class Pipes:
                 parts.append(Part(part.name, path, (part.name, path) if part.name else (path,)))
             else:
                 parts.append(part)
+
+        # Any other pipe keeps its name, and is filled again for each uv.
+        others = [part.value for part in parts if part.name]
+        for name, value in os.environ.items():
+            others += value.split() if name.startswith("UV_") else []
+        for path in others:
+            if path != "-" and _is_pipe(path):
+                if not _descriptor(path):
+                    raise InputError(f"{path} can be read only once")
+                self.peek(path)
+                self._shared.add(path)
         return arguments._replace(parts=tuple(parts))
 
-    def refill(self) -> None:
-        for path, content in self._contents.items():
+    def peek(self, path: str) -> str:
+        """Return what a pipe holds. The real run still gets it."""
+        if path not in self._contents:
+            # On a full disk this fails while the pipe is still whole.
+            with open(os.path.join(self._scratch(), "room"), "wb") as room:
+                room.write(b"\n")
+            with open(os.dup(0) if path in _STANDARD_INPUT else path, "rb") as pipe:
+                self._contents[path] = pipe.read()
+        return self._contents[path].decode(errors="replace")
+
+    def refill(self, for_question: bool = False) -> None:
+        for path in self._shared if for_question else self._contents:
+            content = self._contents[path]
             descriptor = _descriptor(path)
             if descriptor is None:
                 import threading
@@ -75,12 +99,7 @@ class Pipes:
         place = path if _descriptor(path) is None else "gpu-arch-input.txt"
         saved = Path(Copy(self._scratch(), [os.path.dirname(place)]).file(place))
         saved.unlink(missing_ok=True)
-        # On a full disk this fails while the pipe is still whole.
-        saved.write_bytes(b"\n")
-        if path not in self._contents:
-            is_standard = path in _STANDARD_INPUT
-            content = sys.stdin.buffer.read() if is_standard else Path(path).read_bytes()
-            self._contents[path] = content
+        self.peek(path)
         saved.write_bytes(self._contents[path])
         return str(saved)
 

@@ -145,6 +145,7 @@ class Uv:
         folder: str | None = None,
     ) -> Answer:
         """Run uv unseen. A variable that is None is unset."""
+        self.pipes.refill(for_question=True)
         wanted = {**os.environ, **dict.fromkeys(_NOT_FOR_QUESTIONS), **self._variables}
         wanted.update(variables or {})
         with subprocess.Popen(

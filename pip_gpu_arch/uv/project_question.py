@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 
+from gpu_arch.errors import InputError
 from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.copies import Copy, original_of
-from pip_gpu_arch.uv.output import Answer, Pin, pins_in
+from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, Pin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import (
     Limits,
@@ -20,7 +21,7 @@ from pip_gpu_arch.uv.question import (
     records_in,
     site_folders,
 )
-from pip_gpu_arch.uv.signs import cuda_names
+from pip_gpu_arch.uv.signs import cuda_names, may_compile_any
 
 PROJECT, LOCK = "pyproject.toml", "uv.lock"
 #: To `uv run`, `-m` is `--module`.
@@ -34,6 +35,7 @@ NOT_FOR_LOCK = (INSTALLATION | OUTPUT | ONLY_FOR_RUN).union(
     ["--optional", "--project", "--raw", "--raw-sources", "--requirements", "--rev", "--tag"],
     ["--workspace"],
 )
+_OPTIONAL_PARTS = r"optional-dependencies|dependency-groups|dev-dependencies|workspace"
 #: Before it, `uv run FOLDER/script.py` took the project of the working folder.
 _UV_WITH_SCRIPTS_PROJECT = (0, 12)
 
@@ -51,6 +53,7 @@ class ProjectQuestion(Question):
         self._lock_path: str | None = None
         #: The releases that plain uv would take, as far as its first answer names them.
         self._coming: set[Pin] = set()
+        self._to_install: set[str] = set()
         self._locks: dict[Limits, str | None] = {}
 
     def is_needed(self) -> bool:
@@ -74,13 +77,17 @@ class ProjectQuestion(Question):
 
     def may_move(self, name: str) -> bool:
         """A release in the existing lock is the team's, unless this command is to move it."""
+        return not self._keeps_the_lock and (self._is_to_move(name) or not self.pinned([name]))
+
+    @property
+    def _keeps_the_lock(self) -> bool:
         arguments = self.arguments
-        if arguments.is_on("--frozen") or arguments.is_on("--locked"):
-            return False
-        named = [*arguments.values("--upgrade-package"), *self.requirements]
-        if arguments.has("--upgrade") or name in map(normalize, map(required_name, named)):
-            return True
-        return not self.pinned([name])
+        is_fixed = arguments.is_on("--frozen") or arguments.is_on("--locked")
+        return is_fixed or arguments.has("--check-exists")
+
+    def _is_to_move(self, name: str) -> bool:
+        named = [*self.arguments.values("--upgrade-package"), *self.requirements]
+        return self.arguments.has("--upgrade") or name in map(normalize, map(required_name, named))
 
     def pinned(self, names: Collection[str]) -> list[Pin]:
         coming = {pin for pin in self._coming if pin.name in names}
@@ -97,7 +104,7 @@ class ProjectQuestion(Question):
 
     def installs(self, name: str) -> bool:
         """Tell whether plain uv would install a package now, and not only lock it."""
-        return True
+        return name in self._to_install
 
     def brings(self, name: str) -> bool:
         """Tell whether the command line leads to a package that the project alone does not."""
@@ -107,12 +114,14 @@ class ProjectQuestion(Question):
     def project_file(self) -> str:
         """The `pyproject.toml` that the command is about."""
         for member in self.arguments.values("--package"):
-            words = ["workspace", "dir", "--project", self.settings_folder, "--package", member]
-            answer = self.uv.ask(words)
-            if not answer.succeeded:
-                raise FileNotFoundError(answer.cause)
-            return os.path.join(answer.output.rstrip("\r\n"), PROJECT)
+            return os.path.join(self._folder_of(member, self.settings_folder), PROJECT)
         return self._nearest(PROJECT) or PROJECT
+
+    def _folder_of(self, member: str, start: str) -> str:
+        answer = self.uv.ask(["workspace", "dir", "--project", start, "--package", member])
+        if not answer.succeeded:
+            raise InputError(answer.cause)
+        return answer.output.rstrip("\r\n")
 
     def _nearest(self, name: str, start: str = "") -> str | None:
         for folder in folders_above(start or self.settings_folder):
@@ -120,39 +129,111 @@ class ProjectQuestion(Question):
                 return os.path.join(folder, name)
         return None
 
-    def _on_copy(self, words: list[str], members: tuple[str, ...] = ()) -> tuple[Answer, str]:
+    def lock_on_copy(self, limits: Limits) -> str | None:
+        """What the command would add to the project is left out."""
+        answer, start = self._run_on_copy(self._lock_words(limits))
+        return self._nearest(LOCK, start) if answer.succeeded else None
+
+    def _lock_words(self, limits: Limits) -> list[str]:
+        return ["lock", *self.arguments.without(NOT_FOR_LOCK).options(), *self.options(limits)]
+
+    def _run_on_copy(self, words: list[str]) -> tuple[Answer, str]:
         """Run a command on a new copy. Return its answer, and the project's folder there."""
-        copy = Copy(self.uv.scratch(), [self.settings_folder, *members], words)
+        members = self.arguments.values("--package") if words[0] == "add" else []
+        folders = [self.settings_folder, *([os.path.dirname(self.project_file)] if members else [])]
+        copy = Copy(self.uv.scratch(), folders, words)
         for path, content in self.edits.items():
             with open(copy.file(path), "wb") as file:
                 file.write(content)
         start = copy.folder(self.settings_folder)
+        for member in members:
+            if not self.uv.is_in_scratch(os.path.realpath(self._folder_of(member, start))):
+                raise InputError(f"the workspace names {member} by an absolute path")
         answer = self.uv.ask(["--project", start, *words], folder=copy.folder(os.curdir))
         return answer._replace(errors=copy.with_real_paths(answer.errors)), start
 
-    def lock_on_copy(self, limits: Limits) -> str | None:
-        """What the command would add to the project is left out."""
-        arguments = self.arguments.without(NOT_FOR_LOCK)
-        answer, start = self._on_copy(["lock", *arguments.options(), *self.options(limits)])
-        return self._nearest(LOCK, start) if answer.succeeded else None
+    def _ask_on_copy(self, words: list[str], sync: list[str] | None, limits: Limits) -> Trial:
+        """Lock a copy by `words`. `sync` has the options of the install that follows, if any.
+
+        The command is about what it names, what it changes in the lock, and what it installs.
+        """
+        answer, start = self._run_on_copy(words)
+        lock = self._nearest(LOCK, start)
+        if not answer.succeeded or not lock:
+            return Trial(Answer(True) if answer.has_no_project else answer, {})
+        self._locks[limits] = lock
+        self._lock_path = original_of(lock, self.uv.scratch())
+
+        releases = _releases_in(lock)
+        changed = releases - _releases_in(self._lock_path)
+        changed |= {pin for pin in releases if self._is_to_move(pin.name)}
+        installed = records_in(self.folders())
+        missing = [] if sync is None else [pin for pin in releases if pin.name not in installed]
+        has_cuda = cuda_names(pin.name for pin in (*changed, *missing))
+        if not has_cuda and not (missing and may_compile_any(_folders_in(lock))):
+            errors = WOULD_DOWNLOAD if missing else ""
+            return Trial(Answer(True, errors=errors), {pin.name: pin for pin in changed})
+
+        to_install = {}
+        if sync is not None:
+            coming = self.uv.ask(["sync", "--dry-run", "--frozen", "--project", start, *sync])
+            answer = answer._replace(errors=f"{answer.errors}\n{coming.errors}")
+            for pin in pins_in(coming.errors).values():
+                # In the copy, the project itself seems to have moved.
+                if not pin.url or pin.name not in installed:
+                    to_install[pin.name] = pin
+        if limits == Limits():
+            self._to_install, self._coming = set(to_install), releases
+        return Trial(answer, _for_this_platform(changed, lock) | to_install)
 
 
 class SyncQuestion(ProjectQuestion):
-    """`uv sync`, which has a dry run."""
+    """`uv sync`. Its dry run names what is installed, but not what is locked for other extras."""
+
+    _needs_copy = False
 
     def ask(self, limits: Limits) -> Trial:
-        answer = self.uv.ask([*self._dry_run(), *self.options(limits)])
+        if self._needs_copy or self._locks_more(self._is_sure_to_resolve):
+            self._needs_copy = True
+            return self._ask_on_copy(self._lock_words(limits), self._sync_options(), limits)
+
+        options = self.arguments.without(OUTPUT | ONLY_FOR_RUN | {"--dry-run", "--project"})
+        words = ["sync", "--dry-run", "--project", self.settings_folder, *options.options()]
+        answer = self.uv.ask([*words, *self._exactness, *self.options(limits)])
         if answer.has_no_project:
             return Trial(Answer(True), {})
+        if self._locks_more(answer.would_lock):
+            self._needs_copy = True
+            return self.ask(limits)
+
+        pins = pins_in(answer.errors) if answer.succeeded else {}
         self._environment = answer.environment or self._environment
         self._lock_path = answer.lock or self._lock_path
         self._locks[limits] = None if answer.would_lock else self._real_lock() or None
         if limits == Limits():
-            self._coming = set(pins_in(answer.errors).values())
-        return Trial(answer, pins_in(answer.errors) if answer.succeeded else {})
+            self._to_install, self._coming = set(pins), set(pins.values())
+        return Trial(answer, pins)
 
-    def _dry_run(self) -> list[str]:
-        return self.arguments.without(OUTPUT | {"--dry-run"}).words("--dry-run")
+    @property
+    def _is_sure_to_resolve(self) -> bool:
+        return self.arguments.has("--upgrade", "--upgrade-package") or not self._real_lock()
+
+    def _locks_more(self, resolves: bool) -> bool:
+        """Tell whether uv may choose releases that this command does not install."""
+        if not resolves or self._keeps_the_lock:
+            return False
+        above = [os.path.join(folder, PROJECT) for folder in folders_above(self.settings_folder)]
+        return any(re.search(_OPTIONAL_PARTS, content_of(path)) for path in above)
+
+    def _sync_options(self) -> list[str]:
+        options = self.arguments.without({"--project"}).only(CONNECTION | INSTALLATION)
+        return [*options, *self._exactness]
+
+    @property
+    def _exactness(self) -> list[str]:
+        """`uv run` removes nothing unless it is told to."""
+        is_chosen = self.arguments.has("--exact", "--inexact")
+        return ["--inexact"] if self.starts_program and not is_chosen else []
 
 
 class RunQuestion(SyncQuestion):
@@ -177,9 +258,9 @@ class RunQuestion(SyncQuestion):
         is_script = arguments.has("--script", "--gui-script")
         is_script = is_script or target.lower().endswith((".py", ".pyw", ".pyc", ".pyz"))
         # A script that lists its own dependencies (PEP 723) is run apart from the project.
-        if is_script and re.search(r"(?m)^\ufeff?# /// script\s*$", content_of(target)):
-            return False
-        if target == "-" or "://" in target or not arguments.operands:
+        text = content_of(target) if is_script else ""
+        text = self.uv.pipes.peek(target) if target == "-" else text
+        if re.search(r"(?m)^\ufeff?# /// script\s*$", text):
             return False
         is_package = os.path.isfile(os.path.join(target, "__main__.py"))
         if target and (is_package or (is_script and os.path.isfile(target))):
@@ -194,24 +275,14 @@ class RunQuestion(SyncQuestion):
         if is_elsewhere and self.uv.ask(["--version"]).version >= _UV_WITH_SCRIPTS_PROJECT:
             self._script_folder = folder
 
-    @property
-    def _project_option(self) -> list[str]:
-        return [f"--project={self._script_folder}"] if self._script_folder else []
-
-    def _dry_run(self) -> list[str]:
-        options = self.arguments.without(OUTPUT | ONLY_FOR_RUN | {"--exact"}).options()
-        exactness = [] if self.arguments.has("--exact", "--inexact") else ["--inexact"]
-        return ["sync", "--dry-run", *exactness, *options, *self._project_option]
-
     def install(self, limits: Limits) -> int:
         options = [*self.uv.directory_option, *self.arguments.without(_HOW_TO_RUN).options()]
-        return self.prepare(["run", *options, *self._project_option], limits)
+        options += [f"--project={self._script_folder}"] if self._script_folder else []
+        return self.prepare(["run", *options], limits)
 
 
 class LockQuestion(ProjectQuestion):
     """`uv add` and `uv lock`. The first has no dry run, and that of the second names no files."""
-
-    _to_install: Mapping[str, Pin] = {}
 
     @property
     def requirements(self) -> list[str]:
@@ -222,61 +293,32 @@ class LockQuestion(ProjectQuestion):
         return self.arguments.values("--requirements")
 
     @property
+    def _is_add(self) -> bool:
+        return self.arguments.command == ("add",)
+
+    @property
     def _syncs(self) -> bool:
-        return self.arguments.command == ("add",) and not self.arguments.is_on("--no-sync")
+        return self._is_add and not self.arguments.is_on("--no-sync")
 
     def is_needed(self) -> bool:
-        keeps_the_lock = self.arguments.is_on("--frozen") or self.arguments.is_on("--locked")
-        keeps_the_lock = keeps_the_lock or self.arguments.has("--check-exists")
-        return not keeps_the_lock and super().is_needed()
+        return not self._keeps_the_lock and super().is_needed()
 
     def ask(self, limits: Limits) -> Trial:
-        is_add = self.arguments.command == ("add",)
-        answer, start = self.rehearse(*self.options(limits), *(["--no-sync"] if is_add else []))
-        lock = self._nearest(LOCK, start)
-        if not answer.succeeded or not lock:
-            return Trial(answer, {})
-        self._locks[limits] = lock
-        self._lock_path = original_of(lock, self.uv.scratch())
+        options = self.options(limits) + (["--no-sync"] if self._is_add else [])
+        sync = None
+        if self._syncs:
+            arguments = self.arguments.without({"--editable", "--extra", "--project"})
+            sync = ["--inexact", *arguments.only(CONNECTION | INSTALLATION)]
+            sync += [f"--extra={name}" for name in arguments.values("--optional")]
+        return self._ask_on_copy(self._words(options), sync, limits)
 
-        # The command is about what it names, what it changes in the lock, and what it installs.
-        releases = _releases_in(lock)
-        named = {normalize(required_name(text)) for text in self.requirements}
-        changed = releases - _releases_in(self._lock_path)
-        changed |= {pin for pin in releases if pin.name in named}
-        installed = records_in(self.folders())
-        missing = {pin.name for pin in releases if self._syncs and pin.name not in installed}
-        pins = {pin.name: pin for pin in changed}
-        if not cuda_names([*pins, *missing]):
-            return Trial(answer._replace(errors="Would download" if missing else ""), pins)
+    def add_without_locking(self) -> tuple[Answer, str]:
+        """Edit a new copy. Return uv's answer, and the project's folder there."""
+        return self._run_on_copy(self._words(["--frozen"]))
 
-        coming = self._dry_run_after(start) if self._syncs else Answer(True)
-        to_install = pins_in(coming.errors)
-        # In the copy, the project itself seems to have moved.
-        for name in installed.keys() & to_install.keys() - pins.keys():
-            if to_install[name].url:
-                del to_install[name]
-        if limits == Limits():
-            self._to_install, self._coming = to_install, releases
-        answer = coming._replace(errors=f"{answer.errors}\n{coming.errors}")
-        return Trial(answer, _for_this_platform(changed, lock) | to_install)
-
-    def rehearse(self, *options: str) -> tuple[Answer, str]:
-        """Run the command on a new copy. Return its answer, and the project's folder there."""
-        arguments = self.arguments.without(OUTPUT | {"--dry-run", "--no-sync", "--project"})
-        # uv would write through the link to a member that is not copied.
-        return self._on_copy(arguments.words(*options), (os.path.dirname(self.project_file),))
-
-    def _dry_run_after(self, start: str) -> Answer:
-        """Ask what `uv add` would install, now that the copy is locked."""
-        arguments = self.arguments.without({"--editable", "--extra", "--project"})
-        options = arguments.only(CONNECTION | INSTALLATION)
-        options += [f"--extra={name}" for name in arguments.values("--optional")]
-        words = ["sync", "--dry-run", "--frozen", "--inexact", "--project", start, *options]
-        return self.uv.ask(words)
-
-    def installs(self, name: str) -> bool:
-        return name in self._to_install
+    def _words(self, options: list[str]) -> list[str]:
+        left_out = OUTPUT | {"--dry-run", "--no-sync", "--project"}
+        return self.arguments.without(left_out).words(*options)
 
     def brings(self, name: str) -> bool:
         if name in (normalize(required_name(text)) for text in self.requirements):
@@ -304,3 +346,9 @@ def _for_this_platform(releases: set[Pin], lock: str) -> dict[str, Pin]:
     (listing,) = read_listings([lock])
     here = {entry.asked for entry in listing.entries if not entry.group}
     return {pin.name: pin for pin in releases if f"{pin.name}=={pin.version}" in here}
+
+
+def _folders_in(lock: str) -> list[str]:
+    """Return the folders of the project, its members, and its dependencies by path."""
+    found = re.findall(r'(?m)^source = { (?:editable|directory) = "(.+)" }', content_of(lock))
+    return [os.path.join(os.path.dirname(lock), folder) for folder in found]

@@ -77,12 +77,19 @@ def cuda_trees(pins: Iterable[Pin]) -> list[str]:
     for pin in pins:
         if pin.url.startswith("file:") and not pin.url.endswith(".whl"):
             from gpu_arch.locations import local_path
-            from pip_gpu_arch.hook.cuda_code import may_compile_cuda
 
             path = local_path(pin.url)
-            if os.path.isdir(path) and may_compile_cuda(path):
+            if os.path.isdir(path) and may_compile_any([path]):
                 trees.append(path)
     return trees
+
+
+def may_compile_any(folders: Sequence[str]) -> bool:
+    if not folders:
+        return False
+    from pip_gpu_arch.hook.cuda_code import may_compile_cuda
+
+    return any(map(may_compile_cuda, folders))
 
 
 def _has_cuda_package(question: Question) -> bool:

@@ -34,6 +34,8 @@ from pip_gpu_arch.uv.question import Limits, Question, Trial, records_in
 if TYPE_CHECKING:
     from gpu_arch.plan.offers import Offer, Offers
 
+#: Advice has these in another form.
+_SAID_OTHERWISE = {"--constraints", "--editable", "--requirements"}
 #: The options that decide which files uv sees.
 _SOURCES = {
     "--default-index",
@@ -65,7 +67,10 @@ class View:
         """Return the request in a form that advice can repeat."""
         question = self._question
         listing, kept, files = self._request
-        kept = [*question.arguments.only(_SOURCES), *kept]
+        options = question.arguments.without(_SAID_OTHERWISE).options()
+        if question.arguments.command not in (("add",), ("pip", "install")):
+            options = question.arguments.only(_SOURCES)
+        kept = [*question.uv.directory_option, *options, *kept]
         constraints = Listing(self.interpreter)
         for path in question.arguments.values("--constraints"):
             kept += [] if question.uv.is_in_scratch(path) else ["-c", path]

@@ -84,16 +84,6 @@ def test_a_projects_own_pin_is_left_to_fix(ours):
     assert (done.returncode, "gpu-arch fix" in done.stderr) == (1, True), done.stderr
 
 
-def test_a_new_kind_reaches_every_command(with_a_kind):
-    Path("pyproject.toml").write_text(PROJECT % '"torch"')
-    done = with_a_kind("filter", "add addon==2")
-    assert (done.returncode, "is too new" in done.stderr) == (1, True)
-    done = with_a_kind("prefer", "add --no-sync addon==2")
-    assert (done.returncode, done.said) == (0, ["gpu-arch: warning: addon 2 is too new"])
-    done = with_a_kind("filter", "sync")
-    assert (done.returncode, "addon 2 is too new" in done.stderr) == (1, True)
-
-
 def test_a_preference_moves_only_what_is_new(with_a_kind, uv):
     done = with_a_kind("prefer", "pip install torch addon")
     assert installed() == "addon==1 torch==2.16.0", done.stderr

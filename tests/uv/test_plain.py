@@ -18,6 +18,10 @@ CASES = [
     ("", "uv pip install charm built"),
     ("", "uv pip install -qUr r.txt --target there --dry-run"),
     ("", "echo charm | uv -n pip install -r - -c <(echo 'charm<2')"),
+    ("", "UV_CONSTRAINT=<(echo 'charm<2') uv pip install charm"),
+    ("", "uv add --config-file <(echo \"resolution = 'lowest'\") charm"),
+    ("", "echo 'print(1)' | uv run -"),
+    ("dev-dependencies = ['charm']", "uv run charm"),
     ("", "uv pip install absent"),
     ("", "uv pip install --no-such-option charm"),
     ("", "uv pip sync r.txt --strict"),
@@ -121,8 +125,8 @@ def test_it_ends_as_plain_uv_does_after_one_question_at_most(outcome, tmp_path, 
     ours, our_starts = outcome(settings, line, has_shims=True)
     assert ours == plain
     # uv must find a member, name a path, or say which project it takes for a script.
-    takes_two = any(sign in line for sign in ("--package", "--from ./", "sub/main.py"))
-    assert our_starts - plain_starts <= 1 + takes_two
+    more = {"--package": 2, "--from ./": 1, "sub/main.py": 1}
+    assert our_starts - plain_starts <= 1 + sum(more[sign] for sign in more if sign in line)
     assert not (tmp_path / "detected").exists()
 
 

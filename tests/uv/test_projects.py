@@ -130,6 +130,7 @@ def test_an_unfit_lock_stops_and_names_a_fix_that_works(ours, uv, gpu_arch, comm
 
 def test_what_is_installed_already_or_not_asked_for_stops_nothing(ours, uv):
     FILE.write_text(PROJECT % "" + '[project.optional-dependencies]\nml = ["viewer"]\n')
+    uv("lock")
     assert ours("sync").returncode == 0
     assert ours("sync --extra ml").returncode == 1
     uv("sync", "--extra", "ml")
@@ -140,3 +141,48 @@ def test_a_script_with_its_own_dependencies_is_not_stopped_by_the_lock(ours):
     FILE.write_text(PROJECT % '"viewer"')
     Path("own.py").write_text("# /// script\n# dependencies = []\n# ///\nprint('ran')\n")
     assert ours("run own.py").stdout == "ran\n"
+
+
+def test_a_script_from_standard_input_runs_in_a_project_that_fits(ours):
+    FILE.write_text(PROJECT % '"torch"')
+    assert (
+        ours("run -", input="import torch.version as v; print(v.__version__)").stdout == "2.7.1\n"
+    )
+
+
+@pytest.mark.parametrize("command", ["sync", "run true"])
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_an_extra_that_is_not_installed_is_locked_to_a_fit(ours, uv, command, is_locked):
+    FILE.write_text(PROJECT % '"charm"')
+    if is_locked:
+        uv("lock")
+    FILE.write_text(PROJECT % '"charm"' + '[project.optional-dependencies]\nml = ["torch"]\n')
+    assert (ours(command).returncode, installed()) == (0, "charm==2")
+    uv("sync", "--locked", "--extra", "ml")
+    assert installed() == "charm==2 torch==2.7.1"
+
+
+@pytest.mark.parametrize("option", ["-U", "-P torch"])
+def test_an_upgrade_moves_an_unfit_lock_to_a_fit(ours, uv, option):
+    FILE.write_text(PROJECT % '"viewer"')
+    uv("lock")
+    ours(f"lock {option}")
+    assert (ours("sync --locked").returncode, installed()) == (0, "torch==2.7.1 viewer==1.0")
+
+
+def test_a_member_behind_a_link_is_not_written_by_a_refusal(ours):
+    write_project(Path("root"), more='[tool.uv.workspace]\nmembers = ["member"]\n')
+    member = write_project(Path("member"))
+    Path("root/member").symlink_to("../member")
+    before = member.read_text()
+    done = ours("add --package member --group train torch==2.16.0", cwd="root")
+    assert (done.returncode, member.read_text()) == (1, before)
+    ours(done.stderr.partition("This fits: gpu-arch uv ")[2].splitlines()[0], cwd="root")
+    assert 'train = [\n    "torch==2.7.1",' in member.read_text()
+
+
+def test_a_member_with_an_absolute_path_is_written_only_by_the_real_run(ours):
+    member = write_project(Path("member").absolute())
+    write_project(Path("root"), more=f'[tool.uv.workspace]\nmembers = ["{member.parent}"]\n')
+    done = ours("add --package member torch", cwd="root")
+    assert (done.returncode, "torch unchecked" in done.stderr) == (0, True), done.stderr
