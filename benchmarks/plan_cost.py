@@ -1,95 +1,83 @@
-"""`python -m benchmarks.plan_cost FILE [REQUEST...]`: the time that advice takes, beside pip.
+"""`python -m benchmarks.plan_cost [REQUEST...]`: the time that advice takes, beside uv.
 
-For each request of the survey, `suggest` and `check` answer for a GPU that the newest builds have
-dropped, on Linux and on Windows. Each may take half as long as pip's dry run, or 5 s if that is
-more. pip evaluates markers for the system that it runs on, so its run there is the peer of both.
-All use the real index, with warm caches. FILE keeps what is measured, so a run can be resumed.
+For each request of the survey, and axolotl, `suggest` and `check` answer for a GPU that the newest
+builds have dropped. Each may take 5 s, or three times as long as `uv pip compile` if that is more.
+All use the real index, with warm caches. uv runs with `--no-build`, so it fails where a dependency
+has only an sdist, and the goal is then 5 s.
 """
 
-import json
 import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from benchmarks.survey_requests import REQUESTS
-from gpu_arch.files import write_atomically
 from gpu_arch.plan.watch import CUT_SHORT
-from tests.support.hosts import Venv
 
 GPU_ARCH = [sys.executable, "-m", "gpu_arch"]
 MACHINE = ["--gpu", "6.1", "--driver", "12.9"]
-PLATFORMS = ("linux_x86_64", "win_amd64")
-ALWAYS_ALLOWED, SHARE_OF_PIP = 5, 0.5
+UV = [sys.executable, "-m", "uv", "pip", "compile", "--no-build", "--no-config", "-"]
+ALWAYS_ALLOWED, TIMES_UV = 5, 3
+WARMED_AT_ONCE = 4
+
+env = os.environ | {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
+env |= {"GPU_ARCH_TORCH_INDEX": "off", "UV_PYTHON": sys.executable}
+env.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def timed(command):
-    """On a crowded machine the CPU seconds say more than the wall's."""
+class Run(NamedTuple):
+    wall: float
+    #: On a crowded machine this says more than `wall`.
+    cpu: float
+    code: int
+    is_cut_short: bool
+
+
+def timed(command, stdin=""):
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
     after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    output = done.stdout + done.stderr
-    return {"wall": wall, "cpu": cpu, "code": done.returncode, "cut": CUT_SHORT in output}
+    return Run(wall, cpu, done.returncode, CUT_SHORT in done.stderr)
 
 
-def measure_ours(request):
-    runs = {}
-    for platform in PLATFORMS:
-        arguments = [*request.split(), *MACHINE, "--platform", platform]
-        timed([*GPU_ARCH, "check", *arguments])  # fills the caches
-        for command in ("suggest", "check"):
-            runs[f"{command} {platform}"] = timed([*GPU_ARCH, command, *arguments])
-    return runs
+def ours(command, request):
+    return timed([*GPU_ARCH, command, *request.split(), *MACHINE])
 
 
-def measure_pip(request):
-    """Without fast-deps, it downloads every wheel of an index that announces no metadata files."""
-    command = [venv.python, "-m", "pip", "install", "--dry-run", "--use-feature=fast-deps"]
-    timed([*command, *request.split()])
-    return timed([*command, *request.split()])
+def warm(request):
+    """Fill the caches. A search that is cut short has filled only a part, so it runs again."""
+    for _ in range(3):
+        if not ours("check", request).is_cut_short:
+            return
 
 
-def slowest(request, clock):
-    return max(run[clock] for run in measured[request]["ours"].values())
+def meets_goal(request):
+    """Time one request, and print its row."""
+    runs = {command: ours(command, request) for command in ("suggest", "check")}
+    cells = [f"{name} {run.wall:.1f} s ({run.cpu:.1f} s of CPU)" for name, run in runs.items()]
+    slowest = max(run.wall for run in runs.values())
+    allowed = ALWAYS_ALLOWED
+    if slowest > allowed:  # only then can uv set the goal
+        lines = "\n".join(request.split())
+        timed(UV, lines)
+        peer = timed(UV, lines)
+        cells.append("uv failed" if peer.code else f"uv {peer.wall:.1f} s")
+        if not peer.code:
+            allowed = max(allowed, TIMES_UV * peer.wall)
+    faults = [f"{name} was cut short" for name, run in runs.items() if run.is_cut_short]
+    faults += [f"{name} gave no answer" for name, run in runs.items() if run.code > 1]
+    if slowest > allowed:
+        faults.append("MISS")
+    print(f"{request}: {'; '.join(cells + faults)}", flush=True)
+    return not faults
 
 
-def keep():
-    write_atomically(str(path), json.dumps(measured, indent=1))
-
-
-def print_row(request):
-    runs, peer = measured[request]["ours"], measured[request].get("pip")
-    cells = []
-    for clock in ("wall", "cpu"):
-        taken = slowest(request, clock)
-        allowed = max(ALWAYS_ALLOWED, SHARE_OF_PIP * peer[clock] if peer else 0)
-        share = f" = {taken / peer[clock]:.2f}x pip's {peer[clock]:.1f} s" if peer else ""
-        cells.append(f"{clock} {taken:.1f} s{share}{' MISS' if taken > allowed else ''}")
-    cells += [f"{name} was cut short" for name, run in runs.items() if run["cut"]]
-    cells += [f"{name} gave no answer" for name, run in runs.items() if run["code"] > 1]
-    if peer and peer["code"]:
-        cells.append("pip failed")
-    print(f"{request}: {'; '.join(cells)}", flush=True)
-
-
-path = Path(sys.argv[1]) if sys.argv[1:] else sys.exit(__doc__)
-requests = sys.argv[2:] or REQUESTS
-measured = json.loads(path.read_text()) if path.exists() else {}
-with tempfile.TemporaryDirectory() as work:
-    venv = Venv(work, with_project=False)
-    env = os.environ | {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", "VIRTUAL_ENV": work}
-    env.pop("PYTHONDONTWRITEBYTECODE", None)
-    for request in requests:
-        if request not in measured:
-            measured[request] = {"ours": measure_ours(request)}
-            keep()
-    # pip takes far longer, and is needed only where it sets the goal.
-    for request in sorted(requests, key=lambda request: -slowest(request, "cpu")):
-        if "pip" not in measured[request] and slowest(request, "wall") > ALWAYS_ALLOWED:
-            measured[request]["pip"] = measure_pip(request)
-            keep()
-        print_row(request)
+requests = sys.argv[1:] or [*REQUESTS, "axolotl"]
+with ThreadPoolExecutor(WARMED_AT_ONCE) as pool:
+    list(pool.map(warm, requests))
+results = [meets_goal(request) for request in requests]
+sys.exit(0 if all(results) else 1)

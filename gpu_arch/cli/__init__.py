@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -38,6 +39,8 @@ class _Version(argparse.Action):
 def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     """Exit codes: 0 fine, 1 something fails or nothing fits, 2 could not do the job."""
     leave_no_foreign_bytecode()
+    # Index pages become many objects that all stay in use, so frequent collections are in vain.
+    gc.set_threshold(200_000)
     arguments = list(sys.argv[1:] if argv is None else argv)
     return _guarded(lambda: _run(arguments, prog), arguments)
 

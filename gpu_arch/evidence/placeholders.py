@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from gpu_arch.errors import GpuArchError
-from gpu_arch.locations import is_url, local_path
 from gpu_arch.net.http import Opener
+from gpu_arch.net.remote import read_start
 
 #: No larger archive, and no archive with a larger file, is taken for a placeholder.
 MAX_SIZE = 1 << 16
@@ -24,25 +24,10 @@ _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".f90", ".go", ".
 def is_placeholder_at(location: str, opener: Opener | None) -> bool:
     """For a path or a URL. No more than the start of a large file is fetched."""
     try:
-        archive = _start_of(location, opener)
+        archive = read_start(location, opener, MAX_SIZE + 1)
     except (OSError, GpuArchError):
         return False
     return 0 < len(archive) <= MAX_SIZE and is_placeholder(archive)
-
-
-def _start_of(location: str, opener: Opener | None) -> bytes:
-    if not is_url(location):
-        with open(local_path(location), "rb") as file:
-            return file.read(MAX_SIZE + 1)
-    if not opener:
-        return b""
-    start = b""
-    with opener(location, {}) as response:
-        for chunk in response.chunks if response.status == 200 else ():
-            start += chunk
-            if len(start) > MAX_SIZE:
-                break
-    return start
 
 
 def is_placeholder(archive: bytes) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.errors import FetchError
@@ -16,6 +16,7 @@ from gpu_arch.net.http import Response
 from gpu_arch.net.pip_settings import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import UNPARSED, version_of
+from gpu_arch.packages.platforms import ANY_PLATFORM, platform_of
 
 if TYPE_CHECKING:
     from gpu_arch.net.client import Client
@@ -36,6 +37,8 @@ class ProjectFiles(NamedTuple):
     uploaded: Mapping[str, str] = {}
     #: The indexes and folders that list each file, by its location, if several were asked at once.
     sources: Mapping[str, set[str]] = {}
+    #: The SHA-256 of each sdist, by its location, where the index says.
+    sdist_hashes: Mapping[str, str] = {}
 
 
 class Index:
@@ -49,12 +52,16 @@ class Index:
     def wheels(self, name: str) -> list[Artifact]:
         return self.files(name).wheels
 
-    def files(self, name: str) -> ProjectFiles:
-        """What a project has published, from one request to each place. Newer wheels come first."""
+    def files(self, name: str, platform: str = "") -> ProjectFiles:
+        """List a project's files, with one request to each place. Newer wheels come first.
+
+        With a `platform`, each release keeps only one of its wheels for other platforms, which
+        shows that the release exists. They are most of a large page.
+        """
         name = normalize(name)
-        wheels, sdists, uploaded = [], {}, {}
+        wheels, sdists, uploaded, hashes = [], {}, {}, {}
         try:
-            for file in self._files_listed(name):
+            for file in self._files_listed(name, partial(_is_needed, platform, set())):
                 if file.uploaded:
                     uploaded[file.url] = file.uploaded
                 wheel = _wheel(file)
@@ -62,19 +69,20 @@ class Index:
                     wheels.append(wheel)
                 elif not file.is_yanked and (version := _sdist_version(file.filename, name)):
                     sdists[version] = file.url
+                    hashes[file.url] = file.sha256 or ""
         except (ValueError, LookupError, TypeError, AttributeError):
             raise FetchError(
                 f"the index's page for {name} is corrupt, or its address is not a valid URL; "
                 "check the address, or try again later"
             ) from None
         wheels.sort(key=lambda wheel: version_of(wheel.version), reverse=True)
-        return ProjectFiles(wheels, sdists, uploaded)
+        return ProjectFiles(wheels, sdists, uploaded, sdist_hashes=hashes)
 
-    def _files_listed(self, name: str) -> Iterator[ListedFile]:
+    def _files_listed(self, name: str, is_needed: Callable[[str], bool]) -> Iterator[ListedFile]:
         from gpu_arch.net import pages
 
         for url in _reachable(self._urls, name):
-            yield from pages.on_index(self._client, f"{url.rstrip('/')}/{name}/")
+            yield from pages.on_index(self._client, f"{url.rstrip('/')}/{name}/", is_needed)
         for location in _reachable(self.options.find_links):
             yield from pages.at_links(self._client, location)
 
@@ -102,6 +110,19 @@ def _reachable(locations: tuple[str, ...], project: str = "") -> list[str]:
         if is_url(location) or os.path.exists(path):
             reachable.append(location)
     return reachable
+
+
+def _is_needed(platform: str, foreign_releases: set[str], filename: str) -> bool:
+    """Tell whether a file is for a platform, or is the first of its release for another."""
+    # A name with more parts has a build tag or a variant's label.
+    if not platform or not filename.endswith(".whl") or filename.count("-") != 4:
+        return True
+    release, _, _, tags = filename[:-4].rsplit("-", 3)
+    if platform_of(tags) in (platform, ANY_PLATFORM):
+        return True
+    is_first = release not in foreign_releases
+    foreign_releases.add(release)
+    return is_first
 
 
 def _wheel(file: ListedFile) -> Artifact | None:

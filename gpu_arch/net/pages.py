@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
@@ -31,8 +31,11 @@ class ListedFile(NamedTuple):
     uploaded: str = ""
 
 
-def on_index(client: Client, url: str) -> Iterable[ListedFile]:
-    """`url` is a project's page, which may be a folder. A page that is absent has no files."""
+def on_index(client: Client, url: str, is_needed: Callable[[str], bool]) -> Iterable[ListedFile]:
+    """List the files whose names pass `is_needed`. `url` is a project's page, or a folder.
+
+    A page that is absent has no files.
+    """
     fetcher: Any = _Fetcher(client)
     link = _link(url)
     if link.is_file:
@@ -44,8 +47,8 @@ def on_index(client: Client, url: str) -> Iterable[ListedFile]:
     except collector.LinkCollectError:
         return ()
     if page.content_type.lower().startswith(_JSON_PAGE):
-        return _in_json(page.content, page.link.url_without_fragment)
-    return _in_html(page)
+        return _in_json(page.content, page.link.url_without_fragment, is_needed)
+    return (file for file in _in_html(page) if is_needed(file.filename))
 
 
 def at_links(client: Client, location: str) -> Iterable[ListedFile]:
@@ -58,12 +61,16 @@ def _link(location: str) -> Link:
     return Link(location) if is_url(location) else Link.from_path(local_path(location))
 
 
-def _in_json(content: bytes, page_url: str) -> Iterator[ListedFile]:
+def _in_json(
+    content: bytes, page_url: str, is_needed: Callable[[str], bool]
+) -> Iterator[ListedFile]:
     """unearth's reader drops the sizes that a page gives (PEP 700)."""
     folders: dict[str, str] = {}
     page = json.loads(content)
     _check_api_version(str((page.get("meta") or {}).get("api-version", "1")), page_url)
     for file in page.get("files", []):
+        if not is_needed(file["filename"]):
+            continue
         url = file.get("url", "").partition("#")[0]
         if not is_url(url):
             url = _joined(page_url, url, folders)

@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple, TypeVar
 
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import redact, url_filename
+from gpu_arch.locations import is_url, local_path, redact, url_filename
 from gpu_arch.net import http
 from gpu_arch.net.deadline import LimitedOpener
 from gpu_arch.net.http import MAX_DOWNLOAD, Opener, Response, TransientError, cannot_fetch
@@ -123,6 +123,23 @@ def read_whole(url: str, opener: Opener) -> bytes:
             content += chunk
             _check_size(url, len(content), http.MAX_PAGE)
     return bytes(content)
+
+
+def read_start(location: str, opener: Opener | None, size: int) -> bytes:
+    """Read the first `size` bytes at a path or URL, in one try. Offline, a URL has none."""
+    if not is_url(location):
+        with open(local_path(location), "rb") as file:
+            return file.read(size)
+    if not opener:
+        return b""
+    start = bytearray()
+    with opener(location, {}) as response:
+        check_status(location, response.status, response.headers)
+        for chunk in response.chunks:
+            start += chunk
+            if len(start) >= size:
+                break
+    return bytes(start[:size])
 
 
 def _identity(response: Response) -> RemoteIdentity:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -18,10 +18,11 @@ from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.packages.interpreter import Interpreter, release_of, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.metadata import requirements_of
 from gpu_arch.plan.offers import Offers
+from gpu_arch.plan.sdists import Requires, sdist_requirements
 from gpu_arch.policy.kinds.companions import is_published_beside
 from gpu_arch.policy.sources import Sources
 from gpu_arch.settings import AUTO
@@ -47,6 +48,41 @@ class Release(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
+
+
+@dataclass(eq=False)
+class Need:
+    """A requirement that holds here. It keeps its answers, since each round of a resolve asks."""
+
+    name: str
+    extras: frozenset[str]
+    specifier: SpecifierSet
+    _allowed: dict[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, requirement: Requirement, overrides: Mapping[str, SpecifierSet]) -> Need:
+        name = normalize(requirement.name)
+        extras = frozenset(map(normalize, requirement.extras))
+        return cls(name, extras, overrides.get(name, requirement.specifier))
+
+    @cached_property
+    def specifier_text(self) -> str:
+        return str(self.specifier)
+
+    @cached_property
+    def is_pinned(self) -> bool:
+        return pinned_version(self.specifier) is not None
+
+    @cached_property
+    def is_capped(self) -> bool:
+        return any(part.operator in ("<", "<=", "~=", "==") for part in self.specifier)
+
+    def allows(self, version: str) -> bool:
+        if not version:
+            return not self.is_pinned
+        if version not in self._allowed:
+            self._allowed[version] = self.specifier.contains(version_of(version), prereleases=True)
+        return self._allowed[version]
 
 
 def pinned_version(specifier: SpecifierSet) -> str | None:
@@ -84,10 +120,9 @@ class Candidates:
         self._expected: set[str] = set()
         #: What the user's indexes have of each package that is listed by more than one.
         self._sources: dict[str, Sources] = {}
-        self._texts: dict[Release, tuple[str, ...] | None] = {}
-        self._requires: dict[Release, list[Requirement] | None] = {}
-        self._needs: dict[tuple[Release, frozenset[str]], list[Requirement]] = {}
-        self._overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
+        self._requires = cache(self._read_requirements)
+        self.needs = cache(self._needs)
+        self.overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
 
     def releases(self, name: str, wanted: Wanted | None, tag: str = "") -> list[Release] | None:
         """An installed one, and then the newest first. None for a package that is not followed.
@@ -212,60 +247,62 @@ class Candidates:
         return self._sources.get(name, Sources(())).foreign_versions(homes, self._context.catalog)
 
     def is_followed(self, release: Release) -> bool:
-        return self._requirements(release) is not None
+        return self._requires(release).is_complete
 
     def package(self, release: Release) -> Package:
-        """With all its requirements, as far as they can be learnt."""
-        return replace(release.identity, requires=self._requirement_texts(release) or ())
+        """Return a release with its requirements, as far as they can be learnt."""
+        return replace(release.identity, requires=self._requires(release).texts)
 
-    def needs(self, release: Release, extras: frozenset[str] = frozenset()) -> list[Requirement]:
-        """Its requirements that hold here, as the listing's overrides change them."""
-        if (release, extras) not in self._needs:
-            self._needs[release, extras] = list(self._holding(release, extras))
-        return self._needs[release, extras]
-
-    def _holding(self, release: Release, extras: frozenset[str]) -> Iterator[Requirement]:
-        listing = self._listing
-        excluded, overrides = set(listing.excluded), dict(self._overrides)
-        for scope in listing.scoped_rules:
+    def _needs(self, release: Release, extras: frozenset[str] = frozenset()) -> list[Need]:
+        """Return the requirements that hold here, as the listing's overrides change them."""
+        excluded, overrides = set(self._listing.excluded), dict(self.overrides)
+        for scope in self._listing.scoped_rules:
             if scope.package == release.name and scope.version in ("", release.version):
                 excluded |= scope.excluded
                 overrides |= {normalize(rule.name): rule.specifier for rule in scope.overrides}
 
-        for need in self._requirements(release) or ():
-            name = normalize(need.name)
-            if name in excluded or not self._holds(need, extras):
-                continue
-            if name in overrides:
-                need = Requirement(str(need))
-                need.specifier = overrides[name]
-            yield need
+        needs = []
+        for text in self._requires(release).texts:
+            requirement = _requirement_for(text, self._listing.interpreter, extras)
+            if requirement and normalize(requirement.name) not in excluded:
+                needs.append(Need.of(requirement, overrides))
+        if extras:
+            same = SpecifierSet(f"=={version_of(release.version)}" if release.version else "")
+            needs.append(Need(release.name, frozenset(), same))
+        return needs
 
-    def _holds(self, need: Requirement, extras: Iterable[str]) -> bool:
-        if not need.marker:
-            return True
-        markers = self._listing.interpreter.markers
-        try:
-            return any(need.marker.evaluate(markers | {"extra": e}) for e in ("", *extras))
-        except UNREADABLE:
-            return False
-
-    def _requirements(self, release: Release) -> list[Requirement] | None:
-        if release not in self._requires:
-            texts = self._requirement_texts(release)
-            self._requires[release] = None if texts is None else list(_parsed(texts))
-        return self._requires[release]
-
-    def _requirement_texts(self, release: Release) -> tuple[str, ...] | None:
-        if release.wheel and release not in self._texts:
-            self.watch.tick(release.name)
-            self._texts[release] = requirements_of(release.wheel, self._context)
-        return self._texts.get(release)
+    def _read_requirements(self, release: Release) -> Requires:
+        self.watch.tick(release.name)
+        if release.wheel:
+            texts = requirements_of(release.wheel, self._context)
+            return Requires(texts or (), is_complete=texts is not None)
+        # What a CUDA build requires depends on the framework that it is compiled against.
+        rules = self._context.rules
+        compiles_cuda = any(release.name in rule.cuda_sdists for rule in rules)
+        if not release.sdist or compiles_cuda or rules.covering(PYPI, release.name):
+            return Requires()
+        sha256 = self._offers.sdist_hashes.get(release.sdist, "")
+        requires = sdist_requirements(release.sdist, sha256, self._context)
+        # Requirements that the author's build computed are likely to be those for Linux.
+        if requires.is_complete or self._listing.interpreter.platform.startswith("linux"):
+            return requires
+        return Requires()
 
 
-def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:
-    for text in texts:
-        try:
-            yield Requirement(text)
-        except UNREADABLE:
-            continue
+_parsed = lru_cache(maxsize=16384)(Requirement)
+
+
+@lru_cache(maxsize=16384)
+def _requirement_for(
+    text: str, interpreter: Interpreter, extras: frozenset[str]
+) -> Requirement | None:
+    """Parse a requirement. Return None if it is invalid, or its marker does not hold."""
+    try:
+        requirement = _parsed(text)
+        for extra in ("", *extras):
+            marker = requirement.marker
+            if not marker or marker.evaluate(interpreter.markers | {"extra": extra}):
+                return requirement
+    except UNREADABLE:
+        pass
+    return None

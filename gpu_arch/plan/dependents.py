@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpu_arch.context import Context
 from gpu_arch.names import CONDA, PYPI, required_name
 from gpu_arch.packages.platforms import ANY_PLATFORM
-from gpu_arch.plan.candidates import Release, pinned_version
+from gpu_arch.plan.candidates import Release
 from gpu_arch.plan.resolve import Resolution
 
 
@@ -35,7 +35,7 @@ def _may_break(release: Release, framework: str, result: Resolution, context: Co
     if release.wheel.platform == ANY_PLATFORM:
         return False
     needs = [need for need in result.needs[release.name, frozenset()] if need.name == framework]
-    return bool(needs) and not any(pinned_version(need.specifier) for need in needs)
+    return bool(needs) and not any(need.is_pinned for need in needs)
 
 
 def _is_extension_on_conda(name: str, framework: str, context: Context) -> bool:

@@ -28,7 +28,7 @@ _VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
 _PRERELEASES = ("nightly", "test")
 #: An index kept in a storage bucket refuses the pages that it does not have.
 _REFUSAL = 403
-_PAGES_AT_ONCE = 8
+_PAGES_AT_ONCE = 16
 
 
 @dataclass
@@ -88,7 +88,10 @@ def stand_in(build: Build) -> Artifact:
 
 
 class Offers:
-    """When `offline`, only folders are read."""
+    """When `offline`, only folders are read. A `platform` spares the parsing of others' wheels."""
+
+    #: Whether pages can be fetched in the background, before the resolver asks for them.
+    reads_ahead = True
 
     def __init__(
         self,
@@ -96,7 +99,10 @@ class Offers:
         offline: bool,
         watch: Watch | None = None,
         cutoffs: Cutoffs | None = None,
+        platform: str = "",
     ) -> None:
+        self._platform = platform
+        self.sdist_hashes: dict[str, str] = {}
         self._cutoffs = cutoffs or Cutoffs()
         #: The packages that a cutoff could not be held against: since their index gives no upload
         #: times, and since it was not read.
@@ -135,7 +141,7 @@ class Offers:
     def expect(self, name: str, options: IndexOptions) -> None:
         """Start on the pages of a package that will soon be asked for."""
         for url, place in _places(options):
-            if self._may_read(url) and place not in self._down:
+            if self.reads_ahead and self._may_read(url) and place not in self._down:
                 self._page(name, place)
 
     def first_of(self, name: str, indexes: Sequence[IndexOptions]) -> Offer:
@@ -207,13 +213,20 @@ class Offers:
             offer.error = self._down[place]
             return None
         try:
-            return self._files(name, place)
+            files = self._files(name, place)
         except FetchError as error:
             offer.error = error
-            if error.status != _REFUSAL or not _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
+            if error.status != _REFUSAL:
                 self._down[place] = error
                 self._context.say(f"warning: going by the catalog in place of an index: {error}")
+            elif not _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
+                self._context.say(
+                    f"warning: {redact(url) or 'the index'} refuses some pages with HTTP 403; "
+                    "if it has those packages, check the credentials"
+                )
             return None
+        self.sdist_hashes.update(files.sdist_hashes)
+        return files
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
         """Inside an installer, its own finder answers this."""
@@ -225,7 +238,7 @@ class Offers:
 
             def read() -> ProjectFiles:
                 with self._turns:
-                    return index.files(name)
+                    return index.files(name, self._platform)
 
             self._pages[place, name] = in_background(read)
         return self._pages[place, name]

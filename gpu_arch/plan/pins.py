@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -15,6 +16,7 @@ from gpu_arch.packages.interpreter import allows, version_of
 from gpu_arch.plan.candidates import Release
 from gpu_arch.plan.dependents import compiled_dependents
 from gpu_arch.plan.fit import Fit
+from gpu_arch.plan.pin_search import fewest_pins
 from gpu_arch.plan.resolve import Resolution
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
 from gpu_arch.policy.search import Settled
@@ -38,6 +40,21 @@ def broken_pins(wanted: Sequence[Wanted], result: Resolution, listing: Listing) 
         if version and not allows(asked.requirement, version):
             broken.add(asked.name)
     return broken - {normalize(override.name) for override in listing.overrides}
+
+
+def clashing_pins(wanted: Sequence[Wanted], result: Resolution, listing: Listing) -> set[str]:
+    """Return the pins that a resolution rules out, with no known release to put in their place."""
+    clashing = set()
+    for asked in wanted:
+        if result.releases[asked.name].version:
+            continue
+        specifier = asked.requirement.specifier
+        for need in chain.from_iterable(result.needs.values()):
+            if need.name == asked.name:
+                specifier &= need.specifier
+        if specifier.is_unsatisfiable():
+            clashing.add(asked.name)
+    return clashing - {normalize(override.name) for override in listing.overrides}
 
 
 class Pinner:
@@ -72,7 +89,7 @@ class Pinner:
                 rewrite.changes[asked.name] = renamed.requirement
         moved = frozenset(rewrite.changes)
         stale = self._stale_libraries(request, result) if moved else []
-        for name in stale:
+        for name in (*stale, *sorted(clashing_pins(wanted, result, self._listing))):
             rewrite.drop(name)
 
         # What must be said besides. Only a pin tells an index's build from the ordinary one.
@@ -81,7 +98,7 @@ class Pinner:
         from_index = self._from_publisher(packages) if tag else []
         for name in from_index:
             rewrite.pin(name, result.releases[name].version)
-        self._pin_the_rest(rewrite, solution, tag)
+        rewrite = self._with_the_rest_pinned(rewrite, solution, tag)
 
         rule = self._rules.covering(PYPI, from_index[0]) if from_index else None
         unfollowed = []
@@ -95,6 +112,8 @@ class Pinner:
             additions=tuple(rewrite.additions),
             moved=moved,
             unfollowed=tuple(unfollowed),
+            unlisted=frozenset(name for name in unfollowed if not result.releases[name].sdist),
+            applications=self._applications(wanted, result),
             index_url=self._context.publisher_index_url(rule, tag) if rule else "",
             from_index=tuple(from_index),
             index_setting=self._context.settings.publisher_index or AUTO,
@@ -115,6 +134,15 @@ class Pinner:
             if self._rules.is_support_library(PYPI, asked.name):
                 stale.append(asked.name)
         return stale
+
+    def _applications(self, wanted: Sequence[Wanted], result: Resolution) -> dict[str, str]:
+        versions = {}
+        for asked in wanted:
+            if not self._rules.is_framework(asked.name) and not self._rules.framework_of(
+                asked.name
+            ):
+                versions[asked.name] = result.releases[asked.name].version
+        return versions
 
     def _held_back(self, solution: Solution) -> frozenset[str]:
         names = set()
@@ -159,42 +187,40 @@ class Pinner:
         is_other = not rules.covering(PYPI, name)
         return not rules.is_framework(name), rules.is_support_library(PYPI, name), is_other, name
 
-    def _pin_the_rest(self, rewrite: _Rewrite, solution: Solution, tag: str) -> None:
-        """Pin one package after another, until an installer would come to the same set alone."""
+    def _with_the_rest_pinned(self, rewrite: _Rewrite, solution: Solution, tag: str) -> _Rewrite:
+        """Add the pins without which an installer would come to another set."""
+        chosen = solution.resolution.releases
         ranges = {}
         for exclusion in solution.settled.exclusions:
             ranges[exclusion.name] = exclusion.move.within
-        while True:
-            plain = self._unfiltered(rewrite.wanted(), tag)
-            name = self._first_difference(plain, solution.resolution, rewrite, set(ranges))
-            if not name:
-                return
-            # A bound says more than a pin, and leaves the user free. A CUDA build needs its pin.
-            if ranges.get(name) and not self._rules.covering(PYPI, name):
-                rewrite.bound(name, SpecifierSet(ranges[name]))
-            else:
-                rewrite.pin(name, solution.resolution.releases[name].version)
+        matters = {*ranges, *(asked.name for asked in rewrite.request)}
+        matters.update(name for name in chosen if self._rules.covering(PYPI, name))
 
-    def _first_difference(
-        self, plain: Resolution | None, result: Resolution, rewrite: _Rewrite, chosen: set[str]
-    ) -> str | None:
-        """Of the packages that matter, the one that is likeliest to be the cause of the others.
+        def with_pins(names: list[str]) -> _Rewrite:
+            longer = rewrite.copy()
+            for name in names:
+                # A bound leaves the user freer than a pin. A CUDA build needs its pin.
+                if ranges.get(name) and not self._rules.covering(PYPI, name):
+                    longer.bound(name, SpecifierSet(ranges[name]))
+                else:
+                    longer.pin(name, chosen[name].version)
+            return longer
 
-        `chosen` are those that were moved away from a flaw.
-        """
-        matters = chosen | {asked.name for asked in rewrite.request}
-        # Without a pin of its own, such a package would backtrack to a stranger's release.
-        for release in plain.releases.values() if plain else ():
-            if self._changes_source(release):
-                matters.add(release.name)
-        for name in sorted(result.releases.keys() - rewrite.limited, key=self._rank):
-            version = result.releases[name].version
-            if not version or not (name in matters or self._rules.covering(PYPI, name)):
-                continue
-            other = plain.releases.get(name) if plain else None
-            if not other or version_of(other.version) != version_of(version):
-                return name
-        return None
+        def differing(names: list[str]) -> set[str]:
+            plain = self._unfiltered(with_pins(names).wanted(), tag)
+            if not plain:
+                return matters
+            found = matters - plain.releases.keys()
+            for name in chosen.keys() & plain.releases.keys():
+                taken = plain.releases[name]
+                # Without a pin of its own, a package could backtrack to a stranger's release.
+                counts = name in matters or self._changes_source(taken)
+                if counts and version_of(taken.version) != version_of(chosen[name].version):
+                    found.add(name)
+            return found
+
+        open_names = [name for name in chosen.keys() - rewrite.limited if chosen[name].version]
+        return with_pins(fewest_pins(sorted(open_names, key=self._rank), differing))
 
 
 class _Rewrite:
@@ -206,6 +232,11 @@ class _Rewrite:
         self.changes: dict[str, Requirement | None] = {}
         self.additions: list[Requirement] = []
         self.limited: set[str] = set()
+
+    def copy(self) -> _Rewrite:
+        other = _Rewrite(self.request)
+        other.changes, other.additions = dict(self.changes), list(self.additions)
+        return other
 
     def pin(self, name: str, version: str) -> None:
         written_as, requirement = self._requirement_on(name)

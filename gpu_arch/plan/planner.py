@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property, partial
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -20,8 +20,9 @@ from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.members import Members
 from gpu_arch.plan.names import under_fitting_name
 from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.pins import Pinner, Solution, broken_pins
-from gpu_arch.plan.resolve import Conflict, Resolution, Terms, resolve
+from gpu_arch.plan.pin_search import Conflict, move_pins
+from gpu_arch.plan.pins import Pinner, Solution, broken_pins, clashing_pins
+from gpu_arch.plan.resolve import Resolution, Terms, resolve
 from gpu_arch.plan.working_set import WorkingSet, pinned
 from gpu_arch.policy.search import Exclusion, settle
 from gpu_arch.policy.sets import ReleaseSet
@@ -46,6 +47,8 @@ class Planner:
         self._unfiltered: dict[object, Resolution | None] = {}
         #: The planner for the user's own Python, which says where each package belongs.
         self._original = self
+        #: The pinned packages that would have to move, and whose releases could not be listed.
+        self.undecided: set[str] = set()
 
     @property
     def is_original(self) -> bool:
@@ -69,9 +72,16 @@ class Planner:
         """What an installer would take without us."""
         key = (tag, *wanted)
         if key not in self._unfiltered:
-            result = resolve(wanted, self.listing, self.candidates, Terms(tag))
+            # Later resolves find most of their pages fetched.
+            is_first = self.is_original and not self._unfiltered
+            terms = Terms(tag, reads_ahead=is_first and self.offers.reads_ahead)
+            result = resolve(wanted, self.listing, self.candidates, terms)
             self._unfiltered[key] = result if isinstance(result, Resolution) else None
         return self._unfiltered[key]
+
+    def outline(self, wanted: Sequence[Wanted]) -> Resolution | None:
+        """Return roughly what a request brings. For another Python, this spares a resolve."""
+        return self._original.unfiltered(wanted) or self.unfiltered(wanted)
 
     def homes(self, wanted: Sequence[Wanted]) -> dict[str, set[str]]:
         """Return the sources that an installer takes each package from, where it has a choice.
@@ -106,8 +116,13 @@ class Planner:
         if may_move:
             wanted = [under_fitting_name(asked, self.fit) for asked in request]
         plan = _Plan(self, wanted, tag)
-        solution = plan.solution(may_move)
+        pins = {asked.name for asked in wanted if may_move and asked.requirement.specifier}
+        libraries = {name for name in pins if self.context.rules.is_support_library(PYPI, name)}
+        solution = move_pins(plan, pins, libraries)
         if not solution:
+            return None
+        if undecided := clashing_pins(wanted, solution.resolution, self.listing) - libraries:
+            self.undecided |= undecided
             return None
         pinner = Pinner(self.listing, self.fit, self.unfiltered, plan.changes_source)
         return pinner.describe(request, wanted, solution, tag)
@@ -135,13 +150,17 @@ class _Plan:
         self._tag = tag
         self._fit = planner.fit
         self._rules = planner.context.rules
-        self._plain = planner.unfiltered(wanted)
+        self._plain = planner.outline(wanted)
         self._homes = planner.homes(wanted)
         self._taken_plainly = self._plain.releases if self._plain and planner.is_original else {}
         self._foreign_versions: dict[str, set[Version]] = {}
         self._applications = self._leading_to_cuda()
-        requested = {asked.name for asked in wanted}
-        self._members = Members(planner.candidates, planner.fit, requested, self._plain, tag)
+
+    @cached_property
+    def _members(self) -> Members:
+        requested = {asked.name for asked in self._wanted}
+        plain = self._planner.unfiltered(self._wanted)
+        return Members(self._planner.candidates, self._fit, requested, plain, self._tag)
 
     def _leading_to_cuda(self) -> set[str]:
         """The packages without a rule that bring one with a rule, or that may."""
@@ -162,41 +181,33 @@ class _Plan:
             self._foreign_versions[name] = candidates.foreign_versions(name, self._homes[name])
         return version_of(release.version) in self._foreign_versions[name]
 
-    def solution(self, may_move: bool) -> Solution | None:
-        # Lift pins until a set without flaws is left.
-        lifted: set[str] = set()
-        result = self._solve(self._wanted, lifted)
-        while isinstance(result, Conflict):
-            more = self._pins_to_lift(lifted, result) if may_move else set()
-            if not more:
-                return None
-            lifted |= more
-            result = self._solve(self._wanted, lifted)
-
-        # A pin may have been lifted for a conflict that lifting a later one has settled.
-        for name in sorted(self._broken_pins(result)):
-            if len(lifted) == 1 or self._rules.is_support_library(PYPI, name):
-                continue
-            with_pin = self._solve(self._wanted, lifted - {name})
-            if isinstance(with_pin, Conflict):
-                continue
-            # Keeping one pin at the cost of another would be no gain.
-            if self._broken_pins(with_pin) < self._broken_pins(result):
-                lifted.remove(name)
-                result = with_pin
-        return self._with_nearest_framework(lifted, result)
-
     # One attempt.
 
-    def _solve(self, wanted: Sequence[Wanted], lifted: set[str]) -> Solution | Conflict:
-        first = self._first_resolution(wanted, lifted)
+    def solve(self, freed: set[str], held: Mapping[str, str]) -> Solution | Conflict:
+        wanted = []
+        near = {}
+        for asked in self._wanted:
+            if asked.name in held:
+                asked = Wanted(pinned(asked.requirement, held[asked.name]), asked.indexes)
+            elif asked.name in freed:
+                near[asked.name] = self._planner.release_meant(asked, self._wanted, self._tag)
+                asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
+            wanted.append(asked)
+
+        # Where every build fits, the installer's own resolution is the first.
+        plain = self._plain if self._planner.is_original else None
+        is_as_asked = not (freed or held or self._tag)
+        if plain and is_as_asked and all(map(partial(self._admits, ()), plain.releases.values())):
+            first: Resolution | Conflict = plain
+        else:
+            first = self._resolve(wanted, near, ())
         if isinstance(first, Conflict):
             return first
         first_set = self._members.set_of(first)
         resolutions = {first_set: first}
 
         def try_again(exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
-            result = self._resolve(wanted, lifted, exclusions)
+            result = self._resolve(wanted, near, exclusions)
             if isinstance(result, Conflict):
                 return None
             releases = self._members.set_of(result)
@@ -210,43 +221,27 @@ class _Plan:
             return Conflict.among(names, resolution.parents)
         return Solution(resolution, settled)
 
-    def _first_resolution(
-        self, wanted: Sequence[Wanted], lifted: set[str]
-    ) -> Resolution | Conflict:
-        """Where every build fits, it is the installer's own."""
-        plain = self._plain
-        is_as_asked = not lifted and not self._tag and wanted is self._wanted
-        if plain and is_as_asked and all(map(partial(self._admits, ()), plain.releases.values())):
-            return plain
-        return self._resolve(wanted, lifted, ())
-
     def _resolve(
-        self, wanted: Sequence[Wanted], lifted: set[str], exclusions: Sequence[Exclusion]
+        self, wanted: Sequence[Wanted], near: Mapping[str, Version], exclusions: Sequence[Exclusion]
     ) -> Resolution | Conflict:
-        near = {}
-        free = []
-        for asked in wanted:
-            if asked.name in lifted:
-                near[asked.name] = self._planner.release_meant(asked, wanted, self._tag)
-                asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
-            free.append(asked)
+        freed = frozenset(near)
         terms = Terms(
             self._tag,
-            near,
-            turn_of=partial(self._turn_of, lifted),
-            admits=partial(self._admits, exclusions),
-            most_releases=partial(self._most_releases, lifted),
+            near=near,
+            turn_of=cache(partial(self._turn_of, freed)),
+            admits=cache(partial(self._admits, exclusions)),
+            most_releases=partial(self._most_releases, freed),
         )
-        return resolve(free, self._planner.listing, self._planner.candidates, terms)
+        return resolve(wanted, self._planner.listing, self._planner.candidates, terms)
 
-    def _turn_of(self, lifted: set[str], name: str) -> int:
+    def _turn_of(self, freed: frozenset[str], name: str) -> int:
         """A framework decides for the others. A publisher's index has each of its releases,
         though, so there it can follow the applications, and keep those at their newest.
 
         What has nothing to do with CUDA comes last, or each conflict would undo all of it.
         """
         if self._rules.is_framework(name):
-            return 0 if name in lifted else 2
+            return 0 if name in freed else 2
         if name in self._applications:
             return 1 if self._tag else 3
         return 3 if self._rules.covering(PYPI, name) else 4
@@ -276,11 +271,11 @@ class _Plan:
         member = self._members.of(release)
         return exclusion.bars(member.package, member.assessment)
 
-    def _most_releases(self, lifted: set[str], name: str) -> int | None:
+    def _most_releases(self, freed: frozenset[str], name: str) -> int | None:
         if self._rules.covering(PYPI, name):
             return None  # the catalog answers for these
         most = _RELEASES_TRIED
-        if self._tag and name in self._applications and name not in lifted:
+        if self._tag and name in self._applications and name not in freed:
             most = _RELEASES_TRIED_ON_PUBLISHER_INDEX
         return most + self._passed_by_installer(name)
 
@@ -290,50 +285,25 @@ class _Plan:
         if not taken or any(asked.name == name for asked in self._wanted):
             return 0
         releases = self._planner.candidates.releases(name, None, self._tag) or []
-        return releases.index(taken) if taken in releases else 0
+        versions = [release.version for release in releases]
+        return versions.index(taken.version) if taken.version in versions else 0
 
     # Moving pins.
 
-    def _broken_pins(self, solution: Solution) -> set[str]:
+    def broken_pins(self, solution: Solution) -> set[str]:
         return broken_pins(self._wanted, solution.resolution, self._planner.listing)
 
-    def _pins_to_lift(self, lifted: set[str], conflict: Conflict) -> set[str]:
-        pins = {asked.name for asked in self._wanted if asked.requirement.specifier} - lifted
-        at_fault = pins
-        for suspects in conflict.suspects:
-            if pins & suspects:
-                at_fault = pins & suspects
-                break
-        # The libraries under a framework are pinned only because it pins them, so they move too.
-        libraries = {name for name in pins if self._rules.is_support_library(PYPI, name)}
-        if at_fault <= libraries:
-            return at_fault
-        return at_fault | libraries
-
-    def _with_nearest_framework(self, lifted: set[str], solution: Solution) -> Solution:
-        """Another package's newest release may have drawn a lifted one further than need be."""
+    def nearer_releases(self, freed: set[str], solution: Solution) -> Iterator[tuple[str, str]]:
         for asked in self._wanted:
-            if asked.name not in lifted or not self._rules.is_framework(asked.name):
+            if asked.name not in freed or not self._rules.is_framework(asked.name):
                 continue
             releases = self._planner.candidates.releases(asked.name, asked, self._tag) or []
             meant = self._planner.release_meant(asked, self._wanted, self._tag)
             for release in nearest_first(releases, meant):
                 if release == solution.resolution.releases[asked.name]:
                     break
-                if not self._fit.admits(release):
-                    continue
-                attempt = self._solve(self._held_to(release), lifted - {asked.name})
-                if isinstance(attempt, Solution):
-                    return attempt
-        return solution
-
-    def _held_to(self, release: Release) -> list[Wanted]:
-        held = []
-        for asked in self._wanted:
-            if asked.name == release.name:
-                asked = Wanted(pinned(asked.requirement, release.version), asked.indexes)
-            held.append(asked)
-        return held
+                if self._fit.admits(release):
+                    yield release.name, release.version
 
 
 def _unpinned(requirement: Requirement) -> Requirement:

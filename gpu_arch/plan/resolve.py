@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cache
+from itertools import islice, tee
 from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
@@ -16,20 +18,10 @@ from resolvelib import AbstractProvider, BaseReporter, ResolutionError, Resolver
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import normalize
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
+from gpu_arch.plan.candidates import Candidates, Need, Release, nearest_first, pinned_version
+from gpu_arch.plan.pin_search import Conflict
 
 _MAX_ROUNDS = 20_000
-
-
-class Need(NamedTuple):
-    name: str
-    extras: frozenset[str]
-    specifier: SpecifierSet
-
-    @classmethod
-    def of(cls, requirement: Requirement) -> Need:
-        extras = frozenset(map(normalize, requirement.extras))
-        return cls(normalize(requirement.name), extras, requirement.specifier)
 
 
 class Choice(NamedTuple):
@@ -49,6 +41,8 @@ class Terms:
 
     #: One of a publisher's indexes, like `cu126`.
     tag: str = ""
+    #: Whether to fetch the pages that will probably be needed first, all together.
+    reads_ahead: bool = False
     #: For a pin that has been lifted, the release to stay near.
     near: Mapping[str, Version] = field(default_factory=dict)
     #: A package with a lower number is chosen earlier, and so decides for the others.
@@ -57,26 +51,6 @@ class Terms:
     admits: Callable[[Release], bool] = lambda _: True
     #: How many of a package's releases to try, or None for all.
     most_releases: Callable[[str], int | None] = lambda _: None
-
-
-class Conflict(NamedTuple):
-    """No set meets the requirements. The packages at fault come before those that need them."""
-
-    suspects: tuple[frozenset[str], ...]
-
-    @classmethod
-    def among(cls, names: Iterable[str], parents: Mapping[str, set[str]]) -> Conflict:
-        suspects = []
-        level = set(names)
-        seen = set(level)
-        while level:
-            suspects.append(frozenset(level))
-            above: set[str] = set()
-            for name in level:
-                above.update(parents.get(name, ()))
-            level = above - seen
-            seen |= level
-        return cls(tuple(suspects))
 
 
 @dataclass(frozen=True)
@@ -89,7 +63,7 @@ class Resolution:
 
     def brought_by(self, requirement: Requirement) -> dict[str, Release]:
         """All that a requirement leads to, less its own package, the nearest first."""
-        root = Need.of(requirement)
+        root = Need.of(requirement, {})
         keys = [(root.name, root.extras)]
         seen = set(keys)
         for key in keys:
@@ -120,6 +94,8 @@ def resolve(
     wanted: Sequence[Wanted], listing: Listing, candidates: Candidates, terms: Terms
 ) -> Resolution | Conflict:
     provider = _Provider(wanted, listing, candidates, terms)
+    if terms.reads_ahead:
+        provider.read_ahead()
     try:
         result = Resolver(provider, BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
     except ResolutionError as error:
@@ -149,23 +125,43 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
             self._constraints[normalize(constraint.name)] &= constraint.specifier
         #: For each package, those of which any release that was tried needs it.
         self._parents: dict[str, set[str]] = defaultdict(set)
+        self._clashing: set[str] = set()
+        self._admitted = cache(self._start_admitted)
 
-        overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
-        roots: dict[Need, None] = {}
+        self.roots: list[Need] = []
         #: Requested packages that no index lists. They only limit what others may ask of them,
         #: and a long list of them would slow every round.
         self.unlisted = set()
         for asked in wanted:
             candidates.expect(asked.name, asked)
         for asked in wanted:
-            need = Need.of(asked.requirement)
-            need = need._replace(specifier=overrides.get(need.name, need.specifier))
+            need = Need.of(asked.requirement, candidates.overrides)
             if self._releases(need.name) is None:
                 self.unlisted.add(need.name)
                 self._constraints[need.name] &= need.specifier
             else:
-                roots[need] = None
-        self.roots = list(roots)
+                self.roots.append(need)
+
+    def read_ahead(self) -> None:
+        """Walk the likeliest releases breadth first, so that their pages are fetched together.
+
+        The resolver would wait for the pages of one package's dependencies at a time.
+        """
+        queue = list(self.roots)
+        seen = set()
+        for need in queue:
+            if self.identify(need) in seen:
+                continue
+            seen.add(self.identify(need))
+            specifier = need.specifier & self._constraints[need.name]
+            if release := next(self._matching(need.name, specifier), None):
+                needs = self._candidates.needs(release, need.extras)
+                self._expect(needs)
+                queue += needs
+
+    def _expect(self, needs: Iterable[Need]) -> None:
+        for need in needs:
+            self._candidates.expect(need.name, self._wanted.get(need.name))
 
     def conflict(self, causes: Iterable[Any]) -> Conflict:
         return Conflict.among(_names_in(causes), self._parents)
@@ -175,14 +171,21 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
             return requirement_or_candidate.name, requirement_or_candidate.extras
         return requirement_or_candidate.release.name, requirement_or_candidate.extras
 
+    def narrow_requirement_selection(
+        self, identifiers: Iterable[Key], *args: Any, **kwargs: Any
+    ) -> Iterable[Key]:
+        """Note the last conflict's packages. resolvelib calls this once before each choice."""
+        self._clashing = _names_in(kwargs["backtrack_causes"])
+        return identifiers
+
     def get_preference(self, identifier: Key, *args: Any, **kwargs: Any) -> Any:
         """Much as pip: what is pinned, has just clashed, is capped, or was asked for first."""
         name, extras = identifier
         needs = [entry.requirement for entry in kwargs["information"][identifier]]
-        is_pinned = any(pinned_version(need.specifier) for need in needs)
-        is_capped = any(_has_upper_bound(need.specifier) for need in needs)
+        is_pinned = any(need.is_pinned for need in needs)
+        is_capped = any(need.is_capped for need in needs)
         order = self._order.get(name, len(self._order))
-        has_clashed = name in _names_in(kwargs["backtrack_causes"])
+        has_clashed = name in self._clashing
         turn = self._terms.turn_of(name)
         return not is_pinned, not has_clashed, turn, not is_capped, order, name, not extras
 
@@ -193,66 +196,58 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         incompatibilities: Mapping[Key, Iterator[Choice]],
     ) -> Callable[[], Iterator[Choice]]:
         name, extras = identifier
-        specifier = self._constraints[name]
+        specifiers: set[str] = set()
         for key in {identifier, (name, frozenset[str]())}:
-            for need in requirements.get(key, ()):
-                specifier &= need.specifier
+            specifiers.update(need.specifier_text for need in requirements.get(key, ()))
+        admitted = self._admitted(name, frozenset(specifiers))
         ruled_out = set(incompatibilities[identifier])
-        releases = self._matching(name, specifier)
 
         def choices() -> Iterator[Choice]:
-            admitted = filter(self._terms.admits, releases)
-            for release in islice(admitted, self._terms.most_releases(name)):
-                if Choice(release, extras) not in ruled_out:
+            for release in copy(admitted):
+                if not ruled_out or Choice(release, extras) not in ruled_out:
                     yield Choice(release, extras)
 
         return choices
 
+    def _start_admitted(self, name: str, specifiers: frozenset[str]) -> Iterator[Release]:
+        """Return the releases to try. Copies of the iterator share the work of finding them."""
+        specifier = self._constraints[name] & ",".join(sorted(specifiers))
+        admitted = filter(self._terms.admits, self._matching(name, specifier))
+        return tee(islice(admitted, self._terms.most_releases(name)), 1)[0]
+
     def _releases(self, name: str) -> list[Release] | None:
         return self._candidates.releases(name, self._wanted.get(name), self._terms.tag)
 
-    def _matching(self, name: str, specifier: SpecifierSet) -> list[Release]:
+    def _matching(self, name: str, specifier: SpecifierSet) -> Iterator[Release]:
+        """Yield the releases that meet a specifier, the best first. Few are ever asked for."""
         releases = self._releases(name)
         pin = pinned_version(specifier)
         if releases is None:
-            is_possible = not pin or specifier.contains(version_of(pin), prereleases=True)
-            return [Release(name, pin or "")] if is_possible else []
+            if not specifier.is_unsatisfiable():
+                yield Release(name, pin or "")
+            return
 
-        versions = [version_of(release.version) for release in releases]
-        allowed = set(specifier.filter(versions, prereleases=self._allows_prereleases or None))
-        matching = []
-        for version, release in zip(versions, releases, strict=True):
-            # As for pip, only an exact pin takes a yanked wheel.
-            is_yanked = release.wheel is not None and release.wheel.yanked
-            if version in allowed and (pin or not is_yanked):
-                matching.append(release)
         if name in self._terms.near:
-            return nearest_first(matching, self._terms.near[name])
-        if self._takes_lowest(name in self._wanted):
-            matching.reverse()
-        return matching
+            releases = nearest_first(releases, self._terms.near[name])
+        elif self._takes_lowest(name in self._wanted):
+            releases = releases[::-1]
+        prereleases = self._allows_prereleases or None
+        for release in specifier.filter(releases, prereleases, lambda one: version_of(one.version)):
+            # As for pip, only an exact pin takes a yanked wheel.
+            if pin or not (release.wheel and release.wheel.yanked):
+                yield release
 
     def is_satisfied_by(self, requirement: Need, candidate: Choice) -> bool:
-        version = candidate.release.version
-        if not version:
-            return not pinned_version(requirement.specifier)
-        return requirement.specifier.contains(version_of(version), prereleases=True)
+        return requirement.allows(candidate.release.version)
 
     def get_dependencies(self, candidate: Choice) -> list[Need]:
         release, extras = candidate
         self._candidates.watch.tick(release.name)
-        needs = [Need.of(need) for need in self._candidates.needs(release, extras)]
-        if extras:
-            same = SpecifierSet(f"=={version_of(release.version)}" if release.version else "")
-            needs.append(Need(release.name, frozenset(), same))
+        needs = self._candidates.needs(release, extras)
         for need in needs:
             self._parents[need.name].add(release.name)
-            self._candidates.expect(need.name, self._wanted.get(need.name))
+        self._expect(needs)
         return needs
-
-
-def _has_upper_bound(specifier: SpecifierSet) -> bool:
-    return any(part.operator in ("<", "<=", "~=", "==") for part in specifier)
 
 
 def _names_in(causes: Iterable[Any]) -> set[str]:

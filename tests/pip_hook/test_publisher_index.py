@@ -1,6 +1,7 @@
 """PyTorch's indexes, on request. A mirror on loopback stands in for them."""
 
 from tests.support.ecosystem import cuda_packages
+from tests.support.packages import wheel
 
 REQUEST = ("torch", "torchvision", "unrelated")
 
@@ -19,6 +20,20 @@ def test_it_is_off_by_default_and_is_offered(ecosystem, venv, driver):
     done = venv.install(*REQUEST, env=driver("6.1", "12.9"))
     assert installed(venv) == "torch==2.7.1 torchvision==0.22.1 unrelated==2"
     assert "GPU_ARCH_TORCH_INDEX=auto" in done.stderr
+
+
+def test_it_is_not_offered_at_the_cost_of_an_older_application(
+    ecosystem, venv, driver, serve, tmp_path
+):
+    code = {"app.py": "def work():\n    return 1\n"}
+    wheel(tmp_path, "app", "1", code, ["torch"])
+    wheel(tmp_path, "app", "2", code, ["torch<2.8"])
+    wheel(tmp_path, "app", "3", code, ["torch>=2.8", "kernels"])
+    wheel(tmp_path, "kernels", "1", code, ["torch>=2.15"])
+    extra = ("--extra-index-url", serve(tmp_path).index_url)
+    done = venv.install("app", *extra, env=driver("6.1", "12.9"))
+    assert {"app==2", "torch==2.7.1"} <= venv.installed()
+    assert "Another index" not in done.stderr
 
 
 def test_an_older_pin_still_installs(ecosystem, mirror, venv, driver):
