@@ -15,8 +15,7 @@ from gpu_arch.policy import judge
 from gpu_arch.policy.conda.builds import CondaBuilds
 from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name
 from gpu_arch.policy.conda.sets import Members, Request
-from gpu_arch.policy.flaw import Flaw, Move, Strength
-from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.flaw import Flaw, Move
 from gpu_arch.policy.messages import why
 from gpu_arch.settings import FILTER
 from gpu_arch.terminal import printable
@@ -55,7 +54,7 @@ def check(prefix: str, verbose: bool) -> None:
         if verdict.outcome is not Outcome.CPU and (verbose or verdict.outcome is not Outcome.RUNS):
             lines.append(f"  {assessment.artifact} {verdict.outcome.value}: {why(verdict)}")
     for flaw in flaws:
-        if flaw.kind != MISFIT:
+        if not flaw.of_kernels:
             lines.append(f"  {flaw}. {cure_of(flaw)}".rstrip())
     if words := _words_of_remedy(builds, flaws, packages):
         lines.append(f"  To replace them: {conda_command('install', prefix, words, channels=())}")
@@ -70,9 +69,9 @@ def _words_of_remedy(builds: CondaBuilds, flaws: list[Flaw], packages: Environme
         move = flaw.moves[0]
         if move.within:
             specs.append(f"{move.member.name}{move.within}")
-        elif flaw.strength is not Strength.WARN:
+        elif judge.is_avoided(flaw):
             specs += _replacing_specs(builds, move, packages)
-            if flaw.strength is Strength.PREFER:
+            if not judge.is_barred(flaw):
                 # A preference moves no package that conda would leave alone.
                 options = ["--force-reinstall"]
     return [*options, *dict.fromkeys(specs)]

@@ -1,7 +1,9 @@
 """Imports point one way, and each host's internals are touched in few places."""
 
 import ast
+import re
 import sys
+from functools import cache
 
 import pytest
 
@@ -30,14 +32,27 @@ HEIGHT = {part: height for height, parts in enumerate(LAYERS) for part in parts}
 PACKAGES = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
 
 
-def imports():
+#: The packages that may look inside a flaw: the judge, and the one that words its messages.
+FLAW_READERS = ("gpu_arch.policy.", "gpu_arch.report.")
+_OF_A_FLAW, _OF_A_TEXT = {"kind", "reason", "identity"}, {"startswith", "endswith", "partition"}
+
+
+def nodes():
     for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((module, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+            yield module, node
+
+
+@cache
+def imports():
+    found = []
+    for module, node in nodes():
+        if isinstance(node, ast.Import):
+            found += [(module, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found += [(module, f"{node.module}.{alias.name}") for alias in node.names]
+    return found
 
 
 def part_of(module):
@@ -54,6 +69,28 @@ def test_imports_point_down():
         if part_of(module) != part_of(imported)
         and HEIGHT[part_of(imported)] >= HEIGHT[part_of(module)]
     ] == []
+
+
+def looks_inside_a_flaw(node):
+    """Tell a flaw by its name, and by the fields that it alone has, since types are not known."""
+    if isinstance(node, ast.ImportFrom) and "gpu_arch.policy" in (node.module or ""):
+        names = [alias.name for alias in node.names]
+        is_of_kind = ".kinds" in node.module and any(map(str.isupper, names))
+        return is_of_kind or bool({"Strength", "Certainty"}.intersection(names))
+    if not isinstance(node, ast.Attribute):
+        return False
+    if node.attr in ("strength", "certainty"):
+        return True
+    owner = ast.unparse(node.value) if node.attr in _OF_A_FLAW | _OF_A_TEXT else ""
+    if node.attr in _OF_A_TEXT:
+        return "flaw" in owner
+    return bool(re.search(r"flaw|refusal|clash|^(last|worst)$", owner))
+
+
+def test_only_the_judge_reads_a_flaws_kind_strength_certainty_or_wording():
+    readers = {module for module, node in nodes() if looks_inside_a_flaw(node)}
+    assert {"gpu_arch.policy.judge", "gpu_arch.policy.wheels"} <= readers
+    assert [module for module in readers if not module.startswith(FLAW_READERS)] == []
 
 
 def test_only_the_hook_imports_pip_and_only_the_plugin_imports_conda():

@@ -21,12 +21,13 @@ from gpu_arch.evidence.ladder import measured_contents_of
 from gpu_arch.evidence.reading import scan_whole
 from gpu_arch.fix.saved import save_text
 from gpu_arch.locations import redact
-from gpu_arch.model import KernelSet, Outcome
+from gpu_arch.model import Capability, Gpu, KernelSet, Machine, Outcome
 from gpu_arch.model.architectures import is_jetson
 from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import ANY_PLATFORM, subdir_of
+from gpu_arch.policy.filter import BuildFilter
 
 _INDEX, _FORGE = "conda-index", "conda-forge"
 # IBM's POWER machines had GPUs too, and conda-forge still has their builds.
@@ -207,6 +208,7 @@ class _Patcher:
     def __init__(self, context: Context, core: Sequence[str], scan: bool) -> None:
         self._context, self._core, self._scan = context, core, scan
         self._reaches: dict[KernelSet, Reach] = {}
+        self._filters: dict[Capability, BuildFilter] = {}
         self._core_matched = False
         self.unmeasured = self.failed = 0
 
@@ -246,9 +248,22 @@ class _Patcher:
                 f"warning: {artifact} is doubtful on {reach.describe(doubtful)}, "
                 f"and stays installable there{hint}"
             )
-        if not any(map(claim.accepts, reach.with_outcome(Outcome.FAILS))):
+        failing = [gpu for gpu, verdict in reach.verdicts.items() if verdict.fails]
+        barred = {gpu for gpu in failing if self._may_bar(artifact, contents, gpu)}
+        if not any(map(claim.accepts, barred.intersection(reach.gpus))):
             return None
-        return spec_for({gpu: not verdict.fails for gpu, verdict in reach.verdicts.items()})
+        return spec_for({gpu: gpu not in barred for gpu in reach.verdicts})
+
+    def _may_bar(self, artifact: Artifact, contents: Contents, gpu: Capability) -> bool:
+        """Tell whether a misfit may be shut out, where the plugin might only warn of it."""
+        rule = self._context.rules.covering(CONDA, artifact.name)
+        if not rule:
+            return not contents.may_be_supplement  # the channel's owner answers for it
+        if rule.foundation:
+            return True
+        if gpu not in self._filters:
+            self._filters[gpu] = BuildFilter(self._context.for_machine(Machine((Gpu(gpu),))))
+        return self._filters[gpu].may_set_aside(CONDA, artifact.name)
 
     def _contents(self, artifact: Artifact) -> Contents | None:
         if not self._core and (listed := measured_contents_of(artifact, self._context)):

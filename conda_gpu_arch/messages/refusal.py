@@ -16,7 +16,6 @@ from gpu_arch.model import Machine
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Solution, needs_arch, reach
 from gpu_arch.policy.conda.sets import Members
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import LET_THROUGH, refusal_heading
 from gpu_arch.terminal import printable
 
@@ -82,11 +81,11 @@ def refusal(
 
 def _heading(last: Flaw, flaws: list[Flaw], machine: Machine) -> list[str]:
     name = last.culprit.name
-    if last.kind != MISFIT:
+    if not last.of_kernels:
         return [f"no build of {name} that the request allows works here.", f"{last}."]
     rejections = []
     for flaw in flaws:
-        if flaw.kind == MISFIT and flaw.culprit.name == name and flaw.culprit.assessment:
+        if flaw.of_kernels and flaw.culprit.name == name and flaw.culprit.assessment:
             rejections.append(flaw.culprit.assessment)
     return refusal_heading(rejections, machine)
 
@@ -137,8 +136,9 @@ def _loosened(search: CommandSearch, names: list[str], builds: Mapping[str, str]
         return None
     packages = found.solution.packages
     changed = reach(packages, names) - {TOOLKIT}  # an unfit one stays only if the user chose it
-    if any(flaw.fails and flaw.culprit.name in changed for flaw in found.settled.flaws):
-        return None
+    for flaw in found.settled.flaws:
+        if flaw.fails and flaw.culprit.name in changed and not flaw.leaves_gpu_unused:
+            return None
 
     specs = [str(spec) for spec in kept]
     specs += [spec_of(packages[name], with_build=name in builds) for name in names]

@@ -12,14 +12,12 @@ from conda_gpu_arch.messages.commands import conda_command, spec_of
 from conda_gpu_arch.messages.variants import cuda_globs
 from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.model import Outcome
-from gpu_arch.names import CONDA, PYPI
-from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.names import CONDA
 from gpu_arch.policy import judge
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution, label, reach, stem
 from gpu_arch.policy.conda.search import Found
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import listed, remark, substitution
 from gpu_arch.policy.search import Exclusion
 
@@ -36,7 +34,7 @@ def changes(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]
     for exclusion in _exclusions_that_told(search, found):
         moved.append(exclusion.name)
         assessment = exclusion.flaw.culprit.assessment
-        if exclusion.flaw.kind == MISFIT and assessment:
+        if exclusion.flaw.of_kernels and assessment:
             misfits_by_name.setdefault(exclusion.name, []).append(assessment)
         elif exclusion.name in solution.packages:
             yield f"taking {_taken(solution, exclusion.name)}, since {exclusion.flaw}"
@@ -109,6 +107,8 @@ def remarks(search: CommandSearch, found: Found, asked: set[str], told: set[str]
         if flaw.culprit.name == TOOLKIT and search.members.request.any_toolkit:
             if TOOLKIT in names:
                 yield _warning(flaw, _TOOLKIT_IS_KEPT)
+        elif flaw.leaves_gpu_unused:
+            yield from _with_cuda_build(search, flaw, packages[flaw.culprit.name])
         elif any(member.is_new for member in flaw.parties):
             yield _warning(flaw, cure_of(flaw))
         elif flaw.fails and flaw.culprit.name in names:
@@ -129,48 +129,13 @@ def cure_of(flaw: Flaw) -> str:
     return flaw.cure
 
 
-def cpu_builds(search: CommandSearch, own: Solution, solution: Solution) -> Iterator[str]:
-    """On a CPU build that the user did not ask for, with the command for a CUDA build."""
-    attempts, builds = search.attempts, search.members.builds
-    for spec in (*attempts.specs, *attempts.pins, *attempts.history):
-        if "cpu" in f"{spec.name} {spec.get_raw_value('build')}":
-            return  # as with `cpuonly`, or a build glob
-
-    # A project gets one warning, under the name that the user typed if there is one.
-    named = {spec.name for spec in attempts.specs if not spec.get_raw_value("build")}
-    names = sorted(solution.packages.keys() & named) + sorted(solution.packages.keys() - named)
-    named = _with_families(search, named)
-    warned: set[str] = set()
-    for name in names:
-        record = solution.packages[name]
-        if name in warned or not is_cpu_build(record.build):
-            continue
-        if _follows_another(search, name, solution):
-            continue
-        caused_by_us = name in own.packages and not is_cpu_build(own.packages[name].build)
-        if not builds.family(name) and name not in named:
-            continue
-        is_asked_for = builds.family(name) and name in named and search.members.is_new(record)
-        if not caused_by_us and not is_asked_for:
-            continue
-        warned.update(builds.family(name))
-        line = f"warning: {label(record)} is a CPU build, and will not use the GPU"
-        cuda_spec = _fitting_cuda_spec(search, record)
-        if cuda_spec:
-            yield f"{line}. For a CUDA build:\n{_command_for(search, name, cuda_spec)}"
-        elif caused_by_us:
-            yield f"{line}: no CUDA build that the request allows is known to fit"
-
-
-def _follows_another(search: CommandSearch, name: str, solution: Solution) -> bool:
-    """Whether it is a companion, and the warning about its framework will speak for it."""
-    rules = search.members.builds.context.rules
-    rule = rules.covering(CONDA, name)
-    if not rule or not rule.built_against:
-        return False
-    framework = rules.covering(PYPI, rule.built_against.package)
-    requested = {spec.name for spec in search.attempts.specs}
-    return bool(framework and requested.intersection(framework.conda, solution.packages))
+def _with_cuda_build(search: CommandSearch, flaw: Flaw, record: Record) -> Iterator[str]:
+    """Warn of a CPU build. One that no command can replace is told only if it fails or is ours."""
+    cuda_spec = _fitting_cuda_spec(search, record)
+    if cuda_spec:
+        yield f"warning: {flaw}. For a CUDA build:\n{_command_for(search, record.name, cuda_spec)}"
+    elif flaw.fails or flaw.culprit.displaced:
+        yield f"warning: {flaw}: no CUDA build that the request allows is known to fit"
 
 
 def _command_for(search: CommandSearch, name: str, spec: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from conda.base.context import context
 
 from conda_gpu_arch.messages.refusal import UnfitError, refusal
-from conda_gpu_arch.messages.report import changes, cpu_builds, remarks
+from conda_gpu_arch.messages.report import changes, remarks
 from conda_gpu_arch.session import Session, step_aside
 from conda_gpu_arch.solving import intent
 from conda_gpu_arch.solving.attempts import Attempts
@@ -24,20 +24,19 @@ def choose(session: Session, attempts: Attempts, own: Solution, hide_arch: bool)
     named = asked | replaceable[0]
     reinstalled = [spec.name for spec in attempts.specs] if context.force_reinstall else []
     any_toolkit = intent.chose_toolkit(attempts, own.packages)
+    for_cpu = intent.for_cpu(attempts)
     searches = []
     for replace in replaceable:
-        request = Request(named, replace, any_toolkit, reinstalled)
+        request = Request(
+            named, replace, any_toolkit, reinstalled, for_cpu, attempts.solver.offered
+        )
         members = Members(session.builds, request, attempts.installed, attempts.prefix)
         searches.append(CommandSearch(attempts, members, hide_arch))
 
     try:
         search, found = _first_fit(searches, own)
         # All is composed before anything is said, so that a fault leaves no half of a report.
-        messages = [
-            *changes(search, own, found),
-            *remarks(search, found, named, session.told),
-            *cpu_builds(search, own, found.solution),
-        ]
+        messages = [*changes(search, own, found), *remarks(search, found, named, session.told)]
     except UnfitError:
         attempts.rewind()  # conda may try again, with fewer packages frozen
         raise

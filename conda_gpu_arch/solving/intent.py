@@ -15,6 +15,7 @@ from gpu_arch.policy.conda.records import (
     is_toolchain,
     reach,
 )
+from gpu_arch.policy.conda.sets import asks_for_cpu
 
 
 def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
@@ -24,6 +25,14 @@ def chose_toolkit(attempts: Attempts, packages: Environment) -> bool:
         if record and is_toolchain(spec.name) and spec.match(record):
             return True
     return False
+
+
+def for_cpu(attempts: Attempts) -> list[str]:
+    """Return the packages of which the user has asked for a CPU build, now or earlier."""
+    specs = (*attempts.specs, *attempts.pins, *attempts.history)
+    return [
+        spec.name for spec in specs if asks_for_cpu(spec.name, str(spec.get_raw_value("build")))
+    ]
 
 
 def asked_for(attempts: Attempts, builds: CondaBuilds, packages: Environment) -> set[str]:

@@ -16,17 +16,12 @@ from gpu_arch.linking.inspection import is_cuda_involved
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.commands import PIP, Invocation, install_words
 from gpu_arch.policy.disk import cuda_contents, installed_set
-from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.flaw import Flaw, Mend
 from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.kinds.loading import LIBRARY, NUMPY_ABI, OLDER, SYMBOLS
-from gpu_arch.policy.kinds.misfits import MISFIT
-from gpu_arch.policy.kinds.overwritten import OVERWRITTEN
 from gpu_arch.policy.search import flaws_of_command
 from gpu_arch.policy.sets import Member, ReleaseSet
 from gpu_arch.terminal import command_line
 
-#: The kinds that no resolve can have seen. Any other has been told before the download.
-_FROM_FILES = (MISFIT, OVERWRITTEN, SYMBOLS, LIBRARY, OLDER, NUMPY_ABI)
 _REINSTALL = ("--force-reinstall", "--no-deps")
 _SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
 
@@ -94,10 +89,10 @@ def _warnings(
     told = set()
     for flaw in flaws(resolved, context.machine, context.rules):
         if flaw.fails and flaw.beside:
-            told.add(flaw.identity[1:])
+            told.add(tuple(map(str, flaw.parties)))
     warnings = []
     for flaw in flaws_of_command(releases, context.machine, context.rules):
-        if _is_news(flaw) and flaw.identity[1:] not in told:
+        if _is_news(flaw) and tuple(map(str, flaw.parties)) not in told:
             remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
             warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy)]))
     return warnings
@@ -108,15 +103,16 @@ def _among(packages: Sequence[Installed], keys: Collection[tuple[str, str]]) -> 
 
 
 def _is_news(flaw: Flaw) -> bool:
-    # Files that are shared, and do no harm, are left to the doctor.
-    return flaw.kind in _FROM_FILES and (flaw.fails or flaw.kind != OVERWRITTEN)
+    if flaw.mend is Mend.REINSTALL and not flaw.fails:
+        return False  # files that are shared, and do no harm, are left to the doctor
+    return flaw.needs_files or flaw.of_kernels
 
 
 def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
     culprit = flaw.culprit
-    if flaw.kind == MISFIT:
+    if flaw.of_kernels:
         return ["`gpu-arch doctor` shows what would fit."]
-    if flaw.kind == OVERWRITTEN:
+    if flaw.mend is Mend.REINSTALL:
         if is_direct or "+" in culprit.version:
             return [f"To restore it, install the same file again, with {' '.join(_REINSTALL)}."]
         pin = f"{culprit.name}=={culprit.version}"

@@ -13,9 +13,9 @@ from gpu_arch.linking.site import TORCH, Site
 from gpu_arch.locations import local_path
 from gpu_arch.names import PYPI, required_name
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.flaw import Flaw, Mend
 from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.kinds.loading import LIBRARY, NUMPY_ABI, SYMBOLS, unchecked
+from gpu_arch.policy.kinds.loading import unchecked
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.source import LocalFile, Progress
 
@@ -43,14 +43,13 @@ def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: 
     others = [Member(other.package, standing=Standing.BYSTANDER) for other in packages]
     releases = ReleaseSet([*others, member])
 
-    kinds = [SYMBOLS, NUMPY_ABI]
-    # Otherwise its own requirements may bring what is missing now.
-    if not any(rules.is_support_library(PYPI, name) for name in requires):
-        kinds.append(LIBRARY)
+    brings_libraries = any(rules.is_support_library(PYPI, name) for name in requires)
     found = []
     for flaw in flaws(releases, context.machine, rules):
+        if flaw.mend is Mend.PROVIDE_LIBRARY and brings_libraries:
+            continue  # its own requirements may bring what is missing now
         is_of_torch = any(other.package == torch[0].package for other in flaw.beside)
-        if flaw.culprit is member and (flaw.kind in kinds or is_of_torch):
+        if flaw.culprit is member and (flaw.needs_files or is_of_torch):
             found.append(flaw)
 
     notes = unchecked(ReleaseSet([member]), rules)

@@ -24,8 +24,9 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.plan.candidates import Release, pinned_version
 from gpu_arch.plan.offers import Offer, Offers
+from gpu_arch.plan.pin_search import Conflict
 from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.resolve import Conflict, Resolution
+from gpu_arch.plan.resolve import Resolution
 from gpu_arch.scan import scan
 
 _ONLY_AN_SDIST = "it has only an sdist here, so its kernels depend on the build"
@@ -35,19 +36,14 @@ class Checker:
     """Judges by a listing's interpreter, indexes and constraints."""
 
     def __init__(
-        self,
-        context: Context,
-        listing: Listing,
-        offline: bool,
-        follows: bool = True,
-        reads_all: bool = True,
+        self, context: Context, listing: Listing, offline: bool, follows: bool = True
     ) -> None:
         self.listing = listing
-        #: False spares the reading of packages that have no rule.
-        self._reads_all = reads_all
         self.follows = follows and not listing.is_lock
         self.interpreter = listing.interpreter
-        self._offers = Offers(context, offline, cutoffs=listing.cutoffs)
+        self._offers = Offers(
+            context, offline, cutoffs=listing.cutoffs, platform=self.interpreter.platform
+        )
         # Files are fetched with the credentials of every index that the listing names.
         wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
         urls = {index.index_url for one in wanted for index in one.indexes if index.index_url}
@@ -179,9 +175,11 @@ class Checker:
             return self._check_sdist(asked, name, sdists[-1])
         if offer.has_newer:
             raise InputError(f"no wheel of {asked} is as old as exclude-newer asks; move that date")
+        remedy = "check the name, the version and --platform"
+        if other := self._choose(name, SpecifierSet(), offer, frozenset()):
+            remedy = f"{other} has one"
         raise InputError(
-            f"the index has no wheel of {asked} for {self.interpreter.platform}; "
-            "check the name, the version and --platform"
+            f"the index has no wheel of {asked} for {self.interpreter.platform}; {remedy}"
         )
 
     def _check_sdist(self, asked: str, name: str, version: str) -> Result:
@@ -211,13 +209,12 @@ class Checker:
         return [wheel for wheel in usable if version_of(wheel.version) == lowest] or wheels
 
     def check_artifact(self, asked: str, artifact: Artifact) -> Result:
-        is_read = self._reads_all or self.context.rules.covering(artifact.ecosystem, artifact.name)
-        effort = Effort.READ_WHOLE if is_read else Effort.RECALL
-        contents = contents_of(artifact, self.context, effort)
+        contents = contents_of(artifact, self.context, Effort.READ_WHOLE)
         if contents.error:
             if not contents.kernels.known or not isinstance(contents.error, FetchError):
                 raise contents.error
             self.context.say(f"warning: {artifact} was not read: {contents.error}")
+        self.planner.fit.measured[artifact.filename] = contents
         if not artifact.location and not artifact.sha256:
             artifact = replace(artifact, filename="")  # a declared build stands in for a file
         return self._result(asked, artifact, contents)

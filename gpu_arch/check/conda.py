@@ -57,7 +57,8 @@ class CondaCheck:
 
     def judge(self, entry: Entry, spec: CondaSpec) -> Result:
         results = []
-        for advice in self._holding(entry.group):
+        # Of results that are equally bad, the first is kept: that of the set with the most flaws.
+        for advice in sorted(self._holding(entry.group), key=lambda one: -len(one.flaws)):
             member = advice.unguided.get(spec.name, CONDA) if advice.unguided else None
             if member:
                 results.append(self._of_solution(entry, member, advice))
@@ -153,8 +154,7 @@ class CondaCheck:
         if not kernels.known and not verdict.fails and (not rule or rule.covers):
             command = command_line(["gpu-arch", "check", redact(artifact.location or "")])
         identity = (asked, member.name, member.version, artifact.filename)
-        result = Result(*identity, kernels, verdict, ecosystem=CONDA, command=command)
-        return replace(result, leaves_gpu_unused=member in advice.cpu_builds)
+        return Result(*identity, kernels, verdict, ecosystem=CONDA, command=command)
 
     def _unassessed(self, artifact: Artifact, is_judged: bool) -> Contents:
         is_toolkit = has_version_of_cuda(artifact.name, self._context.rules)
@@ -163,7 +163,5 @@ class CondaCheck:
         return contents_of(artifact, self._context, Effort.RECALL)
 
 
-def _badness(result: Result) -> tuple[bool, bool, int]:
-    outcome = with_flaws(result, {}).verdict.outcome
-    is_unused = any(one.leaves_gpu_unused for one in (result, *result.brings))
-    return outcome is Outcome.FAILS, is_unused, _BEST_FIRST.index(outcome)
+def _badness(result: Result) -> int:
+    return _BEST_FIRST.index(with_flaws(result, {}).verdict.outcome)

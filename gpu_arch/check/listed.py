@@ -77,8 +77,7 @@ class ListingCheck:
         return finished
 
     def _is_routine(self, result: Result) -> bool:
-        leaves_gpu_unused = any(build.leaves_gpu_unused for build in (result, *result.brings))
-        if self._is_typed or result.flaws or leaves_gpu_unused:
+        if self._is_typed or result.flaws:
             return False
         is_covered = self._rules.covering(result.ecosystem, result.name)
         return result.routine or (result.verdict.outcome is Outcome.CPU and not is_covered)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpu_arch.model import Evidence, GpuVerdict, KernelSet, Outcome, Verdict
-from gpu_arch.names import PYPI
+from gpu_arch.model import KernelSet, Outcome, Verdict
+from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Certainty, Flaw
-from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.sets import Member
 
 _BEST_FIRST = list(Outcome)
@@ -41,23 +40,28 @@ class Result:
     artifact: Artifact | None = None
     #: What the judge has found in it and in what it brings, beside their kernels.
     flaws: tuple[Flaw, ...] = ()
-    #: Whether it is a conda package's CPU build, which nobody asked for.
-    leaves_gpu_unused: bool = False
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict.fails or any(flaw.fails for flaw in self.flaws)
 
     @property
     def member(self) -> Member | None:
         if not self.artifact:
             return None
-        return Member(self.artifact.package, Assessment(self.artifact, self.kernels, self.verdict))
+        assessment = Assessment(self.artifact, self.kernels, self.verdict)
+        # A conda build that no solve has chosen was named by its build string.
+        return Member(self.artifact.package, assessment, is_cpu_expected=self.ecosystem == CONDA)
 
 
 def with_flaws(result: Result, flaws: Mapping[tuple[str, str], Sequence[Flaw]]) -> Result:
     """The worst of its own verdict, its flaws, and what it brings. `flaws` are by culprit."""
     verdict = result.verdict
-    # A misfit is its verdict already.
-    found = [flaw for flaw in flaws.get((result.ecosystem, result.name), ()) if flaw.kind != MISFIT]
-    for flaw in found:
-        verdict = _worse(verdict, _verdict_of(flaw, result.verdict))
+    found = []
+    for flaw in flaws.get((result.ecosystem, result.name), ()):
+        verdict = _worse(verdict, flaw.verdict_beside(result.verdict))
+        if not flaw.of_kernels:
+            found.append(flaw)
 
     brings = tuple(with_flaws(brought, flaws) for brought in result.brings)
     for brought in brings:
@@ -72,12 +76,3 @@ def _worse(first: Verdict, second: Verdict) -> Verdict:
     """Of two that are equally bad, the first."""
     is_worse = _BEST_FIRST.index(second.outcome) > _BEST_FIRST.index(first.outcome)
     return second if is_worse else first
-
-
-def _verdict_of(flaw: Flaw, of_kernels: Verdict) -> Verdict:
-    """It holds on every GPU."""
-    outcome = Outcome.FAILS if flaw.fails else Outcome.DOUBTFUL
-    evidence = Evidence.DECLARED if flaw.certainty is Certainty.DECLARED else Evidence.MEASURED
-    reason = f"it {flaw.reason}"
-    gpus = tuple(GpuVerdict(ruling.gpu, outcome, reason) for ruling in of_kernels.gpus)
-    return Verdict(outcome, reason, evidence, gpus)

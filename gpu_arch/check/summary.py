@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.result import Result
-from gpu_arch.manifests.listing import Wanted
+from gpu_arch.manifests.listing import Located, Wanted
 from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.commands import Invocation, conda_command
@@ -39,7 +39,7 @@ class Part:
     @cached_property
     def other_extras(self) -> dict[str, list[str]]:
         """For each group that fails, those that fit and can be installed in its place."""
-        failing = {result.group for result in self.results if result.verdict.fails}
+        failing = {result.group for result in self.results if result.fails}
         return {group: self.checker.listing.alternatives(group, failing) for group in failing}
 
     @property
@@ -73,14 +73,22 @@ class Part:
         for advice in self.conda_in_need:
             yield from self._conda_lines(advice)
 
-        misfits += [result for result in self.results if unused_gpu(result, checker)]
         groups = {misfit.group for misfit in misfits if misfit.ecosystem == PYPI}
         for group in [""] if "" in groups else sorted(groups):
-            if self.other_extras.get(group):
+            if self.other_extras.get(group) or self._names_failing_file(group):
                 continue
             for request in self._requests(group):
                 for line in Advice(checker.planner, request).lines(invocation):
                     yield line if line == PUBLISHER_INDEX_OFFER else line[0].lower() + line[1:]
+
+    def _names_failing_file(self, group: str) -> bool:
+        """Tell whether the list names a failing wheel by its location, which no pin overrules."""
+        if not self.is_file or self.checker.listing.is_lock:
+            return False
+        for entry, result in zip(self.checker.listing.entries, self.results, strict=True):
+            if isinstance(entry.what, Located) and entry.group in ("", group) and result.fails:
+                return True
+        return False
 
     def _conda_lines(self, advice: CondaAdvice) -> Iterator[str]:
         fit = advice.best
@@ -97,7 +105,7 @@ class Part:
         request = self._request(group)
         if self.is_file or len({asked.name for asked in request}) == len(request):
             return [request] if request else []
-        failing = {result.asked for result in self.results if result.verdict.fails}
+        failing = {result.asked for result in self.results if result.fails}
         return [[asked] for asked in request if str(asked.requirement) in failing]
 
     def _request(self, group: str) -> list[Wanted]:
@@ -122,17 +130,6 @@ class Part:
 def _parties(result: Result) -> Iterator[Member]:
     for flaw in result.flaws:
         yield from flaw.parties
-
-
-def unused_gpu(result: Result, checker: Checker) -> Result | None:
-    """The CPU build of a framework that a requirement leads to, though it did not ask for one."""
-    for one in (result, *result.brings) if checker.context.machine.gpus else ():
-        rule = checker.context.rules.covering(PYPI, one.name)
-        is_cpu_build = one.kernels.known and not one.kernels.groups and one.ecosystem == PYPI
-        is_unwanted = rule and rule.foundation and is_cpu_build and "+" not in one.version
-        if is_unwanted or one.leaves_gpu_unused:
-            return one
-    return None
 
 
 def rebuild_notes(fit: WorkingSet) -> list[str]:

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from gpu_arch.check.arguments import listing_of_arguments
 from gpu_arch.check.checker import Checker
+from gpu_arch.check.current_lock import current_lock
 from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
-from gpu_arch.check.summary import Part, some_of, unused_gpu
+from gpu_arch.check.summary import Part, some_of
 from gpu_arch.cli import command, listings, output
 from gpu_arch.cli.check_wheels import beside_active_environment
 from gpu_arch.cli.sdists import build_notes
@@ -46,6 +47,8 @@ def _run(args: argparse.Namespace) -> int:
     context = command.context_of(args)
     blank = listings.blank_listing(args, context)
     files = listings.listings_of(args.requirement, blank)
+    if len(args.requirement) == 1:
+        files = [current_lock(args.requirement[0], files[0], blank) or files[0]]
     if not (has_gpu := command.has_gpu(context)):
         context.say("this machine has no NVIDIA GPU to judge for; name one with --gpu")
 
@@ -144,9 +147,10 @@ def _print(part: Part, args: argparse.Namespace) -> None:
         subject = f"{result.name} {result.version}" if result.version else result.asked
         where = f" ({result.origin})" if result.origin else ""
         _print_line(outcome, f"{subject}{where}: {why(result.verdict)}")
-        if cpu_build := unused_gpu(result, part.checker):
-            _print_remark(f"{cpu_build.name} {cpu_build.version} is a CPU build: no GPU is used")
         for flaw in result.flaws:
+            if flaw.leaves_gpu_unused:
+                build = flaw.culprit
+                _print_remark(f"{build.name} {build.version} is a CPU build: no GPU is used")
             if flaw.cure:
                 _print_remark(flaw.cure)
         if result.command:

@@ -29,10 +29,12 @@ class Pin:
 
 @dataclass(frozen=True)
 class Search:
-    """For a package's release that is free of one kind of flaw. Only its files can tell."""
+    """For a package's release that is free of one flaw. Only its files can tell."""
 
     name: str
-    kind: str
+    finding_id: str
+    #: Whether only a release with a compiled extension will do.
+    needs_extension: bool
     #: What to tell the user if there is none.
     otherwise: str
 

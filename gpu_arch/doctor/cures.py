@@ -16,10 +16,8 @@ from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.policy.flaw import Flaw, Move, Strength
-from gpu_arch.policy.kinds.companions import COMPANION
-from gpu_arch.policy.kinds.loading import LIBRARY, SYMBOLS
-from gpu_arch.policy.kinds.overwritten import OVERWRITTEN
+from gpu_arch.policy.flaw import Flaw, Mend, Move
+from gpu_arch.policy.judge import is_avoided
 from gpu_arch.policy.messages import listed
 
 
@@ -32,9 +30,9 @@ class Cures:
 
     def action_for(self, flaw: Flaw) -> Action:
         culprit = self._environment.package_of(flaw.culprit)
-        if flaw.kind == COMPANION:
+        if flaw.mend is Mend.FOLLOW_FRAMEWORK:
             return self._repair.replace(culprit)
-        if flaw.kind == OVERWRITTEN:
+        if flaw.mend is Mend.REINSTALL:
             return self._repair.reinstall(culprit)
 
         # What is certain to help comes before a search.
@@ -47,14 +45,16 @@ class Cures:
         for move in moves:
             package = self._environment.package_of(move.member)
             if not package.is_conda:
-                search = Search(package.name, flaw.kind, self._in_words(flaw, culprit))
+                is_extension = flaw.mend is Mend.REPLACE_EXTENSION
+                otherwise = self._in_words(flaw, culprit)
+                search = Search(package.name, flaw.finding_id, is_extension, otherwise)
                 advice = f"Find a release of {package.name} that works here, by trying a few:"
                 return self._installer.action(advice, Change(searched=search))
         return Action(self._in_words(flaw, culprit))
 
     def _moves_to_make(self, flaw: Flaw) -> list[Move]:
         """Nothing is replaced for a mere doubt. Nor is the framework, or what the user built."""
-        if not flaw.fails and flaw.strength is Strength.WARN and flaw.kind != LIBRARY:
+        if not (flaw.fails or is_avoided(flaw) or flaw.mend is Mend.PROVIDE_LIBRARY):
             return []
         moves = []
         for move in flaw.moves:
@@ -77,7 +77,7 @@ class Cures:
         package = environment.package_of(move.member)
         facts = move.member.on_disk.libraries if move.member.on_disk else ()
         majors = [fact.installed_cuda for fact in facts if fact.is_for_another_cuda]
-        if flaw.kind != LIBRARY or package.is_conda or not majors:
+        if flaw.mend is not Mend.PROVIDE_LIBRARY or package.is_conda or not majors:
             return None
 
         fitting = []
@@ -120,7 +120,7 @@ class Cures:
         if not flaw.cure:
             ways = [move.member.name + move.within for move in flaw.moves] or [culprit.name]
             return f"Install another release of {' or '.join(ways)}."
-        if flaw.kind != SYMBOLS:
+        if flaw.mend is not Mend.REPLACE_EXTENSION:
             return flaw.cure
         # The oldest torch that an extension allows is, as a rule, the one that it was built with.
         framework = flaw.beside[0].name

@@ -28,6 +28,8 @@ from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
+from gpu_arch.policy.disk import flaw_of_build, flaw_of_cpu_build
+from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.messages import listed
 
 
@@ -83,10 +85,12 @@ class Exchange:
         sound = {}
         for package in self._covered:
             contents = contents_of(package.files, self._context)
-            outcome = contents.verdict(self._context.machine).outcome
-            rule = self._environment.rule_of(package)
-            leaves_gpu_unused = outcome is Outcome.CPU and rule and rule.foundation
-            if outcome not in (Outcome.FAILS, Outcome.DOUBTFUL) and not leaves_gpu_unused:
+            assessment = Assessment.of(package.files.artifact, contents, self._context.machine)
+            if assessment.verdict.outcome is Outcome.CPU:
+                flaw = flaw_of_cpu_build(package.package, self._context)
+            else:
+                flaw = flaw_of_build(package.package, assessment, self._context)
+            if not flaw:
                 sound[package] = contents
         return sound
 

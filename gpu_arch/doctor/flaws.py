@@ -9,32 +9,20 @@ from gpu_arch.context import Context
 from gpu_arch.doctor.cures import Cures
 from gpu_arch.doctor.findings import Confidence, Finding, Status
 from gpu_arch.doctor.overlap import is_overlap
-from gpu_arch.names import CONDA
-from gpu_arch.policy.flaw import Certainty, Flaw
+from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.kinds import loading
-from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.sets import ReleaseSet
 
-#: A finding's id starts with its flaw's kind, except where an id is older than the kind.
-_ID_OF_KIND = {loading.LIBRARY: "links"}
 _UNCHECKED = "packages.loading"
-
-
-def finding_id(flaw: Flaw) -> str:
-    """A wheel and a conda package of one name can both be installed."""
-    start = _ID_OF_KIND.get(flaw.kind, flaw.kind)
-    if flaw.culprit.package.ecosystem == CONDA and flaw.kind not in ("nvrtc", loading.LIBRARY):
-        start += ".conda"
-    return f"{start}.{flaw.culprit.name}"
 
 
 def findings_of(flaws: Iterable[Flaw], cures: Cures) -> Iterator[tuple[Flaw, Finding]]:
     """One for each id, with the worst flaw that has it."""
     by_id: dict[str, list[Flaw]] = {}
     for flaw in flaws:
-        # Kernels and overlaps have findings that are there even when all is well.
-        if flaw.kind != MISFIT and not is_overlap(flaw):
-            by_id.setdefault(finding_id(flaw), []).append(flaw)
+        # Kernels, torch's build and overlaps have findings that are there even when all is well.
+        if not (flaw.of_kernels or flaw.leaves_gpu_unused or is_overlap(flaw)):
+            by_id.setdefault(flaw.finding_id, []).append(flaw)
     for name, same in by_id.items():
         worst, *others = sorted(same, key=lambda flaw: not flaw.fails)
         finding = _finding(name, worst)
@@ -46,7 +34,7 @@ def notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Findi
     """What healthy environments have too, and what could not be checked."""
     found = {}
     for flaw in loading.harmless(releases, context.machine, context.rules):
-        name = finding_id(flaw)
+        name = flaw.finding_id
         if name not in taken:
             found[name] = replace(_finding(name, flaw), status=Status.PASS, note=True)
     if unchecked := loading.unchecked(releases, context.rules):
@@ -57,5 +45,5 @@ def notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Findi
 
 def _finding(name: str, flaw: Flaw) -> Finding:
     status = Status.FAIL if flaw.fails else Status.WARN
-    confidence = Confidence.HIGH if flaw.certainty is Certainty.MEASURED else Confidence.MEDIUM
+    confidence = Confidence.HIGH if flaw.is_measured else Confidence.MEDIUM
     return Finding(name, status, str(flaw), flaw.evidence, confidence=confidence)

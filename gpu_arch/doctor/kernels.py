@@ -17,13 +17,10 @@ from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.evidence.reading import deciding_files
 from gpu_arch.model import Outcome
+from gpu_arch.policy.disk import flaw_of_build
+from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.messages import why
 
-_STATUSES = {
-    Outcome.FAILS: (Status.FAIL, "will not run"),
-    Outcome.DOUBTFUL: (Status.WARN, "may not run"),
-    Outcome.UNKNOWN: (Status.UNKNOWN, "cannot be judged"),
-}
 _LIBRARIES_SHOWN = 3
 _DISABLE_JIT = "CUDA_DISABLE_PTX_JIT"
 
@@ -129,11 +126,12 @@ class KernelCheck:
             return Finding(name, Status.UNKNOWN, f"{package} cannot be read", (str(error),), action)
         if contents.in_dependency:
             return None
-        if contents.unknown_because and not contents.verdict(self._context.machine).fails:
+        assessment = Assessment.of(package.files.artifact, contents, self._context.machine)
+        if contents.unknown_because and not assessment.verdict.fails:
             return Finding(name, Status.NOT_TESTED, f"{package}: {contents.unknown_because}")
-        if not contents.libraries and not contents.verdict(self._context.machine).fails:
+        if not contents.libraries and not assessment.verdict.fails:
             return None
-        return self._judge(package, contents)
+        return self._finding(package, contents, assessment)
 
     def _lost_libraries(self, package: Installed) -> list[str]:
         """The recorded libraries that are gone, if the package cannot work without them."""
@@ -148,16 +146,23 @@ class KernelCheck:
             return lost
         return []
 
-    def _judge(self, package: Installed, contents: Contents) -> Finding:
+    def _finding(self, package: Installed, contents: Contents, assessment: Assessment) -> Finding:
         name, machine = finding_id(package), self._context.machine
         evidence = _evidence(contents)
         if not machine.gpus:
             summary = f"there is no GPU to judge {package} for"
             return Finding(name, Status.NOT_TESTED, summary, evidence)
 
-        verdict = contents.verdict(machine)
+        verdict = assessment.verdict
         confidence = Confidence.HIGH if contents.kernels.core else Confidence.MEDIUM
-        status, verb = _STATUSES.get(verdict.outcome, (Status.PASS, "runs"))
+        flaw = flaw_of_build(package.package, assessment, self._context)
+        status, verb = Status.PASS, "runs"
+        if flaw and flaw.of_kernels:
+            status, verb = (
+                (Status.FAIL, "will not run") if flaw.fails else (Status.WARN, "may not run")
+            )
+        elif verdict.outcome is Outcome.UNKNOWN:
+            status, verb = Status.UNKNOWN, "cannot be judged"
         summary = f"{package} {verb}: {why(verdict)}"
         finding = Finding(name, status, summary, evidence, confidence=confidence)
         rule = self._context.rules.of(package.package.ecosystem, package.name)

@@ -8,15 +8,15 @@ from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds.overwritten import OVERWRITTEN, is_required
+from gpu_arch.policy.flaw import Flaw, Mend
+from gpu_arch.policy.kinds.overwritten import is_required
 from gpu_arch.policy.sets import ReleaseSet
 
 OVERLAP = "packages.overlap"
 
 
 def is_overlap(flaw: Flaw) -> bool:
-    return flaw.kind == OVERWRITTEN and bool(flaw.beside)
+    return flaw.mend is Mend.REINSTALL and bool(flaw.beside)
 
 
 class Overlaps:

@@ -17,8 +17,7 @@ from gpu_arch.doctor.plugins import check_plugins
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds.companions import COMPANION
+from gpu_arch.policy.flaw import Flaw, Mend
 from gpu_arch.toolkit.answer import Compilers
 
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
@@ -31,7 +30,7 @@ def check_packages(context: Context, environment: Environment) -> list[Finding]:
     repair = Repair(context, environment)
 
     # The framework and each build's kernels.
-    findings = torch.check(environment, context.machine, repair)
+    findings = torch.check(environment, context, repair)
     check = kernels.KernelCheck(context, environment, repair)
     builds = check.findings(overlaps, first_failure(findings))
     builds += torch.unrecorded_code(environment, [*findings, *builds])
@@ -47,7 +46,7 @@ def check_packages(context: Context, environment: Environment) -> list[Finding]:
 
     # Every other kind of flaw.
     for flaw, finding in flaws.findings_of(found, Cures(context, environment, repair)):
-        if cause := _cause_of(flaw, environment, findings):
+        if cause := _cause_of(flaw, found, environment, findings):
             finding = finding.caused_by(cause)
         findings.append(finding)
     if context.machine.gpus:
@@ -65,13 +64,17 @@ def _check_compiler(compilers: Compilers) -> list[Finding]:
     return [Finding("toolkit.serves", Status.PASS, summary, note=True)]
 
 
-def _cause_of(flaw: Flaw, environment: Environment, findings: Sequence[Finding]) -> str | None:
+def _cause_of(
+    flaw: Flaw, found: Sequence[Flaw], environment: Environment, findings: Sequence[Finding]
+) -> str | None:
     """A failing build among its parties, whose repair comes first and may well end it."""
     ids = set()
     for member in flaw.parties:
         package = environment.package_of(member)
         ids.add(kernels.finding_id(package))
-        ids.add(f"{COMPANION}.{package.name}")
+        for other in found:
+            if other.mend is Mend.FOLLOW_FRAMEWORK and other.culprit is member:
+                ids.add(other.finding_id)
         if package is environment.framework:
             ids.update(_ABOUT_TORCH)
     mended = [one for one in findings if one.id in ids and (one.action.change or one.cause)]

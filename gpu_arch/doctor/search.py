@@ -15,8 +15,6 @@ from gpu_arch.evidence.installed import Installed
 from gpu_arch.names import PYPI
 from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
-from gpu_arch.policy.kinds.loading import SYMBOLS
-from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.messages import listed
 
 _RELEASES_TRIED = 5
@@ -70,13 +68,13 @@ def _works(
     # An early release from before it had compiled code loads, and is not what the user had.
     candidate = releases.get(search.name, PYPI)
     is_extension = candidate and candidate.on_disk and candidate.on_disk.extensions
-    if search.kind == SYMBOLS and not is_extension:
+    if search.needs_extension and not is_extension:
         return False
     for flaw in judge.flaws(releases, context.machine, context.rules):
         if flaw.culprit is not candidate:
             continue
         # On the stage its search paths lead nowhere, so only what needs another release counts.
-        needs_another_release = bool(flaw.moves) or flaw.kind == MISFIT
-        if needs_another_release and (flaw.fails or flaw.kind == search.kind):
+        needs_another_release = bool(flaw.moves) or flaw.of_kernels
+        if needs_another_release and (flaw.fails or flaw.finding_id == search.finding_id):
             return False
     return True

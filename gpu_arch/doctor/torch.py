@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Confidence, Finding, Status
 from gpu_arch.doctor.flavour import (
@@ -20,8 +21,9 @@ from gpu_arch.doctor.flavour import (
     torch_folder,
 )
 from gpu_arch.doctor.repair import Repair
-from gpu_arch.model import Machine
-from gpu_arch.names import CONDA
+from gpu_arch.names import CONDA, PYPI
+from gpu_arch.packages.metadata import Package
+from gpu_arch.policy.disk import flaw_of_cpu_build
 
 INSTALLED, BUILD, RUNTIME = "torch.installed", "torch.build", "torch.runtime"
 #: The findings that are about its own CUDA code.
@@ -32,7 +34,7 @@ _INSTALLED_TWICE = Action(
 )
 
 
-def check(environment: Environment, machine: Machine, repair: Repair) -> list[Finding]:
+def check(environment: Environment, context: Context, repair: Repair) -> list[Finding]:
     """Whether it is installed, and then its kind."""
     installed = _check_installed(environment, repair)
     if installed.status is not Status.PASS:
@@ -40,7 +42,7 @@ def check(environment: Environment, machine: Machine, repair: Repair) -> list[Fi
     flavour = identify(environment)
     if not flavour.kind:
         return [installed, _unknown_build(flavour, environment, repair)]
-    return [installed, _known_build(flavour, environment, machine, repair)]
+    return [installed, _known_build(flavour, environment, context, repair)]
 
 
 def without_torch(name: str, installed: Finding) -> Finding:
@@ -96,7 +98,7 @@ def _unknown_build(flavour: Flavour, environment: Environment, repair: Repair) -
 
 
 def _known_build(
-    flavour: Flavour, environment: Environment, machine: Machine, repair: Repair
+    flavour: Flavour, environment: Environment, context: Context, repair: Repair
 ) -> Finding:
     torch = environment.framework
     article = "an" if flavour.kind == XPU else "a"
@@ -107,7 +109,8 @@ def _known_build(
     evidence = tuple(map(str, flavour.signals))
     finding = Finding(BUILD, Status.PASS, summary, evidence, confidence=flavour.confidence)
 
-    if flavour.kind == CPU and machine.gpus:
+    package = torch.package if torch else Package(PYPI, TORCH)
+    if flavour.kind == CPU and flaw_of_cpu_build(package, context):
         action = repair.replace(torch) if torch else _BY_HAND
         summary += ", which cannot use the GPU"
         return replace(finding, status=Status.FAIL, summary=summary, action=action)

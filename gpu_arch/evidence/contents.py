@@ -11,7 +11,7 @@ from gpu_arch.catalog.rows import Build
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
-from gpu_arch.model.unsupported import UnsupportedGpus, unknown_because
+from gpu_arch.model.unsupported import UnsupportedGpus, doubtful_at_worst, unknown_because
 from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
@@ -38,6 +38,8 @@ class Contents:
     unsupported: tuple[UnsupportedGpus, ...] = ()
     #: Why `kernels` is unmeasured, where there is more to say than that nobody has looked.
     unknown_because: str = ""
+    #: Whether it may only add faster kernels for a few GPUs to those of another package.
+    may_be_supplement: bool = False
     requires: tuple[str, ...] = field(default=(), compare=False)
     scan: Scan | None = field(default=None, compare=False)
     #: The libraries that `kernels` rests on, where they are known by name.
@@ -64,6 +66,8 @@ class Contents:
         verdict = judge(self.kernels, machine)
         if self.unknown_because:
             return unknown_because(verdict, self.unknown_because)
+        if self.may_be_supplement:
+            return doubtful_at_worst(verdict, self.kernels)
         for project, kernels in self.bundled:
             inner = judge(replace(kernels, evidence=self.kernels.evidence), machine)
             if _WORST_LAST.index(inner.outcome) > _WORST_LAST.index(verdict.outcome):
@@ -110,7 +114,7 @@ def _interpret(
         contents = Contents(code)
     contents = replace(contents, requires=artifact.requires)
     if not rule:
-        return contents
+        return replace(contents, may_be_supplement=contents.kernels.is_only_specific)
 
     contents = replace(contents, unsupported=_unsupported_gpus(rule, artifact.version))
     # In both cases what the package itself holds, or lacks, would mislead.

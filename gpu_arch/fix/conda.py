@@ -57,7 +57,8 @@ def edit_conda(
             edit.outcomes += [f"For {machine}: {fit}", *fit.notes(), *_caveats(manifest, fit)]
             edit.moved.update(fit.moved)
         else:
-            edit.outcomes += [f"{cpu} is a CPU build, and stays so." for cpu in advice.cpu_builds]
+            unused = [flaw.culprit for flaw in advice.flaws if flaw.leaves_gpu_unused]
+            edit.outcomes += [f"{cpu} is a CPU build, and stays so." for cpu in unused]
 
     if edit.text == manifest.text:
         return edit

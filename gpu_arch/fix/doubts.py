@@ -37,7 +37,7 @@ def reservations(part: Part) -> list[str]:
 
 
 def _unjudged(part: Part) -> list[Result]:
-    """A package without a rule is never read here. It is enough to know what it brings."""
+    """Of a package without a rule, it is enough to know what it brings."""
     checker = part.checker
     found = []
     for result in part.results:

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
-from gpu_arch.check.summary import Part, rebuild_notes, unused_gpu
+from gpu_arch.check.summary import Part, rebuild_notes, some_of
 from gpu_arch.context import Context
 from gpu_arch.fix.edit import Edit, NamedIndex, names_publisher_index
 from gpu_arch.fix.reach import Reach, Written
@@ -46,7 +46,7 @@ class EditFinder:
         own_options: tuple[str, ...] = (),
     ) -> None:
         self._listing = listing
-        self._checker = Checker(context, listing, offline, reads_all=False)
+        self._checker = Checker(context, listing, offline)
         self._context = self._checker.context
         self._fixed = fixed
         self._invocation = Invocation(own_options=own_options)
@@ -59,7 +59,7 @@ class EditFinder:
         """Those that fail or leave the GPU unused, unless another extra is there for this GPU."""
         misfits = []
         for result in self._results:
-            is_misfit = result.verdict.fails or result.flaws or unused_gpu(result, self._checker)
+            is_misfit = result.verdict.fails or result.flaws
             if is_misfit and not self.part.other_extras.get(result.group):
                 misfits.append(result)
         return misfits
@@ -101,7 +101,8 @@ class EditFinder:
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
         listing = replace(self._listing, constraints=constraints)
-        planner = Planner(self._context, listing, self._checker.planner.offers)
+        first = self._checker.planner
+        planner = Planner(self._context, listing, first.offers, first.fit)
         indexes = {one.name: one.indexes for one in request}
         for constraint in movable:
             request.append(
@@ -120,13 +121,19 @@ class EditFinder:
             packages = ", ".join(map(str, fit.packages))
             self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
             self._needed.outcomes += rebuild_notes(fit)
+            if unread := sorted(set(fit.unfollowed).intersection(fit.applications)):
+                self._needed.outcomes.append(
+                    f"Not followed, so they may not allow these releases: {some_of(unread)}"
+                )
         if not fit and not self._fails(groups):
             self._needed.outcomes += [
                 str(flaw) for result in self._results for flaw in result.flaws
             ]
             return
         if not fit:
-            self._needed.troubles.append(f"No edit makes it fit {self._context.machine}.")
+            self._needed.troubles.append(
+                advice.doubt or f"No edit makes it fit {self._context.machine}."
+            )
         if not may_go_elsewhere and advice.elsewhere:
             framework = advice.elsewhere[0].from_index[0]
             version = advice.elsewhere[0].version_of(framework)
@@ -140,7 +147,7 @@ class EditFinder:
         misfits = [misfit for misfit in self.misfits() if misfit.group in groups]
         if not misfits or groups.intersection(self._check.conflicting_groups):
             return True
-        return any(one.verdict.fails or unused_gpu(one, self._checker) for one in misfits)
+        return any(one.fails for one in misfits)
 
     def _movable_constraints(self, request: Sequence[Wanted]) -> list[Requirement]:
         """The file's own, on the covered packages that it installs."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import tomlkit
 
+from gpu_arch.check.current_lock import current_lock
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
@@ -82,6 +83,10 @@ def propose(
 ) -> Proposal:
     manifest = identify(path, read_text(path))
     (listing,) = read_listings([path], blank)
+    if current := current_lock(path, listing, blank):
+        finder = EditFinder(context, current, (), offline)
+        if not finder.misfits():
+            return _for_generated(manifest, finder)
     finder = EditFinder(context, listing, blank.constraints, offline, own_options)
     if locks.is_generated(manifest, listing):
         proposal = _for_generated(manifest, finder)

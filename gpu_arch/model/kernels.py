@@ -72,6 +72,12 @@ class KernelSet:
     def judged_parts(self) -> tuple[Part, ...]:
         return self.parts or (Part(self.groups, self.cuda),)
 
+    @property
+    def is_only_specific(self) -> bool:
+        """Whether every target is for a single architecture, like `sm_90a`."""
+        targets = [target for group in self.groups for target in group.targets]
+        return bool(targets) and all(target.suffix == "a" for target in targets)
+
     @cached_property
     def targets(self) -> tuple[Target, ...]:
         """A summary: the targets that a verdict can rest on, or all of them if there is none."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpu_arch.model.architectures import canonical
-from gpu_arch.model.kernels import Evidence
+from gpu_arch.model.kernels import Evidence, KernelSet
 from gpu_arch.model.verdict import GpuVerdict, Outcome, Verdict
 from gpu_arch.model.versions import Capability
 
@@ -39,6 +39,19 @@ class UnsupportedGpus:
                 judged = GpuVerdict(judged.gpu, Outcome.FAILS, reasons[-1])
             gpus.append(judged)
         return Verdict(Outcome.FAILS, "; ".join(reasons), Evidence.DECLARED, tuple(gpus))
+
+
+def doubtful_at_worst(verdict: Verdict, kernels: KernelSet) -> Verdict:
+    """Turn a lack of code into a doubt. A failure on a GPU that has code is the driver's."""
+    gpus = []
+    for judged in verdict.gpus:
+        has_code = any(target.reaches(judged.gpu.capability) for target in kernels.targets)
+        if judged.outcome is Outcome.FAILS and not has_code:
+            judged = replace(judged, outcome=Outcome.DOUBTFUL)
+        gpus.append(judged)
+    if not verdict.fails or any(judged.outcome is Outcome.FAILS for judged in gpus):
+        return verdict
+    return replace(verdict, outcome=Outcome.DOUBTFUL, gpus=tuple(gpus))
 
 
 def unknown_because(verdict: Verdict, reason: str) -> Verdict:

@@ -71,7 +71,7 @@ class CondaAdvice:
 
     @property
     def is_in_need(self) -> bool:
-        return bool(self.flaws or self.cpu_builds or self.lacks_cuda)
+        return bool(self.flaws or self.lacks_cuda)
 
     @property
     def is_known_to_fail(self) -> bool:
@@ -121,14 +121,9 @@ class CondaAdvice:
 
     @cached_property
     def flaws(self) -> list[Flaw]:
-        """Those that make `unguided` fail."""
+        """Those that make `unguided` fail, or leave the GPU unused."""
         found = flaws(self.unguided or ReleaseSet([]), self._context.machine, self._context.rules)
-        return [flaw for flaw in found if flaw.fails]
-
-    @cached_property
-    def cpu_builds(self) -> list[Member]:
-        """Those in `unguided` that were not asked for."""
-        return self._sets.cpu_builds(self.request, self.unguided) if self.unguided else []
+        return [flaw for flaw in found if flaw.fails or flaw.leaves_gpu_unused]
 
     @cached_property
     def best(self) -> CondaFit | None:

@@ -176,9 +176,7 @@ class Changes:
         goal = self._settled(request, limits)
         tolerated: set[str] = set()
         while goal:
-            names = [
-                cpu.name for cpu in self._sets.cpu_builds(request, goal.releases, self._unguided)
-            ]
+            names = [cpu.name for cpu in self._sets.cpu_builds(goal.releases)]
             names = [name for name in names if name not in tolerated | limits.cuda_builds]
             if not names:
                 break

@@ -241,7 +241,7 @@ def _confirmed(
             releases = sets.plain(request)
         except NoSolutionError:
             return None
-        strays = _strays(context, sets, request, releases, goal.releases)
+        strays = _strays(context, releases, goal.releases)
         wanted = list(filter(None, map(goal.releases.counterpart, strays)))
         if not strays:
             # Where two builds of a release tie, another solver may take the one that fails.
@@ -262,16 +262,14 @@ def _is_open(sets: CondaSets, request: CondaRequest, member: Member) -> bool:
     return bool(is_judged) and sets.has_unfit_rival(request, member)
 
 
-def _strays(
-    context: Context, sets: CondaSets, request: CondaRequest, found: ReleaseSet, goal: ReleaseSet
-) -> list[Member]:
+def _strays(context: Context, found: ReleaseSet, goal: ReleaseSet) -> list[Member]:
     """The builds that make a set worse than the goal."""
-    suspects = sets.cpu_builds(request, found, goal)
-    for flaw in flaws(found, context.machine, context.rules):
-        suspects.append(flaw.culprit)
+    suspects = [flaw.culprit for flaw in flaws(found, context.machine, context.rules)]
     for member in found:
         wanted = goal.counterpart(member)
         is_uncertain = member.outcome in (Outcome.UNKNOWN, Outcome.JIT)
-        if member.assessment and is_uncertain and (not wanted or wanted.outcome != member.outcome):
+        is_other = not wanted or wanted.outcome != member.outcome
+        lost_kernels = wanted and member.outcome is Outcome.CPU
+        if member.assessment and is_other and (is_uncertain or lost_kernels):
             suspects.append(member)
     return [member for member in suspects if str(goal.counterpart(member)) != str(member)]

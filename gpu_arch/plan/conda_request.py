@@ -108,11 +108,6 @@ def is_companion(name: str, rules: Rules) -> bool:
     return bool(rule and rule.built_against)
 
 
-def asks_for_cpu(spec: CondaSpec) -> bool:
-    """Like `cpuonly`, `pytorch-cpu` and `jaxlib=*=cpu*`."""
-    return "cpu" in " ".join((spec.name.replace("cpuinfo", ""), spec.build, *spec.flags))
-
-
 def reach(releases: ReleaseSet, names: Iterable[str]) -> dict[str, Member]:
     """Some packages and all that they depend on, the nearest first."""
     reached: dict[str, Member] = {}

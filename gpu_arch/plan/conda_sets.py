@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.evidence.lookup import declared_row
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA
-from gpu_arch.packages.build_strings import is_cuda_build
 from gpu_arch.packages.conda_spec import CondaSpec
-from gpu_arch.plan.conda_request import CondaRequest, asks_for_cpu, is_framework, reach
+from gpu_arch.plan.conda_request import CondaRequest, is_framework
 from gpu_arch.plan.conda_solver import NoSolutionError, Solver
 from gpu_arch.policy.conda.builds import CondaBuilds, artifact_of, is_for_cuda, package_of
 from gpu_arch.policy.conda.records import Environment, Record, Solution, by_name
 from gpu_arch.policy.conda.search import Search
-from gpu_arch.policy.conda.sets import Members, Request
+from gpu_arch.policy.conda.sets import CPU_ONLY, Members, Request, asks_for_cpu
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.judge import flaws
 from gpu_arch.policy.search import Settled
 from gpu_arch.policy.sets import Member, ReleaseSet
 from gpu_arch.settings import FILTER
@@ -67,14 +68,14 @@ class _Builds(CondaBuilds):
         # An installer has nothing to say of such a package's CPU and unmeasured builds, but we do.
         artifact = artifact_of(record)
         contents = contents_of(artifact, self.context, Effort.RECALL)
-        return Assessment(artifact, contents.kernels, contents.verdict(self.context.machine))
+        return Assessment.of(artifact, contents, self.context.machine)
 
 
 class _Members(Members):
     """A build that the user would not have got is our choice, and the judge is stricter with it."""
 
-    def __init__(self, builds: _Builds, request: CondaRequest, unguided: ReleaseSet | None) -> None:
-        super().__init__(builds, Request(request.names))
+    def __init__(self, builds: _Builds, request: Request, unguided: ReleaseSet | None) -> None:
+        super().__init__(builds, request)
         self._unguided = unguided or ReleaseSet([])
 
     def of(
@@ -117,7 +118,16 @@ class CondaSets:
 
     def plain(self, request: CondaRequest) -> ReleaseSet:
         """What the solver takes if nobody guides it. Raises as `Solver.solve` does."""
-        return Members(self.builds, Request(request.names)).of(by_name(self.solver.solve(request)))
+        return Members(self.builds, self._asked(request)).of(by_name(self.solver.solve(request)))
+
+    def _asked(self, request: CondaRequest) -> Request:
+        for_cpu = [CPU_ONLY] if request.environment.is_for_cpu else []
+        for spec in request.specs:
+            if asks_for_cpu(spec.name, " ".join([spec.build, *spec.flags])):
+                for_cpu.append(spec.name)
+        return Request(
+            request.names, for_cpu=for_cpu, offered=partial(self.solver.offered, request)
+        )
 
     def settled(
         self, request: CondaRequest, limits: Limits, unguided: ReleaseSet | None
@@ -127,8 +137,11 @@ class CondaSets:
         first = attempts.solve((), ())
         if not first:
             return None
-        settled = Search(attempts, _Members(self.builds, request, unguided)).improve(first).settled
-        return None if settled.refusal or any(flaw.fails for flaw in settled.flaws) else settled
+        members = _Members(self.builds, self._asked(request), unguided)
+        settled = Search(attempts, members).improve(first).settled
+        # The caller answers a CPU build with stricter limits.
+        fails = any(flaw.fails and not flaw.leaves_gpu_unused for flaw in settled.flaws)
+        return None if settled.refusal or fails else settled
 
     def _outside(self, request: CondaRequest, limits: Limits) -> list[Record]:
         outside = []
@@ -158,31 +171,11 @@ class CondaSets:
         solution = _Attempts(self.solver, request, others).solve((), ()) if has_rival else None
         return bool(solution and member.name in solution.packages)
 
-    def cpu_builds(
-        self, request: CondaRequest, releases: ReleaseSet, unguided: ReleaseSet | None = None
-    ) -> list[Member]:
-        """Those that nobody asked for, of packages that have CUDA builds. Frameworks come first.
-
-        Many a small package needs another's CPU build, so one that is only brought does not count,
-        unless it is a framework's or we have caused it.
-        """
-        if request.environment.is_for_cpu or "cpuonly" in request.names:
-            return []
-        meant = reach(releases, [spec.name for spec in request.specs if asks_for_cpu(spec)])
-        found = []
-        for member in releases:
-            if member.outcome is not Outcome.CPU or is_cuda_build(member.package.build):
-                continue
-            before = unguided.counterpart(member) if unguided else None
-            is_our_doing = before is not None and before.outcome is not Outcome.CPU
-            is_named = not request.names.isdisjoint(self.family(member.name))
-            matters = is_named or is_our_doing or self.is_framework(member.name)
-            if member.name in meant or not matters:
-                continue
-            offered = self.solver.offered(request, member.name)
-            if any(is_for_cuda(package_of(record)) for record in offered):
-                found.append(member)
-        return sorted(found, key=lambda member: (not self.is_framework(member.name), member.name))
+    def cpu_builds(self, releases: ReleaseSet) -> list[Member]:
+        """Return the builds that leave the GPU unused, those of frameworks first."""
+        found = flaws(releases, self._context.machine, self._context.rules)
+        members = [flaw.culprit for flaw in found if flaw.leaves_gpu_unused]
+        return sorted(members, key=lambda member: not self.is_framework(member.name))
 
     def family(self, name: str) -> tuple[str, ...]:
         """The packages of its project, the one that people ask for first."""

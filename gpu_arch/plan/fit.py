@@ -31,7 +31,9 @@ class Fit:
     ) -> None:
         self.context = context
         self.installed = installed or {}
-        self._on_cpu = on_cpu
+        self.on_cpu = on_cpu
+        #: What `check` has read in this run, by file name.
+        self.measured: dict[str, Contents] = {}
         quiet = replace(context, settings=context.settings._replace(mode=FILTER), say=_say_nothing)
         self._filter = BuildFilter(quiet)
         self._admitted: dict[Release, bool] = {}
@@ -46,6 +48,8 @@ class Fit:
         if not release.wheel or release in self.installed:
             return self.installed.get(release)
         if not self.context.rules.covering(PYPI, release.name):
+            if release.wheel.filename in self.measured:
+                return self.measured[release.wheel.filename]
             effort = Effort.RECALL
         elif release.wheel.is_local:
             effort = Effort.READ
@@ -63,7 +67,7 @@ class Fit:
         contents = self.contents(release) or unmeasured(artifact, self.context.rules)
         if contents.in_dependency or not (rule or contents.kernels.known):
             return None
-        return Assessment(artifact, contents.kernels, contents.verdict(self.context.machine))
+        return Assessment.of(artifact, contents, self.context.machine)
 
     def admits(self, release: Release) -> bool:
         if release not in self._admitted:
@@ -87,7 +91,7 @@ class Fit:
         if not contents:
             return is_optional
         outcome = contents.verdict(self.context.machine).outcome
-        if self._on_cpu and rule.foundation:
+        if self.on_cpu and rule.foundation:
             return outcome is Outcome.CPU
         if outcome is Outcome.CPU:
             return is_optional or bool(rule.built_against)

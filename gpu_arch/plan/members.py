@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
+from gpu_arch.evidence import placeholders
 from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import release_of
 from gpu_arch.plan.candidates import Candidates, Release
@@ -41,6 +42,7 @@ class Members:
                 extras_asked=extras[name] if self._has_metadata(release) else frozenset(),
                 is_placeholder=bool(displaced) and self._is_placeholder(release),
                 displaced=displaced,
+                is_cpu_expected=self._fit.on_cpu,
             )
             members.append(member)
         return ReleaseSet(members)
@@ -67,5 +69,7 @@ class Members:
         if self._fit.context.rules.covering(PYPI, release.name):
             return False  # its rule says which releases are
         if not release.location or any(self._candidates.needs(release)):
+            return False
+        if release.wheel and (release.wheel.size or 0) > placeholders.MAX_SIZE:
             return False
         return self._candidates.holds_nothing(release.location)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -13,7 +13,8 @@ from packaging.version import Version
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.names import normalize
 from gpu_arch.packages.interpreter import release_of, version_of
-from gpu_arch.policy.flaw import Flaw, Strength
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.judge import is_avoided
 from gpu_arch.settings import AUTO
 
 
@@ -49,6 +50,10 @@ class WorkingSet:
     #: The requirements that allowed no fit as they were written.
     moved: frozenset[str]
     unfollowed: tuple[str, ...] = ()
+    #: The unfollowed packages that are not sdists: no file of them was found, or could be read.
+    unlisted: frozenset[str] = frozenset()
+    #: The version of each requested package, except frameworks and their companions.
+    applications: Mapping[str, str] = field(default_factory=dict)
     #: One of a publisher's indexes, and the packages that come from there.
     index_url: str = ""
     from_index: tuple[str, ...] = ()
@@ -73,7 +78,7 @@ class WorkingSet:
     @property
     def unmet(self) -> list[Flaw]:
         """The preferences that it does not meet."""
-        return [flaw for flaw in self.flaws if flaw.strength is Strength.PREFER]
+        return list(filter(is_avoided, self.flaws))
 
     def version_of(self, name: str) -> str | None:
         for package in self.packages:
@@ -90,9 +95,7 @@ class WorkingSet:
         for package in self.packages:
             if package.outcome is Outcome.JIT:
                 caveats.append(f"jit: {package.name} is slow at its first start")
-        for flaw in self.flaws:
-            # Without the list of targets, which would bury the command.
-            caveats.append(f"{flaw.culprit} {flaw.reason.partition(': ')[0]}")
+        caveats += [flaw.headline for flaw in self.flaws]
         return f" ({'; '.join(caveats)})" if caveats else ""
 
     def requirements(self) -> list[Requirement]:

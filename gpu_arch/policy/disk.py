@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from gpu_arch.context import Context
 from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.linking.facts import Linking
 from gpu_arch.linking.inspection import inspect_environment
+from gpu_arch.model import KernelSet
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.judge import flaws
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 
 
@@ -35,12 +41,27 @@ def installed_set(
         )
         assessment = None
         if contents and context.machine.gpus:
-            verdict = contents.verdict(context.machine)
-            assessment = Assessment(package.files.artifact, contents.kernels, verdict)
+            assessment = Assessment.of(package.files.artifact, contents, context.machine)
         standing = Standing.NEW if is_new else Standing.BYSTANDER
         on_disk = facts.get(package, Linking())
         members.append(Member(package.package, assessment, standing, on_disk=on_disk))
     return ReleaseSet(members)
+
+
+def flaw_of_build(package: Package, assessment: Assessment, context: Context) -> Flaw | None:
+    """Judge an installed build by its own code, whatever stands beside it."""
+    alone = ReleaseSet([Member(package, assessment)])
+    for flaw in flaws(alone, context.machine, context.rules):
+        if flaw.of_kernels or flaw.leaves_gpu_unused:
+            return flaw
+    return None
+
+
+def flaw_of_cpu_build(package: Package, context: Context) -> Flaw | None:
+    """Judge an installed CPU build. On disk, a `+cpu` does not show that anybody chose it."""
+    unlabelled = replace(Artifact.of_package(package), version=package.version.partition("+")[0])
+    assessment = Assessment.of(unlabelled, Contents(KernelSet()), context.machine)
+    return flaw_of_build(package, assessment, context)
 
 
 def cuda_contents(package: Installed, context: Context) -> Contents | None:

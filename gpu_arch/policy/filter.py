@@ -34,6 +34,10 @@ class Assessment:
     #: Whether the host is to take another build if one fits.
     avoided: bool = False
 
+    @classmethod
+    def of(cls, artifact: Artifact, contents: Contents, machine: Machine) -> Assessment:
+        return cls(artifact, contents.kernels, contents.verdict(machine))
+
 
 class BuildFilter:
     """Judges builds of covered projects for one command, and remembers what it set aside.
@@ -90,6 +94,13 @@ class BuildFilter:
         if not (self.tells_of_result and rule.built_against):
             self._warn_of_gpus_beyond(machine, rule)
         return machine
+
+    def may_set_aside(self, ecosystem: str, name: str) -> bool:
+        """Tell whether an installer would keep a covered package's misfits from these GPUs."""
+        rule = self.context.rules.covering(ecosystem, name)
+        if not rule or rule.action != rules.FILTER:
+            return False
+        return bool(self._machine_served(ecosystem, name, rule).gpus)
 
     def tell_unserved(self, ecosystem: str, name: str) -> None:
         """Warn of each GPU that `machine_for` leaves out."""

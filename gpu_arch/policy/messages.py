@@ -9,6 +9,7 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.errors import describe
 from gpu_arch.model import Evidence, Machine, Outcome, Verdict
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw
 
 LET_THROUGH = "To install it anyway, set GPU_ARCH_MODE=warn."
 
@@ -94,6 +95,13 @@ def refusal_heading(rejections: Sequence[Assessment], machine: Machine) -> list[
     if unjudged:
         lines.append(f"{unjudged[0].artifact}: {unjudged[0].verdict.reason}")
     return lines
+
+
+def fell_back(host: str, flaw: Flaw) -> str:
+    return (
+        f"{host} fell back on {flaw.culprit}, which {flaw.reason}, "
+        "because of what does not run on the GPU."
+    )
 
 
 def stepped_aside(error: BaseException) -> str:

@@ -18,11 +18,12 @@ from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw, Move, Strength
-from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.judge import Action, Situation, action_for, allowed_moves, flaws, is_barred
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 
 #: A round can undo an earlier exclusion, so nothing else shows that the loop ends.
 _MOST_ROUNDS = 100
+_ORDINARY = Situation()
 
 
 @dataclass(frozen=True)
@@ -88,48 +89,47 @@ def settle(
     try_again: TryAgain,
     machine: Machine,
     rules: Rules,
-    may_refuse: bool = True,
+    situation: Situation = _ORDINARY,
     at_once: bool = False,
 ) -> Settled:
-    """`may_refuse` is False where the user has told the installer not to keep the set whole.
+    """Carry out the judge's action for each flaw.
 
     `at_once` spares a host tries: all releases that must go whatever stands beside them go in one
     round. A refusal then names the first of them, though another may be what left no result.
     """
-    search = _Search(first, try_again, machine, rules, at_once)
+    search = _Search(first, try_again, machine, rules, situation, at_once)
     for _ in range(_MOST_ROUNDS):
         flaw = search.next_flaw()
         if not flaw:
             break
-        if search.escape(flaw):
-            continue
-        if may_refuse and _forbids_install(flaw):
+        action = action_for(flaw, situation)
+        if action is Action.RETRY:
+            if search.escape(flaw):
+                continue
+            action = action_for(flaw, situation, has_retried=True)
+        if action is Action.REFUSE:
             return search.settled(refusal=flaw)
         search.accept(flaw)
     return search.settled()
 
 
 def flaws_of_command(releases: ReleaseSet, machine: Machine, rules: Rules) -> list[Flaw]:
-    """Less those between packages that are installed already, and that the user did not name."""
-    found = []
-    for flaw in flaws(releases, machine, rules):
-        if any(member.is_new or member.is_requested for member in flaw.parties):
-            found.append(flaw)
-    return found
-
-
-def _forbids_install(flaw: Flaw) -> bool:
-    """A package that the user merely leaves behind is theirs to break."""
-    culprit = flaw.culprit
-    is_asked_for = culprit.is_requested or any(member.is_new for member in flaw.parties)
-    is_in_request = culprit.standing is not Standing.BYSTANDER
-    return flaw.strength is Strength.FILTER and is_in_request and is_asked_for
+    """Return the flaws that involve a new or requested package."""
+    found = flaws(releases, machine, rules)
+    return [flaw for flaw in found if action_for(flaw, _ORDINARY) is not Action.ACCEPT]
 
 
 class _Search:
     def __init__(
-        self, first: ReleaseSet, try_again: TryAgain, machine: Machine, rules: Rules, at_once: bool
+        self,
+        first: ReleaseSet,
+        try_again: TryAgain,
+        machine: Machine,
+        rules: Rules,
+        situation: Situation,
+        at_once: bool,
     ) -> None:
+        self._situation = situation
         self._at_once = at_once
         self._try_again = try_again
         self._machine = machine
@@ -155,9 +155,7 @@ class _Search:
 
     def escape(self, flaw: Flaw) -> bool:
         """Go on from the first of a flaw's moves that the host has a result for."""
-        for move in flaw.moves:
-            if not _may_move(move.member, flaw):
-                continue
+        for move in allowed_moves(flaw, self._situation):
             after = self._after(self._exclusions_with(flaw, move))
             if not after:
                 continue
@@ -200,7 +198,8 @@ class _Search:
                 exclusions.append(earlier)
         exclusions.append(Exclusion(flaw, move, self._machine, self._rules))
         for other in self._flaws if self._at_once else ():
-            if other is not flaw and other.moves and not other.beside and _forbids_install(other):
+            is_unconditional = is_barred(other) and not other.beside
+            if other is not flaw and is_unconditional and allowed_moves(other, self._situation):
                 exclusions.append(Exclusion(other, other.moves[0], self._machine, self._rules))
         return exclusions
 
@@ -219,16 +218,6 @@ class _Search:
             if after and _is_read_wheel(before) and not _is_read_wheel(after):
                 return False  # it may be an sdist, which would take an hour to build
         return True
-
-
-def _may_move(member: Member, flaw: Flaw) -> bool:
-    if flaw.strength is Strength.PREFER:
-        return member.is_new
-    if member.standing is Standing.BYSTANDER:
-        # It follows only where we, and not the user, moved what it was installed with.
-        is_our_doing = any(other.displaced for other in flaw.beside)
-        return member is flaw.culprit and is_our_doing
-    return _forbids_install(flaw)
 
 
 def _has_kernels(member: Member) -> bool:

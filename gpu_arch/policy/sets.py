@@ -44,6 +44,8 @@ class Member:
     extras_asked: frozenset[str] = frozenset()
     #: Its `Provides-Extra` fields. Those that bring something also show in its requirements.
     extras_declared: frozenset[str] = frozenset()
+    #: Whether a CPU build of it is what the user asked for, or all that is published.
+    is_cpu_expected: bool = False
     #: Whether its archive has been read, and holds nothing.
     is_placeholder: bool = False
     #: The release that the installer would have taken, if we led it to this one instead.

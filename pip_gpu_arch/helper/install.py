@@ -17,9 +17,8 @@ from gpu_arch.packages.installed import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Flaw, Strength
-from gpu_arch.policy.kinds.companions import COMPANION
-from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.flaw import Flaw, Mend
+from gpu_arch.policy.judge import Situation, by_kind, is_barred
 from gpu_arch.policy.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, WheelFilter, artifact_of
@@ -126,17 +125,13 @@ class Install:
     def clash(self, kept: Package, candidate: Package) -> Flaw | None:
         """What forbids a release beside one that is installed."""
         pair = ReleaseSet([Member(kept, standing=Standing.KEPT), Member(candidate)])
-        for flaw in flaws_of_command(pair, self.context.machine, self.context.rules):
-            if flaw.strength is Strength.FILTER:
-                return flaw
-        return None
+        found = flaws_of_command(pair, self.context.machine, self.context.rules)
+        return next(filter(is_barred, found), None)
 
-    def settle(self, first: ReleaseSet, try_again: TryAgain, may_refuse: bool) -> Settled:
-        """Where the user only wants warnings, or cannot choose, the first set stands."""
-        machine, rules = self.context.machine, self.context.rules
-        if self._job.settings.mode != FILTER or self._job.purpose is Purpose.BUILD:
-            return Settled(first, (), tuple(flaws_of_command(first, machine, rules)))
-        return settle(first, try_again, machine, rules, may_refuse)
+    def settle(self, first: ReleaseSet, try_again: TryAgain, situation: Situation) -> Settled:
+        may_choose = self._job.settings.mode == FILTER and self._job.purpose is not Purpose.BUILD
+        situation = situation._replace(may_choose=may_choose)
+        return settle(first, try_again, self.context.machine, self.context.rules, situation)
 
     # What the user is told.
 
@@ -157,7 +152,7 @@ class Install:
 
         messages = self._describe_choice(settled, passed_over, escaped)
         # A package that was moved for a flaw of its own has had that flaw's reason.
-        explained = {moved.name for moved in settled.exclusions if moved.flaw.kind != MISFIT}
+        explained = {moved.name for moved in settled.exclusions if not moved.flaw.of_kernels}
         for downgrade in downgrades:
             if downgrade.name in explained:
                 continue
@@ -166,13 +161,11 @@ class Install:
         for member in releases:
             if member.is_new:
                 self._filter.builds.tell_unserved(PYPI, member.name)
-            if remark := self._remark(member, member.name in passed_over):
+            if remark := self._remark(member):
                 messages.append(remark)
-        by_kind: dict[str, list[Flaw]] = {}
-        for flaw in settled.flaws:
-            if flaw.kind != MISFIT:  # each has had its remark
-                by_kind.setdefault(flaw.kind, []).append(flaw)
-        return messages + [self._report.warning(flaws) for flaws in by_kind.values()]
+        # A misfit has had its remark.
+        others = [flaw for flaw in settled.flaws if not flaw.of_kernels]
+        return messages + [self._report.warning(flaws) for flaws in by_kind(others)]
 
     def _passed_over(self, member: Member) -> list[Assessment]:
         """The rejected builds that the installer would have preferred."""
@@ -210,13 +203,14 @@ class Install:
             messages.append(self._report.escape(taken, causes[0]))
         # That a companion follows its framework goes without saying. Of the others it does not.
         for exclusion in settled.exclusions if passed_over else settled.exclusions[1:]:
-            if exclusion.name in taken and exclusion.flaw.kind not in (MISFIT, COMPANION):
+            is_told = exclusion.flaw.of_kernels or exclusion.flaw.mend is Mend.FOLLOW_FRAMEWORK
+            if exclusion.name in taken and not is_told:
                 messages[-1] += f"\n{exclusion.flaw}"
         if replaced:
             messages.append(self._report.replacement(replaced))
         return messages
 
-    def _remark(self, member: Member, forced: bool) -> str | None:
+    def _remark(self, member: Member) -> str | None:
         assessment = member.assessment
         if not assessment or member.standing is Standing.BYSTANDER:
             return None
@@ -224,7 +218,7 @@ class Install:
             return None
         if member.is_new and (assessment.kernels.known or assessment.verdict.fails):
             self.judged.append(member.name)
-        return self._report.remark(assessment, forced)
+        return self._report.remark(assessment)
 
     def explain_refusal(self, name: str, versions: Collection[str]) -> str:
         """For a requirement that only these rejected `versions` would have met."""

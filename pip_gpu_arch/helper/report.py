@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gpu_arch.catalog.rules import FILTER, Rule
+from gpu_arch.catalog.rules import Rule
 from gpu_arch.errors import describe
-from gpu_arch.model import Machine, Outcome
+from gpu_arch.model import Machine
 from gpu_arch.names import PYPI
 from gpu_arch.policy import messages
 from gpu_arch.policy.filter import Assessment, BuildFilter
@@ -67,27 +67,27 @@ class Report:
 
     def warning(self, flaws: Sequence[Flaw]) -> str:
         """About flaws of one kind that are installed."""
+        culprit = flaws[0].culprit
+        if flaws[0].leaves_gpu_unused and culprit.assessment:
+            machine = self._machine(culprit.name)
+            heading = f"WARNING: {culprit} is a CPU build, and will not use {machine}."
+            return self._with_fits(heading, culprit.assessment)
         lines = [*map(str, flaws), *dict.fromkeys(flaw.cure for flaw in flaws if flaw.cure)]
         movable = [flaw for flaw in flaws if flaw.moves and not flaw.cure]
         if movable:
             lines += self._advice(lambda adviser: adviser.for_parties(movable))
         return "warning: " + "\n".join(lines)
 
-    def remark(self, assessment: Assessment, forced: bool) -> str | None:
-        """About a build that stays or goes in. `forced` says that we ruled out another."""
-        artifact = assessment.artifact
-        rule = self._context.rules.covering(PYPI, artifact.name)
-        # A companion's framework speaks for it, and another project's lost kernels are a flaw.
-        is_for_gpu = rule and rule.action == FILTER and rule.foundation
-        is_cpu_build = assessment.verdict.outcome is Outcome.CPU
-        if is_for_gpu and is_cpu_build and (forced or not artifact.says_cpu):
-            machine = self._machine(artifact.name)
-            heading = f"WARNING: {artifact} is a CPU build, and will not use {machine}."
-        elif assessment.verdict.fails:
-            heading = messages.remark(assessment) or ""
-        else:
-            return messages.remark(assessment, self._context.catalog)
-        return "\n".join([heading, *self._advice(lambda adviser: adviser.fits(artifact))])
+    def remark(self, assessment: Assessment) -> str | None:
+        """About a build that stays or goes in."""
+        remark = messages.remark(assessment, self._context.catalog)
+        if remark and assessment.verdict.fails:
+            return self._with_fits(remark, assessment)
+        return remark
+
+    def _with_fits(self, heading: str, assessment: Assessment) -> str:
+        advice = self._advice(lambda adviser: adviser.fits(assessment.artifact))
+        return "\n".join([heading, *advice])
 
     def downgrade(self, downgrade: Downgrade) -> str:
         name, taken, wanted, cause = downgrade
@@ -119,11 +119,7 @@ class Report:
             others = messages.listed(list(map(str, flaw.beside)))
             lines = [f"no release that the request allows goes with {others}.", str(flaw)]
         elif flaw.culprit.displaced and rejections:
-            lines = [
-                f"{self._host} fell back on {flaw.culprit}, which {flaw.reason}, "
-                "because of what does not run on the GPU.",
-                *self._causes(rejections),
-            ]
+            lines = [messages.fell_back(self._host, flaw), *self._causes(rejections)]
         else:
             lines = [f"{flaw}, and the request allows no other release."]
         advice = self._advice(lambda adviser: adviser.for_request(flaw))

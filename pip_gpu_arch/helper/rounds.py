@@ -7,6 +7,7 @@ from functools import partial
 
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.judge import Situation
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
 from pip_gpu_arch.helper.limits import Limits
@@ -36,8 +37,8 @@ class Rounds:
         result = self._finish_first_round(has_result)
         if not install.active:
             return
-        may_refuse = screen.request.follows_dependencies
-        self.settled = install.settle(release_set(screen, result), self._try_again, may_refuse)
+        situation = Situation(follows_dependencies=screen.request.follows_dependencies)
+        self.settled = install.settle(release_set(screen, result), self._try_again, situation)
         if flaw := self.settled.refusal:
             raise screen.refuse(str(flaw.culprit), partial(install.explain_flaw, flaw))
         if self._exclusions is None or tuple(self._exclusions) != self.settled.exclusions:

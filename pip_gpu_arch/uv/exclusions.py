@@ -14,7 +14,6 @@ from gpu_arch.manifests.listing import merged
 from gpu_arch.names import PYPI, required_name
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.kinds.misfits import MISFIT
 from gpu_arch.policy.search import Exclusion
 from gpu_arch.policy.sources import is_known_project
 from gpu_arch.policy.wheels import Distribution
@@ -44,7 +43,7 @@ class Exclusions:
             yield f"{name}{exclusion.move.within}"
             return
         yield f"{name}!={exclusion.move.member.version}"
-        if exclusion.flaw.kind == MISFIT:
+        if exclusion.flaw.of_kernels:
             yield from self._misfits_below(exclusion)
             return
         rows = self._context.catalog.builds(PYPI, name)

@@ -13,7 +13,7 @@ from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.judge import Situation
 from gpu_arch.policy.messages import LET_THROUGH
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
@@ -86,11 +86,9 @@ class Narrowing:
             self._add_publishers_index()
 
         first = self._set_of(self.limits, self.trial)
-        settled = self._install.settle(first, self._try_again, may_refuse=True)
-        if settled.refusal and self._may_refuse(settled.refusal):
-            raise RefusalError(self._explain(settled.refusal, settled))
+        settled = self._install.settle(first, self._try_again, self._situation())
         if settled.refusal:
-            settled = self._install.settle(first, self._try_again, may_refuse=False)
+            raise RefusalError(self._explain(settled.refusal, settled))
         self.limits, self.trial = self._tries[settled.releases]
         return self._install.describe_result(settled, list(self._downgrades(settled)))
 
@@ -101,12 +99,10 @@ class Narrowing:
 
     def _try_again(self, exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
         newest = exclusions[-1]
-        if newest.flaw.kind == MISFIT and self._install.is_of_no_use(newest.name):
+        if newest.flaw.of_kernels and self._install.is_of_no_use(newest.name):
             return None
         bystanders = [exclusion.name for exclusion in exclusions if exclusion.is_of_bystander]
         if bystanders and not self._question.can_want_more:
-            return None
-        if self._ignores(newest.flaw) or not self._question.may_move(newest.name):
             return None
 
         companions = filter(self._context.rules.framework_of, self.trial.pins)
@@ -119,17 +115,18 @@ class Narrowing:
         self._last_answer = trial.answer
         return self._set_of(limits, trial) if trial.answer.succeeded else None
 
-    def _ignores(self, flaw: Flaw) -> bool:
-        """Without dependencies, the user has told uv not to keep the set whole."""
-        is_sync = self._question.arguments.command == ("pip", "sync")
-        return bool(flaw.beside) and (is_sync or self._view.settings.flag("no-deps"))
+    def _situation(self) -> Situation:
+        question = self._question
+        is_sync = question.arguments.command == ("pip", "sync")
+        follows_dependencies = not is_sync and not self._view.settings.flag("no-deps")
+        return Situation(True, follows_dependencies, question.may_move, self._brings)
 
-    def _may_refuse(self, flaw: Flaw) -> bool:
+    def _brings(self, name: str) -> bool:
         """A project's own pin stops only the command that would install it."""
-        question, name = self._question, flaw.culprit.name
+        question = self._question
         if isinstance(question, ProjectQuestion):
             return question.installs(name) or question.brings(name)
-        return not self._ignores(flaw)
+        return True
 
     def _with(self, lines: Iterable[str]) -> Limits:
         constraints = dict.fromkeys([*self.limits.lines, *self._source_guards, *lines])
@@ -157,7 +154,7 @@ class Narrowing:
                 LET_THROUGH,
             ]
             return "\n".join(lines)
-        if flaw.kind != MISFIT:
+        if not flaw.of_kernels:
             return self._install.explain_flaw(flaw)
         name, answer = flaw.culprit.name, self._last_answer
         if self._install.is_of_no_use(name):
@@ -171,9 +168,9 @@ class Narrowing:
         return self._install.explain_refusal(name, denied)
 
     def _downgrades(self, settled: Settled) -> Iterator[Downgrade]:
-        causes = [one.name for one in settled.exclusions if one.flaw.kind == MISFIT]
+        causes = [one.name for one in settled.exclusions if one.flaw.of_kernels]
         # A package that has been moved for a flaw of its own is explained by that.
-        explained = {one.name for one in settled.exclusions if one.flaw.kind != MISFIT}
+        explained = {one.name for one in settled.exclusions if not one.flaw.of_kernels}
         for name in sorted(self._view.asked_for - explained) if causes else ():
             before, after = self._first.pins.get(name), self.trial.pins.get(name)
             if before and after and version_of(after.version) < version_of(before.version):

@@ -8,7 +8,6 @@ import pytest
 from tests.conda_plugin.channels import HOSTS, chosen, plan, scanned, write_channel
 
 A_NEW_KIND = """
-from gpu_arch.policy import judge
 from gpu_arch.policy.flaw import Flaw, Move, Strength
 
 def cursed(releases, machine, rules):
@@ -16,7 +15,13 @@ def cursed(releases, machine, rules):
         if (member.name, member.version) == ("plain", "2.0"):
             yield Flaw("cursed", member, "is cursed", Strength("{}"), moves=(Move(member),))
 
-judge.KINDS.append(cursed)
+KINDS = [cursed]
+"""
+WITH_ITS_FILE = """
+from gpu_arch.policy import judge, kinds
+
+kinds.__path__.append({!r})
+judge.KINDS = judge.find_kinds()
 """
 CUDA_129 = ["cuda-version >=12.9,<13"]
 WITHOUT_A_RULE = {
@@ -40,8 +45,9 @@ def remedy(report):
     ("strength", "taken", "is_refused"),
     [("filter", "1.0", True), ("prefer", "1.0", False), ("warn", "2.0", False)],
 )
-def test_a_new_kind_of_flaw_is_acted_on(strength, taken, is_refused, new_conda, machine):
-    conda, env = new_conda(), machine("8.6") | {"TEST_PRELUDE": A_NEW_KIND.format(strength)}
+def test_a_new_kind_of_flaw_is_acted_on(strength, taken, is_refused, new_conda, machine, tmp_path):
+    (tmp_path / "cursed.py").write_text(A_NEW_KIND.format(strength))
+    conda, env = new_conda(), machine("8.6") | {"TEST_PRELUDE": WITH_ITS_FILE.format(str(tmp_path))}
     free, pinned = plan(conda, "plain", env=env), conda("create", "-n", "x", "plain=2", env=env)
     assert chosen(free) == {"plain": taken}
     assert pinned.returncode == is_refused

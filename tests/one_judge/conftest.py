@@ -11,7 +11,7 @@ import pytest
 from tests.doctor.environments import cli  # noqa: F401
 from tests.support.hosts import Venv
 
-CHIEF = ("torch", "torchvision", "torchaudio", "torchcodec", "xformers")
+CHIEF = ("torch", "torchvision", "torchaudio", "torchcodec", "xformers", "numpy")
 _COMMAND = re.compile(
     r"(?:: |^ +)((?:gpu-arch )?(?:uv )?pip (?:--python \S+ )?install .*|gpu-arch fix .*)"
 )
@@ -58,12 +58,32 @@ class Commands:
         done = self.filtered_uv("pip", "install", *self._dry_run, *arguments)
         return _pins_of_uv(done), done.stderr
 
+    def by_every_installer(self, request, constraints=(), for_real=False):
+        """What each takes, and its messages. The projects are left in `added` and `synced`."""
+        results = {}
+        for name, listed, words in (
+            ("added", [], ["add", *request]),
+            ("synced", request, ["sync"]),
+        ):
+            Path(name).mkdir(exist_ok=True)
+            write_project(listed, constraints, Path(name))
+            done = self.filtered_uv("--directory", name, *words)
+            results[f"uv {words[0]}"] = _pins_of_uv(done), done.stderr
+        if not for_real:
+            return results | {"pip": self.pip(*request), "uv pip": self.uv_pip(*request)}
+
+        done = self.filtered_uv("pip", "install", "-p", self.venv.python, "--target=to", *request)
+        results["uv pip"] = _pins_of_uv(done), done.stderr
+        ours = ("gpu_arch", "pip", "--python", self.venv.python, "install")
+        results["pip"] = self._pip(self.tool.python, *ours, *request, *self.machine, dry_run=False)
+        return results
+
     def plain_uv_pip(self, *arguments):
         return _pins_of_uv(self.uv("pip", "install", *self._dry_run, *arguments))
 
     def run_advice(self, command):
         """What the installer that a command names takes for it, unfiltered."""
-        words = shlex.split(re.sub(r"^gpu-arch | --python \S+", "", command))
+        words = shlex.split(re.sub(r"^gpu-arch | --python \S+| --dry-run", "", command))
         if words[0] == "uv":
             return self.plain_uv_pip(*words[3:])
         files = [Path(word).read_text() for word in words if word.endswith(".txt")]
@@ -76,8 +96,9 @@ class Commands:
     def _dry_run(self):
         return "--dry-run", "--python", self.venv.python
 
-    def _pip(self, python, *words):
-        done = self._run(python, "-m", *words, "--dry-run", "-q", "--report", "-")
+    def _pip(self, python, *words, dry_run=True):
+        options = ["--dry-run"] if dry_run else []
+        done = self._run(python, "-m", *words, *options, "-q", "--report", "-")
         if done.returncode:
             return None, done.stderr
         chosen = (item["metadata"] for item in json.loads(done.stdout)["install"])
@@ -95,9 +116,9 @@ def commands(run, cli, uv, tmp_path):  # noqa: F811
     return Commands(run, cli, uv, tmp_path)
 
 
-def write_project(request, constraints=()):
-    Path("requirements.txt").write_text("\n".join(request))
-    Path("pyproject.toml").write_text(
+def write_project(request, constraints=(), folder=Path()):
+    (folder / "requirements.txt").write_text("\n".join(request))
+    (folder / "pyproject.toml").write_text(
         f'[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
         f"dependencies = {json.dumps(request)}\n"
         f"[tool.uv]\nconstraint-dependencies = {json.dumps(list(constraints))}\n"

@@ -83,6 +83,17 @@ def test_what_fails_is_not_advised(name, cli, use_index, tmp_path):
         assert (said.code, commands_in(said.out)) == (1, []), said
 
 
+@pytest.mark.parametrize("name", ["extension", "flash-attn"])
+def test_a_list_with_the_url_of_a_misfit_is_not_said_to_fit(name, cli, ecosystem, serve, tmp_path):
+    file = cuda_wheel(tmp_path / "files", name, "2.8", NEW)
+    listed = tmp_path / "requirements.txt"
+    listed.write_text(f"torch==2.7.1\n{name} @ {serve(file.parent).url}/{file.name}\n")
+    fixed = cli("fix", listed, "--gpu", "7.0")
+    assert (fixed.code, "names a file" in fixed.out) == (1, True), fixed
+    checked = cli("check", "-r", listed, "--gpu", "7.0")
+    assert (checked.code, "fits" in checked.out) == (1, False), checked
+
+
 def test_a_file_stays_a_file(commands):
     commands.machine = ("--gpu", "6.1", "--driver", "12.9")
     Path("requirements.txt").write_text("detector\nunrelated==1\n")

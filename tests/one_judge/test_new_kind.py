@@ -1,42 +1,44 @@
-"""A new kind of flaw is one function, and every command then knows it.
+"""A new kind of flaw is one file, and every command then knows it.
 
 conda's commands are held to this in tests/conda_plugin.
 """
 
-import inspect
+import sys
 from pathlib import Path
 
 import pytest
 
-from gpu_arch.policy import judge
+from gpu_arch.policy import judge, kinds
 from tests.one_judge.conftest import commands_in, write_project
 
 REASON = "is cursed beside torch"
+#: As docs/contributing.md says to write it.
+NEW_FILE = """
+from gpu_arch.policy.flaw import Flaw, Move, Strength
 
-
-def curses(releases, machine, rules, strength):
-    from gpu_arch.policy.flaw import Flaw, Move, Strength
-
+def curses(releases, machine, rules):
     culprit, torch = releases.get("charm"), releases.get("torch")
     if culprit and torch and culprit.version == "2":
-        reason = "is cursed beside torch"
-        yield Flaw(
-            "curse", culprit, reason, Strength(strength), beside=(torch,), moves=(Move(culprit),)
-        )
+        moves = (Move(culprit),)
+        yield Flaw("curse", culprit, {!r}, Strength({!r}), beside=(torch,), moves=moves)
+
+KINDS = [curses]
+"""
 
 
 @pytest.fixture
-def add_kind(commands, monkeypatch):
-    """In this process, and in the tool that pip and uv run through."""
+def add_kind(commands, monkeypatch, tmp_path_factory):
+    """Adds a file to `policy/kinds`, for this process and for the tool that runs pip and uv."""
 
     def add(strength):
-        monkeypatch.setattr(judge, "KINDS", [*judge.KINDS, lambda *facts: curses(*facts, strength)])
-        site_packages = commands.tool.site_packages
-        (site_packages / "curse.py").write_text(
-            f"{inspect.getsource(curses)}\nfrom gpu_arch.policy import judge\n"
-            f"judge.KINDS.append(lambda *facts: curses(*facts, {strength!r}))\n"
+        folder = tmp_path_factory.mktemp("kinds")
+        (folder / "curses.py").write_text(NEW_FILE.format(REASON, strength))
+        monkeypatch.setattr(kinds, "__path__", [*kinds.__path__, str(folder)])
+        monkeypatch.setattr(judge, "KINDS", judge.find_kinds())
+        del sys.modules[f"{kinds.__name__}.curses"]
+        (commands.tool.site_packages / "last.pth").write_text(
+            f"import {kinds.__name__} as kinds; kinds.__path__.append({str(folder)!r})\n"
         )
-        (site_packages / "last.pth").write_text("import curse\n")
         commands.machine = ("--gpu", "8.6", "--driver", "13.5")
 
     return add
@@ -52,11 +54,8 @@ def test_every_command_reports_it(add_kind, commands):
     for name in ("requirements.txt", "pyproject.toml", "uv.lock", "list.txt"):
         told[name] = commands.ours("check", "-r", name).out
     told["doctor"] = commands.ours("doctor", "--python", ".venv").out
-    told["uv sync"] = commands.filtered_uv("sync", "--reinstall").stderr
-    for name, (taken, said) in {
-        "pip": commands.pip(*request),
-        "uv": commands.uv_pip(*request),
-    }.items():
+    told["uv sync, locked"] = commands.filtered_uv("sync", "--reinstall").stderr
+    for name, (taken, said) in commands.by_every_installer(request).items():
         assert taken is None, said
         told[name] = said
     assert [name for name, text in told.items() if REASON not in text] == []

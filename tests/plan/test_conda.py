@@ -122,7 +122,7 @@ def test_check_judges_every_line_of_an_environment(cli):
 
 def test_a_cpu_build_is_pointed_out_unless_it_was_asked_for(cli):
     said = cli("check", "-r", environment_file("trainer"), "--gpu", "8.6")
-    assert said.code == 0
+    assert said.code == 1
     assert "pytorch 94.0 is a CPU build: no GPU is used" in said.out
     assert "this fits: pytorch=93.0=cuda130*" in said.out
     assert "gpu-arch fix environment.yml --gpu 8.6" in said.out

@@ -104,14 +104,6 @@ def test_no_wheel_that_the_catalog_knows_is_fetched(suggest, ecosystem):
     assert not ecosystem.sent
 
 
-def test_check_fails_a_companion_beside_the_wrong_torch(ecosystem, cli, tmp_path):
-    (tmp_path / "r.txt").write_text("torch==2.7.1\ntorchaudio\n")
-    said = cli("check", "-r", tmp_path / "r.txt", "--gpu", "8.6", "--driver", "13.5")
-    assert said.code == 1
-    assert "cannot be imported beside torch 2.7.1" in said.out
-    assert f"pip install -r {tmp_path}/r.txt torch==2.7.1 torchaudio==2.7.1" in said.out
-
-
 def test_check_says_that_a_cpu_build_leaves_the_gpu_unused(cli):
     where = ("--platform", "win_amd64", "--python-version", "3.12", "--offline")
     said = cli("check", "torch==2.7.1", "--gpu", "RTX 3090", *where)

@@ -12,7 +12,7 @@ from gpu_arch.policy.conda.builds import artifact_of, is_for_cuda, package_of
 from gpu_arch.policy.conda.records import Record, Solution
 from gpu_arch.policy.conda.sets import Members
 from gpu_arch.policy.flaw import Strength
-from gpu_arch.policy.kinds.misfits import MISFIT
+from gpu_arch.policy.judge import Situation
 from gpu_arch.policy.search import Exclusion, Settled, flaws_of_command, settle
 from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.settings import FILTER
@@ -57,8 +57,6 @@ class Search:
 
     def improve(self, solution: Solution) -> Found:
         """The solver's best solution without flaws, starting from its own."""
-        if self._context.settings.mode != FILTER:
-            return self.as_it_is(solution)
         first = self._first = self.members.of(solution.packages)
         self._solutions[first] = solution
         return self._settle(first)
@@ -71,14 +69,13 @@ class Search:
         first = other._try_again(())
         if first is None:
             return None
-        if self._context.settings.mode != FILTER:
-            return other.as_it_is(other._solutions[first])
         found = other._settle(first)
         return None if found.settled.refusal else found
 
     def _settle(self, first: ReleaseSet) -> Found:
         machine, rules = self._context.machine, self._context.rules
-        settled = settle(first, self._try_again, machine, rules, at_once=True)
+        situation = Situation(may_choose=self._context.settings.mode == FILTER)
+        settled = settle(first, self._try_again, machine, rules, situation, at_once=True)
         exclusions = (*self._inherited, *settled.exclusions)
         return Found(self._solutions[settled.releases], replace(settled, exclusions=exclusions))
 
@@ -116,7 +113,7 @@ class Search:
                 return None
             poor: list[Record] = []
             for preference in preferences:
-                if _is_of_misfit(preference) and preference.name not in solution.packages:
+                if preference.flaw.of_kernels and preference.name not in solution.packages:
                     return None  # doing without a package is no way to make it fit
                 poor += self._poor_exchanges(preference, solution)
             if not poor:
@@ -163,7 +160,7 @@ class Search:
         assessment = self.members.builds.offered(record, read)
         if exclusion.bars(package_of(record), assessment):
             return True
-        if exclusion.flaw.strength is not Strength.PREFER or not _is_of_misfit(exclusion):
+        if exclusion.flaw.strength is not Strength.PREFER or not exclusion.flaw.of_kernels:
             return False
         # The newest build gives way only to one that fits. A local one is read if it is taken.
         if assessment:
@@ -173,7 +170,7 @@ class Search:
     def _poor_exchanges(self, preference: Exclusion, solution: Solution) -> Iterator[Record]:
         """What to exclude as well, if a preference has led to builds that are no better."""
         taken = solution.packages.get(preference.name)
-        if _is_of_misfit(preference) and self.members.is_new(taken):
+        if preference.flaw.of_kernels and self.members.is_new(taken):
             assessment = self.members.builds.without_rule(taken, Effort.READ)
             if not assessment or not assessment.verdict.works:
                 yield taken
@@ -196,7 +193,3 @@ class Search:
 
 def _is_unconditional(exclusion: Exclusion) -> bool:
     return exclusion.flaw.strength is Strength.FILTER and not exclusion.flaw.beside
-
-
-def _is_of_misfit(exclusion: Exclusion) -> bool:
-    return exclusion.flaw.kind == MISFIT

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_arch.model import Outcome
-from gpu_arch.policy.conda.builds import CondaBuilds, package_of
+from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.policy.conda.builds import CondaBuilds, is_for_cuda, package_of
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+
+CPU_ONLY = "cpuonly"
 
 
 class Request(NamedTuple):
@@ -24,6 +27,15 @@ class Request(NamedTuple):
     any_toolkit: bool = False
     #: The packages that are installed anew even if they are there.
     reinstalled: Collection[str] = ()
+    #: The packages whose specs ask for a CPU build. `CPU_ONLY` stands for every package.
+    for_cpu: Collection[str] = ()
+    #: Lists a package's builds in the channels.
+    offered: Callable[[str], Sequence[Record]] = lambda name: ()
+
+
+def asks_for_cpu(name: str, build: str) -> bool:
+    """Tell whether a spec is like `cpuonly`, `pytorch-cpu` or `jaxlib=*=cpu*`."""
+    return "cpu" in name.replace("cpuinfo", "") or "cpu" in build
 
 
 class Members:
@@ -85,5 +97,15 @@ class Members:
             rival = first.counterpart(member) if first else None
             if rival and member.is_new and str(rival) != str(member):
                 member = replace(member, displaced=rival)
+            may_be_cpu = member.outcome is Outcome.CPU or is_cpu_build(record.build)
+            if may_be_cpu and member.is_new and (member.assessment or member.is_requested):
+                member = replace(member, is_cpu_expected=self._expects_cpu(name, packages))
             members.append(member)
         return ReleaseSet(members)
+
+    def _expects_cpu(self, name: str, packages: Environment) -> bool:
+        for_cpu = self.request.for_cpu
+        project = {name, *self.builds.family(name)}
+        if CPU_ONLY in for_cpu or project & reach(packages, for_cpu):
+            return True
+        return not any(is_for_cuda(package_of(record)) for record in self.request.offered(name))

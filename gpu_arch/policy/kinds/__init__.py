@@ -1,1 +1,1 @@
-"""The kinds of flaw. Each is one pure function, listed in `judge.KINDS`."""
+"""The kinds of flaw. Each is one pure function, listed in the `KINDS` of its module."""

@@ -98,3 +98,6 @@ def _least_in_extra(member: Member, name: str) -> SpecifierSet:
             if part.operator in (">=", ">"):
                 least &= str(part)
     return least
+
+
+KINDS = [declared_bounds, stated_bounds]

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
-from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.policy.ranges import is_within, value_for
 from gpu_arch.policy.sets import Member, ReleaseSet
 
@@ -42,7 +42,16 @@ def _mismatch(
     reason = f"is built for {framework.name}{wanted}, and cannot be imported beside {framework}"
     # A companion follows its framework. Only if it cannot does the framework follow it.
     moves = (Move(companion), Move(framework, str(wanted)))
-    return Flaw(COMPANION, companion, reason, Strength.FILTER, certainty, (framework,), moves)
+    return Flaw(
+        COMPANION,
+        companion,
+        reason,
+        Strength.FILTER,
+        certainty,
+        (framework,),
+        moves,
+        mend=Mend.FOLLOW_FRAMEWORK,
+    )
 
 
 def is_published_beside(
@@ -74,3 +83,6 @@ def _required_range(requires: Iterable[str], name: str) -> SpecifierSet:
         if not requirement.marker:
             wanted &= requirement.specifier
     return wanted
+
+
+KINDS = [mismatches]

@@ -143,3 +143,6 @@ def _required_cuda(member: Member) -> str:
         if required := _RUNTIME_REQUIRED.match(text.replace("_", "-")):
             return f"{required[1]}.{required[2]}"
     return ""
+
+
+KINDS = [refused_cudas, absent_cudas]

@@ -82,3 +82,6 @@ def relics(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Fla
                 )
                 yield Flaw(RELIC, member, reason, Strength.FILTER, moves=(Move(member),))
                 break
+
+
+KINDS = [lost_extras, placeholders, relics, lost_frameworks]

@@ -28,3 +28,6 @@ def lost_kernels(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
             reason = "has no GPU kernels"
             moves = (Move(member),)
             yield Flaw(LOST_KERNELS, member, reason, Strength.PREFER, Certainty.POSSIBLE, (), moves)
+
+
+KINDS = [lost_kernels]

@@ -18,7 +18,7 @@ from gpu_arch.linking.facts import (
 from gpu_arch.model import Machine
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy import providers
-from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.policy.kinds.companions import mismatches
 from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
@@ -57,6 +57,7 @@ def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
                 moves=(Move(numpy, "<2"), Move(member)),
                 additions=("numpy<2",),
                 evidence=(f"{fact.file} asks for the C interface of NumPy 1 alone",),
+                needs_files=True,
             )
 
 
@@ -140,6 +141,8 @@ def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
         beside=(torch,),
         moves=(Move(member), Move(torch)),
         cure=f"Install a build of {member.name} for {torch}, or build it from source again.",
+        needs_files=True,
+        mend=Mend.REPLACE_EXTENSION,
         evidence=tuple(evidence),
     )
 
@@ -172,6 +175,9 @@ def _libraries_flaw(member: Member, fact: MissingLibraries, releases: ReleaseSet
         moves=(Move(member),) if remedy.wants_another_release else (),
         additions=remedy.additions,
         cure=remedy.cure,
+        needs_files=True,
+        mend=Mend.PROVIDE_LIBRARY,
+        finding="links",
         evidence=tuple(evidence),
     )
 
@@ -208,5 +214,10 @@ def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Fla
         beside=beside,
         additions=additions,
         cure=cure,
+        needs_files=True,
+        mend=Mend.PROVIDE_LIBRARY,
         evidence=tuple(evidence),
     )
+
+
+KINDS = [missing_symbols, missing_libraries, older_libraries, numpy_abis]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
@@ -10,7 +11,7 @@ from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.policy.messages import why
 from gpu_arch.policy.sets import ReleaseSet
 
-MISFIT = "misfit"
+_misfit = partial(Flaw, "misfit", of_kernels=True)
 
 
 def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -23,9 +24,12 @@ def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Fl
         if assessment.rejected or assessment.avoided:
             strength = Strength.FILTER if assessment.rejected else Strength.PREFER
             reason = f"will not run on the GPU: {reason}"
-            yield Flaw(MISFIT, member, reason, strength, moves=(Move(member),))
+            yield _misfit(member, reason, strength, moves=(Move(member),))
         elif member.outcome is Outcome.FAILS:
-            yield Flaw(MISFIT, member, f"will not run on the GPU: {reason}", Strength.WARN)
+            yield _misfit(member, f"will not run on the GPU: {reason}", Strength.WARN)
         elif member.outcome is Outcome.DOUBTFUL:
             reason = f"may not run on the GPU: {reason}"
-            yield Flaw(MISFIT, member, reason, Strength.WARN, Certainty.POSSIBLE)
+            yield _misfit(member, reason, Strength.WARN, Certainty.POSSIBLE)
+
+
+KINDS = [misfits]

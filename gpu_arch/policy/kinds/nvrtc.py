@@ -53,7 +53,15 @@ def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
 
 def _flaw(move: Move, user: Member, reason: str, strength: Strength, cure: str) -> Flaw:
     return Flaw(
-        NVRTC, move.member, reason, strength, Certainty.POSSIBLE, (user,), (move,), cure=cure
+        NVRTC,
+        move.member,
+        reason,
+        strength,
+        Certainty.POSSIBLE,
+        (user,),
+        (move,),
+        cure=cure,
+        finding=NVRTC,
     )
 
 
@@ -72,3 +80,6 @@ def _has_framework(releases: ReleaseSet, rules: Rules) -> bool:
         if rule and rule.foundation and not rule.support_library:
             return True
     return False
+
+
+KINDS = [unsuited_compilers]

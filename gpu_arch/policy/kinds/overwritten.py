@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.linking.facts import SharedFiles, Sureness, is_named_for_cuda
 from gpu_arch.model import Machine
 from gpu_arch.names import normalize, required_name
-from gpu_arch.policy.flaw import Certainty, Flaw, Strength
+from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Strength
 from gpu_arch.policy.kinds.loading import member_for
 from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
 
-OVERWRITTEN = "overwritten"
+_overwritten = partial(Flaw, "overwritten", needs_files=True, mend=Mend.REINSTALL)
 
 
 def overwritten_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -27,7 +28,7 @@ def overwritten_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
             if removed.sureness is Sureness.CERTAIN and not member.on_disk.shared:
                 reason = "has lost its files, as happens when a package that shared them is removed"
                 evidence = (f"{removed.paths[0]} is gone",)
-                yield Flaw(OVERWRITTEN, member, reason, Strength.WARN, evidence=evidence)
+                yield _overwritten(member, reason, Strength.WARN, evidence=evidence)
     for fact in shared:
         if flaw := _of_shared_files(fact, releases, rules):
             yield flaw
@@ -55,16 +56,14 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
         certainty = Certainty.POSSIBLE if is_minor else Certainty.MEASURED
         if not _is_gpu_build(on_top, rules):
             reason += ", which cannot use the GPU"
-        return Flaw(
-            OVERWRITTEN, keeper, reason, Strength.WARN, certainty, others, evidence=evidence
-        )
+        return _overwritten(keeper, reason, Strength.WARN, certainty, others, evidence=evidence)
 
     # A CPU twin that is required belongs beneath: no other state meets every requirement.
     if all(is_required(m, releases, rules) and not _is_gpu_build(m, rules) for m in others):
         return None
     reason = f"and {listed([str(other) for other in others])} overwrite each other's files"
-    return Flaw(
-        OVERWRITTEN, keeper, reason, Strength.WARN, Certainty.POSSIBLE, others, evidence=evidence
+    return _overwritten(
+        keeper, reason, Strength.WARN, Certainty.POSSIBLE, others, evidence=evidence
     )
 
 
@@ -99,3 +98,6 @@ def _under_frameworks(releases: ReleaseSet, rules: Rules) -> set[str]:
             if required := releases.get(name):
                 pending.append(required)
     return names
+
+
+KINDS = [overwritten_builds]
