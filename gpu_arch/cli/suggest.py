@@ -98,7 +98,7 @@ def _add_requirements(typed: Sequence[str], listing: Listing) -> None:
 def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: bool) -> None:
     """A mistyped name must not come back as a set that works."""
     names = {one.name for one in request}
-    if best and not best.packages and names.issubset(best.unfollowed):
+    if best and not best.packages and names.issubset(best.unlisted):
         remedy = "leave out --offline" if offline else "check the name"
         raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
 
@@ -158,7 +158,7 @@ def _print_text(advice: Advice, context: Context, listing: Listing, invocation: 
     if not best:
         interpreter = listing.interpreter
         where = "{} with Python {}.{}".format(interpreter.platform, *interpreter.python)
-        output.print_line(f"No known build fits {context.machine} on {where}.")
+        output.print_line(advice.doubt or f"No known build fits {context.machine} on {where}.")
         for line in [*map(str, advice.incurable), *advice.lines(invocation)]:
             output.print_line(line)
         return

@@ -77,7 +77,8 @@ class Advice:
             return []
         if not self._context.settings.publisher_index:
             return self.newer_elsewhere(version, _ALTERNATIVES)
-        return [fit for fit in self._keeping_pins() if fit.release >= release_of(version)]
+        fits = [fit for fit in self._keeping_pins() if fit.release >= release_of(version)]
+        return [fit for fit in fits if not self._has_older_application(fit)]
 
     def _keeping_pins(self) -> list[WorkingSet]:
         return self._on_indexes(self._tags_by_age(), may_move=False, count=1)
@@ -118,7 +119,24 @@ class Advice:
         """Sets on a publisher's indexes that have a later release of its framework."""
         fits = self._on_indexes(self._tags_by_age(version), may_move=False, count=count)
         # A later release is not worth a flaw that the earlier one was taken to avoid.
-        return [fit for fit in fits if fit.release > release_of(version) and not fit.unmet]
+        fits = [fit for fit in fits if fit.release > release_of(version) and not fit.unmet]
+        return [fit for fit in fits if not self._has_older_application(fit)]
+
+    def _has_older_application(self, fit: WorkingSet) -> bool:
+        """Tell whether a set has an older requested package than the user's own index gives."""
+        for name, version in fit.applications.items():
+            at_home = self.ordinary.applications.get(name) if self.ordinary else None
+            if at_home and release_of(version) < release_of(at_home):
+                return True
+        return False
+
+    @property
+    def doubt(self) -> str:
+        """Return why it is not known whether any set fits, if that is so."""
+        if self.ordinary or not self._planner.undecided:
+            return ""
+        names = listed(sorted(self._planner.undecided))
+        return f"Cannot tell what fits: {names} must move too, and no index was read for that."
 
     def publisher_index_tags(self) -> Iterator[str]:
         """The indexes that have a set for the request as it stands, the best first."""
@@ -248,7 +266,7 @@ class Advice:
 
     def _may_use_other_indexes(self) -> bool:
         """A request that an installer cannot resolve may be for a build that only they have."""
-        plain = self._watch.by(self._deadline, partial(self._planner.unfiltered, self._request))
+        plain = self._watch.by(self._deadline, partial(self._planner.outline, self._request))
         return not plain or any(map(self._context.rules.publisher_of, plain.releases))
 
     @cached_property

@@ -105,7 +105,13 @@ class Adviser:
                 requirements.append(member.name)
         framework = releases.get(name)
         advice = self._advice(name, requirements, with_index=False, wishes=wishes)
-        for fit in advice.newer_elsewhere(framework.version) if framework else ():
+        if not framework:
+            return
+        fits = advice.newer_elsewhere(framework.version)
+        # Only a resolve tells which release of a held-back application those pins would give.
+        if fits and any(one.displaced and not self._rules.covering(*one.key) for one in releases):
+            fits = self._advice(name, requirements).newer_elsewhere(framework.version)
+        for fit in fits:
             yield f"Another index has a newer fit{fit.label}: {command_for(fit, self._invocation)}"
             yield PUBLISHER_INDEX_OFFER
 
@@ -158,14 +164,14 @@ class Adviser:
 
 
 class _InstallersOffers(Offers):
+    # The installer answers one question at a time, and has most of its pages by now.
+    reads_ahead = False
+
     def __init__(
         self, context: Context, files: Callable[[str], ProjectFiles], watch: Watch
     ) -> None:
         super().__init__(context, offline=False, watch=watch)
         self._ask_installer = files
-
-    def expect(self, name: str, options: IndexOptions) -> None:
-        """The installer answers one question at a time, and has most of its pages by now."""
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
         return ProjectFiles([], {}) if place.index_url else self._ask_installer(name)

@@ -73,7 +73,7 @@ def test_offline_a_pin_that_must_move_to_an_unknown_release_gives_no_advice(cli,
     assert file.read_text() == "tensorflow==2.10.0\nkeras==2.10.0\n"
 
 
-@pytest.mark.parametrize(("newest_needs", "count"), [("torch", 1), ("torch<2.8", 0)])
+@pytest.mark.parametrize(("newest_needs", "count"), [("torch", 1), ("torch===2.7.1", 0)])
 def test_a_newer_framework_is_not_worth_an_older_application(
     newest_needs, count, ecosystem, serve, cli, tmp_path, monkeypatch
 ):
