@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable
 from itertools import islice
 
-from pip_gpu_arch.uv.question import content_of, folders_above
+from pip_gpu_arch.uv.folders import content_of, folders_above
 
 _WRITTEN = ("pyproject.toml", "uv.lock")
 _SETTINGS = ("uv.toml", ".python-version", ".python-versions", ".venv")

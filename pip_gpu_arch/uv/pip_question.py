@@ -7,15 +7,9 @@ import re
 from collections.abc import Collection
 
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT
+from pip_gpu_arch.uv.folders import content_of, folders_above, site_folders
 from pip_gpu_arch.uv.output import Answer, Pin, pins_in
-from pip_gpu_arch.uv.question import (
-    Limits,
-    Question,
-    Trial,
-    content_of,
-    folders_above,
-    site_folders,
-)
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 #: A dry run builds sdists for their metadata. With this it stops at one that needs torch, before
 #: it downloads a torch that may be the wrong one.

@@ -10,17 +10,10 @@ from gpu_arch.errors import InputError
 from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.copies import Copy, original_of
+from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders
 from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, Pin, pins_in
 from pip_gpu_arch.uv.program import Uv
-from pip_gpu_arch.uv.question import (
-    Limits,
-    Question,
-    Trial,
-    content_of,
-    folders_above,
-    records_in,
-    site_folders,
-)
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names, may_compile_any
 
 PROJECT, LOCK = "pyproject.toml", "uv.lock"

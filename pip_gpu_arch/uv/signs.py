@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.settings import written_value
+from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.output import Pin
-from pip_gpu_arch.uv.question import Question, Trial, records_in
+from pip_gpu_arch.uv.question import Question, Trial
 
 #: Every package that the shipped rules cover or build, which a test holds against them.
 _CUDA_NAME = (

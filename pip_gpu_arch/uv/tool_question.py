@@ -13,15 +13,9 @@ from collections.abc import Mapping, Sequence
 
 from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Part
+from pip_gpu_arch.uv.folders import content_of, records_in, site_folders
 from pip_gpu_arch.uv.output import Answer, pins_in
-from pip_gpu_arch.uv.question import (
-    Limits,
-    Question,
-    Trial,
-    content_of,
-    records_in,
-    site_folders,
-)
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names
 
 #: Each option that names files, with its variable and the script's key for their lines.

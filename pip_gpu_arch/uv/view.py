@@ -27,9 +27,10 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.job import Asked
+from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.indexes import Indexes
 from pip_gpu_arch.uv.output import Answer, Pin
-from pip_gpu_arch.uv.question import Limits, Question, Trial, records_in
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 if TYPE_CHECKING:
     from gpu_arch.plan.offers import Offer, Offers
