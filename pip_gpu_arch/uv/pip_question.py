@@ -19,7 +19,6 @@ _NO_FRAMEWORK = b"torch<0\n"
 class InstallQuestion(Question):
     """`uv pip install` and `uv pip sync`, which have a dry run."""
 
-    scans_every_install = True
     reads_pip_table = True
     _last = Answer(False)
 
@@ -42,6 +41,10 @@ class InstallQuestion(Question):
         return not self.arguments.has("--build-constraints") and not os.getenv(
             "UV_BUILD_CONSTRAINT"
         )
+
+    @property
+    def scans_every_install(self) -> bool:
+        return True
 
     def is_needed(self) -> bool:
         return not self.arguments.has("--check")

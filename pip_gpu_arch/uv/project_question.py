@@ -73,6 +73,10 @@ class ProjectQuestion(Question):
         return not self._keeps_the_lock and (self._is_to_move(name) or not self.pinned([name]))
 
     @property
+    def scans_every_install(self) -> bool:
+        return self.arguments.command in (("add",), ("sync",))
+
+    @property
     def _keeps_the_lock(self) -> bool:
         arguments = self.arguments
         is_fixed = arguments.is_on("--frozen") or arguments.is_on("--locked")
@@ -163,9 +167,11 @@ class ProjectQuestion(Question):
         installed = records_in(self.folders())
         missing = [] if sync is None else [pin for pin in releases if pin.name not in installed]
         has_cuda = cuda_names(pin.name for pin in (*changed, *missing))
-        if not has_cuda and not (missing and may_compile_any(_folders_in(lock))):
-            errors = WOULD_DOWNLOAD if missing else ""
-            return Trial(Answer(True, errors=errors), {pin.name: pin for pin in changed})
+        to_build = [path for name, path in _folders_in(lock).items() if name not in installed]
+        if not has_cuda and (sync is None or not may_compile_any(to_build)):
+            downloads = WOULD_DOWNLOAD if changed.intersection(missing) else ""
+            answer = answer._replace(errors=answer.errors + downloads)
+            return Trial(answer, {pin.name: pin for pin in changed})
 
         to_install = {}
         if sync is not None:
@@ -327,8 +333,9 @@ class LockQuestion(ProjectQuestion):
 
 
 def _releases_in(lock: str) -> set[Pin]:
-    """Return every release in a lock. Parsing it as TOML would take longer than uv does."""
-    found = re.findall(r'(?m)^name = "(.+)"\nversion = "(.+)"', content_of(lock))
+    """Return a lock's releases, less its folders. A TOML parser would take longer than uv."""
+    entry = r'(?m)^name = "(.+)"\nversion = "(.+)"\nsource = { (?!virtual|editable|directory)'
+    found = re.findall(entry, content_of(lock))
     return {Pin(name, version) for name, version in found}
 
 
@@ -341,7 +348,8 @@ def _for_this_platform(releases: set[Pin], lock: str) -> dict[str, Pin]:
     return {pin.name: pin for pin in releases if f"{pin.name}=={pin.version}" in here}
 
 
-def _folders_in(lock: str) -> list[str]:
-    """Return the folders of the project, its members, and its dependencies by path."""
-    found = re.findall(r'(?m)^source = { (?:editable|directory) = "(.+)" }', content_of(lock))
-    return [os.path.join(os.path.dirname(lock), folder) for folder in found]
+def _folders_in(lock: str) -> dict[str, str]:
+    """Return the folders of the project, its members and its dependencies by path, by name."""
+    entry = r'(?m)^name = "(.+)"\n(?:version = .*\n)?source = { (?:editable|directory) = "(.+)" }'
+    found = re.findall(entry, content_of(lock))
+    return {name: os.path.join(os.path.dirname(lock), folder) for name, folder in found}

@@ -59,8 +59,6 @@ class Trial(NamedTuple):
 class Question:
     """One command. A subclass has `ask`, `options` and `folders`, and changes what else differs."""
 
-    #: Whether we wait for uv even with no CUDA package in sight, to scan what it has installed.
-    scans_every_install = False
     #: Whether the command reads `[tool.uv.pip]`.
     reads_pip_table = False
     #: The command that our advice starts with.
@@ -171,6 +169,11 @@ class Question:
     @property
     def starts_program(self) -> bool:
         return self.arguments.command[-1] == "run"
+
+    @property
+    def scans_every_install(self) -> bool:
+        """Whether we wait for uv even with no CUDA package in sight, to scan what it installs."""
+        return False
 
     def install(self, limits: Limits) -> int:
         """Run the command as our child, up to where it would start a program."""

@@ -7,7 +7,6 @@
 #   wheels:  more than tests/support/ecosystem.py has. `code` names a file in tests/binaries
 #   on_disk: only the installed files show it, so a dry run is not enough
 #   locked:  what the project's uv.lock holds. Only the commands that read a lock are asked
-#   not_yet: installers that are known to disagree. The test fails once they agree
 #   patched: whether `patch` shuts this GPU out of a build of the channel
 # Of wheels, only the packages in `conftest.CHIEF` are listed.
 
@@ -44,7 +43,6 @@
 - name: falling back would lose an extra that another package asks for
   machine: ["6.1", "13.0"]
   request: flax
-  not_yet: [uv add]
   action: refuse
   works: false
 
@@ -83,11 +81,11 @@
 - name: a misfit with no rule
   machine: ["6.1", "12.9"]
   wheels: {extension 1: {code: turing_to_blackwell}}
-  request: torch==2.7.1 extension
+  request: extension
   on_disk: true
   action: warn
   works: false
-  takes: torch==2.7.1
+  takes: ""
   says: no code for 6.1
 
 - name: a package with no rule and only code for single GPUs is doubtful

@@ -52,9 +52,6 @@ def test_scenario(scenario, commands, monkeypatch):
     # What the installers do with us.
     results = commands.by_every_installer(request, constraints, scenario.get("on_disk"))
     for name, (taken, said) in results.items():
-        if name in scenario.get("not_yet", ()):
-            assert action_of(taken, said, set(plain.split())) != scenario["action"], name
-            continue
         assert action_of(taken, said, set(plain.split())) == scenario["action"], (name, said)
         assert (taken and chief(taken)) == scenario.get("takes"), (name, said)
         assert scenario.get("says", "") in said, name
