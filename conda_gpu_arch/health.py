@@ -16,7 +16,7 @@ from gpu_arch.policy.conda.builds import CondaBuilds
 from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name
 from gpu_arch.policy.conda.sets import Members, Request
 from gpu_arch.policy.flaw import Flaw, Move
-from gpu_arch.policy.messages import why
+from gpu_arch.report.words import why
 from gpu_arch.settings import FILTER
 from gpu_arch.terminal import printable
 

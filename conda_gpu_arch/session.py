@@ -142,7 +142,7 @@ def step_aside(error: Exception, *lines: str) -> None:
     _stepped_aside = True
     session = current()
     if session.detection.machine.gpus:
-        from gpu_arch.policy.messages import stepped_aside
+        from gpu_arch.report.words import stepped_aside
 
         session.say("\n".join([stepped_aside(error), *lines]))
 

@@ -13,7 +13,7 @@ from tests.support.hosts import ROOT
 LAYERS = [
     {"gpu_arch", "gpu_arch.errors", "gpu_arch.names", "gpu_arch.terminal", "gpu_arch.pythons"},
     {"gpu_arch.files", "gpu_arch.locations", "gpu_arch.source", "gpu_arch.model"},
-    {"gpu_arch.settings", "gpu_arch.packages"},
+    {"gpu_arch.settings", "gpu_arch.packages", "gpu_arch.report.words", "gpu_arch.report.commands"},
     {"gpu_arch.net", "gpu_arch.detect"},
     {"gpu_arch.scan", "gpu_arch.manifests"},
     {"gpu_arch.catalog"},
@@ -22,6 +22,7 @@ LAYERS = [
     {"gpu_arch.linking"},
     {"gpu_arch.policy"},
     {"gpu_arch.plan", "gpu_arch.toolkit"},
+    {"gpu_arch.report"},
     {"gpu_arch.check", "gpu_arch.doctor", "gpu_arch.matrix"},
     {"gpu_arch.fix"},
     {"gpu_arch.cli"},
@@ -56,8 +57,9 @@ def imports():
 
 
 def part_of(module):
-    two = ".".join(module.split(".")[:2])
-    return two if two in HEIGHT else module.partition(".")[0]
+    names = module.split(".")
+    parts = [".".join(names[:length]) for length in (3, 2)]
+    return next((part for part in parts if part in HEIGHT), names[0])
 
 
 def test_imports_point_down():

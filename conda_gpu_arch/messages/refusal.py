@@ -16,7 +16,8 @@ from gpu_arch.model import Machine
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Solution, needs_arch, reach
 from gpu_arch.policy.conda.sets import Members
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import LET_THROUGH, refusal_heading
+from gpu_arch.policy.messages import refusal_heading
+from gpu_arch.report.words import LET_THROUGH
 from gpu_arch.terminal import printable
 
 

@@ -18,8 +18,9 @@ from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution,
 from gpu_arch.policy.conda.search import Found
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import listed, remark, substitution
+from gpu_arch.policy.messages import remark, substitution
 from gpu_arch.policy.search import Exclusion
+from gpu_arch.report.words import listed
 
 _METAPACKAGES = (TOOLKIT, ARCH_FLOOR)
 _TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."

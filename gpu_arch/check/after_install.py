@@ -14,12 +14,13 @@ from gpu_arch.evidence.installed import Installed, installed_names, installed_pa
 from gpu_arch.linking.facts import is_named_for_cuda
 from gpu_arch.linking.inspection import is_cuda_involved
 from gpu_arch.names import CONDA, PYPI
-from gpu_arch.plan.commands import PIP, Invocation, install_words
+from gpu_arch.plan.commands import install_words
 from gpu_arch.policy.disk import cuda_contents, installed_set
 from gpu_arch.policy.flaw import Flaw, Mend
 from gpu_arch.policy.judge import flaws
 from gpu_arch.policy.search import flaws_of_command
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.commands import PIP, Invocation
 from gpu_arch.terminal import command_line
 
 _REINSTALL = ("--force-reinstall", "--no-deps")

@@ -15,10 +15,12 @@ from gpu_arch.check.result import Result
 from gpu_arch.manifests.listing import Located, Wanted
 from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import Invocation, conda_command
+from gpu_arch.plan.commands import conda_command
 from gpu_arch.plan.working_set import WorkingSet, pinned
-from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER, listed
+from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
 from gpu_arch.policy.sets import Member
+from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import listed
 from gpu_arch.terminal import command_line
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from gpu_arch.cli.check_wheels import beside_active_environment
 from gpu_arch.cli.sdists import build_notes
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
-from gpu_arch.plan.commands import fix_command
-from gpu_arch.policy.messages import why
+from gpu_arch.report.commands import fix_command
+from gpu_arch.report.words import why
 
 _MARGIN = 9
 

@@ -11,7 +11,7 @@ from gpu_arch.cli import markdown, output
 from gpu_arch.doctor.findings import Action, Finding, Report, Status
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.locations import redact
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 from gpu_arch.terminal import command_line
 
 _STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpu_arch.cli import command, listings, output
 from gpu_arch.errors import GpuArchError
 from gpu_arch.locations import redact
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 
 if TYPE_CHECKING:
     from gpu_arch.fix.proposal import Proposal

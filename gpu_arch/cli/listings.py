@@ -19,7 +19,7 @@ from gpu_arch.manifests.listing import Listing, Unjudged
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.net.index import IndexOptions
-from gpu_arch.plan.commands import Invocation
+from gpu_arch.report.commands import Invocation
 
 #: How each installer is told to install some wheels.
 INSTALLERS = {

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from gpu_arch.check.checker import Checker
 from gpu_arch.model import CudaVersion
 from gpu_arch.packages.platforms import this_platform
-from gpu_arch.policy.messages import listed
 from gpu_arch.pythons import default_python
+from gpu_arch.report.words import listed
 
 #: A package's name, its version, and the CUDA major that it was built with.
 Built = tuple[str, str, int | None]

@@ -16,8 +16,9 @@ from gpu_arch.errors import InputError
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
 from gpu_arch.names import normalize
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import Invocation, command_for, file_to_change
+from gpu_arch.plan.commands import command_for, file_to_change
 from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.report.commands import Invocation
 
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 

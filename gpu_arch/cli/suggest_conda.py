@@ -10,8 +10,9 @@ from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.names import CONDA
-from gpu_arch.plan.commands import conda_command, fix_command
+from gpu_arch.plan.commands import conda_command
 from gpu_arch.policy.sets import Member
+from gpu_arch.report.commands import fix_command
 
 if TYPE_CHECKING:
     from gpu_arch.plan.conda_advice import CondaAdvice

@@ -18,7 +18,7 @@ from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Flaw, Mend, Move
 from gpu_arch.policy.judge import is_avoided
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 
 
 class Cures:

@@ -30,7 +30,7 @@ from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
 from gpu_arch.policy.disk import flaw_of_build, flaw_of_cpu_build
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 
 
 def only_on_request(action: Action, context: Context) -> Action:

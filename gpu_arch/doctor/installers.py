@@ -14,7 +14,7 @@ from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.names import PYPI, required_name
 from gpu_arch.net.index import IndexOptions
-from gpu_arch.plan.commands import index_words
+from gpu_arch.report.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}

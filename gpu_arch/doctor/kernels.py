@@ -19,7 +19,7 @@ from gpu_arch.evidence.reading import deciding_files
 from gpu_arch.model import Outcome
 from gpu_arch.policy.disk import flaw_of_build
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.messages import why
+from gpu_arch.report.words import why
 
 _LIBRARIES_SHOWN = 3
 _DISABLE_JIT = "CUDA_DISABLE_PTX_JIT"

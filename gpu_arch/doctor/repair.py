@@ -22,7 +22,7 @@ from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.conda_offline import catalogued_pins
 from gpu_arch.plan.working_set import WorkingSet
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import framework_in
 

@@ -15,7 +15,7 @@ from gpu_arch.evidence.installed import Installed
 from gpu_arch.names import PYPI
 from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 
 _RELEASES_TRIED = 5
 

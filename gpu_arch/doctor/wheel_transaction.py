@@ -27,7 +27,7 @@ from gpu_arch.files import read_text
 from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.plan.offers import Offers
-from gpu_arch.policy.messages import why
+from gpu_arch.report.words import why
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 _REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or uninstall it"

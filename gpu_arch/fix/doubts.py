@@ -6,7 +6,7 @@ from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA
-from gpu_arch.policy.messages import why
+from gpu_arch.report.words import why
 
 _MOST_SHOWN = 3
 

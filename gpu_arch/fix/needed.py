@@ -19,10 +19,10 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import Invocation
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import WorkingSet
-from gpu_arch.policy.messages import why
+from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import why
 
 
 @dataclass

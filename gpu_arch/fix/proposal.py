@@ -26,7 +26,7 @@ from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.uv_workspace import root_of
 from gpu_arch.manifests.values import Table, read_toml
-from gpu_arch.policy.messages import listed, why
+from gpu_arch.report.words import listed, why
 from gpu_arch.terminal import command_line
 
 _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {

@@ -183,6 +183,14 @@ def best_known_card(capability: Capability) -> str | None:
     return name
 
 
+def first_driver_for(cuda: CudaVersion) -> str | None:
+    """Return the number of the oldest driver that has a CUDA version, like `580`."""
+    for branch, version in _FACTS["cuda_of_driver_branch"].items():
+        if CudaVersion.parse(version) >= cuda:
+            return str(branch)
+    return None
+
+
 def parse_driver(text: str) -> CudaVersion:
     """Read the driver's CUDA version, like `12.4`, or its own number, like `550.54.15`."""
     number = _DRIVER_NUMBER.fullmatch(plain(text))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gpu_arch.model import architectures
@@ -38,11 +38,14 @@ class Outcome(str, Enum):
     FAILS = "fails"
 
 
-class Age(Enum):
-    """How a build that fails stands to a GPU, where its targets all lie on one side of it."""
+class Lack(Enum):
+    """Which machine code a build lacks for a GPU."""
 
-    TOO_NEW = "too new"
-    TOO_OLD = "too old"
+    #: All its targets are newer than the GPU.
+    OLDER_CODE = auto()
+    #: All its targets are older than the GPU.
+    NEWER_CODE = auto()
+    CODE = auto()
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ class GpuVerdict:
     gpu: Gpu
     outcome: Outcome
     reason: str
-    age: Age | None = field(default=None, compare=False, repr=False)
+    #: The cause of a failure, for wording it: missing code, or else the driver that it needs.
+    lack: Lack | None = field(default=None, compare=False, repr=False)
+    needs_driver: CudaVersion | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,8 @@ class _Ruling(NamedTuple):
     outcome: Outcome
     reason: str
     share: float = 0
-    age: Age | None = None
+    lack: Lack | None = None
+    needs_driver: CudaVersion | None = None
 
 
 def judge(kernels: KernelSet, machine: Machine) -> Verdict:
@@ -97,7 +103,7 @@ def judge(kernels: KernelSet, machine: Machine) -> Verdict:
 
 def _gpu_verdict(kernels: KernelSet, gpu: Gpu, driver: CudaVersion | None) -> GpuVerdict:
     ruling = _with_minor(_judge_gpu(kernels, gpu.capability, driver), kernels.runtime, driver)
-    return GpuVerdict(gpu, ruling.outcome, ruling.reason, ruling.age)
+    return GpuVerdict(gpu, ruling.outcome, ruling.reason, ruling.lack, ruling.needs_driver)
 
 
 def _judge_gpu(kernels: KernelSet, gpu: Capability, driver: CudaVersion | None) -> _Ruling:
@@ -106,7 +112,7 @@ def _judge_gpu(kernels: KernelSet, gpu: Capability, driver: CudaVersion | None) 
         oldest = architectures.oldest_capability(cuda) if cuda else None
         if oldest and gpu < oldest:
             reason = f"a CUDA {cuda} build holds no code below {oldest}"
-            return _Ruling(Outcome.FAILS, reason, age=Age.TOO_NEW)
+            return _Ruling(Outcome.FAILS, reason, lack=Lack.OLDER_CODE)
         reason = _ONLY_LTO if kernels.only_lto else "it has not been measured"
         return _with_major(_Ruling(Outcome.UNKNOWN, reason), cuda, driver)
     if not kernels.groups:
@@ -125,7 +131,7 @@ def _with_major(ruling: _Ruling, cuda: int | None, driver: CudaVersion | None) -
     # Missing code is the better reason of the two, since no driver update would cure it.
     if ruling.outcome is not Outcome.FAILS and cuda and driver and driver.major < cuda:
         reason = f"it needs a CUDA {cuda} driver, and the driver has CUDA {driver}"
-        return _Ruling(Outcome.FAILS, reason, ruling.share)
+        return _Ruling(Outcome.FAILS, reason, ruling.share, needs_driver=CudaVersion(cuda, 0))
     return ruling
 
 
@@ -136,7 +142,7 @@ def _with_minor(
         return ruling
     if runtime.major < _FIRST_WITH_ANY_MINOR and driver < runtime:
         reason = f"it needs a CUDA {runtime} driver, and the driver has CUDA {driver}"
-        return _Ruling(Outcome.FAILS, reason, ruling.share)
+        return _Ruling(Outcome.FAILS, reason, ruling.share, needs_driver=runtime)
     return ruling
 
 
@@ -173,17 +179,21 @@ class _PartOnGpu:
     def ruling(self) -> _Ruling:
         outcome, reason = self._if_it_works() or self._if_it_may_work() or self._failure()
         share = self._share(Load.WITH_NEWER_DRIVER)
-        lacks_code = outcome is Outcome.FAILS and not self._counts(share)
-        return _Ruling(outcome, reason, share, self._age() if lacks_code else None)
+        if outcome is not Outcome.FAILS:
+            return _Ruling(outcome, reason, share)
+        if self._counts(share):
+            need = self._driver_need(packed_only=False)
+            return _Ruling(outcome, reason, share, needs_driver=need.driver)
+        return _Ruling(outcome, reason, share, self._lack())
 
-    def _age(self) -> Age | None:
+    def _lack(self) -> Lack:
         gpu = architectures.canonical(self._gpu)
         built_for = [architectures.canonical(target.capability) for target in self._kernels.targets]
         if built_for and gpu < min(built_for):
-            return Age.TOO_NEW
+            return Lack.OLDER_CODE
         if built_for and gpu > max(built_for):
-            return Age.TOO_OLD
-        return None
+            return Lack.NEWER_CODE
+        return Lack.CODE
 
     def _if_it_works(self) -> tuple[Outcome, str] | None:
         gpu = self._gpu

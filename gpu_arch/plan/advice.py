@@ -14,14 +14,16 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Gpu, Machine
 from gpu_arch.names import PYPI
 from gpu_arch.packages.interpreter import Interpreter, release_of
-from gpu_arch.plan.commands import Invocation, command_for, file_to_change
+from gpu_arch.plan.commands import command_for, file_to_change
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.publisher_index import allowed_rows, fitting_rows
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER, listed
+from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
+from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import listed
 
 _PYTHON_MINORS = range(8, 16)
 _CPU_TAG = "cpu"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
@@ -12,30 +11,11 @@ from gpu_arch.locations import redact
 from gpu_arch.names import normalize
 from gpu_arch.packages.platforms import subdir_of
 from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.report.commands import Invocation, fix_command, index_words
 from gpu_arch.terminal import command_line
 
 if TYPE_CHECKING:
     from gpu_arch.plan.conda_fit import CondaFit
-
-PIP = ("pip", "install")
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """How the user asked. Our commands keep as much of it as they can."""
-
-    installer: Sequence[str] = PIP
-    #: Words that are repeated as they are: `-r FILE`, `-e .`, constraints and indexes.
-    kept: tuple[str, ...] = ()
-    #: For each requirement that those words stand for, the file in which it is written.
-    files: Mapping[str, str] = field(default_factory=dict)
-    #: Our own options, like `--gpu`, without which another command of ours would answer otherwise.
-    own_options: tuple[str, ...] = ()
-
-    @property
-    def edits_project(self) -> bool:
-        """As `uv add` and `poetry add` do."""
-        return self.installer[-1] != "install"
 
 
 def command_for(fit: WorkingSet, invocation: Invocation) -> str:
@@ -76,17 +56,6 @@ def install_words(
     return [*words, *index_words(fit.index_url, has_all, "uv" in invocation.installer)]
 
 
-def index_words(url: str, has_all: bool, is_uv: bool) -> list[str]:
-    """For a publisher's index. `has_all` says that nothing need come from the user's own."""
-    if has_all:
-        return ["--index-url", url]
-    words = ["--extra-index-url", url]
-    if is_uv:
-        # uv would otherwise take that index's old copies of other projects.
-        words += ["--index-strategy", "unsafe-best-match"]
-    return words
-
-
 def conda_command(fit: CondaFit, installer: str, is_for_file: bool = False) -> str:
     if installer == "pixi" and is_for_file:
         # The file's other platforms may have no such builds.
@@ -101,8 +70,3 @@ def conda_command(fit: CondaFit, installer: str, is_for_file: bool = False) -> s
         for channel in environment.channels:
             words += ["-c", channel]
     return command_line(map(redact, [*words, *map(str, fit.request.specs)]))
-
-
-def fix_command(file: str, options: Sequence[str]) -> str:
-    """With no file, `fix` takes the folder's usual one."""
-    return command_line(["gpu-arch", "fix", *filter(None, [file]), *options])

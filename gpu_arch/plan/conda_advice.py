@@ -25,8 +25,8 @@ from gpu_arch.policy.conda.builds import artifact_of
 from gpu_arch.policy.conda.records import by_name
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.words import listed
 
 
 def advice_on(

@@ -16,8 +16,8 @@ from gpu_arch.plan.conda_request import CONDA_FORGE, CUDA_VERSION, CondaRequest,
 from gpu_arch.plan.conda_sets import CondaSets
 from gpu_arch.plan.conda_solver import NoSolutionError
 from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.messages import why
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.words import why
 
 _BEST_FIRST = list(Outcome)
 _CUDA_AND_VERSION = re.compile(r"cuda\d[\d.]*")

@@ -6,38 +6,12 @@ from collections.abc import Sequence
 
 from gpu_arch.catalog.age import update_hint
 from gpu_arch.catalog.store import Catalog
-from gpu_arch.errors import describe
-from gpu_arch.model import Evidence, Machine, Outcome, Verdict
+from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw
-
-LET_THROUGH = "To install it anyway, set GPU_ARCH_MODE=warn."
+from gpu_arch.report.words import why
 
 PUBLISHER_INDEX_OFFER = "To have that index used whenever it helps, set GPU_ARCH_TORCH_INDEX=auto."
-_EVIDENCE = {
-    Evidence.SIBLING: " [measured on a twin of this file]",
-    Evidence.PROBED: " [read from the start of the file]",
-    Evidence.DECLARED: " [declared, not measured]",
-}
-
-
-def why(verdict: Verdict) -> str:
-    """The reason, labelled wherever it does not come from measuring this very file."""
-    return _in_plain_words(verdict) + _EVIDENCE.get(verdict.evidence, "")
-
-
-def _in_plain_words(verdict: Verdict) -> str:
-    """The reason, with words before its targets for a user who knows a card by its name."""
-    failing = [ruling for ruling in verdict.gpus if ruling.outcome is Outcome.FAILS]
-    if len(failing) != 1:
-        return verdict.reason
-    (ruling,) = failing
-    if not ruling.age or not verdict.reason.endswith(ruling.reason):
-        return verdict.reason
-    # Such as "it brings torch 2.16.0, and ".
-    opening = verdict.reason.removesuffix(ruling.reason)
-    card = ruling.gpu.name or "GPU"
-    return f"{opening}it is {ruling.age.value} for your {card}, since {ruling.reason}"
 
 
 def cause_among(rejections: Sequence[Assessment]) -> Assessment:
@@ -54,11 +28,6 @@ def substitution(taken: str, rejections: Sequence[Assessment], machine: Machine)
     more = _count_releases(rejections) - 1
     others = f" and {more} more" if more else ""
     return f"taking {taken} for {machine}. Set aside {first.artifact}{others}: {why(first.verdict)}"
-
-
-def listed(names: Sequence[str]) -> str:
-    """Like `a, b and c`."""
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None:
@@ -102,11 +71,6 @@ def fell_back(host: str, flaw: Flaw) -> str:
         f"{host} fell back on {flaw.culprit}, which {flaw.reason}, "
         "because of what does not run on the GPU."
     )
-
-
-def stepped_aside(error: BaseException) -> str:
-    """For a bug of ours, or a host whose internals have moved."""
-    return f"warning: nothing more is filtered, because of this error: {describe(error)}"
 
 
 def _count_releases(assessments: Sequence[Assessment]) -> int:

@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from gpu_arch.linking.facts import MissingLibraries, Provider
 from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.words import listed
 
 
 class Remedy(NamedTuple):

@@ -15,7 +15,7 @@ from gpu_arch.detect import Status
 from gpu_arch.errors import InputError
 from gpu_arch.model import Machine, judge
 from gpu_arch.model.archlist import parse_archlist
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import headers_in
 from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, OURS, Toolkit

@@ -16,7 +16,7 @@ from gpu_arch.net.index import IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.plan.advice import Advice, offer
-from gpu_arch.plan.commands import Invocation, command_for
+from gpu_arch.plan.commands import command_for
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
@@ -25,6 +25,7 @@ from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
 from gpu_arch.policy.sets import ReleaseSet
+from gpu_arch.report.commands import Invocation
 from pip_gpu_arch.helper.job import Asked
 
 

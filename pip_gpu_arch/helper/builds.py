@@ -16,8 +16,8 @@ from gpu_arch.model import Outcome
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
-from gpu_arch.policy.messages import why
 from gpu_arch.policy.wheels import Distribution, artifact_of
+from gpu_arch.report.words import why
 from gpu_arch.settings import FILTER
 from gpu_arch.toolkit.building import SourceBuild
 from gpu_arch.toolkit.failures import explain_isolation

@@ -14,6 +14,7 @@ from gpu_arch.policy import messages
 from gpu_arch.policy.filter import Assessment, BuildFilter
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.sets import ReleaseSet
+from gpu_arch.report import words
 from pip_gpu_arch.helper.history import Downgrade
 
 if TYPE_CHECKING:
@@ -62,8 +63,8 @@ class Report:
 
     def replacement(self, installed: Sequence[Assessment]) -> str:
         installed = sorted(installed, key=lambda misfit: self._rank(misfit.artifact.name))
-        names = messages.listed([str(misfit.artifact) for misfit in installed])
-        return f"replacing the installed {names}: {messages.why(installed[0].verdict)}"
+        names = words.listed([str(misfit.artifact) for misfit in installed])
+        return f"replacing the installed {names}: {words.why(installed[0].verdict)}"
 
     def warning(self, flaws: Sequence[Flaw]) -> str:
         """About flaws of one kind that are installed."""
@@ -102,28 +103,28 @@ class Report:
         artifact = messages.cause_among(rejections).artifact
         heading = messages.refusal_heading(rejections, self._machine(artifact.name))
         advice = self._advice(lambda adviser: adviser.ways_out(artifact))
-        return "\n".join([*heading, *advice, messages.LET_THROUGH])
+        return "\n".join([*heading, *advice, words.LET_THROUGH])
 
     def no_use(self, name: str, rejections: Sequence[Assessment]) -> str:
         newest = next(rejection for rejection in rejections if rejection.artifact.name == name)
         lines = [
             f"no known release of {name} runs on {self._machine(name)}.",
-            f"{newest.artifact}: {messages.why(newest.verdict)}",
+            f"{newest.artifact}: {words.why(newest.verdict)}",
             f"`gpu-arch matrix {name}` shows the GPUs that each release serves.",
         ]
-        return "\n".join([*lines, messages.LET_THROUGH])
+        return "\n".join([*lines, words.LET_THROUGH])
 
     def refusal_over(self, flaw: Flaw, rejections: Sequence[Assessment]) -> str:
         """For a flaw of any kind that no other result is free of."""
         if flaw.beside:
-            others = messages.listed(list(map(str, flaw.beside)))
+            others = words.listed(list(map(str, flaw.beside)))
             lines = [f"no release that the request allows goes with {others}.", str(flaw)]
         elif flaw.culprit.displaced and rejections:
             lines = [messages.fell_back(self._host, flaw), *self._causes(rejections)]
         else:
             lines = [f"{flaw}, and the request allows no other release."]
         advice = self._advice(lambda adviser: adviser.for_request(flaw))
-        return "\n".join([*lines, *filter(None, [flaw.cure]), *advice, messages.LET_THROUGH])
+        return "\n".join([*lines, *filter(None, [flaw.cure]), *advice, words.LET_THROUGH])
 
     def failure(self, rejections: Sequence[Assessment], with_advice: bool) -> str:
         """For any other failure of the installer's, once we have changed its course."""
@@ -132,7 +133,7 @@ class Report:
         if with_advice:
             misfit = messages.cause_among(rejections).artifact
             lines += self._advice(lambda adviser: adviser.fits(misfit))
-        return "\n".join([*lines, messages.LET_THROUGH])
+        return "\n".join([*lines, words.LET_THROUGH])
 
     # About the requirements of a build, in one line each. The user cannot choose those.
 
@@ -155,11 +156,11 @@ class Report:
         return rule.support_library, not rule.foundation, bool(rule.built_against)
 
     def _listed(self, taken: Mapping[str, str]) -> str:
-        return messages.listed([f"{name} {taken[name]}" for name in sorted(taken, key=self._rank)])
+        return words.listed([f"{name} {taken[name]}" for name in sorted(taken, key=self._rank)])
 
     def _cause(self, rejection: Assessment) -> str:
         machine = self._machine(rejection.artifact.name)
-        return f"{rejection.artifact} does not run on {machine}: {messages.why(rejection.verdict)}"
+        return f"{rejection.artifact} does not run on {machine}: {words.why(rejection.verdict)}"
 
     def _causes(self, rejections: Sequence[Assessment]) -> list[str]:
         """One line for each package, about the installer's first choice of it."""

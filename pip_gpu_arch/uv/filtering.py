@@ -11,7 +11,7 @@ from functools import partial
 from gpu_arch.context import Context
 from gpu_arch.errors import describe
 from gpu_arch.policy.filter import BuildFilter
-from gpu_arch.policy.messages import listed
+from gpu_arch.report.words import listed
 from gpu_arch.settings import OFF, read_host_settings
 from gpu_arch.terminal import say
 from pip_gpu_arch.helper.job import Job, Purpose, job_for

@@ -14,10 +14,10 @@ from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.judge import Situation
-from gpu_arch.policy.messages import LET_THROUGH
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.policy.wheels import Distribution, artifact_of
+from gpu_arch.report.words import LET_THROUGH
 from gpu_arch.terminal import command_line
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.install import Install

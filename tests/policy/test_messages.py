@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_arch.model import Capability, CudaVersion, Gpu, Group, KernelSet, Machine, judge
-from gpu_arch.policy.messages import why
+from gpu_arch.report.words import why
 
 
 @pytest.mark.parametrize(

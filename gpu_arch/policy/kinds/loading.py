@@ -20,8 +20,8 @@ from gpu_arch.packages.metadata import Package
 from gpu_arch.policy import providers
 from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.policy.kinds.companions import mismatches
-from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.words import listed
 
 SYMBOLS, LIBRARY, OLDER, NUMPY_ABI = "symbols", "library", "older-library", "numpy-abi"
 _MOST_NAMED = 3

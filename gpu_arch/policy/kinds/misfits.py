@@ -8,8 +8,8 @@ from functools import partial
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
-from gpu_arch.policy.messages import why
 from gpu_arch.policy.sets import ReleaseSet
+from gpu_arch.report.words import why
 
 _misfit = partial(Flaw, "misfit", of_kernels=True)
 

@@ -11,8 +11,8 @@ from gpu_arch.model import Machine
 from gpu_arch.names import normalize, required_name
 from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Strength
 from gpu_arch.policy.kinds.loading import member_for
-from gpu_arch.policy.messages import listed
 from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.words import listed
 
 _overwritten = partial(Flaw, "overwritten", needs_files=True, mend=Mend.REINSTALL)
 
