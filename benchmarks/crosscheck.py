@@ -14,8 +14,7 @@ from pathlib import Path
 from wheels import REQUIREMENTS, fetch
 
 from gpu_arch.scan.fatbin import read_fatbins
-from gpu_arch.scan.limits import Budget
-from gpu_arch.scan.stream import stream_of
+from gpu_arch.scan.stream import Budget, stream_of
 from gpu_arch.source import LocalFile
 
 FATBIN_HEADER = 16

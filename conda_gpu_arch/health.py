@@ -10,7 +10,7 @@ from conda_gpu_arch.messages.commands import conda_command
 from conda_gpu_arch.messages.report import cure_of
 from conda_gpu_arch.session import allows, current
 from gpu_arch.model import Outcome
-from gpu_arch.packages.build_strings import is_cuda_build, variant_glob
+from gpu_arch.packages.conda_spec import is_cuda_build, variant_glob
 from gpu_arch.policy import judge
 from gpu_arch.policy.conda.builds import CondaBuilds
 from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name

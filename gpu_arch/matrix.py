@@ -8,7 +8,7 @@ from itertools import groupby
 
 from packaging.requirements import Requirement
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of_row
@@ -72,7 +72,7 @@ def draw(
         Machine((Gpu(c.capability),), machine.driver if c.is_here else None) for c in columns
     ]
 
-    def look(build: Build) -> tuple[str, int | None, Evidence, tuple[Outcome, ...]]:
+    def look(build: CatalogBuild) -> tuple[str, int | None, Evidence, tuple[Outcome, ...]]:
         contents = contents_of_row(build, catalog.rules)
         cells = tuple(contents.verdict(machine).outcome for machine in machines)
         return build.name, contents.kernels.cuda, contents.kernels.evidence, cells
@@ -103,11 +103,13 @@ def _names(catalog: Catalog, name: str, ecosystem: str) -> Sequence[str]:
     )
 
 
-def _kernels(build: Build, catalog: Catalog) -> KernelSet:
+def _kernels(build: CatalogBuild, catalog: Catalog) -> KernelSet:
     return contents_of_row(build, catalog.rules).kernels
 
 
-def _builds(catalog: Catalog, wanted: Requirement, platform: str, source: str) -> list[Build]:
+def _builds(
+    catalog: Catalog, wanted: Requirement, platform: str, source: str
+) -> list[CatalogBuild]:
     ecosystem = CONDA if source == CONDA else PYPI
     builds = [
         build
@@ -120,7 +122,7 @@ def _builds(catalog: Catalog, wanted: Requirement, platform: str, source: str) -
         and (ecosystem == PYPI or _kernels(build, catalog).groups)
     ]
 
-    def source_of(build: Build) -> str:
+    def source_of(build: CatalogBuild) -> str:
         return build.index or build.ecosystem
 
     if chosen := [build for build in builds if source_of(build) == source]:

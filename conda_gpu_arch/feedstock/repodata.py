@@ -16,7 +16,7 @@ from gpu_arch.net.http import Opener
 from gpu_arch.net.remote import check_status, retrying
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.scan.inflate import unzstd
-from gpu_arch.scan.limits import Allowance
+from gpu_arch.scan.stream import Allowance
 from gpu_arch.source import unreadable
 
 INSTRUCTIONS = "patch_instructions.json"

@@ -19,7 +19,7 @@ from gpu_arch.files import read_text
 from gpu_arch.locations import is_url, redact
 from gpu_arch.model import KernelSet
 from gpu_arch.names import normalize
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.metadata import conda_package
 from gpu_arch.packages.platforms import platform_of, this_platform
 from gpu_arch.scan import Library, Scan, scan

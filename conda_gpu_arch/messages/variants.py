@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from conda.models.version import VersionOrder
 
-from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build, variant_glob
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build, variant_glob
 from gpu_arch.policy.conda.records import Record
 
 

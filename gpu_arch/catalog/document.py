@@ -10,22 +10,35 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog import fields
-from gpu_arch.catalog.file import BUILDS, DATE, PackageKey, StoredRow, catalog_text, parse_rules
-from gpu_arch.catalog.folder import DATE_FILE, RULES_FILE, open_catalog, package_file
-from gpu_arch.catalog.later_rules import WeakenedRule
-from gpu_arch.catalog.rows import Build, File, parse_row, stored_files
-from gpu_arch.catalog.rules import Rule
+from gpu_arch.catalog.file import (
+    BUILDS,
+    DATE,
+    DATE_FILE,
+    INDEX_DATE,
+    RULES_FILE,
+    PackageKey,
+    StoredRow,
+    catalog_text,
+    open_catalog,
+    package_file,
+    parse_rules,
+)
+from gpu_arch.catalog.rows import CatalogBuild, File, Yank, parse_row, stored_files
+from gpu_arch.catalog.rules import Rule, WeakenedRule
+from gpu_arch.catalog.store import DELETE_USER_COPY, SHIPPED, user_copy_path
+from gpu_arch.errors import InputError
 from gpu_arch.files import save
 
 
-class Entry(NamedTuple):
+class _ParsedRow(NamedTuple):
     """A row, and its value if it is a build."""
 
     row: StoredRow
-    build: Build | None
+    build: CatalogBuild | None
 
 
 class Document:
@@ -35,7 +48,7 @@ class Document:
         self.path = path
         self._is_folder = os.path.isdir(path) or path.endswith(("/", os.sep))
         self._head: dict[str, Any] = {"projects": {}}
-        self._entries: dict[PackageKey, dict[tuple[str, ...], Entry]] = defaultdict(dict)
+        self._entries: dict[PackageKey, dict[tuple[str, ...], _ParsedRow]] = defaultdict(dict)
         self._changed: set[PackageKey] = set()
         self._saved_head: dict[str, Any] = {}
         if os.path.isfile(path) or (os.path.isdir(path) and os.listdir(path)):
@@ -78,15 +91,8 @@ class Document:
         self._head |= other | {"projects": projects}
         self.set_field(DATE, date)
 
-    def drop_superseded_by(self, other: Document) -> None:
-        """Keep only the rules and rows of which `other` has no version at all."""
-        self._drop_shared(other, only_if_equal=False)
-
-    def drop_same_as(self, other: Document) -> None:
-        """Keep only the rules and rows that add to `other`, or change it."""
-        self._drop_shared(other, only_if_equal=True)
-
-    def _drop_shared(self, other: Document, only_if_equal: bool) -> None:
+    def drop_shared(self, other: Document, only_if_equal: bool = False) -> None:
+        """Remove the rules and rows that `other` has too, in any version or in an equal one."""
         pairs = [(self._head["projects"], other._head["projects"])]
         for package in self._entries.keys() & other._entries.keys():
             pairs.append((self._entries[package], other._entries[package]))
@@ -125,10 +131,10 @@ class Document:
     def set_rule(self, name: str, rule: dict[str, Any]) -> None:
         self._head["projects"][name] = rule
 
-    def builds(self) -> list[Build]:
+    def builds(self) -> list[CatalogBuild]:
         return [build for package in self.packages for build in self.builds_of(*package)]
 
-    def builds_of(self, ecosystem: str, name: str) -> list[Build]:
+    def builds_of(self, ecosystem: str, name: str) -> list[CatalogBuild]:
         entries = self._entries.get((ecosystem, name), {})
         return [entry.build for entry in entries.values() if entry.build]
 
@@ -140,7 +146,9 @@ class Document:
         with fields.reading(self.path, f"the new row of {stored['measured']}"):
             self._put(StoredRow(BUILDS, 0, stored))
 
-    def revise(self, build: Build, files: Mapping[str, File], changes: dict[str, Any]) -> None:
+    def revise(
+        self, build: CatalogBuild, files: Mapping[str, File], changes: dict[str, Any]
+    ) -> None:
         """Add files to a row, and set other fields. An empty value removes its field."""
         row = self._entries[build.ecosystem, build.name][(BUILDS, *build.key)].row
         stored = row.fields | changes | {"files": stored_files(files)}
@@ -151,23 +159,26 @@ class Document:
             self.remove(build)
             self.add_build(stored)
 
-    def remove(self, build: Build) -> None:
+    def remove(self, build: CatalogBuild) -> None:
         del self._entries[build.ecosystem, build.name][(BUILDS, *build.key)]
 
     def _put(self, row: StoredRow) -> tuple[str, ...]:
         parsed = parse_row(row)
-        build = parsed if isinstance(parsed, Build) else None
-        identity = parsed.key if isinstance(parsed, Build) else (*row.package, *parsed)
-        key = (row.section, *identity)
         entries = self._entries[row.package]
-        known = entries[key].build if key in entries else None
-        if build and known and known.files:
-            # Two records of one scanned file may each list some of its twins.
-            files = stored_files({**known.files, **build.files})
-            row = row._replace(fields=row.fields | {"files": files})
-            parsed = parse_row(row)
-            build = parsed if isinstance(parsed, Build) else None
-        entries[key] = Entry(row, build)
+        key: tuple[str, ...]
+        if isinstance(parsed, Yank):
+            key = (row.section, *row.package, *parsed)
+            entries[key] = _ParsedRow(row, None)
+        else:
+            key = (row.section, *parsed.key)
+            known = entries[key].build if key in entries else None
+            if known and known.files:
+                # Two records of one scanned file may each list some of its twins.
+                parsed = replace(
+                    parsed, files=dict(sorted({**known.files, **parsed.files}.items()))
+                )
+                row = row._replace(fields=row.fields | {"files": stored_files(parsed.files)})
+            entries[key] = _ParsedRow(row, parsed)
         self._changed.add(row.package)
         return key
 
@@ -194,8 +205,8 @@ class Document:
         return [_in_order(entries[key].row) for key in sorted(entries, key=_natural_order)]
 
 
-def _as_written(value: Entry | dict[str, Any]) -> dict[str, Any]:
-    return value.row.fields if isinstance(value, Entry) else value
+def _as_written(value: _ParsedRow | dict[str, Any]) -> dict[str, Any]:
+    return value.row.fields if isinstance(value, _ParsedRow) else value
 
 
 def _undated(head: dict[str, Any]) -> dict[str, Any]:
@@ -213,3 +224,33 @@ def _in_order(row: StoredRow) -> StoredRow:
 def _natural_order(key: tuple[str, ...]) -> list[str]:
     """Sorts 2.9 before 2.10."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in key]
+
+
+class UserCopy:
+    """Nothing is written until `document` is saved."""
+
+    def __init__(self) -> None:
+        path = user_copy_path()
+        try:
+            self.document = Document(path)
+        except InputError as error:
+            raise InputError(f"{error}, {DELETE_USER_COPY}") from None
+        shipped = Document.read(SHIPPED, self.document.packages)
+        if self.document.date < shipped.date:
+            # The copy is about to lie over this release, which has the better word on these.
+            self.document.drop_shared(shipped)
+            self.document.set_field(DATE, shipped.date)
+
+    def take(self, published: Document) -> None:
+        """An older catalog only fills gaps. One with no date counts as of the same day as ours."""
+        ours = self.document
+        shipped = Document.read(SHIPPED, {*ours.packages, *published.packages})
+        if published.date and published.date < ours.date:
+            published.drop_shared(shipped)
+            published.drop_shared(ours)
+        date = max(ours.date, published.date)
+        # Another machine's index says nothing of how far this one's was read.
+        published.set_field(INDEX_DATE, ours.field(INDEX_DATE))
+        ours.absorb(published)
+        ours.set_field(DATE, date)
+        ours.drop_shared(shipped, only_if_equal=True)

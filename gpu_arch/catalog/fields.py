@@ -18,7 +18,7 @@ _DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d", re.ASCII)
 
 
 def check_word(value: str) -> str:
-    if not _WORD.fullmatch(value):
+    if not is_word(value):
         raise ValueError(f"{value!r} is not a name or a version")
     return value
 
@@ -56,10 +56,6 @@ def texts(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise TypeError(f"{key} must be a list of text")
     return tuple(values)
-
-
-def flag(stored: Mapping[str, Any], key: str) -> bool:
-    return bool(stored.get(key))
 
 
 @contextmanager

@@ -6,20 +6,20 @@ A file that is laid out in any other way is parsed whole.
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog import fields
-from gpu_arch.catalog.later_rules import WeakenedRule, parse_published_rule
-from gpu_arch.catalog.rules import Rule, parse_rule
+from gpu_arch.catalog.rules import Rule, WeakenedRule, parse_published_rule, parse_rule
 from gpu_arch.errors import InputError
-from gpu_arch.files import MAX_TEXT, read_stored
-from gpu_arch.names import PYPI
+from gpu_arch.files import MAX_TEXT, read_stored, read_text
+from gpu_arch.names import CONDA, PYPI
 
 SCHEMA = 2
 BUILDS, DECLARED, YANKED = SECTIONS = ("builds", "declared", "yanked")
@@ -33,6 +33,10 @@ _ROW_START = re.compile(rb'\{(?:"ecosystem": "(\w+)", )?"name": "([\w.+-]+)"')
 
 #: A package's ecosystem and name.
 PackageKey = tuple[str, str]
+
+RULES_FILE = "projects.json"
+#: People edit the rules and a refresh writes the date, so the two do not share a file.
+DATE_FILE = "date.txt"
 
 
 class StoredRow(NamedTuple):
@@ -49,12 +53,6 @@ class StoredRow(NamedTuple):
     @property
     def where(self) -> str:
         return f"row {self.number} of {self.section}"
-
-
-class _RowPosition(NamedTuple):
-    section: str
-    number: int
-    offset: int
 
 
 class CatalogFile:
@@ -75,35 +73,33 @@ class CatalogFile:
         if _stamp_of(self.path) != self._stamp:
             # An update has replaced the file during this command, so our offsets are void.
             return CatalogFile(self.path).rows(package)
-        positions = self._positions
-        if positions is None:
+        if self._positions is None:
             return self._rows_by_package.get(package, [])
         rows = []
         with fields.reading(self.path, f"a row of {package[1]}"), open(self.path, "rb") as file:
-            for section, number, offset in positions.get(package, ()):
+            for section, number, offset in self._positions.get(package, ()):
                 file.seek(offset)
                 line = file.readline().rstrip().removesuffix(b",")
                 rows.append(StoredRow(section, number, json.loads(line)))
         return rows
 
     def has_rows(self, package: PackageKey) -> bool:
-        positions = self._positions
-        return package in (self._rows_by_package if positions is None else positions)
+        return package in self._packages
 
     def all_rows(self) -> list[StoredRow]:
-        positions = self._positions
-        packages = self._rows_by_package if positions is None else positions
-        return [row for package in packages for row in self.rows(package)]
+        return [row for package in self._packages for row in self.rows(package)]
+
+    @property
+    def _packages(self) -> Collection[PackageKey]:
+        return self._rows_by_package if self._positions is None else self._positions
 
     @cached_property
-    def _positions(self) -> dict[PackageKey, list[_RowPosition]] | None:
+    def _positions(self) -> dict[PackageKey, list[tuple[str, int, int]]] | None:
         """Where each package's rows start, or None if the file is not in our layout."""
-        if self._rows_start is None:
+        if self._rows_start is None or _stamp_of(self.path) != self._stamp:
             return None
         positions = defaultdict(list)
         section, number, offset, line = BUILDS, 0, self._rows_start, b""
-        if _stamp_of(self.path) != self._stamp:
-            return None
         with open(self.path, "rb") as file:
             file.seek(offset)
             for line in file:
@@ -111,7 +107,7 @@ class CatalogFile:
                 if row and line[-4:].rstrip().endswith((b"}", b"},")):
                     number += 1
                     package = ((row[1] or b"pypi").decode(), row[2].decode())
-                    positions[package].append(_RowPosition(section, number, offset))
+                    positions[package].append((section, number, offset))
                 elif start := _SECTION_START.fullmatch(line.rstrip()):
                     section, number = start[1].decode(), 0
                 elif line.rstrip() not in _SECTION_END:
@@ -226,3 +222,45 @@ def catalog_text(head: Mapping[str, Any], rows: Iterable[StoredRow]) -> str:
         if section in lines:
             parts.append(f'"{section}": [\n' + ",\n".join(lines[section]) + "\n]")
     return ",\n".join(parts) + "}\n"
+
+
+class CatalogFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if not os.path.isfile(os.path.join(path, RULES_FILE)):
+            raise InputError(f"the folder {path} is not a catalog: it has no {RULES_FILE}")
+        rules_file = CatalogFile(os.path.join(path, RULES_FILE))
+        self.head: dict[str, Any] = rules_file.head
+        self.date = rules_file.date
+        date_path = os.path.join(path, DATE_FILE)
+        if os.path.isfile(date_path):
+            with fields.reading(date_path, "its first line"):
+                self.head[DATE] = read_text(date_path).strip()
+                self.date = fields.date(self.head, DATE)
+        self.index_date = rules_file.index_date
+        self.rules, self.weakened_rules = rules_file.rules, rules_file.weakened_rules
+
+    def rows(self, package: PackageKey) -> list[StoredRow]:
+        if not self.has_rows(package):
+            return []
+        return CatalogFile(package_file(self.path, package)).rows(package)
+
+    def has_rows(self, package: PackageKey) -> bool:
+        # A name from a stranger's metadata must not lead out of the folder.
+        return fields.is_word(package[1]) and os.path.isfile(package_file(self.path, package))
+
+    def all_rows(self) -> list[StoredRow]:
+        rows = []
+        for ecosystem in (PYPI, CONDA):
+            for path in sorted(glob.glob(package_file(glob.escape(self.path), (ecosystem, "*")))):
+                rows += CatalogFile(path).all_rows()
+        return rows
+
+
+def package_file(folder: str, package: PackageKey) -> str:
+    ecosystem, name = package
+    return os.path.join(folder, ecosystem, f"{name}.json")
+
+
+def open_catalog(path: str) -> CatalogFile | CatalogFolder:
+    return CatalogFolder(path) if os.path.isdir(path) else CatalogFile(path)

@@ -27,19 +27,8 @@ class File(NamedTuple):
     size: int | None = None
 
 
-class BuildKey(NamedTuple):
-    """What tells rows apart. The same name with another hash is another build."""
-
-    ecosystem: str
-    name: str
-    version: str
-    platform: str
-    build: str
-    sha256: str
-
-
 @dataclass(frozen=True, eq=False)
-class Build:
+class CatalogBuild:
     """One release for one platform: a scanned file and its twins, or a declaration."""
 
     ecosystem: str
@@ -63,9 +52,13 @@ class Build:
     yanked: bool = False
 
     @property
-    def key(self) -> BuildKey:
-        sha256 = self.files[self.measured].sha256 if self.files else ""
-        return BuildKey(self.ecosystem, self.name, self.version, self.platform, self.build, sha256)
+    def sha256(self) -> str:
+        return self.files[self.measured].sha256 if self.files else ""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The row's identity. The same name with another hash is another build."""
+        return self.ecosystem, self.name, self.version, self.platform, self.build, self.sha256
 
     @property
     def is_declared(self) -> bool:
@@ -108,7 +101,7 @@ class Yank(NamedTuple):
     platform: str
     build: str
 
-    def applies_to(self, build: Build) -> bool:
+    def applies_to(self, build: CatalogBuild) -> bool:
         return (
             self.version == build.version
             and self.platform in ("", build.platform)
@@ -116,9 +109,11 @@ class Yank(NamedTuple):
         )
 
 
-def overlay(earlier: Sequence[Build], rows: Sequence[StoredRow], path: str) -> list[Build]:
+def overlay(
+    earlier: Sequence[CatalogBuild], rows: Sequence[StoredRow], path: str
+) -> list[CatalogBuild]:
     """One package's builds, once the rows of a further file have overridden and yanked them."""
-    added: dict[BuildKey, Build] = {}
+    added: dict[tuple[str, ...], CatalogBuild] = {}
     yanks = []
     for row in rows:
         with fields.reading(path, row.where):
@@ -132,7 +127,7 @@ def overlay(earlier: Sequence[Build], rows: Sequence[StoredRow], path: str) -> l
     hashes = {file.sha256 for build in added.values() for file in build.files.values()}
     builds = []
     for build in earlier:
-        overridden = build.key.sha256 in hashes or build.key in added
+        overridden = build.sha256 in hashes or build.key in added
         if not overridden:
             builds.append(build)
         elif build.files:
@@ -150,58 +145,64 @@ def overlay(earlier: Sequence[Build], rows: Sequence[StoredRow], path: str) -> l
     return result
 
 
-def _keep_twins(overridden: Build, added: dict[BuildKey, Build]) -> None:
+def _keep_twins(overridden: CatalogBuild, added: dict[tuple[str, ...], CatalogBuild]) -> None:
     """Hand an overridden row's files on, since the later row may list just one Python's."""
     for key, build in added.items():
-        if any(file.sha256 == overridden.key.sha256 for file in build.files.values()):
+        if any(file.sha256 == overridden.sha256 for file in build.files.values()):
             added[key] = replace(build, files={**overridden.files, **build.files})
             return
 
 
-def parse_row(row: StoredRow) -> Build | Yank:
+def parse_row(row: StoredRow) -> CatalogBuild | Yank:
     """Raises one of `fields.MALFORMED`. Fields that this release does not know are ignored."""
     stored = row.fields
-    if row.package[0] not in (PYPI, CONDA):
+    ecosystem, name = row.package
+    if ecosystem not in (PYPI, CONDA):
         raise ValueError(f"the ecosystem must be {PYPI} or {CONDA}")
-    fields.word(stored, "name")
+    fields.check_word(name)
+    version, build = fields.word(stored, "version"), fields.optional_word(stored, "build")
     if row.section == YANKED:
-        platform = fields.optional_word(stored, "platform")
-        return Yank(fields.word(stored, "version"), platform, fields.optional_word(stored, "build"))
-    return _measured(stored) if row.section == BUILDS else _declared(stored)
+        return Yank(version, fields.optional_word(stored, "platform"), build)
 
-
-def _measured(stored: dict[str, Any]) -> Build:
-    files = {name: _file(entry) for name, entry in stored["files"].items()}
-    if stored["measured"] not in files:
-        raise ValueError("the measured file is not among its files")
-    package = Package(
-        stored["ecosystem"],
-        stored["name"],
-        fields.word(stored, "version"),
-        fields.optional_word(stored, "build"),
-        requires=fields.texts(stored, "requires"),
-    )
-    code: Scan | KernelSet
-    if "groups" in stored:
-        cuda = optional_int(stored.get("cuda"))
-        code = KernelSet(parse_groups(stored["groups"]), cuda, fields.flag(stored, "core"))
+    requires, index = fields.texts(stored, "requires"), fields.optional_word(stored, "index")
+    files, measured, source, index_url = {}, "", "", ""
+    if row.section == BUILDS:
+        files = {filename: _file(entry) for filename, entry in stored["files"].items()}
+        measured, index_url = stored["measured"], fields.text(stored, "index_url")
+        if measured not in files:
+            raise ValueError("the measured file is not among its files")
+        package = Package(stored["ecosystem"], name, version, build, requires=requires)
+        code = _measured_code(stored, package)
     else:
-        code = Scan.from_measurements(stored, package)
-    return Build(
-        package.ecosystem,
-        package.name,
-        package.version,
-        package.build,
+        source = fields.text(stored, "source")
+        if not source:
+            raise ValueError("a declared build must cite its source")
+        code = _declared_kernels(stored["targets"], stored["toolkit"] if stored["targets"] else "")
+        # A publisher's indexes are named for the local tags of their builds.
+        index = index or version.partition("+")[2]
+    return CatalogBuild(
+        ecosystem,
+        name,
+        version,
+        build,
         fields.word(stored, "platform"),
         code,
         files,
-        stored["measured"],
-        index=fields.optional_word(stored, "index"),
-        index_url=fields.text(stored, "index_url"),
-        requires=package.requires,
+        measured,
+        source,
+        index,
+        index_url,
+        requires,
         requires_python=fields.text(stored, "requires_python"),
-        yanked=fields.flag(stored, "yanked"),
+        yanked=bool(stored.get("yanked")),
     )
+
+
+def _measured_code(stored: dict[str, Any], package: Package) -> Scan | KernelSet:
+    if "groups" not in stored:
+        return Scan.from_measurements(stored, package)
+    cuda = optional_int(stored.get("cuda"))
+    return KernelSet(parse_groups(stored["groups"]), cuda, bool(stored.get("core")))
 
 
 def _file(entry: Any) -> File:
@@ -215,27 +216,6 @@ def _file(entry: Any) -> File:
 def stored_files(files: Mapping[str, File]) -> dict[str, object]:
     """The field `files` of a row."""
     return {name: list(file) if file.size else file.sha256 for name, file in sorted(files.items())}
-
-
-def _declared(stored: dict[str, Any]) -> Build:
-    if not fields.text(stored, "source"):
-        raise ValueError("a declared build must cite its source")
-    version = fields.word(stored, "version")
-    targets = stored["targets"]
-    return Build(
-        stored.get("ecosystem", PYPI),
-        stored["name"],
-        version,
-        fields.optional_word(stored, "build"),
-        fields.word(stored, "platform"),
-        _declared_kernels(targets, stored["toolkit"] if targets else ""),
-        source=stored["source"],
-        # A publisher's indexes are named for the local tags of their builds.
-        index=fields.optional_word(stored, "index") or version.partition("+")[2],
-        requires=fields.texts(stored, "requires"),
-        requires_python=fields.text(stored, "requires_python"),
-        yanked=fields.flag(stored, "yanked"),
-    )
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gpu_arch.catalog import fields
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
@@ -116,6 +116,9 @@ class Rule(NamedTuple):
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
+_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound)
+
+
 class Rules:
     """All rules. Where two name one package, the later holds, and a name beats a pattern."""
 
@@ -207,44 +210,41 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         for package in packages[ecosystem]:
             # Only an ignored project may be named by pattern: the others' names reach commands.
             fields.check_word(package.replace("*", "_") if action == IGNORE else package)
-    return Rule(
-        name,
+    return _parse_fields(
+        Rule,
+        stored,
+        name=name,
         pypi=tuple(normalize(package) for package in packages[PYPI]),
         conda=packages[CONDA],
         action=action,
         core=fields.texts(stored, "core"),
-        majority=fields.flag(stored, "majority"),
-        probe=fields.flag(stored, "probe"),
-        foundation=fields.flag(stored, "foundation"),
-        placeholders_below=fields.text(stored, "placeholders_below"),
-        stub_sdists=fields.flag(stored, "stub_sdists"),
-        vendor_binaries=fields.flag(stored, "vendor_binaries"),
-        indexes=fields.text(stored, "indexes"),
-        arch_list_variable=fields.text(stored, "arch_list_variable"),
-        conda_cuda_selector=fields.text(stored, "conda_cuda_selector"),
-        compiles_at_run_time=fields.flag(stored, "compiles_at_run_time"),
-        uses_nvrtc=fields.flag(stored, "uses_nvrtc"),
-        support_library=fields.flag(stored, "support_library"),
-        needed_only_for=fields.text(stored, "needed_only_for"),
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
         built_against=_parse_built_against(stored.get("built_against")),
         bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
         arch_variables=_pairs(stored, "arch_variables", _ARCH_VARIABLE, _ARCH_FORM),
         cuda_sdists=tuple(map(normalize, fields.texts(stored, "cuda_sdists"))),
-        borrows_cuda=fields.flag(stored, "borrows_cuda"),
         requested_as=_pairs(stored, "requested_as", _REQUEST),
     )
+
+
+def _parse_fields(kind: type[_Parsed], stored: Mapping[str, Any], **values: Any) -> _Parsed:
+    """Build a rule or a part of one. Each field that is not given is read as a flag or as text."""
+    for key in kind._fields:
+        if key not in values:
+            is_flag = kind._field_defaults.get(key) is False
+            values[key] = bool(stored.get(key)) if is_flag else fields.text(stored, key)
+    return kind(**values)
 
 
 def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | None:
     if stored is None:
         return None
-    entry = BuiltAgainst(
+    entry = _parse_fields(
+        BuiltAgainst,
+        stored,
         package=normalize(fields.word(stored, "package")),
         releases=_pairs(stored, "releases", _RANGE),
-        source=fields.text(stored, "source"),
         published_with=_pairs(stored, "published_with", _RANGE),
-        checks_cuda=fields.flag(stored, "checks_cuda"),
         checks_cuda_minor=_pairs(stored, "checks_cuda_minor", _RANGE, _VERSION),
     )
     if (entry.releases or entry.published_with or entry.checks_cuda) and not entry.source:
@@ -253,14 +253,7 @@ def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | Non
 
 
 def _parse_bound(stored: Mapping[str, Any]) -> Bound:
-    entry = Bound(
-        package=normalize(fields.word(stored, "package")),
-        within=fields.text(stored, "within"),
-        reason=fields.text(stored, "reason"),
-        source=fields.text(stored, "source"),
-        since=fields.text(stored, "since"),
-        below=fields.text(stored, "below"),
-    )
+    entry = _parse_fields(Bound, stored, package=normalize(fields.word(stored, "package")))
     if not entry.reason or not entry.source:
         raise ValueError("each of its bounds needs a reason and a source")
     _check_form(entry.within, _RANGE, "bounds")
@@ -288,17 +281,47 @@ def _check_form(text: str, form: re.Pattern[str], key: str) -> None:
 
 
 def _parse_unsupported(stored: Mapping[str, Any]) -> Unsupported:
-    entry = Unsupported(
-        reason=fields.text(stored, "reason"),
-        source=fields.text(stored, "source"),
-        gpus_from=fields.text(stored, "gpus_from"),
-        gpus_below=fields.text(stored, "gpus_below"),
-        through_ptx=fields.flag(stored, "through_ptx"),
-        since=fields.text(stored, "since"),
-    )
+    entry = _parse_fields(Unsupported, stored)
     if not entry.reason or not entry.source:
         raise ValueError("what it declares unsupported needs a reason and a source")
     for bound in (entry.gpus_from, entry.gpus_below):
         if bound and not _CAPABILITY.fullmatch(bound):
             raise ValueError(f"{bound!r} is not a capability like 8.0")
     return entry
+
+
+class WeakenedRule(NamedTuple):
+    """A rule that only warns, since what this release does not know of it may be an exception."""
+
+    rule: Rule
+    unknown: tuple[str, ...]
+
+
+def parse_published_rule(name: str, stored: Mapping[str, Any]) -> Rule | WeakenedRule:
+    """Raises one of `fields.MALFORMED`."""
+    action = fields.text(stored, "action")
+    if action in (WARN, IGNORE):
+        return parse_rule(name, stored)  # it sets nothing aside, whatever else it says
+
+    warning_rule = parse_rule(name, {**stored, "action": WARN})
+    unknown = unknown_fields(stored, warning_rule)
+    if action and action not in ACTIONS:
+        unknown.append(f"action {action}")
+    if unknown:
+        return WeakenedRule(warning_rule, tuple(unknown))
+    return parse_rule(name, stored)
+
+
+def unknown_fields(stored: Any, parsed: Any) -> list[str]:
+    """The keys of `stored`, at any depth, for which what was parsed from it has no field."""
+    unknown = []
+    if isinstance(stored, list) and isinstance(parsed, tuple):
+        for stored_entry, parsed_entry in zip(stored, parsed, strict=False):
+            unknown += unknown_fields(stored_entry, parsed_entry)
+    elif isinstance(stored, Mapping) and hasattr(parsed, "_fields"):
+        for key, value in stored.items():
+            if key in parsed._fields:
+                unknown += unknown_fields(value, getattr(parsed, key))
+            else:
+                unknown.append(key)
+    return unknown

@@ -6,17 +6,21 @@ Every install opens this for its rules, so the model and the scanner are importe
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from gpu_arch.catalog.file import SCHEMA, CatalogFile, PackageKey
-from gpu_arch.catalog.folder import CatalogFolder, open_catalog
+from gpu_arch.catalog.file import SCHEMA, CatalogFile, CatalogFolder, PackageKey, open_catalog
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import InputError
+from gpu_arch.names import PYPI
 from gpu_arch.terminal import Say, say
 
 if TYPE_CHECKING:
-    from gpu_arch.catalog.rows import Build
+    from packaging.version import Version
+
+    from gpu_arch.catalog.rows import CatalogBuild
+    from gpu_arch.packages.artifact import Artifact
 
 SHIPPED = os.path.join(os.path.dirname(__file__), "data")
 DELETE_USER_COPY = "or delete it to go back to the shipped catalog"
@@ -37,7 +41,7 @@ class Catalog:
     ) -> None:
         self._warn = warn
         self._parts: list[CatalogFile | CatalogFolder] = [CatalogFolder(SHIPPED)]
-        self._builds: dict[PackageKey, list[Build]] = {}
+        self._builds: dict[PackageKey, list[CatalogBuild]] = {}
         self._warned_of: set[str] = set()
         if with_user_copy and os.path.isfile(user_copy_path()):
             self._add(user_copy_path())
@@ -53,22 +57,18 @@ class Catalog:
         self.rules = Rules([*weakened, *(rule for part in self._parts for rule in part.rules)])
 
     def _add(self, path: str) -> None:
-        try:
+        with self._skipping_if_invalid(path):
             self._parts.append(open_catalog(path))
-        except InputError as error:
-            self._leave_out(path, error)
 
     def has_rows(self, ecosystem: str, name: str) -> bool:
         """Reads no row, so it can be asked of every package in a solution."""
         for part in self._parts:
-            try:
+            with self._skipping_if_invalid(part.path):
                 if part.has_rows((ecosystem, name)):
                     return True
-            except InputError as error:
-                self._leave_out(part.path, error)
         return False
 
-    def builds(self, ecosystem: str, *names: str) -> list[Build]:
+    def builds(self, ecosystem: str, *names: str) -> list[CatalogBuild]:
         """The builds of some packages. Within a file they are in the order of their versions."""
         builds = []
         for name in names:
@@ -77,19 +77,51 @@ class Catalog:
             builds += self._builds[ecosystem, name]
         return builds
 
-    def _read(self, package: PackageKey) -> list[Build]:
+    def _read(self, package: PackageKey) -> list[CatalogBuild]:
         from gpu_arch.catalog.rows import overlay
 
-        builds: list[Build] = []
+        builds: list[CatalogBuild] = []
         for part in self._parts:
-            try:
+            with self._skipping_if_invalid(part.path):
                 builds = overlay(builds, part.rows(package), part.path)
-            except InputError as error:
-                self._leave_out(part.path, error)
         return builds
 
-    def _leave_out(self, path: str, error: InputError) -> None:
-        if path not in self._warned_of:
-            self._warned_of.add(path)
-            remedy = f", {DELETE_USER_COPY}" if path == user_copy_path() else ""
-            self._warn(f"warning: going on without a catalog: {error}{remedy}")
+    @contextmanager
+    def _skipping_if_invalid(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if path not in self._warned_of:
+                self._warned_of.add(path)
+                remedy = f", {DELETE_USER_COPY}" if path == user_copy_path() else ""
+                self._warn(f"warning: going on without a catalog: {error}{remedy}")
+
+
+def describe_age(catalog: Catalog) -> str:
+    """Like `catalog of 2026-12-29`."""
+    text = f"catalog of {catalog.date}"
+    if catalog.index_date > catalog.date:
+        text += f", with your index as of {catalog.index_date}"
+    return text
+
+
+def newest_release(catalog: Catalog, ecosystem: str, name: str) -> Version | None:
+    """Of those that were measured."""
+    from gpu_arch.packages.interpreter import release_of
+
+    releases = [release_of(row.version) for row in catalog.builds(ecosystem, name) if row.files]
+    return max(releases, default=None)
+
+
+def update_hint(catalog: Catalog, artifact: Artifact) -> str:
+    """For the note on a build that could not be judged. Empty unless its age is the cause."""
+    from gpu_arch.packages.interpreter import release_of
+
+    newest = newest_release(catalog, artifact.ecosystem, artifact.name)
+    if newest is None or release_of(artifact.version) <= newest:
+        return ""
+    cause = f"it is newer than the catalog of {catalog.date}"
+    if artifact.ecosystem == PYPI:
+        return f"{cause}; run `gpu-arch catalog update`"
+    # By itself, the command measures only wheels.
+    return f"{cause}; `gpu-arch catalog update --from URL` takes a newer one"

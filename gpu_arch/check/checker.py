@@ -13,7 +13,7 @@ from gpu_arch.check.result import Result
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row, contents_of_scan
-from gpu_arch.evidence.carriers import carriers
+from gpu_arch.evidence.lookup import carriers
 from gpu_arch.evidence.reading import scan_local
 from gpu_arch.locations import is_url, local_path, redact, url_filename
 from gpu_arch.manifests.listing import Listing, Wanted

@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.result import Result
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
 from gpu_arch.model import Evidence, KernelSet
 from gpu_arch.names import CONDA
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.build_strings import is_cuda_build
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build
 from gpu_arch.plan.conda_request import CONDA_FORGE, CondaRequest, has_version_of_cuda
 
 
@@ -51,14 +50,14 @@ class UnsolvedCheck:
             return Contents(KernelSet.unmeasured(int(major)))
         return Contents(KernelSet.unmeasured(named.stated_cuda))
 
-    def _rows(self, spec: CondaSpec) -> list[Build]:
+    def _rows(self, spec: CondaSpec) -> list[CatalogBuild]:
         rows = []
         for row in self._context.catalog.builds(CONDA, spec.name):
             if row.platform == self._request.platform and spec.allows_version(row.version):
                 rows.append(row)
         return rows
 
-    def _declared_rows(self, spec: CondaSpec) -> list[Build]:
+    def _declared_rows(self, spec: CondaSpec) -> list[CatalogBuild]:
         """A project's own channel has builds like `cuda12.1`, of which a package chooses one."""
         rows = []
         for row in self._rows(spec):
@@ -77,12 +76,12 @@ class UnsolvedCheck:
         channels = [spec.channel] if spec.channel else self._request.environment.channels
         return [name for name in channels if name in (channel, CONDA_FORGE)][:1] == [channel]
 
-    def _selects(self, row: Build) -> bool:
+    def _selects(self, row: CatalogBuild) -> bool:
         cuda = row.build.removeprefix("cuda")
         toolkits = self._request.toolkits(self._context.rules)
         return bool(toolkits) and all(spec.allows_series(cuda) for spec in toolkits)
 
-    def _measured_rows(self, spec: CondaSpec) -> list[Build]:
+    def _measured_rows(self, spec: CondaSpec) -> list[CatalogBuild]:
         """None if a CPU build would do as well, since the catalog does not list those."""
         catalog = self._context.catalog
         family = self._context.rules.family(CONDA, spec.name) or (spec.name,)
@@ -98,7 +97,7 @@ class UnsolvedCheck:
                 rows.append(row)
         return rows
 
-    def _of_row(self, asked: str, row: Build) -> Result:
+    def _of_row(self, asked: str, row: CatalogBuild) -> Result:
         if not row.is_declared:
             return self._checker.check_artifact(asked, row.artifact())
         return self._result(asked, row.name, row.version, contents_of_row(row, self._context.rules))

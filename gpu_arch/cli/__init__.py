@@ -26,8 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from gpu_arch.catalog.age import describe_age
-        from gpu_arch.catalog.store import Catalog
+        from gpu_arch.catalog.store import Catalog, describe_age
         from gpu_arch.settings import read_host_settings
 
         # A mistake in the settings must not hide the version, which a bug report starts with.

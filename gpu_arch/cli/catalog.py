@@ -105,7 +105,7 @@ def _all_cuda_builds(
         raise InputError("--core makes one rule; name the packages that it is for")
     rules = Rules([*context.rules, *document.rules()])
     builds = channel_builds(args.channel, args.platform or command.PLATFORMS, rules)
-    known = {build.key.sha256 for build in document.builds()}
+    known = {build.sha256 for build in document.builds()}
     sizes = [build.size or 0 for build in builds if build.sha256 not in known]
     context.say(
         f"{len(sizes):,} builds have no row: at most {sum(sizes) / 1e6:,.0f} MB to download"

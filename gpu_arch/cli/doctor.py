@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from gpu_arch.catalog.age import describe_age
+from gpu_arch.catalog.store import describe_age
 from gpu_arch.cli import command, doctor_report, output
 from gpu_arch.cli.doctor_fix import Fixer, changes_of, is_unfinished
 from gpu_arch.context import Context

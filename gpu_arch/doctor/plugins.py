@@ -12,7 +12,7 @@ from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.names import CONDA, PYPI, normalize
-from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.packages.conda_spec import is_cpu_build
 
 
 def check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]:

@@ -6,11 +6,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog.document import Document
-from gpu_arch.catalog.rows import Build, File, stored_files
+from gpu_arch.catalog.rows import CatalogBuild, File, stored_files
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import reading
@@ -42,17 +42,13 @@ def twins(artifacts: Iterable[Artifact]) -> list[list[Artifact]]:
     """Group the files that differ only in their Python. The one to scan comes first."""
     groups: dict[tuple[str, ...], dict[str, Artifact]] = defaultdict(dict)
     for artifact in artifacts:
-        key = _twin_key(artifact)
+        release = (artifact.ecosystem, artifact.name, artifact.version, artifact.platform)
+        key: tuple[str, ...] = (*release, artifact.build, artifact.variant, artifact.platform_tags)
         # Local files are cheap to read, and a folder may mix official wheels with its own.
         if artifact.ecosystem != PYPI or artifact.is_local or not artifact.sha256:
             key += (artifact.filename, artifact.sha256 or "")
         groups[key][artifact.filename] = artifact
     return [sorted(groups[key].values(), key=_scan_order, reverse=True) for key in sorted(groups)]
-
-
-def _twin_key(artifact: Artifact) -> tuple[str, ...]:
-    release = (artifact.ecosystem, artifact.name, artifact.version, artifact.platform)
-    return (*release, artifact.build, artifact.variant, artifact.platform_tags)
 
 
 def _scan_order(artifact: Artifact) -> tuple[bool, str]:
@@ -64,6 +60,7 @@ class Tally(NamedTuple):
     failed: int
 
 
+@dataclass
 class Builder:
     """Adds what a document lacks, and `add_all` saves it after each scan.
 
@@ -71,49 +68,46 @@ class Builder:
     summary rows, which name no libraries and so cannot follow a change of their rule's core.
     """
 
-    def __init__(
-        self, document: Document, context: Context, index_url: str = "", rescan: bool = False
-    ) -> None:
-        self._document = document
-        self._context = context
-        self._index_url = index_url
-        self._rescan = rescan
+    document: Document
+    context: Context
+    index_url: str = ""
+    rescan: bool = False
 
     def add_all(self, groups: Iterable[list[Artifact]], total: int | None = None) -> Tally:
         """Go on past any file that cannot be read. With `total`, say how far it has come."""
         added = failed = 0
         for number, group in enumerate(groups, 1):
             if total:
-                self._context.say(f"{number} of {total}: {group[0].filename}")
+                self.context.say(f"{number} of {total}: {group[0].filename}")
             try:
                 is_new = self.add(group)
             except GpuArchError as error:
                 failed += 1
-                self._context.say(f"error: {group[0].filename} was left out: {error}")
+                self.context.say(f"error: {group[0].filename} was left out: {error}")
                 continue
             if is_new:
                 added += 1
-                self._document.save()
+                self.document.save()
         return Tally(added, failed)
 
     def add(self, group: list[Artifact]) -> bool:
         """Record some twins. True if one of them had to be scanned."""
         group = [_with_local_facts(artifact) for artifact in group]
         row = self._row_of(group)
-        if row and (isinstance(row.code, Scan) or not self._rescan):
+        if row and (isinstance(row.code, Scan) or not self.rescan):
             self._update(row, group)
             return False
 
         stored = self._measure(group)
         if row:
-            self._document.remove(row)
+            self.document.remove(row)
         self._take_from_other_rows(group)
-        self._document.add_build(stored)
+        self.document.add_build(stored)
         return True
 
-    def _row_of(self, group: list[Artifact]) -> Build | None:
+    def _row_of(self, group: list[Artifact]) -> CatalogBuild | None:
         first = group[0]
-        for row in self._document.builds_of(first.ecosystem, first.name):
+        for row in self.document.builds_of(first.ecosystem, first.name):
             if not row.files or row.artifact().platform_tags != first.platform_tags:
                 continue
             for artifact in group:
@@ -121,62 +115,54 @@ class Builder:
                     return row
         return None
 
-    def _update(self, row: Build, group: list[Artifact]) -> None:
+    def _update(self, row: CatalogBuild, group: list[Artifact]) -> None:
         files = dict(row.files)
         for name, file in _files_of(group).items():
             if file.size or name not in files:
                 files[name] = file
-        self._document.revise(row, files, {"yanked": all(artifact.yanked for artifact in group)})
+        self.document.revise(row, files, {"yanked": all(artifact.yanked for artifact in group)})
 
     def _take_from_other_rows(self, group: list[Artifact]) -> None:
         """Remove newly scanned files from the rows that list them as twins."""
         hashes = {artifact.sha256 for artifact in group}
-        for row in self._document.builds_of(group[0].ecosystem, group[0].name):
+        for row in self.document.builds_of(group[0].ecosystem, group[0].name):
             kept = {name: file for name, file in row.files.items() if file.sha256 not in hashes}
             if row.measured in kept and len(kept) < len(row.files):
-                self._document.revise(row, kept, {})
+                self.document.revise(row, kept, {})
 
     def _measure(self, group: list[Artifact]) -> dict[str, Any]:
         artifact = group[0]
-        whole = reading.scan_whole(artifact, self._context)
+        whole = reading.scan_whole(artifact, self.context)
         package = whole.scan.package
-        scanned_file = File(whole.sha256, artifact.size or whole.size or self._size_of(artifact))
+        size = artifact.size or whole.size
+        if not size and self.context.opener and artifact.location:
+            # The scan came from the cache, and the index lists no sizes.
+            size = identify(artifact.location, self.context.opener).size
+        files = {**_files_of(group), artifact.filename: File(whole.sha256, size)}
+        # A publisher's indexes are named for the local tags of their builds, like `cu126`.
+        local_tag = artifact.version.partition("+")[2]
         stored = {
             "ecosystem": artifact.ecosystem,
             "name": artifact.name,
             "version": artifact.version,
             "build": artifact.build,
             "platform": platform_of(package.subdir) if package.subdir else artifact.platform,
-            "index": self._publisher_index(artifact),
-            "index_url": self._index_url,
+            "index": local_tag if self.index_url.rstrip("/").endswith(f"/{local_tag}") else "",
+            "index_url": self.index_url,
             "measured": artifact.filename,
-            "files": stored_files({**_files_of(group), artifact.filename: scanned_file}),
-            "requires": _without_urls(package.requires),
+            "files": stored_files(files),
+            # A requirement's URL may hold a secret, and catalogs are shared.
+            "requires": [_DIRECT_REFERENCE.sub("", text) for text in package.requires],
             "requires_python": package.requires_python,
             "yanked": all(twin.yanked for twin in group),
             **whole.scan.measurements(),
         }
         return {key: value for key, value in stored.items() if value}
 
-    def _size_of(self, artifact: Artifact) -> int | None:
-        """For a file that was not downloaded, on an index that lists no sizes."""
-        opener = self._context.opener
-        return identify(artifact.location, opener).size if opener and artifact.location else None
 
-    def _publisher_index(self, artifact: Artifact) -> str:
-        """A publisher's indexes are named for the local tags of their builds, like `cu126`."""
-        local_tag = artifact.version.partition("+")[2]
-        return local_tag if self._index_url.rstrip("/").endswith(f"/{local_tag}") else ""
-
-
-def _without_urls(requires: Iterable[str]) -> list[str]:
-    """A requirement's URL may hold a secret, and a catalog is passed around."""
-    return [_DIRECT_REFERENCE.sub("", text) for text in requires]
-
-
-def _is_scanned_file(artifact: Artifact, row: Build) -> bool:
+def _is_scanned_file(artifact: Artifact, row: CatalogBuild) -> bool:
     if artifact.sha256:
-        return artifact.sha256 == row.key.sha256
+        return artifact.sha256 == row.sha256
     sizes = {artifact.size, row.files[row.measured].size} - {None}
     return (artifact.filename, artifact.platform) == (row.measured, row.platform) and len(sizes) < 2
 

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
-from gpu_arch.catalog.rows import Build
-from gpu_arch.catalog.rules import Rule, Rules
+from gpu_arch.catalog.rows import CatalogBuild
+from gpu_arch.catalog.rules import Rule, Rules, Unsupported
 from gpu_arch.errors import GpuArchError
-from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
-from gpu_arch.model.unsupported import UnsupportedGpus, doubtful_at_worst, unknown_because
+from gpu_arch.model import (
+    Capability,
+    Evidence,
+    GpuVerdict,
+    KernelSet,
+    Machine,
+    Outcome,
+    Verdict,
+    judge,
+)
+from gpu_arch.model.architectures import canonical
 from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
@@ -22,20 +30,14 @@ AT_RUN_TIME = "it compiles its kernels at run time"
 _WORST_LAST = list(Outcome)
 
 
-class Bundled(NamedTuple):
-    """Another project's binaries inside a package, as some frameworks carry their cuDNN."""
-
-    project: str
-    kernels: KernelSet
-
-
 @dataclass(frozen=True)
 class Contents:
     """What a build holds, as far as is known."""
 
     kernels: KernelSet
-    bundled: tuple[Bundled, ...] = ()
-    unsupported: tuple[UnsupportedGpus, ...] = ()
+    #: The name and code of each project that it bundles, as some frameworks bundle cuDNN.
+    bundled: tuple[tuple[str, KernelSet], ...] = ()
+    unsupported: tuple[Unsupported, ...] = ()
     #: Why `kernels` is unmeasured, where there is more to say than that nobody has looked.
     unknown_because: str = ""
     #: Whether it may only add faster kernels for a few GPUs to those of another package.
@@ -58,16 +60,16 @@ class Contents:
     def verdict(self, machine: Machine) -> Verdict:
         verdict = self.verdict_of_code(machine)
         for unsupported in self.unsupported:
-            verdict = unsupported.apply(verdict)
+            verdict = _apply_unsupported(unsupported, verdict)
         return verdict
 
     def verdict_of_code(self, machine: Machine) -> Verdict:
         """The verdict less what a rule only declares. No build is set aside for anything else."""
         verdict = judge(self.kernels, machine)
         if self.unknown_because:
-            return unknown_because(verdict, self.unknown_because)
+            return _explain_unknown(verdict, self.unknown_because)
         if self.may_be_supplement:
-            return doubtful_at_worst(verdict, self.kernels)
+            return _doubtful_at_worst(verdict, self.kernels)
         for project, kernels in self.bundled:
             inner = judge(replace(kernels, evidence=self.kernels.evidence), machine)
             if _WORST_LAST.index(inner.outcome) > _WORST_LAST.index(verdict.outcome):
@@ -82,7 +84,7 @@ class Contents:
 
 
 @lru_cache(maxsize=4096)
-def contents_of_row(build: Build, rules: Rules) -> Contents:
+def contents_of_row(build: CatalogBuild, rules: Rules) -> Contents:
     return interpret(build.artifact(), build.code, rules)
 
 
@@ -116,11 +118,13 @@ def _interpret(
     if not rule:
         return replace(contents, may_be_supplement=contents.kernels.is_only_specific)
 
-    contents = replace(contents, unsupported=_unsupported_gpus(rule, artifact.version))
+    version = version_of(artifact.version)
+    unsupported = [one for one in rule.unsupported if version_of(one.since) <= version]
+    contents = replace(contents, unsupported=tuple(unsupported))
     # In both cases what the package itself holds, or lacks, would mislead.
     if rule.compiles_at_run_time:
         reason = AT_RUN_TIME
-    elif not _has_deciding_code(code, rule) and _leans_on_family(artifact, rule):
+    elif not _has_deciding_code(code, rule) and _depends_on_own_project(artifact, rule):
         reason = IN_DEPENDENCY
     else:
         return contents
@@ -135,7 +139,7 @@ def _of_libraries(scan: Scan, rule: Rule | None, rules: Rules) -> Contents:
     bundled = []
     for other in rules.covered():
         if other.vendor_binaries and other.name != rule.name and scan.core_libraries(other.core):
-            bundled.append(Bundled(other.name, scan.kernel_set(other.core, other.majority)))
+            bundled.append((other.name, scan.kernel_set(other.core, other.majority)))
     kernels = scan.kernel_set(rule.core, rule.majority)
     return Contents(kernels, tuple(bundled), scan=scan, libraries=tuple(core))
 
@@ -147,25 +151,13 @@ def _has_deciding_code(code: Scan | KernelSet, rule: Rule) -> bool:
     return bool(code.core_libraries(rule.core) if rule.core else code.libraries)
 
 
-def _leans_on_family(artifact: Artifact, rule: Rule) -> bool:
+def _depends_on_own_project(artifact: Artifact, rule: Rule) -> bool:
     """Whether it is a CUDA build that depends on another package of its own project."""
     if not rule.covers or artifact.says_cpu:
         return False
     family = {normalize(name) for name in rule.names(artifact.ecosystem)}
     needed = {normalize(required_name(text)) for text in artifact.requires if "extra" not in text}
     return bool((family - {normalize(artifact.name)}) & needed)
-
-
-def _unsupported_gpus(rule: Rule, version: str) -> tuple[UnsupportedGpus, ...]:
-    ranges = []
-    for entry in rule.unsupported:
-        if entry.since and version_of(version) < version_of(entry.since):
-            continue
-        first = Capability.parse(entry.gpus_from) if entry.gpus_from else None
-        below = Capability.parse(entry.gpus_below) if entry.gpus_below else None
-        reason = f"{entry.reason} (see {entry.source})"
-        ranges.append(UnsupportedGpus(reason, first, below, entry.through_ptx))
-    return tuple(ranges)
 
 
 def _rule_of_scan(scan: Scan, rules: Rules) -> Rule | None:
@@ -184,3 +176,48 @@ def measured_kernels(scan: Scan, rules: Rules) -> KernelSet:
 def core_libraries_of(scan: Scan, rules: Rules) -> list[Library]:
     rule = _rule_of_scan(scan, rules)
     return scan.core_libraries(rule.core) if rule else []
+
+
+def _apply_unsupported(entry: Unsupported, verdict: Verdict) -> Verdict:
+    """Fail the GPUs that a rule declares unsupported. A measured failure keeps its own reason."""
+    gpus, reasons = [], []
+    for judged in verdict.gpus:
+        if _is_unsupported(entry, judged):
+            reasons.append(f"on {judged.gpu.capability} {entry.reason} (see {entry.source})")
+            judged = GpuVerdict(judged.gpu, Outcome.FAILS, reasons[-1])
+        gpus.append(judged)
+    if verdict.fails or not reasons:
+        return verdict
+    return Verdict(Outcome.FAILS, "; ".join(reasons), Evidence.DECLARED, tuple(gpus))
+
+
+def _is_unsupported(entry: Unsupported, judged: GpuVerdict) -> bool:
+    capability = canonical(judged.gpu.capability)
+    if entry.gpus_from and capability < Capability.parse(entry.gpus_from):
+        return False
+    if entry.gpus_below and capability >= Capability.parse(entry.gpus_below):
+        return False
+    return judged.outcome is Outcome.JIT if entry.through_ptx else judged.outcome is not Outcome.CPU
+
+
+def _doubtful_at_worst(verdict: Verdict, kernels: KernelSet) -> Verdict:
+    """Turn a lack of code into a doubt. A failure on a GPU that has code is the driver's."""
+    gpus = []
+    for judged in verdict.gpus:
+        has_code = any(target.reaches(judged.gpu.capability) for target in kernels.targets)
+        if judged.outcome is Outcome.FAILS and not has_code:
+            judged = replace(judged, outcome=Outcome.DOUBTFUL)
+        gpus.append(judged)
+    if not verdict.fails or any(judged.outcome is Outcome.FAILS for judged in gpus):
+        return verdict
+    return replace(verdict, outcome=Outcome.DOUBTFUL, gpus=tuple(gpus))
+
+
+def _explain_unknown(verdict: Verdict, reason: str) -> Verdict:
+    """Say why nothing is known, wherever that is the outcome."""
+    gpus = []
+    for judged in verdict.gpus:
+        gpus.append(replace(judged, reason=reason) if judged.outcome is Outcome.UNKNOWN else judged)
+    if verdict.outcome is Outcome.UNKNOWN:
+        return replace(verdict, reason=reason, gpus=tuple(gpus))
+    return replace(verdict, gpus=tuple(gpus))

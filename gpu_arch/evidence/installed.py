@@ -10,16 +10,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from gpu_arch.catalog.fields import is_word
+from gpu_arch.catalog.fields import MALFORMED, is_word
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.reading import is_library
 from gpu_arch.files import read_text
 from gpu_arch.locations import local_path
 from gpu_arch.names import CONDA, PYPI, normalize
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.metadata import Package, conda_package, is_version_module, wheel_package
 
-_MALFORMED = (GpuArchError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _NOT_SOURCE = ("build", "node_modules", "__pycache__", "site-packages")
 _RECORDS = (".dist-info", ".egg-info", "EGG-INFO")
 _MAX_FOLDERS = 5_000
@@ -76,7 +75,9 @@ def installed_packages(
             owned.update(dict.fromkeys(records, one))
     first: dict[str, Installed] = {}
     for folder in folders:
-        for record in _records_in(folder):
+        records_here = [path for path in _entries(folder) if path.endswith(_RECORDS)]
+        # The newest comes first, since an interrupted upgrade leaves the old record behind.
+        for record in sorted(records_here, key=modified, reverse=True):
             if names is not None and _name_of(record) not in names:
                 continue
             package = _metadata(record)
@@ -132,12 +133,6 @@ def _entries(folder: str) -> list[str]:
         return []
 
 
-def _records_in(folder: str) -> list[str]:
-    """The newest first, since an interrupted upgrade leaves the old record behind."""
-    records = (e for e in _entries(folder) if e.endswith(_RECORDS))
-    return sorted(records, key=modified, reverse=True)
-
-
 def _text(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
     with contextlib.suppress(GpuArchError):
@@ -159,7 +154,7 @@ def _conda_packages(
     for package_name, path in _conda_records(prefix):
         if names is not None and package_name not in names:
             continue
-        with contextlib.suppress(*_MALFORMED):
+        with contextlib.suppress(*MALFORMED):
             record = json.loads(read_text(path))
             files = [name.replace("\\", "/") for name in record.get("files", ())]
             libraries = dict.fromkeys(filter(is_library, files))
@@ -183,7 +178,7 @@ def _python_package(package: Package, folder: str, record: str, installer: str) 
                 libraries[row[0]] = int(row[2]) if sized else None
     sources: list[str] = []
     direct = _text(record, "direct_url.json")
-    with contextlib.suppress(*_MALFORMED):
+    with contextlib.suppress(*MALFORMED):
         origin = json.loads(direct)
         if origin["dir_info"]["editable"]:
             sources.append(local_path(origin["url"]))

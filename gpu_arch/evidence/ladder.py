@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from enum import IntEnum
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import lookup, reading
@@ -13,8 +13,7 @@ from gpu_arch.evidence.contents import Contents, interpret, unmeasured
 from gpu_arch.locations import redact
 from gpu_arch.model import Evidence, KernelSet
 from gpu_arch.names import CONDA
-from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.scan import Scan
 
 
@@ -42,43 +41,35 @@ def contents_of(
         return unmeasured(artifact, rules)
 
     # This very file has been read before.
-    if artifact.sha256 and (known := _by_hash(artifact, context)):
-        return known
+    if artifact.sha256:
+        if listed := measured_contents_of(artifact, context):
+            return listed
+        scanned = reading.cached_scan(artifact.sha256, artifact, context)
+        if cached := _of_scan(artifact, scanned, context):
+            return cached
 
     # A publisher's word that it has no CUDA is taken. A wheel on this disk may have any name.
     is_on_disk = isinstance(build, InstalledFiles) or artifact.is_local
     if artifact.says_cpu and (artifact.ecosystem == CONDA or not is_on_disk):
         return interpret(artifact, KernelSet(evidence=Evidence.DECLARED), rules)
 
-    if is_on_disk:
-        return _on_disk(build, artifact, context, effort)
-    return _published(artifact, context, effort)
+    if not is_on_disk:
+        return _published(artifact, context, effort)
+    unread = replace(unmeasured(artifact, rules), settled=False)
+    try:
+        if isinstance(build, InstalledFiles):
+            return interpret(artifact, reading.scan_installed(build, context), rules)
+        if effort >= Effort.READ:
+            return interpret(artifact, reading.scan_local(artifact.location or "", context), rules)
+    except GpuArchError as error:
+        return replace(unread, error=error)
+    return unread
 
 
 def measured_contents_of(artifact: Artifact, context: Context) -> Contents | None:
     """What the catalog has for this very file, which is all that others may be told of it."""
     row = lookup.row_with_hash(artifact, context.catalog)
     return _of_listed(artifact, row, context) if row else None
-
-
-def _by_hash(artifact: Artifact, context: Context) -> Contents | None:
-    listed = measured_contents_of(artifact, context)
-    return listed or _of_scan(artifact, _cached(artifact.sha256, artifact, context), context)
-
-
-def _on_disk(
-    build: Artifact | InstalledFiles, artifact: Artifact, context: Context, effort: Effort
-) -> Contents:
-    unread = replace(unmeasured(artifact, context.rules), settled=False)
-    try:
-        if isinstance(build, InstalledFiles):
-            return interpret(artifact, reading.scan_installed(build, context), context.rules)
-        if effort >= Effort.READ:
-            scanned = reading.scan_local(artifact.location or "", context)
-            return interpret(artifact, scanned, context.rules)
-    except GpuArchError as error:
-        return replace(unread, error=error)
-    return unread
 
 
 def _published(artifact: Artifact, context: Context, effort: Effort) -> Contents:
@@ -92,29 +83,31 @@ def _published(artifact: Artifact, context: Context, effort: Effort) -> Contents
         return interpret(artifact, twin.code, context.rules).of_twin()
     # The start of a file in the older format cannot be read, and the whole is too much to ask.
     if artifact.filename.endswith(".tar.bz2") and not namesakes:
-        declared = _stand_in(artifact, None, context)
+        declared = _best_guess(artifact, None, context)
         if declared.kernels.evidence is Evidence.DECLARED:
             return declared
 
     can_ask = effort > Effort.RECALL and bool(context.opener and artifact.location)
-    stand_in = _stand_in(artifact, twin, context)
+    guess = _best_guess(artifact, twin, context)
     if not can_ask:
         # With no server to ask, a listed name is the best that there is.
-        if namesakes and not artifact.sha256 and not _sizes_differ(artifact, namesakes[0]):
-            stand_in = _of_listed(artifact, namesakes[0], context)
-        return replace(stand_in, settled=False)
+        if namesakes and not artifact.sha256:
+            listed_size = namesakes[0].files[artifact.filename].size
+            if not artifact.size or not listed_size or artifact.size == listed_size:
+                guess = _of_listed(artifact, namesakes[0], context)
+        return replace(guess, settled=False)
 
-    if effort is Effort.READ_WHOLE and stand_in.kernels.known:
+    if effort is Effort.READ_WHOLE and guess.kernels.known:
         effort = Effort.READ
     try:
         from_server = _from_server(artifact, namesakes, context, effort)
     except GpuArchError as error:
-        return replace(stand_in, settled=False, error=error)
-    return from_server or replace(stand_in, settled=False)
+        return replace(guess, settled=False, error=error)
+    return from_server or replace(guess, settled=False)
 
 
 def _from_server(
-    artifact: Artifact, namesakes: list[Build], context: Context, effort: Effort
+    artifact: Artifact, namesakes: list[CatalogBuild], context: Context, effort: Effort
 ) -> Contents | None:
     identity = artifact.sha256
     if not identity and context.opener and artifact.location:
@@ -126,7 +119,7 @@ def _from_server(
         if remote.size:
             identity = f"url {redact(artifact.location)} {remote.size} {remote.validator}"
 
-    scanned = _cached(identity, artifact, context)
+    scanned = reading.cached_scan(identity, artifact, context) if identity else None
     if known := _of_scan(artifact, scanned, context):
         return known
     if effort < Effort.READ:
@@ -145,7 +138,7 @@ def _from_server(
     return replace(interpret(artifact, whole.scan, context.rules), fetched=True)
 
 
-def _stand_in(artifact: Artifact, twin: Build | None, context: Context) -> Contents:
+def _best_guess(artifact: Artifact, twin: CatalogBuild | None, context: Context) -> Contents:
     """The best guess for a file that cannot be read."""
     row = twin or lookup.declared_row(artifact, context.catalog)
     if not row:
@@ -155,7 +148,7 @@ def _stand_in(artifact: Artifact, twin: Build | None, context: Context) -> Conte
 
 
 def _confirmed_by_size(
-    artifact: Artifact, namesakes: list[Build], context: Context
+    artifact: Artifact, namesakes: list[CatalogBuild], context: Context
 ) -> Contents | None:
     """A file with no hash is taken for a listed one that has both its name and its size."""
     if artifact.sha256 or not artifact.size:
@@ -166,23 +159,14 @@ def _confirmed_by_size(
     return None
 
 
-def _sizes_differ(artifact: Artifact, row: Build) -> bool:
-    listed = row.files[artifact.filename].size
-    return bool(artifact.size and listed and artifact.size != listed)
-
-
-def _of_listed(artifact: Artifact, row: Build, context: Context) -> Contents:
+def _of_listed(artifact: Artifact, row: CatalogBuild, context: Context) -> Contents:
     artifact = replace(artifact, requires=artifact.requires or row.requires)
     contents = interpret(artifact, row.code, context.rules)
     if artifact.sha256:
-        is_the_scanned_file = artifact.sha256 == row.key.sha256
+        is_the_scanned_file = artifact.sha256 == row.sha256
     else:
         is_the_scanned_file = artifact.filename == row.measured
     return contents if is_the_scanned_file else contents.of_twin()
-
-
-def _cached(identity: str | None, artifact: Artifact, context: Context) -> Scan | None:
-    return reading.cached_scan(identity, artifact, context) if identity else None
 
 
 def _of_scan(artifact: Artifact, scanned: Scan | None, context: Context) -> Contents | None:

@@ -5,30 +5,32 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.store import Catalog
+from gpu_arch.errors import InputError
 from gpu_arch.evidence.contents import contents_of_row
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.conda_spec import CondaSpec
 
 # In a conda build string: the Python, the hash of the dependencies, and the build number.
 _INCIDENTAL = re.compile(r"_?py\d+|_?h[0-9a-f]{7}|(^|_)\d+(?=$|_[a-z]+$)")
 
 
-def row_with_hash(artifact: Artifact, catalog: Catalog) -> Build | None:
+def row_with_hash(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
     for build in reversed(catalog.builds(artifact.ecosystem, artifact.name)):
         if any(file.sha256 == artifact.sha256 for file in build.files.values()):
             return build
     return None
 
 
-def rows_with_name(artifact: Artifact, catalog: Catalog) -> list[Build]:
+def rows_with_name(artifact: Artifact, catalog: Catalog) -> list[CatalogBuild]:
     """The rows that list a file of this name, the latest first. It may be another file."""
     releases = _same_release(artifact, catalog, artifact.ecosystem, artifact.name)
     return [build for build in releases if artifact.filename in build.files]
 
 
-def declared_row(artifact: Artifact, catalog: Catalog) -> Build | None:
+def declared_row(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
     for build in _same_release(artifact, catalog, artifact.ecosystem, artifact.name):
         if build.is_declared and (not build.build or _has_words(artifact.build, build.build)):
             return build
@@ -40,7 +42,7 @@ def _has_words(build: str, words: str) -> bool:
     return bool(re.search(rf"(^|_){re.escape(words)}($|[_.])", build))
 
 
-def twin_row(artifact: Artifact, catalog: Catalog) -> Build | None:
+def twin_row(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
     """A measured build that was made from the same code for the same GPUs."""
     rule = catalog.rules.of(artifact.ecosystem, artifact.name)
     cuda = artifact.stated_cuda
@@ -65,7 +67,7 @@ def twin_row(artifact: Artifact, catalog: Catalog) -> Build | None:
 
 def _same_release(
     artifact: Artifact, catalog: Catalog, ecosystem: str, *names: str
-) -> Iterator[Build]:
+) -> Iterator[CatalogBuild]:
     for build in reversed(catalog.builds(ecosystem, *names)):
         if (build.version, build.platform) == (artifact.version, artifact.platform):
             yield build
@@ -76,3 +78,42 @@ def _variant(artifact: Artifact) -> str:
     if artifact.ecosystem == PYPI:
         return artifact.platform_tags
     return _INCIDENTAL.sub("", artifact.build)
+
+
+def carriers(artifact: Artifact, catalog: Catalog) -> list[CatalogBuild]:
+    """The builds that may hold the kernels of one whose kernels are in a dependency.
+
+    They are not always pinned directly: cudnn pins libcudnn only by way of libcudnn-dev.
+    """
+    family = catalog.rules.family(CONDA, artifact.name)
+    same_release = []
+    for row in _coinstallable(artifact, catalog, *family):
+        if row.version == artifact.version and contents_of_row(row, catalog.rules).kernels.groups:
+            same_release.append(row)
+    pinned = []
+    for pin in catalog.rules.pins(CONDA, artifact.requires):
+        pinned += rows_meeting(pin, artifact, catalog)
+    return [row for row in same_release if row in pinned] or same_release
+
+
+def rows_meeting(dependency: str, parent: Artifact, catalog: Catalog) -> list[CatalogBuild]:
+    try:
+        spec = CondaSpec.parse(dependency)
+    except InputError:
+        return []
+    rows = _coinstallable(parent, catalog, spec.name)
+    return [row for row in rows if spec.matches(row.version, row.build)]
+
+
+def cuda_of_row(row: CatalogBuild, catalog: Catalog) -> int | None:
+    return contents_of_row(row, catalog.rules).kernels.cuda or row.artifact().stated_cuda
+
+
+def _coinstallable(artifact: Artifact, catalog: Catalog, *names: str) -> list[CatalogBuild]:
+    """The builds of some packages that are for the same platform and CUDA major."""
+    rows = []
+    for row in catalog.builds(CONDA, *names):
+        majors = {cuda_of_row(row, catalog), artifact.stated_cuda} - {None}
+        if row.platform == artifact.platform and len(majors) < 2:
+            rows.append(row)
+    return rows

@@ -17,11 +17,10 @@ from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, local_path
 from gpu_arch.model import Evidence
 from gpu_arch.names import PYPI
-from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.packages.metadata import cuda_of_version_module, is_version_module
 from gpu_arch.scan import Scan, scan
-from gpu_arch.scan.library import may_hold_code, named_like_library
+from gpu_arch.scan.library import may_hold_code, named_like_library, read_binary
 from gpu_arch.scan.result import is_core
 from gpu_arch.source import LocalFile, unreadable
 
@@ -128,10 +127,9 @@ def scan_installed(installed: InstalledFiles, context: Context) -> Scan:
     if not scanned.core_libraries(core):
         libraries = [name for name in installed.names if is_library(name)]
         scanned = _scan_files(installed, libraries, context)
+    package = installed.package
     if scanned.libraries or scanned.host_libraries:
-        package = replace(installed.package, built_with_cuda=_built_with_cuda(installed))
-    else:
-        package = installed.package
+        package = replace(package, built_with_cuda=_built_with_cuda(installed))
     scanned = replace(scanned, package=package)
     # No code on disk may only mean that the files were deleted, which says nothing of the archive.
     if installed.sha256 and scanned.libraries:
@@ -173,8 +171,6 @@ def is_library(name: str) -> bool:
 
 
 def _scan_files(installed: InstalledFiles, names: Sequence[str], context: Context) -> Scan:
-    from gpu_arch.scan.sections import read_binary
-
     paths = _real_files(installed.root, names)
     if not paths:
         return Scan()

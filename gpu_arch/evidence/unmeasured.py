@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gpu_arch.catalog.age import newest_release
 from gpu_arch.catalog.document import Document
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rules
-from gpu_arch.catalog.store import Catalog
+from gpu_arch.catalog.store import Catalog, newest_release
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.evidence import lookup
 from gpu_arch.evidence.builder import twins
+from gpu_arch.model import Capability, KernelSet
+from gpu_arch.model.architectures import KNOWN_CAPABILITIES
+from gpu_arch.model.kernels import KernelPart
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.net.channel import cuda_packages
 from gpu_arch.net.index import Index
@@ -24,6 +26,9 @@ from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.scan import Scan
 
 _MOST_GROWTH = 1.25
+
+#: Around the two thresholds for a package that does not go by a majority: 20% and 30%.
+_LOWEST, _HIGHEST = 0.10, 0.35
 
 
 def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> list[list[Artifact]]:
@@ -93,8 +98,29 @@ def worth_reading(builds: Iterable[Artifact], document: Document) -> Iterator[li
             catalog = Catalog([document.path], with_user_copy=False)
 
 
-def _shows_that_there_are_no_kernels(twin: Build, build: Artifact) -> bool:
+def _shows_that_there_are_no_kernels(twin: CatalogBuild, build: Artifact) -> bool:
     if not isinstance(twin.code, Scan) or twin.code.libraries:
         return False
     # A much larger rebuild may be the very one that put the missing kernels in.
     return (build.size or 0) <= _MOST_GROWTH * (twin.files[twin.measured].size or 0)
+
+
+def _share_reaching(part: KernelPart, gpu: Capability) -> float:
+    reaching = total = 0
+    for group in part.groups:
+        total += group.size
+        if any(target.reaches(gpu) for target in group.targets):
+            reaching += group.size
+    return reaching / total if total else 0
+
+
+def close_calls(kernels: KernelSet) -> dict[Capability, float]:
+    """The GPUs on which the best library's share lies near a threshold, with that share."""
+    if kernels.core or not kernels.groups:
+        return {}
+    shares = {}
+    for gpu in sorted(KNOWN_CAPABILITIES):
+        share = max(_share_reaching(part, gpu) for part in kernels.judged_parts)
+        if _LOWEST <= share <= _HIGHEST:
+            shares[gpu] = share
+    return shares

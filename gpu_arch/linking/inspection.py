@@ -13,12 +13,10 @@ from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.evidence.reading import is_library
 from gpu_arch.linking import symbols
-from gpu_arch.linking.facts import Linking, MissingLibraries, OlderLibrary, is_named_for_cuda
+from gpu_arch.linking.facts import Linking, is_named_for_cuda
 from gpu_arch.linking.libraries import LibraryCheck, cuda_libraries
 from gpu_arch.linking.loader import Loader
-from gpu_arch.linking.numpy_abi import old_numpy_abi
-from gpu_arch.linking.overwritten import removed_files
-from gpu_arch.linking.site import Site
+from gpu_arch.linking.site import Site, removed_files
 from gpu_arch.packages.metadata import Package, is_metadata
 from gpu_arch.scan import zips
 from gpu_arch.scan.packages import Findings, zip_files
@@ -59,20 +57,20 @@ def _affected(site: Site, new: Collection[Installed]) -> list[Installed]:
     for fact in site.shared_files:
         if any(package.package in fact.sharers for package in new):
             touched.update(fact.sharers)
-    is_ground_moved = any(_is_built_upon(site, package) for package in new)
+    is_foundation_new = any(_is_foundation(site, package) for package in new)
     affected = []
     for package in site.packages:
-        if (is_ground_moved or package.package in touched) and _is_concerned(site, package):
+        if (is_foundation_new or package.package in touched) and _uses_cuda_or_torch(site, package):
             affected.append(package)
     return affected
 
 
-def _is_built_upon(site: Site, package: Installed) -> bool:
+def _is_foundation(site: Site, package: Installed) -> bool:
     is_nvidias = site.rules.is_support_library(package.package.ecosystem, package.name)
     return is_nvidias or site.is_torch(package) or package.name == "numpy"
 
 
-def _is_concerned(site: Site, package: Installed) -> bool:
+def _uses_cuda_or_torch(site: Site, package: Installed) -> bool:
     if not package.libraries:
         return False
     # A CPU build that has overwritten it may have left no CUDA code to be seen.
@@ -93,30 +91,20 @@ def _inspect_package(site: Site, package: Installed, libraries: LibraryCheck) ->
     if site.is_torch(package) and package not in site.torch:
         return linking
 
-    if symbols.extension_libraries(site, package):
-        linking += _inspect_extension(site, package)
-    # Which of NVIDIA's libraries it gets, and which it should need, depends on its torch.
-    if linking.symbols or linking.unchecked:
-        return linking
-    for fact in libraries.of(package):
-        if isinstance(fact, MissingLibraries):
-            linking += Linking(libraries=(fact,))
-        elif isinstance(fact, OlderLibrary):
-            linking += Linking(older=(fact,))
-    if numpy := old_numpy_abi(site, package):
+    extensions = symbols.extension_libraries(site, package)
+    if extensions:
+        linking += Linking(extensions=tuple(tables.file.path for tables in extensions))
+        # The NVIDIA libraries that an extension gets depend on its torch, so torch comes first.
+        torch = symbols.torch_libraries(site)
+        if not torch:
+            reason = "torch's libraries were not found" if site.torch else "torch is not installed"
+            return replace(linking, unchecked=(reason,))
+        if missing := symbols.missing_symbols(site, package, torch):
+            return replace(linking, symbols=(missing,))
+    linking += libraries.of(package)
+    if numpy := symbols.old_numpy_abi(site, package):
         linking += Linking(numpy=(numpy,))
     return linking
-
-
-def _inspect_extension(site: Site, package: Installed) -> Linking:
-    files = [tables.file.path for tables in symbols.extension_libraries(site, package)]
-    extension = Linking(extensions=tuple(files))
-    torch = symbols.torch_libraries(site)
-    if not torch:
-        reason = "torch's libraries were not found" if site.torch else "torch is not installed"
-        return replace(extension, unchecked=(reason,))
-    missing = symbols.missing_symbols(site, package, torch)
-    return replace(extension, symbols=(missing,) if missing else ())
 
 
 def inspect_wheel(

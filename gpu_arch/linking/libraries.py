@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.linking import nvidia
-from gpu_arch.linking.facts import MissingLibraries, MissingLibrary, OlderLibrary, Sureness
-from gpu_arch.linking.loader import Found, Link, Loader
+from gpu_arch.linking.facts import Linking, MissingLibraries, MissingLibrary, Sureness
+from gpu_arch.linking.loader import FoundLibrary, Link, Loader
 from gpu_arch.linking.nvidia import cuda_major, nvidia_library
 from gpu_arch.linking.older import older_libraries
 from gpu_arch.linking.site import VERSIONS, Site, alternatives
@@ -39,10 +39,10 @@ class LibraryCheck:
         self._site = site
         self._loader = loader
 
-    def of(self, package: Installed) -> list[MissingLibraries | OlderLibrary]:
+    def of(self, package: Installed) -> Linking:
         groups = alternatives(cuda_libraries(self._site, package), VERSIONS)
         if not groups:
-            return []
+            return Linking()
         # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
         largest = self._site.libraries_of(package)[0]
         is_central = groups[0][0].file.size * 2 >= largest.file.size or self._site.is_torch(package)
@@ -52,32 +52,29 @@ class LibraryCheck:
         # The kernels may lie in one library, and the calls to the runtime in another.
         for group in groups:
             if any("cudart" in name for name in group[0].needed):
-                if group is not groups[0] and not facts:
+                if group is not groups[0] and facts == Linking():
                     facts = self._of_alternatives(package, group, min(ceiling, Sureness.LIKELY))
                 break
         return facts
 
     def _of_alternatives(
         self, package: Installed, group: Sequence[Tables], ceiling: Sureness
-    ) -> list[MissingLibraries | OlderLibrary]:
+    ) -> Linking:
         trials = []
         for main in group:
-            facts = list(self._facts(package, main, ceiling))
-            if not facts:
-                return []
-            trials.append(facts)
+            links = self._links(package, main)
+            unfound = [link.name for link in links if not link.found and nvidia_library(link.name)]
+            missing = []
+            if unfound:
+                missing.append(self._missing(package, main, unfound, True, ceiling))
+            elif unfound := self._unfound_by_name(package, main, links):
+                at_most = min(ceiling, Sureness.LIKELY)
+                missing.append(self._missing(package, main, unfound, False, at_most))
+            older = older_libraries(self._site, package, links, ceiling)
+            if not missing and not older:
+                return Linking()
+            trials.append(Linking(libraries=tuple(missing), older=tuple(older)))
         return min(trials, key=_distance)
-
-    def _facts(
-        self, package: Installed, main: Tables, ceiling: Sureness
-    ) -> Iterator[MissingLibraries | OlderLibrary]:
-        links = self._links(package, main)
-        unfound = [link.name for link in links if not link.found and nvidia_library(link.name)]
-        if unfound:
-            yield self._missing(package, main, unfound, True, ceiling)
-        elif unfound := self._unfound_by_name(package, main, links):
-            yield self._missing(package, main, unfound, False, min(ceiling, Sureness.LIKELY))
-        yield from older_libraries(self._site, package, links, ceiling)
 
     def _links(self, package: Installed, main: Tables) -> list[Link]:
         if self._site.is_torch(package):
@@ -97,7 +94,7 @@ class LibraryCheck:
     @cached_property
     def _torch_links(self) -> list[Link]:
         links: list[Link] = []
-        loaded: dict[str, Found] = {}
+        loaded: dict[str, FoundLibrary] = {}
         for part in self._site.torch:
             for main in cuda_libraries(self._site, part)[:1]:
                 links += self._loader.load(main, part, loaded)
@@ -180,10 +177,10 @@ def _names_in(tables: Tables) -> list[str]:
     return sorted(tables.strings(b".so.", nvidia.ELF_NAME))
 
 
-def _distance(facts: Sequence[MissingLibraries | OlderLibrary]) -> tuple[int, int, int]:
+def _distance(facts: Linking) -> tuple[int, int, int]:
     """Orders a package's builds for several CUDAs by how near each is to loading."""
-    sureness = max(fact.sureness for fact in facts)
-    for fact in facts:
-        if isinstance(fact, MissingLibraries):
-            return sureness, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
+    sureness = max(fact.sureness for fact in facts.libraries + facts.older)
+    if facts.libraries:
+        fact = facts.libraries[0]
+        return sureness, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
     return sureness, 0, 0

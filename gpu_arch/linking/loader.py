@@ -6,7 +6,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,21 +19,15 @@ LOADER_CACHE = "/etc/ld.so.cache"
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 DEFAULT_TOOLKIT = "/usr/local/cuda"
 _TOOLKIT_FOLDERS = ("lib64", "lib", "extras/CUPTI/lib64", "bin", "bin/x64")
+#: Paths to try, each with whether it comes from LD_LIBRARY_PATH.
+_Candidates = Iterator[tuple[str, bool]]
 _ORIGIN = re.compile(r"\$(?:ORIGIN|\{ORIGIN\})")
 
 
-class Route(Enum):
-    """How a library is found."""
-
-    LOADER = auto()
-    VARIABLE = auto()
-    #: Not by the loader. It is where the package would look, if it loads it by its path first.
-    BY_PACKAGE = auto()
-
-
-class Found(NamedTuple):
+class FoundLibrary(NamedTuple):
     tables: Tables
-    route: Route
+    #: Whether LD_LIBRARY_PATH led to it.
+    is_from_variable: bool
 
 
 class Link(NamedTuple):
@@ -42,7 +35,7 @@ class Link(NamedTuple):
 
     importer: Tables
     name: str
-    found: Found | None
+    found: FoundLibrary | None
 
 
 class Loader:
@@ -52,7 +45,7 @@ class Loader:
         self._site = site
         self._variables = variables
 
-    def load(self, root: Tables, package: Installed, loaded: dict[str, Found]) -> list[Link]:
+    def load(self, root: Tables, package: Installed, loaded: dict[str, FoundLibrary]) -> list[Link]:
         """What loading `root` brings of NVIDIA's libraries and the environment's, in order.
 
         A name in `loaded` is not searched for again. What is found is added to it.
@@ -75,51 +68,47 @@ class Loader:
 
     def find(
         self, name: str, importer: Tables, brought: set[Installed], rpath: Sequence[str]
-    ) -> Found | None:
+    ) -> FoundLibrary | None:
         """`rpath` is that of the importer and of the libraries that loaded it."""
         is_pe = isinstance(importer, PeTables)
         paths = self._on_windows(name, importer) if is_pe else self._on_linux(name, importer, rpath)
         for candidates in (paths, self._known_to_package(name, brought)):
-            for path, route in candidates:
+            for path, is_from_variable in candidates:
                 tables = self._site.tables(os.path.normpath(path))
                 # The loader passes over a library for another processor.
                 if tables and tables.machine == importer.machine:
-                    return Found(tables, route)
+                    return FoundLibrary(tables, is_from_variable)
         return None
 
-    def _on_linux(
-        self, name: str, importer: Tables, rpath: Sequence[str]
-    ) -> Iterator[tuple[str, Route]]:
+    def _on_linux(self, name: str, importer: Tables, rpath: Sequence[str]) -> _Candidates:
         for path in re.split("[: ]", self._variables.get("LD_PRELOAD", "")):
             if os.path.basename(path).startswith(name):
-                yield path, Route.LOADER
+                yield path, False
         if not importer.runpath:
-            yield from _within(rpath, name, Route.LOADER)
+            yield from _within(rpath, name)
         library_path = re.split("[:;]", self._variables.get("LD_LIBRARY_PATH", ""))
-        yield from _within(library_path, name, Route.VARIABLE)
-        yield from _within(_own_folders(importer, importer.runpath), name, Route.LOADER)
+        yield from _within(library_path, name, is_from_variable=True)
+        yield from _within(_own_folders(importer, importer.runpath), name)
         for path in self._cached_paths:
             if path.endswith(f"/{name}"):
-                yield path, Route.LOADER
-        yield from _within(_SYSTEM_FOLDERS, name, Route.LOADER)
+                yield path, False
+        yield from _within(_SYSTEM_FOLDERS, name)
 
-    def _on_windows(self, name: str, importer: Tables) -> Iterator[tuple[str, Route]]:
+    def _on_windows(self, name: str, importer: Tables) -> _Candidates:
         """PATH counts, though Python searches it only for a DLL that a library opens itself."""
         system = os.path.join(self._variables.get("SYSTEMROOT", "C:/Windows"), "System32")
-        yield from _within([os.path.dirname(importer.file.path), system], name, Route.LOADER)
-        yield from _within(
-            self._variables.get("PATH", "").split(os.pathsep), name, Route.BY_PACKAGE
-        )
+        yield from _within([os.path.dirname(importer.file.path), system], name)
+        yield from _within(self._variables.get("PATH", "").split(os.pathsep), name)
 
-    def _known_to_package(self, name: str, brought: set[Installed]) -> Iterator[tuple[str, Route]]:
+    def _known_to_package(self, name: str, brought: set[Installed]) -> _Candidates:
         """Its own files and its dependencies', conda's, and those of an installed toolkit."""
         for copy in self._site.copies(name):
             if copy.holder in brought or copy.holder.is_conda:
-                yield copy.path, Route.BY_PACKAGE
+                yield copy.path, False
         homes = [self._variables.get(variable) for variable in ("CUDA_HOME", "CUDA_PATH")]
         for home in filter(None, [*homes, DEFAULT_TOOLKIT]):
             folders = [os.path.join(home, folder) for folder in _TOOLKIT_FOLDERS]
-            yield from _within(folders, name, Route.BY_PACKAGE)
+            yield from _within(folders, name)
 
     @cached_property
     def _cached_paths(self) -> list[str]:
@@ -131,9 +120,9 @@ class Loader:
             return []
 
 
-def _within(folders: Sequence[str], name: str, route: Route) -> Iterator[tuple[str, Route]]:
+def _within(folders: Sequence[str], name: str, is_from_variable: bool = False) -> _Candidates:
     for folder in filter(None, folders):
-        yield os.path.join(folder, name), route
+        yield os.path.join(folder, name), is_from_variable
 
 
 def _own_folders(tables: Tables, folders: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.files import read_text
 from gpu_arch.linking.facts import OlderLibrary, Sureness
-from gpu_arch.linking.loader import Link, Route
+from gpu_arch.linking.loader import Link
 from gpu_arch.linking.nvidia import nvidia_library
 from gpu_arch.linking.site import Site
 from gpu_arch.scan.tables import Tables
@@ -29,7 +29,7 @@ def older_libraries(
         path = found.tables.file.path
         copies = site.copies(name)
         is_from_outside = not any(os.path.samefile(copy.path, path) for copy in copies)
-        is_from_variable = is_from_outside and found.route is Route.VARIABLE
+        is_from_variable = is_from_outside and found.is_from_variable
         holder = copies[0].holder if copies else None
 
         symbols = _lacking(importer, name, library.stem, [found.tables, *loaded])

@@ -6,14 +6,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
-from gpu_arch.evidence.installed import Installed
-from gpu_arch.linking.facts import SharedFiles
-from gpu_arch.linking.overwritten import shared_files
+from gpu_arch.evidence.installed import Installed, modified
+from gpu_arch.linking.facts import RemovedFiles, SharedFiles, Sureness
 from gpu_arch.names import normalize, required_name
 from gpu_arch.scan import headers
 from gpu_arch.scan.elf import ElfTables
@@ -28,8 +27,10 @@ TORCH_BASE = frozenset({"libc10.so", "c10.dll"})
 VERSIONS = re.compile(r"\d+")
 VERSIONS_AND_DEVICES = re.compile(r"\d+|cpu|cuda")
 
+_EXTENSION_MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$")
 
-class Copy(NamedTuple):
+
+class LibraryCopy(NamedTuple):
     holder: Installed
     path: str
 
@@ -43,26 +44,15 @@ class Site:
         self.packages = [one for one in packages if not one.is_conda or one.name not in wheels]
         self.rules = rules
         self._by_name = {normalize(package.name): package for package in self.packages}
-        self._tables: dict[str, Tables | None] = {}
-        self._libraries: dict[Installed, tuple[Tables, ...]] = {}
-        self._required: dict[Installed, set[Installed]] = {}
+        self.tables = cache(_read_tables)
+        self.libraries_of = cache(self._read_libraries)
+        self._required_by = cache(self._find_required)
 
     def find(self, name: str) -> Installed | None:
         return self._by_name.get(normalize(name))
 
-    def tables(self, path: str) -> Tables | None:
-        """None for a file that is gone, is damaged, or is no library that we read."""
-        if path not in self._tables:
-            self._tables[path] = _read_tables(path)
-        return self._tables[path]
-
-    def libraries_of(self, package: Installed) -> tuple[Tables, ...]:
-        """The largest first. A library that has several names is given once."""
-        if package not in self._libraries:
-            self._libraries[package] = tuple(self._read_libraries(package))
-        return self._libraries[package]
-
-    def _read_libraries(self, package: Installed) -> list[Tables]:
+    def _read_libraries(self, package: Installed) -> Sequence[Tables]:
+        """Read a package's libraries, the largest first. One with several names counts once."""
         by_identity: dict[tuple[str, int], Tables] = {}
         for name in package.libraries:
             tables = self.tables(package.path(name))
@@ -70,19 +60,19 @@ class Site:
                 path = tables.file.path
                 target = os.path.realpath(path) if os.path.islink(path) else path
                 by_identity.setdefault((target, tables.file.size), tables)
-        return sorted(by_identity.values(), key=_size, reverse=True)
+        return sorted(by_identity.values(), key=lambda tables: tables.file.size, reverse=True)
 
-    def copies(self, name: str) -> list[Copy]:
+    def copies(self, name: str) -> list[LibraryCopy]:
         """The files in the environment that could be loaded under a name."""
         return [copy for copy in self._copies.get(name.lower(), ()) if self.tables(copy.path)]
 
     @cached_property
-    def _copies(self) -> dict[str, list[Copy]]:
+    def _copies(self) -> dict[str, list[LibraryCopy]]:
         copies = defaultdict(list)
         for package in self.packages:
             for library in package.libraries:
                 name = os.path.basename(library).lower()
-                copies[name].append(Copy(package, package.path(library)))
+                copies[name].append(LibraryCopy(package, package.path(library)))
         return copies
 
     @property
@@ -91,7 +81,7 @@ class Site:
 
     @cached_property
     def shared_files(self) -> list[SharedFiles]:
-        return shared_files(self.packages)
+        return _find_shared_files(self.packages)
 
     def is_torch(self, package: Installed) -> bool:
         rule = self.rules.of(package.package.ecosystem, package.name)
@@ -120,14 +110,13 @@ class Site:
             pending += fresh
         return brought
 
-    def _required_by(self, package: Installed) -> set[Installed]:
-        if package not in self._required:
-            names = set(map(required_name, package.package.requires))
-            self._required[package] = set(filter(None, map(self.find, names)))
-        return self._required[package]
+    def _find_required(self, package: Installed) -> set[Installed]:
+        names = set(map(required_name, package.package.requires))
+        return set(filter(None, map(self.find, names)))
 
 
 def _read_tables(path: str) -> Tables | None:
+    """Open a library. Return None if it is missing, damaged, or in a format that is not read."""
     try:
         file = LocalFile(path)
         head = b"".join(file.chunks(0, headers.HEAD_SIZE))
@@ -140,13 +129,57 @@ def _read_tables(path: str) -> Tables | None:
     return None
 
 
-def _size(tables: Tables) -> int:
-    return tables.file.size
-
-
 def alternatives(libraries: Iterable[Tables], varying: re.Pattern[str]) -> list[list[Tables]]:
     """Groups the libraries of which a package needs only one. The order is kept."""
     groups = defaultdict(list)
     for tables in libraries:
         groups[varying.sub("", tables.file.path)].append(tables)
     return list(groups.values())
+
+
+def _find_shared_files(packages: Sequence[Installed]) -> list[SharedFiles]:
+    recorded: dict[str, dict[Installed, int | None]] = defaultdict(dict)
+    for package in packages:
+        for library, size in package.libraries.items():
+            # Libraries found in a source folder have whole paths, and no record claims them.
+            if not package.is_conda and not os.path.isabs(library):
+                recorded[package.path(library)][package] = size
+    shared: dict[tuple[Installed, ...], list[str]] = defaultdict(list)
+    for path, sizes in recorded.items():
+        if len(sizes) > 1:
+            shared[tuple(sizes)].append(path)
+
+    facts = []
+    for sharers, paths in shared.items():
+        on_top, sureness = _on_top(sharers, {path: recorded[path] for path in paths})
+        beneath = tuple(one.package for one in sharers if one is not on_top)
+        facts.append(SharedFiles(on_top.package, beneath, tuple(paths), sureness))
+    return facts
+
+
+def _on_top(
+    sharers: Sequence[Installed], recorded: dict[str, dict[Installed, int | None]]
+) -> tuple[Installed, Sureness]:
+    """By the sizes in their records; where those do not tell, by which was installed last.
+
+    uv installs several wheels at once, so each may win some files. The largest file decides.
+    """
+    on_disk = {path: os.path.getsize(path) for path in recorded if os.path.isfile(path)}
+    for path in sorted(on_disk, key=on_disk.__getitem__, reverse=True):
+        matching = [one for one in sharers if recorded[path][one] == on_disk[path]]
+        if len(matching) == 1:
+            return matching[0], Sureness.CERTAIN
+    last = max(sharers, key=lambda one: modified(one.record))
+    sizes = [set(by_package.values()) for by_package in recorded.values()]
+    are_alike = all(len(distinct) == 1 and None not in distinct for distinct in sizes)
+    return last, Sureness.POSSIBLE if are_alike else Sureness.LIKELY
+
+
+def removed_files(package: Installed) -> RemovedFiles | None:
+    """Images are slimmed by deleting single modules, so it is certain only if none is left."""
+    modules = list(filter(_EXTENSION_MODULE.search, package.libraries)) or package.libraries
+    gone = tuple(path for path in map(package.path, modules) if not os.path.exists(path))
+    if not gone or package.is_conda:
+        return None
+    sureness = Sureness.CERTAIN if len(gone) == len(modules) else Sureness.POSSIBLE
+    return RemovedFiles(package.package, gone, sureness)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.linking.facts import MissingSymbols, Sureness
+from gpu_arch.linking.facts import MissingSymbols, OldNumpyAbi, Sureness
 from gpu_arch.linking.site import TORCH_BASE, VERSIONS_AND_DEVICES, Site, alternatives
 from gpu_arch.scan.tables import Symbol, Tables
 
@@ -21,11 +21,10 @@ _TORCH_SYMBOL = re.compile(
 )
 _OTHER_BACK_END = re.compile(r"(lib)?(c10|torch)_(hip|xpu)\.(so|dll)")
 
-
-class _Lack(NamedTuple):
-    tables: Tables
-    symbols: tuple[str, ...]
-    libraries: tuple[str, ...]
+_NUMPY_NEEDLE = b"core._multiarray_umath"
+_NUMPY_MODULE = re.compile(rb"numpy\._?core\._multiarray_umath")
+#: Headers of NumPy 2 try this name, and then that of NumPy 1. So their modules load with both.
+_NUMPY_2 = "numpy._core._multiarray_umath"
 
 
 def extension_libraries(site: Site, package: Installed) -> list[Tables]:
@@ -64,29 +63,17 @@ def missing_symbols(
     if not failing:
         return None
 
-    failing.sort(key=len)
-    lacks = failing[0]
+    lacks = min(failing, key=len)
     if len(lacks) > 1:
         # A package that picks among several builds may also compile one, or go without.
-        sureness = Sureness.POSSIBLE
-    elif 2 * len(failing) >= len(groups):
-        sureness = Sureness.CERTAIN
-    else:
-        sureness = Sureness.LIKELY
-    nearest = min(lacks, key=lambda lack: len(lack.symbols))
-    return MissingSymbols(
-        package.package,
-        nearest.tables.file.path,
-        site.torch[0].package,
-        nearest.symbols,
-        nearest.libraries,
-        sureness,
-    )
+        return min(lacks, key=lambda lack: len(lack.symbols))
+    is_most = 2 * len(failing) >= len(groups)
+    return replace(lacks[0], sureness=Sureness.CERTAIN if is_most else Sureness.LIKELY)
 
 
 def _lacks_of_all(
     site: Site, package: Installed, group: Sequence[Tables], torch: dict[str, Tables]
-) -> list[_Lack]:
+) -> list[MissingSymbols]:
     """What each of some alternatives lacks. Empty if one of them loads."""
     lacks = []
     for tables in group:
@@ -98,7 +85,8 @@ def _lacks_of_all(
                 symbols.append(symbol.name)
         if not absent and not symbols:
             return []
-        lacks.append(_Lack(tables, tuple(symbols), tuple(absent)))
+        found = (package.package, tables.file.path, site.torch[0].package)
+        lacks.append(MissingSymbols(*found, tuple(symbols), tuple(absent), Sureness.POSSIBLE))
     return lacks
 
 
@@ -120,3 +108,21 @@ def _is_defined(
     for name in importer.needed:
         others += filter(None, (site.tables(copy.path) for copy in site.copies(name)))
     return any(tables.exports(symbol) for tables in others)
+
+
+def old_numpy_abi(site: Site, package: Installed) -> OldNumpyAbi | None:
+    numpy = site.find("numpy")
+    if not numpy or numpy.package.version.startswith(("0.", "1.")):
+        return None
+    old = None
+    # Modules are small beside the libraries of kernels, which are mostly spared this way.
+    for tables in reversed(site.libraries_of(package)):
+        if any(symbol.name == "PyImport_ImportModule" for symbol in tables.imports):
+            names = tables.strings(_NUMPY_NEEDLE, _NUMPY_MODULE)
+            if _NUMPY_2 in names:
+                return None  # the package was built for NumPy 2, whatever else it holds
+            if names:
+                old = tables
+    if not old:
+        return None
+    return OldNumpyAbi(package.package, old.file.path, numpy.package, Sureness.CERTAIN)

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import dataclass
+from typing import Any
 
 from gpu_arch.model.versions import Capability, CudaVersion, PtxIsa
 
-with open(os.path.join(os.path.dirname(__file__), "architectures.json"), "rb") as _file:
-    _FACTS = json.load(_file)
+
+def read_table(name: str) -> Any:
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return json.load(file)
+
+
+_FACTS = read_table("architectures.json")
 
 _GENERATIONS = {
     Capability.parse(member): str(name)
@@ -98,3 +105,38 @@ def driver_for(isa: PtxIsa) -> CudaVersion:
 def isa_of(toolkit: CudaVersion) -> PtxIsa | None:
     """The version of PTX that a toolkit writes."""
     return max((isa for isa, first in _PTX_DRIVERS.items() if first <= toolkit), default=None)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capability: Capability
+    name: str | None = None
+
+    def __str__(self) -> str:
+        name = self.name or generation(self.capability)
+        return f"{self.capability} ({name})" if name else str(self.capability)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """GPUs, and the CUDA version of their driver if it is known."""
+
+    gpus: tuple[Gpu, ...] = ()
+    driver: CudaVersion | None = None
+
+    @classmethod
+    def of(cls, *capabilities: str, driver: str | None = None) -> Machine:
+        gpus = tuple(Gpu(Capability.parse(capability)) for capability in capabilities)
+        return cls(gpus, CudaVersion.parse(driver) if driver else None)
+
+    @property
+    def distinct(self) -> tuple[Gpu, ...]:
+        """One GPU of each capability, the lowest first."""
+        first = {canonical(gpu.capability): gpu for gpu in reversed(self.gpus)}
+        return tuple(first[capability] for capability in sorted(first))
+
+    def __str__(self) -> str:
+        gpus = " and ".join(map(str, self.distinct))
+        noun = "GPUs" if len(self.distinct) > 1 else "GPU"
+        text = f"{noun} {gpus}" if gpus else "no GPU"
+        return f"{text} with driver CUDA {self.driver}" if self.driver else text

@@ -79,7 +79,7 @@ class ArchList:
 
 def parse_archlist(text: str) -> ArchList:
     """Read `7.5 8.6+PTX`, `Ampere`, `75-real;90`, `sm_80 compute_80` or nvcc's flags."""
-    reader = _Reader()
+    reader = _ArchListReader()
     words = _words(text)
     for word in words:
         flag, equals, value = word.partition("=")
@@ -109,10 +109,10 @@ def _quoted(token: str) -> str:
     return repr(token if len(token) <= 60 else f"{token[:57]}...")
 
 
-class _Reader:
+class _ArchListReader:
     def __init__(self) -> None:
         self._targets: set[Target] = set()
-        self._notices: dict[str, None] = {}
+        self._notices: list[str] = []
         self._as_cmake: dict[str, None] = {}
         self._arch: Target | None = None
         self._has_code = False
@@ -121,7 +121,9 @@ class _Reader:
         if _DECIMAL_COMMA.fullmatch(word):
             self._read_item(word)
             one = word.replace(",", ".")
-            self._notice(f"{word!r} could be a list; read as {one} (write several like 8.0;9.0)")
+            self._notices.append(
+                f"{word!r} could be a list; read as {one} (write several like 8.0;9.0)"
+            )
             return
         items = [item for item in word.split(",") if item]
         if len(items) > 2 and any(re.fullmatch(r"\d", item) for item in items):
@@ -135,7 +137,7 @@ class _Reader:
         kind = _FLAGS[flag.lower()]
         if kind == "arch":
             if self._arch:
-                self._notice(f"{self._arch} is left out: nvcc keeps only the last {flag}")
+                self._notices.append(f"{self._arch} is left out: nvcc keeps only the last {flag}")
             self._arch = _nvcc_target(value or flag)
             return
         if kind == "gencode":
@@ -157,20 +159,17 @@ class _Reader:
         if not self._targets:
             raise InputError("the list names no architecture; write it like '7.5;8.6;9.0+PTX'")
         if self._as_cmake:
-            self._notice(
+            self._notices.append(
                 f"{' '.join(self._as_cmake)}: read as CMake does, as both machine code and PTX"
             )
         for capability in sorted({target.capability for target in self._targets}):
             if not generation(capability):
-                self._notice(f"no known GPU has capability {capability}; check the list")
-        return ArchList(frozenset(self._targets), tuple(self._notices))
-
-    def _notice(self, text: str) -> None:
-        self._notices[text] = None
+                self._notices.append(f"no known GPU has capability {capability}; check the list")
+        return ArchList(frozenset(self._targets), tuple(dict.fromkeys(self._notices)))
 
     def _read_item(self, item: str) -> None:
         if expansion := _TORCH_NAMES.get(item.lower()):
-            self._notice(f"{item}: read as PyTorch does, as {expansion}")
+            self._notices.append(f"{item}: read as PyTorch does, as {expansion}")
             for part in expansion.split(";"):
                 self._read_item(part)
             return

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import json
-import os
 import re
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpu_arch.errors import InputError
-from gpu_arch.model.machine import Gpu
+from gpu_arch.model.architectures import Gpu, read_table
 from gpu_arch.model.versions import Capability, CudaVersion, parse_capabilities, plain
 
-
-def _read(name: str) -> Any:
-    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
-        return json.load(file)
-
-
-_FACTS = _read("cards.json")
+_FACTS = read_table("cards.json")
 
 #: What follows the card in the name of a vGPU, like `-24Q` or `-1-5C`, or of a MIG slice.
 _PROFILE = re.compile(
@@ -86,7 +78,7 @@ def _spelling(name: str) -> str:
 def _cards() -> list[_Card]:
     """NVIDIA's list is long, so it is read only once a card is named."""
     cards = []
-    for table in (_read("card_names.json"), _FACTS["unlisted_cards"]):
+    for table in (read_table("card_names.json"), _FACTS["unlisted_cards"]):
         for capability, names in table.items():
             parsed = Capability.parse(capability)
             for name in names:

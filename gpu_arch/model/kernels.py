@@ -30,7 +30,7 @@ class Evidence(str, Enum):
 
 
 @dataclass(frozen=True)
-class Part:
+class KernelPart:
     """Code that is judged by itself, such as one library, and the CUDA major that it needs."""
 
     groups: tuple[Group, ...]
@@ -55,7 +55,7 @@ class KernelSet:
     cuda: int | None = None
     core: bool = False
     evidence: Evidence = Evidence.MEASURED
-    parts: tuple[Part, ...] = ()
+    parts: tuple[KernelPart, ...] = ()
     links_runtime: bool = False
     only_lto: bool = False
     runtime: CudaVersion | None = field(default=None, compare=False)
@@ -69,8 +69,8 @@ class KernelSet:
         return self.evidence is not Evidence.NONE
 
     @property
-    def judged_parts(self) -> tuple[Part, ...]:
-        return self.parts or (Part(self.groups, self.cuda),)
+    def judged_parts(self) -> tuple[KernelPart, ...]:
+        return self.parts or (KernelPart(self.groups, self.cuda),)
 
     @property
     def is_only_specific(self) -> bool:
@@ -81,13 +81,14 @@ class KernelSet:
     @cached_property
     def targets(self) -> tuple[Target, ...]:
         """A summary: the targets that a verdict can rest on, or all of them if there is none."""
-        summarize = _majority_targets if self.core else _serving_targets
-        targets = {target for part in self.judged_parts for target in summarize(part.groups)}
+        targets: set[Target] = set()
+        for part in self.judged_parts:
+            if self.core:
+                shares = target_shares(part.groups)
+                targets.update(target for target in shares if shares[target] > MAJORITY)
+            else:
+                targets.update(_serving_targets(part.groups))
         return tuple(sorted(targets or target_shares(self.groups)))
-
-
-def _majority_targets(groups: tuple[Group, ...]) -> list[Target]:
-    return [target for target, share in target_shares(groups).items() if share > MAJORITY]
 
 
 def _serving_targets(groups: tuple[Group, ...]) -> list[Target]:

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gpu_arch.model import architectures
-from gpu_arch.model.targets import Entry, Packing
+from gpu_arch.model.targets import FatbinEntry, Packing
 from gpu_arch.model.versions import Capability, CudaVersion
 
 
@@ -30,7 +30,7 @@ class DriverNeed(NamedTuple):
     what: str
 
 
-def packing_need(entry: Entry) -> DriverNeed | None:
+def packing_need(entry: FatbinEntry) -> DriverNeed | None:
     if entry.packing is Packing.ZSTD:
         return DriverNeed(architectures.ZSTD_DRIVER, "zstd-compressed code")
     if entry.packing is Packing.CONCATENATED:
@@ -41,7 +41,7 @@ def packing_need(entry: Entry) -> DriverNeed | None:
     return None
 
 
-def driver_need(entry: Entry) -> DriverNeed | None:
+def driver_need(entry: FatbinEntry) -> DriverNeed | None:
     """What an entry asks of the driver, beyond the CUDA major."""
     needs = [packing_need(entry)]
     if entry.target.isa:
@@ -49,14 +49,16 @@ def driver_need(entry: Entry) -> DriverNeed | None:
     return max(filter(None, needs), default=None)
 
 
-def load_of(entry: Entry, gpu: Capability, driver: CudaVersion | None, cuda: int | None) -> Load:
+def load_of(
+    entry: FatbinEntry, gpu: Capability, driver: CudaVersion | None, cuda: int | None
+) -> Load:
     """With no driver given, the answer is that for a driver that is new enough."""
     if not entry.target.reaches(gpu):
         return Load.NEVER
     return min(_by_hardware(entry, gpu, cuda), _by_driver(entry, driver))
 
 
-def _by_hardware(entry: Entry, gpu: Capability, cuda: int | None) -> Load:
+def _by_hardware(entry: FatbinEntry, gpu: Capability, cuda: int | None) -> Load:
     if entry.target.ptx:
         return Load.THROUGH_PTX
     built_for_tegra = architectures.is_tegra(entry.target.capability)
@@ -69,7 +71,7 @@ def _by_hardware(entry: Entry, gpu: Capability, cuda: int | None) -> Load:
     return Load.AS_DESKTOP_CODE
 
 
-def _by_driver(entry: Entry, driver: CudaVersion | None) -> Load:
+def _by_driver(entry: FatbinEntry, driver: CudaVersion | None) -> Load:
     need = driver_need(entry)
     if not driver or not need or driver >= need.driver:
         return Load.DIRECTLY

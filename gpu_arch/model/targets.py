@@ -75,7 +75,7 @@ class Packing(str, Enum):
     CONCATENATED = "concat"
 
 
-class Entry(NamedTuple):
+class FatbinEntry(NamedTuple):
     """A fatbin's machine code or PTX for one target: `sm_90`, `sm_90/zstd`, `sm_90/concat:13.5`.
 
     `toolkit` is the one that wrote a concatenated entry, if that could be read.
@@ -107,17 +107,13 @@ class UnknownEntry(NamedTuple):
         return architectures.canonical(gpu) >= architectures.canonical(built)
 
 
-def _entry_order(entry: Entry) -> tuple[Target, str]:
-    return entry.target, str(entry)
-
-
-def _parse_entry(text: str) -> Entry | UnknownEntry:
+def _parse_entry(text: str) -> FatbinEntry | UnknownEntry:
     if match := _UNKNOWN_ENTRY.fullmatch(text):
         return UnknownEntry(int(match[1]), int(match[2]))
     if match := _PACKED_ENTRY.fullmatch(text):
         toolkit = CudaVersion.parse(match[3]) if match[3] else None
-        return Entry(Target.parse(match[1]), Packing(match[2]), toolkit)
-    return Entry(Target.parse(text))
+        return FatbinEntry(Target.parse(match[1]), Packing(match[2]), toolkit)
+    return FatbinEntry(Target.parse(text))
 
 
 @dataclass(frozen=True)
@@ -129,19 +125,19 @@ class Group:
 
     targets: frozenset[Target]
     size: int = 1
-    packed: frozenset[Entry] = frozenset()
+    packed: frozenset[FatbinEntry] = frozenset()
     unknown: frozenset[UnknownEntry] = frozenset()
 
     @classmethod
-    def of(cls, entries: Iterable[Entry | UnknownEntry], size: int = 1) -> Group:
+    def of(cls, entries: Iterable[FatbinEntry | UnknownEntry], size: int = 1) -> Group:
         known, unknown = set(), set()
         for entry in entries:
-            if isinstance(entry, Entry):
+            if isinstance(entry, FatbinEntry):
                 known.add(entry)
             else:
                 unknown.add(entry)
         # A target that is also there in plain form asks nothing of the driver.
-        packed = frozenset(entry for entry in known if Entry(entry.target) not in known)
+        packed = frozenset(entry for entry in known if FatbinEntry(entry.target) not in known)
         return cls(frozenset(entry.target for entry in known), size, packed, frozenset(unknown))
 
     @classmethod
@@ -150,7 +146,7 @@ class Group:
         return replace(_parse_group(names), size=size)
 
     @property
-    def entries(self) -> tuple[Entry, ...]:
+    def entries(self) -> tuple[FatbinEntry, ...]:
         return _entries(self.targets, self.packed)
 
     def __str__(self) -> str:
@@ -159,14 +155,16 @@ class Group:
 
 # A catalog has thousands of groups that differ only in their size.
 @lru_cache(maxsize=1024)
-def _entries(targets: frozenset[Target], packed: frozenset[Entry]) -> tuple[Entry, ...]:
+def _entries(targets: frozenset[Target], packed: frozenset[FatbinEntry]) -> tuple[FatbinEntry, ...]:
     plain = targets - {entry.target for entry in packed}
-    return tuple(sorted([*packed, *map(Entry, plain)], key=_entry_order))
+    return tuple(
+        sorted([*packed, *map(FatbinEntry, plain)], key=lambda entry: (entry.target, str(entry)))
+    )
 
 
 @lru_cache(maxsize=1024)
 def _names(
-    targets: frozenset[Target], packed: frozenset[Entry], unknown: frozenset[UnknownEntry]
+    targets: frozenset[Target], packed: frozenset[FatbinEntry], unknown: frozenset[UnknownEntry]
 ) -> str:
     return " ".join(map(str, [*_entries(targets, packed), *sorted(unknown)]))
 

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpu_arch.model import architectures
+from gpu_arch.model.architectures import Gpu, Machine
 from gpu_arch.model.kernels import (
     CLEAR_MAJORITY,
     ENOUGH,
@@ -14,11 +15,10 @@ from gpu_arch.model.kernels import (
     MAJORITY,
     TRACE,
     Evidence,
+    KernelPart,
     KernelSet,
-    Part,
 )
 from gpu_arch.model.loading import DriverNeed, Load, driver_need, load_of, packing_need
-from gpu_arch.model.machine import Gpu, Machine
 from gpu_arch.model.targets import Group
 from gpu_arch.model.versions import Capability, CudaVersion
 
@@ -150,7 +150,7 @@ class _PartOnGpu:
     """Weighs the fatbins of one part by how each of them loads."""
 
     def __init__(
-        self, kernels: KernelSet, part: Part, gpu: Capability, driver: CudaVersion | None
+        self, kernels: KernelSet, part: KernelPart, gpu: Capability, driver: CudaVersion | None
     ) -> None:
         self._kernels = kernels
         self._part = part

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gpu_arch.errors import FetchError, InputError
 from gpu_arch.locations import redact
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 from gpu_arch.packages.platforms import subdir_of
 
 if TYPE_CHECKING:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_arch.locations import is_url
 from gpu_arch.names import CONDA, PYPI, normalize
-from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import ANY_PLATFORM, platform_of
 
@@ -128,3 +129,16 @@ class Artifact:
     def __str__(self) -> str:
         build = f" {self.build}" if self.ecosystem == CONDA and self.build else ""
         return f"{self.name} {self.version}{build}"
+
+
+class InstalledFiles(NamedTuple):
+    """`names` are paths from `root`, or whole ones. `sha256` is that of the archive, if known."""
+
+    package: Package
+    root: str
+    names: Collection[str]
+    sha256: str | None = None
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact.of_package(self.package, self.sha256)

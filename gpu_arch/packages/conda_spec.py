@@ -25,6 +25,17 @@ _PLAIN = re.compile(r"={0,2}(\d[\w.!+]*?)(?:\.?\*)*", re.ASCII)
 _COMPATIBLE_WITH_MAJOR = re.compile(r"~=\w+(?![\w.])")
 _FLAGS = re.compile(r"flags=\[([^]]*)\]")
 
+_CUDA_WORDS = ("cuda", "gpu")
+#: A feedstock that writes its CUDA version into the string writes `None` for its CPU build.
+_WORDS_WITHOUT_CUDA = ("cpu", "rocm", "xpu", "cuda_none", "cudanone")
+
+#: A word follows no letter, so `nocuda` is not `cuda`. Only a version, a Python tag or conda's
+#: hash may follow it directly, as in `cuda120py311h1a2b3c4_0`.
+_WORD = re.compile(
+    rf"(?<![a-z])({'|'.join(_WORDS_WITHOUT_CUDA + _CUDA_WORDS)})(?=[^a-z]|py\d|h[0-9a-f]{{7}}|$)",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class CondaSpec:
@@ -120,11 +131,13 @@ def _parse(text: str) -> CondaSpec | None:
         return None
     try:
         parsed = rattler.MatchSpec(" ".join(text.split()))
+        if str(parsed.build).startswith("^"):
+            re.compile(str(parsed.build))  # rattler accepts expressions that Python does not
     except Exception:
         return None
     name = parsed.name.normalized
     build = "" if parsed.build in (None, "*") else str(parsed.build)
-    if not name or not _BUILD.fullmatch(build) or not _is_pattern(build):
+    if not name or not _BUILD.fullmatch(build):
         return None
 
     versions = "" if parsed.version in (None, "*") else str(parsed.version)
@@ -135,7 +148,14 @@ def _parse(text: str) -> CondaSpec | None:
     channel = parsed.channel.base_url.removeprefix(usual_channel_alias()) if parsed.channel else ""
     flags = _FLAGS.search(str(parsed))  # rattler has no attribute for them
     flag_names = tuple(re.findall(r"[^\s,\"']+", flags[1])) if flags else ()
-    return CondaSpec(name, versions, build, channel.rstrip("/"), flag_names, _fields_of(parsed))
+    fields = []
+    if parsed.build_number:
+        fields.append(f"build_number='{parsed.build_number}'")
+    if parsed.extras:
+        fields.append(f"extras=[{', '.join(parsed.extras)}]")
+    if parsed.condition:
+        fields.append(f'when="{parsed.condition}"')
+    return CondaSpec(name, versions, build, channel.rstrip("/"), flag_names, tuple(fields))
 
 
 def usual_channel_alias() -> str:
@@ -145,20 +165,36 @@ def usual_channel_alias() -> str:
     return rattler.Channel("name").base_url.removesuffix("name/")
 
 
-def _is_pattern(build: str) -> bool:
-    try:
-        re.compile(build if build.startswith("^") else "")
-    except re.error:
-        return False
-    return True
+def is_cpu_build(build: str) -> bool:
+    """Whether it calls itself a build without CUDA: one for the CPU, or for another maker's GPU."""
+    word = _deciding_word(build)
+    return word is not None and word[0].lower() in _WORDS_WITHOUT_CUDA
 
 
-def _fields_of(parsed: rattler.MatchSpec) -> tuple[str, ...]:
-    fields = []
-    if parsed.build_number:
-        fields.append(f"build_number='{parsed.build_number}'")
-    if parsed.extras:
-        fields.append(f"extras=[{', '.join(parsed.extras)}]")
-    if parsed.condition:
-        fields.append(f'when="{parsed.condition}"')
-    return tuple(fields)
+def is_cuda_build(build: str) -> bool:
+    """Whether it calls itself a CUDA build. Many, such as cuDNN's, say neither."""
+    word = _deciding_word(build)
+    return word is not None and word[0].lower() in _CUDA_WORDS
+
+
+def variant_glob(build: str) -> str | None:
+    """The glob for a project's builds of the same kind, or None if the string names no kind."""
+    word = _deciding_word(build)
+    if word is None:
+        return None
+    before, after = build[: word.start()], build[word.end() :]
+    if not before:
+        return f"{word[0]}*"
+    if not after:
+        separator = "_" if before.endswith("_") else ""
+        return f"*{separator}{word[0]}"
+    return f"*{word[0]}*"
+
+
+def _deciding_word(build: str) -> re.Match[str] | None:
+    """The first word that names a kind. `gpu` gives way to one that says which, like `rocm`."""
+    words = list(_WORD.finditer(build))
+    for word in words:
+        if word[0].lower() != "gpu":
+            return word
+    return words[0] if words else None

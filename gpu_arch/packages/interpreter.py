@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 UNPARSED = Version("0.dev0")
-_NULL_VARIANT = "null"
 
 
 @lru_cache(maxsize=16384)
@@ -130,29 +129,18 @@ class Interpreter:
                 return max(allowed, key=self.preference)
         return None
 
-    def preference(self, wheel: Artifact) -> _Preference:
-        return _Preference(
-            not_yanked=not wheel.yanked,
-            version=version_of(wheel.version),
-            ordinary=not wheel.variant,
-            null_variant=wheel.variant == _NULL_VARIANT,
-            rank=self.rank(wheel) or 0,
-            build=wheel.build.zfill(9),
-            filename=wheel.filename,
+    def preference(self, wheel: Artifact) -> tuple[bool, Version, bool, bool, int, str, str]:
+        """Return a sort key that is highest for the wheel that pip prefers."""
+        return (
+            not wheel.yanked,
+            version_of(wheel.version),
+            not wheel.variant,
+            # The null variant suits every machine. Only an installer can choose among the others.
+            wheel.variant == "null",
+            self.rank(wheel) or 0,
+            wheel.build.zfill(9),
+            wheel.filename,
         )
-
-
-class _Preference(NamedTuple):
-    """What makes a wheel the better choice, the weightiest first."""
-
-    not_yanked: bool
-    version: Version
-    ordinary: bool
-    #: It suits every machine. Only an installer's providers could choose among the others.
-    null_variant: bool
-    rank: int
-    build: str
-    filename: str
 
 
 def _allowed_by(specifier: SpecifierSet, wheels: list[Artifact], pre: bool) -> list[Artifact]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import rattler
 
-from gpu_arch.catalog.rows import Build
-from gpu_arch.evidence.carriers import cuda_of_row
+from gpu_arch.catalog.rows import CatalogBuild
+from gpu_arch.evidence.lookup import cuda_of_row
 from gpu_arch.model.architectures import NEWEST_TOOLKIT
 from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.artifact import Artifact
@@ -62,7 +62,7 @@ class CatalogSolver(Solver):
                 pending += map(required_name, records[0].depends if records else ())
         return [shelf]
 
-    def _records_of(self, row: Build, request: CondaRequest) -> list[rattler.RepoDataRecord]:
+    def _records_of(self, row: CatalogBuild, request: CondaRequest) -> list[rattler.RepoDataRecord]:
         catalog = self._context.catalog
         is_offered = row.platform == request.platform and not row.yanked
         if not is_offered or not request.allows_cuda_of(row, catalog):

@@ -10,8 +10,7 @@ from gpu_arch.context import Context
 from gpu_arch.locations import redact
 from gpu_arch.model import Evidence, Outcome, Verdict
 from gpu_arch.names import CONDA
-from gpu_arch.packages.build_strings import is_cuda_build, variant_glob
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build, variant_glob
 from gpu_arch.plan.conda_request import CONDA_FORGE, CUDA_VERSION, CondaRequest, is_companion, reach
 from gpu_arch.plan.conda_sets import CondaSets
 from gpu_arch.plan.conda_solver import NoSolutionError

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.catalog.store import Catalog
-from gpu_arch.evidence.carriers import cuda_of_row
+from gpu_arch.evidence.lookup import cuda_of_row
 from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.names import CONDA, required_name
@@ -41,7 +41,7 @@ class CondaRequest:
             spec for spec in self.specs if spec.versions and has_version_of_cuda(spec.name, rules)
         ]
 
-    def allows_cuda_of(self, row: Build, catalog: Catalog) -> bool:
+    def allows_cuda_of(self, row: CatalogBuild, catalog: Catalog) -> bool:
         cuda = cuda_of_row(row, catalog)
         return not cuda or all(
             spec.allows_series(str(cuda)) for spec in self.toolkits(catalog.rules)

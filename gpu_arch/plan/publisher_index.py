@@ -7,7 +7,7 @@ from itertools import islice
 
 from packaging.requirements import Requirement
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
@@ -20,7 +20,7 @@ from gpu_arch.packages.interpreter import Interpreter, allows, release_of, versi
 _INDEXES_TRIED = 3
 
 
-def fitting_rows(context: Context, interpreter: Interpreter) -> list[Build]:
+def fitting_rows(context: Context, interpreter: Interpreter) -> list[CatalogBuild]:
     """The builds on publishers' indexes that use every GPU: the newest first, then by CUDA."""
     names = [name for rule in context.rules.covered() if rule.indexes for name in rule.pypi]
     rows = []
@@ -32,7 +32,9 @@ def fitting_rows(context: Context, interpreter: Interpreter) -> list[Build]:
     return sorted(rows, key=lambda row: version_of(row.version), reverse=True)
 
 
-def allowed_rows(rows: Iterable[Build], requirements: Sequence[Requirement]) -> list[Build]:
+def allowed_rows(
+    rows: Iterable[CatalogBuild], requirements: Sequence[Requirement]
+) -> list[CatalogBuild]:
     allowed = []
     for row in rows:
         own = [one for one in requirements if normalize(one.name) == row.name]

@@ -17,7 +17,7 @@ from gpu_arch.net.remote import read_start
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.scan import Scan
-from gpu_arch.scan.limits import MAX_METADATA
+from gpu_arch.scan.stream import MAX_METADATA
 
 #: Of a larger sdist, only the files within this many bytes are seen.
 _MOST_BYTES = 4 << 20

@@ -14,8 +14,7 @@ from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
 from gpu_arch.evidence.contents import unmeasured
 from gpu_arch.model import Evidence, Gpu, KernelSet, Machine, Outcome, Verdict
 from gpu_arch.names import PYPI
-from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.settings import FILTER, OFF
 from gpu_arch.source import LocalFile
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpu_arch.catalog.age import update_hint
-from gpu_arch.catalog.store import Catalog
+from gpu_arch.catalog.store import Catalog, update_hint
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.flaw import Flaw

@@ -63,10 +63,11 @@ class ElfTables(Tables):
         #: The start and end of each section in the file.
         self.sections = self._read_sections(header)
         self.has_kernels = b".nv_fatbin" in self.sections
+        self._constants = self.sections.get(b".rodata", (0, 0))
         dynamic = self._section(b".dynamic")
-        self.needed = tuple(self._texts(dynamic, DT_NEEDED))
-        self.rpath = _folders(self._texts(dynamic, _DT_RPATH))
-        self.runpath = _folders(self._texts(dynamic, _DT_RUNPATH))
+        self.needed = tuple(map(self._text, dynamic_values(dynamic, DT_NEEDED)))
+        self.rpath = self._folders(dynamic, _DT_RPATH)
+        self.runpath = self._folders(dynamic, _DT_RUNPATH)
 
     @cached_property
     def imports(self) -> tuple[Symbol, ...]:
@@ -134,14 +135,12 @@ class ElfTables(Tables):
                 versions[index] = self._text(int.from_bytes(name, "little"))
         return versions
 
-    def _constants(self) -> tuple[int, int]:
-        return self.sections.get(b".rodata", (0, 0))
-
     def _section(self, name: bytes) -> bytes:
         return self._read(*self.sections.get(name, (0, 0)))
 
-    def _texts(self, dynamic: bytes, tag: int) -> list[str]:
-        return [self._text(offset) for offset in dynamic_values(dynamic, tag)]
+    def _folders(self, dynamic: bytes, tag: int) -> tuple[str, ...]:
+        path_list = ":".join(map(self._text, dynamic_values(dynamic, tag)))
+        return tuple(filter(None, path_list.split(":")))
 
     def _text(self, offset: int) -> str:
         """One string, without reading the megabytes around it."""
@@ -165,10 +164,6 @@ class ElfTables(Tables):
                 raise DamagedError("it is truncated")
             sections[names[name : name + 32].partition(b"\0")[0]] = (start, start + size)
         return sections
-
-
-def _folders(path_lists: list[str]) -> tuple[str, ...]:
-    return tuple(filter(None, ":".join(path_lists).split(":")))
 
 
 def _chain(table: bytes, at: int, row: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:

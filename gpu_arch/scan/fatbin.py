@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from gpu_arch.errors import DamagedError
 from gpu_arch.model import Capability, Target
-from gpu_arch.model.targets import Entry, Packing, UnknownEntry
+from gpu_arch.model.targets import FatbinEntry, Packing, UnknownEntry
 from gpu_arch.model.versions import CudaVersion, PtxIsa
 from gpu_arch.scan.inflate import start_of_zstd
-from gpu_arch.scan.limits import Allowance
-from gpu_arch.scan.stream import Observer, Stream
+from gpu_arch.scan.stream import Allowance, Observer, Stream
 
 MAGIC = bytes.fromhex("50ed55ba01001000")
 _HEADER = struct.Struct("<8sQ")
@@ -22,6 +21,7 @@ _ENTRY = struct.Struct("<HHIQ8xHHI8xQ")
 _PTX, _MACHINE_CODE, _LTO_IR, _CONCATENATED = 1, 2, 8, 256
 _ENTRY_VERSION = 0x0101
 _FLAG_ZSTD, _FLAG_A, _FLAG_F = 0x8000, 0x100000, 0x200000
+_SUFFIXES = {0: "", _FLAG_A: "a", _FLAG_F: "f", _FLAG_A | _FLAG_F: "a"}
 _MAX_ENTRY_HEADER = 1 << 20
 _MAX_SIZE = 1 << 40
 _ARCHITECTURES = range(10, 10_000)
@@ -60,12 +60,12 @@ class _EntryHeader(NamedTuple):
 class Fatbin(NamedTuple):
     """The entries that a driver may load, in file order. LTO IR is not among them."""
 
-    entries: tuple[Entry | UnknownEntry, ...]
+    entries: tuple[FatbinEntry | UnknownEntry, ...]
     size: int
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return tuple(entry.target for entry in self.entries if isinstance(entry, Entry))
+        return tuple(entry.target for entry in self.entries if isinstance(entry, FatbinEntry))
 
 
 class _ToolkitSearch:
@@ -118,7 +118,7 @@ def _starts_fatbin(head: bytes) -> bool:
 
 def _read_entries(
     stream: Stream, left: int, entries: Allowance, search: _ToolkitSearch
-) -> Iterator[Entry | UnknownEntry]:
+) -> Iterator[FatbinEntry | UnknownEntry]:
     while True:
         entries.spend()
         start = stream.read(_ENTRY.size)
@@ -175,13 +175,13 @@ def _inner_header_size(outer: bytes, start: int) -> int:
 
 def _entry_of(
     header: _EntryHeader, packing: Packing, toolkit: CudaVersion | None = None
-) -> Entry | UnknownEntry:
+) -> FatbinEntry | UnknownEntry:
     architecture = header.architecture if header.architecture in _ARCHITECTURES else 0
     if header.kind not in (_PTX, _MACHINE_CODE) or not architecture:
         return UnknownEntry(header.kind, architecture)
-    suffix = "a" if header.flags & _FLAG_A else "f" if header.flags & _FLAG_F else ""
+    suffix = _SUFFIXES[header.flags & (_FLAG_A | _FLAG_F)]
     isa = (header.major, header.minor) if header.kind == _PTX else None
-    return Entry(target_of(architecture, suffix, isa), packing, toolkit)
+    return FatbinEntry(target_of(architecture, suffix, isa), packing, toolkit)
 
 
 @lru_cache(maxsize=1024)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from gpu_arch.errors import DamagedError
-from gpu_arch.scan.limits import MAX_ZSTD_WINDOW_LOG, Allowance
+from gpu_arch.scan.stream import MAX_ZSTD_WINDOW_LOG, Allowance
 from gpu_arch.source import CHUNK
 
 # Most members are given up after their first bytes.
 _FIRST_CHUNK = 1 << 13
+
+#: zstandard takes no limit on its output. This much input gives 32 MB at most.
+_ZSTANDARD_STEP = 1024
 
 
 def _zlib() -> Any:
@@ -55,38 +59,35 @@ def inflate(chunks: Iterator[bytes], allowance: Allowance) -> Iterator[bytes]:
             wanted = CHUNK
 
 
-def _zstd() -> Any:
+def _zstd() -> tuple[Callable[[], Any], type[Exception]]:
+    """Return a factory of zstd decompressors, and the error that they raise."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         try:
             from backports import zstd
-        except ImportError:  # inside an older conda
-            return import_module("gpu_arch.scan.zstandard_frames")
-    return zstd
-
-
-def _zstd_decompressor() -> Any:
-    zstd = _zstd()
-    options = {zstd.DecompressionParameter.window_log_max: MAX_ZSTD_WINDOW_LOG}
-    return zstd.ZstdDecompressor(options=options)
+        except ImportError:
+            zstandard = import_module("zstandard")
+            return partial(_ZstandardAdapter, zstandard), zstandard.ZstdError
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MAX_ZSTD_WINDOW_LOG}
+    return partial(zstd.ZstdDecompressor, options=options), zstd.ZstdError
 
 
 def start_of_zstd(data: bytes, size: int) -> bytes:
     """Up to `size` bytes of what a frame holds, and none if it cannot be read."""
     try:
-        zstd = _zstd()
+        new, corrupt = _zstd()
     except ImportError:
         # A bare fatbin must be readable with the standard library alone, for `dev.py gpu`.
         return b""
     try:
-        return bytes(_zstd_decompressor().decompress(data, size))
-    except zstd.ZstdError:
+        return bytes(new().decompress(data, size))
+    except corrupt:
         return b""
 
 
 def unzstd(chunks: Iterator[bytes], allowance: Allowance) -> Iterator[bytes]:
-    return _frames(chunks, allowance, _zstd_decompressor, _zstd().ZstdError)
+    return _frames(chunks, allowance, *_zstd())
 
 
 def unbzip2(chunks: Iterator[bytes], allowance: Allowance) -> Iterator[bytes]:
@@ -113,3 +114,34 @@ def _frames(
             data = frame.unused_data if frame.eof else b""
     if not frame.eof:
         raise DamagedError("it is truncated")
+
+
+class _ZstandardAdapter:
+    """The interface of `backports.zstd` over `zstandard`, for an older conda that has only that."""
+
+    def __init__(self, zstandard: Any) -> None:
+        window = 1 << MAX_ZSTD_WINDOW_LOG
+        self._frame = zstandard.ZstdDecompressor(max_window_size=window).decompressobj()
+        self._input = bytearray()
+        self._output = bytearray()
+
+    def decompress(self, data: bytes, size: int) -> bytes:
+        self._input += data
+        while self._input and len(self._output) < size and not self._frame.eof:
+            self._output += self._frame.decompress(self._input[:_ZSTANDARD_STEP])
+            del self._input[:_ZSTANDARD_STEP]
+        chunk = bytes(self._output[:size])
+        del self._output[:size]
+        return chunk
+
+    @property
+    def eof(self) -> bool:
+        return bool(self._frame.eof) and not self._output
+
+    @property
+    def needs_input(self) -> bool:
+        return not self._input and not self._output
+
+    @property
+    def unused_data(self) -> bytes:
+        return bytes(self._frame.unused_data + self._input)

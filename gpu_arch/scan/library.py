@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
+from itertools import chain
 
 from gpu_arch.errors import DamagedError
 from gpu_arch.model import Group, Target
-from gpu_arch.model.targets import Entry, UnknownEntry, merge_groups
+from gpu_arch.model.targets import FatbinEntry, UnknownEntry, merge_groups
 from gpu_arch.scan import fatbin, headers
-from gpu_arch.scan.limits import Budget
-from gpu_arch.scan.links import LinkSearch
+from gpu_arch.scan.elf import ElfTables
+from gpu_arch.scan.links import LinkSearch, is_cuda_library
 from gpu_arch.scan.result import Library
-from gpu_arch.scan.stream import Stream
+from gpu_arch.scan.stream import Budget, Stream, stream_of
+from gpu_arch.source import LocalFile
 
 _MAGICS = (headers.ELF_MAGIC, headers.PE_MAGIC, b"!<arch>\n", fatbin.MAGIC)
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|fatbin|cubin)$", re.IGNORECASE)
@@ -24,6 +27,10 @@ _TEXT_SUFFIXES = tuple(
 _PTX_HEAD = re.compile(
     rb"^\.version\s+(\d\d?)\.(\d\d?)\s+\.target\s+sm_(\d{2,4})([af]?)", re.MULTILINE
 )
+
+_FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
+_LEAST_SHARE = 0.1
+_PAGE = 1 << 13
 
 
 def may_hold_code(name: str) -> bool:
@@ -50,7 +57,7 @@ def read_library(name: str, stream: Stream, size: int, budget: Budget) -> Librar
             raise DamagedError("it is truncated")
         search = LinkSearch(head)
         if bare := _bare_target(head, stream):
-            fatbins: Iterable[fatbin.Fatbin] = [fatbin.Fatbin((Entry(bare),), size)]
+            fatbins: Iterable[fatbin.Fatbin] = [fatbin.Fatbin((FatbinEntry(bare),), size)]
         else:
             fatbins = fatbin.read_fatbins(stream, budget.entries, search)
         groups, count = tally(fatbins, budget)
@@ -63,7 +70,7 @@ def read_library(name: str, stream: Stream, size: int, budget: Budget) -> Librar
 
 def tally(fatbins: Iterable[fatbin.Fatbin], budget: Budget) -> tuple[tuple[Group, ...], int]:
     """Group fatbins by their entries, and count them."""
-    sizes: Counter[frozenset[Entry | UnknownEntry]] = Counter()
+    sizes: Counter[frozenset[FatbinEntry | UnknownEntry]] = Counter()
     count = 0
     for container in fatbins:
         count += 1
@@ -80,3 +87,31 @@ def _bare_target(head: bytes, stream: Stream) -> Target | None:
     if headers.is_cubin(head):
         return headers.cubin_target(stream.peek(headers.CUBIN_START))
     return None
+
+
+def read_binary(path: str, name: str) -> Library | None:
+    """Like `read_installed`, but a library that only links CUDA counts too. See `Scan.of`.
+
+    Anything but a 64-bit ELF file with section names is read whole. So is a library of which
+    those sections are a small part, since some keep a stub there and their real code among data.
+    """
+    file = LocalFile(path, chunk=_PAGE)
+    budget = Budget(file.size)
+    head = stream_of(file).peek(headers.HEAD_SIZE)
+    try:
+        is_host_elf = head.startswith(headers.ELF64_LITTLE) and not headers.is_cubin(head)
+        elf = ElfTables(file, head) if is_host_elf else None
+        sections = elf.sections if elf else {}
+        ranges = [sections[key] for key in _FATBIN_SECTIONS if key in sections]
+        is_stub = 0 < sum(end - start for start, end in ranges) < _LEAST_SHARE * file.size
+        if not elf or not sections or is_stub:
+            return read_library(name, stream_of(LocalFile(path)), file.size, budget)
+        streams = [
+            Stream(file.chunks(at, end), at, partial(file.chunks, end=end)) for at, end in ranges
+        ]
+        fatbins = (fatbin.read_fatbins(stream, budget.entries) for stream in streams)
+        groups, count = tally(chain.from_iterable(fatbins), budget)
+        links = tuple(sorted(set(filter(is_cuda_library, elf.needed))))
+    except DamagedError as error:
+        raise DamagedError(f"{path} is damaged: {error}; install its package again") from None
+    return Library(name, groups, count, links) if count or links else None

@@ -15,6 +15,7 @@ from gpu_arch.model import CudaVersion
 from gpu_arch.scan.elf import DT_NEEDED, DT_STRTAB, dynamic_values
 from gpu_arch.scan.headers import ELF64_LITTLE, PE_MAGIC, Segment, offset_of
 from gpu_arch.scan.pe import PeHeader, imported_libraries
+from gpu_arch.scan.tables import whole_rows
 
 _STEM = (
     r"(?:cu(?:da|blas|dnn|dss|fft|file|pti|rand|solver|sparse|tensor)|nccl|npp"
@@ -42,17 +43,13 @@ def is_cuda_library(file_name: str) -> bool:
     return bool(_FILE_NAME.fullmatch(file_name))
 
 
-def runtime_versions(file_names: Iterable[str]) -> frozenset[CudaVersion]:
-    """The CUDA runtimes among some libraries. From CUDA 11 on, a name shows only the major."""
-    versions = set()
+def oldest_runtime(file_names: Iterable[str]) -> CudaVersion | None:
+    """Find the oldest CUDA runtime among libraries. From CUDA 11 on, names show only the major."""
+    versions = []
     for name in file_names:
         if match := _RUNTIME.fullmatch(name):
-            versions.add(CudaVersion(int(match[1] or match[3]), int(match[2] or match[4] or 0)))
-    return frozenset(versions)
-
-
-def runtime_majors(file_names: Iterable[str]) -> frozenset[int]:
-    return frozenset(version.major for version in runtime_versions(file_names))
+            versions.append(CudaVersion(int(match[1] or match[3]), int(match[2] or match[4] or 0)))
+    return min(versions, default=None)
 
 
 class _Excerpt:
@@ -113,23 +110,22 @@ class LinkSearch:
         """The CUDA libraries that it links, or all that it names if its table was not seen."""
         if self._program_table or not self._table.complete:
             return tuple(sorted(set(self._names.values())))
-        offsets = self._import_offsets() if self._is_pe else self._needed_offsets()
+        table = self._table.data
+        addresses = []
+        if self._is_pe:
+            addresses = [name for name, _ in imported_libraries(table)]
+        elif strings := dynamic_values(table, DT_STRTAB):
+            addresses = [strings[0] + name for name in dynamic_values(table, DT_NEEDED)]
+        offsets = [offset_of(address, self._segments) for address in addresses]
         return tuple(sorted({self._names[offset] for offset in offsets if offset in self._names}))
 
     def _locate_dynamic(self, program_table: bytes) -> None:
-        for row in range(len(program_table) // _PROGRAM_ROW.size):
-            fields = _PROGRAM_ROW.unpack_from(program_table, row * _PROGRAM_ROW.size)
-            kind, offset, address, size = fields
+        rows = whole_rows(program_table, _PROGRAM_ROW.size)
+        for kind, offset, address, size in _PROGRAM_ROW.iter_unpack(rows):
             if kind == _PT_LOAD:
                 self._segments.append(Segment(address, size, offset))
             elif kind == _PT_DYNAMIC:
                 self._table = _Excerpt(offset, size)
-
-    def _needed_offsets(self) -> list[int | None]:
-        names = dynamic_values(self._table.data, DT_NEEDED)
-        for strings in dynamic_values(self._table.data, DT_STRTAB):
-            return [offset_of(strings + name, self._segments) for name in names]
-        return []
 
     def _locate_imports(self, head: bytes) -> None:
         header = PeHeader(head)
@@ -137,6 +133,3 @@ class LinkSearch:
         offset = offset_of(header.imports, self._segments)
         if offset is not None:
             self._table = _Excerpt(offset, header.imports_size)
-
-    def _import_offsets(self) -> list[int | None]:
-        return [offset_of(name, self._segments) for name, _ in imported_libraries(self._table.data)]

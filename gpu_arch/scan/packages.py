@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import tarfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
+from typing import IO, cast
 
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.packages.metadata import (
@@ -19,11 +21,9 @@ from gpu_arch.packages.metadata import (
 from gpu_arch.scan import headers, zips
 from gpu_arch.scan.inflate import unbzip2, unzstd
 from gpu_arch.scan.library import is_binary, may_hold_code, read_library
-from gpu_arch.scan.limits import MAX_METADATA, Budget
 from gpu_arch.scan.links import is_cuda_library
 from gpu_arch.scan.result import Library, Scan
-from gpu_arch.scan.stream import Stream, stream_of
-from gpu_arch.scan.tars import tar_members
+from gpu_arch.scan.stream import MAX_METADATA, Budget, Stream, stream_of
 from gpu_arch.source import LocalFile, Progress, Source, unreadable
 
 _BZIP2_MAGIC = b"BZh"
@@ -75,13 +75,14 @@ def scan_source(source: Source) -> Scan:
     """Read a file whole. Its first bytes say what it is, whatever its name."""
     findings = Findings(source.size)
     head = b"".join(source.chunks(0, min(source.size, headers.HEAD_SIZE)))
+    starts_like_pe = head.startswith(headers.PE_MAGIC)
     try:
         if head.startswith(zips.ZIP_MAGIC):
             _read_zip(source, findings)
         elif head.startswith(_BZIP2_MAGIC):
             chunks = unbzip2(source.chunks(0, source.size), findings.budget.inflated)
             findings.read(tar_members(chunks, findings.budget))
-        elif not is_binary(head) or (head.startswith(headers.PE_MAGIC) and not _is_pe(head)):
+        elif not is_binary(head) or (starts_like_pe and not headers.promised_size(head)):
             raise InputError(
                 f"{source.name} is not a wheel, a conda package or a binary; "
                 "if it should be one, download it again"
@@ -94,11 +95,7 @@ def scan_source(source: Source) -> Scan:
         raise DamagedError(f"{source.name} is damaged: {detail}; get a fresh copy") from None
 
 
-def _is_pe(head: bytes) -> bool:
-    return headers.promised_size(head) > 0
-
-
-def zip_files(source: Source, run: list[zips.Member], budget: Budget) -> Files:
+def zip_files(source: Source, run: list[zips.ZipMember], budget: Budget) -> Files:
     """The files in some members of a zip. The tar archives of a `.conda` file are opened."""
     for member, stream in zips.open_run(source, run, budget):
         if is_conda_component(member.name):
@@ -165,3 +162,39 @@ def _walk(folder: str) -> Iterator[tuple[str, int]]:
                         yield entry.path, entry.stat().st_size
         except OSError as error:
             raise unreadable(folder, error) from None
+
+
+class _ForwardFile:
+    """Enough of a file for `tarfile`, whose own stream mode copies its buffer for each header."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.last_read = b""
+
+    def read(self, size: int) -> bytes:
+        self.last_read = self._stream.read(size)
+        return self.last_read
+
+    def seek(self, position: int) -> None:
+        self._stream.skip(position - self._stream.position)
+
+    def tell(self) -> int:
+        return self._stream.position
+
+
+def tar_members(chunks: Iterator[bytes], budget: Budget) -> Files:
+    """Name, size and contents of each regular file. A stream is valid until the next."""
+    stream = Stream(chunks)
+    file = _ForwardFile(stream)
+    try:
+        archive = tarfile.TarFile(fileobj=cast("IO[bytes]", file))
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]
+            budget.members.spend()
+            if member.isreg() and member.size > 0:
+                yield member.name.removeprefix("./"), member.size, Stream(stream.take(member.size))
+    except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
+        raise DamagedError(f"its tar archive is corrupt ({error})") from None
+    if file.last_read.strip(b"\0"):  # `tarfile` takes a corrupt header for the end
+        raise DamagedError("its tar archive is corrupt")
+    stream.drain()

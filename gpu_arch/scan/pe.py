@@ -60,6 +60,7 @@ class PeTables(Tables):
             raise DamagedError("its PE header is truncated") from None
         self.machine = self._header.machine
         self.has_kernels = b".nv_fatb" in self._header.sections
+        self._constants = self._header.sections.get(b".rdata", (0, 0))
         self._libraries: list[tuple[str, int]] = []
         self._window = (0, b"")
         if self._header.imports:
@@ -96,9 +97,6 @@ class PeTables(Tables):
             return frozenset()
         addresses = struct.unpack(f"<{count}I", self._bytes_at(names, 4 * count))
         return frozenset(map(self._text_at, addresses))
-
-    def _constants(self) -> tuple[int, int]:
-        return self._header.sections.get(b".rdata", (0, 0))
 
     def _text_at(self, address: int) -> str:
         return string_at(*self._window_at(address, _PAGE // 8))

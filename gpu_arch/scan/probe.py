@@ -10,10 +10,10 @@ from gpu_arch.model import Evidence
 from gpu_arch.packages.metadata import describes_package
 from gpu_arch.scan import fatbin, headers, zips
 from gpu_arch.scan.library import may_hold_code, tally
-from gpu_arch.scan.limits import Budget
 from gpu_arch.scan.links import LinkSearch
 from gpu_arch.scan.packages import Files, Findings, is_conda_component, zip_files
 from gpu_arch.scan.result import Library, Scan, is_core
+from gpu_arch.scan.stream import Budget
 from gpu_arch.source import Source
 
 FATBINS = 16
@@ -24,11 +24,11 @@ _MIN_BYTES = 1 << 18
 _STEPS = 30
 
 
-class _SpentError(Exception):
+class _ReadLimitError(Exception):
     """The probe has read all that it may."""
 
 
-class _Rationed:
+class _LimitedSource:
     """Asks for a range only when it is needed, so that nothing is sent and then thrown away."""
 
     def __init__(self, source: Source) -> None:
@@ -40,7 +40,7 @@ class _Rationed:
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
         while start < end:
             if not (length := min(end - start, self._step, self._left)):
-                raise _SpentError
+                raise _ReadLimitError
             self._left -= length
             yield from list(self._source.chunks(start, start + length))
             start += length
@@ -51,14 +51,17 @@ def probe(source: Source, core: Sequence[str]) -> Scan | None:
 
     A wheel with no core library is read whole, if that is within the ration.
     """
-    source, findings = _Rationed(source), Findings(source.size)
+    source, findings = _LimitedSource(source), Findings(source.size)
     budget = findings.budget
-    with suppress(_SpentError):
+    with suppress(_ReadLimitError):
         members = list(zips.members(source, budget))
+        holders = []
         for member in members:
             if describes_package(member.name) or member.name.startswith("info-"):
                 findings.read(zip_files(source, [member], budget))
-        holders = [m for m in members if is_core(m.name, core) or _is_payload(m.name)]
+            is_payload = is_conda_component(member.name) and member.name.startswith("pkg-")
+            if is_payload or is_core(member.name, core):
+                holders.append(member)
         if not holders:
             return _without_core(source, members, findings)
         largest = max(holders, key=lambda member: member.size)
@@ -67,11 +70,7 @@ def probe(source: Source, core: Sequence[str]) -> Scan | None:
     return None
 
 
-def _is_payload(member: str) -> bool:
-    return is_conda_component(member) and member.startswith("pkg-")
-
-
-def _without_core(source: Source, members: list[zips.Member], findings: Findings) -> Scan | None:
+def _without_core(source: Source, members: list[zips.ZipMember], findings: Findings) -> Scan | None:
     binaries = [member for member in members if member.size and may_hold_code(member.name)]
     if sum(member.compressed for member in binaries) > max(_MIN_BYTES, source.size * MAX_SHARE):
         return None
@@ -88,7 +87,7 @@ def _first_core(files: Files, core: Sequence[str], budget: Budget) -> Library | 
         fatbins: list[fatbin.Fatbin] = []
         try:
             fatbins.extend(islice(fatbin.read_fatbins(stream, budget.entries, search), FATBINS))
-        except _SpentError:
+        except _ReadLimitError:
             if len(fatbins) < _FEWEST_FATBINS:
                 raise
         if fatbins:

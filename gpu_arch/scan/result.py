@@ -9,11 +9,11 @@ from typing import Any
 
 from gpu_arch.model import Evidence, Group, KernelSet, Target
 from gpu_arch.model.architectures import PTX_DRIVERS, driver_for
-from gpu_arch.model.kernels import Part
+from gpu_arch.model.kernels import KernelPart
 from gpu_arch.model.targets import merge_groups, target_shares
 from gpu_arch.model.versions import PtxIsa
 from gpu_arch.packages.metadata import Package
-from gpu_arch.scan.links import is_cuda_library, runtime_majors, runtime_versions
+from gpu_arch.scan.links import is_cuda_library, oldest_runtime
 
 # A library with less of the fatbin bytes than this cannot speak for its package.
 _NEGLIGIBLE = 0.001
@@ -45,7 +45,8 @@ class Library:
     @property
     def runtime(self) -> int | None:
         """The major of the CUDA runtime that it links."""
-        return min(runtime_majors(self.links), default=None)
+        runtime = oldest_runtime(self.links)
+        return runtime.major if runtime else None
 
     @property
     def size(self) -> int:
@@ -78,17 +79,12 @@ class Scan:
         file_names: Iterable[str] = (),
     ) -> Scan:
         """Sort what was read from a package's binaries. `file_names` may be all of its paths."""
-        libraries, host_libraries = [], []
-        for binary in filter(None, binaries):
-            if binary.fatbins:
-                libraries.append(binary)
-            else:
-                host_libraries.append(binary)
+        found = list(filter(None, binaries))
         names = {path.replace("\\", "/").rpartition("/")[2] for path in file_names}
         return cls(
-            tuple(libraries),
+            tuple(binary for binary in found if binary.fatbins),
             package or Package(),
-            host_libraries=tuple(host_libraries),
+            host_libraries=tuple(binary for binary in found if not binary.fatbins),
             provides=tuple(sorted(filter(is_cuda_library, names))),
         )
 
@@ -97,16 +93,6 @@ class Scan:
         """The CUDA libraries that any of its binaries links."""
         binaries = self.libraries + self.host_libraries
         return frozenset(name for binary in binaries for name in binary.links)
-
-    @property
-    def linked_runtimes(self) -> frozenset[int]:
-        """The majors of the CUDA runtimes that its binaries link."""
-        return runtime_majors(self.links)
-
-    @property
-    def provided_runtimes(self) -> frozenset[int]:
-        """The majors of the CUDA runtimes that it holds itself."""
-        return runtime_majors(self.provides)
 
     def core_libraries(self, patterns: Sequence[str]) -> list[Library]:
         return [library for library in self.libraries if is_core(library.name, patterns)]
@@ -118,7 +104,7 @@ class Scan:
         """
         named = self.core_libraries(core)
         libraries = named or list(self.libraries)
-        runtime = min(runtime_versions(self.links), default=None)
+        runtime = oldest_runtime(self.links)
         if not libraries:
             no_code = KernelSet((), self._cuda_of([]), evidence=self.evidence)
             return replace(no_code, links_runtime=bool(runtime), runtime=runtime)
@@ -128,10 +114,10 @@ class Scan:
 
         by_majority = bool(named) and majority
         sets = _by_runtime(libraries) if by_majority else _one_by_one(libraries)
-        parts = tuple(Part(_groups_of(members), self._cuda_of(members)) for members in sets)
+        parts = tuple(KernelPart(_groups_of(members), self._cuda_of(members)) for members in sets)
         cuda = min((part.cuda for part in parts if part.cuda), default=None)
         # A library that shows no major of its own was built like the others.
-        parts = tuple(Part(part.groups, part.cuda or cuda) for part in parts)
+        parts = tuple(KernelPart(part.groups, part.cuda or cuda) for part in parts)
         if by_majority and len(parts) == 1:
             parts = ()
         return KernelSet(groups, cuda, by_majority, self.evidence, parts, runtime=runtime)
@@ -145,8 +131,8 @@ class Scan:
         if by_ptx := _cuda_of_ptx(libraries):
             # PTX may be older than the toolkit that packed it, as cuFFT's is.
             return max(by_ptx, self.package.built_for_cuda or 0)
-        if self.linked_runtimes:
-            return min(self.linked_runtimes)
+        if runtime := oldest_runtime(self.links):
+            return runtime.major
         package = self.package
         return package.built_for_cuda or _cuda_of_ptx(self.libraries) or package.stated_cuda
 
@@ -183,18 +169,12 @@ class Scan:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Scan:
         stated = data["package"]
-        package = Package(
-            str(stated["ecosystem"]),
-            str(stated["name"]),
-            str(stated["version"]),
-            str(stated["build"]),
-            str(stated["subdir"]),
-            tuple(map(str, stated["requires"])),
-            tuple(map(str, stated["constrains"])),
-            str(stated["requires_python"]),
-        )
+        texts = ("ecosystem", "name", "version", "build", "subdir", "requires_python")
+        values: dict[str, Any] = {key: str(stated[key]) for key in texts}
+        for key in ("requires", "constrains"):
+            values[key] = tuple(map(str, stated[key]))
         fields = {**data, "built_with_cuda": stated["built_with_cuda"]}
-        scan = cls.from_measurements(fields, package)
+        scan = cls.from_measurements(fields, Package(**values))
         return replace(scan, evidence=Evidence(data["evidence"]))
 
 

@@ -5,12 +5,50 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from gpu_arch.errors import DamagedError
-from gpu_arch.scan.limits import MAX_METADATA
 from gpu_arch.source import Source
 
 #: Sees `buffer[start:end]`, which a search passes over, without a copy being made. The last
 #: argument is the position of the buffer in the stream.
 Observer = Callable[[bytes, int, int, int], None]
+_OVERLAP = 128
+
+# Limits on what an untrusted file can make us do. Each is far above any real package.
+MAX_INFLATED = 64 << 30
+MAX_RATIO = 100
+RATIO_APPLIES_ABOVE = 1 << 30
+MAX_MEMBERS = 500_000
+MAX_ENTRIES = 1_000_000
+MAX_GROUPS = 100_000
+MAX_METADATA = 4 << 20
+MAX_ZSTD_WINDOW_LOG = 27
+
+
+class Allowance:
+    """A count that may not pass its limit."""
+
+    def __init__(self, limit: int, unit: str) -> None:
+        self._left = self._limit = limit
+        self._unit = unit
+
+    def spend(self, amount: int = 1) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise DamagedError(f"it has over {self._limit:,} {self._unit}, as no real package does")
+
+    def cancel(self) -> None:
+        """Make the next `spend` fail, which stops the threads that share this allowance."""
+        self._left = -1
+
+
+class Budget:
+    """The allowances for one file of `size` bytes."""
+
+    def __init__(self, size: int) -> None:
+        inflated = min(MAX_INFLATED, max(RATIO_APPLIES_ABOVE, MAX_RATIO * size))
+        self.inflated = Allowance(inflated, "bytes when inflated")
+        self.members = Allowance(MAX_MEMBERS, "members")
+        self.entries = Allowance(MAX_ENTRIES, "fatbin entries")
+        self.groups = Allowance(MAX_GROUPS, "different sets of targets")
 
 
 class Stream:
@@ -81,7 +119,7 @@ class Stream:
             size -= len(piece)
             yield piece
 
-    def find(self, needle: bytes, observer: Observer | None = None, overlap: int = 128) -> bool:
+    def find(self, needle: bytes, observer: Observer | None = None) -> bool:
         """Advance to the next `needle`, or to the end. The observer's views overlap."""
         while True:
             index = self._buffer.find(needle, self._at)
@@ -91,7 +129,7 @@ class Stream:
             if index >= 0:
                 self._at = index
                 return True
-            self._at = max(self._at, len(self._buffer) - overlap)
+            self._at = max(self._at, len(self._buffer) - _OVERLAP)
             if not self._extend():
                 self._at = len(self._buffer)
                 return False

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,6 +38,8 @@ class Tables(ABC):
     machine = 0
     #: Whether it has a section of CUDA kernels.
     has_kernels = False
+    #: The start and end of its string constants in the file.
+    _constants = (0, 0)
 
     def __init__(self, file: LocalFile) -> None:
         self.file = file
@@ -51,28 +52,21 @@ class Tables(ABC):
     @abstractmethod
     def exports(self, symbol: Symbol) -> bool: ...
 
-    @abstractmethod
-    def _constants(self) -> tuple[int, int]:
-        """The range of the file that holds its string constants."""
-
     def strings(self, needle: bytes, pattern: re.Pattern[bytes]) -> set[str]:
         """The matches of `pattern` among its constants. Each must have `needle` in it.
 
         Searching for a fixed needle is many times faster than searching for the pattern.
         """
         found = set()
-        for text in self._overlapping_chunks():
+        start, end = self._constants
+        for offset in range(start, min(end, self.file.size), CHUNK):
+            text = self._read(offset, min(offset + CHUNK + _LONGEST_TEXT, end))
             at = text.find(needle)
             while at >= 0:
                 for match in pattern.finditer(text, max(0, at - _LONGEST_TEXT), at + _LONGEST_TEXT):
                     found.add(match[0].decode())
                 at = text.find(needle, at + 1)
         return found
-
-    def _overlapping_chunks(self) -> Iterator[bytes]:
-        start, end = self._constants()
-        for offset in range(start, min(end, self.file.size), CHUNK):
-            yield self._read(offset, min(offset + CHUNK + _LONGEST_TEXT, end))
 
     def _read(self, start: int, end: int) -> bytes:
         if end > self.file.size:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan.inflate import checked, inflate
-from gpu_arch.scan.limits import Budget
-from gpu_arch.scan.stream import Stream, stream_of
+from gpu_arch.scan.stream import Budget, Stream, stream_of
 from gpu_arch.source import Source
 
 ZIP_MAGIC = b"PK"
@@ -30,7 +29,7 @@ _NEARBY = 1 << 18
 _RUN = 1 << 24
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     offset: int
     name: str
     compressed: int
@@ -39,7 +38,7 @@ class Member(NamedTuple):
     crc: int
 
 
-def members(source: Source, budget: Budget) -> Iterator[Member]:
+def members(source: Source, budget: Budget) -> Iterator[ZipMember]:
     count, size, start = _find_directory(source)
     budget.members.spend(count)
     directory = stream_of(source, start, min(start + size, source.size))
@@ -57,7 +56,7 @@ def members(source: Source, budget: Budget) -> Iterator[Member]:
             extra = rest[name_size : name_size + extra_size]
             inflated, compressed, offset = _widen(extra, [inflated, compressed, offset])
         name = rest[:name_size].decode("utf-8", "replace")
-        yield Member(offset, name, compressed, inflated, method, crc)
+        yield ZipMember(offset, name, compressed, inflated, method, crc)
     if count > 0:
         raise DamagedError("its zip directory is incomplete")
 
@@ -92,9 +91,9 @@ def _widen(extra: bytes, fields: list[int]) -> list[int]:
     return [next(wide) if field == _IN_ZIP64 else field for field in fields]
 
 
-def runs(chosen: Iterable[Member]) -> list[list[Member]]:
+def runs(chosen: Iterable[ZipMember]) -> list[list[ZipMember]]:
     """Group neighbours, so that many small members cost one request. The largest run is first."""
-    found: list[list[Member]] = []
+    found: list[list[ZipMember]] = []
     end = 0
     for member in sorted(chosen):
         if member.offset < end:
@@ -108,7 +107,9 @@ def runs(chosen: Iterable[Member]) -> list[list[Member]]:
     return sorted(found, key=lambda run: -sum(member.size for member in run))
 
 
-def open_run(source: Source, run: list[Member], budget: Budget) -> Iterator[tuple[Member, Stream]]:
+def open_run(
+    source: Source, run: list[ZipMember], budget: Budget
+) -> Iterator[tuple[ZipMember, Stream]]:
     """The contents of each member of a run. A stream is valid until the next is asked for."""
     last = run[-1]
     end = min(source.size, last.offset + _LOCAL.size + last.compressed)

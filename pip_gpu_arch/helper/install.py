@@ -13,7 +13,7 @@ from gpu_arch.detect import Detection
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.names import PYPI
 from gpu_arch.net.http import Opener
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment

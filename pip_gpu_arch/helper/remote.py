@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from wsgiref.headers import Headers
 
 from gpu_arch.net import http
-from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sources import OfferedFile
 from gpu_arch.source import CHUNK

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from packaging.requirements import Requirement
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.manifests.listing import merged
@@ -126,7 +126,7 @@ class Exclusions:
             lines.append(f"{name}!={version}")
         return []
 
-    def _releases_below(self, name: str, version: str) -> list[list[Build]]:
+    def _releases_below(self, name: str, version: str) -> list[list[CatalogBuild]]:
         by_release = defaultdict(list)
         for row in self._context.catalog.builds(PYPI, name):
             if row.platform == self._view.interpreter.platform:
@@ -134,10 +134,10 @@ class Exclusions:
         below = [release for release in by_release if release < release_of(version)]
         return [by_release[release] for release in sorted(below, reverse=True)]
 
-    def _fits(self, row: Build) -> bool:
+    def _fits(self, row: CatalogBuild) -> bool:
         return contents_of_row(row, self._context.rules).verdict(self._context.machine).works
 
-    def _is_rejected(self, row: Build) -> bool:
+    def _is_rejected(self, row: CatalogBuild) -> bool:
         if not row.files:
             contents = contents_of_row(row, self._context.rules)
             return contents.verdict_of_code(self._context.machine).fails

@@ -244,7 +244,7 @@ def test_whether_a_name_has_rows_is_told_without_parsing_them(tmp_path):
 def test_a_later_file_overrides_and_yanks_rows(shipped, tmp_path):
     (original,) = [b for b in shipped.builds("pypi", "torch") if b.measured == TORCH]
     row = ROW | {"version": "2.4.1", "platform": original.platform, "measured": TORCH}
-    row["files"] = {TORCH: original.key.sha256}
+    row["files"] = {TORCH: original.sha256}
     catalog = site_catalog(tmp_path, builds=[row], yanked=[{"name": "torch", "version": "2.7.1"}])
     builds = catalog.builds("pypi", "torch")
     (overriding,) = [build for build in builds if TORCH in build.files]

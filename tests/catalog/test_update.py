@@ -8,10 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_arch.catalog.age import update_hint
 from gpu_arch.catalog.file import CatalogFile
-from gpu_arch.catalog.later_rules import unknown_fields
-from gpu_arch.catalog.store import SHIPPED, Catalog, user_copy_path
+from gpu_arch.catalog.rules import unknown_fields
+from gpu_arch.catalog.store import SHIPPED, Catalog, update_hint, user_copy_path
 from gpu_arch.cli import main
 from gpu_arch.evidence.builder import Builder
 from gpu_arch.packages.artifact import Artifact
@@ -64,7 +63,7 @@ def release(monkeypatch, tmp_path):
         write("shipped/projects.json", rule=rule)
         write("shipped/pypi/mine.json", rows=rows)
         Path("shipped/date.txt").write_text(date)
-        for module in ("store", "user_copy"):
+        for module in ("store", "document"):
             monkeypatch.setattr(f"gpu_arch.catalog.{module}.SHIPPED", str(tmp_path / "shipped"))
 
     return ship

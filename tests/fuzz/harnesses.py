@@ -19,12 +19,10 @@ from gpu_arch.model.archlist import parse_archlist
 from gpu_arch.model.versions import parse_capabilities
 from gpu_arch.scan import Scan, scan
 from gpu_arch.scan.fatbin import read_fatbins
-from gpu_arch.scan.library import tally
-from gpu_arch.scan.limits import Budget
+from gpu_arch.scan.library import read_binary, tally
 from gpu_arch.scan.probe import probe
 from gpu_arch.scan.result import Library
-from gpu_arch.scan.sections import read_installed
-from gpu_arch.scan.stream import Stream
+from gpu_arch.scan.stream import Budget, Stream
 from gpu_arch.settings import parse_configuration
 from gpu_arch.source import LocalFile
 from tests.support.packages import binary, conda_package, wheel
@@ -59,7 +57,7 @@ def elf(data, folder):
     with refusing():
         _use(scan(folder / "x.so"))
     with refusing():
-        read_installed(str(folder / "x.so"), "x.so")
+        read_binary(str(folder / "x.so"), "x.so")
 
 
 def archives(data, folder):

@@ -14,7 +14,7 @@ from gpu_arch.model import (
     judge,
 )
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES, canonical
-from gpu_arch.model.kernels import Part
+from gpu_arch.model.kernels import KernelPart
 from gpu_arch.model.targets import merge_groups
 
 
@@ -230,7 +230,7 @@ packed_groups = st.builds(
     Group.parse, st.lists(entry_names, min_size=1, max_size=3).map(" ".join), st.integers(1, 100)
 )
 parts = st.builds(
-    Part, st.lists(packed_groups, min_size=1, max_size=4).map(tuple), st.integers(11, 13)
+    KernelPart, st.lists(packed_groups, min_size=1, max_size=4).map(tuple), st.integers(11, 13)
 )
 
 

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build, variant_glob
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build, variant_glob
 
 #: For each way of naming: a CUDA build and its glob, then one without CUDA and its glob.
 NAMINGS = [

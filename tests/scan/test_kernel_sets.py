@@ -7,7 +7,7 @@ import pytest
 from gpu_arch.model import Group, Machine, judge
 from gpu_arch.packages.metadata import Package
 from gpu_arch.scan import Library, Scan, scan
-from gpu_arch.scan.sections import read_binary
+from gpu_arch.scan.library import read_binary
 from tests.hardware.recording import FATBINS
 from tests.support.packages import BINARIES, binary, conda_package, wheel
 

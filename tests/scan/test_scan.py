@@ -5,11 +5,10 @@ import pytest
 
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.model import Machine, judge
-from gpu_arch.scan import limits, scan
+from gpu_arch.scan import Scan, scan, stream
 from gpu_arch.scan.fatbin import MAGIC, read_fatbins
-from gpu_arch.scan.limits import Budget
-from gpu_arch.scan.sections import read_installed
-from gpu_arch.scan.stream import Stream
+from gpu_arch.scan.library import read_binary
+from gpu_arch.scan.stream import Budget, Stream
 from tests.support.packages import BINARIES, binary, conda_package, torch_wheel, wheel
 
 LISTED = sorted(path.stem for path in BINARIES.glob("*.cuobjdump"))
@@ -67,8 +66,8 @@ def test_lto_ir_alone_is_unknown_and_not_cpu():
 
 @pytest.mark.parametrize("file", [*(f"{name}.so" for name in LISTED), "windows.dll", "cpu.so"])
 def test_section_headers_lead_to_the_same_code_as_a_whole_scan(file):
-    found = read_installed(str(BINARIES / file), file)
-    assert ((found,) if found else ()) == scan(BINARIES / file).libraries
+    found = read_binary(str(BINARIES / file), file)
+    assert Scan.of([found]).libraries == scan(BINARIES / file).libraries
 
 
 def test_the_magic_number_in_host_code_is_not_a_fatbin():
@@ -201,6 +200,6 @@ def test_a_fatbin_whose_entries_overrun_it_is_an_error(tmp_path):
     [("MAX_INFLATED", "inflated"), ("MAX_MEMBERS", "members"), ("MAX_ENTRIES", "entries")],
 )
 def test_past_a_limit_a_file_is_refused(tmp_path, monkeypatch, kind, limit, unit):
-    monkeypatch.setattr(limits, limit, 3)
+    monkeypatch.setattr(stream, limit, 3)
     with pytest.raises(DamagedError, match=f"over 3 .*{unit}"):
         scan(PACKAGES[kind](tmp_path))

@@ -10,9 +10,8 @@ from gpu_arch.evidence import Effort
 from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
 from gpu_arch.names import CONDA
-from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build
-from gpu_arch.packages.installed import InstalledFiles
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.policy.conda.records import ARCH_FLOOR, Record, declared_ranges, toolkit_major

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from gpu_arch.evidence import Effort
-from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.policy.conda.builds import artifact_of, is_for_cuda, package_of
 from gpu_arch.policy.conda.records import Record, Solution
 from gpu_arch.policy.conda.sets import Members

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_arch.model import Outcome
-from gpu_arch.packages.build_strings import is_cpu_build
+from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.policy.conda.builds import CondaBuilds, is_for_cuda, package_of
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
 from gpu_arch.policy.filter import Assessment

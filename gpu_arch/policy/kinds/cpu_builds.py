@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import CONDA, PYPI
-from gpu_arch.packages.build_strings import is_cpu_build, is_cuda_build
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 from gpu_arch.policy.flaw import Certainty, Flaw, Strength
 from gpu_arch.policy.sets import Member, ReleaseSet
 
