@@ -16,13 +16,11 @@ from typing import Any
 from conda.env import pip_util
 
 from conda_gpu_arch.session import Session
-from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
 from gpu_arch.pythons import locate
 from pip_gpu_arch.hook.speech import NOTES_VARIABLE
 from pip_gpu_arch.setting_up import hook_files, steps
-
-_LONGEST_WAIT = 30
 
 
 class PipSection:
@@ -39,7 +37,7 @@ class PipSection:
         self._run_plain_pip, pip_util.any_subprocess = pip_util.any_subprocess, self._run_pip
 
     def _run_pip(self, command: list[str], prefix: str, **options: Any) -> Any:
-        python, _ = inspect(locate(prefix), _LONGEST_WAIT)
+        python = probe(locate(prefix))
         link = []
         if python and python.is_present and not hook_files.has_link(python.site):
             link = hook_files.enable_steps(python.site, python.version)

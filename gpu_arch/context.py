@@ -13,7 +13,7 @@ from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.detect import Detection, Status, detect
 from gpu_arch.model import Machine
-from gpu_arch.net.deadline import Deadline
+from gpu_arch.net.deadline import Deadline, LimitedOpener
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.settings import AUTO, Settings
@@ -102,7 +102,7 @@ class Context:
         seconds = self.settings.probe_timeout
         notice = f"the server is slow; waiting up to {seconds:g} s to read what its builds hold ..."
         deadline = Deadline(seconds, partial(self.say, notice))
-        return replace(self, opener=deadline.limit(opener))
+        return replace(self, opener=LimitedOpener(opener, deadline))
 
     def fetching_with(self, opener: Opener) -> Context:
         """For our own commands, which read a file whole where that is the only way to tell."""

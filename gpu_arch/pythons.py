@@ -40,18 +40,6 @@ def default_python() -> str:
     return shell or sys.executable
 
 
-def version_of_python(python: str) -> tuple[int, int] | None:
-    """None if it does not start. Nothing of its environment is run."""
-    import subprocess
-
-    command = [python, "-S", "-c", "import sys; print('%d %d' % sys.version_info[:2])"]
-    try:
-        major, minor = subprocess.run(command, capture_output=True, timeout=30).stdout.split()
-        return int(major), int(minor)
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return None
-
-
 def is_activated(python: str) -> bool:
     """Whether the shell's prompt is likely to name an interpreter's environment."""
     prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpu_arch.cli.command import FINE, Command
-from gpu_arch.doctor.hooked import ask_python
-from gpu_arch.doctor.python import Python, inspect
+from gpu_arch.doctor.python import Python, probe, probe_hook
 from gpu_arch.doctor.setup_record import Entry, Kind
 from gpu_arch.errors import InputError
 from gpu_arch.names import CONDA_LINK
@@ -20,8 +19,6 @@ from gpu_arch.pythons import default_python, locate
 from gpu_arch.terminal import printable, say
 from pip_gpu_arch.setting_up import conda_link, hook_files, steps
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON
-
-_LONGEST_WAIT = 30
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +74,7 @@ def _disable(args: argparse.Namespace) -> int:
     if hook_files.is_enabled(folder):
         entries += hook_files.link_entries(folder)
     steps.take_back(entries)
-    hooked = ask_python(python.executable)
+    hooked = probe_hook(python.executable)
     if hooked and hooked.is_filtered:
         _tell(f"{python.prefix} has no hook of its own. Another still filters it, as from `setup`.")
     else:
@@ -87,7 +84,7 @@ def _disable(args: argparse.Namespace) -> int:
 
 def _python(given: str | None) -> Python:
     path = locate(given) if given else default_python()
-    python, _ = inspect(path, _LONGEST_WAIT)
+    python = probe(path)
     if not python or not python.is_present:
         raise InputError(f"{path} is not a Python that starts; check --python")
     if python.version < OLDEST_PYTHON:

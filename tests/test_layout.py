@@ -12,6 +12,7 @@ from tests.support.hosts import ROOT
 #: From the bottom up. A module imports only from its own package and from lower rows.
 LAYERS = [
     {"gpu_arch", "gpu_arch.errors", "gpu_arch.names", "gpu_arch.terminal", "gpu_arch.pythons"},
+    {"gpu_arch.processes"},
     {"gpu_arch.files", "gpu_arch.locations", "gpu_arch.source", "gpu_arch.model"},
     {"gpu_arch.settings", "gpu_arch.packages", "gpu_arch.report.words", "gpu_arch.report.commands"},
     {"gpu_arch.net", "gpu_arch.detect"},

@@ -6,11 +6,9 @@ import argparse
 import datetime
 import os
 
-from gpu_arch.catalog.age import describe_age
-from gpu_arch.catalog.document import Document
+from gpu_arch.catalog.document import Document, UserCopy
 from gpu_arch.catalog.file import INDEX_DATE
-from gpu_arch.catalog.store import Catalog
-from gpu_arch.catalog.user_copy import UserCopy
+from gpu_arch.catalog.store import Catalog, describe_age
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
@@ -18,7 +16,7 @@ from gpu_arch.evidence.builder import Builder
 from gpu_arch.evidence.unmeasured import newer_wheels
 from gpu_arch.files import MAX_TEXT
 from gpu_arch.locations import is_url, local_path, redact
-from gpu_arch.net.deadline import Deadline, DeadlineError
+from gpu_arch.net.deadline import Deadline, DeadlineError, LimitedOpener
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import downloaded
 from gpu_arch.packages.platforms import this_platform
@@ -95,8 +93,8 @@ def _read_published(source: str, index: Index, context: Context) -> Document:
         if not os.path.exists(path):
             raise InputError(f"{redact(source)} does not exist; check the path")
         return Document.read(path)
-    deadline = Deadline(_PROBE_TIMEOUTS * context.settings.probe_timeout, on_slow=lambda: None)
-    opener = deadline.limit(index.opener)
+    deadline = Deadline(_PROBE_TIMEOUTS * context.settings.probe_timeout)
+    opener = LimitedOpener(index.opener, deadline)
     with (
         context.activity("fetching the catalog") as progress,
         downloaded(source, opener, progress=progress, max_size=MAX_TEXT) as file,

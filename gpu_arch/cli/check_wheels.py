@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpu_arch.check.beside import beside_environment
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.result import Result, with_flaws
-from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.python import probe
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.site import TORCH
 from gpu_arch.locations import is_url, local_path, url_filename
@@ -30,7 +30,7 @@ def beside_active_environment(
     names = {wheel.name for wheel in wheels}.union(map(required_name, arguments))
     if not wheels or TORCH in names:
         return list(results), []
-    python, _ = inspect(default_python(), context.settings.timeout)
+    python = probe(default_python(), context.settings.timeout)
     if not python or python.interpreter != interpreter:
         return list(results), []
 

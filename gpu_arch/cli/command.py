@@ -80,12 +80,15 @@ def _python(text: str) -> tuple[int, int]:
 def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -> Interpreter:
     """That of the active environment, which is not our own if we are installed as a tool."""
     from gpu_arch.packages.interpreter import Interpreter
-    from gpu_arch.pythons import default_python, version_of_python
+    from gpu_arch.pythons import default_python
 
     here = Interpreter()
     python = args.python_version
     if not python and (active := default_python()) != sys.executable:
-        python = version_of_python(active)
+        from gpu_arch.doctor.python import probe
+
+        found = probe(active)
+        python = found.version[:2] if found else None
         if python:
             say("note: this is for Python {}.{}, that of {}".format(*python, active))
         else:

@@ -11,7 +11,7 @@ from gpu_arch.doctor.conda_transaction import CondaTransaction
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Report
 from gpu_arch.doctor.journal import Journal, interruptible
-from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.python import probe
 from gpu_arch.doctor.search import NoReleaseError
 from gpu_arch.doctor.transaction import Effects, Transaction
 from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
@@ -37,7 +37,7 @@ class Fixer:
         output.print_line(f"--fix would first undo the unfinished repair of {report.python}.")
         if not self._agrees():
             return False
-        python, _ = inspect(report.python, self._context.settings.timeout)
+        python = probe(report.python, self._context.settings.timeout)
         for journal in journals_left(report.python, python):
             try:
                 with journal:
@@ -65,7 +65,7 @@ class Fixer:
         return has_changed
 
     def _carry_out(self, change: Change, path: str) -> bool:
-        python, _ = inspect(path, self._context.settings.timeout)
+        python = probe(path, self._context.settings.timeout)
         if not python:
             raise GpuArchError(f"{path} no longer starts; run the doctor again")
         environment = Environment(python, self._context.rules)

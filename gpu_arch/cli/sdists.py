@@ -26,7 +26,7 @@ def build_notes(
     if not names or not is_for_here or not context.opener:
         return []
 
-    from gpu_arch.doctor.python import inspect
+    from gpu_arch.doctor.python import probe
     from gpu_arch.toolkit.answer import Compilers
     from gpu_arch.toolkit.demand import Framework
     from gpu_arch.toolkit.frameworks import framework_in, framework_rule
@@ -37,7 +37,7 @@ def build_notes(
         if rule and name in rule.pypi:
             framework = Framework(name, version, CudaVersion(cuda, 0) if cuda else None)
     if not framework:
-        python, _ = inspect(default_python(), context.settings.timeout)
+        python = probe(default_python(), context.settings.timeout)
         framework = framework_in(python.folders, context.rules) if python else None
 
     compilers = Compilers(context, framework, os.environ)

@@ -123,7 +123,7 @@ def _main(pynvml_folder: str, *libraries: str) -> None:
             answer.problems.append(("no-driver", "nvidia-ml-py is not installed"))
         except Exception as error:
             answer.problems.append(("failed", f"{library}: {error}"))
-        print("\n" + json.dumps({"library": library, **vars(answer)}), flush=True)
+        print("\ngpu-arch " + json.dumps(vars(answer)), flush=True)
         if answer.gpus and answer.driver and all(kind == "lost" for kind, _ in answer.problems):
             break
     os._exit(0)  # unloading a driver library can hang too

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from gpu_arch import processes
 from gpu_arch.model import Capability, CudaVersion, Gpu, Machine
 from gpu_arch.model.architectures import generation
 
@@ -101,38 +99,17 @@ def _run_child(libraries: tuple[str, ...], timeout: float) -> list[dict[str, Any
     # An environment outlives a shell, so every GPU counts, visible or not.
     environment = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
     flags = ["-I", "-S", "-B"] if sys.dont_write_bytecode else ["-I", "-S"]
-    output, failure = _output_of(
-        [sys.executable, *flags, script, folder, *libraries], environment, timeout
-    )
-    answers = []
-    for line in output.splitlines():
-        if line.startswith(b'{"library"'):  # the libraries print things too
-            with contextlib.suppress(ValueError):
-                answers.append(json.loads(line))
-    if failure or not answers:
-        problem = failure or Problem("failed", "the driver library gave no answer")
-        answers.append({"silent": True, "driver": 0, "gpus": [], "problems": [problem]})
-    return answers
-
-
-def _output_of(
-    command: list[str], environment: dict[str, str], timeout: float
-) -> tuple[bytes, Problem | None]:
-    quiet = subprocess.DEVNULL
+    command = [sys.executable, *flags, script, folder, *libraries]
     try:
-        child = subprocess.Popen(
-            command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, env=environment
-        )
+        result = processes.run(command, timeout, environment)
     except OSError as error:
-        return b"", Problem("failed", f"cannot start Python to ask the driver: {error.strerror}")
-    try:
-        output = child.communicate(timeout=timeout)[0]
-    except subprocess.TimeoutExpired as expired:
-        return expired.output or b"", Problem("timeout", "the driver did not answer in time")
-    finally:
-        if child.returncode is None:
-            child.kill()
-            # A process that is stuck in the kernel cannot be reaped, so the wait is bounded too.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.communicate(timeout=1)
-    return output, Problem("failed", "the driver library crashed") if child.returncode else None
+        return [_no_answer("failed", f"cannot start Python to ask the driver: {error.strerror}")]
+    if result.code is None:
+        return [*result.messages, _no_answer("timeout", "the driver did not answer in time")]
+    if result.code:
+        return [*result.messages, _no_answer("failed", "the driver library crashed")]
+    return result.messages or [_no_answer("failed", "the driver library gave no answer")]
+
+
+def _no_answer(kind: str, text: str) -> dict[str, Any]:
+    return {"silent": True, "driver": 0, "gpus": [], "problems": [(kind, text)]}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-import subprocess
 
+from gpu_arch.processes import output_of
 from gpu_arch.pythons import locate
 
 #: The plugin runs inside conda, so conda's Python must be one that gpu-arch supports.
 OLDEST_PYTHON = (3, 10)
-_LONGEST_WAIT = 60
 #: `-c` would import from the current folder, which the `conda` command does not.
 _QUESTION = """
 import sys
@@ -19,7 +18,7 @@ sys.path[:] = filter(None, sys.path)
 from conda.plugins.manager import get_plugin_manager
 
 names = [getattr(plugin, "__name__", "") for plugin in get_plugin_manager().get_plugins()]
-sys.exit("conda_gpu_arch.plugin" not in names)
+print("plugin:", "conda_gpu_arch.plugin" in names)
 """
 
 
@@ -42,9 +41,4 @@ def users_base() -> str | None:
 
 
 def loads_plugin(base: str) -> bool:
-    command = [locate(base), "-B", "-E", "-c", _QUESTION]
-    try:
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=_LONGEST_WAIT)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return done.returncode == 0
+    return "plugin: True" in output_of(locate(base), "-B", "-E", "-c", _QUESTION, timeout=60)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 
 from gpu_arch.doctor.installers import conda_list_environments
 from gpu_arch.errors import InputError
+from gpu_arch.processes import output_of
 
 _SECONDS = 120
 
@@ -16,9 +16,8 @@ def conda_environment(name: str) -> str:
     """Its folder. Only conda knows where all of its settings put environments."""
     command = conda_list_environments()
     try:
-        done = subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS)
-        folders: list[str] = json.loads(done.stdout)["envs"]
-    except (OSError, subprocess.SubprocessError, ValueError, LookupError):
+        folders: list[str] = json.loads(output_of(*command, timeout=_SECONDS))["envs"]
+    except (ValueError, LookupError):
         raise InputError(
             f"-n: `{command[0]} env list` failed; name the environment's folder with --python"
         ) from None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 
-from gpu_arch.doctor import condas, hooked
+from gpu_arch.doctor import condas
 from gpu_arch.doctor.findings import Action, Finding, Status
-from gpu_arch.doctor.python import inspect
+from gpu_arch.doctor.python import OLDEST_PYTHON, probe, probe_hook
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record, shim_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import is_own, read_text
@@ -16,18 +16,17 @@ from gpu_arch.terminal import command_line
 
 _IDS = {"pip": "python.protected", "conda": "conda.protected", "uv": "uv.protected"}
 _SET_UP = "run `gpu-arch setup`"
-_LONGEST_WAIT = 30
 
 
 def check_pip(python: str, note: bool = True) -> Finding:
-    answer = hooked.ask_python(python)
+    answer = probe_hook(python)
     if not answer:
         summary = f"could not tell whether pip is protected: {python} gave no answer"
         return Finding(_IDS["pip"], Status.NOT_TESTED, summary, note=note)
     if answer.is_filtered:
         return Finding(_IDS["pip"], Status.PASS, f"pip is protected: {python}", note=note)
 
-    if answer.python < hooked.OLDEST_PYTHON:
+    if answer.python < OLDEST_PYTHON:
         cure = "this Python is older than 3.8; use `gpu-arch constraints` with pip's -c"
     elif answer.has_old_pip:
         upgrade = command_line([python, "-m", "pip", "install", "--upgrade", "pip"])
@@ -49,7 +48,7 @@ def check_conda(note: bool = True) -> Finding:
     if condas.loads_plugin(base):
         return Finding(_IDS["conda"], Status.PASS, f"conda is protected: {base}", note=note)
 
-    python, _ = inspect(locate(base), _LONGEST_WAIT)
+    python = probe(locate(base))
     if not python:
         cure = f"the Python of {base} does not start; reinstall conda"
     elif python.version < condas.OLDEST_PYTHON:

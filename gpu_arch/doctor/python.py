@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpu_arch.doctor.child import run_script
+from gpu_arch import processes
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.pythons import locate, shell_python
 from gpu_arch.terminal import command_line
+
+OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,13 @@ class Python:
     platform: str
     prefix: str
     base_prefix: str
-    folders: tuple[str, ...]
+    #: The folders that it imports packages from, in order.
+    folders: tuple[str, ...] = ()
     #: Where pip installs, and where it does with `--user`, if this Python imports from there.
-    site: str
-    user_site: str
+    site: str = ""
+    user_site: str = ""
     #: Whether the system's package manager claims it (PEP 668).
-    is_managed: bool
+    is_managed: bool = False
     #: False for a conda environment with no Python, for which ours stands in.
     is_present: bool = True
 
@@ -65,17 +69,61 @@ def is_conda_without_python(path: str) -> bool:
     return os.path.isdir(os.path.join(path, "conda-meta")) and os.path.isdir(locate(path))
 
 
+class HookState(NamedTuple):
+    """Whether an interpreter hooks its pip when it starts."""
+
+    python: tuple[int, ...]
+    has_hook: bool
+    #: Whether that hook still finds its gpu-arch, and works in this Python.
+    is_live: bool
+    #: The version of its pip. Empty if it has none.
+    pip: str
+    #: False where a `._pth` file has no `import site`, so that no `.pth` file is read.
+    runs_site: bool
+
+    @property
+    def has_old_pip(self) -> bool:
+        release = self.pip.split(".")[:2]
+        return all(map(str.isdecimal, release)) and tuple(map(int, release)) < OLDEST_PIP
+
+    @property
+    def is_filtered(self) -> bool:
+        return self.is_live and not self.has_old_pip
+
+
+def script_path(name: str) -> str:
+    return os.path.join(os.path.dirname(__file__), "scripts", name)
+
+
+def _run_probe(path: str, timeout: float, *arguments: str) -> processes.ProcessResult:
+    # A module on PYTHONPATH could shadow one that the script imports.
+    variables = dict(os.environ)
+    variables.pop("PYTHONPATH", None)
+    command = [path, "-B", "-S", script_path("describe.py"), *arguments]
+    return processes.run(command, timeout, variables)
+
+
+def probe(path: str, timeout: float = processes.TIMEOUT) -> Python | None:
+    """Describe an interpreter without running its environment's code. Return None on failure."""
+    return inspect(path, timeout)[0]
+
+
+def probe_hook(path: str) -> HookState | None:
+    """Run an interpreter's gpu-arch start-up files, and report on its hook if it answers."""
+    try:
+        answer = _run_probe(path, processes.TIMEOUT, os.environ.get("PYTHONPATH", "")).messages[-1]
+        return HookState(tuple(answer["version"][:2]), *answer["hook"])
+    except (OSError, LookupError, TypeError):
+        return None
+
+
 def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
+    """Describe an interpreter, with the doctor's findings on whether it starts and answers."""
     if is_conda_without_python(path):
         here = Interpreter()
-        version = (*here.python, 0)
-        stand_in = Python(path, version, here.platform, path, path, (), "", "", False, False)
-        return stand_in, []
-
-    # Without PYTHONPATH, nothing in it can stand in for the modules that the script imports.
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        return Python(path, (*here.python, 0), here.platform, path, path, is_present=False), []
     try:
-        ended = run_script(path, ["-S"], "describe.py", variables, timeout)
+        result = _run_probe(path, timeout)
     except OSError as error:
         evidence = [f"{path}: {error.strerror}"]
         if os.path.islink(path) and not os.path.exists(path):
@@ -87,38 +135,40 @@ def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
             Finding("python.inspected", Status.NOT_TESTED, summary, cause="python.starts"),
         ]
     starts = Finding("python.starts", Status.PASS, "the interpreter starts", (path,))
-    if ended.code != 0 or not ended.messages:
-        verb = "hangs" if ended.code is None else "crashes" if ended.code else "is not a Python"
-        home = os.environ.get("PYTHONHOME")
-        crashed = Finding(
-            "python.inspected",
-            Status.FAIL,
-            f"the interpreter starts, but {verb}",
-            (ended.how, *ended.last_errors, *([f"PYTHONHOME={home}"] if home else [])),
-            Action("Unset PYTHONHOME." if home else "Check the path, or reinstall this Python."),
-        )
-        return None, [starts, crashed]
-    told = ended.messages[-1]
+    if result.code != 0 or not result.messages:
+        return None, [starts, _no_answer(result)]
+    answer = result.messages[-1]
     extra = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    folders = dict.fromkeys(map(os.path.abspath, [*extra, *told["folders"]]))
+    folders = dict.fromkeys(map(os.path.abspath, [*extra, *answer["folders"]]))
     python = Python(
-        told["executable"] or path,
-        tuple(told["version"]),
-        platform_of(told["platform"]),
-        told["prefix"],
-        told["base_prefix"],
+        answer["executable"] or path,
+        tuple(answer["version"]),
+        platform_of(answer["platform"]),
+        answer["prefix"],
+        answer["base_prefix"],
         tuple(filter(os.path.isdir, folders)),
-        told["site"],
-        told["user_site"],
-        told["is_managed"],
+        answer["site"],
+        answer["user_site"],
+        answer["is_managed"],
     )
     summary = f"the interpreter is {python}"
     return python, [starts, Finding("python.inspected", Status.PASS, summary, python.folders)]
 
 
+def _no_answer(result: processes.ProcessResult) -> Finding:
+    verb = {None: "hangs", 0: "is not a Python"}.get(result.code, "crashes")
+    evidence = result.describe_failure()
+    action = Action("Check the path, or reinstall this Python.")
+    if os.environ.get("PYTHONHOME"):
+        evidence.append(f"PYTHONHOME={os.environ['PYTHONHOME']}")
+        action = Action("Unset PYTHONHOME.")
+    summary = f"the interpreter starts, but {verb}"
+    return Finding("python.inspected", Status.FAIL, summary, tuple(evidence), action)
+
+
 def check_on_path(python: Python, timeout: float) -> Finding:
     shell = shell_python()
-    if shell == python.executable or (shell and _is_same(python, inspect(shell, timeout)[0])):
+    if shell == python.executable or (shell and _is_same(python, probe(shell, timeout))):
         return Finding("python.on-path", Status.PASS, "the shell runs this Python", (shell,))
     advice = f"Activate this environment, or start your program with {python.executable}."
     if shell:

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_arch.doctor.child import Ended, run_script
 from gpu_arch.doctor.findings import Action, Finding, Status
-from gpu_arch.doctor.python import Python
+from gpu_arch.doctor.python import Python, script_path
+from gpu_arch.processes import ProcessResult, run
 
 #: Beside the framework, the projects that `scripts/exercise.py` can run. Each names its module.
 OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")
+_EXERCISE = script_path("exercise.py")
 _NO_KERNEL = ("no kernel image", "NO_BINARY_FOR_GPU")
 _NO_DRIVER = re.compile(r"libcuda\.so|nvcuda\.dll|libnvidia-ml|no NVIDIA driver|active drivers")
 
@@ -25,17 +26,16 @@ def check_runtime(python: Python, module: str, timeout: float, has_gpu: bool) ->
     # Some frameworks take nearly all of a GPU's memory, which others may be using.
     variables.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     variables.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    ended = run_script(python.executable, [], "exercise.py", variables, timeout, [module])
-    return _finding(module, "ran an operation", ended, timeout, has_gpu)
+    child = run([python.executable, "-B", _EXERCISE, module], timeout, variables)
+    return _finding(module, "ran an operation", child, timeout, has_gpu)
 
 
 def check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
-    arguments = [module, "--import-only"]
-    ended = run_script(python.executable, [], "exercise.py", os.environ, timeout, arguments)
+    child = run([python.executable, "-B", _EXERCISE, module, "--import-only"], timeout)
     finding_id = f"{name}.import"
-    if any(message.get("end") == "imported" for message in ended.messages):
+    if any(message.get("end") == "imported" for message in child.messages):
         return Finding(finding_id, Status.PASS, f"{name} imports", ("result: success",))
-    failure = replace(_finding(name, "imports", ended, timeout, has_gpu=False), id=finding_id)
+    failure = replace(_finding(name, "imports", child, timeout, has_gpu=False), id=finding_id)
     if _NO_DRIVER.search(" ".join(failure.evidence)):
         # The driver has its own findings, and is rightly absent on a login node.
         summary = f"{name} cannot be imported without NVIDIA's driver"
@@ -45,17 +45,19 @@ def check_import(python: Python, timeout: float, name: str, module: str) -> Find
 
 def check_loading(name: str, libraries: Sequence[str], timeout: float) -> Finding:
     """Have the driver load some of a package's own code."""
-    ended = run_script(sys.executable, ["-I", "-S"], "load.py", os.environ, timeout, libraries)
-    return _finding(name, "has code that the driver loaded", ended, timeout, has_gpu=True)
+    child = run([sys.executable, "-B", "-I", "-S", script_path("load.py"), *libraries], timeout)
+    return _finding(name, "has code that the driver loaded", child, timeout, has_gpu=True)
 
 
-def _finding(name: str, success: str, ended: Ended, timeout: float, has_gpu: bool) -> Finding:
+def _finding(
+    name: str, success: str, child: ProcessResult, timeout: float, has_gpu: bool
+) -> Finding:
     """The first item of the evidence is `result: ` and a word that programs can rely on."""
     finding_id = f"{name}.runtime"
     step = "starting"
     end = None
     gpus = {}
-    for message in ended.messages:
+    for message in child.messages:
         step = message.get("step", step)
         if "end" in message:
             end = message
@@ -70,13 +72,13 @@ def _finding(name: str, success: str, ended: Ended, timeout: float, has_gpu: boo
     if any(words in error for words in _NO_KERNEL for error in gpus.values()):
         advice = f"Install a {name} that fits: `gpu-arch suggest {name}` says which."
         return failure("no-kernel-image", f"{name} has no kernel image for a GPU", advice)
-    if not end and ended.code is None:
+    if not end and child.code is None:
         summary = f"{name} was still {step} after {timeout:g} seconds"
         return failure("timeout", summary, "Allow more time with --runtime-timeout.")
     if not end:
         advice = f"Check LD_LIBRARY_PATH for other CUDA libraries, or install {name} again."
         summary = f"Python crashed while {step}"
-        return failure("crashed", summary, advice, ended.how, *ended.last_errors)
+        return failure("crashed", summary, advice, *child.describe_failure())
     error = _first_line(end["error"])
     if end["end"] == "import-failed":
         advice = f"Install what the error names, or install {name} again."

@@ -22,7 +22,7 @@ from unearth.utils import parse_netloc
 from gpu_arch.errors import FetchError, InputError
 from gpu_arch.locations import redact
 from gpu_arch.net import http
-from gpu_arch.net.background import BackgroundRequest, finishes_within
+from gpu_arch.net.deadline import BackgroundRequest, finishes_within
 from gpu_arch.net.pip_settings import IndexOptions
 from gpu_arch.source import CHUNK
 

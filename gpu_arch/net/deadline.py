@@ -1,4 +1,8 @@
-"""One limit on all the time that a command spends waiting for servers."""
+"""Limits the time that a command spends on servers or on a search.
+
+A socket's timeout starts again with every byte, so it never ends the wait for a server that drips,
+and it does not cover the lookup of a name. So a request runs in a thread that can be abandoned.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 from gpu_arch.errors import FetchError
-from gpu_arch.net.background import BackgroundRequest, finishes_within
 from gpu_arch.net.http import Opener, Response
 
 #: After this many seconds of waiting, the user is told what the wait is for.
 SLOW = 2.0
+_T = TypeVar("_T")
+
+#: Returns when the step is done, or raises to abandon it.
+Wait = Callable[["Future[Any]"], None]
 
 
 class DeadlineError(FetchError):
@@ -22,24 +29,18 @@ class DeadlineError(FetchError):
 
 
 class Deadline:
-    """Counts the time spent waiting in requests, and not the time spent between them.
+    """An allowance of seconds, which is used up only inside `running`.
 
-    Where several threads wait at once, that time counts once. `on_slow` is called once, by a
-    thread that is waiting.
+    Time in which several threads wait counts once. `on_slow` is called once, by a waiting thread.
     """
 
-    def __init__(self, seconds: float, on_slow: Callable[[], None]) -> None:
+    def __init__(self, seconds: float, on_slow: Callable[[], None] | None = None) -> None:
         self.seconds = seconds
         self._on_slow = on_slow
-        self._has_spoken = False
         self._lock = threading.Lock()
         self._waiters = 0
         self._waiting_since = 0.0
         self._spent_before = 0.0
-
-    def limit(self, opener: Opener) -> Opener:
-        """Hold `opener` to this deadline. Wrapping the result hides the pauses between retries."""
-        return LimitedOpener(opener, self)
 
     @property
     def expired(self) -> bool:
@@ -54,20 +55,13 @@ class Deadline:
             raise DeadlineError(f"servers took longer than the {self.seconds:g} s allowed")
 
     def wait_for(self, step: Future[Any]) -> None:
-        with self._counting():
-            while not finishes_within(step, self._until_next_event()):
+        """Wait until `step` is done, or raise DeadlineError."""
+        with self.running():
+            if self._on_slow:
+                finishes_within(step, min(self.seconds, SLOW) - self._spent())
+                self._report_if_slow()
+            while not finishes_within(step, self.remaining):
                 self.check()
-                self._speak_if_slow()
-        # Many quick steps add up too.
-        self._speak_if_slow()
-
-    def pause(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        with self._counting():
-            while time.monotonic() < end:
-                time.sleep(max(0, min(end - time.monotonic(), self._until_next_event())))
-                self.check()
-                self._speak_if_slow()
 
     def _spent(self) -> float:
         with self._lock:
@@ -75,22 +69,16 @@ class Deadline:
                 return self._spent_before
             return self._spent_before + time.monotonic() - self._waiting_since
 
-    def _until_next_event(self) -> float:
-        if self._has_spoken:
-            return self.remaining
-        return min(self.seconds, SLOW) - self._spent()
-
-    def _speak_if_slow(self) -> None:
+    def _report_if_slow(self) -> None:
         if self._spent() < SLOW:
             return
         with self._lock:
-            is_first = not self._has_spoken
-            self._has_spoken = True
-        if is_first:
-            self._on_slow()
+            on_slow, self._on_slow = self._on_slow, None
+        if on_slow:
+            on_slow()
 
     @contextmanager
-    def _counting(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         with self._lock:
             if not self._waiters:
                 self._waiting_since = time.monotonic()
@@ -122,3 +110,59 @@ class LimitedOpener:
     def _wait_for_chunk(self, step: Future[Any]) -> None:
         self.deadline.check()
         self.deadline.wait_for(step)
+
+
+class BackgroundRequest:
+    """Runs each step of one request in a thread, and closes the request when the last has ended."""
+
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+        self._step: Future[Any] | None = None
+
+    def __enter__(self) -> BackgroundRequest:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Closing a reply blocks while another thread reads it, so an abandoned step does that.
+        if self._step:
+            self._step.add_done_callback(self._close)
+
+    def open(self, request: AbstractContextManager[_T], wait: Wait) -> _T:
+        return self._run(lambda: self._resources.enter_context(request), wait)
+
+    def read(self, chunks: Iterator[bytes], wait: Wait) -> Iterator[bytes]:
+        while True:
+            chunk = self._run(lambda: next(chunks, None), wait)
+            if chunk is None:
+                return
+            yield chunk
+
+    def _run(self, action: Callable[[], _T], wait: Wait) -> _T:
+        step = in_background(action)
+        self._step = step
+        wait(step)
+        return step.result()
+
+    def _close(self, _: Future[Any]) -> None:
+        with suppress(Exception):  # a callback's error would be logged, with a traceback
+            self._resources.close()
+
+
+def in_background(action: Callable[[], _T]) -> Future[_T]:
+    step: Future[_T] = Future()
+
+    def work() -> None:
+        try:
+            step.set_result(action())
+        except BaseException as error:
+            step.set_exception(error)
+
+    # Python waits for an executor's threads when it exits, but not for a daemon.
+    threading.Thread(target=work, name="gpu-arch request", daemon=True).start()
+    return step
+
+
+def finishes_within(step: Future[Any], seconds: float) -> bool:
+    finished = threading.Event()
+    step.add_done_callback(lambda _: finished.set())
+    return finished.wait(min(seconds, threading.TIMEOUT_MAX))

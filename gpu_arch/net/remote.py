@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, local_path, redact, url_filename
 from gpu_arch.net import http
-from gpu_arch.net.deadline import LimitedOpener
+from gpu_arch.net.deadline import LimitedOpener, in_background
 from gpu_arch.net.http import MAX_DOWNLOAD, Opener, Response, TransientError, cannot_fetch
 from gpu_arch.source import LocalFile, Progress
 
@@ -86,7 +86,7 @@ class _Retries:
         if error.retry_after > max(longest, 0):
             raise FetchError(f"{error} (it asks for {seconds:,.0f} s)", error.status) from None
         if self._deadline:
-            self._deadline.pause(seconds)
+            self._deadline.wait_for(in_background(lambda: time.sleep(seconds)))
         else:
             time.sleep(seconds)
 

@@ -8,11 +8,12 @@ from functools import cached_property, partial
 
 from packaging.version import Version
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Gpu, Machine
 from gpu_arch.names import PYPI
+from gpu_arch.net.deadline import Deadline
 from gpu_arch.packages.interpreter import Interpreter, release_of
 from gpu_arch.plan.commands import command_for, file_to_change
 from gpu_arch.plan.fit import Fit
@@ -40,7 +41,7 @@ class Advice:
         self._planner = planner
         self._request = request
         self._context = planner.fit.context
-        self._watch = planner.offers.watch
+        self._timer = planner.offers.timer
 
     @classmethod
     def offline(cls, context: Context, listing: Listing, request: Sequence[Wanted]) -> Advice:
@@ -224,15 +225,15 @@ class Advice:
     # The parts.
 
     @cached_property
-    def _deadline(self) -> float:
-        return self._watch.deadline()
+    def _deadline(self) -> Deadline:
+        return self._timer.deadline()
 
     def _alternative(self, planner: Planner, tag: str, may_move: bool) -> WorkingSet | None:
         search = partial(planner.working_set, self._request, tag, may_move)
-        return self._watch.by(self._deadline, search)
+        return self._timer.by(self._deadline, search)
 
     def _best_of(self, planner: Planner) -> WorkingSet | None:
-        return self._watch.by(self._deadline, lambda: Advice(planner, self._request).best)
+        return self._timer.by(self._deadline, lambda: Advice(planner, self._request).best)
 
     def _best_for(self, machine: Machine) -> WorkingSet | None:
         return self._best_of(self._planner.with_fit(Fit(self._context.for_machine(machine))))
@@ -268,11 +269,11 @@ class Advice:
 
     def _may_use_other_indexes(self) -> bool:
         """A request that an installer cannot resolve may be for a build that only they have."""
-        plain = self._watch.by(self._deadline, partial(self._planner.outline, self._request))
+        plain = self._timer.by(self._deadline, partial(self._planner.outline, self._request))
         return not plain or any(map(self._context.rules.publisher_of, plain.releases))
 
     @cached_property
-    def _fitting_rows(self) -> list[Build]:
+    def _fitting_rows(self) -> list[CatalogBuild]:
         return fitting_rows(self._context, self._planner.listing.interpreter)
 
     def _tags_by_age(self, above: str = "0") -> list[str]:

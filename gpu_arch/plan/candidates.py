@@ -112,7 +112,7 @@ class Candidates:
         self._installed = {release.name: release for release in installed}
         self._context = context
         self.holds_nothing = cache(partial(is_placeholder_at, opener=context.opener))
-        self.watch = offers.watch
+        self.timer = offers.timer
         self._listing = listing
         self._offers = offers
         self._releases: dict[object, list[Release]] = {}
@@ -272,7 +272,7 @@ class Candidates:
         return needs
 
     def _read_requirements(self, release: Release) -> Requires:
-        self.watch.tick(release.name)
+        self.timer.tick(release.name)
         if release.wheel:
             texts = requirements_of(release.wheel, self._context)
             return Requires(texts or (), is_complete=texts is not None)

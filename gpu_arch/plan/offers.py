@@ -10,17 +10,17 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 
-from gpu_arch.catalog.rows import Build
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, redact, url_filename
 from gpu_arch.manifests.cutoffs import Cutoffs, parse_time
 from gpu_arch.names import PYPI
-from gpu_arch.net.background import in_background
+from gpu_arch.net.deadline import in_background
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter
-from gpu_arch.plan.watch import Watch
+from gpu_arch.plan.timer import SearchTimer
 from gpu_arch.policy.sources import OfferedFile, Sources
 from gpu_arch.policy.wheels import Distribution
 
@@ -80,7 +80,7 @@ class Offer:
         return self.exclusive or self.has_newer
 
 
-def stand_in(build: Build) -> Artifact:
+def stand_in(build: CatalogBuild) -> Artifact:
     """A declared build in the shape of a wheel, so that it competes with real ones."""
     filename = f"{build.name.replace('-', '_')}-{build.version}-py3-none-{build.platform}.whl"
     identity = (PYPI, build.name, build.version, "", build.platform, filename)
@@ -97,7 +97,7 @@ class Offers:
         self,
         context: Context,
         offline: bool,
-        watch: Watch | None = None,
+        timer: SearchTimer | None = None,
         cutoffs: Cutoffs | None = None,
         platform: str = "",
     ) -> None:
@@ -110,7 +110,7 @@ class Offers:
         self.dates_unread: set[str] = set()
         self._context = context
         self.offline = offline
-        self.watch = watch or Watch(context.say)
+        self.timer = timer or SearchTimer(context.say)
         self._catalogued: dict[str, list[Artifact]] = {}
         self._indexes: dict[IndexOptions, Index] = {}
         self._pages: dict[tuple[IndexOptions, str], Future[ProjectFiles]] = {}
@@ -230,7 +230,7 @@ class Offers:
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
         """Inside an installer, its own finder answers this."""
-        return self.watch.result_of(self._page(name, place), name)
+        return self.timer.result_of(self._page(name, place), name)
 
     def _page(self, name: str, place: IndexOptions) -> Future[ProjectFiles]:
         if (place, name) not in self._pages:

@@ -242,7 +242,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
 
     def get_dependencies(self, candidate: Choice) -> list[Need]:
         release, extras = candidate
-        self._candidates.watch.tick(release.name)
+        self._candidates.timer.tick(release.name)
         needs = self._candidates.needs(release, extras)
         for need in needs:
             self._parents[need.name].add(release.name)

@@ -6,12 +6,12 @@ import glob
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpu_arch.model import Capability, CudaVersion
+from gpu_arch.processes import output_of
 
 #: By which a user chooses the toolkit. The last names nvcc itself, for CMake.
 CHOOSING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX")
@@ -27,7 +27,6 @@ USUAL_HOMES = (
     "C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*",
 )
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
-_LONGEST_WAIT = 20
 _NEWEST_GCC = re.compile(r"#\s*if\s+__GNUC__\s*>\s*(\d+)")
 
 
@@ -133,10 +132,10 @@ def _nvcc_in(home: str) -> str:
 
 
 def _read(nvcc: str, origin: str) -> Toolkit | None:
-    release = re.search(r"release (\d+\.\d+)", _output_of(nvcc, "--version"))
+    release = re.search(r"release (\d+\.\d+)", output_of(nvcc, "--version"))
     if not release:
         return None
-    codes = re.findall(r"^sm_\d+$", _output_of(nvcc, "--list-gpu-code"), re.MULTILINE)
+    codes = re.findall(r"^sm_\d+$", output_of(nvcc, "--list-gpu-code"), re.MULTILINE)
     home = os.path.dirname(os.path.dirname(os.path.realpath(nvcc)))
     return Toolkit(
         nvcc,
@@ -164,20 +163,9 @@ def _own_gcc(home: str) -> HostCompiler | None:
 
 
 def _gcc_at(path: str, variable: str = "") -> HostCompiler | None:
-    macros = _output_of(path, "-dM", "-E", "-x", "c", os.devnull)
+    macros = output_of(path, "-dM", "-E", "-x", "c", os.devnull)
     major = re.search(r"^#define __GNUC__ (\d+)", macros, re.MULTILINE)
     # clang defines that too, and nvcc holds it to other limits.
     if not major or "__clang__" in macros:
         return None
     return HostCompiler(path, int(major[1]), variable)
-
-
-def _output_of(*command: str) -> str:
-    """Empty for a program that is absent or does not answer."""
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_WAIT
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")

@@ -20,7 +20,7 @@ from gpu_arch.plan.commands import command_for
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.watch import Watch
+from gpu_arch.plan.timer import SearchTimer
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
@@ -46,14 +46,14 @@ class Adviser:
         self._installer = installer
         self._asked = asked
         self._files = cache(files)
-        self._watch = Watch(builds.context.say)
+        self._timer = SearchTimer(builds.context.say)
         self._names = {normalize(required_name(text)) for text in asked.requirements}
 
     def in_time(self, lines: Iterator[str]) -> list[str]:
         """Those of some lines that come by the deadline. An installer is waiting for them."""
-        self._watch = Watch(self._builds.context.say)
+        self._timer = SearchTimer(self._builds.context.say)
         found: list[str] = []
-        self._watch.by(self._watch.deadline(), partial(found.extend, lines))
+        self._timer.by(self._timer.deadline(), partial(found.extend, lines))
         return found
 
     def fits(self, misfit: Artifact) -> Iterator[str]:
@@ -156,7 +156,7 @@ class Adviser:
 
         if with_index:
             fit = Fit(replace(context, opener=None))
-            offers = _InstallersOffers(context, self._files, self._watch)
+            offers = _InstallersOffers(context, self._files, self._timer)
             advice = Advice(Planner(context, listing, offers, fit), wanted)
             # The catalog may know a fit that the user's index lacks, but only of what it covers.
             if advice.ordinary or not all(self._rules.covering(PYPI, w.name) for w in wanted):
@@ -169,9 +169,9 @@ class _InstallersOffers(Offers):
     reads_ahead = False
 
     def __init__(
-        self, context: Context, files: Callable[[str], ProjectFiles], watch: Watch
+        self, context: Context, files: Callable[[str], ProjectFiles], timer: SearchTimer
     ) -> None:
-        super().__init__(context, offline=False, watch=watch)
+        super().__init__(context, offline=False, timer=timer)
         self._ask_installer = files
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpu_arch.doctor import condas
-from gpu_arch.doctor.python import Python, inspect
+from gpu_arch.doctor.python import Python, probe
 from gpu_arch.errors import InputError
 from gpu_arch.names import CONDA_LINK
 from gpu_arch.pythons import locate
@@ -21,13 +21,12 @@ class _CondaFinder:
     loader['install']({tool})
    except Exception: pass
 sys.meta_path.insert(1, _CondaFinder())"""
-_LONGEST_WAIT = 30
 
 
 def python_of(base: str) -> Python:
     if not condas.is_base(base):
         raise InputError(f"{base} has no conda; name the folder that `conda info --base` prints")
-    python, _ = inspect(locate(base), _LONGEST_WAIT)
+    python = probe(locate(base))
     if not python or python.version < condas.OLDEST_PYTHON:
         raise InputError(f"{base} needs Python 3.10; run `conda install -n base python=3.12`")
     return python

@@ -6,15 +6,14 @@ import codecs
 import os
 import re
 import struct
-import subprocess
 
 from gpu_arch.files import read_bytes, save
+from gpu_arch.processes import output_of
 
 SHELLS = ("bash", "zsh", "sh", "fish", "powershell")
 _OTHER_NAMES = {"pwsh": "powershell", "dash": "sh", "ash": "sh", "ksh": "sh"}
 #: Windows' two PowerShells, each with the folder of its profile.
 _EDITIONS = {"pwsh": "PowerShell", "powershell": "WindowsPowerShell"}
-_LONGEST_WAIT = 30
 _BASH_LOGIN_FILES = (".bash_profile", ".bash_login", ".profile")
 _NEW_FILE = " (it made this file)"
 #: The commands that `enable --user` wrote for fish, PowerShell and the other shells.
@@ -79,11 +78,7 @@ def profiles_in_use(mark: str) -> dict[str, str]:
 def _runs_scripts(program: str) -> bool:
     """Windows PowerShell, as it comes, would refuse a profile with an error at every start."""
     command = [program, "-NoProfile", "-NonInteractive", "-Command", "Get-ExecutionPolicy"]
-    try:
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=_LONGEST_WAIT)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return done.stdout.strip() in (b"RemoteSigned", b"Unrestricted", b"Bypass")
+    return output_of(*command).strip() in ("RemoteSigned", "Unrestricted", "Bypass")
 
 
 def fish_quoted(text: str) -> str:

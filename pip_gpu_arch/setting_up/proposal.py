@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpu_arch.doctor import condas
-from gpu_arch.doctor.python import Python, inspect
+from gpu_arch.doctor.python import Python, probe
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import is_own
@@ -26,7 +26,6 @@ from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
 #: Pythons that are not installed yet get the link too, since any conda environment may bring one.
 _NEWEST_MINOR = max(16, sys.version_info.minor + 1)
 _FIRST_FREE_THREADED_MINOR = 13
-_LONGEST_WAIT = 30
 
 
 @dataclass
@@ -69,7 +68,7 @@ def add_pip(proposal: Proposal) -> None:
     proposal.add(f"pip: the hook, {hook.path}", hook)
 
     shell = shell_python()
-    python = inspect(shell, _LONGEST_WAIT)[0] if shell else None
+    python = probe(shell) if shell else None
     links: list[Step] = []
     for folder, version in _user_sites(python).items():
         link = _link_in(folder, version)

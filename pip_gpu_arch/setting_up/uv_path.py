@@ -6,15 +6,14 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sysconfig
 
 from gpu_arch.doctor.setup_record import Entry, Kind, data_folder, shim_folder
+from gpu_arch.processes import output_of
 from pip_gpu_arch.setting_up.profiles import fish_quoted, powershell_quoted
 from pip_gpu_arch.setting_up.steps import Step
 from pip_gpu_arch.uv.shim import shim_text
 
-_LONGEST_WAIT = 30
 _HEADING = "# Written by `gpu-arch setup`: {format}. `gpu-arch setup --undo` removes it.\n"
 #: A nested shell has the folder already, and may have put uv's own before it. So it is moved.
 _POSIX = """\
@@ -83,9 +82,5 @@ def function_entries() -> list[Entry]:
 
 def version_of(uv: str) -> tuple[int, ...] | None:
     """Return the version of a uv, or None if it does not say."""
-    try:
-        done = subprocess.run([uv, "-V"], input=b"", capture_output=True, timeout=_LONGEST_WAIT)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    version = re.match(rb"uv (\d+)\.(\d+)\.(\d+)", done.stdout)
+    version = re.match(r"uv (\d+)\.(\d+)\.(\d+)", output_of(uv, "-V"))
     return tuple(map(int, version.groups())) if version else None

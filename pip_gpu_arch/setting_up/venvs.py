@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
+from gpu_arch.net.deadline import finishes_within, in_background
 from pip_gpu_arch.setting_up.inherit import PEP_829
 
 SECONDS = 5.0
@@ -38,10 +39,7 @@ def search(top: str, seconds: float = SECONDS) -> Search:
                 waiting.extend(_look_in(folder, found))
 
     # In a thread, since one look at a network folder that is gone can take for ever.
-    walker = threading.Thread(target=walk, daemon=True)
-    walker.start()
-    walker.join(seconds)
-    is_complete = not walker.is_alive()
+    is_complete = finishes_within(in_background(walk), seconds)
     is_late.set()
     return Search(sorted(found), is_complete)
 

@@ -241,10 +241,10 @@ class View:
     @cached_property
     def offers(self) -> Offers:
         from gpu_arch.plan.offers import Offers
-        from gpu_arch.plan.watch import Watch
+        from gpu_arch.plan.timer import SearchTimer
 
         # The advice that asks for the pages shows its own progress.
-        return Offers(self._context, self._is_offline, Watch(lambda _: None))
+        return Offers(self._context, self._is_offline, SearchTimer(lambda _: None))
 
     @property
     def _is_offline(self) -> bool:

@@ -11,7 +11,7 @@ from urllib3 import Retry
 from gpu_arch.errors import FetchError
 from gpu_arch.net import deadline as deadlines
 from gpu_arch.net import http, remote
-from gpu_arch.net.deadline import Deadline, DeadlineError
+from gpu_arch.net.deadline import Deadline, DeadlineError, LimitedOpener
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import RemoteFile
 from gpu_arch.scan import scan
@@ -22,7 +22,7 @@ SLOW_SERVERS = [delayed(600), dripping_headers, dripping_body]
 
 
 def limited(deadline, session=None):
-    return deadline.limit(http.requests_opener(session or requests.Session()))
+    return LimitedOpener(http.requests_opener(session or requests.Session()), deadline)
 
 
 def read(url, opener):
@@ -71,7 +71,8 @@ def test_the_process_exits_while_an_abandoned_request_runs(folder, serve, run, f
         "import requests, sys\n"
         "from gpu_arch.net import deadline, http\n"
         "with requests.Session() as session:\n"
-        "    opener = deadline.Deadline(0.3, print).limit(http.requests_opener(session))\n"
+        "    plain = http.requests_opener(session)\n"
+        "    opener = deadline.LimitedOpener(plain, deadline.Deadline(0.3))\n"
         "    try:\n"
         "        with opener(sys.argv[1], {}) as response: list(response.chunks)\n"
         "    except deadline.DeadlineError: sys.exit(7)\n"

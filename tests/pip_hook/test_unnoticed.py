@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpu_arch.doctor.hooked import ask_python
+from gpu_arch.doctor.python import probe_hook
 from pip_gpu_arch.setting_up import hook_files, steps
 from tests.support.hosts import Venv, pip_folder
 
@@ -37,7 +37,7 @@ def test_neither_coverage_nor_a_program_that_imports_pip_sees_it(venv, run, tmp_
     assert (done.json, done.stderr) == (["its own", "SourceFileLoader", [], True], "")
     report = json.loads(run(*coverage, "json", "-q", "-o", "-", cwd=tmp_path).stdout)
     assert list(report["files"]) == ["program.py"]
-    assert ask_python(str(venv.python)).is_filtered
+    assert probe_hook(str(venv.python)).is_filtered
 
 
 def test_a_link_filters_until_the_central_hook_is_deleted(index, venv, run, driver):
@@ -45,4 +45,4 @@ def test_a_link_filters_until_the_central_hook_is_deleted(index, venv, run, driv
     assert venv.installed() == {"torch==2.7.1"}
     os.unlink(hook_files.enabled_hook(str(venv.site_packages)))
     assert run(venv.python, "-X", "dev", "-c", "pass").stderr == ""
-    assert ask_python(str(venv.python))[:2] == (False, False)
+    assert probe_hook(str(venv.python))[1:3] == (False, False)

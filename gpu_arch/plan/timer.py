@@ -1,15 +1,13 @@
-"""Keeps the user told during a long search, and ends one that has had its time."""
+"""Reports the progress of a long search, and ends a search that is past its deadline."""
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from gpu_arch.net.background import finishes_within
-from gpu_arch.net.deadline import SLOW
+from gpu_arch.net.deadline import SLOW, Deadline, finishes_within
 from gpu_arch.terminal import Say
 
 _T = TypeVar("_T")
@@ -24,26 +22,25 @@ class _OutOfTimeError(Exception):
     pass
 
 
-class Watch:
-    """One for each command. It runs from its first tick. `say` must not repeat itself."""
+class SearchTimer:
+    """The clock of one command's searches. It starts at the first tick."""
 
     def __init__(self, say: Say) -> None:
         self._say = say
         self._started: float | None = None
         self._next_report = SLOW
-        self._end = math.inf
+        self._deadlines: list[Deadline] = []
 
-    @property
-    def elapsed(self) -> float:
+    def _elapsed(self) -> float:
         if self._started is None:
             self._started = time.monotonic()
         return time.monotonic() - self._started
 
     def tick(self, name: str) -> None:
-        """`name` is the package that the search has come to."""
-        elapsed = self.elapsed
-        if elapsed >= self._end:
+        """End the search if its time is up, or report that it has come to the package `name`."""
+        if any(deadline.expired for deadline in self._deadlines):
             raise _OutOfTimeError
+        elapsed = self._elapsed()
         if elapsed >= self._next_report:
             self._next_report = elapsed + _SECONDS_BETWEEN_REPORTS
             self._say(f"resolving for {elapsed:.0f} s, now at {name} ...")
@@ -53,19 +50,18 @@ class Watch:
             self.tick(name)
         return step.result()
 
-    def deadline(self) -> float:
-        """For a search that starts now. On a slow network it gets as long as all before it took."""
-        elapsed = self.elapsed
-        return elapsed + max(LEAST_SECONDS, elapsed)
+    def deadline(self) -> Deadline:
+        """Allow a new search as long as all earlier work took, which suits a slow network."""
+        return Deadline(max(LEAST_SECONDS, self._elapsed()))
 
-    def by(self, deadline: float, search: Callable[[], _T]) -> _T | None:
-        """None for a search that is cut short. One inside another ends with that at the latest."""
-        outer = self._end
-        self._end = min(outer, deadline)
+    def by(self, deadline: Deadline, search: Callable[[], _T]) -> _T | None:
+        """Run a search. Return None if its deadline, or that of an outer search, cuts it short."""
+        self._deadlines.append(deadline)
         try:
-            return search()
+            with deadline.running():
+                return search()
         except _OutOfTimeError:
             self._say(CUT_SHORT)
             return None
         finally:
-            self._end = outer
+            self._deadlines.pop()
