@@ -13,7 +13,7 @@ from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.evidence import Contents, Effort, contents_of
 from gpu_arch.locations import redact
 from gpu_arch.manifests.conda_environments import CondaEnvironment
-from gpu_arch.manifests.listing import Entry
+from gpu_arch.manifests.listing import ListingEntry
 from gpu_arch.model import Evidence, KernelSet, Outcome
 from gpu_arch.names import CONDA
 from gpu_arch.packages.artifact import Artifact
@@ -55,7 +55,7 @@ class CondaCheck:
         worst = max(self._holding(group), key=lambda advice: len(advice.flaws), default=None)
         return list(worst.unguided) if worst and worst.unguided else []
 
-    def judge(self, entry: Entry, spec: CondaSpec) -> Result:
+    def judge(self, entry: ListingEntry, spec: CondaSpec) -> Result:
         results = []
         # Of results that are equally bad, the first is kept: that of the set with the most flaws.
         for advice in sorted(self._holding(entry.group), key=lambda one: -len(one.flaws)):
@@ -107,7 +107,7 @@ class CondaCheck:
         environment = CondaEnvironment(channels=tuple(self._listing.channels))
         return CondaRequest(tuple(specs), environment, self._listing.interpreter.platform)
 
-    def _unsolved(self, entry: Entry, spec: CondaSpec, request: CondaRequest) -> Result:
+    def _unsolved(self, entry: ListingEntry, spec: CondaSpec, request: CondaRequest) -> Result:
         result = UnsolvedCheck(self._checker, request).judge(entry.asked, spec)
         if result:
             return result
@@ -119,7 +119,7 @@ class CondaCheck:
         is_covered = self._context.rules.covering(CONDA, entry.name) is not None
         return replace(result, command=command, routine=not is_covered, ecosystem=CONDA)
 
-    def _of_solution(self, entry: Entry, member: Member, advice: CondaAdvice) -> Result:
+    def _of_solution(self, entry: ListingEntry, member: Member, advice: CondaAdvice) -> Result:
         releases = advice.unguided or ReleaseSet([])
         family = self._context.rules.family(CONDA, member.name)
         culprits = {flaw.culprit.name for flaw in advice.flaws}

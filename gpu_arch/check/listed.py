@@ -15,7 +15,7 @@ from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.locations import is_url
-from gpu_arch.manifests.listing import FROM_SOURCE, Entry, Located, Locked, Unjudged, Wanted
+from gpu_arch.manifests.listing import FROM_SOURCE, ListingEntry, Located, Locked, Unjudged, Wanted
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.conda_spec import CondaSpec
@@ -115,7 +115,7 @@ class ListingCheck:
         return ReleaseSet([*resolved, *alone])
 
     def _with_culprits(
-        self, entry: Entry, result: Result, found: dict[tuple[str, str], list[Flaw]]
+        self, entry: ListingEntry, result: Result, found: dict[tuple[str, str], list[Flaw]]
     ) -> Result:
         """A package without a rule is shown under the one that brings it only if it is flawed."""
         resolution = self._resolutions.get(entry.group)
@@ -130,20 +130,20 @@ class ListingCheck:
 
     # Builds.
 
-    def _resolution(self, entry: Entry, wanted: Wanted) -> Resolution | None:
+    def _resolution(self, entry: ListingEntry, wanted: Wanted) -> Resolution | None:
         if entry.group not in self._resolutions:
             together = self._listing.wanted(entry.group)
             self._resolutions[entry.group] = self._checker.resolution(together)
         return self._resolutions[entry.group] or self._checker.resolution([wanted])
 
-    def _rule(self, entry: Entry) -> Rule | None:
+    def _rule(self, entry: ListingEntry) -> Rule | None:
         return self._rules.covering(_ecosystem(entry), entry.name)
 
-    def _unknown(self, entry: Entry, reason: str, routine: bool = False) -> Result:
+    def _unknown(self, entry: ListingEntry, reason: str, routine: bool = False) -> Result:
         result = self._checker.unknown(entry.asked, entry.name, reason)
         return replace(result, routine=routine, ecosystem=_ecosystem(entry))
 
-    def _judge_or_excuse(self, entry: Entry) -> Result:
+    def _judge_or_excuse(self, entry: ListingEntry) -> Result:
         try:
             return self._judge(entry)
         except (GpuArchError, ValueError) as error:  # urllib raises that on a malformed URL
@@ -151,7 +151,7 @@ class ListingCheck:
                 raise
             return self._unknown(entry, describe(error))
 
-    def _judge(self, entry: Entry) -> Result:
+    def _judge(self, entry: ListingEntry) -> Result:
         what, checker = entry.what, self._checker
         if isinstance(what, Unjudged):
             return self._unknown(entry, what.reason)
@@ -171,13 +171,13 @@ class ListingCheck:
         unread = not result.version and not result.brings and not self._rule(entry)
         return replace(result, routine=unread)
 
-    def _is_harmless_library(self, entry: Entry) -> bool:
+    def _is_harmless_library(self, entry: ListingEntry) -> bool:
         rule = self._rules.of(_ecosystem(entry), entry.name)
         if not rule or rule.covers or self._is_typed:
             return False
         return bool(rule.needed_only_for) or (rule.support_library and self._lists_framework)
 
-    def _judge_locked(self, entry: Entry, locked: Locked) -> Result:
+    def _judge_locked(self, entry: ListingEntry, locked: Locked) -> Result:
         file = locked.files[0]
         if file.ecosystem == PYPI:
             interpreter = self._checker.interpreter
@@ -194,7 +194,7 @@ class ListingCheck:
         return replace(result, routine=unread)
 
 
-def _as_listed(entry: Entry) -> Member | None:
+def _as_listed(entry: ListingEntry) -> Member | None:
     """The release that an entry names, where no build of it has been judged."""
     if isinstance(entry.what, Locked):
         return Member(entry.what.files[0].package)
@@ -204,7 +204,7 @@ def _as_listed(entry: Entry) -> Member | None:
     return None
 
 
-def _ecosystem(entry: Entry) -> str:
+def _ecosystem(entry: ListingEntry) -> str:
     if isinstance(entry.what, Locked):
         return entry.what.files[0].ecosystem
     return CONDA if isinstance(entry.what, CondaSpec) else PYPI

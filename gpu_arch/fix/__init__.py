@@ -1,1 +1,1 @@
-"""The smallest change to a requirements or project file after which its installer gets a fit."""
+"""Makes the smallest edit to a project's files after which its installer picks working builds."""

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 from gpu_arch.errors import InputError
 from gpu_arch.fix import environment, pixi, tables
-from gpu_arch.fix.pixi_tables import subdirs_in
-from gpu_arch.manifests.formats import Format, Manifest, identify
+from gpu_arch.fix.pixi import subdirs_in
+from gpu_arch.manifests.formats import Format, Manifest, identify, read_manifest
 from gpu_arch.manifests.listing import Listing
-from gpu_arch.manifests.readers import read_manifest
 from gpu_arch.model import Machine
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import platform_of

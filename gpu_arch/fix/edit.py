@@ -1,4 +1,4 @@
-"""What must change in a file, whatever its format."""
+"""Describes what must change in a file, whatever its format."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from gpu_arch.fix.conditions import ALWAYS, Condition
-from gpu_arch.fix.platforms import Scope
+from gpu_arch.fix.conditions import ALWAYS, Condition, Scope
 from gpu_arch.manifests.listing import UNREADABLE, Listing
 from gpu_arch.names import normalize
 
@@ -22,7 +21,7 @@ _PUBLISHER_INDEX = re.compile(r"(?:https?|file)://\S+/(?:cu\d+|cpu)(?=/?(?:\s|$)
 
 
 class NamedIndex(NamedTuple):
-    """One of a publisher's indexes, under a name for files to call it by."""
+    """A publisher's index, with the name that files call it and the packages it supplies."""
 
     name: str
     url: str
@@ -30,7 +29,7 @@ class NamedIndex(NamedTuple):
 
 
 class Addition(NamedTuple):
-    """A pin on what is only brought: by the `parents` in `group`, where `condition` holds."""
+    """A new pin on an indirect dependency of `parents` in `group`, where `condition` holds."""
 
     pin: Requirement
     group: str
@@ -43,20 +42,20 @@ class Addition(NamedTuple):
 
 @dataclass(frozen=True)
 class Edit:
-    """For the requirements of `groups`, which are installed together."""
+    """The changes to the requirements of `groups`, which are installed together."""
 
     listing: Listing
     groups: frozenset[str] = frozenset([""])
-    #: What must stand in place of a requirement, by its name. None drops it.
+    #: The replacement for each requirement, by name. None removes the requirement.
     changes: Mapping[str, Requirement | None] = field(default_factory=dict)
-    #: Those among them that allowed no fit as they were written.
+    #: The changed requirements that allowed no working build as they were written.
     moved: frozenset[str] = frozenset()
     additions: tuple[Addition, ...] = ()
     index: NamedIndex | None = None
     scope: Scope = field(default_factory=Scope)
 
     def name_changed_in(self, text: str, group: str = "") -> str | None:
-        """The package of a written requirement, if that holds here and must change."""
+        """Return a requirement's name if the requirement applies here and must change."""
         try:
             requirement = self.listing.parse(text, group)
         except UNREADABLE:
@@ -67,7 +66,7 @@ class Edit:
         return name if name in self.changes else None
 
     def in_place_of(self, text: str) -> list[str]:
-        """For a requirement that must change. It stays for the platforms that the edit spares."""
+        """Return a requirement's replacements. The old one stays for the spared platforms."""
         old = Requirement(text)
         new = self.changes[normalize(old.name)]
         if not new:
@@ -85,13 +84,13 @@ class Edit:
 
 
 def with_condition(text: str, condition: Condition) -> str:
-    """A written requirement with another marker."""
+    """Replace the marker of a requirement's text."""
     head = text.partition(";")[0].rstrip()
     return head if condition == ALWAYS else f"{head} ; {condition}"
 
 
 def _rewritten(text: str, new: Requirement) -> str:
-    """A written requirement with other versions. Its spelling, marker and comment stay."""
+    """Replace the versions in a requirement's text. Its spelling, marker and comment stay."""
     match = _NAME_AND_VERSIONS.match(text)
     assert match
     old = Requirement(match["head"])
@@ -105,5 +104,5 @@ def names_publisher_index(text: str) -> bool:
 
 
 def with_publisher_index(text: str, index: NamedIndex) -> str:
-    """Some text in which an index of that kind, for another CUDA, has become this one."""
+    """Point each publisher's index in some text at this index instead."""
     return _PUBLISHER_INDEX.sub(lambda _: index.url, text)

@@ -1,6 +1,6 @@
 """Edits conda's `environment.yml`.
 
-The parser says where each list item stands, and only that text changes. Comments, quotes and
+The parser gives the position of each list item, and only that text changes. Comments, quotes and
 indentation therefore stay as they were typed.
 """
 
@@ -68,8 +68,9 @@ def edit_specs(path: str, text: str, fit: CondaFit) -> str:
         if name in fit.changes:
             spec = unwritten.pop(name, None)
             replacements[item] = [str(spec)] if spec else []
-    if added := [str(spec) for spec in unwritten.values() if spec]:
-        # They follow a spec that stays, so that none takes over the comment of a dropped one.
+    added = [str(spec) for spec in unwritten.values() if spec]
+    if added:
+        # New specs follow one that stays, so that none takes over a removed spec's comment.
         kept = [item for item in specs if replacements[item]]
         replacements[(kept or specs)[-1]] += added
     text = _replace_items(path, text, replacements)
@@ -167,7 +168,8 @@ def _replace_in_brackets(before: str, values: list[str], after: str, quote: str 
     """Write values in the place of an item of `[a, b]`."""
     if values:
         return before + _dump(values, quote, in_brackets=True)[1:-1] + after
-    if comma := re.match(r"\s*, *", after):
+    comma = re.match(r"\s*, *", after)
+    if comma:
         return before + after[comma.end() :]
     return re.sub(r", *\Z", "", before) + after
 

@@ -13,7 +13,8 @@ from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part, rebuild_notes, some_of
 from gpu_arch.context import Context
 from gpu_arch.fix.edit import Edit, NamedIndex, names_publisher_index
-from gpu_arch.fix.reach import Reach, Written
+from gpu_arch.fix.limits import EditLimits
+from gpu_arch.fix.written import Written
 from gpu_arch.locations import redact
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI, normalize
@@ -116,8 +117,8 @@ class EditFinder:
         fit = advice.best if may_go_elsewhere else advice.ordinary
         if fit:
             wheels = _wheels_of(fit, planner, request)
-            reach = Reach(self._checker, written, groups, request, fit, wheels)
-            self._needed.edits.append(self._edit(fit, groups, reach))
+            limits = EditLimits(self._checker, written, groups, request, fit, wheels)
+            self._needed.edits.append(self._edit(fit, groups, limits))
             packages = ", ".join(map(str, fit.packages))
             self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
             self._needed.outcomes += rebuild_notes(fit)
@@ -168,14 +169,14 @@ class EditFinder:
                 return True
         return False
 
-    def _edit(self, fit: WorkingSet, groups: frozenset[str], reach: Reach) -> Edit:
+    def _edit(self, fit: WorkingSet, groups: frozenset[str], limits: EditLimits) -> Edit:
         index = None
         if fit.index_url:
             name = f"{fit.from_index[0]}-{fit.index_tag}"
             index = NamedIndex(name, redact(fit.index_url), fit.from_index)
-        additions = tuple(reach.additions())
+        additions = tuple(limits.additions())
         return Edit(
-            self._listing, groups, fit.changes, fit.moved, additions, index, scope=reach.scope
+            self._listing, groups, fit.changes, fit.moved, additions, index, scope=limits.scope
         )
 
 

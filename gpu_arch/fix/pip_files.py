@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from gpu_arch.files import read_text
 from gpu_arch.fix.edit import Edit, names_publisher_index, with_publisher_index
 from gpu_arch.locations import is_url
-from gpu_arch.manifests.pip_file import included_path, logical_lines
-from gpu_arch.manifests.pip_options import parse_options
+from gpu_arch.manifests.pip_file import included_path, logical_lines, parse_options
 
 
 def with_included(path: str) -> dict[str, str]:
-    """The text of a file, and of all that it names with `-r` and `-c`."""
+    """Return the text of a file, and of all the files that it names with `-r` and `-c`."""
     texts = {path: read_text(path)}
     paths = [path]
     for current in paths:
@@ -26,38 +25,40 @@ def with_included(path: str) -> dict[str, str]:
 
 def includes(text: str, folder: str) -> Iterator[str]:
     for line in logical_lines(text):
+        if not line.text.startswith("-"):
+            continue
         try:
-            options = parse_options(line.text) if line.text.startswith("-") else None
+            options = parse_options(line.text)
         except ValueError:
             continue
-        for target in [*options.requirement, *options.constraint] if options else ():
+        for target in [*options.requirement, *options.constraint]:
             path = included_path(target, folder)
             if not is_url(target) and os.path.isfile(path):
                 yield path
 
 
 def edit_requirements(texts: dict[str, str], edit: Edit) -> dict[str, str]:
-    """New lines go to the end of the first file."""
+    """Edit requirements files. New lines go at the end of the first file."""
     edited = {path: edit_lines(text, edit) for path, text in texts.items()}
     first = next(iter(edited))
-    edited[first] = with_lines(edited[first], new_lines(edit, "\n".join(texts.values())))
+    edited[first] = _with_lines(edited[first], new_lines(edit, "\n".join(texts.values())))
     return edited
 
 
 def edit_dynamic_files(
     files: dict[str, list[str]], texts: dict[str, str], edit: Edit
 ) -> dict[str, str]:
-    """`files` are by group. A build backend takes no options from them, so none is added."""
+    """Edit each group's files. Build backends reject options in them, so none is added."""
     edited: dict[str, str] = {}
     for group, paths in files.items():
         for path in paths:
             edited[path] = edit_lines(edited.get(path, texts[path]), edit, group)
         additions = [str(added) for added in edit.additions if added.group == group]
-        edited[paths[0]] = with_lines(edited[paths[0]], additions)
+        edited[paths[0]] = _with_lines(edited[paths[0]], additions)
     return edited
 
 
-def with_lines(text: str, lines: Sequence[str]) -> str:
+def _with_lines(text: str, lines: Sequence[str]) -> str:
     if not lines:
         return text
     if text and not text.endswith("\n"):
@@ -91,7 +92,7 @@ def edit_lines(text: str, edit: Edit, group: str = "") -> str:
 
 
 def new_lines(edit: Edit, present: str) -> list[str]:
-    """A package's own page serves as a list of files, so no other package is taken from there."""
+    """Return the lines to add. Linking to one package's page keeps others off that index."""
     lines = list(map(str, edit.additions))
     options = [line.text for line in logical_lines(present) if line.text.startswith("-")]
     if edit.index and not any(map(names_publisher_index, options)):

@@ -1,8 +1,7 @@
-"""Edits Poetry's tables. A dependency there has a variant for each kind of machine."""
+"""Edits Poetry's tables, where a dependency can have a variant for each kind of machine."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,26 +14,29 @@ from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
 from gpu_arch.fix.edit import Addition, Edit
 from gpu_arch.fix.pyproject import array_of_parent, edit_standard
 from gpu_arch.manifests.listing import UNREADABLE
-from gpu_arch.manifests.poetry_ranges import ranges_of
-from gpu_arch.names import normalize, required_name
+from gpu_arch.manifests.poetry import dependency_tables, extras_with, ranges_of, variants_of
+from gpu_arch.manifests.values import Table
+from gpu_arch.names import normalize
 
 Variant = dict[str, Any]
 
 
 def edit_poetry(document: Any, edit: Edit) -> None:
+    has_standard = "dependencies" in tables.find(document, "project")
     standard = []
     for added in edit.additions:
-        is_main = has_standard(document) and not added.group
+        is_main = has_standard and not added.group
         if is_main or array_of_parent(document, added) is not None:
             standard.append(added)
     edit_standard(document, replace(edit, additions=tuple(standard)))
 
-    own = tables.find(document, "tool", "poetry")
-    for group, table in poetry_tables(own):
+    own = Table(tables.find(document, "tool", "poetry"), "")
+    for group, dependencies in dependency_tables(own):
+        table = dependencies.values
         for key in [key for key in table if normalize(key) in edit.changes]:
             # Beside standard dependencies, an entry may hold no more than a source.
-            has_range = any("version" in variant for variant in variants_of(table[key]))
-            if group in edit.groups and (group or has_range or not has_standard(document)):
+            has_range = any("version" in variant for variant in _variants(table, key))
+            if group in edit.groups and (group or has_range or not has_standard):
                 _change(table, key, [group, *extras_with(own, key)], edit)
     for added in edit.additions:
         if added not in standard:
@@ -42,43 +44,23 @@ def edit_poetry(document: Any, edit: Edit) -> None:
 
     if edit.index:
         name, url, packages = edit.index
-        for package in packages if has_standard(document) else ():
+        for package in packages if has_standard else ():
             main = tables.ensure(document, "tool", "poetry", "dependencies")
             key = tables.key_for(main, package)
-            kept = _left_for_elsewhere(variants_of(main.get(key, [])), [""], edit)
+            kept = _left_for_elsewhere(_variants(main, key), [""], edit)
             _set_variants(main, key, [_only_where({"source": name}, edit.scope.here), *kept])
-        own = tables.ensure(document, "tool", "poetry")
-        tables.add_named(own, "source", name=name, url=url, priority="explicit")
+        poetry = tables.ensure(document, "tool", "poetry")
+        tables.add_named(poetry, "source", name=name, url=url, priority="explicit")
 
 
-def has_standard(document: Any) -> bool:
-    return "dependencies" in tables.find(document, "project")
-
-
-def poetry_tables(own: Any) -> Iterator[tuple[str, Any]]:
-    yield "", tables.find(own, "dependencies")
-    yield "dev", tables.find(own, "dev-dependencies")
-    for group, table in tables.groups_in(tables.find(own, "group")):
-        yield group, tables.find(table, "dependencies")
-
-
-def extras_with(own: Any, name: str) -> list[str]:
-    extras = []
-    for extra, packages in tables.groups_in(tables.find(own, "extras")):
-        if any(normalize(required_name(text)) == normalize(name) for text in packages):
-            extras.append(extra)
-    return extras
-
-
-def variants_of(entry: Any) -> list[Variant]:
-    """A dependency is a constraint, a table, or a list of tables."""
-    if isinstance(entry, list):
-        return [variant for item in entry for variant in variants_of(item)]
-    return [{"version": str(entry)}] if isinstance(entry, str) else [entry.unwrap()]
+def _variants(table: Any, key: str) -> list[Variant]:
+    """Return a dependency's variants as plain values, detached from the document."""
+    plain = {key: table[key].unwrap()} if key in table else {}
+    return [variant.values for variant in variants_of(Table(plain, ""), key)]
 
 
 def condition_of(variant: Variant) -> Condition:
-    """One that cannot be read is taken to hold, as it is when the file is judged."""
+    """Return a variant's marker. An unreadable one counts as true, as it does in `check`."""
     try:
         condition = Condition.of(variant.get("markers"))
         if "platform" in variant:
@@ -106,7 +88,7 @@ def _applies(variant: Variant, groups: list[str], edit: Edit) -> bool:
 
 def _change(table: Any, key: str, groups: list[str], edit: Edit) -> None:
     new = edit.changes[normalize(key)]
-    variants = variants_of(table[key])
+    variants = _variants(table, key)
     applying = [variant for variant in variants if _applies(variant, groups, edit)]
     kept = _left_for_elsewhere(variants, groups, edit)
     if not applying:
@@ -142,19 +124,19 @@ def _left_for_elsewhere(variants: list[Variant], groups: list[str], edit: Edit) 
     return kept
 
 
-def _add(own: Any, added: Addition, edit: Edit) -> None:
-    """Beside its parents, and optional if they are."""
+def _add(own: Table, added: Addition, edit: Edit) -> None:
+    """Add a pin to the table that lists its parents. It is optional if they are."""
     table, parents = None, []
-    for group, candidate in poetry_tables(own):
+    for group, candidate in dependency_tables(own):
         keys = [key for key in candidate if normalize(key) in added.parents]
         if keys and group in ("", added.group):
-            table = candidate
-            parents = [variant for key in keys for variant in variants_of(table[key])]
+            table = candidate.values
+            parents = [variant for key in keys for variant in _variants(table, key)]
     if table is None:
-        table = tables.ensure(own, "dependencies")
+        table = tables.ensure(own.values, "dependencies")
 
     variant = _only_where(_fields_of(added.pin, edit), added.condition)
-    extras = tables.find(own, "extras")
+    extras = tables.find(own.values, "extras")
     extra = tables.key_for(extras, added.group)
     is_in_extra = any(added.group in extras_with(own, parent) for parent in added.parents)
     if is_in_extra or (parents and all(parent.get("optional") for parent in parents)):
@@ -163,7 +145,7 @@ def _add(own: Any, added: Addition, edit: Edit) -> None:
         extras[extra].append(added.pin.name)
 
     key = tables.key_for(table, added.pin.name)
-    others = variants_of(table.get(key, []))
+    others = _variants(table, key)
     if variant not in others:
         _set_variants(table, key, [*others, variant])
 
@@ -172,7 +154,8 @@ def _fields_of(new: Requirement, edit: Edit) -> Variant:
     fields: Variant = {"version": str(new.specifier).removeprefix("==") or "*"}
     if new.extras:
         fields["extras"] = sorted(new.extras)
-    if index := edit.index_for(new.name):
+    index = edit.index_for(new.name)
+    if index:
         fields["source"] = index.name
     return fields
 

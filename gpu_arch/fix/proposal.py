@@ -21,10 +21,10 @@ from gpu_arch.fix.needed import EditFinder
 from gpu_arch.fix.saved import save_text
 from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.dynamic import dynamic_files
+from gpu_arch.manifests.declared import dynamic_files
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
-from gpu_arch.manifests.uv_workspace import root_of
+from gpu_arch.manifests.uv import root_of
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.report.words import listed, why
 from gpu_arch.terminal import command_line

@@ -29,7 +29,7 @@ def edit_standard(document: Any, edit: Edit) -> None:
 
 
 def array_of_parent(document: Any, added: Addition) -> Any | None:
-    """An extra and a dependency group may have one name."""
+    """Find the array that lists a pin's parent. An extra and a group can share a name."""
     for group, array in arrays_in(document):
         names = {normalize(required_name(item)) for item in array if isinstance(item, str)}
         if group == added.group and names.intersection(added.parents):
@@ -38,9 +38,9 @@ def array_of_parent(document: Any, added: Addition) -> Any | None:
 
 
 def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
-    """What the project allows stays as it is where a constraint will do.
+    """Edit a uv project. Where a constraint is enough, the requirement stays as written.
 
-    `root` is that of the workspace, if the project is a member of one. It gets the constraints.
+    `root` is the workspace's root, if the project is a member. The constraints go there.
     """
     root = document if root is None else root
     own = tables.find(root, "tool", "uv")
@@ -48,8 +48,8 @@ def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
     constrained = {edit.name_changed_in(text) for text in constraints}
     _edit_array(constraints, "", edit)
 
-    # uv heeds a source only for a package that the project names, and a constraint holds for
-    # every extra.
+    # A constraint will not do for a package from another index, since uv applies sources only to
+    # direct dependencies. Nor will it with conflicting extras, since it applies to all of them.
     def is_constraint(name: str) -> bool:
         return not edit.index_for(name) and not edit.listing.conflicts
 
@@ -90,7 +90,7 @@ def edit_pdm(document: Any, edit: Edit) -> None:
 
 
 def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
-    """Each list of requirements, with its group."""
+    """Yield each group's name and its array of requirements."""
     if "dependencies" in tables.find(document, "project"):
         yield "", document["project"]["dependencies"]
     yield from tables.groups_in(tables.find(document, "project", "optional-dependencies"))
@@ -118,7 +118,7 @@ def _edit_array(array: Any, group: str, edit: Edit) -> None:
 
 
 def _where_required(document: Any, name: str, edit: Edit) -> Condition:
-    """The markers of the requirements on a package that hold here."""
+    """Combine the markers of the requirements on a package that apply here."""
     where = NEVER
     for group, array in arrays_in(document):
         for item in array:
@@ -158,7 +158,7 @@ def _add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
 
 
 def _uv_sources(old: list[dict[str, Any]], index: NamedIndex, edit: Edit) -> list[Any]:
-    """The sources for other platforms and extras stay, and uv wants no two to overlap."""
+    """Return a package's new sources. Those for other platforms and extras stay."""
     here = edit.listing.interpreter.markers
     new: list[dict[str, Any]] = []
     kept = []
@@ -170,7 +170,7 @@ def _uv_sources(old: list[dict[str, Any]], index: NamedIndex, edit: Edit) -> lis
             kept.append(source)
             continue
         new.append({"index": index.name, **only_for, "marker": edit.scope.narrowed(condition)})
-        if edit.scope.cuts(condition):
+        if edit.scope.cuts(condition):  # uv rejects sources whose markers overlap
             kept.append({**source, "marker": condition & edit.scope.elsewhere})
     if not new:
         where = edit.scope.here

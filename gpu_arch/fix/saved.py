@@ -47,7 +47,8 @@ def _restore_bytes(changed: str, as_saved: str) -> str:
 
 def _line_end_near(lines: list[str], number: int) -> str:
     for line in reversed(lines[: number + 1]):
-        if end := line[len(line.rstrip("\r\n")) :]:
+        end = line[len(line.rstrip("\r\n")) :]
+        if end:
             return end
     return "\n"
 

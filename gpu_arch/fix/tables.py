@@ -1,4 +1,4 @@
-"""Finding and making the tables of a TOML document that is being edited."""
+"""Finds and creates the tables of a TOML document that is being edited with tomlkit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpu_arch.names import normalize
 
 
 def parse(text: str) -> Any:
-    """For text that has been read as valid TOML already."""
+    """Parse text for editing. It has already been read as valid TOML."""
     try:
         return tomlkit.parse(text)
     except tomlkit.exceptions.TOMLKitError as error:
@@ -23,14 +23,14 @@ def parse(text: str) -> Any:
 
 
 def find(table: Any, *keys: str) -> Any:
-    """An empty table, which is no part of the document, if there is none."""
+    """Return a nested table, or an empty one outside the document if it is missing."""
     for key in keys:
         table = table.get(key, {})
     return table
 
 
 def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
-    """A table that only holds others, as with `is_parent`, gets no heading."""
+    """Return a nested table, creating it if needed. With `is_parent` it gets no heading."""
     for key in keys:
         if key not in table and _is_inline(table):
             table[key] = tomlkit.inline_table()
@@ -41,12 +41,12 @@ def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
 
 
 def _is_inline(table: Any) -> bool:
-    """Nothing with a heading can stand inside braces."""
+    """Tell whether a table is in braces, where no table with a heading can be added."""
     return isinstance(table, tomlkit.items.InlineTable)
 
 
 def key_for(table: Any, name: str) -> str:
-    """A package's or a group's key, as the table spells it."""
+    """Return a package's or a group's key, as the table spells it."""
     return str(next((key for key in table if normalize(key) == normalize(name)), name))
 
 

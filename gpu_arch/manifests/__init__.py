@@ -1,4 +1,4 @@
-"""Reads requirements, project and lock files. On any bytes, only a `GpuArchError` is raised."""
+"""Reads requirements, project and lock files. Bad input raises only `GpuArchError`."""
 
 from __future__ import annotations
 
@@ -10,27 +10,21 @@ from gpu_arch.manifests.listing import Listing
 
 
 def read_listings(paths: Sequence[str], blank: Listing | None = None) -> list[Listing]:
-    """A listing for each file; pip's files make one together, as they do for pip.
+    """Read each file into a listing. Requirements files share one, as they do in `pip install`.
 
-    `blank` holds what is known beforehand: the interpreter, and pip's configuration.
+    Each listing starts as a copy of `blank`, which holds the interpreter and pip's configuration.
     """
     # The readers are loaded only now, since a check of one package needs none of them.
-    from gpu_arch.manifests.formats import Format, identify
-    from gpu_arch.manifests.readers import RequirementsFiles, read_manifest
+    from gpu_arch.manifests.formats import Format, identify, read_manifest, read_requirements
 
-    blank = blank or Listing()
-    requirements = None
+    manifests = [identify(path, read_text(path)) for path in dict.fromkeys(paths)]
+    requirements = [manifest for manifest in manifests if manifest.format is Format.REQUIREMENTS]
     listings = []
-    for path in dict.fromkeys(paths):
-        manifest = identify(path, read_text(path))
+    for manifest in manifests:
         if manifest.format is not Format.REQUIREMENTS:
-            listings.append(copy.deepcopy(blank))
+            listings.append(copy.deepcopy(blank or Listing()))
             read_manifest(manifest, listings[-1])
-            continue
-        if requirements is None:
-            listings.append(copy.deepcopy(blank))
-            requirements = RequirementsFiles(listings[-1])
-        requirements.read(manifest)
-    if requirements:
-        requirements.finish()
+        elif manifest is requirements[0]:
+            listings.append(copy.deepcopy(blank or Listing()))
+            read_requirements(requirements, listings[-1])
     return listings

@@ -1,11 +1,11 @@
-"""Replicate's `cog.yaml`."""
+"""Reads Replicate's `cog.yaml`."""
 
 from __future__ import annotations
 
 import os
 
 from gpu_arch.manifests.listing import Listing
-from gpu_arch.manifests.pip_file import PipReader, logical_lines
+from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.manifests.values import Table
 
 
@@ -16,9 +16,7 @@ def read_cog(document: Table, listing: Listing) -> None:
         listing.require_python(f"=={build.text('python_version')}")
 
     reader = PipReader(listing)
-    packages = dict.fromkeys(build.texts("python_packages"))
-    for line in logical_lines("\n".join(packages)):
-        reader.line(build.origin("python_packages"), line.text, folder)
+    reader.read_items(build.origin("python_packages"), build.texts("python_packages"), folder)
     if "python_requirements" in build:
         origin = build.origin("python_requirements")
         reader.include(origin, build.text("python_requirements"), folder, constraining=False)

@@ -1,4 +1,4 @@
-"""What a conda solver is told besides the specs: by a project's file, and by `.condarc`."""
+"""Describes the settings of a conda solve, which come from a project file and from `.condarc`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpu_arch.manifests.values import Table, parse_yaml
 from gpu_arch.packages.conda_spec import CondaSpec, usual_channel_alias
 
 _DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
-#: Where conda looks, the weakest first. `$CONDA_ROOT` is the folder that conda is installed in.
+#: conda's search path, lowest rank first. `$CONDA_ROOT` is where conda is installed.
 _CONDARC_PATHS = (
     "/etc/conda/.condarc",
     "/etc/conda/condarc",
@@ -26,20 +26,20 @@ _CONDARC_PATHS = (
 
 @dataclass(frozen=True)
 class CondaEnvironment:
-    """One solve. A pixi workspace has several, and any other file has one."""
+    """The settings of one solve. A pixi workspace has several; any other file has one."""
 
-    #: The groups whose specs it has. The last is where a pin is added.
+    #: The groups whose specs are solved together. A new pin goes into the last group.
     groups: tuple[str, ...] = ("",)
-    #: As the file has them, from the highest priority down.
+    #: The file's channels, highest priority first.
     channels: tuple[str, ...] = ()
-    #: Whether the channels of `.condarc` come after those.
+    #: Whether the channels of `.condarc` follow the file's.
     adds_configured_channels: bool = True
     #: `strict`, `flexible` or `disabled`. Empty leaves it to `.condarc`.
     channel_priority: str = ""
     constraints: tuple[CondaSpec, ...] = ()
-    #: pixi solves for the CUDA that its file states, which may be none. None is the machine's.
+    #: The CUDA version that a pixi manifest states, or "" if it states none. None: the machine's.
     cuda: str | None = None
-    #: Likewise. Empty is the machine's.
+    #: The glibc version that a pixi manifest states. Empty means the machine's.
     glibc: str = ""
     #: Whether the workspace has another environment for GPUs, so that CPU builds are meant here.
     is_for_cpu: bool = False
@@ -47,25 +47,30 @@ class CondaEnvironment:
 
 @dataclass(frozen=True)
 class Condarc:
+    """The channel settings of conda's configuration files and variables."""
+
     channels: tuple[str, ...] = ()
     channel_priority: str = "flexible"
-    #: Empty stands for the usual one.
+    #: Empty means conda's default alias.
     channel_alias: str = ""
     default_channels: tuple[str, ...] = _DEFAULT_CHANNELS
 
     @classmethod
     def configured(cls) -> Condarc:
-        """Lists are joined, and of other values the strongest holds. Raises InputError."""
-        strongest_first = [_from_variables(), *reversed(_condarc_files())]
+        """Read the settings. Lists are joined; otherwise the highest-ranking source wins."""
+        sources = [_from_variables(), *reversed(_condarc_files())]
 
         def joined(key: str) -> tuple[str, ...]:
             values = []
-            for table in strongest_first:
+            for table in sources:
                 values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
             return tuple(dict.fromkeys(values))
 
         def strongest(key: str, default: str) -> str:
-            return next((table.text(key) for table in strongest_first if table.text(key)), default)
+            for table in sources:
+                if table.text(key):
+                    return table.text(key)
+            return default
 
         return cls(
             joined("channels"),
@@ -75,7 +80,7 @@ class Condarc:
         )
 
     def addresses_of(self, channel: str) -> list[str]:
-        """The URLs or folders that a channel's name stands for."""
+        """Return the URLs or folders that a channel name stands for."""
         names = self.default_channels if channel == "defaults" else (channel,)
         addresses = []
         for name in names:

@@ -1,4 +1,4 @@
-"""uv's `exclude-newer`: the time after which an upload is taken not to exist."""
+"""Reads uv's `exclude-newer`, which hides the files that were uploaded after a given time."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ISO_DURATION = re.compile(r"p((?:\d+[wd])*)(?:t((?:\d+[hms])+))?")
 
 @dataclass
 class Cutoffs:
-    """None lifts the limit."""
+    """The latest upload times that uv accepts. None means no limit."""
 
     usual: datetime | None = None
     by_package: dict[str, datetime | None] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Cutoffs:
 
 
 def parse_cutoff(value: object) -> datetime | None:
-    """A time, a local date, a duration before now, or false. Raises ValueError."""
+    """Parse a time, a local date, a duration before now, or `false`. Raises ValueError."""
     text = str(value).strip().lower()
     if text == "false":
         return None
@@ -59,14 +59,15 @@ def parse_cutoff(value: object) -> datetime | None:
 
 
 def parse_time(text: str) -> datetime:
-    """RFC 3339, of which Python 3.10 reads neither the `Z` nor most fractions."""
+    """Parse an RFC 3339 time. Python 3.10 reads neither its `Z` nor most fractions."""
     time = datetime.fromisoformat(_FRACTION.sub("", text.upper()).replace("Z", "+00:00"))
     return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
 
 def _duration(text: str) -> timedelta:
     text = text.removesuffix(" ago")
-    if iso := _ISO_DURATION.fullmatch(text):
+    iso = _ISO_DURATION.fullmatch(text)
+    if iso:
         text = "".join(iso.groups(""))
     amounts = _AMOUNT.findall(text)
     has_odd_unit = any(unit not in _SECONDS_IN_UNIT for _, unit in amounts)

@@ -1,51 +1,40 @@
-"""The requirements in the standard tables of `pyproject.toml`, which every installer reads."""
+"""Reads the requirements in the standard tables of `pyproject.toml`, for every installer."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
-from packaging.requirements import Requirement
-
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
-from gpu_arch.manifests.dynamic import dynamic_files
-from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.listing import Listing, beside
 from gpu_arch.manifests.pip_file import logical_lines
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
 
 
 class Declared(NamedTuple):
-    """A requirement as PEP 508 writes it. `group` is empty for one that is always installed."""
+    """A PEP 508 requirement. `group` is empty if it is always installed."""
 
     origin: str
     group: str
     text: str
 
 
+class _GroupId(NamedTuple):
+    """An extra or a dependency group. The two kinds can share a name."""
+
+    name: str
+    is_extra: bool
+
+
 def standard_requirements(document: Table, listing: Listing) -> Iterator[Declared]:
+    """Yield the project's dependencies, and those of the groups that the listing reads."""
     project = document.table("project")
     for text in project.texts("dependencies"):
         yield Declared(project.origin("dependencies"), "", text)
 
-    yield from _in_dynamic_files(document, listing)
-
-    groups = _Groups(document)
-    for group in groups.names():
-        if not listing.reads_group(group.name):
-            continue
-        # When every group is read in its own right, what it includes would only be repeated.
-        # But one that excludes others is judged by all that it brings.
-        is_exclusive = any(group.name in conflict for conflict in listing.conflicts)
-        is_whole = listing.groups is not None or is_exclusive
-        for part in groups.with_included(group) if is_whole else [group]:
-            for text in groups.contents(part).requirements:
-                yield Declared(groups.origin(part), group.name, text)
-
-
-def _in_dynamic_files(document: Table, listing: Listing) -> Iterator[Declared]:
     for group, paths in dynamic_files(document).items():
         if group and not listing.reads_group(group):
             continue
@@ -54,73 +43,82 @@ def _in_dynamic_files(document: Table, listing: Listing) -> Iterator[Declared]:
                 listing.beyond_add[normalize(required_name(line.text))] = document.path
                 yield Declared(f"{path}, line {line.number}", group, line.text)
 
-
-class _Group(NamedTuple):
-    name: str
-    is_extra: bool
+    yield from _in_groups(document, listing)
 
 
-class _Contents(NamedTuple):
-    requirements: list[str]
-    included: list[_Group]
+def _in_groups(document: Table, listing: Listing) -> Iterator[Declared]:
+    project = document.table("project")
+    extras, dependency_groups = (
+        project.table("optional-dependencies"),
+        document.table("dependency-groups"),
+    )
+    groups = {}
+    for table in (extras, dependency_groups):
+        for key in table:
+            groups[_GroupId(normalize(key), is_extra=table is extras)] = (table, key)
 
-
-class _Groups:
-    """A project's extras and dependency groups."""
-
-    def __init__(self, document: Table) -> None:
-        self._project_name = normalize(document.table("project").text("name"))
-        self._extras = document.table("project").table("optional-dependencies")
-        self._groups = document.table("dependency-groups")
-        self._keys = {}
-        for table, is_extra in ((self._extras, True), (self._groups, False)):
-            for key in table:
-                self._keys[_Group(normalize(key), is_extra)] = key
-
-    def names(self) -> list[_Group]:
-        return list(self._keys)
-
-    def origin(self, group: _Group) -> str:
-        table = self._extras if group.is_extra else self._groups
-        return table.origin(self._keys[group])
-
-    def with_included(self, group: _Group) -> list[_Group]:
+    for group in groups:
+        if not listing.reads_group(group.name):
+            continue
+        # When all groups are read, following includes would only repeat requirements. But a group
+        # that conflicts with others is judged alone, so it needs everything that it includes.
+        is_exclusive = any(group.name in conflict for conflict in listing.conflicts)
+        follows_includes = listing.groups is not None or is_exclusive
         parts = [group]
-        seen = {group}
         for part in parts:
-            for included in self.contents(part).included:
-                if included in self._keys and included not in seen:
-                    seen.add(included)
-                    parts.append(included)
-        return parts
+            table, key = groups[part]
+            for item in table.texts(key) if part.is_extra else table.items(key):
+                included = _included_by(item, table.origin(key), normalize(project.text("name")))
+                if not included:
+                    yield Declared(table.origin(key), group.name, item)
+                for other in included:
+                    if follows_includes and other in groups and other not in parts:
+                        parts.append(other)
 
-    def contents(self, group: _Group) -> _Contents:
-        contents = _Contents([], [])
-        for item in self._items(group):
-            if isinstance(item, DependencyGroupInclude):
-                contents.included.append(_Group(normalize(item.include_group), is_extra=False))
-            elif self._project_name and normalize(required_name(str(item))) == self._project_name:
-                # A project names itself to include its own extras.
-                for extra in str(item).partition("[")[2].partition("]")[0].split(","):
-                    contents.included.append(_Group(normalize(extra), is_extra=True))
-            else:
-                contents.requirements.append(str(item))
-        return contents
 
-    def _items(self, group: _Group) -> Iterator[str | Requirement | DependencyGroupInclude]:
-        key = self._keys[group]
-        if group.is_extra:
-            yield from self._extras.texts(key)
-            return
-        # packaging refuses a whole group for one mistyped item, and the others still need their
-        # verdicts. So it is given an item at a time.
-        for item in self._groups.items(key):
-            try:
-                yield from DependencyGroupResolver({key: [item]}).lookup(key)
-            except Exception:  # It raises an ExceptionGroup, or its own stand-in on Python 3.10.
-                if not isinstance(item, str):
-                    raise InputError(
-                        f"{self.origin(group)}: an item is neither a requirement nor an "
-                        "include-group; correct the file"
-                    ) from None
-                yield item
+def _included_by(item: object, origin: str, project_name: str) -> list[_GroupId]:
+    """Return the groups that an item includes, or none if it is an ordinary requirement."""
+    # packaging's resolver refuses a whole group for one mistyped item, but the other items still
+    # need their verdicts.
+    match item:
+        case {"include-group": str(name), **others} if not others:
+            return [_GroupId(normalize(name), is_extra=False)]
+        case str() if project_name and normalize(required_name(item)) == project_name:
+            # A project names itself to include its own extras.
+            extras = item.partition("[")[2].partition("]")[0].split(",")
+            return [_GroupId(normalize(extra), is_extra=True) for extra in extras]
+        case str():
+            return []
+    raise InputError(
+        f"{origin}: an item is neither a requirement nor an include-group; correct the file"
+    )
+
+
+def dynamic_files(document: Table) -> dict[str, list[str]]:
+    """Return, by extra, the files that setuptools or hatch reads dynamic requirements from."""
+    dynamic = document.table("project").texts("dynamic")
+    tools = document.table("tool")
+    setuptools = tools.table("setuptools").table("dynamic")
+    hatch = tools.table("hatch").table("metadata").table("hooks").table("requirements_txt")
+
+    files = {}
+    if "dependencies" in dynamic:
+        files[""] = _paths(setuptools.table("dependencies"), "file")
+        files[""] += _paths(hatch, "files") + _paths(hatch, "filename")
+    if "optional-dependencies" in dynamic:
+        extras = setuptools.table("optional-dependencies")
+        for name in extras:
+            files[normalize(name)] = _paths(extras.table(name), "file")
+        extras = hatch.table("optional-dependencies")
+        for name in extras:
+            files[normalize(name)] = _paths(extras, name)
+    return {group: paths for group, paths in files.items() if paths}
+
+
+def _paths(table: Table, key: str) -> list[str]:
+    names = [table.text(key)] if table.is_text(key) else table.texts(key)
+    paths = [os.path.normpath(beside(table.path, name)) for name in names]
+    for path in paths:
+        if not os.path.isfile(path):
+            raise InputError(f"{table.origin(key)}: {path} is not a file; correct the path")
+    return paths

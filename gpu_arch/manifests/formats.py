@@ -1,17 +1,22 @@
-"""Tells what kind of file something is, by its content and its name."""
+"""Tells a file's format from its name and content, and passes the file to its reader."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests import installed_lists, pixi
-from gpu_arch.manifests.pip_file import logical_lines
+from gpu_arch.manifests import cog, conda_files, installed_lists, known_keys, pdm, pixi, poetry, uv
+from gpu_arch.manifests.listing import Listing, ListingEntry, Unjudged
+from gpu_arch.manifests.pip_file import PipReader, logical_lines
+from gpu_arch.manifests.pylock import read_pylock
+from gpu_arch.manifests.pyproject import read_pyproject
+from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.manifests.values import Table, parse_toml, parse_yaml
 
 
@@ -36,7 +41,7 @@ class Format(Enum):
 
 @dataclass(frozen=True)
 class Manifest:
-    """A file that is understood. `document` is empty unless it is TOML or YAML."""
+    """A file in a known format. `document` is empty unless the file is TOML or YAML."""
 
     format: Format
     text: str
@@ -48,13 +53,13 @@ class Manifest:
 
 
 class _Foreign(NamedTuple):
-    """A kind of file that people take for a list of requirements, and that is not read."""
+    """A kind of file that people mistake for a list of requirements. It is refused."""
 
     what: str
     remedy: str
     #: Globs for its name, in lower case.
     names: tuple[str, ...] = ()
-    #: A pattern for a line that gives it away.
+    #: A pattern for a line that identifies it.
     line: str = ""
 
 
@@ -107,8 +112,41 @@ _TOML_NAMES = ("*.toml", "uv.lock", "poetry.lock", "pdm.lock")
 _YAML_NAMES = ("*.yml", "*.yaml", "pixi.lock")
 
 
+class _DocumentReader(NamedTuple):
+    read: Callable[[Table, Listing], None]
+    #: Empty if the format does not decide the installer.
+    installer: str = ""
+    #: The known top-level keys, unless the reader checks them itself.
+    keys: frozenset[str] = frozenset()
+
+
+_DOCUMENT_READERS = {
+    Format.PYPROJECT: _DocumentReader(read_pyproject),
+    Format.PYLOCK: _DocumentReader(read_pylock, "", known_keys.PYLOCK),
+    Format.UV_LOCK: _DocumentReader(uv.read_uv_lock, "uv", known_keys.UV_LOCK),
+    Format.POETRY_LOCK: _DocumentReader(poetry.read_poetry_lock, "poetry", known_keys.POETRY_LOCK),
+    Format.PDM_LOCK: _DocumentReader(pdm.read_pdm_lock, "pdm", known_keys.PDM_LOCK),
+    Format.PIXI: _DocumentReader(pixi.read_pixi, "pixi"),
+    Format.PIXI_LOCK: _DocumentReader(conda_files.read_pixi_lock, "pixi", known_keys.PIXI_LOCK),
+    Format.ENVIRONMENT: _DocumentReader(
+        conda_files.read_environment, "conda", known_keys.ENVIRONMENT
+    ),
+    Format.CONDA_LOCK: _DocumentReader(conda_files.read_conda_lock, "conda", known_keys.CONDA_LOCK),
+    Format.COG: _DocumentReader(cog.read_cog, "cog"),
+}
+_TEXT_READERS = {
+    Format.CONDA_EXPLICIT: conda_files.read_explicit,
+    Format.CONDA_SPECS: conda_files.read_specs,
+    Format.CONDA_LIST: installed_lists.read_conda_list,
+    Format.PIP_LIST: installed_lists.read_pip_list,
+    Format.JSON_LIST: installed_lists.read_json_list,
+}
+#: The formats that an installer still has to resolve. The others are locks.
+_UNRESOLVED = (Format.PYPROJECT, Format.PIXI, Format.ENVIRONMENT, Format.CONDA_SPECS, Format.COG)
+
+
 def identify(path: str, text: str) -> Manifest:
-    """Raises InputError, with what the file is if that is known, unless it can be read."""
+    """Parse a file and tell its format. Raises InputError, saying what the file is if known."""
     name = os.path.basename(path).lower()
     _refuse_foreign(path, name, text)
     if _is_named(name, _TOML_NAMES) or _TOML_LINE.search(text):
@@ -120,7 +158,7 @@ def identify(path: str, text: str) -> Manifest:
     return Manifest(_text_format(path, text), text, Table({}, path))
 
 
-def not_understood(path: str, what: str, remedy: str = _ANOTHER_FILE) -> InputError:
+def _not_understood(path: str, what: str, remedy: str = _ANOTHER_FILE) -> InputError:
     return InputError(f"{path} is {what}; {remedy}")
 
 
@@ -135,7 +173,7 @@ def _refuse_foreign(path: str, name: str, text: str) -> None:
         by_name = _is_named(name, kind.names) and not is_list_by_name
         by_line = kind.line and re.search(f"^(?:{kind.line})", text, re.MULTILINE)
         if by_name or by_line:
-            raise not_understood(path, f"{kind.what}, which is not read", kind.remedy)
+            raise _not_understood(path, f"{kind.what}, which is not read", kind.remedy)
 
 
 def _toml_format(document: Table) -> Format:
@@ -152,13 +190,11 @@ def _toml_format(document: Table) -> Format:
         return Format.PIXI
 
     tools = document.table("tool")
-    if "project" in document or "dependency-groups" in document:
-        return Format.PYPROJECT
-    if "poetry" in tools or "pixi" in tools:
+    if "project" in document or "dependency-groups" in document or {"poetry", "pixi"} & set(tools):
         return Format.PYPROJECT
     if "build-system" in document or tools.values:
-        raise not_understood(document.path, "a pyproject.toml that lists no requirements", _BY_PIP)
-    raise not_understood(document.path, "TOML, but not in a format that is known")
+        raise _not_understood(document.path, "a pyproject.toml that lists no requirements", _BY_PIP)
+    raise _not_understood(document.path, "TOML, but not in a format that is known")
 
 
 def _yaml_format(document: Table) -> Format:
@@ -171,7 +207,9 @@ def _yaml_format(document: Table) -> Format:
     build = document.values.get("build")
     if isinstance(build, dict) and any(key.startswith("python_") for key in build):
         return Format.COG
-    raise not_understood(document.path, "YAML with no `dependencies`, and in no other known format")
+    raise _not_understood(
+        document.path, "YAML with no `dependencies`, and in no other known format"
+    )
 
 
 def _text_format(path: str, text: str) -> Format:
@@ -179,11 +217,10 @@ def _text_format(path: str, text: str) -> Format:
     if re.match(r"\[\s*[{\]]", start):
         return Format.JSON_LIST
     if start.startswith("{"):
-        raise not_understood(path, "JSON, but not in a format that is known")
-    if "@EXPLICIT" in text.upper():
-        lines = [line.text.upper() for line in logical_lines(text)]
-        if "@EXPLICIT" in lines:
-            return Format.CONDA_EXPLICIT
+        raise _not_understood(path, "JSON, but not in a format that is known")
+    lines = (line.text.upper() for line in logical_lines(text))
+    if "@EXPLICIT" in text.upper() and "@EXPLICIT" in lines:
+        return Format.CONDA_EXPLICIT
     if "conda create --name <env> --file" in text[:500]:
         return Format.CONDA_SPECS
     if installed_lists.CONDA_HEADING.search(text):
@@ -194,3 +231,46 @@ def _text_format(path: str, text: str) -> Format:
     if _EXPORTED_SPEC.search(text) and "==" not in text:
         return Format.CONDA_SPECS
     return Format.REQUIREMENTS
+
+
+def read_manifest(manifest: Manifest, listing: Listing) -> None:
+    """Read any file but a requirements file."""
+    listing.is_lock = manifest.format not in _UNRESOLVED
+    if manifest.format in _TEXT_READERS:
+        _TEXT_READERS[manifest.format](manifest.path, manifest.text, listing)
+        return
+    reader = _DOCUMENT_READERS[manifest.format]
+    listing.installer = reader.installer or listing.installer
+    if reader.keys:
+        known_keys.report_unknown_keys(manifest.document, reader.keys, listing)
+    reader.read(manifest.document, listing)
+
+
+def read_requirements(manifests: list[Manifest], listing: Listing) -> None:
+    """Read the requirements files of one command."""
+    is_uv = listing.installer == "uv"
+    listing.dry_run = ["uv" if is_uv else "gpu-arch", "pip", "install", "--dry-run"]
+    reader = PipReader(listing)
+    for manifest in manifests:
+        count_before = len(listing.entries)
+        reader.read(manifest.path, manifest.text)
+        _refuse_if_mostly_mistakes(manifest, listing.entries[count_before:])
+        listing.dry_run += ["-r", manifest.path]
+    reader.finish()
+    if is_uv:
+        UvSettings.for_uv_pip().apply_to_requirements(listing)
+
+
+def _refuse_if_mostly_mistakes(manifest: Manifest, entries: list[ListingEntry]) -> None:
+    """Refuse text that was taken for a requirements file but is not one, lest it pass."""
+    mistakes = []
+    for entry in entries:
+        if isinstance(entry.what, Unjudged) and entry.what.is_mistake:
+            mistakes.append((entry.origin, entry.what.reason))
+    if not mistakes:
+        return
+    line_count = sum(1 for _ in logical_lines(manifest.text))
+    if 2 * len(mistakes) > max(line_count, len(entries)):
+        origin, reason = mistakes[0]
+        what = "not a requirements file, since most of its lines are not understood"
+        raise _not_understood(manifest.path, what, f"{origin}: {reason}")

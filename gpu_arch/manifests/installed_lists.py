@@ -1,4 +1,4 @@
-"""What `pip list` and `conda list` print, which people paste into reports and keep as files."""
+"""Reads the output of `pip list` and `conda list`, which people save or paste into reports."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import re
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests.conda_files import add_installed
+from gpu_arch.manifests.conda_files import PIP_BUILDS, add_spec_text
 from gpu_arch.manifests.listing import FROM_SOURCE, Listing, Unjudged
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
@@ -31,18 +31,19 @@ def read_pip_list(path: str, text: str, listing: Listing) -> None:
 
 
 def read_conda_list(path: str, text: str, listing: Listing) -> None:
+    listing.installer = "conda"
     for origin, cells in _rows(path, text, CONDA_HEADING):
         if len(cells) < 3:
             listing.add(origin, " ".join(cells), "", _NOT_A_PACKAGE)
             continue
         name, version, build, *channel = cells
-        add_installed(origin, name, version, build, listing)
+        _add_conda_row(origin, name, version, build, listing)
         if channel and channel[0] != "pypi" and channel[0] not in listing.channels:
             listing.channels.append(channel[0])
 
 
 def read_json_list(path: str, text: str, listing: Listing) -> None:
-    """The output of `pip list --format=json` or `conda list --json`."""
+    """Read the output of `pip list --format=json` or `conda list --json`."""
     try:
         document = Table({"packages": json.loads(text)}, path)
     except (ValueError, RecursionError) as error:
@@ -53,15 +54,22 @@ def read_json_list(path: str, text: str, listing: Listing) -> None:
             raise InputError(f"{path} is JSON, but not a list of packages; name another file")
         if "build_string" in package:
             listing.installer = "conda"
-            add_installed(path, name, version, package.text("build_string"), listing)
+            _add_conda_row(path, name, version, package.text("build_string"), listing)
         elif "editable_project_location" in package:
             listing.add(path, name, normalize(name), Unjudged(FROM_SOURCE))
         else:
             listing.add_requirement(path, f"{name}=={version}")
 
 
+def _add_conda_row(origin: str, name: str, version: str, build: str, listing: Listing) -> None:
+    if build in PIP_BUILDS:
+        listing.add_requirement(origin, f"{name}=={version}")
+    else:
+        add_spec_text(origin, f"{name}={version}={build}", listing)
+
+
 def _rows(path: str, text: str, heading: re.Pattern[str]) -> list[tuple[str, list[str]]]:
-    """The origin and the cells of each row. What stands above the heading is the command."""
+    """Return each row's origin and cells. Text above the heading is the pasted command."""
     rows = []
     is_in_table = False
     for number, line in enumerate(text.split("\n"), 1):

@@ -1,7 +1,7 @@
-"""The keys of each kind of table. Any other may change what is installed, and so is named.
+"""Lists the known keys of each table. An unknown key is reported, since it may affect installs.
 
-A key is `read` by its format's reader, or is `harmless`: it has no say in which build is taken.
-They follow the schemas of uv 0.13, pixi 0.77, Poetry 2 and PDM 2.
+A key is either `read` by its format's reader, or `harmless`: it cannot change which build is
+chosen. The lists follow the schemas of uv 0.13, pixi 0.77, Poetry 2 and PDM 2.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ POETRY_DEPENDENCY = _keys(
     "version",
     harmless="branch develop rev subdirectory tag",
 )
-#: The tables of `poetry.toml` that have a say.
+#: The tables of `poetry.toml` that can affect which build is chosen.
 POETRY_CONFIGURATION = {
     "installer": _keys(
         harmless="build-config-settings builtin-uninstall max-workers modern-installation "
@@ -116,11 +116,11 @@ PDM_LOCK = _keys(read="metadata package")
 PIXI_LOCK = _keys(read="environments packages platforms version")
 CONDA_LOCK = _keys(read="package version", harmless="metadata")
 
-#: Values that say no more than leaving the key out would.
+#: Default values, which need no report.
 _DEFAULTS = {"fork-strategy": "requires-python", "solve-strategy": "highest"}
 
 
-def name_others(table: Table, known: frozenset[str], listing: Listing) -> None:
+def report_unknown_keys(table: Table, known: frozenset[str], listing: Listing) -> None:
     for key, value in table.values.items():
         if key not in known and value and value != _DEFAULTS.get(key):
             listing.pass_over(table.origin(key))

@@ -1,4 +1,8 @@
-"""What a requirements or lock file asks for, whatever its format."""
+"""Describes what a requirements, project or lock file asks for, whatever its format.
+
+Each format's reader fills in a `Listing`, with one entry for each package that applies to the
+target interpreter. `check`, `suggest` and `fix` work from the listing, not from the file.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +16,17 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpu_arch.locations import url_filename
 from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.cutoffs import Cutoffs
 from gpu_arch.manifests.secrets import shown
+from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.conda_spec import CondaSpec as CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.interpreter import Interpreter
+from gpu_arch.packages.platforms import ANY_PLATFORM
 
 #: packaging raises these besides its own errors, on deep nesting and on odd markers.
 UNREADABLE = (ValueError, LookupError, RecursionError, SyntaxError, AssertionError, TypeError)
@@ -31,13 +38,13 @@ _EXACT_PYTHON = re.compile(r"==\s*(\d+\.\d+)(?:\.\d+)?(?![.\d])")
 
 @dataclass(frozen=True)
 class Wanted:
-    """A requirement. Of its `indexes` the first that has the package is used, as uv does it."""
+    """A requirement to look up. As in uv, the first index that has the package is used."""
 
     requirement: Requirement
     indexes: tuple[IndexOptions, ...] = ()
     hashes: frozenset[str] = frozenset()
-    #: Poetry's `a || b` allows several ranges. The requirement has the highest, which is the one
-    #: that an installer tries first, and these are the others, from high to low.
+    #: Poetry's `a || b` allows several ranges. `requirement` has the highest, which an installer
+    #: tries first. These are the others, from high to low.
     lower_ranges: tuple[SpecifierSet, ...] = ()
 
     @property
@@ -61,7 +68,7 @@ class Locked:
 
 @dataclass(frozen=True)
 class Unjudged:
-    """`is_mistake` says that the line makes no sense, as against one that hides its kernels."""
+    """An entry that gets no verdict: it is malformed (`is_mistake`), or has no file to read."""
 
     reason: str
     is_mistake: bool = False
@@ -72,8 +79,8 @@ UNREADABLE_MARKER = Unjudged("its marker cannot be read", is_mistake=True)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """`origin` says where it is written. `group` is the extra or dependency group that has it."""
+class ListingEntry:
+    """One package of a file. `origin` is where it is written; `group` is its extra or group."""
 
     origin: str
     asked: str
@@ -84,7 +91,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class ScopedRule:
-    """What uv changes in the dependencies of one package. An empty `version` means every one."""
+    """uv's changes to the dependencies of one package. An empty `version` means any."""
 
     package: str
     version: str
@@ -94,26 +101,26 @@ class ScopedRule:
 
 @dataclass
 class Listing:
-    """What is installed together."""
+    """The packages that are installed together, and the settings that choose their builds."""
 
     interpreter: Interpreter = field(default_factory=Interpreter)
     options: IndexOptions = field(default_factory=IndexOptions)
     python_is_fixed: bool = False
     #: The extras and dependency groups to read, or None for all.
     groups: frozenset[str] | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ListingEntry] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
     overrides: list[Requirement] = field(default_factory=list)
     from_source: set[str] = field(default_factory=set)
     groups_seen: set[str] = field(default_factory=set)
-    #: The command that solves it. A lock has none.
+    #: The command that resolves the file without installing. A lock has none.
     dry_run: list[str] = field(default_factory=list)
-    #: pip, uv, poetry, pdm, conda, pixi or cog. Set it to uv beforehand, and requirements files
+    #: pip, uv, poetry, pdm, conda, pixi or cog. If it is uv before reading, requirements files
     #: are read with the settings of `uv pip`.
     installer: str = "pip"
-    #: It names every package that is installed, so no dependency needs to be followed.
+    #: Whether every installed package is listed, so that no dependency needs to be followed.
     is_lock: bool = False
-    #: Where packages that are not listed come from, in the way of `Wanted.indexes`.
+    #: The indexes for packages that are not listed, ordered like `Wanted.indexes`.
     indexes: tuple[IndexOptions, ...] = ()
     #: Packages that are never installed, whatever depends on them.
     excluded: set[str] = field(default_factory=set)
@@ -125,17 +132,17 @@ class Listing:
     cutoffs: Cutoffs = field(default_factory=Cutoffs)
     #: conda's channels, from the highest priority down.
     channels: list[str] = field(default_factory=list)
-    #: How its conda specs are solved, where the file has more to say of that than its channels.
+    #: The settings of each conda solve, if the file states more than channels.
     conda_environments: list[CondaEnvironment] = field(default_factory=list)
     #: Sets of groups, of which only one is installed at a time.
     conflicts: list[frozenset[str]] = field(default_factory=list)
-    #: The packages that the installer's `add` cannot move, with the project that must be edited.
+    #: The packages that the installer's `add` cannot change, each with the file to edit instead.
     beyond_add: dict[str, str] = field(default_factory=dict)
     #: What the user should know about how the file was read.
     notes: list[str] = field(default_factory=list)
 
     def pass_over(self, origin: str) -> None:
-        """Name a setting that is not understood."""
+        """Tell the user that a setting was ignored."""
         note = f"Not taken into account, though it may change what is installed: {shown(origin)}"
         if note not in self.notes:
             self.notes.append(note)
@@ -144,12 +151,17 @@ class Listing:
         return self.resolution == "lowest" or (is_direct and self.resolution == "lowest-direct")
 
     def add(self, origin: str, asked: str, name: str, what: What, group: str = "") -> None:
-        self.entries.append(Entry(origin, shown(asked)[:_MAX_SHOWN], name, what, group))
+        self.entries.append(ListingEntry(origin, shown(asked)[:_MAX_SHOWN], name, what, group))
 
     def add_requirement(
-        self, origin: str, text: str, group: str = "", hashes: frozenset[str] = frozenset()
+        self,
+        origin: str,
+        text: str,
+        group: str = "",
+        indexes: tuple[IndexOptions, ...] = (),
+        hashes: frozenset[str] = frozenset(),
     ) -> Requirement | None:
-        """Add a PEP 508 requirement if it applies here. Returns it if it is left to an index."""
+        """Add a PEP 508 requirement if it applies here. Return it if an index must supply it."""
         try:
             requirement = self.parse(text, group)
         except UNREADABLE:
@@ -162,11 +174,13 @@ class Listing:
         if requirement.url:
             self.add(origin, text, name, located(requirement.url), group)
             return None
-        self.add(origin, str(requirement), name, Wanted(requirement, hashes=hashes), group)
+        if name in self.excluded:
+            return None
+        self.add(origin, str(requirement), name, Wanted(requirement, indexes, hashes), group)
         return requirement
 
     def wanted(self, *groups: str) -> list[Wanted]:
-        """The requirements that are always installed, with those of some groups."""
+        """Return the requirements that are always installed, plus those of some groups."""
         wanted = []
         for entry in self.entries:
             if isinstance(entry.what, Wanted) and entry.group in ("", *groups):
@@ -174,7 +188,7 @@ class Listing:
         return wanted
 
     def revise_last(self, what: What) -> None:
-        """Change what the entry that was just added stands for."""
+        """Replace the `what` of the entry that was just added."""
         self.entries[-1] = replace(self.entries[-1], what=what)
 
     def add_constraint(self, origin: str, text: str, to: list[Requirement]) -> None:
@@ -188,7 +202,7 @@ class Listing:
             to.append(requirement)
 
     def parse(self, text: str, extra: str = "") -> Requirement | None:
-        """A requirement less its marker, or None if it does not apply. Raises UNREADABLE."""
+        """Parse a requirement and drop its marker; None if that is false. Raises UNREADABLE."""
         requirement = Requirement(text.strip())
         requirement.specifier.contains("1")  # some versions are parsed only when they are used
         marker = requirement.marker
@@ -198,7 +212,7 @@ class Listing:
         return requirement
 
     def holds(self, marker: str, **more: object) -> bool:
-        """Whether a marker is true here. Raises UNREADABLE."""
+        """Evaluate a marker for the target interpreter. Raises UNREADABLE."""
         if not marker:
             return True
         environment = {**self.interpreter.markers, **more}
@@ -208,8 +222,15 @@ class Listing:
         self.groups_seen.add(normalize(name))
         return self.groups is None or normalize(name) in self.groups
 
+    def group_among(self, names: list[str], main: str) -> str | None:
+        """Choose the group of a locked package: empty for `main`, None if none is read."""
+        chosen = [name for name in names if name == main or self.reads_group(name)]
+        if main in chosen:
+            return ""
+        return normalize(chosen[0]) if chosen else None
+
     def alternatives(self, group: str, failing: Collection[str]) -> list[str]:
-        """The groups that can be installed in place of `group`, less those in `failing`.
+        """Return the groups that can be installed instead of `group`, except `failing` ones.
 
         A project that offers an extra for each kind of GPU is sound if one of them fits.
         """
@@ -222,7 +243,7 @@ class Listing:
         return sorted(others - {group, *failing})
 
     def require_python(self, *specifiers: str) -> None:
-        """Go by the Python nearest to ours that any specifier allows, unless one was named."""
+        """Target the nearest Python that any specifier allows, unless the user named one."""
         if self.python_is_fixed:
             return
         allowed = []
@@ -242,24 +263,33 @@ class Listing:
 
 @lru_cache(maxsize=1024)
 def _parse_marker(text: str) -> Marker:
-    """A lock repeats a few markers thousands of times."""
+    """Parse a marker, with a cache: a lock repeats a few markers thousands of times."""
     return Marker(text)
 
 
 def located(location: str) -> Located | Unjudged:
+    """Return the wheel at a location. Anything else there is built from source."""
     is_wheel = re.split("[?#]", location)[0].lower().endswith(".whl")
     return Located(location) if is_wheel else Unjudged(FROM_SOURCE)
 
 
+def direct_source(fields: Table) -> Located | Unjudged | None:
+    """Return what a dependency's table points at by URL, path or Git. None means an index."""
+    location = fields.text("url") or fields.text("path") or fields.text("file")
+    if location:
+        return located(beside(fields.path, location))
+    return Unjudged(FROM_SOURCE) if "git" in fields else None
+
+
 def beside(path: str, location: str) -> str:
-    """A URL as it is, or a path as the file at `path` means it."""
+    """Resolve a location that is relative to the file at `path`. A URL is returned as it is."""
     if "://" in location:
         return location
     return os.path.join(os.path.dirname(path), location)
 
 
 def merged(indexes: tuple[IndexOptions, ...]) -> IndexOptions:
-    """One place to look that has the files of all. The last is the main index."""
+    """Combine indexes into one search over all their files. The last is the main index."""
     urls = []
     links: list[str] = []
     for index in indexes[:-1]:
@@ -272,3 +302,31 @@ def merged(indexes: tuple[IndexOptions, ...]) -> IndexOptions:
         extra_index_urls=(*urls, *main.extra_index_urls),
         find_links=(*links, *main.find_links),
     )
+
+
+def add_hashed_release(
+    package: Table,
+    files: list[Table],
+    indexes: tuple[IndexOptions, ...],
+    group: str,
+    listing: Listing,
+) -> None:
+    """Add a release from Poetry's or PDM's lock, whose files have hashes but no URLs."""
+    name = normalize(package.text("name"))
+    asked = f"{name}=={package.text('version')}"
+    hashes = set()
+    platforms = set()
+    for file in files:
+        hashes.add(file.text("hash").removeprefix("sha256:"))
+        wheel = Artifact.named(file.text("file") or url_filename(file.text("url")))
+        if wheel:
+            platforms.add(wheel.platform)
+
+    platform = listing.interpreter.platform
+    if files and not platforms:
+        listing.add(package.path, asked, name, Unjudged(FROM_SOURCE), group)
+    elif files and not platforms & {platform, ANY_PLATFORM}:
+        reason = f"the lock has no wheel for {platform}"
+        listing.add(package.path, asked, name, Unjudged(reason), group)
+    else:
+        listing.add_requirement(package.path, asked, group, indexes, frozenset(hashes))

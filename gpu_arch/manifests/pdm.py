@@ -1,4 +1,4 @@
-"""PDM's tables in `pyproject.toml`, and `pdm.lock`."""
+"""Reads PDM's tables in `pyproject.toml`, and `pdm.lock`."""
 
 from __future__ import annotations
 
@@ -9,32 +9,29 @@ from fnmatch import fnmatchcase
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import Declared, standard_requirements
-from gpu_arch.manifests.hashed_locks import add_hashed_release
-from gpu_arch.manifests.known_keys import name_others
+from gpu_arch.manifests.known_keys import report_unknown_keys
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
     UNREADABLE_MARKER,
     Listing,
     Unjudged,
-    Wanted,
+    add_hashed_release,
     beside,
     located,
     merged,
 )
 from gpu_arch.manifests.secrets import expand_variables
 from gpu_arch.manifests.values import Table, read_toml
-from gpu_arch.names import normalize
+from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
-
-_DEFAULT = "default"
 
 
 def read_pdm_project(document: Table, listing: Listing) -> None:
     pdm = document.table("tool").table("pdm")
     resolution = pdm.table("resolution")
-    name_others(pdm, known_keys.PDM, listing)
-    name_others(resolution, known_keys.PDM_RESOLUTION, listing)
+    report_unknown_keys(pdm, known_keys.PDM, listing)
+    report_unknown_keys(resolution, known_keys.PDM_RESOLUTION, listing)
     if resolution.flag("allow-prereleases"):
         listing.options = replace(listing.options, pre=True)
     listing.excluded.update(map(normalize, resolution.texts("excludes")))
@@ -54,15 +51,9 @@ def read_pdm_project(document: Table, listing: Listing) -> None:
     for origin, group, text in requirements:
         if text.startswith("-e"):
             listing.add(origin, text, "", Unjudged(FROM_SOURCE), group)
-            continue
-        requirement = listing.add_requirement(origin, _expanded(text, document.path), group)
-        if not requirement:
-            continue
-        name = normalize(requirement.name)
-        if name in listing.excluded:
-            listing.entries.pop()
         else:
-            listing.revise_last(Wanted(requirement, _indexes_for(name, pdm, listing)))
+            indexes = _indexes_for(normalize(required_name(text)), pdm, listing)
+            listing.add_requirement(origin, _expanded(text, document.path), group, indexes)
 
 
 def read_pdm_lock(document: Table, listing: Listing) -> None:
@@ -75,22 +66,19 @@ def read_pdm_lock(document: Table, listing: Listing) -> None:
     targets = metadata.tables("targets")
     listing.require_python(*(target.text("requires_python") for target in targets))
 
-    # The lock does not say which index a file is on, so the project has to.
+    # The lock does not say which index a file is on, so the project's sources are used.
     project_path = beside(document.path, "pyproject.toml")
     pdm = Table({}, project_path)
     if os.path.isfile(project_path):
         pdm = read_toml(project_path).table("tool").table("pdm")
-
     excluded = set(map(normalize, pdm.table("resolution").texts("excludes")))
 
     for package in document.tables("package"):
         # A package that is wanted with extras is locked twice: with them, and without.
         if "extras" in package or normalize(package.text("name")) in excluded:
             continue
-        groups = package.texts("groups") or [_DEFAULT]
-        chosen = [name for name in groups if name == _DEFAULT or listing.reads_group(name)]
-        if chosen:
-            group = "" if _DEFAULT in chosen else normalize(chosen[0])
+        group = listing.group_among(package.texts("groups") or ["default"], main="default")
+        if group is not None:
             _add_locked(package, group, pdm, listing)
 
 
@@ -113,7 +101,7 @@ def _add_locked(package: Table, group: str, pdm: Table, listing: Listing) -> Non
 
 
 def _indexes_for(name: str, pdm: Table, listing: Listing) -> tuple[IndexOptions, ...]:
-    """A source that includes a package by name is its only one. Otherwise all compete."""
+    """Return the sources that include a package by name, or else all that allow it."""
     main = [listing.options]
     including = []
     others: list[IndexOptions] = []

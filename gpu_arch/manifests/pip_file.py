@@ -1,4 +1,4 @@
-"""pip's requirements files."""
+"""Reads pip's requirements files, with their options. pip has no public parser for them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, NoReturn
 
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
@@ -21,11 +22,10 @@ from gpu_arch.manifests.listing import (
     Wanted,
     located,
 )
-from gpu_arch.manifests.pip_options import parse_options
 from gpu_arch.manifests.secrets import expand_variables
 from gpu_arch.names import normalize
 
-MAX_DEPTH = 20
+_MAX_DEPTH = 20
 _ALL = ":all:"
 _NONE = ":none:"
 _BY_NAME = re.compile(r"[\w.-]+\s*(\[[^]]*\])?\s*(?:[@;(<>=!~]|$)")
@@ -35,17 +35,27 @@ _ODD_SPACE = re.compile(r"[^\S ]")
 _NOT_AN_OPTION = Unjudged(
     "it is not an option of a requirements file, or it lacks its value", is_mistake=True
 )
+#: Only older releases of pip have the last two.
+_WITH_VALUE = (
+    "-r/--requirement -c/--constraint -e/--editable -i/--index-url/--pypi-url -f/--find-links "
+    "--extra-index-url --trusted-host --no-binary --only-binary --all-releases --only-final "
+    "--use-feature --hash -C/--config-settings --global-option --install-option"
+).split()
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+#: shlex would eat the backslashes of a Windows path, and fail on a quote in a password.
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+_QUOTED = re.compile(r"""(--[\w-]+=|-\w|)(["'])(.*)\2""")
 
 
-class Line(NamedTuple):
-    """A line with its continuations joined and its comment gone. Lines count from 1."""
+class LogicalLine(NamedTuple):
+    """A line with its continuations joined and its comment removed. Lines count from 1."""
 
     number: int
     text: str
     last_number: int
 
 
-def logical_lines(text: str) -> Iterator[Line]:
+def logical_lines(text: str) -> Iterator[LogicalLine]:
     parts: list[str] = []
     # The empty line at the end closes a continuation that has nothing to continue on.
     for number, raw in enumerate([*text.translate(_INVISIBLE).split("\n"), ""], 1):
@@ -56,12 +66,12 @@ def logical_lines(text: str) -> Iterator[Line]:
             continue
         joined = "".join(parts).partition(" #")[0].strip()
         if joined:
-            yield Line(number - len(parts) + 1, joined, number)
+            yield LogicalLine(number - len(parts) + 1, joined, number)
         parts = []
 
 
 class PipReader:
-    """Reads files and single lines into one listing, as one `pip install` would."""
+    """A reader of files and single lines into one listing, as for one `pip install`."""
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
@@ -82,6 +92,11 @@ class PipReader:
         self._open.pop()
         self._done.add((real_path, constraining))
 
+    def read_items(self, origin: str, items: list[str], folder: str) -> None:
+        """Read the items of a YAML list as lines, each once: aliases can repeat an item."""
+        for line in logical_lines("\n".join(dict.fromkeys(items))):
+            self.line(origin, line.text, folder)
+
     def include(self, origin: str, target: str, folder: str, constraining: bool) -> None:
         """Read the file that `-r` or `-c` names."""
         if is_url(target):
@@ -94,12 +109,12 @@ class PipReader:
             raise InputError(f"{origin}: {redact(path)} is not a file; correct the path")
         if os.path.realpath(path) in self._open:
             raise InputError(f"{origin}: {redact(path)} includes itself; remove that line")
-        if len(self._open) >= MAX_DEPTH:
-            raise InputError(f"{origin}: files are nested over {MAX_DEPTH} deep; flatten them")
+        if len(self._open) >= _MAX_DEPTH:
+            raise InputError(f"{origin}: files are nested over {_MAX_DEPTH} deep; flatten them")
         self.read(path, read_text(path, redact(path)), constraining)
 
     def line(self, origin: str, written: str, folder: str, constraining: bool = False) -> None:
-        """Only `written` is ever shown, since its variables may hold secrets."""
+        """Read one line. It is shown only as written, since its variables may hold secrets."""
         line = expand_variables(written)
         if line.startswith("-"):
             self._read_options(origin, written, line, folder)
@@ -111,7 +126,7 @@ class PipReader:
         text = text.strip()
         if constraining:
             listing.add_constraint(origin, text, listing.constraints)
-        elif is_location(text):
+        elif _is_location(text):
             self._read_location(origin, text, folder)
         else:
             hashes = frozenset(re.findall(r"sha256:([0-9a-f]{64})", options.lower()))
@@ -203,15 +218,15 @@ class PipReader:
 
 
 def included_path(target: str, folder: str) -> str:
-    """The path of the file that `-r` or `-c` names, in a file in `folder`."""
+    """Return the path that `-r` or `-c` names in a file in `folder`."""
     try:
         return os.path.join(folder, local_path(target))
     except (ValueError, OSError):
         return target
 
 
-def is_location(text: str) -> bool:
-    """Whether a line is a path or a URL, as against a requirement that starts with a name."""
+def _is_location(text: str) -> bool:
+    """Tell whether a line is a path or URL, and not a requirement that starts with a name."""
     start = text.partition(";")[0].strip()
     if "@" not in start and start.lower().endswith(_ARCHIVES):
         return True
@@ -221,13 +236,46 @@ def is_location(text: str) -> bool:
 
 
 def _joined(known: tuple[str, ...], more: list[str]) -> tuple[str, ...]:
-    """Generated files repeat an option before every package."""
+    """Append values without duplicates: generated files repeat an option for every package."""
     if not more:
         return known
     return tuple(dict.fromkeys([*known, *more]))
 
 
-def _packages(values: list[str]) -> Iterator[str]:
-    for value in values:
-        for name in value.split(","):
-            yield normalize(name)
+def _packages(values: list[str]) -> list[str]:
+    return [normalize(name) for value in values for name in value.split(",")]
+
+
+class _RequirementsOptionParser(optparse.OptionParser):
+    """An optparse parser, like pip's, so that abbreviations such as `--extra-index` work."""
+
+    def error(self, msg: str) -> NoReturn:
+        raise ValueError(msg)
+
+
+def parse_options(line: str) -> optparse.Values:
+    """Parse the options in a line, each into a list of values. Raises ValueError."""
+    words = []
+    for word in _WORD.findall(line):
+        quoted = _QUOTED.fullmatch(word)
+        words.append(quoted[1] + quoted[3] if quoted else word)
+
+    # The parser appends to its default lists, so each line needs lists of its own.
+    parser = _parser()
+    empty = optparse.Values({name: [] for name in parser.defaults})
+    options, others = parser.parse_args(words, empty)
+    if others and not options.editable:
+        raise ValueError("a word is neither an option nor a value")
+    if any("" in values for values in vars(options).values()):
+        raise ValueError("a value is empty")
+    return options
+
+
+@cache
+def _parser() -> _RequirementsOptionParser:
+    parser = _RequirementsOptionParser(add_help_option=False)
+    for spellings in _WITH_VALUE:
+        parser.add_option(*spellings.split("/"), action="append")
+    for switch in _SWITCHES:
+        parser.add_option(switch, action="append_const", const=True)
+    return parser

@@ -1,10 +1,15 @@
-"""pixi's manifest: `pixi.toml`, or `[tool.pixi]` in `pyproject.toml`."""
+"""Reads pixi's manifest: `pixi.toml`, or `[tool.pixi]` in `pyproject.toml`.
+
+A manifest has features, which list dependencies, and environments, which are sets of features
+that are solved together. A feature's `target` tables override it for some platforms.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
@@ -12,36 +17,51 @@ from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.declared import standard_requirements
-from gpu_arch.manifests.known_keys import name_others
-from gpu_arch.manifests.listing import (
-    FROM_SOURCE,
-    Listing,
-    Unjudged,
-    Wanted,
-    beside,
-    located,
-    merged,
-)
-from gpu_arch.manifests.pixi_features import (
-    Feature,
-    environments_of,
-    features_of,
-    version_in,
-    workspace_of,
-)
-from gpu_arch.manifests.pixi_unread import name_unread
-from gpu_arch.manifests.values import Table
+from gpu_arch.manifests.known_keys import report_unknown_keys
+from gpu_arch.manifests.listing import FROM_SOURCE, Listing, Unjudged, beside, direct_source, merged
+from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.platforms import platform_of, subdir_of
 
 CONDA_TABLES = ("dependencies", "host-dependencies", "build-dependencies")
 PYPI_TABLE = "pypi-dependencies"
-_DEFAULT_GLIBC = "2.28"
 
 
-class _Dependency(NamedTuple):
+class PixiPlatform(NamedTuple):
+    """A platform. Since pixi 0.71 it can have its own name, and state its CUDA and glibc."""
+
+    name: str
+    subdir: str
+    cuda: str = ""
+    glibc: str = ""
+
+    @classmethod
+    def bare(cls, platform: str) -> PixiPlatform:
+        subdir = "osx-arm64" if platform == "macos" else subdir_of(platform)
+        return cls(subdir, subdir)
+
+    @property
+    def families(self) -> list[str]:
+        system = self.subdir.partition("-")[0]
+        return [system] if system == "win" else ["unix", system]
+
+    def is_selected_by(self, selector: str) -> bool:
+        return selector in (*self.families, self.subdir) or fnmatchcase(self.name, selector)
+
+
+class _PixiFeature(NamedTuple):
+    """A feature on one platform. `sections` are its table and then the targets that override it."""
+
+    name: str
+    sections: list[Table]
+    cuda: str
+    glibc: str
+
+
+class _PixiDependency(NamedTuple):
     origin: str
     name: str
     fields: Table
@@ -56,15 +76,12 @@ def read_pixi_project(document: Table, listing: Listing) -> None:
     manifest = document.table("tool").table("pixi")
     read_pixi(manifest, listing)
 
-    # What pixi's own tables list, conda packages included, takes the place of a requirement.
+    # An entry in pixi's own tables, even a conda package, replaces a standard requirement.
     own = {(normalize(entry.name), entry.group) for entry in listing.entries}
     for origin, group, text in standard_requirements(document, listing):
         name = normalize(required_name(text))
-        if (name, group) in own or (name, "") in own:
-            continue
-        requirement = listing.add_requirement(origin, text, group)
-        if requirement:
-            listing.revise_last(Wanted(requirement, listing.indexes))
+        if (name, group) not in own and (name, "") not in own:
+            listing.add_requirement(origin, text, group, listing.indexes)
 
 
 def read_pixi(manifest: Table, listing: Listing) -> None:
@@ -77,8 +94,8 @@ def read_pixi(manifest: Table, listing: Listing) -> None:
             listing.add_constraint(override.origin, _requirement(override), listing.overrides)
 
     environments = _chosen_environments(manifest, listing)
-    features = list(features_of(manifest, listing.interpreter.platform))
-    name_unread(manifest, features, listing)
+    features = list(_features_for(manifest, listing.interpreter.platform))
+    _report_ignored(manifest, features, listing)
     listing.channels += _channels_of([*(feature.sections[0] for feature in features), workspace])
     _read_environments(manifest, environments, features, listing)
     for feature in features:
@@ -87,24 +104,21 @@ def read_pixi(manifest: Table, listing: Listing) -> None:
         for dependency in _dependencies(feature.sections, CONDA_TABLES):
             _add_conda(_inherited(dependency, workspace), feature.name, listing)
 
-        indexes = listing.indexes
-        if feature.name:
-            indexes = _indexes(
-                [*default_options, feature.sections[0].table("pypi-options")], listing
-            )
+        own_options = [feature.sections[0].table("pypi-options")] if feature.name else []
+        indexes = _indexes([*default_options, *own_options], listing)
         for dependency in _dependencies(feature.sections, [PYPI_TABLE]):
             _add_pypi(dependency, feature.name, indexes, listing)
 
 
 def _chosen_environments(manifest: Table, listing: Listing) -> list[list[str]]:
-    """The features of each. One that was asked for by name stands for its features."""
-    environments = environments_of(manifest)
+    """Return the features of each environment to read. Naming one selects its features."""
+    environments = _environments_of(manifest)
     chosen = [features for name, features in environments.items() if listing.reads_group(name)]
     in_use = {feature for features in environments.values() for feature in features}
     if listing.groups is not None:
         in_use = {feature for features in chosen for feature in features}
         listing.groups = listing.groups | in_use
-    # A feature that none of those has is judged beside the default one.
+    # A feature that is in none of these environments is judged with the default feature.
     for name in map(normalize, manifest.table("feature")):
         if name not in in_use and listing.reads_group(name):
             chosen.append(["", name])
@@ -112,11 +126,11 @@ def _chosen_environments(manifest: Table, listing: Listing) -> list[list[str]]:
 
 
 def _read_environments(
-    manifest: Table, environments: list[list[str]], features: list[Feature], listing: Listing
+    manifest: Table, environments: list[list[str]], features: list[_PixiFeature], listing: Listing
 ) -> None:
     served = {feature.name for feature in features}
     declared = set(map(normalize, [*manifest.table("feature"), *manifest.table("environments")]))
-    has_cuda = any(map(_cuda_of, features))
+    has_cuda = any(feature.cuda for feature in features)
     for names in dict.fromkeys(map(tuple, environments)):
         if not served.issuperset(declared.intersection(names)):
             continue  # one of its features is for other platforms
@@ -127,7 +141,7 @@ def _read_environments(
 
 
 def _environment(
-    names: tuple[str, ...], parts: list[Feature], workspace: Table
+    names: tuple[str, ...], parts: list[_PixiFeature], workspace: Table
 ) -> CondaEnvironment:
     tables = [feature.sections[0] for feature in parts if feature.name]
     if "" in names or not _channels_of(tables):
@@ -147,19 +161,9 @@ def _environment(
         adds_configured_channels=False,
         channel_priority=next(priorities, "strict"),
         constraints=tuple(constraints),
-        cuda=_highest(map(_cuda_of, parts)),
-        glibc=_highest(map(_glibc_of, parts)) or _DEFAULT_GLIBC,
+        cuda=_highest(feature.cuda for feature in parts),
+        glibc=_highest(feature.glibc for feature in parts) or "2.28",  # pixi's default
     )
-
-
-def _cuda_of(feature: Feature) -> str:
-    stated = version_in(feature.sections[0].table("system-requirements"), "cuda")
-    return stated or feature.platform.cuda
-
-
-def _glibc_of(feature: Feature) -> str:
-    stated = version_in(feature.sections[0].table("system-requirements"), "libc")
-    return stated or feature.platform.glibc
 
 
 def _highest(versions: Iterable[str]) -> str:
@@ -167,7 +171,7 @@ def _highest(versions: Iterable[str]) -> str:
 
 
 def _channels_of(tables: Sequence[Table]) -> list[str]:
-    """In the order of the tables, but for those that are given a priority."""
+    """Return the tables' channels, by priority and then in the order written."""
     priorities: dict[str, int] = {}
     for table in tables:
         for item in table.items("channels"):
@@ -180,7 +184,7 @@ def _channels_of(tables: Sequence[Table]) -> list[str]:
 
 
 def _indexes(layers: list[Table], listing: Listing) -> tuple[IndexOptions, ...]:
-    """pixi installs with uv, so the first index that has a package is used."""
+    """Return the indexes in search order. pixi installs with uv, so the first match is used."""
     main = listing.options
     extra: list[IndexOptions] = []
     strategy = ""
@@ -199,22 +203,24 @@ def _indexes(layers: list[Table], listing: Listing) -> tuple[IndexOptions, ...]:
     return (*extra, main)
 
 
-def _dependencies(sections: list[Table], keys: Sequence[str]) -> list[_Dependency]:
-    """What some tables list. A later section replaces what an earlier one says of a package."""
+def _dependencies(sections: list[Table], keys: Sequence[str]) -> list[_PixiDependency]:
+    """Return what the sections list under some keys. A later entry replaces an earlier one."""
     by_name = {}
     for section in sections:
         for table in map(section.table, keys):
             for name in table:
-                if table.is_text(name):
-                    fields = table.nested(name, {"version": table.text(name)})
-                else:
-                    fields = table.table(name)
-                by_name[name.lower()] = _Dependency(table.origin(name), name, fields)
+                fields = table.expanded(name, "version")
+                by_name[name.lower()] = _PixiDependency(table.origin(name), name, fields)
     return list(by_name.values())
 
 
-def _inherited(dependency: _Dependency, workspace: Table) -> _Dependency:
-    """`workspace = true` stands for what `[workspace.dependencies]` says of the package."""
+def pypi_requirements(section: Table) -> list[str]:
+    """Return the `pypi-dependencies` of a feature or target, as PEP 508 requirements."""
+    return [_requirement(dependency) for dependency in _dependencies([section], [PYPI_TABLE])]
+
+
+def _inherited(dependency: _PixiDependency, workspace: Table) -> _PixiDependency:
+    """Fill in a `workspace = true` dependency from `[workspace.dependencies]`."""
     fields = dependency.fields
     if not fields.flag("workspace"):
         return dependency
@@ -227,7 +233,7 @@ def _inherited(dependency: _Dependency, workspace: Table) -> _Dependency:
     )
 
 
-def _spec_text(dependency: _Dependency) -> str:
+def _spec_text(dependency: _PixiDependency) -> str:
     fields = dependency.fields
     channel = f"{fields.text('channel')}::" if "channel" in fields else ""
     version = fields.text("version") or "*"
@@ -242,7 +248,7 @@ def _spec_text(dependency: _Dependency) -> str:
     return f"{text}[{', '.join(bracketed)}]" if bracketed else text
 
 
-def _add_conda(dependency: _Dependency, group: str, listing: Listing) -> None:
+def _add_conda(dependency: _PixiDependency, group: str, listing: Listing) -> None:
     fields = dependency.fields
     location = fields.text("url") or fields.text("path")
     if location.endswith((".conda", ".tar.bz2")):
@@ -251,13 +257,13 @@ def _add_conda(dependency: _Dependency, group: str, listing: Listing) -> None:
         name = dependency.name.lower()
         listing.add(dependency.origin, name, name, Unjudged(FROM_SOURCE), group)
     else:
-        name_others(fields, known_keys.PIXI_CONDA_DEPENDENCY, listing)
+        report_unknown_keys(fields, known_keys.PIXI_CONDA_DEPENDENCY, listing)
         if "when" in fields and not fields.is_text("when"):
             listing.pass_over(fields.origin("when"))
         add_spec_text(dependency.origin, _spec_text(dependency), listing, group)
 
 
-def _requirement(dependency: _Dependency) -> str:
+def _requirement(dependency: _PixiDependency) -> str:
     fields = dependency.fields
     text = dependency.name
     if fields.texts("extras"):
@@ -270,18 +276,139 @@ def _requirement(dependency: _Dependency) -> str:
 
 
 def _add_pypi(
-    dependency: _Dependency, group: str, indexes: tuple[IndexOptions, ...], listing: Listing
+    dependency: _PixiDependency, group: str, indexes: tuple[IndexOptions, ...], listing: Listing
 ) -> None:
     fields = dependency.fields
-    requirement = listing.add_requirement(dependency.origin, _requirement(dependency), group)
-    if not requirement:
-        return
-    location = fields.text("url") or fields.text("path")
-    if location:
-        listing.revise_last(located(beside(fields.path, location)))
-    elif "git" in fields:
-        listing.revise_last(Unjudged(FROM_SOURCE))
-    elif "index" in fields:
-        listing.revise_last(Wanted(requirement, (listing.options.for_index(fields.text("index")),)))
-    else:
-        listing.revise_last(Wanted(requirement, indexes))
+    if "index" in fields:
+        indexes = (listing.options.for_index(fields.text("index")),)
+    if listing.add_requirement(dependency.origin, _requirement(dependency), group, indexes):
+        direct = direct_source(fields)
+        if direct:
+            listing.revise_last(direct)
+
+
+def workspace_of(manifest: Table) -> Table:
+    """Return `[workspace]`, which used to be called `[project]`."""
+    return manifest.table("workspace" if "workspace" in manifest else "project")
+
+
+def platforms_of(manifest: Table) -> list[PixiPlatform]:
+    workspace = workspace_of(manifest)
+    platforms = []
+    for item in workspace.items("platforms"):
+        if isinstance(item, str):
+            platforms.append(PixiPlatform(item, item))
+            continue
+        fields = workspace.nested("platforms", item)
+        subdir = fields.text("platform") or fields.text("name")
+        cuda = _version_in(fields, "cuda", "driver")
+        name = fields.text("name") or subdir
+        platforms.append(PixiPlatform(name, subdir, cuda, _version_in(fields, "glibc")))
+    return platforms
+
+
+def _version_in(table: Table, key: str, field: str = "version") -> str:
+    """Return a version that is written as text, as a number, or as a field of a table."""
+    value = table.values.get(key, "")
+    if isinstance(value, dict):
+        return _version_in(table.table(key), field)
+    return str(value) if isinstance(value, int | float) else table.text(key)
+
+
+def feature_tables(manifest: Table) -> Iterator[tuple[str, Table]]:
+    """Yield each feature's name and table. The default feature's name is empty.
+
+    What an environment lists in its own table is a feature with the environment's name.
+    """
+    yield "", manifest
+    for key in ("feature", "environments"):
+        parent = manifest.table(key)
+        for name in parent:
+            if key == "feature" or isinstance(parent.values[name], dict):
+                yield normalize(name), parent.table(name)
+
+
+def _features_for(manifest: Table, platform: str) -> Iterator[_PixiFeature]:
+    """Yield the features that apply to a platform."""
+    declared = platforms_of(manifest)
+    default = platform_among(declared, platform) or PixiPlatform.bare(platform)
+    for name, table in feature_tables(manifest):
+        named = platforms_named_in(table, declared) if name else []
+        here = platform_among(named, platform) if named else default
+        if not here:
+            continue
+        targets = table.table("target")
+        selected = [targets.table(key) for key in targets if here.is_selected_by(key)]
+        system = table.table("system-requirements")
+        cuda = _version_in(system, "cuda") or here.cuda
+        glibc = _version_in(system, "libc") or here.glibc
+        yield _PixiFeature(name, [table, *selected], cuda, glibc)
+
+
+def _environments_of(manifest: Table) -> dict[str, list[str]]:
+    """Return the features of each environment, with the default feature first."""
+    environments = {"default": [""]}
+    table = manifest.table("environments")
+    for name in table:
+        if isinstance(table.values[name], list):
+            features = ["", *map(normalize, table.texts(name))]
+        else:
+            fields = table.table(name)
+            features = [] if fields.flag("no-default-feature") else [""]
+            features += map(normalize, fields.texts("features"))
+            if set(fields) - {"features", "solve-group", "no-default-feature"}:
+                features.append(normalize(name))
+        environments[normalize(name)] = list(dict.fromkeys(features))
+    return environments
+
+
+def platforms_named_in(feature: Table, declared: list[PixiPlatform]) -> list[PixiPlatform]:
+    """Return the platforms that a feature is limited to. The workspace need not declare them."""
+    named = []
+    for name in feature.items("platforms"):
+        if isinstance(name, str):
+            matching = [known for known in declared if name in (known.name, known.subdir)]
+            named += matching or [PixiPlatform(str(name), str(name))]
+    return named
+
+
+def platform_among(platforms: Sequence[PixiPlatform], platform: str) -> PixiPlatform | None:
+    """Pick the platform for a system. If two match, a GPU machine takes the one with CUDA."""
+    matching = [known for known in platforms if platform_of(known.subdir) == platform]
+    return min(matching, key=lambda known: not known.cuda, default=None)
+
+
+def _report_ignored(manifest: Table, features: list[_PixiFeature], listing: Listing) -> None:
+    """Report the settings that pixi follows and our solve does not."""
+    tables = [(workspace_of(manifest), known_keys.PIXI_WORKSPACE)]
+    for feature in features:
+        own, *targets = feature.sections
+        tables.append((own, known_keys.PIXI_FEATURE if feature.name else known_keys.PIXI))
+        tables += [(target, known_keys.PIXI_TARGET) for target in targets]
+    for table, known in tables:
+        report_unknown_keys(table, known, listing)
+        report_unknown_keys(table.table("pypi-options"), known_keys.PIXI_PYPI_OPTIONS, listing)
+        for channel in table.items("channels"):
+            if isinstance(channel, dict):
+                report_unknown_keys(
+                    table.nested("channels", channel), known_keys.PIXI_CHANNEL, listing
+                )
+
+    # A solve group matters only once a second environment joins it.
+    solve_groups = set()
+    environments = manifest.table("environments")
+    for name, fields in environments.values.items():
+        group = environments.table(name).text("solve-group") if isinstance(fields, dict) else ""
+        if group and group in solve_groups:
+            listing.pass_over(environments.table(name).origin("solve-group"))
+        solve_groups.add(group)
+
+    for folder in (
+        beside(manifest.path, ".pixi"),
+        os.environ.get("PIXI_HOME") or os.path.expanduser("~/.pixi"),
+        os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "pixi"),
+        "/etc/pixi",
+    ):
+        path = os.path.join(folder, "config.toml")
+        if os.path.isfile(path) and read_toml(path).values.get("mirrors"):
+            listing.pass_over(f"{path}, mirrors")

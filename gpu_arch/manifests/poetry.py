@@ -1,4 +1,8 @@
-"""Poetry's tables in `pyproject.toml`, and `poetry.lock`."""
+"""Reads Poetry's tables in `pyproject.toml`, and `poetry.lock`.
+
+A dependency can have several variants, each for some platforms or Python versions. Version
+constraints such as `^2.4` and `~1.2 || >=2 <3` are translated to PEP 440.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,12 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import standard_requirements
-from gpu_arch.manifests.hashed_locks import add_hashed_release
-from gpu_arch.manifests.known_keys import name_others
+from gpu_arch.manifests.known_keys import report_unknown_keys
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -22,12 +26,12 @@ from gpu_arch.manifests.listing import (
     Listing,
     Unjudged,
     Wanted,
-    What,
+    add_hashed_release,
     beside,
+    direct_source,
     located,
     merged,
 )
-from gpu_arch.manifests.poetry_ranges import ranges_of
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
@@ -35,6 +39,12 @@ from gpu_arch.packages.interpreter import version_of
 
 _MAIN = "main"
 _NAMED_EXTRA = re.compile(r"""extra *== *["']([^"']*)""")
+_SPACE_AFTER_SIGN = re.compile(r"(?<=[<>=~^]) +")
+_COMPARISON = re.compile(
+    r"(?P<sign>[<>=!~^]*)v?(?P<release>\d{1,9}(?:\.\d{1,9})*)(?P<suffix>[^+]*)(?P<local>\+.*)?",
+    re.ASCII,
+)
+_LOWER_BOUND = re.compile(r"(?:>=?|==|~=)([^,*]*[^,.*])")
 
 
 def read_poetry_project(document: Table, listing: Listing) -> None:
@@ -42,32 +52,32 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
     main = poetry.table("dependencies")
     if "python" in main:
         listing.require_python(*ranges_of(main.text("python")))
-    sources = _Sources(poetry, listing)
+    sources = _PoetrySources(poetry, listing)
     listing.indexes = sources.usual
-
-    _name_unread(poetry, listing)
+    _report_ignored(poetry, listing)
 
     # Beside standard dependencies, Poetry's own table adds their sources, and narrows their ranges.
     keys = {normalize(key): key for key in main}
     dependency_groups = set(map(normalize, document.table("dependency-groups")))
     for origin, group, text in standard_requirements(document, listing):
-        requirement = listing.add_requirement(origin, text, group)
+        requirement = listing.add_requirement(origin, text, group, sources.usual)
         if not requirement:
             continue
-        listing.revise_last(Wanted(requirement, sources.usual))
         key = keys.get(normalize(requirement.name))
         for variant in variants_of(main, key) if key else ():
-            if applies(variant, group, listing):
+            if _applies(variant, group, listing):
                 if "version" in variant:
                     listing.beyond_add[normalize(requirement.name)] = document.path
                 if group not in dependency_groups:
                     requirement = _narrowed(requirement, variant, listing)
-                place = _place(variant)
+                place = direct_source(variant)
                 listing.revise_last(place or Wanted(requirement, sources.of(variant)))
                 break
 
     has_standard = "dependencies" in document.table("project")
-    extras = _extras_by_package(poetry, listing)
+    chosen_extras = {
+        normalize(name) for name in poetry.table("extras") if listing.reads_group(name)
+    }
     for group, table in dependency_tables(poetry):
         if group and (not table.values or not listing.reads_group(group)):
             continue
@@ -76,17 +86,18 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
         for name in table:
             if name == "python":
                 continue
+            extras = extras_with(poetry, name)
             for variant in variants_of(table, name):
                 groups = [group]
-                if variant.flag("optional") and normalize(name) in extras:
-                    groups = extras[normalize(name)]
+                if variant.flag("optional") and extras:
+                    groups = [extra for extra in extras if extra in chosen_extras]
                 for in_group in groups:
-                    if applies(variant, in_group, listing):
+                    if _applies(variant, in_group, listing):
                         _add(table.origin(name), name, variant, in_group, sources, listing)
 
 
 def _narrowed(requirement: Requirement, variant: Table, listing: Listing) -> Requirement:
-    """Joined with the highest of a variant's ranges that it can be, or else with the lowest."""
+    """Intersect a requirement with the variant's highest compatible range, or else its lowest."""
     narrowed = Requirement(str(requirement))
     try:
         for text in ranges_of(variant.text("version")):
@@ -105,27 +116,27 @@ def _allow_prereleases(requirement: Requirement, variant: Table) -> None:
         requirement.specifier.prereleases = True
 
 
-def _name_unread(poetry: Table, listing: Listing) -> None:
-    name_others(poetry, known_keys.POETRY, listing)
+def _report_ignored(poetry: Table, listing: Listing) -> None:
+    report_unknown_keys(poetry, known_keys.POETRY, listing)
     known_in_group = known_keys.POETRY_GROUP
     if listing.groups is None:
-        known_in_group |= {"include-groups"}  # every group is read in its own right
+        known_in_group |= {"include-groups"}  # the included groups are read anyway
     for name in poetry.table("group"):
-        name_others(poetry.table("group").table(name), known_in_group, listing)
+        report_unknown_keys(poetry.table("group").table(name), known_in_group, listing)
     for _, table in dependency_tables(poetry):
         for name in table:
             for variant in variants_of(table, name):
-                name_others(variant, known_keys.POETRY_DEPENDENCY, listing)
+                report_unknown_keys(variant, known_keys.POETRY_DEPENDENCY, listing)
 
     path = beside(poetry.path, "poetry.toml")
     if os.path.isfile(path):
         configuration = read_toml(path)
         for key, known in known_keys.POETRY_CONFIGURATION.items():
-            name_others(configuration.table(key), known, listing)
+            report_unknown_keys(configuration.table(key), known, listing)
 
 
 def dependency_tables(poetry: Table) -> Iterator[tuple[str, Table]]:
-    """Each group's name and its dependencies. The main group's name is empty."""
+    """Yield each group's name and dependencies. The main group's name is empty."""
     yield "", poetry.table("dependencies")
     yield "dev", poetry.table("dev-dependencies")
     groups = poetry.table("group")
@@ -134,14 +145,14 @@ def dependency_tables(poetry: Table) -> Iterator[tuple[str, Table]]:
 
 
 def variants_of(dependencies: Table, name: str) -> list[Table]:
-    """A dependency is a constraint, a table, or a list of tables for different machines."""
+    """Return a dependency's variants, whether it is a constraint, a table or a list of tables."""
     if dependencies.is_text(name):
-        return [dependencies.nested(name, {"version": dependencies.text(name)})]
+        return [dependencies.expanded(name, "version")]
     return dependencies.tables(name)
 
 
-def applies(variant: Table, extra: str, listing: Listing) -> bool:
-    """Whether a variant is for this machine. One whose marker cannot be read is taken to be."""
+def _applies(variant: Table, extra: str, listing: Listing) -> bool:
+    """Tell whether a variant is for this machine. An unreadable marker counts as true."""
     if not any(map(listing.interpreter.allows, ranges_of(variant.text("python")))):
         return False
     platform = variant.text("platform")
@@ -153,29 +164,21 @@ def applies(variant: Table, extra: str, listing: Listing) -> bool:
         return True
 
 
-def _extras_by_package(poetry: Table, listing: Listing) -> dict[str, list[str]]:
-    """For each optional package, those of its extras that are read."""
-    extras: dict[str, list[str]] = {}
-    for extra in poetry.table("extras"):
-        is_read = listing.reads_group(extra)
-        for package in poetry.table("extras").texts(extra):
-            of_package = extras.setdefault(normalize(required_name(package)), [])
-            if is_read:
-                of_package.append(normalize(extra))
+def extras_with(poetry: Table, package: str) -> list[str]:
+    """Return the extras that list a package."""
+    extras = []
+    table = poetry.table("extras")
+    for extra in table:
+        names = [normalize(required_name(text)) for text in table.texts(extra)]
+        if normalize(package) in names:
+            extras.append(normalize(extra))
     return extras
 
 
-def _place(variant: Table) -> What | None:
-    location = variant.text("url") or variant.text("path") or variant.text("file")
-    if location:
-        return located(beside(variant.path, location))
-    return Unjudged(FROM_SOURCE) if "git" in variant else None
-
-
 def _add(
-    origin: str, name: str, variant: Table, group: str, sources: _Sources, listing: Listing
+    origin: str, name: str, variant: Table, group: str, sources: _PoetrySources, listing: Listing
 ) -> None:
-    place = _place(variant)
+    place = direct_source(variant)
     if place:
         listing.add(origin, name, normalize(name), place, group)
         return
@@ -192,8 +195,8 @@ def _add(
         listing.revise_last(Wanted(requirement, sources.of(variant), lower_ranges=lower_ranges))
 
 
-class _Sources:
-    """Poetry takes the best of its primary sources, and only then tries the supplemental ones."""
+class _PoetrySources:
+    """A project's indexes. Poetry searches all primary ones, and then the supplemental ones."""
 
     def __init__(self, poetry: Table, listing: Listing) -> None:
         self._named = {"pypi": listing.options}
@@ -224,7 +227,7 @@ class _Sources:
 
 
 def read_poetry_lock(document: Table, listing: Listing) -> None:
-    """It has the hashes of files but not their addresses, so they are looked up on the index."""
+    """Read a lock. It has hashes but no URLs, so its files are looked up on the index."""
     metadata = document.table("metadata")
     if metadata.text("lock-version").partition(".")[0] not in ("", "1", "2"):
         raise InputError(f"{document.path} is in a newer version of its format; upgrade gpu-arch")
@@ -248,7 +251,7 @@ def read_poetry_lock(document: Table, listing: Listing) -> None:
 
 
 def _group_in_lock(package: Table, extras: set[str], listing: Listing) -> str | None:
-    """The first group or extra that installs a package here. Raises UNREADABLE."""
+    """Return the first group or extra that installs a package here. Raises UNREADABLE."""
     for group in package.texts("groups") or [_MAIN]:
         if group != _MAIN and not listing.reads_group(group):
             continue
@@ -265,7 +268,7 @@ def _group_in_lock(package: Table, extras: set[str], listing: Listing) -> str | 
 
 
 def _without_other_platforms(packages: list[Table], listing: Listing) -> list[Table]:
-    """Before version 2.1 a lock had no markers: only the project says which release is for us."""
+    """Drop the releases that the project uses elsewhere: locks before 2.1 have no markers."""
     counts = Counter(normalize(package.text("name")) for package in packages)
     path = beside(packages[0].path, "pyproject.toml") if packages else ""
     if len(counts) == len(packages) or not os.path.isfile(path):
@@ -299,11 +302,51 @@ def _add_locked(package: Table, files: list[Table], group: str, listing: Listing
     name = normalize(package.text("name"))
     asked = f"{name}=={package.text('version')}"
     if source.text("type") in ("url", "file"):
-        listing.add(
-            package.path, asked, name, located(beside(package.path, source.text("url"))), group
-        )
+        wheel = located(beside(package.path, source.text("url")))
+        listing.add(package.path, asked, name, wheel, group)
     elif source.text("type") in ("git", "directory"):
         listing.add(package.path, asked, name, Unjudged(FROM_SOURCE), group)
     else:
         indexes = (listing.options.for_index(source.text("url")),) if "url" in source else ()
         add_hashed_release(package, files, indexes, group, listing)
+
+
+def ranges_of(constraint: str) -> list[str]:
+    """Translate a constraint into PEP 440 specifiers, from the highest range to the lowest.
+
+    Text that is not understood is left as it is, for the requirement parser to report.
+    """
+    ranges = []
+    for alternative in re.split(r"\|\|?", constraint):
+        comparisons = _SPACE_AFTER_SIGN.sub("", alternative).replace(",", " ").split()
+        ranges.append(",".join(_standard(text) for text in comparisons if text != "*"))
+    return sorted(ranges, key=_lower_bound, reverse=True)
+
+
+def _standard(comparison: str) -> str:
+    match = _COMPARISON.fullmatch(comparison)
+    if not match:
+        return comparison
+    sign = match["sign"]
+    public = match["release"] + match["suffix"]
+    if sign in ("", "=", "==", "!="):
+        return f"{'!=' if sign == '!=' else '=='}{public}{match['local'] or ''}"
+    # Poetry takes a local tag after any sign, but PEP 440 has no order for those.
+    if sign not in ("^", "~"):
+        return f"{sign}{public}"
+
+    parts = [int(part) for part in match["release"].split(".")]
+    fixed = parts[:2]
+    if sign == "^":
+        # A caret fixes everything up to the first part that is not zero.
+        zeros = 0
+        while zeros < len(parts) - 1 and parts[zeros] == 0:
+            zeros += 1
+        fixed = parts[: zeros + 1]
+    limit = ".".join(map(str, [*fixed[:-1], fixed[-1] + 1]))
+    return f">={public},<{limit}"
+
+
+def _lower_bound(specifier: str) -> Version:
+    match = _LOWER_BOUND.search(specifier)
+    return version_of(match[1] if match else "0")

@@ -1,16 +1,11 @@
-"""`pylock.toml`, the standard lock file."""
+"""Reads `pylock.toml`, the standard lock file."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from packaging.pylock import (
-    Package,
-    Pylock,
-    PylockUnsupportedVersionError,
-    PylockValidationError,
-)
+from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, PylockValidationError
 
 from gpu_arch.errors import InputError
 from gpu_arch.locations import url_filename
@@ -76,13 +71,13 @@ def _validated(document: Table) -> Pylock:
 
 
 def _acceptable(package: Table) -> dict[str, Any]:
-    """A package less what packaging refuses, though lockers write it and it does no harm here."""
+    """Replace the fields that packaging refuses, though lock tools write them harmlessly."""
     values = {**package.values, "name": normalize(package.text("name"))}
     if "archive" in package:
         values["archive"] = {**package.table("archive").values, "hashes": _NO_HASH}
 
-    # Only the names of wheels are of use, and `_add` reads those. packaging knows no variant
-    # labels in them, and would quote a part of a URL in its error.
+    # `_add` reads the real wheel names. packaging rejects variant labels in them, and its error
+    # would quote part of a URL.
     stem = f"{values['name'].replace('-', '_')}-{package.text('version') or 0}"
     wheel_fields = {"name": f"{stem}-py3-none-any.whl", "hashes": _NO_HASH}
     values["wheels"] = [wheel.values | wheel_fields for wheel in package.tables("wheels")]
@@ -95,7 +90,7 @@ def _acceptable(package: Table) -> dict[str, Any]:
 def _is_installed(
     package: Package, chosen: set[str], default: frozenset[str], listing: Listing
 ) -> bool:
-    """Extras may exclude each other, so they are tried together, each alone, and not at all."""
+    """Evaluate a marker with all chosen extras, none, and each alone, since they may conflict."""
     if not package.marker:
         return True
     marker = str(package.marker)

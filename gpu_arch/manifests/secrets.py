@@ -1,4 +1,4 @@
-"""Keeps the passwords and tokens in people's files out of what is shown."""
+"""Keeps the passwords and tokens in users' files out of the output."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PASSWORD_SETTING = re.compile(r"""\b(password["']? *= *)(?:"[^"]*"|'[^']*')""")
 
 
 def expand_variables(text: str, pattern: re.Pattern[str] = PIP_VARIABLE) -> str:
-    """Put in the values of variables, which `redact` hides from then on."""
+    """Substitute environment variables, and have `redact` hide their values from now on."""
 
     def value_of(reference: re.Match[str]) -> str:
         value = os.environ.get(reference["name"])
@@ -32,7 +32,7 @@ def expand_variables(text: str, pattern: re.Pattern[str] = PIP_VARIABLE) -> str:
 
 
 def shown(line: str) -> str:
-    """A line of a file as it may be shown. It can hold several URLs, and need not make sense."""
+    """Remove the credentials from a line, which may hold several URLs or be malformed."""
     line = _URL.sub(_redacted_url, line)
     line = _BARE_CREDENTIALS.sub("", line)
     return _PASSWORD_SETTING.sub(r'\1"****"', line)

@@ -1,7 +1,7 @@
-"""uv's settings: its variables, a project's `uv.toml` or `[tool.uv]`, and the user's `uv.toml`.
+"""Reads uv's settings from its variables, `[tool.uv]`, and the `uv.toml` files.
 
-Which of them count depends on the command. `uv lock` and `uv sync` take only indexes from outside
-the project, while `uv pip` also takes constraints, overrides and `torch-backend`.
+Which settings count depends on the command. From outside the project, `uv lock` and `uv sync` take
+only indexes, while `uv pip` also takes constraints, overrides and `torch-backend`.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import quote
 
+from packaging.requirements import Requirement
+
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.cutoffs import parse_cutoff
-from gpu_arch.manifests.known_keys import name_others
-from gpu_arch.manifests.listing import Listing, Wanted, beside, merged
+from gpu_arch.manifests.known_keys import report_unknown_keys
+from gpu_arch.manifests.listing import Listing, ScopedRule, Wanted, beside, merged
 from gpu_arch.manifests.pip_file import PipReader
-from gpu_arch.manifests.uv_rules import read_rules
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize
 from gpu_arch.net.index import IndexOptions
@@ -34,7 +35,7 @@ _NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class _Index:
+class _UvIndex:
     url: str
     name: str = ""
     is_default: bool = False
@@ -43,7 +44,7 @@ class _Index:
 
 
 class UvSettings:
-    """`layers` are tables of settings, from the highest rank to the lowest."""
+    """The settings of one uv command. `layers` are tables, from the highest rank to the lowest."""
 
     def __init__(self, layers: list[Table]) -> None:
         self._layers = layers
@@ -57,11 +58,11 @@ class UvSettings:
 
     @classmethod
     def for_project(cls, own: Table, root_path: str) -> UvSettings:
-        """The settings of `uv lock` and `uv sync`, for the project whose `[tool.uv]` is `own`.
+        """Return the settings of `uv lock` and `uv sync` for the `[tool.uv]` table `own`.
 
-        In a workspace they are those of its root.
+        A member of a workspace uses the settings of the workspace's root.
         """
-        files = _files(os.path.dirname(root_path))
+        files = _files(os.path.dirname(root_path), Table({}, ""))
         if any(os.path.abspath(own.path) == file.path for file in files):
             return cls([_variables(), *files])
         # A project keeps its own indexes even where another file hides its other settings.
@@ -102,16 +103,18 @@ class UvSettings:
         return [text for layer in self._layers for text in layer.texts(key)]
 
     def set_choice_of_releases(self, listing: Listing) -> None:
-        """Set which of an index's releases uv takes, and name the settings that are not known."""
+        """Set which of an index's releases uv takes, and report the unknown settings."""
         listing.resolution = self.text("resolution")
         # What is read later replaces what was read earlier.
         for layer in reversed(self._layers):
             self._read_cutoffs(layer, listing)
             _read_source_builds(layer, listing)
             is_pip_table = layer.origin("").endswith("pip.")
-            name_others(layer, known_keys.UV_PIP if is_pip_table else known_keys.UV, listing)
+            report_unknown_keys(
+                layer, known_keys.UV_PIP if is_pip_table else known_keys.UV, listing
+            )
             for index in layer.tables("index"):
-                name_others(index, known_keys.UV_INDEX, listing)
+                report_unknown_keys(index, known_keys.UV_INDEX, listing)
             for key, choices in _CHOICES.items():
                 if layer.text(key) not in choices:
                     listing.pass_over(layer.origin(key))
@@ -129,7 +132,7 @@ class UvSettings:
                 cutoffs.by_index[url] = _cutoff(table, "exclude-newer", listing)
 
     def set_indexes(self, listing: Listing) -> None:
-        """Set where packages come from. With no default index of uv's, pip's stands in."""
+        """Set where packages come from. If uv has no default index, pip's is used."""
         links = list(listing.options.find_links)
         for layer in self._layers:
             links += [beside(layer.path, link) for link in layer.texts("find-links")]
@@ -149,8 +152,8 @@ class UvSettings:
         if defaults:
             last = self._options(defaults[0], listing)
             last = replace(last, find_links=(*last.find_links, *links))
-        elif self._proxy_for(_Index("", "pypi")):
-            last = replace(last, index_url=self._proxy_for(_Index("", "pypi")))
+        elif self._proxy_for(_UvIndex("", "pypi")):
+            last = replace(last, index_url=self._proxy_for(_UvIndex("", "pypi")))
         listing.indexes = (*ordered, last)
         if self.text("index-strategy") == "unsafe-best-match":
             listing.indexes = (merged(listing.indexes),)
@@ -162,7 +165,7 @@ class UvSettings:
         return None
 
     def apply_to_requirements(self, listing: Listing) -> None:
-        """Have what was read from requirements files be taken as `uv pip install` takes it."""
+        """Apply these settings to a listing of requirements files, as `uv pip install` does."""
         in_files = listing.options
         listing.options = replace(in_files, extra_index_urls=())
         self.set_indexes(listing)
@@ -182,20 +185,19 @@ class UvSettings:
             PipReader(overriding).include("UV_OVERRIDE", path, "", constraining=True)
             listing.overrides += overriding.constraints
 
-        entries = [entry for entry in listing.entries if entry.name not in listing.excluded]
-        listing.entries = []
-        for entry in entries:
-            listing.entries.append(entry)
+        listing.entries = [entry for entry in listing.entries if entry.name not in listing.excluded]
+        for number, entry in enumerate(listing.entries):
             if isinstance(entry.what, Wanted):
-                listing.revise_last(replace(entry.what, indexes=listing.indexes))
+                wanted = replace(entry.what, indexes=listing.indexes)
+                listing.entries[number] = replace(entry, what=wanted)
 
-    def _options(self, index: _Index, listing: Listing) -> IndexOptions:
+    def _options(self, index: _UvIndex, listing: Listing) -> IndexOptions:
         url = self._proxy_for(index) or _with_credentials(index)
         if index.is_flat:
             return listing.options.for_links(url)
         return listing.options.for_index(url)
 
-    def _proxy_for(self, index: _Index) -> str:
+    def _proxy_for(self, index: _UvIndex) -> str:
         for layer in self._layers:
             for proxy in layer.tables("proxy-index"):
                 if index.name and proxy.text("proxy-for") == index.name:
@@ -212,7 +214,7 @@ def _cutoff(table: Table, key: str, listing: Listing) -> datetime | None:
 
 
 def _read_source_builds(layer: Table, listing: Listing) -> None:
-    """`no-binary` is a switch, but in the `[pip]` table a list of packages."""
+    """Read `no-binary`, which is a switch, except in `[pip]` where it lists packages."""
     names = layer.texts("no-binary-package")
     if isinstance(layer.values.get("no-binary"), list):
         names += layer.texts("no-binary")
@@ -221,9 +223,9 @@ def _read_source_builds(layer: Table, listing: Listing) -> None:
     listing.from_source.update(map(normalize, names))
 
 
-def _indexes_in(layer: Table) -> Iterator[_Index]:
+def _indexes_in(layer: Table) -> Iterator[_UvIndex]:
     for index in layer.tables("index"):
-        yield _Index(
+        yield _UvIndex(
             url=beside(layer.path, index.text("url")),
             name=index.text("name"),
             is_default=index.flag("default"),
@@ -231,12 +233,12 @@ def _indexes_in(layer: Table) -> Iterator[_Index]:
             is_flat=index.text("format") == "flat",
         )
     for url in layer.texts("extra-index-url"):
-        yield _Index(beside(layer.path, url))
+        yield _UvIndex(beside(layer.path, url))
     if layer.text("index-url"):
-        yield _Index(beside(layer.path, layer.text("index-url")), is_default=True)
+        yield _UvIndex(beside(layer.path, layer.text("index-url")), is_default=True)
 
 
-def _with_credentials(index: _Index) -> str:
+def _with_credentials(index: _UvIndex) -> str:
     prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index.name.upper())}"
     user = quote(os.environ.get(f"{prefix}_USERNAME", ""), safe="")
     password = quote(os.environ.get(f"{prefix}_PASSWORD", ""), safe="")
@@ -253,7 +255,7 @@ def index_table(word: str, is_default: bool) -> dict[str, object]:
 
 
 def _variables() -> Table:
-    """uv's variables, in the shape of a `uv.toml`."""
+    """Return uv's environment variables in the shape of a `uv.toml`."""
     indexes = []
     for variable, is_default in (("UV_INDEX", False), ("UV_DEFAULT_INDEX", True)):
         for word in os.environ.get(variable, "").split():
@@ -270,24 +272,32 @@ def _variables() -> Table:
     return Table(values, "uv's variables")
 
 
-def _files(folder: str, options: Table | None = None) -> list[Table]:
-    """The project's settings, the user's, and the system's."""
-    options = options or Table({}, "")
+def _files(folder: str, options: Table) -> list[Table]:
+    """Return the project's, the user's and the system's settings."""
     chosen = options.text("config-file") or os.environ.get("UV_CONFIG_FILE")
     if chosen:
         return [read_toml(chosen)]
     if options.flag("no-config") or os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
         return []
+
+    # uv follows XDG on macOS too, so platformdirs would give the wrong folder.
+    user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    system = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    if os.name == "nt":
+        user = os.environ.get("APPDATA", user)
+        system = [os.environ.get("PROGRAMDATA", r"C:\ProgramData")]
     files = _nearest_settings(folder)
-    for paths in (_user_paths(), _system_paths()):
-        existing = [path for path in paths if os.path.isfile(path)]
-        if existing:
-            files.append(read_toml(existing[0]))
+    for parents in ([user], system):
+        for parent in parents:
+            path = os.path.join(parent, "uv", "uv.toml")
+            if os.path.isfile(path):
+                files.append(read_toml(path))
+                break
     return files
 
 
 def _nearest_settings(folder: str) -> list[Table]:
-    """uv looks upwards, and in each folder a `uv.toml` hides the settings in `[tool.uv]`."""
+    """Find the nearest settings at or above a folder. `uv.toml` hides `[tool.uv]` beside it."""
     folder = os.path.abspath(folder)
     while True:
         own_file = os.path.join(folder, "uv.toml")
@@ -303,16 +313,41 @@ def _nearest_settings(folder: str) -> list[Table]:
         folder = os.path.dirname(folder)
 
 
-def _user_paths() -> list[str]:
-    """uv follows XDG on macOS too, so platformdirs would give the wrong folder."""
-    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    if os.name == "nt":
-        folder = os.environ.get("APPDATA", folder)
-    return [os.path.join(folder, "uv", "uv.toml")]
+def read_rules(settings: Table, listing: Listing) -> None:
+    """Read constraints, overrides and exclusions. The last two can be scoped to a package."""
+    for text in settings.texts("constraint-dependencies"):
+        origin = settings.origin("constraint-dependencies")
+        listing.add_constraint(origin, text, listing.constraints)
+
+    origin = settings.origin("override-dependencies")
+    for item in settings.items("override-dependencies"):
+        if isinstance(item, str):
+            listing.add_constraint(origin, item, listing.overrides)
+            continue
+        scoped = settings.nested("override-dependencies", item)
+        overrides: list[Requirement] = []
+        for text in scoped.texts("dependencies"):
+            listing.add_constraint(origin, text, overrides)
+        listing.scoped_rules.append(ScopedRule(*_package_of(scoped), overrides=tuple(overrides)))
+
+    for item in settings.items("exclude-dependencies"):
+        if isinstance(item, str):
+            listing.excluded.add(normalize(item))
+            continue
+        scoped = settings.nested("exclude-dependencies", item)
+        names = frozenset(map(normalize, scoped.texts("dependencies")))
+        listing.scoped_rules.append(ScopedRule(*_package_of(scoped), excluded=names))
 
 
-def _system_paths() -> list[str]:
-    folders = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
-    if os.name == "nt":
-        folders = [os.environ.get("PROGRAMDATA", r"C:\ProgramData")]
-    return [os.path.join(folder, "uv", "uv.toml") for folder in folders]
+def _package_of(rule: Table) -> tuple[str, str]:
+    package = rule.table("package")
+    return normalize(package.text("name")), package.text("version")
+
+
+def read_conflicts(settings: Table, listing: Listing) -> None:
+    """Read the extras and groups that exclude each other, from `[tool.uv]` or `uv.lock`."""
+    for members in settings.items("conflicts"):
+        names = set()
+        for member in Table({"conflicts": members}, settings.path).tables("conflicts"):
+            names.add(normalize(member.text("extra") or member.text("group")))
+        listing.conflicts.append(frozenset(names - {""}))

@@ -1,4 +1,4 @@
-"""Parses TOML and YAML, and takes values out of them, where any may have the wrong type."""
+"""Parses TOML and YAML into tables that check the type of each value as it is read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "text"}
 
 
 class Table:
-    """A table of a file. What is absent reads as empty, and a wrong type is an InputError."""
+    """A table in a file. A missing key reads as empty, and a wrong type raises InputError."""
 
     def __init__(self, values: dict[str, Any], path: str, where: str = "") -> None:
         self.values = values
@@ -48,14 +48,20 @@ class Table:
     def table(self, key: str) -> Table:
         return self.nested(key, self._get(key, dict))
 
+    def expanded(self, key: str, field: str) -> Table:
+        """Return a table that may be written as just the text of one field."""
+        if self.is_text(key):
+            return self.nested(key, {field: self.text(key)})
+        return self.table(key)
+
     def tables(self, key: str) -> list[Table]:
-        """A list of tables. A single table is a list of one."""
+        """Return a list of tables. A single table counts as a list of one."""
         if isinstance(self.values.get(key), dict):
             return [self.table(key)]
         return [self.nested(key, value) for value in self.items(key)]
 
     def nested(self, key: str, value: object) -> Table:
-        """A table that was found under `key`."""
+        """Wrap a value that was found under `key` as a table."""
         return Table(self._checked(value, key, dict), self.path, f"{self._where}{key}.")
 
     def _get(self, key: str, kind: type[_T]) -> _T:
@@ -87,7 +93,7 @@ def parse_toml(path: str, text: str) -> Table:
 
 
 def parse_yaml(path: str, text: str) -> Table:
-    """All values are text, so that `3.10` stays as it was typed. A list reads as an empty table."""
+    """Parse YAML with all values as text, so that `3.10` stays as it was typed."""
     import yaml
 
     try:

@@ -1,17 +1,31 @@
-"""`uv.lock`. It serves every platform, so its dependencies are followed to see what is for ours."""
+"""Reads a uv project: its `pyproject.toml`, its workspace's root, and `uv.lock`."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from gpu_arch.errors import InputError
 from gpu_arch.locations import url_filename
-from gpu_arch.manifests.listing import FROM_SOURCE, UNREADABLE, Listing, Locked, Unjudged, beside
-from gpu_arch.manifests.uv_rules import read_conflicts
-from gpu_arch.manifests.values import Table
+from gpu_arch.manifests.declared import Declared, standard_requirements
+from gpu_arch.manifests.listing import (
+    FROM_SOURCE,
+    UNREADABLE,
+    Listing,
+    Locked,
+    Unjudged,
+    Wanted,
+    What,
+    beside,
+    direct_source,
+)
+from gpu_arch.manifests.uv_settings import UvSettings, read_conflicts, read_rules
+from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
 
@@ -19,12 +33,88 @@ from gpu_arch.packages.artifact import Artifact
 _CHOICE = re.compile(r"'(?P<whole>(?:extra|group)-(?P<length>\d{1,3})-(?P<rest>[^']*))'")
 
 
+def read_uv_project(document: Table, listing: Listing) -> None:
+    own = document.table("tool").table("uv")
+    root = (root_of(document.path) or document).table("tool").table("uv")
+    settings = UvSettings.for_project(own, root.path)
+    settings.set_indexes(listing)
+    settings.set_choice_of_releases(listing)
+    read_rules(root, listing)
+    read_conflicts(own, listing)
+
+    requirements = list(standard_requirements(document, listing))
+    if "dev-dependencies" in own and listing.reads_group("dev"):
+        for text in own.texts("dev-dependencies"):
+            requirements.append(Declared(own.origin("dev-dependencies"), "dev", text))
+
+    sources = {}
+    for table in (root.table("sources"), own.table("sources")):
+        for name in table:
+            sources[normalize(name)] = table.tables(name)
+    for origin, group, text in requirements:
+        requirement = listing.add_requirement(origin, text, group)
+        if requirement:
+            wanted = Wanted(requirement, listing.indexes)
+            listing.revise_last(
+                _from_source(wanted, sources.get(wanted.name, []), group, settings, listing)
+            )
+
+
+def _from_source(
+    wanted: Wanted, sources: list[Table], group: str, settings: UvSettings, listing: Listing
+) -> What:
+    """Apply the first of a package's `[tool.uv.sources]` that holds here."""
+    for source in sources:
+        only_for = normalize(source.text("extra") or source.text("group"))
+        try:
+            if only_for not in ("", group) or not listing.holds(source.text("marker")):
+                continue
+        except UNREADABLE:
+            return Unjudged("the marker of its source cannot be read", is_mistake=True)
+
+        if "index" in source:
+            name = source.text("index")
+            index = settings.named_index(name, listing)
+            if index:
+                return replace(wanted, indexes=(index,))
+            if name.lower() == "pypi":
+                return replace(wanted, indexes=())
+            raise InputError(f"{source.origin('index')}: {name!r} is not defined; add it")
+        return direct_source(source) or Unjudged(FROM_SOURCE)
+    return wanted
+
+
+def root_of(path: str) -> Table | None:
+    """Return the workspace root that has a project as a member. uv reads only its constraints."""
+    folder = Path(path).resolve().parent
+    for parent in folder.parents:
+        file = parent / "pyproject.toml"
+        if not file.is_file():
+            continue
+        root = read_toml(str(file) if os.path.isabs(path) else os.path.relpath(file))
+        workspace = root.table("tool").table("uv").table("workspace")
+        is_member = _is_among(folder, parent, workspace.texts("members"))
+        is_excluded = _is_among(folder, parent, workspace.texts("exclude"))
+        # uv looks no further than the first project above.
+        return root if is_member and not is_excluded else None
+    return None
+
+
+def _is_among(folder: Path, root: Path, patterns: Sequence[str]) -> bool:
+    for pattern in patterns:
+        found = glob.glob(os.path.join(glob.escape(str(root)), pattern), recursive=True)
+        if folder in (Path(match).resolve() for match in found):
+            return True
+    return False
+
+
 def read_uv_lock(document: Table, listing: Listing) -> None:
+    """Read a lock. It covers every platform, so follow its edges to find this one's packages."""
     if document.values.get("version") != 1:
         raise InputError(f"{document.path} is not in version 1 of its format; upgrade gpu-arch")
     listing.require_python(document.text("requires-python"))
     read_conflicts(document, listing)
-    graph = _Graph(document, listing)
+    graph = _LockGraph(document, listing)
 
     # Groups that exclude each other are followed one at a time, so that each gets its own verdict.
     groups = {normalize(name) for name in graph.group_names() if listing.reads_group(name)}
@@ -42,7 +132,7 @@ def read_uv_lock(document: Table, listing: Listing) -> None:
                 _add(package, group, listing)
 
 
-class _Graph:
+class _LockGraph:
     def __init__(self, document: Table, listing: Listing) -> None:
         self._listing = listing
         self._manifest = document.table("manifest")
@@ -58,13 +148,10 @@ class _Graph:
                 self._roots.append(number)
 
     def group_names(self) -> list[str]:
-        names: list[str] = []
-        for table in self._group_tables():
-            names.extend(table)
-        return names
+        return [name for table in self._group_tables() for name in table]
 
     def installed(self, groups: Collection[str]) -> dict[int, Table]:
-        """The packages that some groups bring, by their place in the lock."""
+        """Return the packages that some groups install, by their position in the lock."""
         installed = {}
         followed = {(number, "") for number in self._roots}
         edges = deque(self._first_edges(groups))
@@ -106,7 +193,7 @@ class _Graph:
         return edges
 
     def _targets(self, edge: Table, groups: Collection[str]) -> list[int]:
-        """An edge gives a version and a source only where the name alone is ambiguous."""
+        """Find the packages that an edge names. It has a version and source only if ambiguous."""
         if not self._holds(edge.text("marker"), groups):
             return []
         targets = []
@@ -129,7 +216,7 @@ class _Graph:
         try:
             return any(self._listing.holds(marker, extra=choice) for choice in choices or [""])
         except UNREADABLE:
-            return True  # better judged in vain than passed over
+            return True  # an extra verdict does less harm than a missing one
 
 
 def _add(package: Table, group: str, listing: Listing) -> None:
@@ -148,7 +235,7 @@ def _add(package: Table, group: str, listing: Listing) -> None:
 
 
 def _location(wheel: Table, source: Table) -> str:
-    """The wheels of a local index are named from it, and that of a path source is the source."""
+    """Return a wheel's address. A path is relative to its local index, or is the source itself."""
     url = wheel.text("url") or source.text("url")
     if url:
         return url

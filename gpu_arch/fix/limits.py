@@ -1,17 +1,29 @@
-"""How far an edit may reach: no further than what brings a package, nor than its wheels."""
+"""Limits an edit to the groups and platforms where it is needed and does no harm.
+
+A new pin applies only where one of the file's requirements depends on the package. And no change
+applies on a platform that would lose its wheel, or where another release is required.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
 from gpu_arch.check.checker import Checker
-from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition, Environment
+from gpu_arch.fix.conditions import (
+    ALWAYS,
+    NEVER,
+    Condition,
+    Environment,
+    Platform,
+    Scope,
+    environments_where,
+    served_by,
+)
 from gpu_arch.fix.edit import Addition
-from gpu_arch.fix.platforms import Platform, Scope, environments_where, served_by
+from gpu_arch.fix.written import Written
 from gpu_arch.manifests.listing import UNREADABLE, Wanted
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
@@ -23,16 +35,8 @@ from gpu_arch.plan.working_set import WorkingSet
 _Node = tuple[str, frozenset[str]]
 
 
-class Written(NamedTuple):
-    """A requirement or constraint in a file, whose marker is in `condition`."""
-
-    group: str
-    requirement: Requirement
-    condition: Condition
-
-
-class Reach:
-    """Of the edit that takes `request`, which is of some `groups` of a file, to `fit`."""
+class EditLimits:
+    """The limits of the edit that turns `request`, from some `groups` of a file, into `fit`."""
 
     def __init__(
         self,
@@ -43,7 +47,7 @@ class Reach:
         fit: WorkingSet,
         wheels: dict[str, Artifact | None],
     ) -> None:
-        """`wheels` has the file of each package that is installed after the edit."""
+        """Work out the scope. `wheels` has the file of each package installed after the edit."""
         self._checker = checker
         self._listing = checker.listing
         self._here = checker.listing.interpreter.markers
@@ -57,7 +61,7 @@ class Reach:
         self.scope = Scope.sparing([*self._without_wheels(), *self._in_conflict()], self._here)
 
     def additions(self) -> Iterator[Addition]:
-        """A pin must not make a package a dependency of those who did without it."""
+        """Yield the new pins, each only for the groups and platforms that need its package."""
         for pin in self._fit.additions:
             conditions: dict[str, Condition] = defaultdict(lambda: NEVER)
             parents = defaultdict(list)
@@ -66,7 +70,7 @@ class Reach:
                     conditions[line.group] |= line.condition & brought[normalize(pin.name)]
                     parents[line.group].append(normalize(line.requirement.name))
             if not conditions:
-                # Its parent's metadata is out of reach, so only this platform is known to need it.
+                # The parent's metadata is unavailable, so only this platform is known to need it.
                 here = Condition.of(f"sys_platform == '{self._here.get('sys_platform')}'")
                 yield Addition(pin, "", self.scope.narrowed(here), ())
             always_installed = conditions[""]
@@ -75,10 +79,8 @@ class Reach:
                     condition = self.scope.narrowed(conditions[group])
                     yield Addition(pin, group, condition, tuple(names))
 
-    # What brings what.
-
     def _lines_installed_here(self) -> Iterator[Written]:
-        """Constraints are written alike, but bring nothing."""
+        """Yield the requirements that apply here. Constraints install nothing."""
         by_requirement = defaultdict(list)
         for line in self._written:
             if line.condition.holds({**self._here, "extra": line.group}):
@@ -94,7 +96,7 @@ class Reach:
                 yield line._replace(group=entry.group)
 
     def _brought_by(self, line: Written) -> dict[str, Condition]:
-        """Each package that a line leads to, and where it does so."""
+        """Return each package that a requirement installs, with the marker for when it does."""
         changed = self._fit.changes.get(normalize(line.requirement.name))
         root = _node_of(changed or line.requirement)
         if changed and root[0] == normalize(line.requirement.name):
@@ -131,10 +133,8 @@ class Reach:
                     continue
         return self._needs[node]
 
-    # Where the edit would do harm.
-
     def _in_conflict(self) -> Iterator[Environment]:
-        """Where the file, or a package in it, asks for another release than the one that fits."""
+        """Yield the environments where the file or a dependency requires another release."""
         lines = [line for line in self._written if line.group in self._groups]
         needs = [(line.requirement, line.condition) for line in lines]
         for of_package in self._needs.values():
@@ -146,7 +146,7 @@ class Reach:
                 yield from environments_where(condition)
 
     def _without_wheels(self) -> Iterator[Environment]:
-        """The platforms that had a wheel, and have none of the release that fits."""
+        """Yield the platforms that had a wheel, and have none of the new release."""
         lost: set[Platform] = set()
         for name, new in self._fit.changes.items():
             if new and name in self._request:
@@ -158,7 +158,7 @@ class Reach:
             yield platform.environment(self._here["python_version"])
 
     def _served_by_parents(self, name: str) -> set[Platform]:
-        """A wheel for another platform has metadata of its own, which may not name the package."""
+        """Return the parents' platforms. Their other wheels may not depend on the package."""
         served = set()
         for (parent, _), needs in self._needs.items():
             wheel = self._wheels.get(parent)
