@@ -1,1 +1,1 @@
-"""What is known about published builds, and how to find out about the rest."""
+"""Store what is known about published builds: rules for projects, and rows of measurements."""

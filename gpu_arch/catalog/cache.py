@@ -1,4 +1,4 @@
-"""Scans kept on disk, a file each. An entry that cannot be used is simply a miss.
+"""Cache scans on disk, one file each. An unusable entry counts as a miss.
 
 Entries are replaced atomically and never edited, so processes need no lock to share them.
 """

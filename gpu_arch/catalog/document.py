@@ -1,4 +1,4 @@
-"""A catalog that is being built or merged.
+"""Edit and merge catalogs, including the user's own copy.
 
 Rules and rows are kept as they were written, so fields that this release does not know survive.
 """
@@ -35,14 +35,14 @@ from gpu_arch.files import save
 
 
 class _ParsedRow(NamedTuple):
-    """A row, and its value if it is a build."""
+    """A stored row and the build that it describes, which is None for a yank."""
 
     row: StoredRow
     build: CatalogBuild | None
 
 
 class Document:
-    """`path` is a file, or a folder if it is one already or ends in a slash."""
+    """An editable catalog. `path` is a folder if it already is one or ends in a slash."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -57,13 +57,13 @@ class Document:
 
     @classmethod
     def read(cls, path: str, packages: Iterable[PackageKey] | None = None) -> Document:
-        """A catalog that must be there already, and will not be saved."""
+        """Read an existing catalog, or some packages of it, into a document that is not saved."""
         document = cls("")
         document.merge(path, packages)
         return document
 
     def merge(self, path: str, packages: Iterable[PackageKey] | None = None) -> None:
-        """Add another catalog, with the rows of some or all packages. What it has replaces ours."""
+        """Add the rules and rows of the catalog at `path`. They replace this one's."""
         other = open_catalog(path)
         self._merge_head(other.head)
         if packages is None:
@@ -79,7 +79,7 @@ class Document:
             seen.add(key)
 
     def absorb(self, other: Document) -> None:
-        """As `merge`, for a catalog that has been read."""
+        """Merge a catalog that has already been read."""
         self._merge_head(other._head)
         for entries in other._entries.values():
             for entry in entries.values():
@@ -114,7 +114,7 @@ class Document:
         return fields.text(self._head, key)
 
     def set_field(self, key: str, value: str) -> None:
-        """An empty value removes it."""
+        """Set a top-level field, or remove it if the value is empty."""
         self._head[key] = value
         if not value:
             del self._head[key]
@@ -183,7 +183,7 @@ class Document:
         return key
 
     def save(self) -> None:
-        """The same contents give the same bytes. In a folder, only what has changed is written."""
+        """Write the catalog reproducibly. In a folder, write only the files that changed."""
         if self._is_folder:
             if _undated(self._head) != _undated(self._saved_head):
                 save(os.path.join(self.path, RULES_FILE), catalog_text(_undated(self._head), ()))
@@ -214,7 +214,7 @@ def _undated(head: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_order(row: StoredRow) -> StoredRow:
-    """A row with the fields that a reader looks for first, and the others by name."""
+    """Order a row's fields: those that identify it first, and the others by name."""
     first = ("ecosystem", "name", "version", "build", "platform", "index")
     keys = [key for key in first if key in row.fields]
     keys += sorted(row.fields.keys() - set(first))
@@ -222,12 +222,15 @@ def _in_order(row: StoredRow) -> StoredRow:
 
 
 def _natural_order(key: tuple[str, ...]) -> list[str]:
-    """Sorts 2.9 before 2.10."""
+    """Return a sort key that puts 2.9 before 2.10."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in key]
 
 
 class UserCopy:
-    """Nothing is written until `document` is saved."""
+    """The user's additions to the shipped catalog. Nothing is written until `document` is saved.
+
+    They are one file, which is replaced atomically, so an install needs no lock to read it.
+    """
 
     def __init__(self) -> None:
         path = user_copy_path()
@@ -237,19 +240,19 @@ class UserCopy:
             raise InputError(f"{error}, {DELETE_USER_COPY}") from None
         shipped = Document.read(SHIPPED, self.document.packages)
         if self.document.date < shipped.date:
-            # The copy is about to lie over this release, which has the better word on these.
+            # The copy will override the shipped catalog, so drop what that has in a newer form.
             self.document.drop_shared(shipped)
             self.document.set_field(DATE, shipped.date)
 
     def take(self, published: Document) -> None:
-        """An older catalog only fills gaps. One with no date counts as of the same day as ours."""
+        """Merge a published catalog. An older one only fills gaps; an undated one is current."""
         ours = self.document
         shipped = Document.read(SHIPPED, {*ours.packages, *published.packages})
         if published.date and published.date < ours.date:
             published.drop_shared(shipped)
             published.drop_shared(ours)
         date = max(ours.date, published.date)
-        # Another machine's index says nothing of how far this one's was read.
+        # Keep our own index date, since the published one refers to another machine's index.
         published.set_field(INDEX_DATE, ours.field(INDEX_DATE))
         ours.absorb(published)
         ours.set_field(DATE, date)

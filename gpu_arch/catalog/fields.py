@@ -1,4 +1,4 @@
-"""Takes typed values out of a catalog's JSON, where any of them may have the wrong type."""
+"""Read typed values from a catalog's JSON, in which any value may have the wrong type."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 
 from gpu_arch.errors import GpuArchError, InputError
 
-#: What reading a malformed rule or row raises.
+#: The errors that reading malformed JSON data can raise.
 MALFORMED = (GpuArchError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-# These reach suggested commands, where a leading dash would be an option.
+# Words end up in suggested commands, where a leading dash would be an option.
 _WORD = re.compile(r"\w[\w.+!-]*", re.ASCII)
 _DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d", re.ASCII)
 
@@ -44,7 +44,7 @@ def text(stored: Mapping[str, Any], key: str) -> str:
 
 
 def date(stored: Mapping[str, Any], key: str) -> str:
-    """Empty, or in the form that sorts as text."""
+    """Read an optional date, in a form that sorts as text."""
     value = text(stored, key)
     if value and not _DATE.fullmatch(value):
         raise ValueError(f"{value!r} is not a date like 2026-12-31")
@@ -60,7 +60,7 @@ def texts(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:
 
 @contextmanager
 def reading(path: str, where: str) -> Iterator[None]:
-    """Turn whatever a malformed part of a catalog raises into an error that says where it is."""
+    """Turn any error from a malformed part of a catalog into one that says where it is."""
     try:
         yield
     except MALFORMED as error:

@@ -1,7 +1,7 @@
-"""One catalog file: its rules at once, and a package's rows when they are asked for.
+"""Read and write a catalog on disk, as one file or as a folder with a file for each package.
 
-We write the rules first and then a row on each line, so a row is found without parsing the others.
-A file that is laid out in any other way is parsed whole.
+A file has the rules first and then one row per line, so a row is found without parsing the others.
+A file in any other layout is parsed whole.
 """
 
 from __future__ import annotations
@@ -35,12 +35,12 @@ _ROW_START = re.compile(rb'\{(?:"ecosystem": "(\w+)", )?"name": "([\w.+-]+)"')
 PackageKey = tuple[str, str]
 
 RULES_FILE = "projects.json"
-#: People edit the rules and a refresh writes the date, so the two do not share a file.
+#: The date has its own file, since a refresh writes it while people edit the rules.
 DATE_FILE = "date.txt"
 
 
 class StoredRow(NamedTuple):
-    """A row as it is written. `number` counts from 1 in its section."""
+    """A row's raw JSON. `number` counts from 1 within its section."""
 
     section: str
     number: int
@@ -56,13 +56,13 @@ class StoredRow(NamedTuple):
 
 
 class CatalogFile:
-    """Raises InputError, here or when rows are asked for, if the file is not a valid catalog."""
+    """One catalog file, whose rows are read on demand. An invalid one raises InputError."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._stamp = _stamp_of(path)
         head, self._rows_start = _read_head(path)
-        #: The top level of the file, less its rows.
+        #: The top-level fields, without the rows.
         self.head = _upgraded(self._whole if head is None else head, path)
         with fields.reading(path, "its date"):
             self.date = fields.date(self.head, DATE)
@@ -71,7 +71,7 @@ class CatalogFile:
 
     def rows(self, package: PackageKey) -> list[StoredRow]:
         if _stamp_of(self.path) != self._stamp:
-            # An update has replaced the file during this command, so our offsets are void.
+            # An update has replaced the file during this command, so the offsets are stale.
             return CatalogFile(self.path).rows(package)
         if self._positions is None:
             return self._rows_by_package.get(package, [])
@@ -95,7 +95,7 @@ class CatalogFile:
 
     @cached_property
     def _positions(self) -> dict[PackageKey, list[tuple[str, int, int]]] | None:
-        """Where each package's rows start, or None if the file is not in our layout."""
+        """Each package's rows as (section, number, offset), or None in another layout."""
         if self._rows_start is None or _stamp_of(self.path) != self._stamp:
             return None
         positions = defaultdict(list)
@@ -113,7 +113,7 @@ class CatalogFile:
                 elif line.rstrip() not in _SECTION_END:
                     return None
                 offset += len(line)
-        # A file that was cut short must not pass for one with fewer rows.
+        # A truncated file must not be mistaken for one with fewer rows.
         return positions if line.rstrip() == b"]}" else None
 
     @cached_property
@@ -140,7 +140,7 @@ class CatalogFile:
 
 
 def parse_rules(head: Mapping[str, Any], path: str) -> tuple[list[Rule], list[WeakenedRule]]:
-    """In a file with no date, which is a site's own, fields that are not known are ignored."""
+    """Parse a catalog's rules. An undated file is a site's own: unknown fields are ignored."""
     parse = parse_published_rule if head.get(DATE) else parse_rule
     with fields.reading(path, "its projects"):
         stored_rules = list(head.get("projects", {}).items())
@@ -156,7 +156,7 @@ def parse_rules(head: Mapping[str, Any], path: str) -> tuple[list[Rule], list[We
 
 
 def _stamp_of(path: str) -> tuple[int, ...]:
-    """What changes when a file is replaced."""
+    """Return values that change when a file is replaced."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -165,7 +165,7 @@ def _stamp_of(path: str) -> tuple[int, ...]:
 
 
 def _read_head(path: str) -> tuple[dict[str, Any] | None, int | None]:
-    """What stands before the rows, and the offset of the first. Neither, in another layout."""
+    """Return the fields before the rows and the first row's offset, or Nones in another layout."""
     head = bytearray()
     try:
         with open(path, "rb") as file:
@@ -182,7 +182,7 @@ def _read_head(path: str) -> tuple[dict[str, Any] | None, int | None]:
 
 
 def _upgraded(document: Any, path: str) -> dict[str, Any]:
-    """Return a catalog's top level in the present schema, less its rows.
+    """Return a catalog's top-level fields in the current schema, without its rows.
 
     Only this function knows schema 1. Its rows need no upgrade: they are valid summary rows.
     """
@@ -205,7 +205,7 @@ def _upgraded(document: Any, path: str) -> dict[str, Any]:
 
 
 def catalog_text(head: Mapping[str, Any], rows: Iterable[StoredRow]) -> str:
-    """A file in our layout. The rows keep their order within each section."""
+    """Format a catalog with one row per line. Rows keep their order within each section."""
     rules = sorted(head.get("projects", {}).items())
     rule_lines = [f"\n{json.dumps(name)}: {json.dumps(rule)}" for name, rule in rules]
     parts = [f'{{"schema": {SCHEMA}', '"projects": {' + ",".join(rule_lines) + "}"]
@@ -246,7 +246,7 @@ class CatalogFolder:
         return CatalogFile(package_file(self.path, package)).rows(package)
 
     def has_rows(self, package: PackageKey) -> bool:
-        # A name from a stranger's metadata must not lead out of the folder.
+        # A name from untrusted metadata must not lead out of the folder.
         return fields.is_word(package[1]) and os.path.isfile(package_file(self.path, package))
 
     def all_rows(self) -> list[StoredRow]:

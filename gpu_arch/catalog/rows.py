@@ -1,4 +1,4 @@
-"""The rows of a catalog, as values. A row says what was measured or declared, and no more."""
+"""Parse a catalog's rows, which record measurements or declarations and never verdicts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpu_arch.catalog import fields
-from gpu_arch.catalog.file import BUILDS, YANKED, StoredRow
+from gpu_arch.catalog.file import BUILDS, DECLARED, YANKED, StoredRow
 from gpu_arch.model import CudaVersion, Evidence, Group, KernelSet
 from gpu_arch.model.architectures import isa_of
 from gpu_arch.names import CONDA, PYPI
@@ -38,14 +38,14 @@ class CatalogBuild:
     platform: str
     #: A scan, or just the kernel set of a declared row or a summary row.
     code: Scan | KernelSet
-    #: By file name. `measured` is the one that was scanned. A declared build has none.
+    #: The files by name, of which `measured` was scanned. A declared build has none.
     files: Mapping[str, File] = field(default_factory=dict)
     measured: str = ""
     #: Where a declaration comes from.
     source: str = ""
     #: One of a publisher's indexes (`cu126`). Empty for the ordinary index.
     index: str = ""
-    #: The address that it was measured from, unless that was the one that pip is configured with.
+    #: The index that it was measured from, unless that was pip's configured one.
     index_url: str = ""
     requires: tuple[str, ...] = ()
     requires_python: str = ""
@@ -65,7 +65,7 @@ class CatalogBuild:
         return bool(self.source)
 
     def artifact(self, filename: str = "") -> Artifact:
-        """One of its files; by default the one that was scanned."""
+        """Return one of the row's files, by default the one that was scanned."""
         filename = filename or self.measured
         file = self.files.get(filename)
         return Artifact(
@@ -95,7 +95,7 @@ class CatalogBuild:
 
 
 class Yank(NamedTuple):
-    """Withdraws a release from advice: all its builds, or those of one platform or build string."""
+    """A release withdrawn from advice: all its builds, or those of one platform or build string."""
 
     version: str
     platform: str
@@ -112,7 +112,7 @@ class Yank(NamedTuple):
 def overlay(
     earlier: Sequence[CatalogBuild], rows: Sequence[StoredRow], path: str
 ) -> list[CatalogBuild]:
-    """One package's builds, once the rows of a further file have overridden and yanked them."""
+    """Apply a later catalog's rows to one package's builds, overriding and yanking them."""
     added: dict[tuple[str, ...], CatalogBuild] = {}
     yanks = []
     for row in rows:
@@ -123,7 +123,7 @@ def overlay(
             elif added.setdefault(parsed.key, parsed) is not parsed:
                 raise ValueError("it is there twice")
 
-    # A later row that lists a file speaks for it, whichever twin each of the two has scanned.
+    # A later row overrides any row whose scanned file it lists, even as a twin.
     hashes = {file.sha256 for build in added.values() for file in build.files.values()}
     builds = []
     for build in earlier:
@@ -134,7 +134,7 @@ def overlay(
             _keep_twins(build, added)
     builds += added.values()
 
-    # What a project's index was declared to have gives way to a measurement of it.
+    # A measurement replaces a declaration for the same release, platform and index.
     measured = {(build.version, build.platform, build.index) for build in builds if build.files}
     result = []
     for build in builds:
@@ -146,7 +146,7 @@ def overlay(
 
 
 def _keep_twins(overridden: CatalogBuild, added: dict[tuple[str, ...], CatalogBuild]) -> None:
-    """Hand an overridden row's files on, since the later row may list just one Python's."""
+    """Copy an overridden row's files to its successor, which may list only one Python's."""
     for key, build in added.items():
         if any(file.sha256 == overridden.sha256 for file in build.files.values()):
             added[key] = replace(build, files={**overridden.files, **build.files})
@@ -154,12 +154,14 @@ def _keep_twins(overridden: CatalogBuild, added: dict[tuple[str, ...], CatalogBu
 
 
 def parse_row(row: StoredRow) -> CatalogBuild | Yank:
-    """Raises one of `fields.MALFORMED`. Fields that this release does not know are ignored."""
+    """Parse a row, ignoring unknown fields. Raise one of `fields.MALFORMED` if it is invalid."""
     stored = row.fields
     ecosystem, name = row.package
     if ecosystem not in (PYPI, CONDA):
         raise ValueError(f"the ecosystem must be {PYPI} or {CONDA}")
     fields.check_word(name)
+    if row.section == DECLARED and not fields.text(stored, "source"):
+        raise ValueError("a declared build must cite its source")
     version, build = fields.word(stored, "version"), fields.optional_word(stored, "build")
     if row.section == YANKED:
         return Yank(version, fields.optional_word(stored, "platform"), build)
@@ -174,9 +176,7 @@ def parse_row(row: StoredRow) -> CatalogBuild | Yank:
         package = Package(stored["ecosystem"], name, version, build, requires=requires)
         code = _measured_code(stored, package)
     else:
-        source = fields.text(stored, "source")
-        if not source:
-            raise ValueError("a declared build must cite its source")
+        source = stored["source"]
         code = _declared_kernels(stored["targets"], stored["toolkit"] if stored["targets"] else "")
         # A publisher's indexes are named for the local tags of their builds.
         index = index or version.partition("+")[2]
@@ -206,7 +206,7 @@ def _measured_code(stored: dict[str, Any], package: Package) -> Scan | KernelSet
 
 
 def _file(entry: Any) -> File:
-    """A file is its hash and size, or its hash alone."""
+    """Parse a file's entry: its hash and size, or its hash alone."""
     sha256, size = (entry, None) if isinstance(entry, str) else entry
     if not _SHA256.fullmatch(sha256):
         raise ValueError("each file needs its SHA-256")
@@ -214,7 +214,7 @@ def _file(entry: Any) -> File:
 
 
 def stored_files(files: Mapping[str, File]) -> dict[str, object]:
-    """The field `files` of a row."""
+    """Format the `files` field of a row."""
     return {name: list(file) if file.size else file.sha256 for name, file in sorted(files.items())}
 
 

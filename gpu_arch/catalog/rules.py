@@ -1,4 +1,4 @@
-"""What is special about each project. docs/catalog.md describes the fields of a rule.
+"""Parse and look up the rules that say what is special about each project (docs/catalog.md).
 
 Every install asks which packages have a rule, so this module imports neither model nor scanner.
 """
@@ -17,7 +17,7 @@ FILTER, WARN, IGNORE = ACTIONS = ("filter", "warn", "ignore")
 _REQUEST = re.compile(r"\w[\w.-]*(\[[\w.-]+\])?", re.ASCII)
 _COMPARISON = r"(?:[<>]=?\d+(?:\.\d+)*|[=!]=\d+(?:\.\d+)*(?:\.\*)?)"
 _RANGE = re.compile(rf"{_COMPARISON}(?:,{_COMPARISON})*", re.ASCII)
-#: A catalog comes from outside, and must not be able to set just any variable of a build.
+#: Catalogs are untrusted, and must not be able to set arbitrary variables of a build.
 _ARCH_VARIABLE = re.compile(r"[A-Z_]*CUDA_?ARCH[A-Z_]*")
 _ARCH_FORM = re.compile(r"\{major\}(?:\.?\{minor\}|0)")
 _VERSION = re.compile(r"\d+(?:\.\d+)*", re.ASCII)
@@ -32,9 +32,9 @@ class Unsupported(NamedTuple):
     #: The range of capabilities. Either end may be empty.
     gpus_from: str = ""
     gpus_below: str = ""
-    #: Whether it holds only for builds that reach those GPUs through PTX.
+    #: Whether it applies only to builds that reach those GPUs through PTX.
     through_ptx: bool = False
-    #: The first release that it holds for.
+    #: The first release that it applies to.
     since: str = ""
 
 
@@ -42,12 +42,12 @@ class BuiltAgainst(NamedTuple):
     """The package that a companion is compiled against, and must be installed with."""
 
     package: str
-    #: Ranges of the companion's releases, each with the releases of `package` that it is for.
-    #: Its own requirements hold besides.
+    #: Ranges of the companion's releases, each with the releases of `package` that it works with.
+    #: The companion's own requirements also apply.
     releases: tuple[tuple[str, str], ...] = ()
     source: str = ""
-    #: In the same form, the releases of `package` that were the newest when the companion's came
-    #: out. One of its own indexes that had been given up by then does not have them.
+    #: In the same form, the newest releases of `package` when the companion's were published.
+    #: A publisher's index that had stopped being updated by then lacks the companion's.
     published_with: tuple[tuple[str, str], ...] = ()
     #: Whether it refuses to be imported beside a build of `package` for another CUDA major.
     checks_cuda: bool = False
@@ -60,10 +60,10 @@ class Bound(NamedTuple):
 
     package: str
     within: str
-    #: What happens otherwise.
+    #: The failure that occurs outside the limit.
     reason: str
     source: str
-    #: The releases that it holds for. Either end may be empty.
+    #: The releases that it applies to. Either end may be empty.
     since: str = ""
     below: str = ""
 
@@ -90,9 +90,9 @@ class Rule(NamedTuple):
     unsupported: tuple[Unsupported, ...] = ()
     built_against: BuiltAgainst | None = None
     bounds: tuple[Bound, ...] = ()
-    #: Whether its wheels load CUDA's libraries without requiring those that hold them.
+    #: Whether its wheels load CUDA libraries without requiring the packages that provide them.
     borrows_cuda: bool = False
-    #: The variables that tell its builds the GPUs, each with its form, like `{major}.{minor}`.
+    #: The variables that select its builds' GPUs, each with a format like `{major}.{minor}`.
     arch_variables: tuple[tuple[str, str], ...] = ()
     #: Packages whose sdists compile CUDA against it.
     cuda_sdists: tuple[str, ...] = ()
@@ -107,12 +107,8 @@ class Rule(NamedTuple):
         """Whether its packages are judged while they are being installed."""
         return self.action != IGNORE
 
-    def with_core(self, core: Iterable[str]) -> Rule:
-        """As `--core` has it: most of these libraries' code must load."""
-        return self._replace(core=tuple(core), majority=True, compiles_at_run_time=False)
-
     def index_url(self, tag: str) -> str:
-        """The address of one of a publisher's indexes, or "" for the ordinary index."""
+        """Return the URL of one of a publisher's indexes, or "" for the default index."""
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
@@ -120,7 +116,7 @@ _Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound)
 
 
 class Rules:
-    """All rules. Where two name one package, the later holds, and a name beats a pattern."""
+    """All rules. If two name one package, the later wins, and a name beats a pattern."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_project: dict[str, Rule] = {}
@@ -144,7 +140,7 @@ class Rules:
         return self._by_project.get(project)
 
     def of(self, ecosystem: str, name: str) -> Rule | None:
-        """A package's rule, whatever its action."""
+        """Return a package's rule, whatever its action."""
         if ecosystem == PYPI:
             name = normalize(name)
         if (ecosystem, name) in self._by_package:
@@ -155,7 +151,7 @@ class Rules:
         return None
 
     def covering(self, ecosystem: str, name: str) -> Rule | None:
-        """A package's rule, if it says to filter or to warn."""
+        """Return a package's rule if its action is to filter or to warn."""
         rule = self.of(ecosystem, name)
         return rule if rule and rule.covers else None
 
@@ -170,37 +166,37 @@ class Rules:
         )
 
     def family(self, ecosystem: str, name: str) -> tuple[str, ...]:
-        """The packages of the covered project that a package belongs to, itself included."""
+        """Return the packages of the covered project that a package belongs to."""
         rule = self.covering(ecosystem, name)
         return rule.names(ecosystem) if rule else ()
 
     def pins(self, ecosystem: str, requires: Iterable[str]) -> tuple[str, ...]:
-        """Those of a package's requirements that name a covered package."""
+        """Select the requirements that name a covered package."""
         return tuple(text for text in requires if self.covering(ecosystem, required_name(text)))
 
     def framework_of(self, name: str) -> str | None:
-        """The package on PyPI that a companion is built against."""
+        """Return the PyPI package that a companion is built against."""
         rule = self.covering(PYPI, name)
         return rule.built_against.package if rule and rule.built_against else None
 
     def is_framework(self, name: str) -> bool:
-        """Whether a package on PyPI decides for those that are built on it, and those under it."""
+        """Tell whether a PyPI package is a framework, like torch, that others are built on."""
         rule = self.covering(PYPI, name)
         return bool(rule and rule.foundation and not rule.support_library)
 
     def publisher_of(self, name: str) -> Rule | None:
-        """The project whose indexes also have a package of PyPI: itself, or its framework."""
+        """Return the rule whose indexes also offer a PyPI package: its own, or its framework's."""
         rule = self.covering(PYPI, self.framework_of(name) or name)
         return rule if rule and rule.indexes else None
 
     def is_support_library(self, ecosystem: str, name: str) -> bool:
-        """Whether a package is one of the CUDA libraries that a framework chooses for itself."""
+        """Tell whether a package is one of the CUDA libraries that a framework depends on."""
         rule = self.of(ecosystem, name)
         return bool(rule and rule.support_library)
 
 
 def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
-    """Raises one of `fields.MALFORMED`. Fields that this release does not know are ignored."""
+    """Parse a rule, ignoring unknown fields. Raise one of `fields.MALFORMED` if it is invalid."""
     action = fields.text(stored, "action") or FILTER
     if action not in ACTIONS:
         raise ValueError(f"its action must be one of {', '.join(ACTIONS)}")
@@ -291,14 +287,14 @@ def _parse_unsupported(stored: Mapping[str, Any]) -> Unsupported:
 
 
 class WeakenedRule(NamedTuple):
-    """A rule that only warns, since what this release does not know of it may be an exception."""
+    """A rule that only warns, since its `unknown` fields may hold exceptions to its filter."""
 
     rule: Rule
     unknown: tuple[str, ...]
 
 
 def parse_published_rule(name: str, stored: Mapping[str, Any]) -> Rule | WeakenedRule:
-    """Raises one of `fields.MALFORMED`."""
+    """Parse a rule that a later release may have written. Weaken it if it has unknown fields."""
     action = fields.text(stored, "action")
     if action in (WARN, IGNORE):
         return parse_rule(name, stored)  # it sets nothing aside, whatever else it says
@@ -313,7 +309,7 @@ def parse_published_rule(name: str, stored: Mapping[str, Any]) -> Rule | Weakene
 
 
 def unknown_fields(stored: Any, parsed: Any) -> list[str]:
-    """The keys of `stored`, at any depth, for which what was parsed from it has no field."""
+    """List the keys of `stored`, at any depth, that have no field in `parsed`."""
     unknown = []
     if isinstance(stored, list) and isinstance(parsed, tuple):
         for stored_entry, parsed_entry in zip(stored, parsed, strict=False):

@@ -1,4 +1,4 @@
-"""The shipped catalog, the user's copy and a site's, as one. Rows are read when first needed.
+"""Combine the shipped catalog, the user's copy and a site's catalogs. Rows are read lazily.
 
 Every install opens this for its rules, so the model and the scanner are imported only with rows.
 """
@@ -27,14 +27,14 @@ DELETE_USER_COPY = "or delete it to go back to the shipped catalog"
 
 
 def user_copy_path() -> str:
-    """Where `catalog update` writes. Releases with another schema keep their own file."""
+    """Return the file that `catalog update` writes. Each schema has its own."""
     from platformdirs import user_data_dir
 
     return os.path.join(user_data_dir("gpu-arch", appauthor=False), f"catalog-{SCHEMA}.json")
 
 
 class Catalog:
-    """Of two files that disagree, the later holds. A bad one is left out, with one warning."""
+    """All catalogs in layers, of which the later wins. An invalid one is skipped with a warning."""
 
     def __init__(
         self, site_paths: Sequence[str] = (), warn: Say = say, with_user_copy: bool = True
@@ -45,14 +45,14 @@ class Catalog:
         self._warned_of: set[str] = set()
         if with_user_copy and os.path.isfile(user_copy_path()):
             self._add(user_copy_path())
-            # A release that is later than the last update lies over it.
+            # A shipped catalog that is newer than the user's copy overrides it.
             self._parts.sort(key=lambda part: part.date)
         for path in site_paths:
             self._add(path)
         self.date = max(part.date for part in self._parts)
         self.index_date = max(part.index_date for part in self._parts)
 
-        # The weakened rules come first, so that a rule which is understood goes on filtering.
+        # Weakened rules come first, so that a fully understood rule overrides them.
         weakened = [entry.rule for part in self._parts for entry in part.weakened_rules]
         self.rules = Rules([*weakened, *(rule for part in self._parts for rule in part.rules)])
 
@@ -61,7 +61,7 @@ class Catalog:
             self._parts.append(open_catalog(path))
 
     def has_rows(self, ecosystem: str, name: str) -> bool:
-        """Reads no row, so it can be asked of every package in a solution."""
+        """Tell whether a package has rows. No row is parsed, so this is cheap."""
         for part in self._parts:
             with self._skipping_if_invalid(part.path):
                 if part.has_rows((ecosystem, name)):
@@ -69,7 +69,7 @@ class Catalog:
         return False
 
     def builds(self, ecosystem: str, *names: str) -> list[CatalogBuild]:
-        """The builds of some packages. Within a file they are in the order of their versions."""
+        """Return the builds of some packages, in version order within each catalog."""
         builds = []
         for name in names:
             if (ecosystem, name) not in self._builds:
@@ -98,7 +98,7 @@ class Catalog:
 
 
 def describe_age(catalog: Catalog) -> str:
-    """Like `catalog of 2026-12-29`."""
+    """Describe a catalog's date for the user, like `catalog of 2026-12-29`."""
     text = f"catalog of {catalog.date}"
     if catalog.index_date > catalog.date:
         text += f", with your index as of {catalog.index_date}"
@@ -106,7 +106,7 @@ def describe_age(catalog: Catalog) -> str:
 
 
 def newest_release(catalog: Catalog, ecosystem: str, name: str) -> Version | None:
-    """Of those that were measured."""
+    """Return the newest measured release of a package."""
     from gpu_arch.packages.interpreter import release_of
 
     releases = [release_of(row.version) for row in catalog.builds(ecosystem, name) if row.files]
@@ -114,7 +114,7 @@ def newest_release(catalog: Catalog, ecosystem: str, name: str) -> Version | Non
 
 
 def update_hint(catalog: Catalog, artifact: Artifact) -> str:
-    """For the note on a build that could not be judged. Empty unless its age is the cause."""
+    """Suggest a catalog update if a build is newer than the catalog. Otherwise return ""."""
     from gpu_arch.packages.interpreter import release_of
 
     newest = newest_release(catalog, artifact.ecosystem, artifact.name)

@@ -1,4 +1,4 @@
-"""The one way from a build, published or installed, to what it holds and to its verdict."""
+"""Find out what code a published or installed build holds. Start at `contents_of`."""
 
 from gpu_arch.evidence.contents import Contents, contents_of_row, contents_of_scan
 from gpu_arch.evidence.ladder import Effort, contents_of

@@ -1,4 +1,4 @@
-"""Measures published builds into a catalog. It needs no rule, since a row judges nothing."""
+"""Scan published builds and record them in a catalog. Rows hold measurements, not verdicts."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.scan import Scan
 
-# Which Python's wheel is scanned hardly matters, but it must be the same on every machine.
+# Any Python's wheel would do, but every machine must scan the same one.
 _PREFERRED_PYTHON = "-cp311-cp311-"
 _DIRECT_REFERENCE = re.compile(r"\s*@\s*\S+")
 
 
 def folder_packages(folder: str) -> list[Artifact]:
-    """The wheels and conda packages below a folder. A conda package lies in its subdir."""
+    """List the packages below a folder. A conda package's parent folder gives its subdir."""
     packages = []
     for parent, _, names in os.walk(os.path.abspath(folder)):
         subdir = os.path.basename(parent)
@@ -62,10 +62,10 @@ class Tally(NamedTuple):
 
 @dataclass
 class Builder:
-    """Adds what a document lacks, and `add_all` saves it after each scan.
+    """A writer that adds missing builds to a catalog document.
 
-    `index_url` is where the files come from, unless that is the ordinary index. `rescan` replaces
-    summary rows, which name no libraries and so cannot follow a change of their rule's core.
+    `index_url` is the files' index, unless that is the default one. `rescan` replaces summary
+    rows, which name no libraries and so cannot follow a change of their rule's core libraries.
     """
 
     document: Document
@@ -74,7 +74,7 @@ class Builder:
     rescan: bool = False
 
     def add_all(self, groups: Iterable[list[Artifact]], total: int | None = None) -> Tally:
-        """Go on past any file that cannot be read. With `total`, say how far it has come."""
+        """Add groups, saving after each scan and skipping bad files. `total` turns on progress."""
         added = failed = 0
         for number, group in enumerate(groups, 1):
             if total:
@@ -91,11 +91,15 @@ class Builder:
         return Tally(added, failed)
 
     def add(self, group: list[Artifact]) -> bool:
-        """Record some twins. True if one of them had to be scanned."""
-        group = [_with_local_facts(artifact) for artifact in group]
+        """Record a group of twins. Return whether one of them had to be scanned."""
+        group = [_with_hash_and_size(artifact) for artifact in group]
         row = self._row_of(group)
         if row and (isinstance(row.code, Scan) or not self.rescan):
-            self._update(row, group)
+            files = dict(row.files)
+            for name, file in _files_of(group).items():
+                if file.size or name not in files:
+                    files[name] = file
+            self.document.revise(row, files, {"yanked": all(twin.yanked for twin in group)})
             return False
 
         stored = self._measure(group)
@@ -114,13 +118,6 @@ class Builder:
                 if _is_scanned_file(artifact, row):
                     return row
         return None
-
-    def _update(self, row: CatalogBuild, group: list[Artifact]) -> None:
-        files = dict(row.files)
-        for name, file in _files_of(group).items():
-            if file.size or name not in files:
-                files[name] = file
-        self.document.revise(row, files, {"yanked": all(artifact.yanked for artifact in group)})
 
     def _take_from_other_rows(self, group: list[Artifact]) -> None:
         """Remove newly scanned files from the rows that list them as twins."""
@@ -171,9 +168,8 @@ def _files_of(group: list[Artifact]) -> dict[str, File]:
     return {file.filename: File(file.sha256, file.size) for file in group if file.sha256}
 
 
-def _with_local_facts(artifact: Artifact) -> Artifact:
-    if not artifact.is_local:
+def _with_hash_and_size(artifact: Artifact) -> Artifact:
+    if not artifact.location or not artifact.is_local:
         return artifact
-    location = artifact.location or ""
-    sha256 = reading.sha256_of_path(location)
-    return replace(artifact, sha256=sha256, size=os.path.getsize(local_path(location)))
+    size = os.path.getsize(local_path(artifact.location))
+    return replace(artifact, sha256=reading.sha256_of_path(artifact.location), size=size)

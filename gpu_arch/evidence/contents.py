@@ -1,4 +1,4 @@
-"""What a measurement means under its project's rule. Nothing here reads a file."""
+"""Apply a project's rule to a measurement, and judge the result. No file is read here."""
 
 from __future__ import annotations
 
@@ -32,25 +32,25 @@ _WORST_LAST = list(Outcome)
 
 @dataclass(frozen=True)
 class Contents:
-    """What a build holds, as far as is known."""
+    """The CUDA code that a build is known to hold, interpreted by its project's rule."""
 
     kernels: KernelSet
     #: The name and code of each project that it bundles, as some frameworks bundle cuDNN.
     bundled: tuple[tuple[str, KernelSet], ...] = ()
     unsupported: tuple[Unsupported, ...] = ()
-    #: Why `kernels` is unmeasured, where there is more to say than that nobody has looked.
+    #: Why `kernels` is unknown, if there is a specific reason.
     unknown_because: str = ""
     #: Whether it may only add faster kernels for a few GPUs to those of another package.
     may_be_supplement: bool = False
     requires: tuple[str, ...] = field(default=(), compare=False)
     scan: Scan | None = field(default=None, compare=False)
-    #: The libraries that `kernels` rests on, where they are known by name.
+    #: The libraries that `kernels` was computed from, if their names are known.
     libraries: tuple[Library, ...] = field(default=(), compare=False)
-    #: False for a stand-in, which more effort might improve on.
+    #: False if this is a guess that a higher `Effort` might improve.
     settled: bool = field(default=True, compare=False)
     #: Whether a remote file had to be read for it just now.
     fetched: bool = field(default=False, compare=False)
-    #: What kept the build from being read.
+    #: The error that prevented reading the build.
     error: GpuArchError | None = field(default=None, compare=False)
 
     @property
@@ -64,7 +64,7 @@ class Contents:
         return verdict
 
     def verdict_of_code(self, machine: Machine) -> Verdict:
-        """The verdict less what a rule only declares. No build is set aside for anything else."""
+        """Judge the code alone, ignoring GPUs that a rule only declares unsupported."""
         verdict = judge(self.kernels, machine)
         if self.unknown_because:
             return _explain_unknown(verdict, self.unknown_because)
@@ -77,7 +77,7 @@ class Contents:
         return verdict
 
     def of_twin(self) -> Contents:
-        """The same, for a file that was not itself scanned."""
+        """Return a copy that is marked as measured on another file of the same release."""
         if self.kernels.evidence is not Evidence.MEASURED:
             return self
         return replace(self, kernels=replace(self.kernels, evidence=Evidence.SIBLING))
@@ -89,10 +89,11 @@ def contents_of_row(build: CatalogBuild, rules: Rules) -> Contents:
 
 
 def contents_of_scan(scan: Scan, rules: Rules, core: Sequence[str] = ()) -> Contents:
-    """For a file or folder that the user has named. `core` replaces its rule's core libraries."""
+    """Interpret the scan of a file or folder. `core` overrides its rule's core libraries."""
     rule = _rule_of_scan(scan, rules)
     if core:
-        rule = (rule or Rule("")).with_core(core)
+        rule = rule or Rule("")
+        rule = rule._replace(core=tuple(core), majority=True, compiles_at_run_time=False)
     return _interpret(Artifact.of_package(scan.package), scan, rule, rules)
 
 
@@ -101,7 +102,7 @@ def interpret(artifact: Artifact, code: Scan | KernelSet, rules: Rules) -> Conte
 
 
 def unmeasured(artifact: Artifact, rules: Rules, because: str = "") -> Contents:
-    """All that can be said of a build that nobody has looked into."""
+    """Return the contents of a build that has not been read."""
     contents = interpret(artifact, KernelSet.unmeasured(artifact.stated_cuda), rules)
     return replace(contents, unknown_because=contents.unknown_because or because)
 
@@ -121,7 +122,7 @@ def _interpret(
     version = version_of(artifact.version)
     unsupported = [one for one in rule.unsupported if version_of(one.since) <= version]
     contents = replace(contents, unsupported=tuple(unsupported))
-    # In both cases what the package itself holds, or lacks, would mislead.
+    # In both cases the package's own kernels, or their absence, would mislead.
     if rule.compiles_at_run_time:
         reason = AT_RUN_TIME
     elif not _has_deciding_code(code, rule) and _depends_on_own_project(artifact, rule):
@@ -145,14 +146,14 @@ def _of_libraries(scan: Scan, rule: Rule | None, rules: Rules) -> Contents:
 
 
 def _has_deciding_code(code: Scan | KernelSet, rule: Rule) -> bool:
-    """Whether it holds a core library, or any CUDA code if its rule names no core."""
+    """Tell whether a build holds a core library, or any CUDA code if its rule names no core."""
     if isinstance(code, KernelSet):
         return bool(code.groups) and (code.core or not rule.core)
     return bool(code.core_libraries(rule.core) if rule.core else code.libraries)
 
 
 def _depends_on_own_project(artifact: Artifact, rule: Rule) -> bool:
-    """Whether it is a CUDA build that depends on another package of its own project."""
+    """Tell whether a CUDA build depends on another package of its own project."""
     if not rule.covers or artifact.says_cpu:
         return False
     family = {normalize(name) for name in rule.names(artifact.ecosystem)}
@@ -161,7 +162,7 @@ def _depends_on_own_project(artifact: Artifact, rule: Rule) -> bool:
 
 
 def _rule_of_scan(scan: Scan, rules: Rules) -> Rule | None:
-    """A package's rule by its name; a bare library's or a folder's by its one project's core."""
+    """Find a scan's rule by the package's name, or else by the core libraries that it holds."""
     if scan.package.name:
         return rules.of(scan.package.ecosystem, scan.package.name)
     matching = [rule for rule in rules if scan.core_libraries(rule.core)]
@@ -169,7 +170,7 @@ def _rule_of_scan(scan: Scan, rules: Rules) -> Rule | None:
 
 
 def measured_kernels(scan: Scan, rules: Rules) -> KernelSet:
-    """The code that a scan has found, even where its rule says that this does not decide."""
+    """Return the code that a scan found, even if its rule says that this code does not decide."""
     return _of_libraries(scan, _rule_of_scan(scan, rules), rules).kernels
 
 
@@ -201,7 +202,7 @@ def _is_unsupported(entry: Unsupported, judged: GpuVerdict) -> bool:
 
 
 def _doubtful_at_worst(verdict: Verdict, kernels: KernelSet) -> Verdict:
-    """Turn a lack of code into a doubt. A failure on a GPU that has code is the driver's."""
+    """Downgrade failures for lack of code to doubts. Failures of the driver remain."""
     gpus = []
     for judged in verdict.gpus:
         has_code = any(target.reaches(judged.gpu.capability) for target in kernels.targets)
@@ -214,7 +215,7 @@ def _doubtful_at_worst(verdict: Verdict, kernels: KernelSet) -> Verdict:
 
 
 def _explain_unknown(verdict: Verdict, reason: str) -> Verdict:
-    """Say why nothing is known, wherever that is the outcome."""
+    """Give `reason` for each outcome that is unknown."""
     gpus = []
     for judged in verdict.gpus:
         gpus.append(replace(judged, reason=reason) if judged.outcome is Outcome.UNKNOWN else judged)

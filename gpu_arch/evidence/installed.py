@@ -1,4 +1,4 @@
-"""The packages in an environment, read from their records. Nothing in it is imported."""
+"""List an environment's packages from pip's and conda's records, without importing any."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ _MAX_FOLDERS = 5_000
 
 @dataclass(frozen=True, eq=False)
 class Installed:
-    """`libraries` are paths from `root`, each with its recorded size if there is one.
+    """A package in an environment, as its installer recorded it.
 
-    `direct` says that it came from a folder, a file or a URL, and not from an index.
+    `libraries` maps paths from `root` to their recorded sizes. `direct` means that the package
+    came from a folder, a file or a URL, and not from an index.
     """
 
     package: Package
@@ -38,7 +39,7 @@ class Installed:
     installer: str = ""
     direct: bool = False
     channel: str = ""
-    #: The modules in which it may have noted the CUDA that it was built with.
+    #: The `version.py` files that may state the CUDA version it was built with.
     version_modules: tuple[str, ...] = ()
 
     @property
@@ -63,9 +64,9 @@ class Installed:
 def installed_packages(
     folders: Sequence[str], prefixes: Sequence[str] = (), names: Collection[str] | None = None
 ) -> list[Installed]:
-    """The conda packages in `prefixes`, then the others that Python imports from `folders`.
+    """List the conda packages in `prefixes`, then the other packages in `folders`.
 
-    Of two with one name, Python imports the first. `names` spares the reading of the others.
+    Of two packages with one name, Python imports the first. `names` limits the records read.
     """
     conda: list[Installed] = []
     owned: dict[str, Installed] = {}
@@ -81,12 +82,12 @@ def installed_packages(
             if names is not None and _name_of(record) not in names:
                 continue
             package = _metadata(record)
-            # pip ignores a record with an invalid name too. In a command, it could be an option.
+            # pip also ignores a record with an invalid name. In a command, it could be an option.
             if not is_word(package.name):
                 continue
             installer = _text(record, "INSTALLER").strip()
             owner = owned.get(record)
-            # Recipes install with pip, and some leave its name behind.
+            # conda recipes install with pip, and some leave `pip` in the INSTALLER file.
             if owner and (installer in ("", "conda") or _is_older(record, owner.record)):
                 first.setdefault(package.name, owner)
             elif package.name not in first:
@@ -95,7 +96,7 @@ def installed_packages(
 
 
 def installed_names(folders: Sequence[str], prefixes: Sequence[str] = ()) -> set[tuple[str, str]]:
-    """The ecosystem and name of each package, from the names of the records alone."""
+    """Return each package's ecosystem and name, without opening its record."""
     names = set()
     for folder in folders:
         names |= {(PYPI, _name_of(path)) for path in _entries(folder) if path.endswith(_RECORDS)}
@@ -115,7 +116,7 @@ def _name_of(record: str) -> str:
 
 
 def _is_older(record: str, conda_record: str) -> bool:
-    """Whether conda wrote a package's metadata, and pip has not written over it since."""
+    """Tell whether conda wrote a package's metadata, and pip has not overwritten it since."""
     return modified(os.path.join(record, "INSTALLER")) <= modified(conda_record)
 
 
@@ -150,7 +151,7 @@ def _metadata(record: str) -> Package:
 def _conda_packages(
     prefix: str, names: Collection[str] | None
 ) -> Iterator[tuple[Installed, set[str]]]:
-    """Each package, with the Python metadata folders that it owns."""
+    """Yield each conda package with the Python metadata folders that it owns."""
     for package_name, path in _conda_records(prefix):
         if names is not None and package_name not in names:
             continue
@@ -200,7 +201,7 @@ def _may_name_library(line: str) -> bool:
 
 
 def _libraries_below(sources: Iterable[str]) -> Iterator[str]:
-    """What was built in place. Stale build folders and nested environments are not its own."""
+    """Yield the libraries built in source folders, skipping build folders and environments."""
     for source in sources:
         for folder, below, names in islice(os.walk(source), _MAX_FOLDERS):
             if "pyvenv.cfg" in names or "conda-meta" in below:

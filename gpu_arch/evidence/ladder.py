@@ -1,4 +1,7 @@
-"""The order in which evidence is sought. A name is a hint; a hash, a size or bytes are proof."""
+"""Find what a build holds, trying the catalog, the cache, the server and the file in turn.
+
+A file name is only a hint. A hash, a size or the bytes themselves identify a file.
+"""
 
 from __future__ import annotations
 
@@ -18,29 +21,29 @@ from gpu_arch.scan import Scan
 
 
 class Effort(IntEnum):
-    """How far to go for a published build that is not known yet."""
+    """The amount of work to spend on a published build that is not known yet."""
 
-    #: Only the catalog and the cache.
+    #: Use only the catalog and the cache.
     RECALL = 0
-    #: Also ask the server for the size of a file that has no hash, which may show it to be known.
+    #: Also ask the server for the size of a file that has no hash, to match it to the catalog.
     RECOGNISE = 1
-    #: Also read it: the start if its rule says that this is enough, and otherwise all.
+    #: Also read the file: its start if its rule allows probing, and otherwise all of it.
     READ = 2
-    #: Also read all of it where the start does not tell and nothing stands in.
+    #: Also read the whole file if the probe is inconclusive and there is no twin or declaration.
     READ_WHOLE = 3
 
 
 def contents_of(
     build: Artifact | InstalledFiles, context: Context, effort: Effort = Effort.READ
 ) -> Contents:
-    """What a build holds, by the best evidence within reach. A failure to read it is in `error`."""
+    """Return what a build holds, by the best available evidence. Read errors go in `error`."""
     artifact = build.artifact if isinstance(build, InstalledFiles) else build
     rules = context.rules
     rule = rules.of(artifact.ecosystem, artifact.name)
     if rule and rule.compiles_at_run_time:
         return unmeasured(artifact, rules)
 
-    # This very file has been read before.
+    # A known hash means that this exact file has been read before.
     if artifact.sha256:
         if listed := measured_contents_of(artifact, context):
             return listed
@@ -48,7 +51,7 @@ def contents_of(
         if cached := _of_scan(artifact, scanned, context):
             return cached
 
-    # A publisher's word that it has no CUDA is taken. A wheel on this disk may have any name.
+    # Trust a published name that says "CPU". A wheel on disk may have been given any name.
     is_on_disk = isinstance(build, InstalledFiles) or artifact.is_local
     if artifact.says_cpu and (artifact.ecosystem == CONDA or not is_on_disk):
         return interpret(artifact, KernelSet(evidence=Evidence.DECLARED), rules)
@@ -67,7 +70,7 @@ def contents_of(
 
 
 def measured_contents_of(artifact: Artifact, context: Context) -> Contents | None:
-    """What the catalog has for this very file, which is all that others may be told of it."""
+    """Return the catalog's measurement of the file with this hash, and never a guess."""
     row = lookup.row_with_hash(artifact, context.catalog)
     return _of_listed(artifact, row, context) if row else None
 
@@ -77,11 +80,11 @@ def _published(artifact: Artifact, context: Context, effort: Effort) -> Contents
     if confirmed := _confirmed_by_size(artifact, namesakes, context):
         return confirmed
 
-    # A channel's twins come from one recipe. A wheel's name says less, so a wheel is read first.
+    # conda twins come from one recipe, so a twin is trusted. A wheel is read if possible.
     twin = None if namesakes else lookup.twin_row(artifact, context.catalog)
     if twin and artifact.ecosystem == CONDA:
         return interpret(artifact, twin.code, context.rules).of_twin()
-    # The start of a file in the older format cannot be read, and the whole is too much to ask.
+    # A `.tar.bz2` cannot be probed and is too costly to download, so prefer a declaration.
     if artifact.filename.endswith(".tar.bz2") and not namesakes:
         declared = _best_guess(artifact, None, context)
         if declared.kernels.evidence is Evidence.DECLARED:
@@ -90,7 +93,7 @@ def _published(artifact: Artifact, context: Context, effort: Effort) -> Contents
     can_ask = effort > Effort.RECALL and bool(context.opener and artifact.location)
     guess = _best_guess(artifact, twin, context)
     if not can_ask:
-        # With no server to ask, a listed name is the best that there is.
+        # Without a server, a row that lists this file name is the best evidence.
         if namesakes and not artifact.sha256:
             listed_size = namesakes[0].files[artifact.filename].size
             if not artifact.size or not listed_size or artifact.size == listed_size:
@@ -139,7 +142,7 @@ def _from_server(
 
 
 def _best_guess(artifact: Artifact, twin: CatalogBuild | None, context: Context) -> Contents:
-    """The best guess for a file that cannot be read."""
+    """Guess the contents of an unread file from its twin or from a declaration."""
     row = twin or lookup.declared_row(artifact, context.catalog)
     if not row:
         return unmeasured(artifact, context.rules)
@@ -150,7 +153,7 @@ def _best_guess(artifact: Artifact, twin: CatalogBuild | None, context: Context)
 def _confirmed_by_size(
     artifact: Artifact, namesakes: list[CatalogBuild], context: Context
 ) -> Contents | None:
-    """A file with no hash is taken for a listed one that has both its name and its size."""
+    """Match a file that has no hash to a catalog row by its name and size."""
     if artifact.sha256 or not artifact.size:
         return None
     for row in namesakes:

@@ -1,4 +1,4 @@
-"""Finds the catalog's rows that speak for a file: its own, a twin's, or a declaration."""
+"""Find the catalog rows for a file: its own, a twin's, a declaration, or a dependency's."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 
 # In a conda build string: the Python, the hash of the dependencies, and the build number.
-_INCIDENTAL = re.compile(r"_?py\d+|_?h[0-9a-f]{7}|(^|_)\d+(?=$|_[a-z]+$)")
+_VARIES_AMONG_TWINS = re.compile(r"_?py\d+|_?h[0-9a-f]{7}|(^|_)\d+(?=$|_[a-z]+$)")
 
 
 def row_with_hash(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
@@ -25,25 +25,22 @@ def row_with_hash(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
 
 
 def rows_with_name(artifact: Artifact, catalog: Catalog) -> list[CatalogBuild]:
-    """The rows that list a file of this name, the latest first. It may be another file."""
+    """Return the rows that list this file name, the latest first. Their hashes may differ."""
     releases = _same_release(artifact, catalog, artifact.ecosystem, artifact.name)
     return [build for build in releases if artifact.filename in build.files]
 
 
 def declared_row(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
     for build in _same_release(artifact, catalog, artifact.ecosystem, artifact.name):
-        if build.is_declared and (not build.build or _has_words(artifact.build, build.build)):
+        # A row may give only a part, like `cuda11.0` for `py3.8_cuda11.0.221_cudnn8.0.5_0`.
+        matches = re.search(rf"(^|_){re.escape(build.build)}($|[_.])", artifact.build)
+        if build.is_declared and (not build.build or matches):
             return build
     return None
 
 
-def _has_words(build: str, words: str) -> bool:
-    """A row may name only what tells, like `cuda11.0` for `py3.8_cuda11.0.221_cudnn8.0.5_0`."""
-    return bool(re.search(rf"(^|_){re.escape(words)}($|[_.])", build))
-
-
 def twin_row(artifact: Artifact, catalog: Catalog) -> CatalogBuild | None:
-    """A measured build that was made from the same code for the same GPUs."""
+    """Find a measured build that was compiled from the same code for the same GPUs."""
     rule = catalog.rules.of(artifact.ecosystem, artifact.name)
     cuda = artifact.stated_cuda
     if rule and rule.vendor_binaries:
@@ -74,20 +71,20 @@ def _same_release(
 
 
 def _variant(artifact: Artifact) -> str:
-    """What twins share: a wheel's platform tags, or the telling words of a build string."""
+    """Return what twins share: a wheel's platform tags, or the stable part of a build string."""
     if artifact.ecosystem == PYPI:
         return artifact.platform_tags
-    return _INCIDENTAL.sub("", artifact.build)
+    return _VARIES_AMONG_TWINS.sub("", artifact.build)
 
 
 def carriers(artifact: Artifact, catalog: Catalog) -> list[CatalogBuild]:
-    """The builds that may hold the kernels of one whose kernels are in a dependency.
+    """Find the conda builds that may hold the kernels for a package that has none itself.
 
-    They are not always pinned directly: cudnn pins libcudnn only by way of libcudnn-dev.
+    They are not always pinned directly: cudnn pins libcudnn only through libcudnn-dev.
     """
     family = catalog.rules.family(CONDA, artifact.name)
     same_release = []
-    for row in _coinstallable(artifact, catalog, *family):
+    for row in _compatible_builds(artifact, catalog, *family):
         if row.version == artifact.version and contents_of_row(row, catalog.rules).kernels.groups:
             same_release.append(row)
     pinned = []
@@ -101,7 +98,7 @@ def rows_meeting(dependency: str, parent: Artifact, catalog: Catalog) -> list[Ca
         spec = CondaSpec.parse(dependency)
     except InputError:
         return []
-    rows = _coinstallable(parent, catalog, spec.name)
+    rows = _compatible_builds(parent, catalog, spec.name)
     return [row for row in rows if spec.matches(row.version, row.build)]
 
 
@@ -109,8 +106,8 @@ def cuda_of_row(row: CatalogBuild, catalog: Catalog) -> int | None:
     return contents_of_row(row, catalog.rules).kernels.cuda or row.artifact().stated_cuda
 
 
-def _coinstallable(artifact: Artifact, catalog: Catalog, *names: str) -> list[CatalogBuild]:
-    """The builds of some packages that are for the same platform and CUDA major."""
+def _compatible_builds(artifact: Artifact, catalog: Catalog, *names: str) -> list[CatalogBuild]:
+    """Return the builds of some packages that match an artifact's platform and CUDA major."""
     rows = []
     for row in catalog.builds(CONDA, *names):
         majors = {cuda_of_row(row, catalog), artifact.stated_cuda} - {None}

@@ -1,4 +1,4 @@
-"""Recognises a release that was published only to reserve its name."""
+"""Recognise a release that was published only to reserve its name."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.net.http import Opener
 from gpu_arch.net.remote import read_start
 
-#: No larger archive, and no archive with a larger file, is taken for a placeholder.
+#: An archive that is larger, or that holds a larger file, is never a placeholder.
 MAX_SIZE = 1 << 16
 _METADATA_FOLDERS = (".dist-info", ".egg-info")
 _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".f90", ".go", ".rs"}
 
 
 def is_placeholder_at(location: str, opener: Opener | None) -> bool:
-    """For a path or a URL. No more than the start of a large file is fetched."""
+    """Tell whether a path or URL is a placeholder, fetching only the start of a large file."""
     try:
         archive = read_start(location, opener, MAX_SIZE + 1)
     except (OSError, GpuArchError):
@@ -31,7 +31,7 @@ def is_placeholder_at(location: str, opener: Opener | None) -> bool:
 
 
 def is_placeholder(archive: bytes) -> bool:
-    """Whether a wheel or sdist holds no code and no data. In doubt, it is no placeholder."""
+    """Tell whether a wheel or sdist holds no code and no data. In doubt, return False."""
     try:
         files = dict(_members(archive))
         if not any(path.match("*.dist-info/WHEEL") for path in files):
@@ -59,7 +59,7 @@ def _members(archive: bytes) -> Iterator[tuple[PurePosixPath, bytes]]:
 
 
 def _without_build_files(sdist: dict[PurePosixPath, bytes]) -> dict[PurePosixPath, bytes]:
-    """Leave out what lies at the top of an sdist only to describe or build it."""
+    """Remove the top-level files that only describe or build an sdist."""
     build_modules = {"setup"}
     for path, content in sdist.items():
         if path.name == "pyproject.toml":
@@ -82,7 +82,7 @@ def _is_empty(path: PurePosixPath, content: bytes) -> bool:
 
 
 def _is_only_a_notice(statement: ast.stmt) -> bool:
-    """A docstring, a `__version__`, or a message that says that this is not the real thing."""
+    """Tell whether a statement is only a docstring, a `__version__` or a message to the user."""
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
         return True
     notice = r"pass$|raise\b|import warnings$|print\(|warnings\.warn\(|__\w+__ = '"

@@ -1,6 +1,6 @@
-"""Reads builds, and keeps what was read. The kinds of reading are cached apart.
+"""Scan remote, local and installed builds, and cache each kind of scan under its own key.
 
-Only a reading of a whole file is kept under the file's bare hash, because catalogs and repodata
+Only a scan of a whole file is cached under the file's bare hash, because catalogs and repodata
 patches are made from those.
 """
 
@@ -24,7 +24,7 @@ from gpu_arch.scan.library import may_hold_code, named_like_library, read_binary
 from gpu_arch.scan.result import is_core
 from gpu_arch.source import LocalFile, unreadable
 
-#: Kept in place of a probe that could not tell, so that it is not made again.
+#: The cached result of a probe that found nothing, so that it is not repeated.
 INCONCLUSIVE = Scan(evidence=Evidence.NONE)
 
 
@@ -36,7 +36,7 @@ class WholeScan(NamedTuple):
 
 
 def cached_scan(identity: str, artifact: Artifact, context: Context) -> Scan | None:
-    """The best earlier reading of a file. `identity` is its hash, or what stands in for one."""
+    """Return the best cached scan of a file. `identity` is its hash, or a substitute for one."""
     cache, core = context.cache, _core_of(artifact, context)
     for key in (identity, _installed_key(identity, core), _probe_key(identity, core)):
         if earlier := cache.get(key):
@@ -45,7 +45,7 @@ def cached_scan(identity: str, artifact: Artifact, context: Context) -> Scan | N
 
 
 def probe_start(identity: str | None, artifact: Artifact, context: Context) -> Scan:
-    """The start of a remote file's core library, or INCONCLUSIVE."""
+    """Scan the start of a remote file's core library. Return INCONCLUSIVE if that fails."""
     from gpu_arch.net.remote import NoRangesError, RemoteFile
     from gpu_arch.scan.probe import probe
 
@@ -64,7 +64,7 @@ def probe_start(identity: str | None, artifact: Artifact, context: Context) -> S
 
 
 def scan_whole(artifact: Artifact, context: Context, identity: str | None = None) -> WholeScan:
-    """All of a local or remote file, read at most once for each hash."""
+    """Scan all of a local or remote file, at most once for each hash."""
     from gpu_arch.scan.packages import scan_source
 
     if artifact.sha256 and (cached := context.cache.get(artifact.sha256)):
@@ -84,7 +84,7 @@ def scan_whole(artifact: Artifact, context: Context, identity: str | None = None
 
 
 def requirements_in(artifact: Artifact, context: Context) -> tuple[str, ...]:
-    """A wheel's requirements, from its metadata alone. A probe does not reach them."""
+    """Read a wheel's requirements, fetching only its metadata."""
     from gpu_arch.net.remote import RemoteFile
     from gpu_arch.scan import zips
     from gpu_arch.scan.packages import Findings, zip_files
@@ -106,7 +106,7 @@ def requirements_in(artifact: Artifact, context: Context) -> tuple[str, ...]:
 
 
 def scan_local(location: str, context: Context) -> Scan:
-    """A local package, scanned again only if it has changed."""
+    """Scan a local package, or return the cached scan if the file has not changed."""
     path = local_path(location)
     key = f"file {_file_identity(path)}"
     if cached := context.cache.get(key):
@@ -118,10 +118,10 @@ def scan_local(location: str, context: Context) -> Scan:
 
 
 def scan_installed(installed: InstalledFiles, context: Context) -> Scan:
-    """An installed package's libraries, read quickly by their sections."""
+    """Scan an installed package's libraries quickly, by their sections."""
     core = _core_of(installed.artifact, context)
     scanned = Scan()
-    # Windows DLLs are read whole, so it pays to read only those that decide.
+    # Windows DLLs must be read whole, so try the core libraries alone first.
     if deciding := deciding_files(installed, context):
         scanned = _scan_files(installed, deciding, context)
     if not scanned.core_libraries(core):
@@ -131,14 +131,14 @@ def scan_installed(installed: InstalledFiles, context: Context) -> Scan:
     if scanned.libraries or scanned.host_libraries:
         package = replace(package, built_with_cuda=_built_with_cuda(installed))
     scanned = replace(scanned, package=package)
-    # No code on disk may only mean that the files were deleted, which says nothing of the archive.
+    # An empty scan may mean that files were deleted, so it is not cached for the archive.
     if installed.sha256 and scanned.libraries:
         context.cache.put(_installed_key(installed.sha256, core), scanned)
     return scanned
 
 
 def scan_installed_whole(installed: InstalledFiles) -> Scan:
-    """Every byte of an installed package, so that the result is that of its archive."""
+    """Scan every byte of an installed package, which gives the same result as its archive."""
     from gpu_arch.scan.packages import Findings
     from gpu_arch.scan.stream import stream_of
 
@@ -154,7 +154,7 @@ def scan_installed_whole(installed: InstalledFiles) -> Scan:
 
 
 def deciding_files(installed: InstalledFiles, context: Context) -> list[str]:
-    """The files that its rule names as core, and those of a vendor's project inside it."""
+    """List a package's core libraries, and those of any vendor's project that it bundles."""
     core = _core_of(installed.artifact, context)
     if not core:
         return []
@@ -166,7 +166,7 @@ def deciding_files(installed: InstalledFiles, context: Context) -> list[str]:
 
 
 def is_library(name: str) -> bool:
-    """Loose cubins are left out: a package picks the one for the GPU at run time."""
+    """Tell whether a file is a library. Loose cubins are not: packages pick one at run time."""
     return named_like_library(name) and not name.endswith(".cubin")
 
 
@@ -184,10 +184,9 @@ def _scan_files(installed: InstalledFiles, names: Sequence[str], context: Contex
 
 
 def _real_files(root: str, names: Sequence[str]) -> dict[str, str]:
-    """The paths of the files that are there, by name, with each library once.
+    """Map the names of existing files to their paths, counting each library once.
 
-    A link within an environment is another name of a library. Some installers, though, make every
-    file a link into their cache.
+    A link within an environment is an alias, but some installers link every file to their cache.
     """
     paths = {name: os.path.join(root, name) for name in sorted(set(names))}
     paths = {name: path for name, path in paths.items() if os.path.isfile(path)}

@@ -1,4 +1,4 @@
-"""Finds the published builds that a catalog should have, and lacks."""
+"""Find the work left for a catalog: builds that it lacks, and verdicts that need review."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpu_arch.catalog.document import Document
-from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.catalog.store import Catalog, newest_release
 from gpu_arch.context import Context
@@ -27,19 +26,23 @@ from gpu_arch.scan import Scan
 
 _MOST_GROWTH = 1.25
 
-#: Around the two thresholds for a package that does not go by a majority: 20% and 30%.
+#: The shares around 20% and 30%, the thresholds for a package without a majority rule.
 _LOWEST, _HIGHEST = 0.10, 0.35
 
 
 def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> list[list[Artifact]]:
-    """The covered packages' wheels that are newer than the catalog, as groups of twins."""
+    """List the covered packages' wheels that are newer than the catalog, as groups of twins."""
     shipped = Catalog(with_user_copy=False)
     groups = []
     index_has_any = False
     for name in sorted(context.rules.covered_names(PYPI)):
         listed = index.wheels(name)
         index_has_any = index_has_any or bool(listed)
-        wheels = [wheel for wheel in listed if _is_installed_unasked(wheel, platforms)]
+        wheels = []
+        for wheel in listed:
+            needs_pin = wheel.yanked or wheel.says_cpu or release_of(wheel.version).is_prerelease
+            if not needs_pin and wheel.platform in (*platforms, ANY_PLATFORM):
+                wheels.append(wheel)
         if not wheels:
             continue
         # The shipped catalog comes first, so that a release that once failed is tried again.
@@ -56,12 +59,6 @@ def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> li
     return groups
 
 
-def _is_installed_unasked(wheel: Artifact, platforms: Sequence[str]) -> bool:
-    if wheel.yanked or wheel.says_cpu or release_of(wheel.version).is_prerelease:
-        return False
-    return wheel.platform in (*platforms, ANY_PLATFORM)
-
-
 def _with_size(wheel: Artifact, index: Index) -> Artifact:
     if wheel.size or wheel.is_local or not wheel.location:
         return wheel
@@ -72,7 +69,7 @@ def _with_size(wheel: Artifact, index: Index) -> Artifact:
 
 
 def channel_builds(channel: str, platforms: Sequence[str], rules: Rules) -> list[Artifact]:
-    """A channel's CUDA builds, less those that a rule ignores. The smallest come first."""
+    """List a channel's CUDA builds that no rule ignores, the smallest first."""
     builds = []
     for build in cuda_packages(channel, platforms):
         rule = rules.of(CONDA, build.name)
@@ -82,27 +79,23 @@ def channel_builds(channel: str, platforms: Sequence[str], rules: Rules) -> list
 
 
 def worth_reading(builds: Iterable[Artifact], document: Document) -> Iterator[list[Artifact]]:
-    """Pass over each build whose twin has no kernels, also if that was found out just now.
+    """Yield the builds to scan, skipping those whose twin is by then known to have no kernels.
 
-    Arrow alone has thousands of builds that only link CUDA, and the twin speaks for them all.
+    Arrow alone has thousands of builds that only link CUDA, and one twin settles them all.
     """
     document.save()
     catalog = Catalog([document.path], with_user_copy=False)
     for build in builds:
         twin = lookup.twin_row(build, catalog)
-        if twin and _shows_that_there_are_no_kernels(twin, build):
-            continue
+        if twin and isinstance(twin.code, Scan) and not twin.code.libraries:
+            # A much larger rebuild may be the one that added the missing kernels.
+            twin_size = twin.files[twin.measured].size or 0
+            if (build.size or 0) <= _MOST_GROWTH * twin_size:
+                continue
         count = document.build_count
         yield [build]
         if document.build_count != count:
             catalog = Catalog([document.path], with_user_copy=False)
-
-
-def _shows_that_there_are_no_kernels(twin: CatalogBuild, build: Artifact) -> bool:
-    if not isinstance(twin.code, Scan) or twin.code.libraries:
-        return False
-    # A much larger rebuild may be the very one that put the missing kernels in.
-    return (build.size or 0) <= _MOST_GROWTH * (twin.files[twin.measured].size or 0)
 
 
 def _share_reaching(part: KernelPart, gpu: Capability) -> float:
@@ -115,7 +108,7 @@ def _share_reaching(part: KernelPart, gpu: Capability) -> float:
 
 
 def close_calls(kernels: KernelSet) -> dict[Capability, float]:
-    """The GPUs on which the best library's share lies near a threshold, with that share."""
+    """Map each GPU to the best library's share of loadable code, if that is near a threshold."""
     if kernels.core or not kernels.groups:
         return {}
     shares = {}

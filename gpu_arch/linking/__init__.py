@@ -1,4 +1,1 @@
-"""Whether the libraries of an environment hold together, read from disk. Nothing is imported.
-
-`facts` has the results, as plain values. `inspection` reads them.
-"""
+"""Check from files on disk whether an environment's libraries load. Start at `inspection`."""

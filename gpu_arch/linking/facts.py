@@ -1,4 +1,4 @@
-"""What the files of an environment show about whether it loads."""
+"""Define the results of inspecting an environment's libraries, as plain values."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _CUDA_IN_NAME = re.compile(r"-(gpu|cuda|cu\d\d)")
 
 
 class Sureness(IntEnum):
-    """That a library cannot be loaded is read exactly. Whether its package needs it is not."""
+    """The confidence that a library which cannot load really breaks its package."""
 
     #: Healthy environments have it too.
     POSSIBLE = 1
@@ -24,7 +24,7 @@ class Sureness(IntEnum):
 
 @dataclass(frozen=True)
 class MissingSymbols:
-    """An extension needs what the installed torch lacks: symbols, or whole `libraries`."""
+    """An extension's need for symbols, or whole `libraries`, that the installed torch lacks."""
 
     package: Package
     file: str
@@ -39,7 +39,7 @@ class Provider:
     """The packages that hold one of NVIDIA's libraries. `wheel` is empty if none is known."""
 
     wheel: str
-    #: The wheel's releases that have it, as a specifier. Empty if all have.
+    #: A specifier for the wheel's releases that have the library. Empty if all do.
     releases: str
     conda: str
 
@@ -52,13 +52,13 @@ class Provider:
 class MissingLibrary:
     name: str
     provider: Provider
-    #: Where the environment has it, out of the loader's sight. Empty if it has not.
+    #: The folder in the environment that has it but that the loader does not search, if any.
     folder: str = ""
 
 
 @dataclass(frozen=True)
 class MissingLibraries:
-    """`file` links them, or else opens them by name once it uses the GPU."""
+    """NVIDIA libraries that `file` links, or opens by name at run time, and would not find."""
 
     package: Package
     file: str
@@ -76,16 +76,16 @@ class MissingLibraries:
 
 @dataclass(frozen=True)
 class OlderLibrary:
-    """The loader takes the copy at `path` of one of NVIDIA's libraries, which is too old.
+    """An NVIDIA library at `path` that the loader picks, and that is too old.
 
-    It lacks `symbols` that `needed_by` imports; with none, only its version is lower.
+    It lacks `symbols` that `needed_by` imports. If there are none, only its version is lower.
     """
 
     package: Package
     path: str
     needed_by: str
     symbols: tuple[str, ...]
-    #: Whether LD_LIBRARY_PATH puts it before the copy of `holder`. If not, it is that copy.
+    #: Whether LD_LIBRARY_PATH makes it hide the copy that `holder` installed.
     is_from_variable: bool
     holder: Package | None
     sureness: Sureness
@@ -93,7 +93,7 @@ class OlderLibrary:
 
 @dataclass(frozen=True)
 class OldNumpyAbi:
-    """`file` was built for NumPy 1, and the installed one is later."""
+    """A module `file` that was built for NumPy 1, while a later NumPy is installed."""
 
     package: Package
     file: str
@@ -103,7 +103,7 @@ class OldNumpyAbi:
 
 @dataclass(frozen=True)
 class SharedFiles:
-    """Several packages install libraries at `paths`, and those on disk are of `on_top`."""
+    """Libraries at `paths` that several packages install. The files on disk are from `on_top`."""
 
     on_top: Package
     beneath: tuple[Package, ...]
@@ -117,7 +117,7 @@ class SharedFiles:
 
 @dataclass(frozen=True)
 class RemovedFiles:
-    """Libraries that its record lists are gone, as when a package that shared them is removed."""
+    """Recorded libraries that are gone, as after removing a package that shared them."""
 
     package: Package
     paths: tuple[str, ...]
@@ -126,7 +126,7 @@ class RemovedFiles:
 
 @dataclass(frozen=True)
 class Linking:
-    """The facts about one package."""
+    """The problems found in one package's libraries."""
 
     symbols: tuple[MissingSymbols, ...] = ()
     libraries: tuple[MissingLibraries, ...] = ()
@@ -136,7 +136,7 @@ class Linking:
     removed: tuple[RemovedFiles, ...] = ()
     #: The reasons for which some of this could not be checked.
     unchecked: tuple[str, ...] = ()
-    #: The libraries with which it links torch, whether they load or not.
+    #: Its libraries that link torch, whether they load or not.
     extensions: tuple[str, ...] = ()
 
     def __add__(self, other: Linking) -> Linking:
@@ -145,6 +145,6 @@ class Linking:
 
 
 def is_named_for_cuda(ecosystem: str, name: str, rules: Rules) -> bool:
-    """Whether its rule or its name says that a package is for CUDA, whatever is left on disk."""
+    """Tell whether a package's rule or name says that it is for CUDA, whatever is on disk."""
     is_ruled = rules.covering(ecosystem, name) or rules.is_support_library(ecosystem, name)
     return bool(is_ruled or _CUDA_IN_NAME.search(name))

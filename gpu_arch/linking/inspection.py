@@ -1,4 +1,4 @@
-"""Reads the facts of an environment, or those of a wheel as if it were installed there."""
+"""Inspect the libraries of an environment, or of a wheel as if it were installed there."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def inspect_environment(
     variables: Mapping[str, str] = os.environ,
     new: Collection[Installed] | None = None,
 ) -> dict[Installed, Linking]:
-    """The facts about each package that uses CUDA or torch, or that `new` ones may have broken."""
+    """Inspect each package that uses CUDA or torch, or only those that `new` ones may affect."""
     site = Site(packages, rules)
     libraries = LibraryCheck(site, Loader(site, variables))
     facts = {}
@@ -48,16 +48,19 @@ def inspect_environment(
 def is_cuda_involved(
     packages: Sequence[Installed], rules: Rules, new: Collection[Installed]
 ) -> bool:
-    """Whether `inspect_environment` would have any package to look at."""
+    """Tell whether `inspect_environment` would inspect any package."""
     return bool(_affected(Site(packages, rules), new))
 
 
 def _affected(site: Site, new: Collection[Installed]) -> list[Installed]:
     touched = {package.package for package in new}
-    for fact in site.shared_files:
-        if any(package.package in fact.sharers for package in new):
-            touched.update(fact.sharers)
-    is_foundation_new = any(_is_foundation(site, package) for package in new)
+    is_foundation_new = False
+    for package in new:
+        is_nvidias = site.rules.is_support_library(package.package.ecosystem, package.name)
+        is_foundation_new |= is_nvidias or site.is_torch(package) or package.name == "numpy"
+        for fact in site.shared_files:
+            if package.package in fact.sharers:
+                touched.update(fact.sharers)
     affected = []
     for package in site.packages:
         if (is_foundation_new or package.package in touched) and _uses_cuda_or_torch(site, package):
@@ -65,18 +68,13 @@ def _affected(site: Site, new: Collection[Installed]) -> list[Installed]:
     return affected
 
 
-def _is_foundation(site: Site, package: Installed) -> bool:
-    is_nvidias = site.rules.is_support_library(package.package.ecosystem, package.name)
-    return is_nvidias or site.is_torch(package) or package.name == "numpy"
-
-
 def _uses_cuda_or_torch(site: Site, package: Installed) -> bool:
     if not package.libraries:
         return False
-    # A CPU build that has overwritten it may have left no CUDA code to be seen.
+    # The name counts, since a CPU build may have overwritten all of its CUDA code.
     if is_named_for_cuda(package.package.ecosystem, package.name, site.rules):
         return True
-    # conda's dependencies are written by its build tools, and spare us most of an environment.
+    # conda's dependencies are generated and reliable, so most packages need not be opened.
     if package.is_conda and not any(map(_CUDA_DEPENDENCY.match, package.package.requires)):
         return False
     return bool(cuda_libraries(site, package) or symbols.extension_libraries(site, package))
@@ -113,7 +111,7 @@ def inspect_wheel(
     rules: Rules,
     variables: Mapping[str, str] = os.environ,
 ) -> tuple[Package, Linking]:
-    """The facts about a wheel for the environment's platform, in place of its installed release.
+    """Inspect a wheel as if it replaced its installed release in the environment.
 
     Its libraries are unpacked into a temporary folder, so the paths in the facts are gone.
     """

@@ -1,7 +1,7 @@
-"""NVIDIA's libraries that a package needs and would not get.
+"""Find the NVIDIA libraries that a package needs and that the loader would not find.
 
-Only its main CUDA library is judged, with all that this loads. The others are optional back ends,
-such as onnxruntime's for TensorRT, which link what is rightly absent.
+Only its main CUDA library is checked, with everything that this loads. The others are optional
+back ends, such as onnxruntime's for TensorRT, whose dependencies may rightly be absent.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from gpu_arch.scan.tables import Tables
 
 
 def cuda_libraries(site: Site, package: Installed) -> list[Tables]:
-    """Its libraries that hold kernels or link one of NVIDIA's, the largest first."""
+    """List a package's libraries that hold kernels or link NVIDIA's, the largest first."""
     libraries = []
     for tables in site.libraries_of(package):
         is_nvidias = nvidia_library(tables.file.name)
@@ -85,7 +85,7 @@ class LibraryCheck:
         loaded = {link.name: link.found for link in self._torch_links if link.found}
         lacking = {link.name for link in self._torch_links if not link.found}
         links = self._loader.load(main, package, loaded)
-        # What is wrong with torch's own is reported for torch.
+        # Problems with torch's own libraries are reported for torch.
         own = {package.path(name) for name in package.libraries}
         return [
             link for link in links if link.name not in lacking and link.importer.file.path in own
@@ -101,7 +101,7 @@ class LibraryCheck:
         return links
 
     def _unfound_by_name(self, package: Installed, main: Tables, links: list[Link]) -> list[str]:
-        """A name in a library's text may be one of several that it tries, or be never used."""
+        """List the libraries that a package opens by name, where none of its candidates exists."""
         if not main.has_kernels or self._declares_libraries(package):
             return []
         own = {package.path(name) for name in package.libraries}
@@ -126,7 +126,7 @@ class LibraryCheck:
         return unfound
 
     def _declares_libraries(self, package: Installed) -> bool:
-        """One that names some in its requirements is taken to name all that it needs."""
+        """Tell whether a package requires CUDA libraries. If it does, its list is trusted."""
         if package.is_conda or self._site.is_torch(package):
             return True
         rules = self._site.rules
@@ -136,7 +136,7 @@ class LibraryCheck:
     def _missing(
         self, package: Installed, main: Tables, names: list[str], is_linked: bool, ceiling: Sureness
     ) -> MissingLibraries:
-        installed_cuda = cuda_major(n for n in self._site.file_names if "cudart" in n)
+        installed_cuda = cuda_major(name for name in self._site.copies_by_name if "cudart" in name)
         cuda = cuda_major([*main.needed, *names]) or cuda_major(_names_in(main))
         cuda = cuda or package.package.stated_cuda or installed_cuda
         under_torch = set().union(*map(self._site.brought_by, self._site.torch))
@@ -178,7 +178,7 @@ def _names_in(tables: Tables) -> list[str]:
 
 
 def _distance(facts: Linking) -> tuple[int, int, int]:
-    """Orders a package's builds for several CUDAs by how near each is to loading."""
+    """Return a sort key that puts first the build that is nearest to loading."""
     sureness = max(fact.sureness for fact in facts.libraries + facts.older)
     if facts.libraries:
         fact = facts.libraries[0]

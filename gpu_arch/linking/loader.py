@@ -1,4 +1,4 @@
-"""Where the dynamic loader would find a library. The order is that of ld.so(8)."""
+"""Predict where the dynamic loader finds a library, in the search order of ld.so(8)."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class FoundLibrary(NamedTuple):
 
 
 class Link(NamedTuple):
-    """`found` is None if the library would not be found."""
+    """One library's dependency on another. `found` is None if the loader would not find it."""
 
     importer: Tables
     name: str
@@ -39,16 +39,16 @@ class Link(NamedTuple):
 
 
 class Loader:
-    """`variables` are those that the program would be started with."""
+    """A simulated loader. `variables` is the environment that the program would start with."""
 
     def __init__(self, site: Site, variables: Mapping[str, str]) -> None:
         self._site = site
         self._variables = variables
 
     def load(self, root: Tables, package: Installed, loaded: dict[str, FoundLibrary]) -> list[Link]:
-        """What loading `root` brings of NVIDIA's libraries and the environment's, in order.
+        """List, in order, the links to NVIDIA's and the environment's libraries below `root`.
 
-        A name in `loaded` is not searched for again. What is found is added to it.
+        Names in `loaded` are not searched for again, and each library found is added to it.
         """
         links = []
         brought = self._site.within_reach(package)
@@ -69,7 +69,7 @@ class Loader:
     def find(
         self, name: str, importer: Tables, brought: set[Installed], rpath: Sequence[str]
     ) -> FoundLibrary | None:
-        """`rpath` is that of the importer and of the libraries that loaded it."""
+        """Search for a library. `rpath` covers the importer and the libraries that loaded it."""
         is_pe = isinstance(importer, PeTables)
         paths = self._on_windows(name, importer) if is_pe else self._on_linux(name, importer, rpath)
         for candidates in (paths, self._known_to_package(name, brought)):
@@ -95,13 +95,13 @@ class Loader:
         yield from _within(_SYSTEM_FOLDERS, name)
 
     def _on_windows(self, name: str, importer: Tables) -> _Candidates:
-        """PATH counts, though Python searches it only for a DLL that a library opens itself."""
+        """Yield Windows paths. Python searches PATH only for a DLL that a library opens itself."""
         system = os.path.join(self._variables.get("SYSTEMROOT", "C:/Windows"), "System32")
         yield from _within([os.path.dirname(importer.file.path), system], name)
         yield from _within(self._variables.get("PATH", "").split(os.pathsep), name)
 
     def _known_to_package(self, name: str, brought: set[Installed]) -> _Candidates:
-        """Its own files and its dependencies', conda's, and those of an installed toolkit."""
+        """Yield paths that a package may load itself: in dependencies, conda or a toolkit."""
         for copy in self._site.copies(name):
             if copy.holder in brought or copy.holder.is_conda:
                 yield copy.path, False
@@ -112,7 +112,7 @@ class Loader:
 
     @cached_property
     def _cached_paths(self) -> list[str]:
-        """Each format of the cache ends in its paths, as plain strings."""
+        """The paths in ld.so's cache. Every format of the cache ends with them as plain strings."""
         try:
             with open(LOADER_CACHE, "rb") as file:
                 return [os.fsdecode(text) for text in file.read().split(b"\0") if b".so" in text]

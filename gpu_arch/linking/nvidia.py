@@ -1,6 +1,6 @@
-"""NVIDIA's libraries: which project a file name is of, and which package provides it.
+"""Map the file names of NVIDIA's libraries to the packages that provide them.
 
-The driver's are left out. They are rightly absent on a login node, and no package brings them.
+The driver's libraries are left out: a login node rightly lacks them, and no package has them.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ PROJECTS = (
     Project("cutensor(mg)?", "cutensor", "cutensor", is_toolkit=False),
 )
 _STEMS = "|".join(project.stems for project in PROJECTS)
-#: A name with a version, as a program that opens one of them spells it.
+#: Versioned file names, as they appear in a program that opens the library at run time.
 ELF_NAME = re.compile(rf"lib(?:{_STEMS})\.so(?:\.\d+)+(?=\0)".encode(), re.IGNORECASE)
 PE_NAME = re.compile(rf"(?:{_STEMS})(?:64)?(?:_\d+)+\.dll(?=\0)".encode(), re.IGNORECASE)
 _PARTS = re.compile(r"lib(\D+)\.so\.(\d+)[.\d]*|(\D+?)(?:64)?_(\d+)[_.\d]*\.dll")
@@ -67,13 +67,13 @@ class NvidiaLibrary(NamedTuple):
         return self.project.cuda_of_major.get(self.major)
 
     def provider(self, cuda: int | None) -> Provider:
-        """`cuda` is the major that its user was built for. Some names serve several."""
+        """Name its packages. `cuda` is its user's major, since some libraries serve several."""
         project = self.project
         cuda = self.cuda or cuda
         if not cuda or cuda < _FIRST_WITH_WHEELS:
             return Provider("", "", project.conda)
         if project.is_toolkit and cuda >= _FIRST_WITHOUT_SUFFIX:
-            # Where the name has the major of its releases, that keeps a later CUDA's out.
+            # These wheels share one name across CUDA majors, so the version must select one.
             releases = f"=={self.major}.*" if self.major > 1 else ""
             return Provider(project.wheel, releases, project.conda)
         releases = f"=={self.major}.*" if self.stem.startswith("cudnn") else ""
@@ -95,7 +95,7 @@ def nvidia_library(file_name: str) -> NvidiaLibrary | None:
 
 
 def cuda_major(file_names: Iterable[str]) -> int | None:
-    """The latest CUDA that some libraries belong to, if their names tell."""
+    """Return the newest CUDA major that the names of some libraries imply."""
     majors = []
     for name in file_names:
         library = nvidia_library(name)

@@ -1,4 +1,4 @@
-"""Copies of NVIDIA's libraries that the loader takes, and that are too old for their users."""
+"""Find NVIDIA libraries that the loader picks, and that are too old for their importers."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def older_libraries(
 
 
 def _lacking(importer: Tables, name: str, stem: str, loaded: Sequence[Tables]) -> tuple[str, ...]:
-    """What `importer` needs from the library called `name`, and nothing that is loaded has."""
+    """List the symbols that `importer` needs from library `name`, and that nothing loaded has."""
     lacking = []
     for symbol in importer.imports:
         # NCCL's symbols have no version, and so do not name their library.
@@ -65,7 +65,7 @@ def _lacking(importer: Tables, name: str, stem: str, loaded: Sequence[Tables]) -
 
 
 def _has_lower_version(path: str, holder: Installed) -> bool:
-    """A toolkit's `libcublas.so.12` is a link to a file that has the whole version."""
+    """Tell whether a library is older than `holder`'s, by the version in its link's target."""
     taken = _major_and_minor(os.path.realpath(path).rpartition(".so.")[2])
     hidden = _major_and_minor(holder.package.version)
     return len(taken) == 2 and taken[:1] == hidden[:1] and taken < hidden
@@ -76,7 +76,7 @@ def _major_and_minor(version: str) -> list[int]:
 
 
 def _sureness_beside_newer_copy(site: Site, package: Installed, name: str) -> Sureness:
-    """A package escapes the loader's choice if it first loads the right copy by its path."""
+    """Rate the risk from an old copy. A package avoids it by loading the right one by path."""
     stem = name.partition(".")[0]
     if any(stem in text for text in _strings_of_import(package)):
         return Sureness.POSSIBLE
@@ -85,7 +85,7 @@ def _sureness_beside_newer_copy(site: Site, package: Installed, name: str) -> Su
 
 
 def _strings_of_import(package: Installed) -> Iterator[str]:
-    """Those in its `__init__.py`, apart from handlers of errors, which come too late."""
+    """Yield the strings in a package's `__init__.py`, except in handlers, which run too late."""
     path = package.path(f"{package.name.replace('-', '_')}/__init__.py")
     try:
         pending: list[ast.AST] = [ast.parse(read_text(path))]

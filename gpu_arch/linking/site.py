@@ -1,4 +1,4 @@
-"""The libraries of an environment, and whose they are."""
+"""Index an environment's libraries by package, and find those overwritten or removed."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from gpu_arch.source import LocalFile
 TORCH = "torch"
 #: The library that every build of torch has, and nearly every extension links.
 TORCH_BASE = frozenset({"libc10.so", "c10.dll"})
-#: What tells apart the builds of one library for several CUDAs, torches or FFmpegs.
+#: The parts of a path that vary among a library's builds for several CUDAs, torches or FFmpegs.
 VERSIONS = re.compile(r"\d+")
 VERSIONS_AND_DEVICES = re.compile(r"\d+|cpu|cuda")
 
@@ -36,7 +36,7 @@ class LibraryCopy(NamedTuple):
 
 
 class Site:
-    """Each file is opened at most once, and only when a question needs it."""
+    """The packages of an environment. Each library is opened on demand, and at most once."""
 
     def __init__(self, packages: Sequence[Installed], rules: Rules) -> None:
         wheels = {package.name for package in packages if not package.is_conda}
@@ -63,21 +63,19 @@ class Site:
         return sorted(by_identity.values(), key=lambda tables: tables.file.size, reverse=True)
 
     def copies(self, name: str) -> list[LibraryCopy]:
-        """The files in the environment that could be loaded under a name."""
-        return [copy for copy in self._copies.get(name.lower(), ()) if self.tables(copy.path)]
+        """List the files in the environment that could be loaded under a name."""
+        return [
+            copy for copy in self.copies_by_name.get(name.lower(), ()) if self.tables(copy.path)
+        ]
 
     @cached_property
-    def _copies(self) -> dict[str, list[LibraryCopy]]:
+    def copies_by_name(self) -> dict[str, list[LibraryCopy]]:
         copies = defaultdict(list)
         for package in self.packages:
             for library in package.libraries:
                 name = os.path.basename(library).lower()
                 copies[name].append(LibraryCopy(package, package.path(library)))
         return copies
-
-    @property
-    def file_names(self) -> Iterable[str]:
-        return self._copies.keys()
 
     @cached_property
     def shared_files(self) -> list[SharedFiles]:
@@ -94,7 +92,7 @@ class Site:
         return [part for part in parts if not part.is_conda] or parts
 
     def within_reach(self, package: Installed) -> set[Installed]:
-        """The packages whose libraries it may load by their paths. torch's are loaded for it."""
+        """Return the packages whose libraries a package may load by path, torch's included."""
         reach = self.brought_by(package)
         for tables in self.libraries_of(package):
             if not TORCH_BASE.isdisjoint(tables.needed):
@@ -102,7 +100,7 @@ class Site:
         return reach
 
     def brought_by(self, package: Installed) -> set[Installed]:
-        """Itself and all that it may depend on, with any extras."""
+        """Return a package and everything that it may depend on, with any extras."""
         brought, pending = {package}, [package]
         while pending:
             fresh = self._required_by(pending.pop()) - brought
@@ -130,7 +128,7 @@ def _read_tables(path: str) -> Tables | None:
 
 
 def alternatives(libraries: Iterable[Tables], varying: re.Pattern[str]) -> list[list[Tables]]:
-    """Groups the libraries of which a package needs only one. The order is kept."""
+    """Group the libraries of which a package needs only one, keeping their order."""
     groups = defaultdict(list)
     for tables in libraries:
         groups[varying.sub("", tables.file.path)].append(tables)
@@ -160,7 +158,7 @@ def _find_shared_files(packages: Sequence[Installed]) -> list[SharedFiles]:
 def _on_top(
     sharers: Sequence[Installed], recorded: dict[str, dict[Installed, int | None]]
 ) -> tuple[Installed, Sureness]:
-    """By the sizes in their records; where those do not tell, by which was installed last.
+    """Find whose files are on disk, by their recorded sizes or else by the latest install.
 
     uv installs several wheels at once, so each may win some files. The largest file decides.
     """
@@ -176,7 +174,7 @@ def _on_top(
 
 
 def removed_files(package: Installed) -> RemovedFiles | None:
-    """Images are slimmed by deleting single modules, so it is certain only if none is left."""
+    """Find deleted modules. Slimmed images lack some, so it is certain only if all are gone."""
     modules = list(filter(_EXTENSION_MODULE.search, package.libraries)) or package.libraries
     gone = tuple(path for path in map(package.path, modules) if not os.path.exists(path))
     if not gone or package.is_conda:

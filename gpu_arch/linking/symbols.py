@@ -1,4 +1,4 @@
-"""What an extension needs from torch, and the installed torch does not export."""
+"""Check that an extension matches the binary interfaces of the installed torch and NumPy."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from gpu_arch.linking.site import TORCH_BASE, VERSIONS_AND_DEVICES, Site, altern
 from gpu_arch.scan.tables import Symbol, Tables
 
 _TORCH_LIBRARY = re.compile(r"(lib)?(c10|torch)(_cpu|_python|_cuda(_cu|_cpp)?)?\.(so|dll)")
-#: ELF does not say where a symbol is from, so torch's are told by their names: its four C++
-#: namespaces, its casts for pybind11, and its C interfaces.
+#: ELF does not say which library defines a symbol, so torch's are recognised by name: its four
+#: C++ namespaces, its casts for pybind11, and its C interfaces.
 _TORCH_SYMBOL = re.compile(
     r"_Z(T[VISHW]|GV)?Z?N[KRO]*(2at|3c10|5torch|6caffe2)"
     r"|_ZNK?8pybind116detail11type_casterIN(2at|3c10)"
@@ -23,12 +23,12 @@ _OTHER_BACK_END = re.compile(r"(lib)?(c10|torch)_(hip|xpu)\.(so|dll)")
 
 _NUMPY_NEEDLE = b"core._multiarray_umath"
 _NUMPY_MODULE = re.compile(rb"numpy\._?core\._multiarray_umath")
-#: Headers of NumPy 2 try this name, and then that of NumPy 1. So their modules load with both.
+#: Modules built with NumPy 2 import this name and then NumPy 1's, so they load with both.
 _NUMPY_2 = "numpy._core._multiarray_umath"
 
 
 def extension_libraries(site: Site, package: Installed) -> list[Tables]:
-    """Its libraries that link torch. A package that brings a torch of its own has none."""
+    """List a package's libraries that link torch, unless it bundles its own torch."""
     libraries = site.libraries_of(package)
     if site.is_torch(package) or any(tables.file.name in TORCH_BASE for tables in libraries):
         return []
@@ -41,7 +41,7 @@ def extension_libraries(site: Site, package: Installed) -> list[Tables]:
 
 
 def torch_libraries(site: Site) -> dict[str, Tables]:
-    """By name, the smallest first. Empty if they are not where torch's records say."""
+    """Map torch's libraries by name, the smallest first. Empty if its records are wrong."""
     libraries = {}
     for part in site.torch:
         for tables in reversed(site.libraries_of(part)):
@@ -53,7 +53,7 @@ def torch_libraries(site: Site) -> dict[str, Tables]:
 def missing_symbols(
     site: Site, package: Installed, torch: dict[str, Tables]
 ) -> MissingSymbols | None:
-    """`torch` holds the `torch_libraries`."""
+    """Find what an extension imports and torch lacks. `torch` comes from `torch_libraries`."""
     groups = alternatives(extension_libraries(site, package), VERSIONS_AND_DEVICES)
     failing = []
     for group in groups:
@@ -74,14 +74,13 @@ def missing_symbols(
 def _lacks_of_all(
     site: Site, package: Installed, group: Sequence[Tables], torch: dict[str, Tables]
 ) -> list[MissingSymbols]:
-    """What each of some alternatives lacks. Empty if one of them loads."""
+    """List what each of some alternative libraries lacks. Return nothing if one of them loads."""
     lacks = []
     for tables in group:
         absent = [n for n in tables.needed if _TORCH_LIBRARY.fullmatch(n) and n not in torch]
         symbols = []
         for symbol in tables.imports:
-            is_asked = _is_torchs(symbol) and symbol.library not in absent
-            if is_asked and not _is_defined(site, package, tables, symbol, torch):
+            if symbol.library not in absent and _is_missing(site, package, tables, symbol, torch):
                 symbols.append(symbol.name)
         if not absent and not symbols:
             return []
@@ -90,24 +89,20 @@ def _lacks_of_all(
     return lacks
 
 
-def _is_torchs(symbol: Symbol) -> bool:
-    if symbol.library:
-        return bool(_TORCH_LIBRARY.fullmatch(symbol.library))
-    return bool(_TORCH_SYMBOL.match(symbol.name))
-
-
-def _is_defined(
+def _is_missing(
     site: Site, package: Installed, importer: Tables, symbol: Symbol, torch: dict[str, Tables]
 ) -> bool:
     if symbol.library:
-        return symbol.library in torch and torch[symbol.library].exports(symbol)
-    if any(tables.exports(symbol) for tables in torch.values()):
-        return True
+        if symbol.library in torch:
+            return not torch[symbol.library].exports(symbol)
+        return bool(_TORCH_LIBRARY.fullmatch(symbol.library))
+    if not _TORCH_SYMBOL.match(symbol.name) or any(one.exports(symbol) for one in torch.values()):
+        return False
     # An extension may add to torch's namespaces, in a library of its own or of another package.
     others = list(site.libraries_of(package))
     for name in importer.needed:
         others += filter(None, (site.tables(copy.path) for copy in site.copies(name)))
-    return any(tables.exports(symbol) for tables in others)
+    return not any(tables.exports(symbol) for tables in others)
 
 
 def old_numpy_abi(site: Site, package: Installed) -> OldNumpyAbi | None:
@@ -115,7 +110,7 @@ def old_numpy_abi(site: Site, package: Installed) -> OldNumpyAbi | None:
     if not numpy or numpy.package.version.startswith(("0.", "1.")):
         return None
     old = None
-    # Modules are small beside the libraries of kernels, which are mostly spared this way.
+    # Start with the smallest files, which usually avoids reading the large kernel libraries.
     for tables in reversed(site.libraries_of(package)):
         if any(symbol.name == "PyImport_ImportModule" for symbol in tables.imports):
             names = tables.strings(_NUMPY_NEEDLE, _NUMPY_MODULE)

@@ -1,4 +1,4 @@
-"""Capabilities, targets, kernel sets and the verdict: frozen values and pure functions."""
+"""Describe GPUs and CUDA code as frozen values, and judge whether the code runs on a GPU."""
 
 from gpu_arch.model.architectures import Gpu, Machine
 from gpu_arch.model.kernels import Evidence, KernelSet

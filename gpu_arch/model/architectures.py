@@ -1,4 +1,4 @@
-"""Look-ups in `architectures.json`. What the tables have never seen follows the general rules."""
+"""Describe GPUs and machines, and look up each architecture in `architectures.json`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ FIRST_TOOLKIT_WITH_CONCATENATION = CudaVersion.parse(_CONCATENATED["first_toolki
 
 
 def canonical(capability: Capability) -> Capability:
-    """The current name of a GPU that has had two."""
+    """Return the current capability of a GPU that NVIDIA has renumbered."""
     return _RENAMED.get(capability, capability)
 
 
@@ -62,7 +62,7 @@ def generation(capability: Capability) -> str | None:
 
 
 def family(capability: Capability) -> Capability:
-    """The first member of the family that `f` targets are shared in."""
+    """Return the first capability of the family whose members share `f` targets."""
     capability = canonical(capability)
     return _FAMILIES.get(capability, Capability(capability.major, 0))
 
@@ -72,28 +72,28 @@ def is_tegra(capability: Capability) -> bool:
 
 
 def is_jetson(capability: Capability) -> bool:
-    """Whether only Jetson and DRIVE modules have it. Thor is one, but loads code as others do."""
+    """Tell whether only Jetson and DRIVE modules have this capability. Thor counts."""
     return canonical(capability) in _JETSONS
 
 
 def doubts_desktop_code(tegra: Capability, cuda: int | None) -> bool:
-    """Whether desktop code of a CUDA major has been seen to fail on a Tegra GPU."""
+    """Tell whether desktop code of a CUDA major is known to fail on a Tegra GPU."""
     return cuda is not None and cuda < _DESKTOP_CODE_FROM.get(tegra, 0)
 
 
 def oldest_capability(cuda: int) -> Capability | None:
-    """The oldest GPU that a CUDA major can compile for. A dropped GPU never comes back."""
+    """Return the oldest capability that a CUDA major compiles for. Dropped GPUs never return."""
     return max((oldest for major, oldest in _OLDEST.items() if major <= cuda), default=None)
 
 
 def first_toolkit_for(capability: Capability) -> CudaVersion | None:
-    """The oldest toolkit that writes machine code for a GPU."""
+    """Return the oldest toolkit that writes machine code for a capability."""
     toolkit = _FACTS["first_toolkit_for"].get(str(canonical(capability)))
     return CudaVersion.parse(toolkit) if toolkit else None
 
 
 def driver_for(isa: PtxIsa) -> CudaVersion:
-    """The oldest driver that can know this version of PTX."""
+    """Return the oldest driver that can read this version of PTX."""
     if isa in _PTX_DRIVERS:
         return _PTX_DRIVERS[isa]
     earlier = [driver for known, driver in _PTX_DRIVERS.items() if known < isa]
@@ -103,7 +103,7 @@ def driver_for(isa: PtxIsa) -> CudaVersion:
 
 
 def isa_of(toolkit: CudaVersion) -> PtxIsa | None:
-    """The version of PTX that a toolkit writes."""
+    """Return the version of PTX that a toolkit writes."""
     return max((isa for isa, first in _PTX_DRIVERS.items() if first <= toolkit), default=None)
 
 
@@ -119,7 +119,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
-    """GPUs, and the CUDA version of their driver if it is known."""
+    """The GPUs that a build must run on, and their driver's CUDA version if it is known."""
 
     gpus: tuple[Gpu, ...] = ()
     driver: CudaVersion | None = None

@@ -1,4 +1,4 @@
-"""Architecture lists, as PyTorch, CMake and nvcc take them."""
+"""Parse lists of architectures in the spellings of PyTorch, CMake and nvcc."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpu_arch.model.kernels import Evidence, KernelSet
 from gpu_arch.model.targets import Group, Target
 from gpu_arch.model.versions import Capability
 
-# What `torch.utils.cpp_extension` puts in the place of each name.
+# The targets that `torch.utils.cpp_extension` substitutes for each name.
 _TORCH_NAMES = {
     "kepler": "3.5+PTX",
     "kepler+tesla": "3.7",
@@ -33,7 +33,7 @@ _TORCH_NAMES = {
 }
 _DEPENDS_ON_THE_BUILD = ("native", "all", "all-major", "auto", "common")
 _FIRST_MAJOR_WITH = {"a": 9, "f": 10}
-# Above this a number is more likely `__CUDA_ARCH__`'s 750, or a slip, than a GPU.
+# A higher major is more likely `__CUDA_ARCH__`'s 750, or a typo, than a GPU.
 _LAST_MAJOR = 19
 
 _FLAGS = {
@@ -67,7 +67,7 @@ _PUNCTUATION = str.maketrans(
 
 @dataclass(frozen=True)
 class ArchList:
-    """What a list compiles to, and a notice for each spelling that had to be interpreted."""
+    """The targets that a list compiles to, and a notice for each ambiguous spelling."""
 
     targets: frozenset[Target]
     notices: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ def _words(text: str) -> Iterator[str]:
     if assignment := _ASSIGNMENT.match(text):
         text = text[assignment.end() :]
     text = re.sub(r" ?\+ ?", "+", text)
-    # A space after a comma ends nothing in `code=[sm_80, compute_80]`.
+    # In `code=[sm_80, compute_80]`, the space does not separate two words.
     text = re.sub(r", (?=code=|sm_|compute_)", ",", text)
     words = (word.strip(",") for word in re.split(r"[; ]", text))
     return (word for word in words if word not in ("", "-"))  # a lone hyphen is a YAML bullet

@@ -1,4 +1,4 @@
-"""Cards by name, and drivers by their own number. What is not listed is an error, not a guess."""
+"""Look up cards by name and drivers by number. An unlisted one is an error, never a guess."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from gpu_arch.model.versions import Capability, CudaVersion, parse_capabilities,
 
 _FACTS = read_table("cards.json")
 
-#: What follows the card in the name of a vGPU, like `-24Q` or `-1-5C`, or of a MIG slice.
+#: The suffix that names a vGPU profile, like `-24Q` or `-1-5C`, or a MIG slice.
 _PROFILE = re.compile(
     r"(?:-\d)?-\d\d?\d?(?:[abcq]\d?|cme)$|(?<=[dc]c|0d)(?:-\d)?-\d\d?[abcq]?$| mig .*",
     re.IGNORECASE,
 )
-#: What `nvidia-smi` adds to a name: the maker, the memory, the board and the edition.
+#: Words that `nvidia-smi` adds to a name: the maker, memory, board and edition.
 _INCIDENTAL = re.compile(
     r"\b(nvidia|geforce|\d+ ?[gm]b|\d+g|sxm\d?|pcie|hbm\de?|nvl|sff|super|laptop|mobile|gpu|with|"
     r"max-q|design|generation|server|workstation|edition|dgxs|fhhl|nvgpu|developer|kit)\b"
@@ -33,7 +33,7 @@ _CANDIDATES_SHOWN = 6
 
 
 class UnlistedDriverError(InputError):
-    """`at_least` is the CUDA version of the last listed driver before it, if there is one."""
+    """An unknown driver. `at_least` is the CUDA version of the last listed one before it."""
 
     def __init__(self, text: str, at_least: CudaVersion | None) -> None:
         super().__init__(
@@ -54,7 +54,7 @@ class _Card(NamedTuple):
 
     @property
     def model(self) -> str:
-        """Its name less the board and the memory, which the user may not have given."""
+        """The name without the board and the memory, which the user may not have given."""
         model = re.sub(_INCIDENTAL.pattern, "", self.name, flags=re.IGNORECASE)
         return " ".join(model.strip("- ").split())
 
@@ -70,13 +70,13 @@ def without_profile(name: str) -> str:
 
 
 def _spelling(name: str) -> str:
-    """What is left of a name however it is spaced, and with or without its maker."""
+    """Normalize a card's name by removing its maker, spaces and punctuation."""
     return re.sub(r"nvidia|geforce|[^a-z0-9]", "", plain(name))
 
 
 @cache
 def _cards() -> list[_Card]:
-    """NVIDIA's list is long, so it is read only once a card is named."""
+    """Load NVIDIA's list of cards. It is long, so this waits until a card is named."""
     cards = []
     for table in (read_table("card_names.json"), _FACTS["unlisted_cards"]):
         for capability, names in table.items():
@@ -84,12 +84,12 @@ def _cards() -> list[_Card]:
             for name in names:
                 if _FACTS["usual_chips"].get(name, capability) == capability:
                     cards.append(_Card(name, parsed, _spelling(name)))
-    # Of several that a typed name matches, the plainest is the one to show.
+    # When a name matches several cards, the first and plainest one is shown.
     return sorted(cards, key=lambda card: (card.name.startswith("GRID"), len(card.name)))
 
 
 def _matches(text: str) -> list[_Card]:
-    """A name as it is listed; else those with the same words; else with a brand besides."""
+    """Find cards by exact name, else by the same words, else by those words and a brand."""
     spelling, words = _spelling(text), _words(text)
     exact = [card for card in _cards() if card.spelling == spelling]
     if exact or not words - _BRANDS:
@@ -100,9 +100,9 @@ def _matches(text: str) -> list[_Card]:
 
 
 def card_named(text: str) -> tuple[Gpu, str | None]:
-    """As `nvidia-smi` prints it, like `Tesla V100-SXM2-32GB`, or as typed, like `gtx1060`.
+    """Find a card by a name like `Tesla V100-SXM2-32GB` or `gtx1060`.
 
-    A notice comes with a name that was sold with two chips of one generation.
+    Also return a notice if cards of that name were sold with two chips of one generation.
     """
     name = without_profile(text.strip())
     matches = _matches(name)
@@ -142,7 +142,7 @@ def _jetson_or_error(text: str, words: frozenset[str], matches: list[_Card]) -> 
 
 
 def parse_gpus(text: str) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
-    """Read a list of capabilities and cards. Returns them, and a notice for each odd spelling."""
+    """Parse a list of capabilities and cards. Also return a notice for each ambiguous one."""
     gpus: list[Gpu] = []
     notices: list[str] = []
     items = [item.strip() for item in plain(text).strip("[]").split(";") if item.strip()]
@@ -156,14 +156,15 @@ def parse_gpus(text: str) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
             else:
                 gpu, notice = card_named(plain(part))
                 gpus.append(gpu)
-                notices += [notice] if notice else []
+                if notice:
+                    notices.append(notice)
     if not gpus:
         raise InputError(f"{text!r} names no GPU; write it like 8.6 or 6.1,12.0")
     return tuple(dict.fromkeys(gpus)), tuple(notices)
 
 
 def _are_capabilities(text: str) -> bool:
-    """`3090` and `970` are cards: no capability has such a major."""
+    """Tell whether text lists capabilities. Numbers like `3090` and `970` are cards."""
     text = plain(text).strip()
     is_card_number = re.fullmatch(r"[2-9]\d\da?|\d{4}", text)
     has_letters = re.search("[a-z]", text)
@@ -194,7 +195,7 @@ def parse_driver(text: str) -> CudaVersion:
     branches = _FACTS["cuda_of_driver_branch"]
     earlier = [branch for branch in branches if int(branch) <= int(number[1])]
     cuda = CudaVersion.parse(branches[max(earlier, key=int)]) if earlier else None
-    # Beyond the complete part of the table, a branch between two listed ones may be either.
+    # The table has gaps among the newest branches, so an unlisted one cannot be inferred.
     is_beyond = int(number[1]) >= _FACTS["first_unknown_driver_branch"]
     if not cuda or (is_beyond and number[1] not in branches):
         raise UnlistedDriverError(text, at_least=cuda)

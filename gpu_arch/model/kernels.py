@@ -1,4 +1,4 @@
-"""What CUDA code a build holds."""
+"""Describe the CUDA code that a build holds."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ TRACE = 0.01
 
 
 class Evidence(str, Enum):
-    """Where a kernel set comes from."""
+    """The source of a kernel set: a scan, a twin's scan, a partial scan or a declaration."""
 
     MEASURED = "measured"
     SIBLING = "sibling"
@@ -41,14 +41,12 @@ class KernelPart:
 class KernelSet:
     """A build's CUDA code.
 
-    No groups means a CPU build, unless the evidence is `NONE`: then nobody has looked. `cuda` is
-    the CUDA major that it was built with, or the lowest if there are several. `core` says that
-    the groups are those of its project's core libraries, of which a majority must load.
+    No `groups` means a CPU build, unless the evidence is `NONE`, which means not measured. `cuda`
+    is the lowest CUDA major that it was built with, and `runtime` the oldest runtime it runs on.
+    `core` means that the groups come from the project's core libraries, most of which must load.
 
-    If it has `parts`, the best of them decides. `links_runtime` marks a build that has no code of
-    its own, but needs a driver for the runtime that it links. `only_lto` marks one that was read,
-    but of which nothing can be said all the same. `runtime` is the oldest CUDA runtime that it can
-    run on, where that is known.
+    If there are `parts`, the best one decides. `links_runtime` marks a build that has no kernels
+    but links the CUDA runtime. `only_lto` marks one with only LTO IR, which cannot be judged.
     """
 
     groups: tuple[Group, ...] = ()
@@ -80,7 +78,7 @@ class KernelSet:
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:
-        """A summary: the targets that a verdict can rest on, or all of them if there is none."""
+        """The targets that a verdict can rely on, or all targets if none qualifies."""
         targets: set[Target] = set()
         for part in self.judged_parts:
             if self.core:
@@ -92,10 +90,9 @@ class KernelSet:
 
 
 def _serving_targets(groups: tuple[Group, ...]) -> list[Target]:
-    """The targets that promise no GPU on which too little loads. Mere traces are left out.
+    """Return the targets for which every GPU that they reach gets enough code, except traces.
 
-    A target's own share cannot tell, since a library may serve 8.6 half with `sm_80` and half
-    with `sm_86`.
+    A target's own share is not enough: a library may serve 8.6 half by `sm_80`, half by `sm_86`.
     """
     shares = target_shares(groups)
     known = _gpus_to_try(frozenset(target.capability for target in shares))
@@ -113,12 +110,12 @@ def _serving_targets(groups: tuple[Group, ...]) -> list[Target]:
 
 @lru_cache(maxsize=4096)
 def _gpus_reached(targets: frozenset[Target], gpus: frozenset[Capability]) -> frozenset[Capability]:
-    """A project's releases repeat a few sets of targets."""
+    """Select the GPUs that targets reach. This is cached, since releases repeat their targets."""
     return frozenset(gpu for gpu in gpus if any(target.reaches(gpu) for target in targets))
 
 
 @lru_cache(maxsize=256)
 def _gpus_to_try(named: frozenset[Capability]) -> frozenset[Capability]:
-    """The known ones, those that some targets name, and one that is still to come."""
+    """Return the known capabilities, the named ones, and one that stands for future GPUs."""
     gpus = named.union(KNOWN_CAPABILITIES)
     return gpus | {Capability(max(gpus).major + 1, 0)}

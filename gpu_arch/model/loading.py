@@ -1,4 +1,4 @@
-"""How one fatbin entry gets onto a GPU, if it does."""
+"""Work out whether and how the driver loads one fatbin entry onto a GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpu_arch.model.versions import Capability, CudaVersion
 
 
 class Load(IntEnum):
-    """From worst to best."""
+    """The ways in which an entry loads, from worst to best."""
 
     NEVER = 0
     WITH_NEWER_DRIVER = 1
@@ -24,7 +24,7 @@ class Load(IntEnum):
 
 
 class DriverNeed(NamedTuple):
-    """The oldest driver that is sure to load an entry, and what it is that needs it."""
+    """The oldest driver that is sure to load an entry, and the feature that requires it."""
 
     driver: CudaVersion
     what: str
@@ -42,7 +42,7 @@ def packing_need(entry: FatbinEntry) -> DriverNeed | None:
 
 
 def driver_need(entry: FatbinEntry) -> DriverNeed | None:
-    """What an entry asks of the driver, beyond the CUDA major."""
+    """Return the driver that an entry requires, apart from its CUDA major."""
     needs = [packing_need(entry)]
     if entry.target.isa:
         needs.append(DriverNeed(architectures.driver_for(entry.target.isa), "PTX"))
@@ -52,7 +52,7 @@ def driver_need(entry: FatbinEntry) -> DriverNeed | None:
 def load_of(
     entry: FatbinEntry, gpu: Capability, driver: CudaVersion | None, cuda: int | None
 ) -> Load:
-    """With no driver given, the answer is that for a driver that is new enough."""
+    """Return how an entry loads on a GPU. With no driver given, assume one that is new enough."""
     if not entry.target.reaches(gpu):
         return Load.NEVER
     return min(_by_hardware(entry, gpu, cuda), _by_driver(entry, driver))

@@ -1,4 +1,4 @@
-"""What fatbins hold: targets, the entries that carry them, and groups of like fatbins."""
+"""Describe what fatbins hold: targets, the entries that carry them, and groups of fatbins."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _UNKNOWN_ENTRY = re.compile(r"kind(\d{1,5})_(\d{1,4})", re.ASCII)
 
 @dataclass(frozen=True)
 class Target:
-    """What a piece of code was compiled for: machine code (`sm_90a`) or PTX (`compute_90`)."""
+    """The architecture that code is compiled for: machine code (`sm_90a`) or PTX (`compute_90`)."""
 
     capability: Capability
     ptx: bool = False
@@ -49,7 +49,7 @@ class Target:
         return f"{self}:{self.isa}" if self.isa else str(self)
 
     def reaches(self, gpu: Capability) -> bool:
-        """Whether a GPU can take this code, given a driver that can."""
+        """Tell whether a GPU can run this code, assuming a driver that is new enough."""
         built, gpu = architectures.canonical(self.capability), architectures.canonical(gpu)
         if self.suffix == "a":
             return gpu == built
@@ -63,12 +63,12 @@ class Target:
         return self.ptx, self.capability.major, self.capability.minor, self.suffix, isa
 
     def __lt__(self, other: Target) -> bool:
-        """The order in which targets are listed."""
+        """Order targets as they are listed: machine code first, then by capability."""
         return self._place < other._place
 
 
 class Packing(str, Enum):
-    """How an entry is stored in its fatbin, as far as that asks something of the driver."""
+    """The compression of a fatbin entry, where it requires a newer driver."""
 
     PLAIN = ""  # as it is, or with LZ4
     ZSTD = "zstd"
@@ -93,7 +93,7 @@ class FatbinEntry(NamedTuple):
 
 
 class UnknownEntry(NamedTuple):
-    """A fatbin entry of a kind that we do not know: `kind16_100`. Architecture 0 is none."""
+    """A fatbin entry of an unknown kind, like `kind16_100`. Architecture 0 means none."""
 
     kind: int
     architecture: int = 0
@@ -102,7 +102,7 @@ class UnknownEntry(NamedTuple):
         return f"kind{self.kind}_{self.architecture}"
 
     def may_reach(self, gpu: Capability) -> bool:
-        """No kind of code has ever run on a GPU older than its architecture."""
+        """Tell whether it might run on a GPU. No code runs on a GPU older than its architecture."""
         built = Capability(*divmod(self.architecture, 10))
         return architectures.canonical(gpu) >= architectures.canonical(built)
 
@@ -118,9 +118,9 @@ def _parse_entry(text: str) -> FatbinEntry | UnknownEntry:
 
 @dataclass(frozen=True)
 class Group:
-    """The fatbins that hold one and the same set of entries, and their size in bytes.
+    """The fatbins that hold the same entries, and their total size in bytes.
 
-    `packed` says which of the targets are not stored plainly.
+    `packed` has the entries that exist only in a compressed form that older drivers cannot read.
     """
 
     targets: frozenset[Target]
@@ -136,7 +136,7 @@ class Group:
                 known.add(entry)
             else:
                 unknown.add(entry)
-        # A target that is also there in plain form asks nothing of the driver.
+        # A target that also has a plain entry needs no newer driver.
         packed = frozenset(entry for entry in known if FatbinEntry(entry.target) not in known)
         return cls(frozenset(entry.target for entry in known), size, packed, frozenset(unknown))
 
@@ -153,7 +153,7 @@ class Group:
         return _names(self.targets, self.packed, self.unknown)
 
 
-# A catalog has thousands of groups that differ only in their size.
+# These are cached, since a catalog has thousands of groups that differ only in size.
 @lru_cache(maxsize=1024)
 def _entries(targets: frozenset[Target], packed: frozenset[FatbinEntry]) -> tuple[FatbinEntry, ...]:
     plain = targets - {entry.target for entry in packed}
@@ -180,7 +180,7 @@ def _parse_group(names: str) -> Group:
 
 
 def merge_groups(groups: Iterable[Group]) -> tuple[Group, ...]:
-    """One group for each set of entries, the largest first."""
+    """Merge the groups that have the same entries, and put the largest first."""
     sizes: Counter[Group] = Counter()
     for group in groups:
         sizes[replace(group, size=1)] += group.size
@@ -189,7 +189,7 @@ def merge_groups(groups: Iterable[Group]) -> tuple[Group, ...]:
 
 
 def target_shares(groups: Iterable[Group]) -> dict[Target, float]:
-    """For each target, in listing order, the share of the bytes in fatbins that hold it."""
+    """Map each target, in listing order, to the share of the bytes in fatbins that hold it."""
     sizes: Counter[Target] = Counter()
     total = 0
     for group in groups:

@@ -1,4 +1,4 @@
-"""The three kinds of `major.minor` in CUDA, and how people type them."""
+"""Parse CUDA's three `major.minor` numbers: capabilities, CUDA versions and PTX versions."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Capability(_Dotted):
 
 
 class CudaVersion(_Dotted):
-    """A CUDA version, as a driver reports it or a toolkit has it."""
+    """The CUDA version of a driver or of a toolkit."""
 
     @classmethod
     def parse(cls, text: str) -> CudaVersion:
@@ -71,7 +71,7 @@ class PtxIsa(_Dotted):
 
 
 def parse_capabilities(text: str) -> tuple[tuple[Capability, ...], tuple[str, ...]]:
-    """Read a list of GPUs. Returns them, and a notice for each ambiguous spelling."""
+    """Parse a list of capabilities. Also return a notice for each ambiguous spelling."""
     tokens, notices = [], []
     for word in re.split(r"[;\s]+", plain(text).strip("[]")):
         if _DECIMAL_COMMA.fullmatch(word):

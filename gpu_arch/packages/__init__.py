@@ -1,1 +1,1 @@
-"""What names a build: file names, metadata, specs, and the interpreter that it is for."""
+"""Identify builds by their file names, metadata and specs, and match them to an interpreter."""

@@ -1,4 +1,4 @@
-"""A published file, and what its name says."""
+"""Describe a build as a published file or as installed files, and parse package file names."""
 
 from __future__ import annotations
 
@@ -54,9 +54,9 @@ class Artifact:
         subdir: str = "",
         **listed: Any,
     ) -> Artifact | None:
-        """What a file's name says, or None if it is no wheel's or conda package's.
+        """Parse the file name of a wheel or conda package. Return None for any other name.
 
-        `listed` are the other fields, from an index's page.
+        `listed` gives the remaining fields, from an index's page.
         """
         sha256 = sha256.lower() if sha256 else None
         if match := _WHEEL.fullmatch(filename):
@@ -71,7 +71,7 @@ class Artifact:
 
     @classmethod
     def of_package(cls, package: Package, sha256: str | None = None) -> Artifact:
-        """For a package that is known by its metadata, and not by its file."""
+        """Make an artifact for a package whose metadata is known but whose file is not."""
         return cls(
             package.ecosystem or PYPI,
             package.name,
@@ -86,7 +86,7 @@ class Artifact:
 
     @property
     def package(self) -> Package:
-        """A wheel's build tag is in its name alone, and in no metadata."""
+        """The metadata that the file implies. A wheel's build tag is not part of its metadata."""
         build = self.build if self.ecosystem == CONDA else ""
         return Package(self.ecosystem, self.name, self.version, build, requires=self.requires)
 
@@ -132,7 +132,7 @@ class Artifact:
 
 
 class InstalledFiles(NamedTuple):
-    """`names` are paths from `root`, or whole ones. `sha256` is that of the archive, if known."""
+    """An installed package's files, absolute or from `root`, and its archive's hash if known."""
 
     package: Package
     root: str

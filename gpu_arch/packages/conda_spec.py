@@ -1,6 +1,6 @@
-"""conda's match specs, such as `cudnn >=9.1,<10 cuda12*`, as py-rattler reads them.
+"""Parse conda's match specs, such as `cudnn >=9.1,<10 cuda12*`, and classify build strings.
 
-rattler takes long to import, so that waits until a spec is read or compared.
+py-rattler is slow to import, so it is imported only when a spec is parsed or compared.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _MAX_LENGTH = 500
 #: A glob, a regular expression, or what old condas wrote for a wheel. rattler takes any text.
 _BUILD = re.compile(r"[\w.*+]*|\^[^'\"]*\$|<pip>", re.ASCII)
 _PLAIN = re.compile(r"={0,2}(\d[\w.!+]*?)(?:\.?\*)*", re.ASCII)
-#: Like `~=8`, which conda refuses.
+#: A spec like `~=8`, which conda refuses.
 _COMPATIBLE_WITH_MAJOR = re.compile(r"~=\w+(?![\w.])")
 _FLAGS = re.compile(r"flags=\[([^]]*)\]")
 
@@ -29,8 +29,8 @@ _CUDA_WORDS = ("cuda", "gpu")
 #: A feedstock that writes its CUDA version into the string writes `None` for its CPU build.
 _WORDS_WITHOUT_CUDA = ("cpu", "rocm", "xpu", "cuda_none", "cudanone")
 
-#: A word follows no letter, so `nocuda` is not `cuda`. Only a version, a Python tag or conda's
-#: hash may follow it directly, as in `cuda120py311h1a2b3c4_0`.
+#: Feedstocks order the words freely: `cuda129_mkl_py313_h623d66f_303`, `py312h1a2b3c4_0_cuda`.
+#: No letter may precede a word (`nocuda`). Only a version, Python tag or hash may follow directly.
 _WORD = re.compile(
     rf"(?<![a-z])({'|'.join(_WORDS_WITHOUT_CUDA + _CUDA_WORDS)})(?=[^a-z]|py\d|h[0-9a-f]{{7}}|$)",
     re.IGNORECASE,
@@ -39,15 +39,15 @@ _WORD = re.compile(
 
 @dataclass(frozen=True)
 class CondaSpec:
-    """`versions` is like `>=1,<2|3.*` and `build` is a glob. Each is empty to allow any."""
+    """A match spec. `versions` is like `>=1,<2` and `build` is a glob. Empty allows any."""
 
     name: str
     versions: str = ""
     build: str = ""
     channel: str = ""
-    #: CEP 45's, like `cuda` and `blas:*`.
+    #: The flags of CEP 45, like `cuda` and `blas:*`.
     flags: tuple[str, ...] = ()
-    #: The other fields in brackets that sway a solver, like `build_number='>=2'`.
+    #: The other bracketed fields that affect a solver, like `build_number='>=2'`.
     fields: tuple[str, ...] = ()
 
     @classmethod
@@ -65,7 +65,7 @@ class CondaSpec:
         return is_version and _version_spec(self.versions).matches(parsed)
 
     def allows_series(self, prefix: str) -> bool:
-        """Whether it is likely to allow some release of `12` or `3.11`, of which none is known."""
+        """Tell whether the spec probably allows some release of a series like `12` or `3.11`."""
         ends = (prefix, f"{prefix}.999")
         return self.plain_version.startswith(f"{prefix}.") or any(map(self.allows_version, ends))
 
@@ -81,7 +81,7 @@ class CondaSpec:
         return match[1] if match else ""
 
     def __str__(self) -> str:
-        """In the form that people write, which conda, mamba and rattler all read alike."""
+        """Format the spec as people write it, in a form that conda, mamba and rattler all read."""
         channel = f"{self.channel}::" if self.channel else ""
         fields = list(self.fields)
         if self.flags:
@@ -108,7 +108,7 @@ class CondaSpec:
 
 @lru_cache(maxsize=4096)
 def conda_version_key(version: str) -> tuple[bool, rattler.Version]:
-    """Sort versions as conda does. What is not a version comes first."""
+    """Return a key that sorts versions as conda does, with invalid ones first."""
     import rattler
 
     try:
@@ -159,26 +159,26 @@ def _parse(text: str) -> CondaSpec | None:
 
 
 def usual_channel_alias() -> str:
-    """Where a channel that is given by its name is, unless conda's settings say otherwise."""
+    """Return the default base URL of channels that are given by name."""
     import rattler
 
     return rattler.Channel("name").base_url.removesuffix("name/")
 
 
 def is_cpu_build(build: str) -> bool:
-    """Whether it calls itself a build without CUDA: one for the CPU, or for another maker's GPU."""
+    """Tell whether a build string names a CPU build, or one for another maker's GPU."""
     word = _deciding_word(build)
     return word is not None and word[0].lower() in _WORDS_WITHOUT_CUDA
 
 
 def is_cuda_build(build: str) -> bool:
-    """Whether it calls itself a CUDA build. Many, such as cuDNN's, say neither."""
+    """Tell whether a build string names a CUDA build. Many, such as cuDNN's, name no kind."""
     word = _deciding_word(build)
     return word is not None and word[0].lower() in _CUDA_WORDS
 
 
 def variant_glob(build: str) -> str | None:
-    """The glob for a project's builds of the same kind, or None if the string names no kind."""
+    """Return a glob for a project's builds of the same kind, or None if no kind is named."""
     word = _deciding_word(build)
     if word is None:
         return None
@@ -192,7 +192,7 @@ def variant_glob(build: str) -> str | None:
 
 
 def _deciding_word(build: str) -> re.Match[str] | None:
-    """The first word that names a kind. `gpu` gives way to one that says which, like `rocm`."""
+    """Find the first word that names a kind of build, preferring specific words to `gpu`."""
     words = list(_WORD.finditer(build))
     for word in words:
         if word[0].lower() != "gpu":

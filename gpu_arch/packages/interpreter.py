@@ -1,4 +1,4 @@
-"""Which wheels an interpreter can install, and which of them pip prefers."""
+"""Decide which wheels an interpreter can install, and which of them pip prefers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ UNPARSED = Version("0.dev0")
 
 @lru_cache(maxsize=16384)
 def version_of(text: str) -> Version:
-    """A version for sorting. One that PEP 440 cannot read comes first."""
+    """Parse a version for sorting. One that is not valid under PEP 440 sorts first."""
     try:
         return Version(text)
     except InvalidVersion:
@@ -31,7 +31,7 @@ def version_of(text: str) -> Version:
 
 
 def release_of(text: str) -> Version:
-    """A version less its local tag."""
+    """Parse a version and drop its local tag."""
     return Version(version_of(text).public)
 
 
@@ -90,14 +90,14 @@ class Interpreter:
         return _allows(requires_python, self.python)
 
     def rank(self, wheel: Artifact) -> int | None:
-        """How well a wheel's tags suit, the higher the better; None if they do not."""
+        """Rank a wheel's tags, the higher the better. Return None if it cannot be installed."""
         if wheel.platform not in (self.platform, ANY_PLATFORM):
             return None
         return self._rank_of_tags(wheel.wheel_tags) if self.allows(wheel.requires_python) else None
 
     @cached_property
     def _rank_of_tags(self) -> Callable[[str], int | None]:
-        """A page has thousands of wheels, with a few dozen sets of tags between them."""
+        """A cached `_best_rank`, since thousands of wheels share a few dozen sets of tags."""
         return cache(self._best_rank)
 
     def _best_rank(self, text: str) -> int | None:
@@ -116,15 +116,22 @@ class Interpreter:
     def choose(
         self, wheels: Iterable[Artifact], specifier: SpecifierSet, pre: bool = False
     ) -> Artifact | None:
-        """The wheel that pip would take; failing that, a variant wheel or another Python's."""
+        """Pick the wheel that pip would, or else a variant wheel or one for another Python."""
         for_platform = [
             wheel for wheel in wheels if wheel.platform in (self.platform, ANY_PLATFORM)
         ]
         for_python = [wheel for wheel in for_platform if self.rank(wheel) is not None]
         # pip passes over variant wheels, even if that means an older release.
         for_pip = [wheel for wheel in for_python if not wheel.variant]
+        # A yanked wheel meets only an exact pin.
+        pinned = any(one.operator in ("==", "===") and "*" not in one.version for one in specifier)
         for pool in (for_pip, for_python, for_platform):
-            allowed = _allowed_by(specifier, pool, pre)
+            offered = {version_of(wheel.version) for wheel in pool}
+            versions = set(specifier.filter(offered, prereleases=pre or None))
+            allowed = []
+            for wheel in pool:
+                if version_of(wheel.version) in versions and (pinned or not wheel.yanked):
+                    allowed.append(wheel)
             if allowed:
                 return max(allowed, key=self.preference)
         return None
@@ -141,15 +148,3 @@ class Interpreter:
             wheel.build.zfill(9),
             wheel.filename,
         )
-
-
-def _allowed_by(specifier: SpecifierSet, wheels: list[Artifact], pre: bool) -> list[Artifact]:
-    """The wheels that meet a specifier. A yanked wheel meets only an exact pin."""
-    offered = {version_of(wheel.version) for wheel in wheels}
-    versions = set(specifier.filter(offered, prereleases=pre or None))
-    pinned = any(part.operator in ("==", "===") and "*" not in part.version for part in specifier)
-    allowed = []
-    for wheel in wheels:
-        if version_of(wheel.version) in versions and (pinned or not wheel.yanked):
-            allowed.append(wheel)
-    return allowed

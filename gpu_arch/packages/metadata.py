@@ -1,4 +1,4 @@
-"""What a package says about itself."""
+"""Parse a package's own metadata, and infer the CUDA major that it was built for."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ class Package:
         for text in (self.name, self.version.partition("+")[2], self.build):
             if match := _CUDA_TAG.search(text.lower()):
                 return int(match[1])
-        # conda's compiler package writes that dependency. A wheel's are typed, and may be for
-        # another major: xgboost built with CUDA 11 asks for the NCCL of CUDA 12.
+        # conda's compiler generates that dependency. A wheel's are written by hand and may be for
+        # another major: xgboost built with CUDA 11 requires the NCCL of CUDA 12.
         return _cuda_of_dependencies(self.requires) if self.ecosystem == CONDA else None
 
     @property
@@ -56,9 +56,12 @@ class Package:
 
 
 def _cuda_of_dependencies(requires: Iterable[str]) -> int | None:
-    needed = (r.lower().replace("_", "-") for r in requires if "extra" not in r.partition(";")[2])
-    matches = filter(None, map(_CUDA_DEPENDENCY.match, needed))
-    return min((int(match[1] or match[2]) for match in matches), default=None)
+    majors = []
+    for requirement in requires:
+        match = _CUDA_DEPENDENCY.match(requirement.lower().replace("_", "-"))
+        if match and "extra" not in requirement.partition(";")[2]:
+            majors.append(int(match[1] or match[2]))
+    return min(majors, default=None)
 
 
 def is_metadata(member: str) -> bool:
@@ -66,7 +69,7 @@ def is_metadata(member: str) -> bool:
 
 
 def is_version_module(member: str) -> bool:
-    """Whether it is the `version.py` of a top-level package, where builds note their CUDA."""
+    """Tell whether a path is a top-level package's `version.py`, which may state its CUDA."""
     return member.endswith("/version.py") and bool(_VERSION_MODULE.fullmatch(member))
 
 
@@ -80,7 +83,7 @@ def cuda_of_version_module(source: bytes) -> int | None:
 
 
 def parse_metadata(member: str, data: bytes) -> Package:
-    """Read a member that `is_metadata`."""
+    """Parse a wheel's METADATA or a conda package's index.json."""
     text = data.decode("utf-8-sig", "replace")
     if member.endswith("METADATA"):
         return wheel_package(text)

@@ -1,4 +1,4 @@
-"""One name for each platform, whether a wheel's tag or conda's subdir gives it."""
+"""Convert between wheel platform tags, conda subdirs and one common name for each platform."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LINUX_TAG = re.compile(r"(?:manylinux(?:\d+|_\d+_\d+)|linux)_(.+)")
 
 @lru_cache(maxsize=1024)
 def platform_of(tag: str) -> str:
-    """One name for a wheel's platform tags and conda's subdirs: `linux_x86_64`, `win_amd64`."""
+    """Normalize a wheel's platform tag or a conda subdir, to a name like `linux_x86_64`."""
     tag = tag.lower().partition(".")[0]
     tag = _SUBDIRS.get(tag, tag).replace("-", "_")
     if tag.startswith(("macosx", "osx")):

@@ -1,4 +1,4 @@
-"""Bytes in, kernel sets out. Needs no CUDA toolkit, and unpacks nothing."""
+"""Find the CUDA code in packages and libraries, with no CUDA toolkit and without unpacking."""
 
 from __future__ import annotations
 
@@ -29,23 +29,18 @@ def scan(
 
     location = os.fspath(location)
     if is_url(location):
-        return _scan_url(location, progress, opener)
+        from gpu_arch.net import remote
+        from gpu_arch.net.index import Index, IndexOptions
+
+        opener = opener or Index(IndexOptions(no_index=True)).opener
+        try:
+            return packages.scan_source(remote.RemoteFile(location, opener, progress))
+        except remote.NoRangesError:
+            with remote.downloaded(location, opener, progress=progress) as copy:
+                return packages.scan_source(copy)
     path = local_path(location)
     if "://" in path and not os.path.exists(path):
         raise InputError(f"cannot read {redact(path)}; give a path, or an http or https URL")
     if os.path.isdir(path):
         return packages.scan_folder(path, progress)
     return packages.scan_source(LocalFile(path, progress))
-
-
-def _scan_url(url: str, progress: Progress | None, opener: Opener | None) -> Scan:
-    from gpu_arch.net import remote
-    from gpu_arch.net.index import Index, IndexOptions
-    from gpu_arch.scan import packages
-
-    opener = opener or Index(IndexOptions(no_index=True)).opener
-    try:
-        return packages.scan_source(remote.RemoteFile(url, opener, progress))
-    except remote.NoRangesError:
-        with remote.downloaded(url, opener, progress=progress) as copy:
-            return packages.scan_source(copy)

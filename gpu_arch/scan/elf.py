@@ -1,4 +1,4 @@
-"""The sections and dynamic tables of a 64-bit, little-endian ELF file."""
+"""Read the sections and dynamic tables of a 64-bit, little-endian ELF file."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _LONGEST_PATH_LIST = 1 << 13
 
 
 def dynamic_values(table: bytes, wanted: int) -> list[int]:
-    """The values of a tag in a dynamic table. `DT_NEEDED` gives offsets into `.dynstr`."""
+    """Return a tag's values in a dynamic table. Those of `DT_NEEDED` are offsets in `.dynstr`."""
     values = []
     for tag, value in _DYNAMIC_ROW.iter_unpack(whole_rows(table, _DYNAMIC_ROW.size)):
         if tag == _DT_NULL:
@@ -42,7 +42,7 @@ def dynamic_values(table: bytes, wanted: int) -> list[int]:
 
 
 class _SymbolTable(NamedTuple):
-    """It is kept by columns, which are cut out and filtered without a loop in Python."""
+    """The dynamic symbols by column, so that they can be filtered without a Python loop."""
 
     #: Offsets into `.dynstr`.
     names: Sequence[int]
@@ -54,7 +54,7 @@ class _SymbolTable(NamedTuple):
 
 
 class ElfTables(Tables):
-    """Tables are found by their sections, so a file stripped of its section table has none."""
+    """The tables of an ELF library. A file without a section table appears to have none."""
 
     def __init__(self, file: LocalFile, head: bytes) -> None:
         super().__init__(file)
@@ -89,7 +89,7 @@ class ElfTables(Tables):
 
     @cached_property
     def _exported(self) -> list[bytes]:
-        """Names stay bytes, since torch has 70,000."""
+        """The exported names. They are not decoded, since torch has 70,000."""
         strings = self._section(b".dynstr")
         offsets = compress(self._symbols.names, self._symbols.sections)
         return [strings[offset : strings.find(0, offset)] for offset in offsets]
@@ -118,7 +118,7 @@ class ElfTables(Tables):
         )
 
     def _needed_versions(self) -> dict[int, tuple[str, str]]:
-        """The name of each version that it needs, and the library that must define it."""
+        """Map each needed version's index to its name and the library that must define it."""
         table = self._section(b".gnu.version_r")
         versions = {}
         for at, (library, first, _) in _chain(table, 0, _VERSION_NEED):
@@ -143,7 +143,7 @@ class ElfTables(Tables):
         return tuple(filter(None, path_list.split(":")))
 
     def _text(self, offset: int) -> str:
-        """One string, without reading the megabytes around it."""
+        """Read one string from `.dynstr` without reading the whole section."""
         start, end = self.sections.get(b".dynstr", (0, 0))
         return string_at(
             self._read(start + offset, min(start + offset + _LONGEST_PATH_LIST, end)), 0
@@ -167,7 +167,7 @@ class ElfTables(Tables):
 
 
 def _chain(table: bytes, at: int, row: struct.Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Rows whose last field is the distance to the next, each with its offset."""
+    """Yield the offset and fields of linked rows, whose last field is the distance to the next."""
     while at + row.size <= len(table):
         fields = row.unpack_from(table, at)
         yield at, fields

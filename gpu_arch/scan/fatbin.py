@@ -1,4 +1,4 @@
-"""The fatbin container. Entry headers say nearly all that we need, so payloads are skipped."""
+"""Parse fatbins, the containers of CUDA code. Entry headers are read and payloads skipped."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _MAX_ENTRY_HEADER = 1 << 20
 _MAX_SIZE = 1 << 40
 _ARCHITECTURES = range(10, 10_000)
 
-# A concatenated entry's header goes on with the number and the size of its inner headers. Each
-# of those has 64 bytes, and then its options, which a pair of an offset and a size points to.
+# A concatenated entry's header continues with the number and size of its inner headers. Each
+# inner header has 64 bytes, followed by options that an (offset, size) pair points to.
 _PLAIN_HEADER_SIZE = 64
 _PAIR = struct.Struct("<II")
 _OPTIONS_POINTER = 20
@@ -52,13 +52,13 @@ class _EntryHeader(NamedTuple):
 
     @property
     def plausible(self) -> bool:
-        # Any two bytes could be a large kind, so those must have the usual version beside them.
+        # Random bytes could look like a large kind, so those must also have the usual version.
         has_kind = 0 < self.kind <= 0xFF or (self.kind > 0 and self.version == _ENTRY_VERSION)
         return has_kind and _ENTRY.size <= self.size < _MAX_ENTRY_HEADER
 
 
 class Fatbin(NamedTuple):
-    """The entries that a driver may load, in file order. LTO IR is not among them."""
+    """A fatbin's loadable entries in file order, which excludes LTO IR, and its size."""
 
     entries: tuple[FatbinEntry | UnknownEntry, ...]
     size: int
@@ -69,7 +69,7 @@ class Fatbin(NamedTuple):
 
 
 class _ToolkitSearch:
-    """Finds the toolkit that wrote a binary's concatenated entries, in the first of them."""
+    """A search of a binary's first concatenated entry for the toolkit that wrote it."""
 
     def __init__(self) -> None:
         self._searched = False
@@ -89,7 +89,7 @@ class _ToolkitSearch:
 def read_fatbins(
     stream: Stream, entries: Allowance, host_code: Observer | None = None
 ) -> Iterator[Fatbin]:
-    """Every fatbin in a stream, in whatever section. `host_code` sees the bytes between them."""
+    """Yield every fatbin in a stream, in any section. Show `host_code` the bytes between them."""
     search = _ToolkitSearch()
     # The search is fastest for a needle that does not end in a zero, the commonest byte.
     while stream.find(MAGIC[:4], host_code):
@@ -134,7 +134,7 @@ def _read_entries(
             entries.spend(len(inner_headers))
             search.look_at(stream, header)
             stream.skip(header.payload)
-            # A layout that we cannot follow may be a newer one, and need not be damage.
+            # An unreadable layout may be a newer format, so it is not treated as damage.
             for inner in inner_headers or [header]:
                 if inner.kind != _LTO_IR:
                     yield _entry_of(inner, Packing.CONCATENATED, search.toolkit)
@@ -148,7 +148,7 @@ def _read_entries(
 
 
 def _inner_headers(outer: bytes) -> list[_EntryHeader]:
-    """The headers that a concatenated entry lists. Empty if they do not add up to its header."""
+    """Parse a concatenated entry's inner headers. Return none if they are inconsistent."""
     headers = []
     try:
         count, size = _PAIR.unpack_from(outer, _PLAIN_HEADER_SIZE)
@@ -164,7 +164,7 @@ def _inner_headers(outer: bytes) -> list[_EntryHeader]:
 
 
 def _inner_header_size(outer: bytes, start: int) -> int:
-    """Its own size field holds the offset of its payload, so go by where its last part ends."""
+    """Compute an inner header's size from its parts. Its size field holds an offset instead."""
     options, _, _, name, name_size = struct.unpack_from("<5I", outer, start + _OPTIONS_POINTER)
     end = max(_PLAIN_HEADER_SIZE, name + name_size + 1)
     if options:
@@ -186,6 +186,6 @@ def _entry_of(
 
 @lru_cache(maxsize=1024)
 def target_of(architecture: int, suffix: str, isa: tuple[int, int] | None) -> Target:
-    """The target for nvcc's number of an architecture: PTX if it has an ISA version."""
+    """Return the target for nvcc's architecture number. It is PTX if it has an ISA version."""
     capability = Capability(*divmod(architecture, 10))
     return Target(capability, isa is not None, suffix, PtxIsa(*isa) if isa else None)

@@ -1,4 +1,4 @@
-"""What the first bytes of an ELF or PE file say."""
+"""Parse the first bytes of an ELF, cubin or PE file."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def offset_of(address: int, segments: Iterable[Segment]) -> int | None:
 
 
 def promised_size(head: bytes) -> int:
-    """How long the file must be, going by its header."""
+    """Return the least size that a file must have according to its header."""
     if head.startswith(ELF_MAGIC):
         elf = ElfHeader.parse(head)
         return elf.section_table + elf.section_size * elf.section_count
@@ -76,12 +76,12 @@ def promised_size(head: bytes) -> int:
 
 
 def is_cubin(head: bytes) -> bool:
-    """Whether it is an ELF file for a GPU."""
+    """Tell whether a file is a cubin, which is an ELF file for a GPU."""
     return head.startswith(ELF_MAGIC) and ElfHeader.parse(head).machine == _EM_CUDA
 
 
 def cubin_target(start: bytes) -> Target:
-    """The target of a bare cubin, from its first `CUBIN_START` bytes."""
+    """Read the target of a bare cubin from its first `CUBIN_START` bytes."""
     flags = ElfHeader.parse(start).flags
     if start[8] < _CUBIN_ABI_WITH_SHIFTED_FLAGS:
         return target_of(flags & 0xFF, "a" if flags & _CUBIN_FLAG_A else "", None)

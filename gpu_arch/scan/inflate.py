@@ -1,4 +1,4 @@
-"""Decompressors that turn chunks into chunks of bounded size."""
+"""Decompress deflate, zstd and bzip2 data in chunks of bounded size."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpu_arch.errors import DamagedError
 from gpu_arch.scan.stream import MAX_ZSTD_WINDOW_LOG, Allowance
 from gpu_arch.source import CHUNK
 
-# Most members are given up after their first bytes.
+# The first chunk is small, since most members are skipped after their first bytes.
 _FIRST_CHUNK = 1 << 13
 
 #: zstandard takes no limit on its output. This much input gives 32 MB at most.
@@ -30,7 +30,7 @@ def _zlib() -> Any:
 
 
 def checked(chunks: Iterator[bytes], size: int, crc: int) -> Iterator[bytes]:
-    """Pass a zip member through, and hold it to its size and checksum."""
+    """Pass a zip member's chunks through, and verify its size and checksum."""
     crc32, seen = _zlib().crc32, 0
     for chunk in chunks:
         size -= len(chunk)
@@ -74,7 +74,7 @@ def _zstd() -> tuple[Callable[[], Any], type[Exception]]:
 
 
 def start_of_zstd(data: bytes, size: int) -> bytes:
-    """Up to `size` bytes of what a frame holds, and none if it cannot be read."""
+    """Decompress up to `size` bytes of a zstd frame. Return nothing if that fails."""
     try:
         new, corrupt = _zstd()
     except ImportError:

@@ -1,4 +1,4 @@
-"""One binary: its fatbins, and the CUDA libraries that it links."""
+"""Read one binary: its fatbins, and the CUDA libraries that it links."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _PAGE = 1 << 13
 
 
 def may_hold_code(name: str) -> bool:
-    """Whether a member is worth opening. Its first bytes decide the rest."""
+    """Tell by its name whether a file is worth opening."""
     return not name.lower().endswith(_TEXT_SUFFIXES)
 
 
@@ -47,7 +47,7 @@ def named_like_library(name: str) -> bool:
 
 
 def read_library(name: str, stream: Stream, size: int, budget: Budget) -> Library | None:
-    """Read a file of `size` bytes. None if it neither holds CUDA code nor links any."""
+    """Read a stream of `size` bytes. Return None if it neither holds nor links CUDA code."""
     try:
         head = stream.peek(headers.HEAD_SIZE)
         # A library whose header is damaged must not pass for one with no CUDA code.
@@ -90,10 +90,10 @@ def _bare_target(head: bytes, stream: Stream) -> Target | None:
 
 
 def read_binary(path: str, name: str) -> Library | None:
-    """Like `read_installed`, but a library that only links CUDA counts too. See `Scan.of`.
+    """Read a library on disk quickly, by seeking to the ELF sections that hold fatbins.
 
-    Anything but a 64-bit ELF file with section names is read whole. So is a library of which
-    those sections are a small part, since some keep a stub there and their real code among data.
+    Anything but a 64-bit ELF file with section names is read whole. So is a library in which
+    those sections are small, since some keep a stub there and their real code among their data.
     """
     file = LocalFile(path, chunk=_PAGE)
     budget = Budget(file.size)

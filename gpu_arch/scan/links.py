@@ -1,7 +1,7 @@
-"""Which of NVIDIA's libraries a binary links: its `DT_NEEDED` entries, or its PE imports.
+"""Find the CUDA libraries that a streamed binary links, from `DT_NEEDED` or its PE imports.
 
-A stream cannot go back, and the names may come before or after the table that points at them. So
-every name of a CUDA library is noted with its offset, and the table then picks among them.
+A stream cannot seek back, and the names may come before the table that points to them. So the
+offset of every CUDA library's name is recorded, and the table selects among them at the end.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ class _Excerpt:
 
 
 class LinkSearch:
-    """Watches the host code of a binary go by. It is an `Observer` of a stream."""
+    """An `Observer` that collects library names while a binary's host code streams past."""
 
     def __init__(self, head: bytes) -> None:
         self._is_pe = head.startswith(PE_MAGIC)
@@ -91,7 +91,7 @@ class LinkSearch:
 
     def __call__(self, buffer: bytes, start: int, end: int, base: int) -> None:
         if self._program_table:
-            # It is usually at the start, but patchelf may move it.
+            # The program table is usually at the start, but patchelf may move it.
             self._program_table.fill(buffer, base)
             if self._program_table.complete:
                 self._locate_dynamic(self._program_table.data)
@@ -107,7 +107,7 @@ class LinkSearch:
             at = buffer.find(self._needle, at + _LONGEST_STEM, end)
 
     def links(self) -> tuple[str, ...]:
-        """The CUDA libraries that it links, or all that it names if its table was not seen."""
+        """Return the linked CUDA libraries, or every one named if the table was never seen."""
         if self._program_table or not self._table.complete:
             return tuple(sorted(set(self._names.values())))
         table = self._table.data

@@ -1,4 +1,4 @@
-"""Wheels, conda packages, folders and bare libraries: each becomes a `Scan`."""
+"""Scan a wheel, a conda package, a folder or a bare library."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ Files = Iterable[tuple[str, int, Stream]]
 
 
 class Findings:
-    """Collects the libraries and the metadata of one package, from several threads."""
+    """The libraries and metadata found in one package so far. Threads may share it."""
 
     def __init__(self, size: int) -> None:
         self.budget = Budget(size)
@@ -47,7 +47,7 @@ class Findings:
         for name, size, stream in files:
             file_name = name.rpartition("/")[2]
             if is_metadata(name):
-                # One of each kind is kept, however many a package has.
+                # Only one file of each name is kept, which bounds the memory.
                 self._metadata[file_name] = stream.read(size)
                 stream.drain()
             elif is_version_module(name):
@@ -72,7 +72,7 @@ class Findings:
 
 
 def scan_source(source: Source) -> Scan:
-    """Read a file whole. Its first bytes say what it is, whatever its name."""
+    """Scan a whole file. Its format is detected from its first bytes, not from its name."""
     findings = Findings(source.size)
     head = b"".join(source.chunks(0, min(source.size, headers.HEAD_SIZE)))
     starts_like_pe = head.startswith(headers.PE_MAGIC)
@@ -96,21 +96,17 @@ def scan_source(source: Source) -> Scan:
 
 
 def zip_files(source: Source, run: list[zips.ZipMember], budget: Budget) -> Files:
-    """The files in some members of a zip. The tar archives of a `.conda` file are opened."""
+    """Yield the files in some zip members, including those inside a `.conda` file's tars."""
     for member, stream in zips.open_run(source, run, budget):
         if is_conda_component(member.name):
-            yield from tar_members(unzstd(_rest(stream, member.size), budget.inflated), budget)
+            yield from tar_members(unzstd(stream.take(member.size), budget.inflated), budget)
+            stream.drain()
         else:
             yield member.name, member.size, stream
 
 
 def is_conda_component(member: str) -> bool:
     return member.startswith(("pkg-", "info-")) and member.endswith(".tar.zst")
-
-
-def _rest(stream: Stream, size: int) -> Iterator[bytes]:
-    yield from stream.take(size)
-    stream.drain()
 
 
 def _read_zip(source: Source, findings: Findings) -> None:
@@ -165,7 +161,7 @@ def _walk(folder: str) -> Iterator[tuple[str, int]]:
 
 
 class _ForwardFile:
-    """Enough of a file for `tarfile`, whose own stream mode copies its buffer for each header."""
+    """A forward-only file for `tarfile`, whose stream mode copies its buffer for each header."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -183,7 +179,7 @@ class _ForwardFile:
 
 
 def tar_members(chunks: Iterator[bytes], budget: Budget) -> Files:
-    """Name, size and contents of each regular file. A stream is valid until the next."""
+    """Yield each regular file in a tar archive. A stream is valid only until the next file."""
     stream = Stream(chunks)
     file = _ForwardFile(stream)
     try:

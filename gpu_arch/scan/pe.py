@@ -1,4 +1,4 @@
-"""The imports and exports of a Windows DLL."""
+"""Read the imports and exports of a Windows DLL."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PAGE = 1 << 16
 
 
 class PeHeader:
-    """Raises `struct.error` if `head` does not hold it."""
+    """The header of a PE file. Raises `struct.error` if `head` is too short."""
 
     def __init__(self, head: bytes) -> None:
         (signature,) = struct.unpack_from("<I", head, 0x3C)
@@ -42,7 +42,7 @@ class PeHeader:
 
 
 def imported_libraries(table: bytes) -> Iterator[tuple[int, int]]:
-    """For each row of an import table, the address of a DLL's name and that of its symbols."""
+    """Yield the addresses of each imported DLL's name and of its list of symbols."""
     for symbols, name, slots in _IMPORT.iter_unpack(whole_rows(table, _IMPORT.size)):
         if not name:
             return
@@ -50,7 +50,7 @@ def imported_libraries(table: bytes) -> Iterator[tuple[int, int]]:
 
 
 class PeTables(Tables):
-    """Names of DLLs are given in lower case, since Windows ignores their case."""
+    """The tables of a DLL. Names of DLLs are in lower case, since Windows ignores case."""
 
     def __init__(self, file: LocalFile, head: bytes) -> None:
         super().__init__(file)
@@ -108,7 +108,7 @@ class PeTables(Tables):
         return data[at : at + size]
 
     def _window_at(self, address: int, size: int) -> tuple[bytes, int]:
-        """Some of the file, and where `address` is in it. Names lie together, so one is kept."""
+        """Return a block of the file and the offset of `address` in it. One block is cached."""
         start, data = self._window
         if not 0 <= address - start <= len(data) - size:
             offset = offset_of(address, self._header.segments)

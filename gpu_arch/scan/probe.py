@@ -1,4 +1,4 @@
-"""Reads only the start of a remote package's core library."""
+"""Sample a remote package by reading only the start of its core library."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ class _ReadLimitError(Exception):
 
 
 class _LimitedSource:
-    """Asks for a range only when it is needed, so that nothing is sent and then thrown away."""
+    """A source that fetches in small steps, and stops after a fixed share of the file."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name, self.size = source.name, source.size
-        self._left = max(_MIN_BYTES, int(source.size * MAX_SHARE))
+        self._left = self.limit = max(_MIN_BYTES, int(source.size * MAX_SHARE))
         self._step = min(self._left // _STEPS, 1 << 22)
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
@@ -47,36 +47,32 @@ class _LimitedSource:
 
 
 def probe(source: Source, core: Sequence[str]) -> Scan | None:
-    """The first fatbins of a wheel's or `.conda` file's core library; None if out of reach.
+    """Read the first fatbins of a package's core library, or return None if they lie too deep.
 
-    A wheel with no core library is read whole, if that is within the ration.
+    A wheel with no core library is read whole, if that is within the limit.
     """
-    source, findings = _LimitedSource(source), Findings(source.size)
+    limited, findings = _LimitedSource(source), Findings(source.size)
     budget = findings.budget
     with suppress(_ReadLimitError):
-        members = list(zips.members(source, budget))
+        members = list(zips.members(limited, budget))
         holders = []
         for member in members:
             if describes_package(member.name) or member.name.startswith("info-"):
-                findings.read(zip_files(source, [member], budget))
+                findings.read(zip_files(limited, [member], budget))
             is_payload = is_conda_component(member.name) and member.name.startswith("pkg-")
             if is_payload or is_core(member.name, core):
                 holders.append(member)
         if not holders:
-            return _without_core(source, members, findings)
+            binaries = [member for member in members if member.size and may_hold_code(member.name)]
+            if sum(member.compressed for member in binaries) > limited.limit:
+                return None
+            for run in zips.runs(binaries):
+                findings.read(zip_files(limited, run, budget))
+            return findings.scan()
         largest = max(holders, key=lambda member: member.size)
-        if library := _first_core(zip_files(source, [largest], budget), core, budget):
+        if library := _first_core(zip_files(limited, [largest], budget), core, budget):
             return Scan((library,), findings.package(), Evidence.PROBED)
     return None
-
-
-def _without_core(source: Source, members: list[zips.ZipMember], findings: Findings) -> Scan | None:
-    binaries = [member for member in members if member.size and may_hold_code(member.name)]
-    if sum(member.compressed for member in binaries) > max(_MIN_BYTES, source.size * MAX_SHARE):
-        return None
-    for run in zips.runs(binaries):
-        findings.read(zip_files(source, run, findings.budget))
-    return findings.scan()
 
 
 def _first_core(files: Files, core: Sequence[str], budget: Budget) -> Library | None:

@@ -1,4 +1,4 @@
-"""What a scan finds, and how it becomes a kernel set."""
+"""Hold the result of a scan, convert it to a kernel set, and store it as JSON."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from gpu_arch.model.versions import PtxIsa
 from gpu_arch.packages.metadata import Package
 from gpu_arch.scan.links import is_cuda_library, oldest_runtime
 
-# A library with less of the fatbin bytes than this cannot speak for its package.
+# A library with a smaller share of the fatbin bytes cannot decide its package's verdict.
 _NEGLIGIBLE = 0.001
-# Beyond so many libraries, the smaller ones lose their names and are pooled with their likes.
+# Beyond this number, smaller libraries with the same targets are merged under one name.
 _MAX_NAMED = 48
 _POOL = "*"
 _LOOSE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
 
 
 def is_core(member: str, patterns: Sequence[str]) -> bool:
-    """Whether a path ends in one of a rule's patterns (`_C.so`, `pkg/_C.so`), in any case."""
+    """Tell whether a path ends in one of a rule's patterns, like `pkg/_C.so`, ignoring case."""
     parts = member.replace("\\", "/").lower().split("/")
     for pattern in patterns:
         wanted = pattern.lower().split("/")
@@ -59,10 +59,10 @@ class Library:
 
 @dataclass(frozen=True)
 class Scan:
-    """What a file or folder holds.
+    """The CUDA content of a file or folder.
 
-    `libraries` have CUDA code, and `host_libraries` only link CUDA. `provides` has the file names
-    of the CUDA libraries among its files.
+    `libraries` hold kernels, and `host_libraries` only link CUDA. `provides` lists the file names
+    of NVIDIA's libraries that it contains.
     """
 
     libraries: tuple[Library, ...] = ()
@@ -78,7 +78,7 @@ class Scan:
         package: Package | None = None,
         file_names: Iterable[str] = (),
     ) -> Scan:
-        """Sort what was read from a package's binaries. `file_names` may be all of its paths."""
+        """Build a scan from a package's binaries. `file_names` may list all of its paths."""
         found = list(filter(None, binaries))
         names = {path.replace("\\", "/").rpartition("/")[2] for path in file_names}
         return cls(
@@ -98,7 +98,7 @@ class Scan:
         return [library for library in self.libraries if is_core(library.name, patterns)]
 
     def kernel_set(self, core: Sequence[str] = (), majority: bool = True) -> KernelSet:
-        """The code of the libraries that match `core`, or of all of them if none does.
+        """Return the code of the libraries that match `core`, or of all of them if none does.
 
         With `majority`, most of the matching code must load. Otherwise the best library decides.
         """
@@ -113,17 +113,17 @@ class Scan:
             return replace(KernelSet.unmeasured(self._cuda_of(libraries)), only_lto=True)
 
         by_majority = bool(named) and majority
-        sets = _by_runtime(libraries) if by_majority else _one_by_one(libraries)
+        sets = _judged_together(libraries, by_majority)
         parts = tuple(KernelPart(_groups_of(members), self._cuda_of(members)) for members in sets)
         cuda = min((part.cuda for part in parts if part.cuda), default=None)
-        # A library that shows no major of its own was built like the others.
+        # A library with no CUDA major of its own is assumed to match the others.
         parts = tuple(KernelPart(part.groups, part.cuda or cuda) for part in parts)
         if by_majority and len(parts) == 1:
             parts = ()
         return KernelSet(groups, cuda, by_majority, self.evidence, parts, runtime=runtime)
 
     def _cuda_of(self, libraries: Sequence[Library]) -> int | None:
-        """The CUDA major that some libraries were built with, from the best evidence there is."""
+        """Infer the CUDA major that libraries were built with, trying the best evidence first."""
         if self.package.built_with_cuda:
             return self.package.built_with_cuda
         if runtimes := [library.runtime for library in libraries if library.runtime]:
@@ -137,7 +137,7 @@ class Scan:
         return package.built_for_cuda or _cuda_of_ptx(self.libraries) or package.stated_cuda
 
     def measurements(self) -> dict[str, Any]:
-        """All that was read from the bytes, as the fields of a catalog row. None is empty."""
+        """Return the measurements as the fields of a catalog row, omitting empty ones."""
         fields = {
             "libraries": list(map(_library_json, _pooled(self.libraries))),
             "host_libraries": list(map(_library_json, _pooled(self.host_libraries))),
@@ -148,7 +148,7 @@ class Scan:
 
     @classmethod
     def from_measurements(cls, fields: dict[str, Any], package: Package) -> Scan:
-        """Fields that this release does not know are ignored."""
+        """Read a scan from the fields of a catalog row, ignoring unknown fields."""
         built_with_cuda = optional_int(fields.get("built_with_cuda"))
         return cls(
             tuple(map(_parse_library, _list(fields, "libraries"))),
@@ -183,7 +183,7 @@ def _groups_of(libraries: Iterable[Library]) -> tuple[Group, ...]:
 
 
 def _cuda_of_ptx(libraries: Iterable[Library]) -> int | None:
-    """The major of the toolkit that wrote the newest PTX."""
+    """Return the major of the toolkit that wrote the newest PTX."""
     isas: set[PtxIsa] = set()
     for library in libraries:
         for group in library.groups:
@@ -193,20 +193,19 @@ def _cuda_of_ptx(libraries: Iterable[Library]) -> int | None:
     return driver.major if driver and driver >= PTX_DRIVERS[0] else None
 
 
-def _by_runtime(libraries: Sequence[Library]) -> list[Sequence[Library]]:
-    """The libraries that are loaded together. A package with several runtimes loads just one."""
+def _judged_together(libraries: list[Library], by_majority: bool) -> list[list[Library]]:
+    """Split libraries into the sets that are each judged as a whole."""
+    if not by_majority:
+        pooled = _pooled(libraries)
+        sizes = [library.size for library in pooled]
+        least = min(_NEGLIGIBLE * sum(sizes), max(sizes))
+        return [[library] for library in pooled if library.size >= least]
+    # A package that links several CUDA runtimes loads only one of them.
     runtimes = {library.runtime for library in libraries if library.runtime and library.groups}
-    sets: list[Sequence[Library]] = []
+    sets = []
     for runtime in sorted(runtimes):
         sets.append([library for library in libraries if library.runtime in (None, runtime)])
     return sets or [libraries]
-
-
-def _one_by_one(libraries: Sequence[Library]) -> list[Sequence[Library]]:
-    pooled = _pooled(libraries)
-    sizes = [library.size for library in pooled]
-    least = min(_NEGLIGIBLE * sum(sizes), max(sizes))
-    return [[library] for library in pooled if library.size >= least]
 
 
 def _pooled(libraries: Iterable[Library]) -> list[Library]:
@@ -230,7 +229,7 @@ def _pooled(libraries: Iterable[Library]) -> list[Library]:
 
 
 def _importance(library: Library) -> tuple[bool, int, str]:
-    """Loose device code comes last, so that it cannot crowd out a library that a rule may name."""
+    """Sort large libraries first and loose cubins last, so that a core library keeps its name."""
     return library.name.endswith(_LOOSE_SUFFIXES), -library.size, library.name
 
 

@@ -1,4 +1,4 @@
-"""A forward-only cursor over chunks of bytes."""
+"""Read a file forwards in chunks, within limits that protect against hostile files."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from gpu_arch.errors import DamagedError
 from gpu_arch.source import Source
 
-#: Sees `buffer[start:end]`, which a search passes over, without a copy being made. The last
-#: argument is the position of the buffer in the stream.
+#: A callback that gets (buffer, start, end, base) for the bytes that a search passes over, without
+#: a copy. `base` is the position of the buffer in the stream.
 Observer = Callable[[bytes, int, int, int], None]
 _OVERLAP = 128
 
@@ -24,7 +24,7 @@ MAX_ZSTD_WINDOW_LOG = 27
 
 
 class Allowance:
-    """A count that may not pass its limit."""
+    """A counter that raises DamagedError once it passes its limit."""
 
     def __init__(self, limit: int, unit: str) -> None:
         self._left = self._limit = limit
@@ -52,9 +52,9 @@ class Budget:
 
 
 class Stream:
-    """Reads, skips and searches, holding about one chunk at a time.
+    """A cursor that reads, skips and searches, holding about one chunk at a time.
 
-    With `restart`, which gives the chunks from any position on, a long skip reads nothing.
+    `restart` returns the chunks from a given position on. With it, a long skip reads nothing.
     """
 
     def __init__(
@@ -83,13 +83,13 @@ class Stream:
         return False
 
     def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end."""
+        """Return the next `size` bytes, or fewer at the end, without advancing."""
         while len(self._buffer) - self._at < size and self._extend():
             pass
         return self._buffer[self._at : self._at + size]
 
     def read(self, size: int) -> bytes:
-        """Exactly `size` bytes of a header or a small text file."""
+        """Read exactly `size` bytes of a header or a small text file."""
         if size > MAX_METADATA:
             raise DamagedError(f"it has a header or metadata file of over {MAX_METADATA:,} bytes")
         data = self.peek(size)
@@ -110,7 +110,7 @@ class Stream:
         self._at = end - self._base
 
     def take(self, size: int) -> Iterator[bytes]:
-        """The next `size` bytes, as chunks."""
+        """Yield the next `size` bytes as chunks."""
         while size:
             if self._at == len(self._buffer) and not self._extend():
                 raise DamagedError("it is truncated")
@@ -135,7 +135,7 @@ class Stream:
                 return False
 
     def drain(self) -> None:
-        """Read to the end, where the checksums of the layers below are verified."""
+        """Read to the end, so that the enclosing archives verify their checksums."""
         self._at = len(self._buffer)
         while self._extend():
             self._at = len(self._buffer)

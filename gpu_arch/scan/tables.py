@@ -1,6 +1,6 @@
-"""A library on disk, as the dynamic loader reads it: what it links, imports and exports.
+"""Define what the dynamic loader reads from a library: its links, imports and exports.
 
-General readers are too slow for a framework's tables; docs/loading.md has the figures.
+General ELF and PE readers are too slow for a framework. docs/loading.md has the figures.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _LONGEST_TEXT = 128
 
 
 class Symbol(NamedTuple):
-    """PE says which library each import is from. ELF does only for one that has a version."""
+    """An imported symbol. PE always names its library; ELF does only if it has a version."""
 
     name: str
     version: str = ""
@@ -28,13 +28,13 @@ class Symbol(NamedTuple):
 
 
 class Tables(ABC):
-    """Each table is read when it is first asked for. One that is corrupt raises DamagedError."""
+    """A library's dynamic tables, each read on first use. A corrupt one raises DamagedError."""
 
     #: The file names of the libraries that it links, in the order in which they are loaded.
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
-    #: The number of its processor, in its format's own terms.
+    #: The processor that it is built for, as ELF or PE numbers it.
     machine = 0
     #: Whether it has a section of CUDA kernels.
     has_kernels = False
@@ -47,13 +47,13 @@ class Tables(ABC):
     @cached_property
     @abstractmethod
     def imports(self) -> tuple[Symbol, ...]:
-        """The symbols without which it does not load."""
+        """The symbols that must be defined for the library to load."""
 
     @abstractmethod
     def exports(self, symbol: Symbol) -> bool: ...
 
     def strings(self, needle: bytes, pattern: re.Pattern[bytes]) -> set[str]:
-        """The matches of `pattern` among its constants. Each must have `needle` in it.
+        """Find the matches of `pattern` in the string constants. Each must contain `needle`.
 
         Searching for a fixed needle is many times faster than searching for the pattern.
         """

@@ -1,4 +1,4 @@
-"""The zip container.
+"""Read zip archives as streams.
 
 `zipfile` holds the whole directory in memory, reads a remote file in small pieces, and cannot
 use a faster inflater.
@@ -44,7 +44,8 @@ def members(source: Source, budget: Budget) -> Iterator[ZipMember]:
     directory = stream_of(source, start, min(start + size, source.size))
     # Some writers let the count wrap round, so the directory's size ends the loop.
     while directory.position < start + size:
-        if (count := count - 1) < 0:
+        count -= 1
+        if count < 0:
             budget.members.spend()
         magic, flags, method, crc, compressed, inflated, name_size, extra_size, comment, offset = (
             _ENTRY.unpack(directory.read(_ENTRY.size))
@@ -92,7 +93,7 @@ def _widen(extra: bytes, fields: list[int]) -> list[int]:
 
 
 def runs(chosen: Iterable[ZipMember]) -> list[list[ZipMember]]:
-    """Group neighbours, so that many small members cost one request. The largest run is first."""
+    """Group neighbouring members so that they share one request. Put the largest group first."""
     found: list[list[ZipMember]] = []
     end = 0
     for member in sorted(chosen):
@@ -110,7 +111,7 @@ def runs(chosen: Iterable[ZipMember]) -> list[list[ZipMember]]:
 def open_run(
     source: Source, run: list[ZipMember], budget: Budget
 ) -> Iterator[tuple[ZipMember, Stream]]:
-    """The contents of each member of a run. A stream is valid until the next is asked for."""
+    """Yield each member of a run with its contents. A stream is valid only until the next."""
     last = run[-1]
     end = min(source.size, last.offset + _LOCAL.size + last.compressed)
     archive = Stream(_with_slack(source, min(run[0].offset, end), end), run[0].offset)
@@ -130,7 +131,7 @@ def open_run(
 
 
 def _with_slack(source: Source, start: int, end: int) -> Iterator[bytes]:
-    """The directory does not give the size of a local header, which is nearly always small."""
+    """Yield a range and a margin after it, since the directory omits the size of local headers."""
     usual = min(source.size, end + (1 << 10))
     yield from source.chunks(start, usual)
     yield from source.chunks(usual, min(source.size, end + 2 * _MAX_EXTRA))
