@@ -19,7 +19,7 @@ from conda_gpu_arch.session import Session
 from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
 from gpu_arch.pythons import locate
-from pip_gpu_arch.hook.speech import NOTES_VARIABLE
+from pip_gpu_arch.hook.messages import NOTES_VARIABLE
 from pip_gpu_arch.setting_up import hook_files, steps
 
 

@@ -26,6 +26,12 @@ def say(message: str) -> None:
         _write(sys.stderr, text)
 
 
+def show(*lines: str) -> None:
+    """Print lines to standard output, with control characters spelled out."""
+    for line in lines:
+        print(printable(line), flush=True)
+
+
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "ascii"
     data = text.encode(encoding, "backslashreplace")

@@ -1,4 +1,4 @@
-"""Our own options, on the command line of a host that we wrap."""
+"""Handles the options that we add to the command line of pip or uv."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from gpu_arch.settings import Value, check_flags, switched_off
 
-#: Each with the key of its setting.
+#: Maps each option to the key of its setting.
 OWN_OPTIONS = {"--gpu": "override", "--driver": "driver", "--torch-index": "torch_index"}
 
 
 def export_own_options(values: Mapping[str, Sequence[str]]) -> None:
-    """As variables, they also reach the processes that the host starts."""
+    """Check our options and set them as variables, so that child processes see them too."""
     flags = {}
     for option, key in OWN_OPTIONS.items():
         given = values.get(option)

@@ -1,4 +1,4 @@
-"""The wheel filter as a resolvelib provider, for authors of installers. See docs/api.md."""
+"""Offers the wheel filter to installers as a resolvelib provider. See docs/api.md."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class GpuArchProvider(_Provider[_R, _C, _K], Generic[_R, _C, _K]):
 
     @property
     def rejections(self) -> list[Rejection]:
-        """What was dropped so far, in the order in which the resolver came to it."""
+        """Return the dropped candidates, in the order in which the resolver met them."""
         return list(self._rejections.values())
 
     def find_matches(

@@ -1,4 +1,4 @@
-"""`gpu-arch variant`: the variant properties of a wheel, for its publisher."""
+"""Implements `gpu-arch variant`, which prints a wheel's variant properties for its publisher."""
 
 from __future__ import annotations
 

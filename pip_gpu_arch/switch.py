@@ -1,4 +1,4 @@
-"""`gpu-arch enable` and `disable`: one Python or one conda, for all its users."""
+"""Implements `gpu-arch enable` and `disable`, which hook one Python or conda for all its users."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from gpu_arch.doctor.setup_record import Entry, Kind
 from gpu_arch.errors import InputError
 from gpu_arch.names import CONDA_LINK
 from gpu_arch.pythons import default_python, locate
-from gpu_arch.terminal import printable, say
-from pip_gpu_arch.setting_up import conda_link, hook_files, steps
+from gpu_arch.terminal import say, show
+from pip_gpu_arch.setting_up import hook_files, steps
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON
 
 
@@ -33,16 +33,16 @@ def _enable(args: argparse.Namespace) -> int:
     if args.user:
         raise InputError("`enable --user` is gone; run `gpu-arch setup`")
     if args.conda is not None:
-        python = conda_link.python_of(os.path.expanduser(args.conda))
-        link = conda_link.steps(python)
+        python = hook_files.conda_python(os.path.expanduser(args.conda))
+        link = hook_files.conda_steps(python)
         steps.write_all(link, for_all_users=True)
-        _tell(f"Wrote {link[-1].path}. That conda now leaves out builds that do not fit the GPUs.")
+        show(f"Wrote {link[-1].path}. That conda now leaves out builds that do not fit the GPUs.")
     else:
         python = _python(args.python)
         folder = _site_packages(python)
         steps.write_all(hook_files.enable_steps(folder, python.version), for_all_users=True)
         steps.take_back(hook_files.copied_hook_entries(folder))
-        _tell(
+        show(
             f"pip in {python.prefix}, and in each venv that is made from it, "
             "now leaves out wheels that do not fit the GPUs."
         )
@@ -62,9 +62,9 @@ def _disable(args: argparse.Namespace) -> int:
     if args.user:
         raise InputError("`disable --user` is gone; `gpu-arch setup` removes the profile's block")
     if args.conda is not None:
-        python = conda_link.python_of(os.path.expanduser(args.conda))
+        python = hook_files.conda_python(os.path.expanduser(args.conda))
         steps.take_back(hook_files.link_entries(python.site, CONDA_LINK))
-        _tell(f"The conda in {args.conda} has no link to gpu-arch.")
+        show(f"The conda in {args.conda} has no link to gpu-arch.")
         return FINE
 
     python = _python(args.python)
@@ -76,9 +76,9 @@ def _disable(args: argparse.Namespace) -> int:
     steps.take_back(entries)
     hooked = probe_hook(python.executable)
     if hooked and hooked.is_filtered:
-        _tell(f"{python.prefix} has no hook of its own. Another still filters it, as from `setup`.")
+        show(f"{python.prefix} has no hook of its own. Another still filters it, as from `setup`.")
     else:
-        _tell(f"pip in {python.prefix} is not filtered.")
+        show(f"pip in {python.prefix} is not filtered.")
     return FINE
 
 
@@ -113,10 +113,6 @@ def _shell_hook(args: argparse.Namespace) -> NoReturn:
         "`shell-hook` is gone; run `gpu-arch enable --python PATH` for an image or a cluster, "
         "or `gpu-arch setup` for yourself"
     )
-
-
-def _tell(text: str) -> None:
-    print(printable(text))
 
 
 ENABLE = Command("protect one Python or conda, for all its users", _configure, _enable)

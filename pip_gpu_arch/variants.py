@@ -1,4 +1,4 @@
-"""A wheel-variant provider (PEP 817, PEP 825), and the properties that go with it.
+"""Provides wheel variants (PEP 817, PEP 825), and works out a wheel's properties.
 
 A multi-valued feature matches when any one value does, so it cannot say "every GPU". Instead a
 wheel has one single-valued feature for each capability that it has no machine code for, and the
@@ -52,12 +52,8 @@ def _name(capability: Capability) -> str:
     return f"sm_{capability.major}{capability.minor}"
 
 
-def _native(name: str) -> str:
-    return f"native_{name}"
-
-
 def _features_of(gpu: Gpu) -> Iterator[str]:
-    """A GPU that the tables lack counts as the one before it in its major."""
+    """Yield a GPU's features. An unlisted GPU counts as the one before it in its major."""
     capability = architectures.canonical(gpu.capability)
     peers = [known for known in architectures.KNOWN_CAPABILITIES if known.major == capability.major]
     if peers:
@@ -80,7 +76,7 @@ def _configs(machine: Machine) -> list[_Feature]:
     """Return the features that a machine supports, in the order in which they rank wheels."""
     native_here, native_elsewhere = [], []
     for capability in reversed(architectures.KNOWN_CAPABILITIES):
-        feature = _Feature(_native(_name(capability)), [_YES])
+        feature = _Feature(f"native_{_name(capability)}", [_YES])
         if _gpus_with(_name(capability), machine):
             native_here.append(feature)
         else:
@@ -121,7 +117,7 @@ class VariantProvider:
 
     @classmethod
     def get_supported_configs(cls) -> list[_Feature]:
-        """Nothing, where there is no GPU or it cannot be detected."""
+        """Return this machine's features, or none if no GPU is detected."""
         try:
             machine = detect().machine
         except GpuArchError as error:
@@ -134,19 +130,19 @@ def properties_of(kernels: KernelSet) -> list[str]:
     """Return the variant properties of a wheel with CUDA code."""
     values = {_CUDA: str(kernels.cuda) if kernels.cuda in _CUDA_MAJORS else _ANY}
     oldest_driver = CudaVersion(kernels.cuda or 1, 0)
-    probes = {_name(capability): capability for capability in architectures.KNOWN_CAPABILITIES}
-    for name, capability in {
-        **probes,
-        f"after_{_TOP_MAJOR}": Capability(_TOP_MAJOR + 1, 0),
-    }.items():
+    known = {_name(capability): capability for capability in architectures.KNOWN_CAPABILITIES}
+    future = {f"after_{_TOP_MAJOR}": Capability(_TOP_MAJOR + 1, 0)}
+    for name, capability in (known | future).items():
         gpus = (Gpu(capability),)
         # Machine code that is packed in a newer way asks for a driver just as PTX does.
-        if judge(kernels, Machine(gpus, oldest_driver)).outcome is not Outcome.RUNS:
-            drivers = (
-                d for d in architectures.PTX_DRIVERS if judge(kernels, Machine(gpus, d)).works
-            )
-            values[name] = next((f"ptx_{driver}" for driver in drivers), _NO_CODE)
-    for name, capability in probes.items():
+        if judge(kernels, Machine(gpus, oldest_driver)).outcome is Outcome.RUNS:
+            continue
+        values[name] = _NO_CODE
+        for driver in architectures.PTX_DRIVERS:
+            if judge(kernels, Machine(gpus, driver)).works:
+                values[name] = f"ptx_{driver}"
+                break
+    for name, capability in known.items():
         if judge(kernels, Machine((Gpu(capability),))).outcome is Outcome.RUNS:
-            values[_native(name)] = _YES
+            values[f"native_{name}"] = _YES
     return [f"{NAMESPACE} :: {name} :: {value}" for name, value in values.items()]

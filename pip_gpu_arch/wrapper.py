@@ -1,21 +1,20 @@
-"""`gpu-arch pip`: real pip, in this process, with the hook in place."""
+"""Implements `gpu-arch pip`, which runs real pip with the hook in place."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from gpu_arch.cli.command import Command
 from gpu_arch.errors import InputError
 from gpu_arch.pythons import default_python, is_activated, is_in, locate
 from gpu_arch.terminal import say
+from pip_gpu_arch.hook import runner
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
-from pip_gpu_arch.setting_up import central
 from pip_gpu_arch.setting_up.hook_files import this_tool
 
 _INSTALLER = ("gpu-arch", "pip", "install")
@@ -25,15 +24,8 @@ _HELP = (
 )
 
 
-class _Arguments(NamedTuple):
-    """The command line, with our own options and `--python` taken out wherever they stand."""
-
-    values: dict[str, list[str]]
-    python: str | None
-    for_pip: list[str]
-
-
-def _parse(arguments: list[str]) -> _Arguments:
+def _parse(arguments: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Split the values of our own options and of `--python` from the arguments for pip."""
     values: dict[str, list[str]] = {option: [] for option in (*OWN_OPTIONS, "--python")}
     for_pip = []
     words = iter(arguments)
@@ -47,14 +39,13 @@ def _parse(arguments: list[str]) -> _Arguments:
         if not value.strip():
             raise InputError(f"{option} needs a value; see `gpu-arch pip --help`")
         values[option].append(value.strip())
-
-    python = values["--python"][-1] if values["--python"] else None
-    return _Arguments(values, python, for_pip)
+    return values, for_pip
 
 
 def _run(args: argparse.Namespace) -> NoReturn:
-    """End the process as pip would. Our own way of ending gives other codes for a broken stream."""
-    values, python, arguments = _parse(args.arguments)
+    """Run pip and exit as it would. Our own exit path has other codes for a broken stream."""
+    values, arguments = _parse(args.arguments)
+    python = values["--python"][-1] if values["--python"] else None
     export_own_options(values)
     if arguments in ([], ["-h"], ["--help"]):
         with contextlib.suppress(OSError):
@@ -67,12 +58,12 @@ def _run(args: argparse.Namespace) -> NoReturn:
     if not find_spec("pip"):
         sys.exit(_run_pip_of(locate(python) if python else sys.executable, arguments, bool(python)))
 
-    central.install(_INSTALLER, this_tool())  # type: ignore[no-untyped-call]
+    this_tool().prepare_runner(None, _INSTALLER, is_named=False)
     sys.argv = ["pip", *arguments]
     if python:
         sys.argv[1:1] = ["--python", python]
     try:
-        runpy.run_module("pip", run_name="__main__", alter_sys=True)
+        runner.main()
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
@@ -80,9 +71,9 @@ def _run(args: argparse.Namespace) -> NoReturn:
 
 
 def _run_pip_of(python: str, arguments: list[str], is_named: bool) -> int:
-    runner = this_tool().prepare_runner(None, _INSTALLER, is_named)
+    script = this_tool().prepare_runner(None, _INSTALLER, is_named)
     try:
-        return subprocess.call([python, runner, *arguments])
+        return subprocess.call([python, script, *arguments])
     except OSError as error:
         raise InputError(f"cannot start {python}: {error.strerror}; check --python") from None
 

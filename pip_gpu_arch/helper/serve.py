@@ -10,7 +10,7 @@ from typing import Any
 from gpu_arch.errors import describe
 from gpu_arch.terminal import printable
 from pip_gpu_arch.hook.channel import Channel
-from pip_gpu_arch.hook.speech import HelperError
+from pip_gpu_arch.hook.messages import HelperError
 
 
 def main(prefix: str) -> None:

@@ -1,4 +1,4 @@
-"""Passes the helper's variables into builds from source, and their output back to it.
+"""Passes the helper's variables into source builds, and their output back to the helper.
 
 The helper hears only of a source that shows signs of CUDA. A fault here leaves the build as pip
 would run it, and is reported when the command ends.
@@ -15,27 +15,27 @@ from typing import Any
 
 from .candidates import import_folders, required_name
 from .cuda_code import may_compile_cuda
-from .handover import Method, call_pip, replaced
-from .resolver import Filter
-from .speech import tell
+from .messages import tell
+from .patching import Method, call_pip, replaced
+from .resolver import ResolveFilter
 
 
-class Builds:
-    """`command` is pip's subcommand, and its arguments."""
+class BuildWrappers:
+    """Wraps the steps of pip's source builds. `command` is pip's subcommand and arguments."""
 
-    def __init__(self, resolve: Filter, command: Sequence[str], options: Any) -> None:
+    def __init__(self, resolve: ResolveFilter, command: Sequence[str], options: Any) -> None:
         self._filter = resolve
         self._command = list(command)
-        # The user's own choice of a build's requirements stands.
+        # We pin no build requirement if the user has given build constraints.
         self._may_pin = not getattr(options, "build_constraints", None)
         self._may_compile_cuda: dict[str, bool] = {}
         self._variables: dict[str, Mapping[str, str]] = {}
-        #: What there is to say of each build that has failed, if the command does too.
+        #: The explanation of each failed build. It is printed only if the command fails too.
         self.remarks_on_failure: list[str] = []
         self.fault: Exception | None = None
 
     def wrap(self, stack: contextlib.ExitStack) -> None:
-        """pip runs a build in several steps, far apart. Each gets the same variables."""
+        """Wrap each step in which pip runs a build backend, so that all get the same variables."""
         from pip._internal.distributions.sdist import SourceDistribution
         from pip._internal.req.req_install import InstallRequirement
 
@@ -58,21 +58,22 @@ class Builds:
         return call_pip(original, source, *args, **kwargs)
 
     def _get_requires(self, original: Method, source: Any) -> Any:
-        with self._steered(source.req):
+        with self._with_build_variables(source.req):
             requires = list(call_pip(original, source))
-        # What the first requirements have brought is installed by now, and stays.
+        # The requirements in pyproject.toml are installed by now, so only others are pinned.
         first = set(map(required_name, source.req.pyproject_requires))
         later = [text for text in requires if required_name(text) not in first]
         if self._names_covered(later):
-            self._variables.pop(source.req.unpacked_source_directory, None)  # its torch is to come
+            # The variables depend on a framework that is yet to be installed.
+            self._variables.pop(source.req.unpacked_source_directory, None)
         return [text for text in requires if text not in later] + self._pinned(later)
 
     def _step(self, original: Method, ireq: Any, *args: Any, **kwargs: Any) -> Any:
-        with self._steered(ireq):
+        with self._with_build_variables(ireq):
             return call_pip(original, ireq, *args, **kwargs)
 
     def _build_wheel(self, original: Method, ireq: Any, *args: Any, **kwargs: Any) -> Any:
-        with self._steered(ireq) as output:
+        with self._with_build_variables(ireq) as output:
             wheel = call_pip(original, ireq, *args, **kwargs)
         if output is not None and wheel:
             self._note_success(ireq, output, wheel)
@@ -81,20 +82,18 @@ class Builds:
         return wheel
 
     def _install(self, original: Method, ireq: Any, *args: Any, **kwargs: Any) -> Any:
-        """An older pip may compile here, by `setup.py install` or `setup.py develop`."""
+        """Wrap the install too, since an older pip compiles in `setup.py install`."""
         if ireq.is_wheel:
             return call_pip(original, ireq, *args, **kwargs)
-        with self._steered(ireq) as output:
+        with self._with_build_variables(ireq) as output:
             result = call_pip(original, ireq, *args, **kwargs)
         if output is not None:
             self._note_success(ireq, output, None)
         return result
 
-    # The parts.
-
     @contextlib.contextmanager
-    def _steered(self, ireq: Any) -> Iterator[list[str] | None]:
-        """Gives the lines that the step prints, or None for a build that is left alone."""
+    def _with_build_variables(self, ireq: Any) -> Iterator[list[str] | None]:
+        """Set a CUDA build's variables, and yield its output lines. Yield None for other builds."""
         variables = self._variables_for(ireq)
         if variables is None:
             yield None
@@ -109,7 +108,7 @@ class Builds:
                 raise
 
     def _variables_for(self, ireq: Any) -> Mapping[str, str] | None:
-        with self._noting_fault():
+        with self._catching_fault():
             source = ireq.unpacked_source_directory
             if source not in self._may_compile_cuda:
                 self._may_compile_cuda[source] = may_compile_cuda(source)
@@ -123,37 +122,37 @@ class Builds:
         return None
 
     def _pinned(self, requires: list[str]) -> list[str]:
-        with self._noting_fault():
+        with self._catching_fault():
             if self._may_pin and self._names_covered(requires):
                 return self._ask("pinned", requires) or requires
         return requires
 
     def _names_covered(self, requires: Sequence[str]) -> bool:
-        consultation = self._filter.consultation
+        client = self._filter.client
         names = set(map(required_name, requires))
-        return bool(consultation and names & consultation.watch.covered)
+        return bool(client and names & client.covered.names)
 
     def _note_success(self, ireq: Any, output: list[str], wheel: str | None) -> None:
-        with self._noting_fault():
+        with self._catching_fault():
             source = ireq.unpacked_source_directory
             for remark in self._ask("remarks_on_success", source, "\n".join(output), wheel) or ():
                 tell(remark)
 
     def _note_failure(self, ireq: Any, output: list[str]) -> None:
-        with self._noting_fault():
+        with self._catching_fault():
             source, text = ireq.unpacked_source_directory, "\n".join(output)
             remarks = self._ask("remarks_on_failure", source, text, self._command, import_folders())
             self.remarks_on_failure += remarks or ()
 
     def _ask(self, question: str, *arguments: Any) -> Any:
-        """None if this command is left alone, for whatever reason."""
-        consultation = self._filter.consultation
-        if self.fault or not consultation or not consultation.filters():
+        """Ask the helper about a build. Return None after a fault, or if filtering is off."""
+        client = self._filter.client
+        if self.fault or not client or not client.filters():
             return None
-        return consultation.ask("builds", question, *arguments)
+        return client.ask("builds", question, *arguments)
 
     @contextlib.contextmanager
-    def _noting_fault(self) -> Iterator[None]:
+    def _catching_fault(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -161,7 +160,7 @@ class Builds:
 
 
 def _around(original: Method, wrapper: Method) -> Method:
-    """A plain function, which a class binds as it did the original."""
+    """Wrap a method in a plain function, which a class binds as it bound the original."""
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
@@ -183,7 +182,7 @@ def _added_to_environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recorded_output() -> Iterator[list[str]]:
-    """pip hands each line of a build to this method, whether or not it is shown."""
+    """Collect a build's output. pip logs each line with `verbose`, shown or not."""
     subprocess_logger: Any = logging.getLogger("pip.subprocessor")
     lines: list[str] = []
 

@@ -1,4 +1,4 @@
-"""pip's links, candidates and installed packages as JSON, in the form of `helper/releases.py`."""
+"""Describes pip's links, candidates and installed packages as JSON, for the helper."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def normalize(name: str) -> str:
 
 
 def required_name(text: str) -> str:
-    """The package that a requirement starts with."""
+    """Return the normalized name that a requirement starts with."""
     return normalize(re.split(r"[^\w.-]", text.strip())[0])
 
 
@@ -24,7 +24,7 @@ def import_folders() -> list[str]:
 
 
 def base_of(candidate: Any) -> Any:
-    """pip resolves `name[extra]` as a candidate of its own, which wraps that of `name`."""
+    """Return the candidate for `name`, given the one that pip makes for `name[extra]`."""
     return getattr(candidate, "base", candidate)
 
 
@@ -45,7 +45,7 @@ def source_of(link: Any) -> str:
 
 
 def is_installed_by_url(dist: Any) -> bool:
-    """Tell whether a package came from a file, a folder or a URL. conda's only seem to."""
+    """Return whether a package came from a file or a URL. conda's record one, but did not."""
     return bool(dist.direct_url) and dist.installer != "conda"
 
 
@@ -62,7 +62,7 @@ def version_of(dist: Any) -> str:
 
 
 def installed_files(dist: Any) -> list[Any]:
-    """Its folder, and the paths in it."""
+    """Return a distribution's folder, and the paths that it has installed there."""
     if hasattr(dist, "iter_declared_entries"):
         return [dist.location or "", list(dist.iter_declared_entries() or ())]
     try:  # pip 21.3
@@ -73,7 +73,7 @@ def installed_files(dist: Any) -> list[Any]:
 
 
 def releases_of(candidates: Collection[Any], with_dependencies: bool = False) -> list[Any]:
-    """One for each name and version, in order, with all the extras that are asked of it."""
+    """Describe each distinct name and version, with all the extras that are asked of it."""
     asked: dict[tuple[str, str], set[str]] = defaultdict(set)
     bases = {}
     for candidate in candidates:

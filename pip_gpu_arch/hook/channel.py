@@ -1,8 +1,8 @@
-"""Calls between the hook and the helper, in both directions, as lines of JSON on two pipes.
+"""Carries calls between the hook and the helper, both ways, as lines of JSON on two pipes.
 
 Calls nest: pip asks about a candidate in the middle of a round that the helper has asked for. So a
-side that waits for an answer serves the other's calls meanwhile. A call that is made `aside` gets
-a thread of its own instead, since the helper reads from several servers at once.
+side that waits for an answer serves the other's calls meanwhile. A call that is made `aside` gets a
+thread of its own instead, since the helper reads from several servers at once.
 
 Only threads touch the pipes. That is how a wait can end at a deadline, on Windows too.
 """
@@ -17,15 +17,15 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
-from .speech import HelperError, describe
+from .messages import HelperError, describe
 
 
 class StopError(Exception):
-    """Ends pip's resolve on purpose, with this message. It is raised again on the other side."""
+    """Ends pip's resolve on purpose. It is raised again on the other side of the channel."""
 
 
 class Channel:
-    """`handlers` serve the other side's calls. `on_end` is called once that side is gone."""
+    """One end of the connection. `handlers` serve calls, and `on_end` runs when it is lost."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Channel:
         return _value_of(self._answers.pop(ticket))
 
     def call_aside(self, name: str, *arguments: Any) -> Any:
-        """For any thread."""
+        """Make a call from any thread. The other side serves it in a thread of its own."""
         ticket = next(self._tickets)
         answers = self._awaited_aside[ticket] = SimpleQueue()
         self._send({"ticket": ticket, "call": name, "arguments": arguments, "aside": True})
@@ -103,7 +103,7 @@ class Channel:
         self._outbox.put(json.dumps(message).encode() + b"\n")
 
     def _read(self, incoming: IO[bytes]) -> None:
-        with contextlib.suppress(Exception), incoming:  # half a line is as good as the end
+        with contextlib.suppress(Exception), incoming:  # a truncated line means that it is gone
             for message in map(json.loads, incoming):
                 if "aside" in message:
                     _in_thread(self._serve, message)

@@ -10,16 +10,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from . import Tool
 from .asked import words_to_keep
-from .builds import Builds
+from .builds import BuildWrappers
 from .candidates import import_folders, required_name
-from .consultation import BUILD, ELSEWHERE, INSTALL
+from .client import BUILD, ELSEWHERE, INSTALL, HelperClient, HelperProcess
+from .covered import CoveredPackages
 from .cuda_code import brings_cuda_code
-from .process import Helper
-from .resolver import Filter, build_folder
-from .speech import describe, step_aside, tell
-from .tool import Tool
-from .watch import Watch
+from .messages import describe, step_aside, tell
+from .resolver import ResolveFilter, build_folder
 
 _MISTAKE_EXIT_CODE = 2
 
@@ -29,15 +28,15 @@ def patch_commands(module: Any, tool: Tool, installer: Callable[[], Sequence[str
     command_class = module.RequirementCommand
     plain_main = command_class.main
     plain_make_resolver = command_class.make_resolver.__func__
-    running: list[_Command] = []
+    running: list[_RunningCommand] = []
 
     def main(self: Any, args: Any) -> Any:
         # A program that only borrows the resolver never comes through here.
-        command = _Command(tool, installer(), self, args)
+        command = _RunningCommand(tool, installer(), self, args)
         running.append(command)
         try:
             with contextlib.suppress(Exception):  # the resolve meets the same fault, and reports it
-                command.start_helper_if_foreseen()
+                command.start_helper_early()
             exit_code = plain_main(self, args)
             with contextlib.suppress(Exception):
                 return command.finish(exit_code)
@@ -48,10 +47,12 @@ def patch_commands(module: Any, tool: Tool, installer: Callable[[], Sequence[str
     def make_resolver(cls: Any, *args: Any, **kwargs: Any) -> Any:
         resolver = plain_make_resolver(cls, *args, **kwargs)
         try:
-            if running and not _is_switched_off():
+            if _is_switched_off():
+                return resolver
+            if running:
                 running[-1].attach_to(resolver, cls.__name__, kwargs.get("options"))
-            elif not _is_switched_off():
-                Filter(Helper(tool), ELSEWHERE, installer()).attach_to(resolver)
+            else:
+                ResolveFilter(HelperProcess(tool), ELSEWHERE, installer()).attach_to(resolver)
         except Exception as error:
             step_aside(error)
         return resolver
@@ -64,33 +65,33 @@ def _is_switched_off() -> bool:
     return os.environ.get("GPU_ARCH_MODE", "").strip().lower() == "off"
 
 
-class _Command:
-    """A command of pip's own, and its one helper process."""
+class _RunningCommand:
+    """One run of a pip command, with its helper process."""
 
     def __init__(
         self, tool: Tool, installer: Sequence[str], pip_command: Any, arguments: Sequence[str]
     ) -> None:
-        self.helper = Helper(tool)
+        self.helper = HelperProcess(tool)
         self._installer = installer
         self._arguments = arguments
         self._purpose = BUILD if build_folder() else INSTALL
         words = partial(words_to_keep, pip_command, arguments)
-        self._filter = Filter(self.helper, self._purpose, installer, words, is_shared=True)
+        self._filter = ResolveFilter(self.helper, self._purpose, installer, words, is_shared=True)
         #: Where this command installs, if it does so for this machine.
         self._folders: list[str] = []
         self._name = pip_command.name
-        self._builds: Builds | None = None
+        self._builds: BuildWrappers | None = None
         self._wrappers = contextlib.ExitStack()
 
     def close(self) -> None:
         self._wrappers.close()
         self.helper.close()
 
-    def start_helper_if_foreseen(self) -> None:
-        """If the command line names a covered package, the helper loads while pip itself does."""
+    def start_helper_early(self) -> None:
+        """Start the helper while pip loads, if the command line names a covered package."""
         names = set(map(required_name, self._arguments))
-        if not _is_switched_off() and names & Watch(self.helper).covered:
-            self.helper.start()
+        if not _is_switched_off() and names & CoveredPackages(self.helper).names:
+            self.helper.connect()
 
     def attach_to(self, resolver: Any, command: str, options: Any) -> None:
         installs = command == "InstallCommand" and not getattr(options, "dry_run", False)
@@ -105,20 +106,22 @@ class _Command:
             def make_build_resolver() -> Any:
                 build_resolver = plain_make_resolver()
                 with contextlib.suppress(Exception):
-                    helper = Helper(self.helper.tool)
-                    Filter(helper, BUILD, self._installer).attach_to(build_resolver)
+                    helper = HelperProcess(self.helper.tool)
+                    ResolveFilter(helper, BUILD, self._installer).attach_to(build_resolver)
                 return build_resolver
 
             build_installer._make_resolver = make_build_resolver
-        self._builds = Builds(self._filter, [self._name, *_less_python(self._arguments)], options)
+        self._builds = BuildWrappers(
+            self._filter, [self._name, *_without_python_option(self._arguments)], options
+        )
         self._builds.wrap(self._wrappers)
         self._filter.attach_to(resolver)
 
     def finish(self, exit_code: int) -> int:
-        consultation = self._filter.consultation
-        if not consultation:
+        client = self._filter.client
+        if not client:
             return exit_code
-        if consultation.is_mistake:
+        if client.is_mistake:
             return _MISTAKE_EXIT_CODE if self._installer[0] == "gpu-arch" else exit_code
         if self._builds and self._builds.fault:
             tell(f"warning: a build was left as pip runs it: {describe(self._builds.fault)}")
@@ -126,32 +129,30 @@ class _Command:
             for remark in dict.fromkeys(self._builds.remarks_on_failure):
                 tell(remark)
         elif not exit_code:
-            self._look_over_install(consultation)
-        elif (
-            self._filter.compiled is not None and consultation.has_begun and consultation.filters()
-        ):
-            # The failure came after the resolve, as that of a wheel's build does.
-            for message in consultation.ask("explain_late_failure"):
+            self._check_installed(client)
+        elif self._filter.compiled is not None and client.has_begun and client.filters():
+            # pip failed after it had resolved, for example while building a wheel.
+            for message in client.ask("explain_late_failure"):
                 tell(message)
         return exit_code
 
-    def _look_over_install(self, consultation: Any) -> None:
+    def _check_installed(self, client: HelperClient) -> None:
         compiled = self._filter.compiled
         if not compiled or not self._folders:
             return
         editables = [ireq.unpacked_source_directory for ireq in compiled.values() if ireq.editable]
-        if not consultation.has_begun and not brings_cuda_code(compiled, self._folders, editables):
+        if not client.has_begun and not brings_cuda_code(compiled, self._folders, editables):
             return
         try:
-            if consultation.filters():
-                for warning in consultation.ask("look_over", self._folders, list(compiled)):
+            if client.filters():
+                for warning in client.ask("look_over", self._folders, list(compiled)):
                     tell(warning)
         except Exception as error:
             tell(f"warning: what was installed is not checked: {describe(error)}")
 
 
-def _less_python(arguments: Sequence[str]) -> list[str]:
-    """The commands that we suggest name the interpreter in their first words."""
+def _without_python_option(arguments: Sequence[str]) -> list[str]:
+    """Drop `--python`, since the commands that we suggest already start with it."""
     words = []
     for before, word in zip(["", *arguments], arguments):
         if before != "--python" and word.partition("=")[0] != "--python":

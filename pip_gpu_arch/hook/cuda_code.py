@@ -1,4 +1,4 @@
-"""A quick look for signs of CUDA in libraries and sources, which spares most installs the helper.
+"""Looks quickly for signs of CUDA in libraries and sources, so most installs need no helper.
 
 It reads only the names in a library, and leaves the verdict to the helper's scanner.
 """
@@ -107,7 +107,7 @@ def _shows_cuda(library: bytes | mmap.mmap) -> bool:
 
 
 def _name_tables(elf: bytes | mmap.mmap) -> Iterator[bytes]:
-    """The names of the sections, and those that the dynamic linker reads."""
+    """Yield an ELF file's section names and its dynamic string table."""
     (table,) = struct.unpack_from("<Q", elf, 0x28)
     entry_size, count, section_names = struct.unpack_from("<HHH", elf, 0x3A)
     for index in range(count):

@@ -20,7 +20,7 @@ _OLDEST_PIP = (21, 3)
 
 
 def find_spec(name: str, path: "Any", finder: "Any", tool: "Any") -> "Any":
-    """The spec that the other finders give for a module of pip, with the hook added."""
+    """Return the usual spec of a pip module, with a loader that hooks the module."""
     for other in sys.meta_path:
         if other is finder or not hasattr(other, "find_spec"):
             continue
@@ -52,7 +52,7 @@ class _HookingLoader:
         except Exception as error:
             obstacle = "nothing is filtered: " + repr(error)
         if obstacle:
-            warn_at_each_command(module, obstacle)
+            _warn_at_each_command(module, obstacle)
 
 
 def _obstacle() -> str:
@@ -65,7 +65,7 @@ def _obstacle() -> str:
 
 
 def _patch(module: "Any", installer: "Any", tool: "Any") -> None:
-    """All of the hook is imported now, since pip forbids imports once it installs."""
+    """Import all of the hook and attach it. pip forbids imports once it starts to install."""
     finder = _HookFinder(os.path.join(tool[1][0], "pip_gpu_arch", "hook"))
     sys.meta_path.insert(0, finder)
     try:
@@ -91,7 +91,7 @@ class _HookFinder:
 
 
 class _UnmeasuredLoader(SourceFileLoader):
-    """coverage would count our files among a project's, but it skips a name in angle brackets."""
+    """Hides our files from coverage, which skips a file name in angle brackets."""
 
     def get_code(self, fullname: "Any") -> "Any":
         label = "<gpu-arch " + os.path.basename(self.path) + ">"
@@ -111,8 +111,8 @@ def _renamed(code: "Any", label: str) -> "Any":
     return code.replace(co_filename=label, co_consts=tuple(constants))
 
 
-def warn_at_each_command(module: "Any", text: str) -> None:
-    """Have the commands that resolve warn. `pip list` and a program that imports pip do not."""
+def _warn_at_each_command(module: "Any", text: str) -> None:
+    """Make the commands that resolve print a warning. `pip list` stays silent."""
     commands = getattr(module, "RequirementCommand", None)
     if commands is None or os.environ.get("GPU_ARCH_MODE", "").strip().lower() == "off":
         return
@@ -122,7 +122,7 @@ def warn_at_each_command(module: "Any", text: str) -> None:
     def main(*args: "Any", **kwargs: "Any") -> "Any":
         import contextlib
 
-        # Past the buffer, so that a closed or full stream does not change pip's exit code.
+        # An unbuffered write cannot change pip's exit code if the stream is closed or full.
         with contextlib.suppress(OSError, ValueError, AttributeError):
             os.write(sys.stderr.fileno(), line)
         return plain_main(*args, **kwargs)

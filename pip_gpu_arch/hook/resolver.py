@@ -1,6 +1,6 @@
-"""Gives one of pip's resolvers a `resolve` that filters.
+"""Replaces the `resolve` of one of pip's resolvers with one that filters.
 
-After a fault of ours, or of the helper, we resolve again with no wrapper in place, which gives
+After a fault of ours or of the helper, it resolves again with no wrapper in place, which gives
 pip's own result.
 """
 
@@ -11,10 +11,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .consultation import BUILD, INSTALL, Consultation
-from .handover import call_pip
-from .process import Helper
-from .speech import say, step_aside, tell
+from .client import BUILD, INSTALL, HelperClient, HelperProcess
+from .messages import say, step_aside, tell
+from .patching import call_pip
 from .wrappers import WrappedResolver
 
 #: pip sets one of these to a temporary folder, which every process of a build inherits.
@@ -23,12 +22,12 @@ _BUILD_FOLDERS = ("PIP_BUILD_TRACKER", "PIP_REQ_TRACKER")
 _BUILD_NOTES = "gpu-arch-notes.txt"
 
 
-class Filter:
-    """`helper` is closed after each resolve, unless it `is_shared` with a command."""
+class ResolveFilter:
+    """Filters each resolve, and then closes `helper` unless a command shares it."""
 
     def __init__(
         self,
-        helper: Helper,
+        helper: HelperProcess,
         purpose: str,
         installer: Sequence[str],
         words_to_keep: Callable[[], Sequence[str]] = tuple,
@@ -39,9 +38,9 @@ class Filter:
         self._installer = installer
         self._words_to_keep = words_to_keep
         self._is_shared = is_shared
-        #: That of the last resolve, unless we stepped aside.
-        self.consultation: Consultation | None = None
-        #: Once there is a result: its packages that may hold libraries, with pip's requirements.
+        #: The last resolve's client. None after a fault of ours.
+        self.client: HelperClient | None = None
+        #: The resolved packages that may hold libraries, each with its InstallRequirement.
         self.compiled: dict[str, Any] | None = None
 
     def attach_to(self, resolver: Any) -> None:
@@ -54,7 +53,7 @@ class Filter:
             try:
                 outcome = self._resolve(resolver, resolve_plainly, root_reqs)
             except Exception as error:
-                outcome = self.consultation = None
+                outcome = self.client = None
                 self._helper.close()
                 step_aside(error)
             finally:
@@ -67,28 +66,28 @@ class Filter:
         resolver.resolve = resolve
 
     def _resolve(self, resolver: Any, resolve_plainly: Any, root_reqs: Any) -> Any:
-        """pip's requirement set, or the error to raise. With None, pip resolves unfiltered."""
-        helper = self.consultation = Consultation(self._helper, self._purpose, self._installer)
-        pip = WrappedResolver(resolver, resolve_plainly, root_reqs, helper, self._words_to_keep)
+        """Return pip's requirement set, the error to raise, or None to resolve unfiltered."""
+        client = self.client = HelperClient(self._helper, self._purpose, self._installer)
+        pip = WrappedResolver(resolver, resolve_plainly, root_reqs, client, self._words_to_keep)
         self._helper.handlers.update(pip.questions(), complete=pip.complete)
-        helper.prepare(resolver, root_reqs)
+        client.prepare(resolver, root_reqs)
 
-        # The first round is pip's own, until it meets a package that is watched.
+        # The first round is pip's own, until it meets a covered package.
         has_result = pip.resolve()
         new = pip.requirement_set.requirements if has_result else ()
-        is_judged = helper.has_begun or helper.watch.concerns_installed(new, pip.installed)
-        if not is_judged or not helper.filters():
+        is_judged = client.has_begun or client.covered.concerns_installed(new, pip.installed)
+        if not is_judged or not client.filters():
             if has_result:
                 pip.complete()
             self._pass_on([])
             return self._outcome_of(pip)
 
-        ending = helper.ask("finish", has_result)
-        self._pass_on(ending["messages"])
-        if ending["is_unfiltered"]:
+        result = client.ask("finish", has_result)
+        self._pass_on(result["messages"])
+        if result["is_unfiltered"]:
             return None
-        if ending["stop"]:
-            return helper.stop_with(ending["stop"])
+        if result["stop"]:
+            return client.stop_with(result["stop"])
         return self._outcome_of(pip)
 
     def _outcome_of(self, pip: WrappedResolver) -> Any:
@@ -102,30 +101,22 @@ class Filter:
         return pip.requirement_set
 
     def _pass_on(self, messages: Sequence[str]) -> None:
-        notes = os.path.join(build_folder() or os.devnull, _BUILD_NOTES)
+        """Print messages. Those of a build's pip are also left in a file, for the outer pip."""
+        path = os.path.join(build_folder() or os.devnull, _BUILD_NOTES)
         with contextlib.suppress(OSError):  # mostly, there are no notes to read
-            if self._purpose == BUILD and self._is_shared:
-                _leave_build_notes(notes, messages)
+            if self._purpose == BUILD and self._is_shared and messages:
+                with open(path, "a", encoding="utf-8") as file:
+                    file.writelines(f"{message}\n" for message in messages)
             elif self._purpose == INSTALL:
-                _relay_build_notes(notes)
+                with open(path, encoding="utf-8") as file:
+                    notes = file.read().splitlines()
+                os.unlink(path)
+                for note in dict.fromkeys(notes):
+                    say(note)
         for message in messages:
             tell(message)
 
 
 def build_folder() -> str | None:
-    """Until a command has made its own, it shows that this pip was started by a build."""
+    """Return pip's build tracker folder. If it is set at start-up, a build started this pip."""
     return next(filter(None, map(os.environ.get, _BUILD_FOLDERS)), None)
-
-
-def _leave_build_notes(path: str, messages: Sequence[str]) -> None:
-    for message in messages:
-        with open(path, "a", encoding="utf-8") as file:
-            file.write(f"{message}\n")
-
-
-def _relay_build_notes(path: str) -> None:
-    with open(path, encoding="utf-8") as file:
-        notes = file.read().splitlines()
-    os.unlink(path)
-    for note in dict.fromkeys(notes):
-        say(note)

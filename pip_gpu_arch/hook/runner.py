@@ -1,6 +1,6 @@
-"""Runs pip with the hook in another interpreter, where gpu-arch is not installed.
+"""Runs pip with the hook, in a Python 3 of any age, where gpu-arch need not be installed.
 
-`Tool.prepare_runner` has this file started as a script, in a Python 3 of any age.
+`Tool.prepare_runner` provides the arguments.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 from importlib.util import find_spec
 
 
-def _main() -> None:
+def main() -> None:
     pip_script, installer, is_named, tool = json.loads(os.environ.pop("_GPU_ARCH_RUNNER"))
     here = os.path.dirname(os.path.realpath(__file__))
     if os.path.realpath(sys.path[0]) == here:
@@ -32,4 +32,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    main()

@@ -1,8 +1,8 @@
-"""Runs pip's resolver without the files that the helper sets aside.
+"""Runs pip's resolver without the files that the helper rejects.
 
 Candidates are dropped in `Factory._make_candidate_from_link`, which pip calls for a file just
-before it would fetch it. So a rejected wheel costs no byte, and only a wheel that pip is about
-to take is ever probed.
+before it would fetch it. So a rejected wheel costs no byte, and only a wheel that pip is about to
+take is ever probed.
 
 pip caches nothing about a dropped candidate, so its resolver can be run again with others dropped,
 or with none. What it has fetched, it keeps.
@@ -19,9 +19,9 @@ from typing import Any
 from . import candidates
 from .asked import asked_of
 from .candidates import base_of, file_of, normalize, offer_of, releases_of, source_of
-from .consultation import Consultation
+from .client import HelperClient
 from .cuda_code import wheel_has_cuda_code
-from .handover import Method, call_pip, raised_by_pip, replaced
+from .patching import Method, call_pip, raised_by_pip, replaced
 
 
 class _NoDownloadError(Exception):
@@ -29,45 +29,45 @@ class _NoDownloadError(Exception):
 
 
 class WrappedResolver:
-    """One of pip's resolvers, for one request. Each wrapper takes pip's method first."""
+    """Wraps one of pip's resolvers for one request. Each wrapper takes pip's method first."""
 
     def __init__(
         self,
         resolver: Any,
         resolve: Method,
         root_reqs: Sequence[Any],
-        helper: Consultation,
+        client: HelperClient,
         words_to_keep: Callable[[], Sequence[str]],
     ) -> None:
         self._resolver = resolver
         self._resolve = resolve
         self._root_reqs = list(root_reqs)
-        self._helper = helper
+        self._client = client
         self._words_to_keep = words_to_keep
         self._factory = resolver.factory
         self._finder = self._factory._finder
         self._preparer = self._factory.preparer
         self.installed = self._factory._installed_dists
 
-        #: Of the last round: pip's result, or else its error.
+        #: pip's result in the last round, or else its error.
         self.requirement_set: Any = None
         self.error: Exception | None = None
-        #: Packages that are not covered, and of which this round leaves something out.
+        #: The packages without a rule, of which this round excludes some release.
         self._limited: Sequence[str] = ()
         #: pip's candidates, in the order in which it tried them.
         self._tried: list[Any] = []
         self._admitted_links: set[Any] = set()
         #: What an older pip would have downloaded before `resolve` returned.
-        self._put_off: list[Any] = []
+        self._deferred: list[Any] = []
         self._pages: dict[str, list[Any]] = {}
         self._same_version_replacements: set[str] = set()
-        #: Whether we have kept anything from pip, so that it may have left its own way.
+        #: Whether we have dropped any candidate, so that pip's choices may differ from its own.
         self._has_held_back = False
-        #: pip's own methods, each after its owner and name, while ours are in their place.
+        #: The owner, name and original of each of pip's methods that is wrapped now.
         self._originals: list[tuple[Any, str, Method]] = []
 
     def questions(self) -> dict[str, Method]:
-        """What the helper may ask. `helper/remote.py` makes these calls."""
+        """Return the handlers for the helper's calls, by name."""
         return {
             "resolve": self.resolve,
             "result": self._result,
@@ -86,27 +86,27 @@ class WrappedResolver:
     # Rounds.
 
     def resolve(self, limited: Sequence[str] = (), also_wanted: Sequence[str] = ()) -> bool:
-        """Whether pip has a result. A fault of ours is raised."""
+        """Run one round, and return whether pip has a result. Only a fault of ours is raised."""
         from pip._internal.req.constructors import install_req_from_line
 
         self._limited = limited
         root_reqs = [*self._root_reqs, *map(install_req_from_line, also_wanted)]
-        with self._noting_failure(), self._wrapped():
+        with self._catching_pip_errors(), self._wrapped():
             self.requirement_set = call_pip(self._resolve, root_reqs)
-            for ireq in self._put_off:
+            for ireq in self._deferred:
                 ireq.needs_more_preparation = True  # an older pip thinks that it is done
         return self.error is None
 
     def complete(self) -> bool:
-        """Make the last round's result ready to be installed. False if pip fails at that."""
+        """Download what the last round's result still needs. Return whether pip succeeded."""
         requirements = self.requirement_set.requirements
         for name in self._same_version_replacements & set(requirements):
             requirements[name].should_reinstall = True
-        return self._prepare_fully(self._put_off)
+        return self._prepare_fully(self._deferred)
 
     def _prepare_fully(self, ireqs: Iterable[Any]) -> bool:
         ireqs = [ireq for ireq in ireqs if ireq.needs_more_preparation]
-        with self._noting_failure():
+        with self._catching_pip_errors():
             if ireqs:
                 call_pip(self._preparer.prepare_linked_requirements_more, ireqs)
             for ireq in ireqs:
@@ -114,12 +114,12 @@ class WrappedResolver:
         return self.error is None
 
     @contextlib.contextmanager
-    def _noting_failure(self) -> Any:
+    def _catching_pip_errors(self) -> Any:
         self.error = None
         try:
             yield
         except Exception as error:
-            if error is not self._helper.stop and not raised_by_pip(error):
+            if error is not self._client.stop and not raised_by_pip(error):
                 raise
             self.error = error
 
@@ -132,7 +132,7 @@ class WrappedResolver:
         return {"chosen": releases_of(self._resolver._result.mapping.values()), "new": new}
 
     def _archive_of(self, ireq: Any) -> list[Any]:
-        """What pip would install from, which may be a wheel from its cache."""
+        """Describe the file that pip would install, which may be a wheel from its cache."""
         return [file_of(ireq.link), ireq.local_file_path, ireq.link not in self._admitted_links]
 
     def _history(self) -> Any:
@@ -203,7 +203,7 @@ class WrappedResolver:
             (self._factory, "get_wheel_cache_entry", self._cached_wheel),
             (self._finder, "find_best_candidate", self._find_best_candidate),
             (self._preparer, "prepare_linked_requirement", self._prepare),
-            (self._preparer, "prepare_linked_requirements_more", self._put_off_download),
+            (self._preparer, "prepare_linked_requirements_more", self._defer_download),
         ]
         with contextlib.ExitStack() as stack:
             stack.callback(self._originals.clear)
@@ -214,20 +214,20 @@ class WrappedResolver:
             return stack.pop_all()
 
     def _is_watched(self, name: str) -> bool:
-        return name in self._helper.watch.covered or name in self._limited
+        return name in self._client.covered.names or name in self._limited
 
     def _must_replace_installed(self, name: str) -> bool:
         is_judged = name in self.installed and self._is_watched(name)
-        return is_judged and bool(self._helper.ask("must_replace_installed", name))
+        return is_judged and bool(self._client.ask("must_replace_installed", name))
 
     def _find_candidates(self, original: Method, ireqs: Any, *args: Any, **kwargs: Any) -> Any:
         name = normalize(ireqs[0].name) if ireqs else ""
         if self._is_watched(name):
-            self._helper.begin()  # it loads while pip reads the index
+            self._client.begin()  # it loads while pip reads the index
         if not self._must_replace_installed(name):
             return call_pip(original, ireqs, *args, **kwargs)
         self._has_held_back = True
-        # Hidden for good, it would not be uninstalled, and two versions would be left.
+        # It is hidden only for this call. Otherwise pip would not uninstall it.
         installed = self.installed.pop(name)
         try:
             return call_pip(original, ireqs, *args, **kwargs)
@@ -241,26 +241,26 @@ class WrappedResolver:
         name = normalize(project_name)
         if hashes or not self._is_watched(name):  # hashes name their files
             return usual_best
-        other_index = self._helper.ask("publisher_index", name, str(specifier or ""))
+        other_index = self._client.ask("publisher_index", name, str(specifier or ""))
         if not other_index:
             return usual_best
         self._has_held_back = True
-        page, displaced_urls = other_index
+        page, replaced_urls = other_index
         self._versions_at(page)
         offers = list(self._pages[page])
         for found in call_pip(self._finder.find_all_candidates, project_name):
-            if found.link.url_without_fragment not in displaced_urls:
+            if found.link.url_without_fragment not in replaced_urls:
                 offers.append(found)
         evaluator = self._finder.make_candidate_evaluator(project_name, specifier, hashes)
         return evaluator.compute_best_candidate(offers)
 
     def _make_candidate(self, original: Method, link: Any, *args: Any, **kwargs: Any) -> Any:
         name, version = kwargs["name"], kwargs["version"]
-        # One with no version is a direct URL, which `_prepare` sees.
+        # A candidate with no version is a direct URL, which `_prepare` sees.
         is_judged = version is not None and self._is_watched(name)
         if version is not None and self._changes_source(name, str(version), link):
             return None
-        if is_judged and self._helper.ask("drops_unfetched", name, str(version), file_of(link)):
+        if is_judged and self._client.ask("drops_unfetched", name, str(version), file_of(link)):
             self._has_held_back = True
             return None
         if version is not None:
@@ -275,7 +275,7 @@ class WrappedResolver:
         return candidate
 
     def _changes_source(self, name: str, version: str, link: Any) -> bool:
-        """Tell whether our holding back has led pip to a package from another source."""
+        """Return whether dropping candidates has led pip to a package from another index."""
         if not self._has_held_back:
             return False
         installed = self.installed.get(name)
@@ -284,30 +284,30 @@ class WrappedResolver:
             return False
         offer = [version, file_of(link), source_of(link), link.is_yanked]
         is_by_url = bool(installed) and candidates.is_installed_by_url(installed)
-        return bool(self._helper.ask("changes_source", name, offer, is_by_url))
+        return bool(self._client.ask("changes_source", name, offer, is_by_url))
 
     def _drops_fetched(self, base: Any) -> bool:
         archive = self._archive_of(base.get_install_requirement())
-        return bool(self._helper.ask("drops_fetched", candidates.release_of(base), archive))
+        return bool(self._client.ask("drops_fetched", candidates.release_of(base), archive))
 
     def _cached_wheel(self, original: Method, *args: Any, **kwargs: Any) -> Any:
-        """pip keeps what it has built by its source alone, whatever GPU and torch that was for."""
+        """Skip a stale cached wheel. pip keys its cache by the source, not by GPU or torch."""
         entry = call_pip(original, *args, **kwargs)
         if entry is None or not wheel_has_cuda_code(entry.link.file_path):
             return entry
-        if not self._helper.filters():
+        if not self._client.filters():
             return entry
         folders = candidates.import_folders()
-        is_stale = self._helper.ask("builds", "is_stale", file_of(entry.link), folders)
+        is_stale = self._client.ask("builds", "is_stale", file_of(entry.link), folders)
         return None if is_stale else entry
 
     def _dist_to_uninstall(self, original: Method, candidate: Any, *args: Any) -> Any:
         dist = call_pip(original, candidate, *args)
         name = candidate.project_name
-        if dist is None or name not in self._helper.watch.covered:
+        if dist is None or name not in self._client.covered.names:
             return dist
         if dist.version == candidate.version and self._must_replace_installed(name):
-            # pip would skip a fit that has the misfit's own version number.
+            # pip would skip a replacement that has the same version as the installed build.
             self._same_version_replacements.add(name)
             return None
         return dist
@@ -315,23 +315,23 @@ class WrappedResolver:
     def _prepare(self, original: Method, ireq: Any, *args: Any, **kwargs: Any) -> Any:
         link = ireq.link
         name = normalize(link.filename.partition("-")[0])
-        if link.is_wheel and name in self._helper.watch.covered:
+        if link.is_wheel and name in self._client.covered.names:
             # The second is the name that pip had for it before 23.2.
             flags = ("is_wheel_from_cache", "original_link_is_in_wheel_cache")
             is_cached = any(getattr(ireq, flag, False) for flag in flags)
             if link not in self._admitted_links and not is_cached:
-                self._helper.ask("check_direct", name, file_of(link))
+                self._client.ask("check_direct", name, file_of(link))
         return call_pip(original, ireq, *args, **kwargs)
 
-    def _put_off_download(self, _original: Method, ireqs: Iterable[Any]) -> None:
-        self._put_off = [ireq for ireq in ireqs if ireq.needs_more_preparation]
+    def _defer_download(self, _original: Method, ireqs: Iterable[Any]) -> None:
+        self._deferred = [ireq for ireq in ireqs if ireq.needs_more_preparation]
 
     def _installation_error(self, original: Method, error: Any, *args: Any, **kwargs: Any) -> Any:
-        """Our error is returned, so that pip gives it the cause that pip-compile looks for."""
-        if self._helper.has_begun and self._helper.filters():
-            message = self._helper.ask("check_unmet", list(map(_unmet_requirement, error.causes)))
+        """Return our error in place of pip's, so that pip adds the cause that pip-compile reads."""
+        if self._client.has_begun and self._client.filters():
+            message = self._client.ask("check_unmet", list(map(_unmet_requirement, error.causes)))
             if message:
-                return self._helper.stop_with(message)
+                return self._client.stop_with(message)
         return call_pip(original, error, *args, **kwargs)
 
 

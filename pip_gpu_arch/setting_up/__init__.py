@@ -1,1 +1,1 @@
-"""Writing and removing the files through which pip comes to be hooked."""
+"""Writes and removes the files that hook pip, conda and uv."""

@@ -1,8 +1,8 @@
-"""What every linked Python runs at its start: it waits for pip, and for venv and virtualenv.
+"""Runs at the start of every linked Python, and waits for pip, venv or virtualenv to be imported.
 
-The central hook runs this file from its bytecode, since compiling it would take a millisecond.
-That hook stays through upgrades, so this file keeps its place, and `start` its arguments.
-Python 3.5 must parse all this.
+The central hook runs this file from its bytecode, since compiling it would take a millisecond. That
+hook stays through upgrades, so this file keeps its place, and `start` its arguments. Python 3.5
+must parse all this.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls, disable-error-code="var-annotated"
@@ -55,7 +55,7 @@ def install(installer, tool):
 
 
 def start(_loader_class, tool, link_name, link_line, log):
-    """Wait for pip and for the makers of venvs, which inherit the link and note it in `log`."""
+    """Watch for the import of pip, venv and virtualenv. New venvs log their link in `log`."""
     if os.name != "nt" and os.geteuid() == 0 and os.stat(tool[1][0]).st_uid != 0:
         _remove_roots_bytecode(tool)
 

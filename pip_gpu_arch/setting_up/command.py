@@ -1,4 +1,4 @@
-"""`gpu-arch setup`."""
+"""Implements `gpu-arch setup` and `gpu-arch setup --undo`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpu_arch.errors import InputError
 from gpu_arch.files import bytecode_files, is_root_in_foreign
 from gpu_arch.pythons import default_python, shell_python
 from gpu_arch.settings import Value, check_flags, read_host_settings
-from gpu_arch.terminal import printable
+from gpu_arch.terminal import show
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import site_folders
 
@@ -49,23 +49,20 @@ def _run(args: argparse.Namespace) -> int:
     earlier = read_record()
     proposed = _propose(args, earlier)
     if proposed.changes:
-        _tell("This will write:", *(f"  {change}" for change in proposed.changes))
-    _tell(*proposed.notes)
+        show("This will write:", *(f"  {change}" for change in proposed.changes))
+    show(*proposed.notes)
     if proposed.changes and not args.yes and not _agrees():
         return FINDING
     record = steps.carry_out(proposed.steps, earlier)
     for clean_up in proposed.clean_ups:
         clean_up()
     done = "Done." if proposed.changes else "There was nothing to change."
-    _tell(f"{done} `gpu-arch setup --undo` takes it all back.")
+    show(f"{done} `gpu-arch setup --undo` takes it all back.")
 
-    if (
-        os.name == "nt"
-        and not args.torch_index
-        and not read_host_settings().settings.publisher_index
-    ):
-        _tell(_OFFER)
-    _tell("", *_what_is_protected())
+    lacks_cuda_torch = os.name == "nt" and not args.torch_index
+    if lacks_cuda_torch and not read_host_settings().settings.publisher_index:
+        show(_OFFER)
+    show("", *_what_is_protected())
 
     # Every linked Python runs our bytecode, whose folders Python made by the user's umask.
     ours = [entry.path for entry in record.entries if entry.kind in (Kind.FILE, Kind.HOLDER)]
@@ -74,13 +71,13 @@ def _run(args: argparse.Namespace) -> int:
     return FINE
 
 
-def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.Proposal:
+def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.SetupPlan:
     value = args.torch_index
     if value is not None:
         if not value or " " in value or not value.isprintable():
             raise InputError("--torch-index: write auto, off, or a mirror's URL with no spaces")
         check_flags({"torch_index": Value(value, "--torch-index")})
-    proposed = proposal.Proposal()
+    proposed = proposal.SetupPlan()
     proposal.add_pip(proposed)
     if not args.no_conda:
         proposal.add_conda(proposed)
@@ -97,14 +94,14 @@ def _agrees() -> bool:
     try:
         if input("Go on? [y/N] ").strip().lower() in ("y", "yes"):
             return True
-        _tell("Nothing was changed.")
+        show("Nothing was changed.")
     except EOFError:
-        _tell("", "Nobody answered, so nothing was changed. --yes skips the question.")
+        show("", "Nobody answered, so nothing was changed. --yes skips the question.")
     return False
 
 
 def _what_is_protected() -> list[str]:
-    """pip's line is for the Python that the user would install into, which is seldom our own."""
+    """Describe each installer's state. pip's is that of the user's Python, not of ours."""
     python = default_python()
     if python == sys.executable:
         python = shell_python() or getattr(sys, "_base_executable", python)
@@ -133,7 +130,7 @@ def _undo() -> int:
     removed = steps.take_back([*links, Entry(Kind.FILE, hook_files.users_hook(), "pip")])
     removed += steps.take_back(entries, with_record=True)
     if not removed:
-        _tell("Nothing was set up.")
+        show("Nothing was set up.")
         return FINE
 
     links_removed = 0
@@ -141,12 +138,12 @@ def _undo() -> int:
         if _is_part_of_link(entry):
             links_removed += entry.path.endswith(".pth")
         elif entry.kind is Kind.FILE:
-            _tell(f"Removed {entry.path}")
+            show(f"Removed {entry.path}")
         else:
-            _tell(f"Removed a line from {entry.path}")
-    _tell(f"Removed the link from {links_removed} site-packages folders.")
+            show(f"Removed a line from {entry.path}")
+    show(f"Removed the link from {links_removed} site-packages folders.")
     if any(entry.purpose == "uv" for entry in removed):
-        _tell("A shell that is open now may still look for our `uv`. Open a new one.")
+        show("A shell that is open now may still look for our `uv`. Open a new one.")
     return FINE
 
 
@@ -154,11 +151,6 @@ def _is_part_of_link(entry: Entry) -> bool:
     folder, name = os.path.split(entry.path)
     stem = os.path.splitext(hook_files.LINK_FILE)[0]
     return stem in (os.path.splitext(name)[0], os.path.basename(folder))
-
-
-def _tell(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), flush=True)
 
 
 COMMAND = Command("protect your pip, conda and uv, once for all environments", _configure, _run)

@@ -25,7 +25,7 @@ _SHARED = ("pynvml", "rattler")
 
 
 def install(tool: tuple[str, Sequence[str]]) -> None:
-    """A gpu-arch that is installed in conda's base goes first."""
+    """Make the plugin importable, unless conda's base has a gpu-arch of its own."""
     if any(distributions(name="gpu-arch")):
         return
     # The tool's owner could not remove root's bytecode.
@@ -40,7 +40,7 @@ class _ToolImporter:
         self.tool = tool
 
     def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
-        """Only to one who asks for all of this Python's, as conda does for its plugins."""
+        """Yield the plugin, but only in a search of all distributions, such as conda makes."""
         if context is None or (context.name is None and context.path is sys.path):
             yield _Plugin()
 
@@ -65,7 +65,7 @@ class _ToolImporter:
 
 
 class _PrivateLoader(SourceFileLoader):
-    """Each `import` in the module, even one inside a function, goes through `_import`."""
+    """Sends each `import` in a module through `_import`, even one inside a function."""
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = _PRIVATE_BUILTINS
@@ -84,7 +84,7 @@ _PRIVATE_BUILTINS = {**vars(builtins), "__import__": _import}
 
 
 class _Plugin(Distribution):
-    """It has no folder in conda's base, so neither `conda list` nor `pip freeze` shows it."""
+    """A distribution with no folder, which neither `conda list` nor `pip freeze` shows."""
 
     def read_text(self, filename: str) -> str | None:
         if filename == "entry_points.txt":

@@ -1,7 +1,8 @@
-"""The files through which plain pip comes to be filtered: a central hook, and links to it.
+"""Describes the files that hook pip and conda: a central hook, and `.pth` links that run it.
 
 `setup` keeps one hook in the user's data folder. `enable` keeps one in the environment itself,
-where all its users can read it. Deleting a hook turns off every link to it.
+where all its users can read it. Deleting a hook turns off every link to it. conda's link runs
+`conda_loader.py` instead.
 """
 
 from __future__ import annotations
@@ -12,10 +13,14 @@ import os
 import sys
 from importlib.util import find_spec
 
+from gpu_arch.doctor import condas
+from gpu_arch.doctor.python import Python, probe
 from gpu_arch.doctor.setup_record import Entry, Kind, data_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_bytes, read_text
-from pip_gpu_arch.hook.tool import Tool
+from gpu_arch.names import CONDA_LINK
+from gpu_arch.pythons import locate
+from pip_gpu_arch.hook import Tool
 from pip_gpu_arch.setting_up import central
 from pip_gpu_arch.setting_up.inherit import PEP_829, link_files
 from pip_gpu_arch.setting_up.steps import Step
@@ -31,21 +36,25 @@ import _imp, _frozen_importlib_external as machinery
 code = machinery.SourceFileLoader("_", {path}).get_code("_")
 _imp._fix_co_filename(code, "<gpu-arch>")
 exec(code)
-start(machinery.SourceFileLoader, *{orders})
+start(machinery.SourceFileLoader, *{arguments})
 """
-#: The helper runs with no site-packages but the folders of these. Some systems keep each apart.
-_HELPER_NEEDS = (
-    "pip_gpu_arch",
-    "gpu_arch",
-    "packaging",
-    "platformdirs",
-    "pynvml",
-    "resolvelib",
-)
+#: The helper imports only from the folders of these packages, which some systems keep apart.
+_HELPER_NEEDS = "pip_gpu_arch gpu_arch packaging platformdirs pynvml resolvelib".split()
+_CONDA_PROGRAM = """# Written by gpu-arch: conda link 1.
+class _CondaFinder:
+ is_due = True
+ def find_spec(self, name, path=None, target=None):
+  if name == 'conda.plugins.manager' and self.is_due:
+   self.is_due, loader = False, {{}}
+   try:
+    with open({loader}, 'rb') as file: exec(file.read(), loader)
+    loader['install']({tool})
+   except Exception: pass
+sys.meta_path.insert(1, _CondaFinder())"""
 
 
 def this_tool() -> Tool:
-    """Inside a conda that links to gpu-arch, its Python is not the one that is running."""
+    """Locate this gpu-arch. Inside a linked conda, its Python is not the running one."""
     for finder in sys.meta_path:
         if type(finder).__name__ == "_ToolImporter":
             return Tool(*vars(finder)["tool"])
@@ -65,10 +74,9 @@ def enabled_hook(site_packages: str) -> str:
 
 
 def hook_step(hook: str, log: str = "") -> Step:
-    orders = (tuple(this_tool()), LINK_FILE, link_line(hook), log)
-    return Step(
-        "pip", hook, _CENTRAL_HOOK.format(path=ascii(central.__file__), orders=ascii(orders))
-    )
+    arguments = (tuple(this_tool()), LINK_FILE, link_line(hook), log)
+    text = _CENTRAL_HOOK.format(path=ascii(central.__file__), arguments=ascii(arguments))
+    return Step("pip", hook, text)
 
 
 def enable_steps(site_packages: str, version: tuple[int, ...]) -> list[Step]:
@@ -97,7 +105,7 @@ def link_steps(
 
 
 def link_entries(site_packages: str, name: str = LINK_FILE) -> list[Entry]:
-    """Return all that a link may consist of, in any Python."""
+    """Return every path that a link may consist of, in any Python."""
     entries = [Entry(Kind.HOLDER, os.path.join(site_packages, os.path.splitext(name)[0]))]
     for file in link_files(name, "", PEP_829):
         entries.append(Entry(Kind.FILE, os.path.join(site_packages, file), "pip"))
@@ -156,7 +164,25 @@ def pythonpath_hook_entries() -> list[Entry]:
 
 
 def _module_entries(folder: str, name: str) -> list[Entry]:
-    """Return a module's files, and last those that import it."""
+    """Return a module's files, followed by the start-up files that import it."""
     paths = glob.glob(os.path.join(glob.escape(folder), "__pycache__", f"{name}.*.pyc"))
     paths += [os.path.join(folder, name + suffix) for suffix in (".pyc", ".py", ".start", ".pth")]
     return [Entry(Kind.FILE, path, "pip") for path in paths]
+
+
+def conda_python(base: str) -> Python:
+    if not condas.is_base(base):
+        raise InputError(f"{base} has no conda; name the folder that `conda info --base` prints")
+    python = probe(locate(base))
+    if not python or python.version < condas.OLDEST_PYTHON:
+        raise InputError(f"{base} needs Python 3.10; run `conda install -n base python=3.12`")
+    return python
+
+
+def conda_steps(python: Python) -> list[Step]:
+    """Return the steps that link conda to the plugin. The link is silent without gpu-arch."""
+    tool = this_tool()
+    loader = tool.path("pip_gpu_arch", "setting_up", "conda_loader.py")
+    program = _CONDA_PROGRAM.format(loader=ascii(loader), tool=ascii(tuple(tool)))
+    line = f"import sys; exec({program!a}, {{'sys': sys}})\n"
+    return link_steps(python.site, python.version, line, CONDA_LINK, "conda")

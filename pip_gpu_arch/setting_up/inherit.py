@@ -39,7 +39,7 @@ def link_files(name: str, line: str, version: "tuple[int, ...]") -> "dict[str, s
 
 
 def site_folders(prefix: str) -> "list[str]":
-    """A venv's site-packages. It has several if its Python was upgraded in place."""
+    """Return a venv's site-packages. It has several if its Python was upgraded in place."""
     import glob
 
     library = "Lib" if os.name == "nt" else "lib/*"
@@ -47,14 +47,14 @@ def site_folders(prefix: str) -> "list[str]":
 
 
 def find_spec(name: str, path: "Any", finder: "Any", link_name: str, line: str, log: str) -> "Any":
-    """The spec that the other finders give, with a loader that also wraps the module's maker."""
+    """Return the usual spec of venv or virtualenv, with a loader that wraps venv creation."""
     for other in sys.meta_path:
         if other is finder or not hasattr(other, "find_spec"):
             continue
         spec = other.find_spec(name, path)
         if spec is None:
             continue
-        # Each such module has a loader to itself. That of a zip file serves many.
+        # Only this kind of loader belongs to one module. A zip file's loader serves many.
         if type(spec.loader).__name__ == "SourceFileLoader":
             _wrap_once_loaded(spec.loader, _Link(link_name, line, log))
         return spec
@@ -67,7 +67,7 @@ class _Link:
 
     def write(self, site_packages: str, version: "tuple[int, ...]") -> None:
         site_packages = os.path.abspath(site_packages)
-        # `enable` keeps no log, and its link is for everyone. That of `setup` is for one user.
+        # Only `setup` keeps a log, and its link must not go into another user's venv.
         if self._log:
             if os.name != "nt" and os.stat(os.path.dirname(self._log)).st_uid != os.geteuid():
                 return
@@ -76,7 +76,7 @@ class _Link:
             _write_whole(os.path.join(site_packages, name), text)
 
     def _note(self, path: str) -> None:
-        """Log a link for `setup --undo`. One that is not logged does nothing after that."""
+        """Log a link for `setup --undo`. An unlogged link is harmless once the hook is gone."""
         import contextlib
 
         with contextlib.suppress(OSError), open(self._log, "ab", opener=_open_for_owner) as log:
@@ -118,7 +118,7 @@ def _made_by_venv(builder: "Any", env_dir: "Any") -> "dict[str, Any]":
 
 
 def _made_by_virtualenv(session: "Any") -> "dict[str, Any]":
-    """Return the same for virtualenv, which can serve another Python, even Python 2."""
+    """Return the new site-packages and its Python's version, unless that Python is too old."""
     version = tuple(session.interpreter.version_info[:2])
     return {str(session.creator.purelib): version} if version >= OLDEST_PYTHON else {}
 

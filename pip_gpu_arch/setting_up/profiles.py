@@ -1,4 +1,4 @@
-"""The shells' profiles: where they are, and how to write into them."""
+"""Finds, reads and edits the shells' profiles."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _BLOCK_SCRIPTS = (
     'case ":${PYTHONPATH-}:" in\n  *:FOLDER:*) ;;\n'
     '  *) export PYTHONPATH=FOLDER"${PYTHONPATH:+:$PYTHONPATH}" ;;\nesac',
 )
-#: Windows PowerShell saves files so.
+#: Windows PowerShell saves files in UTF-16.
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -76,7 +76,7 @@ def profiles_in_use(mark: str) -> dict[str, str]:
 
 
 def _runs_scripts(program: str) -> bool:
-    """Windows PowerShell, as it comes, would refuse a profile with an error at every start."""
+    """Return whether a PowerShell may run a profile. By default, Windows PowerShell may not."""
     command = [program, "-NoProfile", "-NonInteractive", "-Command", "Get-ExecutionPolicy"]
     return output_of(*command).strip() in ("RemoteSigned", "Unrestricted", "Bypass")
 
@@ -86,7 +86,7 @@ def fish_quoted(text: str) -> str:
 
 
 def powershell_quoted(text: str) -> str:
-    """An expression in ASCII, since Windows PowerShell reads a file with no BOM as ANSI."""
+    """Quote text in ASCII, since Windows PowerShell reads a file with no BOM as ANSI."""
     spelled = ""
     for (unit,) in struct.iter_unpack("<H", text.encode("utf-16-le", "surrogatepass")):
         spelled += chr(unit).replace("'", "''") if unit < 128 else f"' + [char]{unit} + '"
@@ -144,7 +144,7 @@ def _parts_we_wrote(text: str) -> list[re.Match[str]]:
 
 
 def read_exactly(path: str) -> tuple[str, str]:
-    """Its text, if any, and the encoding that gives its bytes back, whatever it is written in."""
+    """Return a file's text, if any, and the encoding that turns it back into the same bytes."""
     data = read_bytes(path, path) if os.path.isfile(path) else b""
     encoding = _WIDE.get(data[:2], "utf-8")
     return data.decode(encoding, "surrogateescape"), encoding

@@ -1,4 +1,4 @@
-"""What `gpu-arch setup` would write for this user, and the words for it. This writes nothing."""
+"""Plans what `gpu-arch setup` will write, and words it for the user. Nothing here writes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpu_arch.files import is_own
 from gpu_arch.locations import redact
 from gpu_arch.pythons import is_tool, shell_python
 from gpu_arch.settings import configuration_files
-from pip_gpu_arch.setting_up import conda_link, hook_files, profiles, uv_path, venvs
+from pip_gpu_arch.setting_up import hook_files, profiles, uv_path, venvs
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, site_folders
 from pip_gpu_arch.setting_up.steps import Step, take_back
 from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
@@ -29,9 +29,9 @@ _FIRST_FREE_THREADED_MINOR = 13
 
 
 @dataclass
-class Proposal:
+class SetupPlan:
     steps: list[Step] = field(default_factory=list)
-    #: What removes the files of earlier releases, once the steps have replaced them.
+    #: Calls that remove the files of earlier releases, once the steps have replaced them.
     clean_ups: list[Callable[[], object]] = field(default_factory=list)
     #: A line for each thing that is still to be done.
     changes: list[str] = field(default_factory=list)
@@ -40,7 +40,8 @@ class Proposal:
 
     def add(self, change: str, *steps: Step) -> None:
         """Add all the steps or none, since a line is of no use without the file that it names."""
-        if obstacle := _obstacle(*steps):
+        obstacle = _obstacle(*steps)
+        if obstacle:
             self.notes.append(f"Left out, since {obstacle}: {change}")
             return
         self.steps += steps
@@ -61,11 +62,12 @@ def _obstacle(*steps: Step) -> str:
     return ""
 
 
-def add_pip(proposal: Proposal) -> None:
+def add_pip(plan: SetupPlan) -> None:
     hook = hook_files.hook_step(hook_files.users_hook(), hook_files.inheritance_log())
-    if obstacle := _obstacle(hook):
+    obstacle = _obstacle(hook)
+    if obstacle:
         raise InputError(f"{obstacle}; check the folder")
-    proposal.add(f"pip: the hook, {hook.path}", hook)
+    plan.add(f"pip: the hook, {hook.path}", hook)
 
     shell = shell_python()
     python = probe(shell) if shell else None
@@ -73,10 +75,10 @@ def add_pip(proposal: Proposal) -> None:
     for folder, version in _user_sites(python).items():
         link = _link_in(folder, version)
         if _obstacle(*link):
-            proposal.add("pip: a link to the hook", *link)
+            plan.add("pip: a link to the hook", *link)
         else:
             links += link
-    proposal.add(
+    plan.add(
         f"pip: a link to it in your site-packages for each Python from 3.8 to 3.{_NEWEST_MINOR}, "
         f"under {site.getuserbase()}. New venvs inherit it",
         *links,
@@ -91,13 +93,13 @@ def add_pip(proposal: Proposal) -> None:
         if version >= OLDEST_PYTHON:
             folders += site_folders(venv)
             links = [step for folder in site_folders(venv) for step in _link_in(folder, version)]
-            proposal.add(f"pip: a link in the venv {venv}", *links)
+            plan.add(f"pip: a link in the venv {venv}", *links)
     if not found.is_complete:
-        proposal.notes.append(
+        plan.notes.append(
             f"The search for venvs stopped after {venvs.SECONDS:g} seconds. "
             "For one that it missed, activate it and run `gpu-arch setup` again."
         )
-    _remove_retired_hooks(proposal, folders)
+    _remove_retired_hooks(plan, folders)
 
 
 def _link_in(site_packages: str, version: tuple[int, ...]) -> list[Step]:
@@ -107,42 +109,43 @@ def _link_in(site_packages: str, version: tuple[int, ...]) -> list[Step]:
     return hook_files.link_steps(site_packages, version, line)
 
 
-def _user_sites(shells: Python | None) -> dict[str, tuple[int, ...]]:
-    """Return where each CPython looks, and the shell's Python, which may be PyPy or the Store's."""
+def _user_sites(python: Python | None) -> dict[str, tuple[int, ...]]:
+    """Return the user site-packages of each CPython, and of `python`, which may be PyPy."""
     base = os.path.abspath(site.getuserbase())
     versions: dict[str, tuple[int, ...]] = {}
     for minor in range(OLDEST_PYTHON[1], _NEWEST_MINOR + 1):
         for flavour in ("", "t") if minor >= _FIRST_FREE_THREADED_MINOR else ("",):
             folder = f"Python3{minor}" if os.name == "nt" else f"lib/python3.{minor}"
             versions[os.path.join(base, folder + flavour, "site-packages")] = (3, minor)
-    if shells and shells.user_site and shells.version >= OLDEST_PYTHON:
-        versions[os.path.abspath(shells.user_site)] = shells.version
+    if python and python.user_site and python.version >= OLDEST_PYTHON:
+        versions[os.path.abspath(python.user_site)] = python.version
     return versions
 
 
-def _remove_retired_hooks(proposal: Proposal, site_packages: list[str]) -> None:
+def _remove_retired_hooks(plan: SetupPlan, site_packages: list[str]) -> None:
     for folder in filter(hook_files.has_retired_hook, dict.fromkeys(site_packages)):
         if is_own(folder) and os.access(folder, os.W_OK):
             change = f"pip: no more hook of an older gpu-arch in {folder}"
-            proposal.remove(change, hook_files.copied_hook_entries(folder))
+            plan.remove(change, hook_files.copied_hook_entries(folder))
         else:
-            proposal.notes.append(
+            plan.notes.append(
                 f"{folder} has the hook of an older gpu-arch. "
                 "Ask its owner to run `gpu-arch enable --python` on it."
             )
 
     for profile in filter(profiles.has_block, profiles.all_profiles()):
         change = f"pip: no more block that sets PYTHONPATH in {profile}"
-        if obstacle := Step("pip", profile, "", is_line=True).obstacle:
-            proposal.notes.append(f"Left out, since {obstacle}: {change}")
+        obstacle = Step("pip", profile, "", is_line=True).obstacle
+        if obstacle:
+            plan.notes.append(f"Left out, since {obstacle}: {change}")
         else:
-            proposal.changes.append(change)
-            proposal.clean_ups.append(partial(profiles.remove_block, profile))
-    proposal.remove("pip: no more hook for PYTHONPATH", hook_files.pythonpath_hook_entries())
+            plan.changes.append(change)
+            plan.clean_ups.append(partial(profiles.remove_block, profile))
+    plan.remove("pip: no more hook for PYTHONPATH", hook_files.pythonpath_hook_entries())
 
 
-def existing_venvs() -> venvs.Search:
-    """The active one and those in the home folder, but for gpu-arch's own."""
+def existing_venvs() -> venvs.FoundVenvs:
+    """Find the active venv and those in the home folder, except gpu-arch's own."""
     found = venvs.search(os.path.expanduser("~"))
     by_real_path = {}
     for venv in filter(None, [os.environ.get("VIRTUAL_ENV"), *found.venvs]):
@@ -152,29 +155,29 @@ def existing_venvs() -> venvs.Search:
     return found._replace(venvs=list(by_real_path.values()))
 
 
-def add_conda(proposal: Proposal) -> None:
-    """Where it cannot be done, the line that `setup` ends with says why."""
+def add_conda(plan: SetupPlan) -> None:
+    """Add conda's link if possible. Otherwise the last lines of `setup` give the reason."""
     base = condas.users_base()
     if not base:
         return
     try:
-        link = conda_link.steps(conda_link.python_of(base))
+        link = hook_files.conda_steps(hook_files.conda_python(base))
     except InputError:
         return
     if not _obstacle(*link):
-        proposal.add(f"conda: a link to the plugin, {link[-1].path}", *link)
+        plan.add(f"conda: a link to the plugin, {link[-1].path}", *link)
 
 
-def add_uv(proposal: Proposal) -> None:
+def add_uv(plan: SetupPlan) -> None:
     uv = find_uv()
     # The shims look only on PATH.
     if not uv or os.path.dirname(uv) not in map(os.path.abspath, os.get_exec_path()):
-        proposal.remove("uv: no more shims, since uv is gone", uv_path.shim_entries())
+        plan.remove("uv: no more shims, since uv is gone", uv_path.shim_entries())
         return
     version = uv_path.version_of(uv)
     if version and version < OLDEST_UV:
         found, oldest = (".".join(map(str, numbers)) for numbers in (version, OLDEST_UV))
-        proposal.notes.append(
+        plan.notes.append(
             f"{uv} is uv {found}, and gpu-arch needs {oldest} or later. "
             "Upgrade it, as with `uv self update`."
         )
@@ -182,40 +185,41 @@ def add_uv(proposal: Proposal) -> None:
     readers = profiles.profiles_in_use(MARK)
     if not readers:
         shells = ", ".join(profiles.SHELLS)
-        proposal.notes.append(f"uv is left out: it needs a shell that loads a profile ({shells}).")
+        plan.notes.append(f"uv is left out: it needs a shell that loads a profile ({shells}).")
     is_replaced = bool(readers)
     for profile, shell in readers.items():
         steps = uv_path.steps_for(shell, profile)
         if shell == "powershell":
             change = f"uv: aliases of `uv` and `uvx` in {steps[0].path}, and a line in {profile}"
         elif ":" in shim_folder():  # as in Git Bash, on Windows
-            proposal.notes.append(f"uv is left out of {profile}: {shim_folder()} has a colon.")
+            plan.notes.append(f"uv is left out of {profile}: {shim_folder()} has a colon.")
             is_replaced = False
             continue
         else:
             change = f"uv: a line in {profile}, to put our `uv` and `uvx` in {shim_folder()} first"
-        proposal.add(change, *steps)
+        plan.add(change, *steps)
         is_replaced = is_replaced and not _obstacle(*steps)
     # A profile that cannot be changed still names the functions.
     if is_replaced:
-        proposal.remove("uv: no more shell functions", uv_path.function_entries())
+        plan.remove("uv: no more shell functions", uv_path.function_entries())
 
 
-def add_torch_index(proposal: Proposal, value: str) -> None:
+def add_torch_index(plan: SetupPlan, value: str) -> None:
     path = os.path.abspath(configuration_files()[-1])
     is_secret = redact(value) != value
     step = Step("settings", path, f"torch_index = {value}", 0o600 if is_secret else None, True)
-    if obstacle := _obstacle(step):
+    obstacle = _obstacle(step)
+    if obstacle:
         raise InputError(f"{obstacle}; set GPU_ARCH_TORCH_INDEX instead")
     change = f"settings: `torch_index = {redact(value)}` in {path}"
-    proposal.add(f"{change}, which only you may read" if is_secret else change, step)
+    plan.add(f"{change}, which only you may read" if is_secret else change, step)
 
 
-def hide_stored_password(proposal: Proposal, earlier: Record) -> None:
+def hide_stored_password(plan: SetupPlan, earlier: Record) -> None:
     """Close a settings file to others, if an earlier `setup` left a password in it."""
     for path in [entry.path for entry in earlier.entries if entry.purpose == "settings"]:
         stored = re.search(rf"torch_index = (\S+){MARK}", profiles.read_exactly(path)[0])
         is_secret = stored and redact(stored[1]) != stored[1]
         if is_secret and os.name != "nt" and is_own(path) and os.stat(path).st_mode & 0o077:
-            proposal.changes.append(f"settings: only you may read {path}, which holds a password")
-            proposal.clean_ups.append(partial(os.chmod, path, 0o600))
+            plan.changes.append(f"settings: only you may read {path}, which holds a password")
+            plan.clean_ups.append(partial(os.chmod, path, 0o600))

@@ -24,7 +24,7 @@ _MARKED_LINE = re.compile(
 
 
 class Step(NamedTuple):
-    """Write a file of ours, or with `is_line` keep one line last in a file of the user's."""
+    """A file to write. With `is_line`, a line to keep last in a file of the user's."""
 
     purpose: str
     path: str
@@ -44,16 +44,18 @@ class Step(NamedTuple):
 
     @property
     def obstacle(self) -> str:
-        """Why `setup` must leave this step out. Empty if it need not."""
+        """Return why `setup` must skip this step, or an empty string."""
         path = os.path.realpath(self.path)
         # Another user's Python or shell must not come to run a file in this user's home.
         place = path if self.is_line else os.path.dirname(path)
         if os.path.exists(place) and not is_own(place):
             return f"{place} belongs to another user"
         # A file is replaced by another in its folder, and a read-only one is left as it is.
-        is_fixed = os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK))
+        is_read_only = os.path.exists(path) and not (
+            os.path.isfile(path) and os.access(path, os.W_OK)
+        )
         missing = _missing_folders(path)
-        if is_fixed or not os.access(os.path.dirname(missing[0] if missing else path), os.W_OK):
+        if is_read_only or not os.access(os.path.dirname(missing[0] if missing else path), os.W_OK):
             return f"you cannot write {self.path}"
         return ""
 
@@ -68,7 +70,7 @@ class Step(NamedTuple):
         return text.encode(encoding, "surrogateescape")
 
     def entries(self) -> list[Entry]:
-        """Return what there will be to take back, each holder before what it holds."""
+        """Return the record's entries for this step, each folder before its contents."""
         holders = _missing_folders(self.path)
         kind = Kind.FILE
         if self.is_line:
@@ -81,7 +83,7 @@ class Step(NamedTuple):
 
     @property
     def is_line_in_place(self) -> bool:
-        """Whether the file already ends with a line of ours."""
+        """Return whether the file already ends with a line of ours."""
         lines = profiles.read_exactly(self.path)[0].splitlines() if self.is_line else []
         return bool(lines) and MARK in lines[-1]
 
@@ -91,7 +93,7 @@ def _lacks_last_break(text: str) -> bool:
 
 
 def _missing_folders(path: str) -> list[str]:
-    """The outermost comes first."""
+    """Return the folders above a path that do not exist, the outermost first."""
     folder = os.path.dirname(path)
     if os.path.lexists(folder) or folder == path:
         return []
@@ -106,7 +108,7 @@ def carry_out(steps: Sequence[Step], earlier: Record | None) -> Record:
     for step in steps:
         for entry in step.entries():
             place = (entry.path, entry.kind is Kind.HOLDER)
-            # Only the earlier entry knows whether the break before a line of ours is ours too.
+            # The earlier entry stays, since it records whether we added a line break too.
             if place not in entries or not step.is_line_in_place:
                 entries[place] = entry
     record = Record(sys.executable, tuple(entries.values()))
@@ -155,7 +157,7 @@ def _put_back(step: Step, before: bytes | None, new_folders: list[str]) -> None:
 
 
 def close_to_others(paths: Sequence[str]) -> None:
-    """Take write permission from others, where a umask of 000 gave it to everyone."""
+    """Remove others' write permission from paths that were created under a umask of 000."""
     for path in paths if os.name != "nt" else ():
         with contextlib.suppress(OSError):
             mode = stat.S_IMODE(os.stat(path).st_mode)
@@ -164,10 +166,7 @@ def close_to_others(paths: Sequence[str]) -> None:
 
 
 def take_back(entries: Sequence[Entry], with_record: bool = False) -> list[Entry]:
-    """Remove entries, the last first, and return those that were there.
-
-    After a failure the record stays.
-    """
+    """Remove entries in reverse, and return those that existed. A failure keeps the record."""
     removed, failures, holders = [], [], []
     for entry in reversed(entries):
         try:

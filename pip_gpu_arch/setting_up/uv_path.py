@@ -1,4 +1,4 @@
-"""What sends plain `uv` and `uvx` through gpu-arch: shims first on PATH, or PowerShell aliases."""
+"""Routes plain `uv` and `uvx` through gpu-arch, by shims on PATH or by PowerShell aliases."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pip_gpu_arch.setting_up.steps import Step
 from pip_gpu_arch.uv.shim import shim_text
 
 _HEADING = "# Written by `gpu-arch setup`: {format}. `gpu-arch setup --undo` removes it.\n"
-#: A nested shell has the folder already, and may have put uv's own before it. So it is moved.
+#: It moves our folder to the front, since a nested shell may have put uv's folder before it.
 _POSIX = """\
 _gpu_arch_bin={folder}
 _gpu_arch_rest=":$PATH:"
@@ -31,7 +31,7 @@ while set --local place (contains --index -- {folder} $PATH)
 end
 set --global --export PATH {folder} $PATH
 """
-#: A PowerShell function would swallow `--`, so there it is an alias, of a program.
+#: PowerShell gets an alias of a program, since a function would swallow `--`.
 _POWERSHELL = """\
 if ((Test-Path -LiteralPath ({program})) -and -not (Test-Path Alias:{name}) -and
     -not (Test-Path Function:{name})) {{ Set-Alias {name} ({program}) }}

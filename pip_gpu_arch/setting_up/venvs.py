@@ -16,18 +16,18 @@ from pip_gpu_arch.setting_up.inherit import PEP_829
 
 SECONDS = 5.0
 _CONFIGURATION = "pyvenv.cfg"
-#: Large, and with no venv that anyone installs into. uv keeps those of `uvx` in `archive-v0`.
+#: Large folders with no venv that a user installs into. `archive-v0` holds the venvs of `uvx`.
 _PASSED_OVER = {".git", "__pycache__", "archive-v0", "node_modules", "site-packages", "Trash"}
 
 
-class Search(NamedTuple):
+class FoundVenvs(NamedTuple):
     venvs: list[str]
     #: False if the time ran out.
     is_complete: bool
 
 
-def search(top: str, seconds: float = SECONDS) -> Search:
-    """The nearest folders come first. Links are not followed."""
+def search(top: str, seconds: float = SECONDS) -> FoundVenvs:
+    """Find the venvs below `top`, the nearest first, without following links."""
     found: list[str] = []
     waiting = deque([top])
     is_late = threading.Event()
@@ -38,14 +38,14 @@ def search(top: str, seconds: float = SECONDS) -> Search:
             with contextlib.suppress(OSError):
                 waiting.extend(_look_in(folder, found))
 
-    # In a thread, since one look at a network folder that is gone can take for ever.
+    # A thread does the walking, since listing a dead network folder can block for ever.
     is_complete = finishes_within(in_background(walk), seconds)
     is_late.set()
-    return Search(sorted(found), is_complete)
+    return FoundVenvs(sorted(found), is_complete)
 
 
 def _look_in(folder: str, found: list[str]) -> list[str]:
-    """Adds the folder if it is a venv, and gives the folders below it that may hold one."""
+    """Add a folder to `found` if it is a venv. Otherwise return the subfolders to search."""
     below = []
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -46,7 +46,7 @@ def watch_calls(faulty, log):
 def run_pip(faulty, log):
     start = f"import runpy; runpy.run_path({__file__!r})['watch_calls']({faulty!r}, {log!r}); "
     load = "import pip_gpu_arch.helper.session; "
-    process._PROGRAM = process._PROGRAM.replace("main(sys.argv", f"{load}{start}main(sys.argv")
+    client._PROGRAM = client._PROGRAM.replace("main(sys.argv", f"{load}{start}main(sys.argv")
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         attach(req_command, ("pip", "install"), this_tool())
@@ -72,7 +72,7 @@ if __name__ == "__main__":
     from pip._internal.cli import req_command
     from pip._internal.cli.main import main
 
-    from pip_gpu_arch.hook import attach, command, process  # noqa: F401
+    from pip_gpu_arch.hook import attach, client, command  # noqa: F401
     from pip_gpu_arch.setting_up.hook_files import this_tool
 
     with tempfile.NamedTemporaryFile("r") as names:

@@ -13,7 +13,7 @@ import pytest
 from gpu_arch.catalog.store import Catalog, user_copy_path
 from gpu_arch.names import PYPI
 from gpu_arch.settings import configuration_files
-from pip_gpu_arch.hook import watch
+from pip_gpu_arch.hook import covered
 from pip_gpu_arch.hook.cuda_code import wheel_has_cuda_code
 from pip_gpu_arch.setting_up.hook_files import this_tool
 from tests.support.ecosystem import NEW
@@ -22,9 +22,9 @@ from tests.support.packages import LINUX, binary, wheel
 IMPATIENT_PIP = """
 import sys
 from pip._internal.cli import main, req_command
-from pip_gpu_arch.hook import attach, process
+from pip_gpu_arch.hook import attach, client
 from pip_gpu_arch.setting_up.hook_files import this_tool
-process.PATIENCE = 3
+client.PATIENCE = 3
 attach(req_command, ("pip", "install"), this_tool())
 sys.exit(main.main())
 """
@@ -120,11 +120,11 @@ def test_the_hook_finds_the_rules_where_the_helper_does(monkeypatch, tmp_path):
     write_rule(user_copy_path(), "Of_The.User")
     write_rule(tmp_path / "site.json", "of-the-site")
     monkeypatch.setenv("GPU_ARCH_CATALOG", str(tmp_path / "site.json"))
-    covered = watch.Watch(SimpleNamespace(tool=this_tool())).covered
-    assert covered == Catalog([str(tmp_path / "site.json")]).rules.covered_names(PYPI)
-    assert {"torch", "of-the-user", "of-the-site"} <= covered
+    names = covered.CoveredPackages(SimpleNamespace(tool=this_tool())).names
+    assert names == Catalog([str(tmp_path / "site.json")]).rules.covered_names(PYPI)
+    assert {"torch", "of-the-user", "of-the-site"} <= names
     monkeypatch.delenv("GPU_ARCH_CONFIG")
-    assert set(watch._configuration_files()) == set(configuration_files())
+    assert set(covered._configuration_files()) == set(configuration_files())
 
 
 @pytest.mark.parametrize(("kernels", "shows"), [(NEW, True), ("cpu", False)])

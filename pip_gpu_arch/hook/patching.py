@@ -1,4 +1,4 @@
-"""Tells pip's errors from ours, and swaps pip's methods for a while."""
+"""Replaces pip's methods temporarily, and tells pip's errors from ours."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ Method = Callable[..., Any]
 
 
 def call_pip(method: Method, /, *args: Any, **kwargs: Any) -> Any:
-    """Hand over to pip. This frame is how `raised_by_pip` tells pip's errors from ours."""
+    """Call one of pip's methods. `raised_by_pip` looks for this frame in a traceback."""
     return method(*args, **kwargs)
 
 
 def raised_by_pip(error: Exception) -> bool:
-    """Whether the last thing that our code did before an error was to hand over to pip."""
+    """Return whether an error came from pip's code, below our last `call_pip`."""
     by_pip = False
     handing_over = False
     traceback = error.__traceback__

@@ -1,4 +1,4 @@
-"""What the hook writes for the user. Nothing here raises."""
+"""Prints the hook's messages. Nothing here raises."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def say(message: str) -> None:
 
 
 def tell(message: str) -> None:
-    """Say something that a program which runs pip should pass on."""
+    """Print a message, and also leave it for a program that hides its pip's output."""
     say(message)
     if NOTES_VARIABLE in os.environ:
         with contextlib.suppress(OSError), open(os.environ[NOTES_VARIABLE], "a") as file:
@@ -48,5 +48,5 @@ def describe(error: BaseException) -> str:
 
 
 def step_aside(error: Exception) -> None:
-    """Tell the user that pip goes on as if we were not there."""
+    """Warn that pip goes on unfiltered."""
     tell(f"warning: nothing is filtered, because of this error: {describe(error)}")

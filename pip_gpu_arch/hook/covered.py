@@ -1,7 +1,7 @@
-"""Which packages are worth starting the helper for, from the rules in the catalogs.
+"""Reads from the catalogs' rules which packages are worth starting the helper for.
 
-It may name too many, since the helper has the last word. Where the catalogs are not plain to find
-or to read, it asks the helper for their rules.
+It may name too many, since the helper decides. If a settings file may name a catalog, or a catalog
+cannot be read, it asks the helper for the rules.
 """
 
 from __future__ import annotations
@@ -13,39 +13,41 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .candidates import normalize
-from .process import Helper
+
+if TYPE_CHECKING:
+    from .client import HelperProcess
 
 _RULES_FILE = "projects.json"
 _FOR_GPU = re.compile(r"-(gpu|cuda|cu\d\d)")
 _START_OF_RULES = re.compile(r'"projects"\s*:\s*')
 
 
-class Watch:
-    def __init__(self, helper: Helper) -> None:
+class CoveredPackages:
+    def __init__(self, helper: HelperProcess) -> None:
         try:
-            self._take(_stored_rules(helper.tool.path("gpu_arch", "catalog", "data")))
+            self._read_rules(_stored_rules(helper.tool.path("gpu_arch", "catalog", "data")))
         except (OSError, ValueError, TypeError, AttributeError):
-            self._take(helper.channel.call("rules"))
+            self._read_rules(helper.connect().call("rules"))
 
-    def _take(self, rules: Iterable[Any]) -> None:
+    def _read_rules(self, rules: Iterable[Any]) -> None:
         #: The packages whose files are judged one by one.
-        self.covered: set[str] = set()
+        self.names: set[str] = set()
         self._patterns: list[str] = []
         for rule in rules:
             names = list(map(normalize, rule.get("pypi", ())))
             self._patterns += names
             if rule.get("action") != "ignore":
-                self.covered.update(names)
+                self.names.update(names)
 
     def concerns_installed(self, new: Iterable[str], installed: Iterable[str]) -> bool:
-        """Whether a package that is not covered may break one for the GPU that is installed.
+        """Return whether a new package may break an installed GPU package.
 
-        It may if it has a rule, as NumPy has, or if it is that one's twin for the CPU.
+        It may if it has a rule, as NumPy has, or if it is that package's CPU variant.
         """
-        for_gpu = {name for name in installed if name in self.covered or _FOR_GPU.search(name)}
+        for_gpu = {name for name in installed if name in self.names or _FOR_GPU.search(name)}
         if not for_gpu:
             return False
         stems = {name.partition("-")[0] for name in for_gpu}
@@ -81,7 +83,7 @@ def _may_name_catalog(path: str) -> bool:
 
 
 def _configuration_files() -> list[str]:
-    """As `gpu_arch.settings` finds them."""
+    """Return the same paths as `gpu_arch.settings.configuration_files`."""
     if os.environ.get("GPU_ARCH_CONFIG"):
         return [os.environ["GPU_ARCH_CONFIG"]]
     if os.name == "nt":
@@ -92,7 +94,7 @@ def _configuration_files() -> list[str]:
 
 
 def _data_folder() -> str:
-    """As platformdirs finds it."""
+    """Return the same folder as `platformdirs.user_data_dir`."""
     if os.name == "nt":
         return os.path.join(os.environ.get("LOCALAPPDATA", ""), "gpu-arch")
     usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
