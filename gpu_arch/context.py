@@ -1,4 +1,4 @@
-"""What one command works with. It is made once, handed down, and never changed."""
+"""Defines `Context`: the settings, catalog, machine and network access of one command."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Context:
     settings: Settings
     catalog: Catalog
     cache: ScanCache
-    #: Says each thing once.
+    #: Prints each message once.
     say: terminal.Say
     #: Asks the driver when it is first called, which many commands never do.
     detect: Callable[[], Detection]
@@ -51,7 +51,7 @@ class Context:
         detect: Callable[[], Detection] | None = None,
         activity: Activity | None = None,
     ) -> Context:
-        """An offline context. A host passes the catalog and the detection that it already has."""
+        """Create an offline context. A host passes the catalog and detection that it has."""
         say = terminal.once(say)
         return cls(
             settings,
@@ -72,7 +72,7 @@ class Context:
 
     @property
     def machine_options(self) -> tuple[str, ...]:
-        """For another command of ours, since a `--gpu` that this one was given is not kept."""
+        """Return the options that name this machine to another command of ours."""
         if self.detection.status is not Status.OVERRIDE:
             return ()
         options = []
@@ -87,7 +87,7 @@ class Context:
         return self.catalog.rules
 
     def publisher_index_url(self, rule: Rule, tag: str) -> str:
-        """The address of one of a publisher's indexes, or of the user's mirror of it."""
+        """Return the URL of one of a publisher's indexes, or of the user's mirror of it."""
         mirror = self.settings.publisher_index
         if tag and rule.indexes and mirror not in ("", AUTO):
             return mirror.replace("{tag}", tag)
@@ -98,14 +98,14 @@ class Context:
         return replace(self, detect=lambda: detection)
 
     def probing_with(self, opener: Opener) -> Context:
-        """For use inside a host, which must never be kept waiting long on our account."""
+        """Allow range requests under a deadline, for use inside pip, conda or uv."""
         seconds = self.settings.probe_timeout
         notice = f"the server is slow; waiting up to {seconds:g} s to read what its builds hold ..."
         deadline = Deadline(seconds, partial(self.say, notice))
         return replace(self, opener=LimitedOpener(opener, deadline))
 
     def fetching_with(self, opener: Opener) -> Context:
-        """For our own commands, which read a file whole where that is the only way to tell."""
+        """Allow requests and whole downloads with no deadline, for our own commands."""
         return replace(self, opener=opener, download=partial(_temporary_copy, opener))
 
 
@@ -128,7 +128,7 @@ def _temporary_copy(
 
 @contextmanager
 def _announce_if_long(say: terminal.Say, description: str) -> Iterator[Progress]:
-    """A host owns the terminal, so long work gets one line and no progress bar."""
+    """Announce a long read in one line. A host owns the terminal, so there is no bar."""
     bytes_read = 0
 
     def progress(amount: int, _total: int) -> None:

@@ -27,7 +27,7 @@ class FetchError(GpuArchError):
 
 
 def describe(error: BaseException) -> str:
-    """What is safe to print of any error, and enough for a bug report if it is unexpected."""
+    """Describe any error without secrets. An unexpected one gets its place in the code."""
     if isinstance(error, GpuArchError):
         return str(error)
     text = type(error).__name__

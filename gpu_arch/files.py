@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing them whole or not at all."""
+"""Reads text files in the encodings that editors save, and writes files atomically."""
 
 from __future__ import annotations
 
@@ -185,7 +185,7 @@ def leave_no_foreign_bytecode() -> None:
 
 
 def lock(descriptor: int) -> bool:
-    """Lock an open file until it is closed. False if another process has it locked."""
+    """Lock an open file until it is closed. Return False if another process holds the lock."""
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -203,6 +203,6 @@ def lock(descriptor: int) -> bool:
 
 
 def _check_regular(path: str) -> None:
-    """Renaming a file over a device or a pipe would destroy it."""
+    """Refuse a device or a pipe, which renaming a file over it would destroy."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"cannot write {path}: it is not a regular file; name a file")

@@ -1,4 +1,4 @@
-"""Paths and URLs."""
+"""Converts between paths and URLs, and hides the credentials in them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NUMERIC_HOST = re.compile(r"\d+(\.\d+){3}|\[.*\]")
 _SERVER = re.compile(r"([\w.-]+\.[a-z]{2,}|\d+(\.\d+){3}|localhost)/|[\w.-]+:\d", re.IGNORECASE)
 _REPOSITORY_SCHEME = re.compile(r"(git|hg|svn|bzr)(\+\w+)?$|ssh$", re.IGNORECASE)
 _CONDA_TOKEN = re.compile(r"/t/[^/]+")
-#: A shorter value is no secret, and would be found all over.
+#: A shorter value is not a secret, and would match unrelated text.
 _SHORTEST_SECRET = 6
 #: The values that variables have put into locations, and what to show in place of each.
 _concealed: dict[str, str] = {}
@@ -28,13 +28,13 @@ def is_url(text: str) -> bool:
 
 
 def url_filename(url: str) -> str:
-    """The name of the file at a URL. It holds no part of the URL's credentials."""
+    """Return the file name in a URL, without any part of its credentials."""
     path = _without_secrets(url).partition("#")[0].partition("?")[0]
     return unquote(path.rpartition("/")[2])
 
 
 def local_path(location: str) -> str:
-    """The path in a `file:` URL. A path is returned as it is."""
+    """Convert a `file:` URL to a path. A path is returned as it is."""
     if not location.lower().startswith("file:"):
         return location
     from urllib.request import url2pathname
@@ -61,7 +61,7 @@ def conceal(value: str, reference: str) -> None:
 
 
 def redact(value: str) -> str:
-    """One URL or path as it may be shown: without credentials, tokens and query."""
+    """Return a URL or path that is safe to show, without credentials, tokens and query."""
     for secret in sorted(_concealed, key=len, reverse=True):
         value = value.replace(secret, _concealed[secret])
     return _without_secrets(value)
@@ -89,12 +89,12 @@ def _without_credentials(rest: str, is_repository: bool) -> str:
         has_password = has_password or ":" in dropped
     if _ADDRESS.fullmatch(rest):
         return rest
-    # What stands for the port is no number, so it may be a password whose end was cut off.
+    # The text after the colon is not a port number, so it may be the start of a password.
     return rest.partition(":")[0]
 
 
 def _is_address(text: str, is_repository: bool, has_password: bool) -> bool:
-    """Whether each `@` in `text` belongs to the path or the query. In doubt, it does not."""
+    """Return whether each `@` belongs to the path or the query. In doubt, return False."""
     match = _ADDRESS.fullmatch(text)
     if not match or not match["host"] or not match["path"]:
         return False

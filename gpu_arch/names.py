@@ -1,4 +1,4 @@
-"""Names of packages. This is on pip's and conda's start-up path, so it imports next to nothing."""
+"""Handles package names. pip and conda import this at start-up, so it imports very little."""
 
 import re
 
@@ -8,11 +8,11 @@ CONDA_LINK = "_gpu_arch_conda.pth"
 
 
 def normalize(name: str) -> str:
-    """A PyPI project's name, as PEP 503 compares it."""
+    """Normalize a PyPI project's name (PEP 503)."""
     return re.sub(r"[-_.]+", "-", name.strip()).lower()
 
 
 def required_name(requirement: str) -> str:
-    """The package that a PEP 508 requirement or a conda dependency starts with."""
+    """Return the name that a PEP 508 requirement or a conda dependency starts with."""
     match = re.match(r"\s*([\w.-]*)", requirement)
     return match[1].lower() if match else ""

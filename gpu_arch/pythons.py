@@ -1,4 +1,4 @@
-"""Which Python a command is meant for."""
+"""Finds the Python that a command is meant for."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def shell_python() -> str | None:
 
 
 def default_python() -> str:
-    """Our own interpreter; or that of the active environment, if we are installed as a tool."""
+    """Return our own interpreter, or the active environment's if we run as a tool."""
     if not is_tool():
         return sys.executable
     shell = shell_python()
@@ -41,19 +41,22 @@ def default_python() -> str:
 
 
 def is_activated(python: str) -> bool:
-    """Whether the shell's prompt is likely to name an interpreter's environment."""
+    """Return whether an interpreter belongs to the active venv or conda environment."""
     prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
     return any(is_in(python, prefix) for prefix in prefixes)
 
 
 def is_in(python: str, prefix: str) -> bool:
-    """A venv's `python` is a link out of it, and conda keeps environments inside its base."""
+    """Return whether an interpreter belongs to an environment, and not to one nested in it.
+
+    The interpreter's own link is not followed, since a venv's `python` points out of the venv.
+    """
     folder = os.path.realpath(os.path.dirname(python))
     return os.path.realpath(prefix) in (folder, os.path.dirname(folder))
 
 
 def locate(given: str) -> str:
-    """The interpreter meant by a path, a command or an environment's folder. Links are kept."""
+    """Find the interpreter for a path, a command or an environment's folder. Links are kept."""
     path = os.path.expanduser(given)
     inside = (os.path.join(path, name) for name in _IN_A_PREFIX)
     found = next(filter(os.path.lexists, inside), None) or shutil.which(path)

@@ -1,4 +1,4 @@
-"""Settings. Flags beat variables, and variables beat configuration files.
+"""Reads the settings. Flags beat variables, and variables beat configuration files.
 
 Every pip install reads these, so the model is imported only when a GPU or driver is named.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.errors import InputError
@@ -70,7 +70,7 @@ class Settings(NamedTuple):
 class HostSettings(NamedTuple):
     """The settings inside pip or conda, where our trouble must not stop the command."""
 
-    #: What could be read. The mode is `off` if what could not may have named another target.
+    #: The valid settings. The mode is `off` if a faulty line may have named other GPUs.
     settings: Settings
     #: One line about a faulty file, ready for `say`. The host goes on.
     warning: str | None = None
@@ -88,7 +88,7 @@ class _Configuration(NamedTuple):
 
 
 def switched_off() -> bool:
-    """Whether the variable says `off`, which must work even if another setting is malformed."""
+    """Return whether GPU_ARCH_MODE is `off`, which must work even if others are malformed."""
     return os.environ.get("GPU_ARCH_MODE", "").strip().lower() == OFF
 
 
@@ -160,7 +160,7 @@ def check_flags(flags: Mapping[str, Value]) -> None:
 def _given_values(
     flags: Mapping[str, Value] | None, host: Mapping[str, Value] | None
 ) -> dict[str, Value]:
-    """The values that beat our files."""
+    """Merge the host's values, the variables and the flags, which all beat our files."""
     values = dict(host or {})
     for key in KEYS:
         name = f"GPU_ARCH_{key.upper()}"
@@ -171,7 +171,7 @@ def _given_values(
 
 
 def _interpret(values: Mapping[str, Value]) -> tuple[Settings, dict[str, InputError]]:
-    """The settings that the sound values make, and the error of each malformed one, by key."""
+    """Return the settings from the valid values, and the error of each other one by key."""
     settings = Settings()
     malformed = {}
     for key, value in values.items():
@@ -224,10 +224,12 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
 
 
 def _parse_publisher_index(text: str) -> str:
-    if text.lower() in (OFF, AUTO):
-        return AUTO if text.lower() == AUTO else ""
+    if text.lower() == OFF:
+        return ""
+    if text.lower() == AUTO:
+        return AUTO
     if not text.lower().startswith(("http://", "https://", "file://")) or "{tag}" not in text:
-        # It is not repeated, since a URL may hold a password.
+        # The message does not quote the text, since a URL may hold a password.
         raise InputError("write off, auto, or a mirror's URL like https://example.org/whl/{tag}")
     return text.rstrip("/")
 
@@ -247,7 +249,7 @@ def _parse_seconds(text: str) -> float:
 
 
 def configuration_files(prefix: str | None = None) -> list[str]:
-    """The site's, this environment's and the user's file. A later one wins."""
+    """List the site's, this environment's and the user's file. A later one wins."""
     chosen = os.environ.get("GPU_ARCH_CONFIG")
     if chosen:
         if chosen != os.devnull and not os.path.isfile(chosen):
@@ -271,7 +273,12 @@ def _read_files(prefix: str | None = None) -> _Configuration:
     errors: list[InputError] = []
     may_hide_gpus = False
     for path in filter(os.path.isfile, paths):
-        file = _read_file(path)
+        from gpu_arch.files import read_stored
+
+        try:
+            file = parse_file(read_stored(path), path)
+        except InputError as error:
+            file = _Configuration({}, [error], may_hide_gpus=True)
         values.update(file.values)
         errors += file.errors
         if "override" in file.values:
@@ -281,25 +288,8 @@ def _read_files(prefix: str | None = None) -> _Configuration:
     return _Configuration(values, errors, may_hide_gpus)
 
 
-def _read_file(path: str) -> _Configuration:
-    from gpu_arch.files import read_stored
-
-    try:
-        return _parse_file(read_stored(path), path)
-    except InputError as error:
-        return _Configuration({}, [error], may_hide_gpus=True)
-
-
-def parse_configuration(text: str, path: str) -> Iterator[tuple[str, Value]]:
-    """The keys and values in a file's text. Any line that is not understood is an error."""
-    file = _parse_file(text, path)
-    if file.errors:
-        raise file.errors[0]
-    return iter(file.values.items())
-
-
-def _parse_file(text: str, path: str) -> _Configuration:
-    """Read lines of `key = value`. Of a newer schema, no line can be trusted."""
+def parse_file(text: str, path: str) -> _Configuration:
+    """Parse lines of `key = value`. Raise InputError if the file has a newer schema."""
     values = {}
     errors = []
     for number, raw_line in enumerate(text.split("\n"), 1):

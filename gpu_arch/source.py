@@ -1,4 +1,4 @@
-"""Where bytes come from."""
+"""Defines `Source`, a file that can be read by range, and its local implementation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text for the user. Names from packages and users stay text."""
+"""Prints messages and commands, so that no name from a package can control the terminal."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Say = Callable[[str], None]
 
 
 def printable(text: str) -> str:
-    """One line, with control characters and direction overrides spelled out."""
+    """Spell out control characters and direction overrides, which leaves one line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -47,7 +47,7 @@ def _write(stream: TextIO, text: str) -> None:
 
 
 def once(tell: Say = say) -> Say:
-    """A `Say` that does not repeat itself."""
+    """Wrap a `Say` so that it prints each message once."""
     said: set[str] = set()
 
     def say_once(message: str) -> None:
@@ -59,7 +59,7 @@ def once(tell: Say = say) -> Say:
 
 
 def command_line(words: Iterable[str], windows: bool = os.name == "nt") -> str:
-    """A command that can be pasted into a POSIX shell, or into cmd or PowerShell."""
+    """Quote a command for a POSIX shell, or for both cmd and PowerShell."""
     if not windows:
         import shlex
 

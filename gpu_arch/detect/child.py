@@ -1,7 +1,7 @@
-"""Asks the driver's libraries, as a script in a process of its own: they can hang or crash.
+"""Asks the driver's libraries for the GPUs. It runs as a script, since they can hang or crash.
 
-Arguments: the folder that holds pynvml, then the libraries to ask. Prints a line of JSON for
-each, and stops at the first that finds a GPU. Imports nothing of gpu-arch, to start quickly.
+Arguments: the folder that holds pynvml, then the libraries to ask. Prints a line of JSON for each,
+and stops at the first that finds a GPU. Imports nothing of gpu-arch, to start quickly.
 """
 
 from __future__ import annotations

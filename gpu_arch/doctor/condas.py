@@ -27,13 +27,13 @@ def is_base(prefix: str) -> bool:
 
 
 def base_of(command: str) -> str:
-    """The command is in `bin`, `condabin`, `Scripts` or `Library/bin`."""
+    """Return the base of a conda command in `bin`, `condabin`, `Scripts` or `Library/bin`."""
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(command)))
     return os.path.dirname(prefix) if os.path.basename(prefix) == "Library" else prefix
 
 
 def users_base() -> str | None:
-    """That of the shell's conda. On Windows it is seldom on the PATH, but lies in the home."""
+    """Find the base of the shell's conda, or of one in the home folder, as on Windows."""
     commands = filter(None, [os.environ.get("CONDA_EXE"), shutil.which("conda")])
     in_home = glob.glob(os.path.join(glob.escape(os.path.expanduser("~")), "*", "condabin"))
     prefixes = [*map(base_of, commands), *map(os.path.dirname, sorted(in_home))]

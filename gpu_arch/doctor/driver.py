@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_arch import detect
-from gpu_arch.detect.driver import ask_cuda_library
+from gpu_arch.detect import ask_cuda_library
 from gpu_arch.doctor.findings import Action, Confidence, Finding, Status
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"

@@ -18,7 +18,7 @@ OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
 
 @dataclass(frozen=True)
 class Python:
-    """`folders` are those that it imports packages from, in order."""
+    """An interpreter, as `scripts/describe.py` reports it."""
 
     executable: str
     version: tuple[int, int, int]
@@ -41,20 +41,20 @@ class Python:
 
     @property
     def prefixes(self) -> list[str]:
-        """Where conda may have installed for it. A venv can see the packages of its base."""
+        """Return the prefixes whose conda packages it sees. A venv may see its base's."""
         for folder in self.folders:
             if folder.startswith(self.base_prefix + os.sep) and not folder.startswith(self.prefix):
                 return [self.prefix, self.base_prefix]
         return [self.prefix]
 
     def may_change(self, folder: str) -> bool:
-        """Whether a folder's packages are this environment's own, and this user's to change."""
+        """Return whether a folder belongs to this environment, and this user may write it."""
         # Some systems have a second site in lib64, for compiled packages.
         is_own = folder.replace("/lib64/", "/lib/") in (self.site, self.user_site)
         return is_own and os.access(folder, os.W_OK)
 
     def comes_before(self, folder: str, site: str) -> bool:
-        """Whether Python looks in a folder before a site, which may not exist yet."""
+        """Return whether Python searches `folder` before `site`, which may not exist yet."""
         if site in self.folders:
             return folder in self.folders[: self.folders.index(site)]
         return not folder.startswith((self.prefix + os.sep, self.base_prefix + os.sep))
@@ -180,9 +180,9 @@ def check_on_path(python: Python, timeout: float) -> Finding:
 
 
 def _is_same(python: Python, other: Python | None) -> bool:
-    """Every venv's `python` is a link to the same file, so only their folders tell them apart.
+    """Compare interpreters by their folders, since every venv links to the same file.
 
-    The other one was started, since a pyenv shim lies in no environment's folder.
+    The other one has been started to learn its folder, since a pyenv shim lies outside it.
     """
     if not other or other.version != python.version:
         return False

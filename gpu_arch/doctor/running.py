@@ -1,4 +1,4 @@
-"""`--runtime`: which packages are run, loaded or imported, and what explains a failure."""
+"""Chooses what `doctor --runtime` runs, loads or imports, and links failures to their causes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LIBRARIES_LOADED = 3
 def run_packages(
     context: Context, environment: Environment, timeout: float | None, earlier: Sequence[Finding]
 ) -> list[Finding]:
-    """With no `timeout`, nothing is run."""
+    """Return the runtime findings. With no `timeout`, nothing is run."""
     by_id = {finding.id: finding for finding in earlier}
     of_torch = _run_torch(context, environment, timeout, by_id)
     if timeout is None:
@@ -37,7 +37,7 @@ def run_packages(
     on_torch = {package.name for package in environment.needing(TORCH)}
     for finding in check_imports(context, environment, timeout, imported):
         name = finding.id.removesuffix(".import")
-        cause = _flaw_of([name], earlier)
+        cause = _loading_failure([name], earlier)
         if not cause and name in on_torch:
             cause = torch.RUNTIME if is_torch_broken else first_failure([by_id[torch.INSTALLED]])
         if cause and finding.status is Status.FAIL:
@@ -94,7 +94,7 @@ def _load_kernels(
 
 
 def _with_cause(finding: Finding, ids: Sequence[str], earlier: Sequence[Finding]) -> Finding:
-    """`ids` are those of the earlier findings about the same package's build."""
+    """Link a failure to its cause. `ids` name the earlier findings about the same package."""
     if finding.status is not Status.FAIL:
         return finding
     explaining = {
@@ -103,12 +103,12 @@ def _with_cause(finding: Finding, ids: Sequence[str], earlier: Sequence[Finding]
         "result: error": ("gpu.", *ids),
     }.get(finding.evidence[0], (OVERLAP,))
     cause = first_failure(other for other in earlier if other.id.startswith(explaining))
-    cause = cause or _flaw_of([name.rpartition(".")[2] for name in ids], earlier)
+    cause = cause or _loading_failure([name.rpartition(".")[2] for name in ids], earlier)
     return finding.caused_by(cause) if cause else finding
 
 
-def _flaw_of(names: Sequence[str], earlier: Sequence[Finding]) -> str | None:
-    """A failure that stops one of some packages from loading. Unfit kernels do not."""
+def _loading_failure(names: Sequence[str], earlier: Sequence[Finding]) -> str | None:
+    """Return the id of a failure that stops a named package from loading, if any."""
     endings = tuple(f".{name}" for name in names)
     about_them = [finding for finding in earlier if finding.id.endswith(endings)]
     return first_failure(one for one in about_them if not one.id.startswith(("kernels.", "torch.")))

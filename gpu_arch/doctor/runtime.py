@@ -1,4 +1,4 @@
-"""The checks that use the GPU, each in a process of its own."""
+"""Runs the checks that use the GPU, each in a process of its own."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def check_loading(name: str, libraries: Sequence[str], timeout: float) -> Findin
 def _finding(
     name: str, success: str, child: ProcessResult, timeout: float, has_gpu: bool
 ) -> Finding:
-    """The first item of the evidence is `result: ` and a word that programs can rely on."""
+    """Turn a script's messages into a finding, whose first evidence is `result: WORD`."""
     finding_id = f"{name}.runtime"
     step = "starting"
     end = None

@@ -1,1 +1,1 @@
-"""HTTP, remote files, indexes, channels and pip's configuration."""
+"""Reads indexes, channels and remote files, with pip's connection settings."""

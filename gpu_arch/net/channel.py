@@ -23,7 +23,7 @@ from gpu_arch.packages.platforms import subdir_of
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
-#: rattler fetches for itself and shows no progress, so its whole wait gets one generous bound.
+#: rattler does its own fetching and reports no progress, so it gets one generous time limit.
 _MAX_SECONDS = 600
 _SECONDS_TO_LEAVE = 2
 _T = TypeVar("_T")
@@ -34,7 +34,7 @@ _CUDA_SPEC = re.compile(r"(__cuda|cudatoolkit|cuda-[\w-]+)\b")
 def channel_packages(
     channel: str, names: Sequence[str], platforms: Sequence[str]
 ) -> list[Artifact]:
-    """The builds of some packages. A channel is a name, a URL or a folder."""
+    """List the builds of some packages. A channel is a name, a URL or a folder."""
     rattler = _import_rattler()
     subdirs = [subdir_of(platform) for platform in platforms]
     with _reading(channel):
@@ -44,7 +44,7 @@ def channel_packages(
 
 
 def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
-    """Every build that its repodata shows to be for CUDA."""
+    """List every build that the channel's repodata shows to be for CUDA."""
     rattler = _import_rattler()
     sources, subdirs = [_location(channel)], [subdir_of(platform) for platform in platforms]
 
@@ -114,7 +114,7 @@ def run_rattler(work: Coroutine[Any, Any, _T], seconds: float | None = _MAX_SECO
 
 
 def cause_of(error: Exception) -> str:
-    """In our own words, since rattler's quote the channel's URL."""
+    """Word an error of rattler's, whose own message quotes the channel's URL."""
     if isinstance(error, asyncio.TimeoutError):
         return "the server is too slow; try again later"
     status = _HTTP_STATUS.search(str(error))

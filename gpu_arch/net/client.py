@@ -1,4 +1,4 @@
-"""Our own HTTP client, for use outside pip and conda. It connects as pip would."""
+"""Provides our own HTTP client, for use outside pip and conda. It connects as pip would."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import urllib.request
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from unearth.auth import MultiDomainBasicAuth
@@ -67,10 +67,11 @@ class Client:
 
     @contextmanager
     def open(self, url: str, headers: Mapping[str, str]) -> Iterator[http.Response]:
-        """An `Opener`."""
+        """Make a GET request for a file. This is an `Opener`."""
         with BackgroundRequest() as request:
             reply = self._send(request, "GET", url, {**http.FILE_HEADERS, **headers})
-            chunks = self._body(request, url, reply, reply.iter_raw(CHUNK))
+            wait = partial(self._wait_while_progressing, url, reply, math.inf)
+            chunks = http.with_fetch_errors(url, request.read(reply.iter_raw(CHUNK), wait))
             yield http.Response(reply.status_code, reply.headers, chunks)
 
     def page(self, method: str, url: str, headers: Mapping[str, str]) -> Page:
@@ -79,7 +80,8 @@ class Client:
         end = time.monotonic() + _TIMEOUTS_FOR_PAGE * self._timeout
         with BackgroundRequest() as request:
             reply = self._send(request, method, url, headers)
-            for chunk in self._body(request, url, reply, reply.iter_bytes(CHUNK), end):
+            wait = partial(self._wait_while_progressing, url, reply, end)
+            for chunk in http.with_fetch_errors(url, request.read(reply.iter_bytes(CHUNK), wait)):
                 content += chunk
                 if len(content) > http.MAX_PAGE:
                     raise FetchError(f"{redact(url)} has over {http.MAX_PAGE:,} bytes")
@@ -95,25 +97,13 @@ class Client:
     def _send(
         self, request: BackgroundRequest, method: str, url: str, headers: Mapping[str, str]
     ) -> Any:
+        def wait(step: Future[Any]) -> None:
+            # One timeout to connect, and one to answer.
+            if not finishes_within(step, 2 * self._timeout):
+                raise http.too_slow(url)
+
         with http.as_fetch_error(url):
-            stream = self._client.stream(method, url, headers=headers)
-            return request.open(stream, partial(self._wait_for_headers, url))
-
-    def _body(
-        self,
-        request: BackgroundRequest,
-        url: str,
-        reply: Any,
-        chunks: Iterator[bytes],
-        end: float = math.inf,
-    ) -> Iterator[bytes]:
-        wait = partial(self._wait_while_progressing, url, reply, end)
-        return http.with_fetch_errors(url, request.read(chunks, wait))
-
-    def _wait_for_headers(self, url: str, step: Future[Any]) -> None:
-        # One timeout to connect, and one to answer.
-        if not finishes_within(step, 2 * self._timeout):
-            raise http.too_slow(url)
+            return request.open(self._client.stream(method, url, headers=headers), wait)
 
     def _wait_while_progressing(self, url: str, reply: Any, end: float, step: Future[Any]) -> None:
         while time.monotonic() < end:
@@ -125,25 +115,19 @@ class Client:
         raise http.too_slow(url)
 
 
-class _Route(NamedTuple):
-    verify: bool
-    proxy: str | None
-
-
 class _Transport:
     """Chooses the proxy and the check of certificates for each request, redirects included."""
 
     def __init__(self, options: IndexOptions) -> None:
         self._options = options
-        self._transports: dict[_Route, Any] = {}
+        self._transport_for = cache(self._new_transport)
         self._lock = threading.Lock()
 
     def handle_request(self, request: Any) -> Any:
-        route = _Route(not self._is_trusted(request.url), self._proxy_for(request.url))
+        verify, proxy = not self._is_trusted(request.url), self._proxy_for(request.url)
         with self._lock:
-            if route not in self._transports:
-                self._transports[route] = self._new_transport(route)
-        return self._transports[route].handle_request(request)
+            transport = self._transport_for(verify, proxy)
+        return transport.handle_request(request)
 
     def _is_trusted(self, url: Any) -> bool:
         for trusted in self._options.trusted_hosts:
@@ -160,11 +144,10 @@ class _Transport:
         proxies = urllib.request.getproxies()
         return proxies.get(url.scheme) or proxies.get("all")
 
-    def _new_transport(self, route: _Route) -> Any:
-        context = _tls_context(self._options, route.verify)
-        if not route.proxy:
+    def _new_transport(self, verify: bool, address: str | None) -> Any:
+        context = _tls_context(self._options, verify)
+        if not address:
             return _httpx.HTTPTransport(verify=context)
-        address = route.proxy
         if "://" not in address:
             address = f"http://{address}"
         try:

@@ -93,7 +93,7 @@ class Deadline:
 
 
 class LimitedOpener:
-    """An `Opener` that shows its deadline, so that the pauses between retries can count too."""
+    """An `Opener` whose waits count against a deadline, as do the pauses between retries."""
 
     def __init__(self, opener: Opener, deadline: Deadline) -> None:
         self._opener = opener
@@ -123,7 +123,7 @@ class BackgroundRequest:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Closing a reply blocks while another thread reads it, so an abandoned step does that.
+        # Closing a reply blocks while a thread reads it, so the last step closes it as it ends.
         if self._step:
             self._step.add_done_callback(self._close)
 

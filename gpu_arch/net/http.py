@@ -1,4 +1,4 @@
-"""One small interface over the HTTP clients that we meet: pip's, conda's and our own."""
+"""Defines `Opener`, one small interface over pip's, conda's and our own HTTP client."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from gpu_arch.source import CHUNK
 TIMEOUT = 15.0
 MAX_DOWNLOAD = 16 << 30
 MAX_PAGE = 64 << 20
-#: In bytes a second. A server that sends less is dripping, and is given up.
+#: We give up on a server that sends fewer bytes a second than this.
 MIN_SPEED = 1024
 #: Files are wanted byte for byte, and parts of them must stay out of the host's HTTP cache.
 FILE_HEADERS = {"Accept-Encoding": "identity", "Cache-Control": "no-cache, no-store"}
-
-_CHECK_NETWORK = "check the address and network"
 
 
 class Response(NamedTuple):
@@ -49,7 +47,7 @@ def too_slow(url: str) -> FetchError:
 
 @contextmanager
 def as_fetch_error(url: str) -> Iterator[None]:
-    """Each client has its own exceptions, and their messages may quote credentials."""
+    """Turn any client's exception into a FetchError, whose message holds no credentials."""
     try:
         yield
     except GpuArchError:
@@ -66,7 +64,7 @@ def _fetch_error(url: str, error: Exception) -> FetchError:
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         cause = "its certificate is not trusted; name its authority in pip's or conda's settings"
         return FetchError(cannot_fetch(url, cause))
-    message = cannot_fetch(url, f"{kind}; {_CHECK_NETWORK}")
+    message = cannot_fetch(url, f"{kind}; check the address and network")
     if "Timeout" in kind or "Redirect" in kind or "timed out" in str(error):
         return FetchError(message)
     return TransientError(message)
@@ -94,28 +92,24 @@ def requests_opener(session: Any) -> Opener:
 
 
 def _without_retries_or_prompts(session: Any) -> Any:
-    """A copy of a session that shares its connections and credentials.
+    """Copy a session, sharing its connections and credentials.
 
     The host goes on using the original, perhaps while a request that we abandoned still runs.
     """
-    copy = _shallow_copy(session)
-    # We retry what is worth it. On top of that, a host's own retries would look like a hang.
-    copy.adapters = session.adapters.copy()
+    copy = _shallow_copy(session, adapters=session.adapters.copy())
+    # We retry by ourselves. The host's retries on top of ours would look like a hang.
     for prefix, adapter in session.adapters.items():
         if hasattr(adapter, "max_retries"):
-            copy.adapters[prefix] = _shallow_copy(adapter)
-            copy.adapters[prefix].max_retries = adapter.max_retries.new(
-                total=0, respect_retry_after_header=False
-            )
+            once = adapter.max_retries.new(total=0, respect_retry_after_header=False)
+            copy.adapters[prefix] = _shallow_copy(adapter, max_retries=once)
     # An abandoned prompt for a password would keep the terminal from the host.
     if getattr(session.auth, "prompting", False):
-        copy.auth = _shallow_copy(session.auth)
-        copy.auth.prompting = False
+        copy.auth = _shallow_copy(session.auth, prompting=False)
     return copy
 
 
-def _shallow_copy(original: Any) -> Any:
-    """`copy.copy` goes by requests' rules for pickling, which drop what a subclass adds."""
+def _shallow_copy(original: Any, **changes: Any) -> Any:
+    """Copy an object. `copy.copy` follows requests' pickling, which drops a subclass's fields."""
     copy = object.__new__(type(original))
-    vars(copy).update(vars(original))
+    vars(copy).update(vars(original), **changes)
     return copy

@@ -28,10 +28,10 @@ _SDIST = re.compile(r"(.+)-([^-]+)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 
 
 class ProjectFiles(NamedTuple):
-    """`wheels` are for any Python and platform. Yanked wheels are marked; yanked sdists are out."""
+    """A project's files. Yanked wheels are marked, and yanked sdists are left out."""
 
     wheels: list[Artifact]
-    #: The location of each, by its version.
+    #: The location of each sdist, by its version.
     sdists: dict[str, str]
     #: When each file was uploaded, by its location, where the index says.
     uploaded: Mapping[str, str] = {}
@@ -46,7 +46,7 @@ class Index:
         self.options = options
 
     def opener(self, url: str, headers: Mapping[str, str]) -> AbstractContextManager[Response]:
-        """An `Opener` with this index's connection settings and credentials."""
+        """Make a GET request with this index's settings and credentials. This is an `Opener`."""
         return self._client.open(url, headers)
 
     def wheels(self, name: str) -> list[Artifact]:
@@ -67,7 +67,9 @@ class Index:
                 wheel = _wheel(file)
                 if wheel and wheel.name == name:
                     wheels.append(wheel)
-                elif not file.is_yanked and (version := _sdist_version(file.filename, name)):
+                    continue
+                version = _sdist_version(file.filename, name)
+                if version and not file.is_yanked:
                     sdists[version] = file.url
                     hashes[file.url] = file.sha256 or ""
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -103,7 +105,7 @@ class Index:
 
 
 def _reachable(locations: tuple[str, ...], project: str = "") -> list[str]:
-    """As pip does, pass over local folders that are not there."""
+    """Drop local folders that do not exist, as pip does."""
     reachable = []
     for location in locations:
         path = os.path.join(local_path(location), project).rstrip(os.sep)

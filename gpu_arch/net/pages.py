@@ -1,4 +1,4 @@
-"""The files on an index's page, or at a `--find-links` location."""
+"""Parses the files on an index's page, or at a `--find-links` location."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _link(location: str) -> Link:
 def _in_json(
     content: bytes, page_url: str, is_needed: Callable[[str], bool]
 ) -> Iterator[ListedFile]:
-    """unearth's reader drops the sizes that a page gives (PEP 700)."""
+    """Parse a JSON page. unearth's parser drops the sizes (PEP 700)."""
     folders: dict[str, str] = {}
     page = json.loads(content)
     _check_api_version(str((page.get("meta") or {}).get("api-version", "1")), page_url)
@@ -87,7 +87,7 @@ def _in_json(
 
 
 def _check_api_version(version: str, page_url: str) -> None:
-    """A later major may give the same fields another meaning (PEP 629)."""
+    """Refuse a later major version, which may redefine the fields (PEP 629)."""
     if version.partition(".")[0] != "1":
         raise FetchError(
             f"{redact(page_url)} speaks version {version[:20]} of the index's API, and this "
@@ -96,7 +96,7 @@ def _check_api_version(version: str, page_url: str) -> None:
 
 
 def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
-    """unearth's reader misses a `data-yanked` that has no value, and is slow to join links."""
+    """Parse an HTML page. unearth's parser is slow, and misses an empty `data-yanked`."""
     parser = collector.IndexHTMLParser()
     parser.feed(page.content.decode(page.encoding or "utf-8"))
     base_url = parser.base_url or page.link.url_without_fragment
@@ -117,7 +117,7 @@ def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
 
 
 def _joined(page_url: str, relative: str, folders: dict[str, str]) -> str:
-    """A page has thousands of links that start alike, and joining each would take seconds."""
+    """Resolve a relative link. Shared prefixes are cached, as `urljoin` would take seconds."""
     rest = relative.lstrip("./")
     start = relative[: len(relative) - len(rest)]
     if start.startswith("//") or not start.endswith("/"):
@@ -136,7 +136,7 @@ def _of_link(link: Link) -> ListedFile:
 
 
 class _Fetcher:
-    """Fetches pages for unearth, which alone would take a failed request for an empty page."""
+    """Fetches pages for unearth, which by itself takes a failed request for an empty page."""
 
     def __init__(self, client: Client) -> None:
         logging.getLogger("unearth").setLevel(logging.ERROR)  # it warns of each 404

@@ -1,4 +1,4 @@
-"""Where pip is configured to look for packages, and how it connects."""
+"""Reads from pip's configuration where it looks for packages, and how it connects."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class IndexOptions:
 
     @classmethod
     def configured(cls) -> IndexOptions:
-        """What pip's configuration files and variables say for `pip install`."""
+        """Read what pip's configuration files and variables say for `pip install`."""
         settings = _pip_settings()
 
         def flag(name: str) -> bool:
@@ -73,29 +73,25 @@ class IndexOptions:
         )
 
     def for_index(self, url: str | None) -> IndexOptions:
-        """The same settings, with one index as the only place to look. None is the default one."""
+        """Return these settings with one index as the only source. None is the default one."""
         return replace(self, index_url=url, extra_index_urls=(), find_links=(), no_index=False)
 
     def for_links(self, location: str) -> IndexOptions:
-        """The same settings, with one `--find-links` as the only place to look."""
+        """Return these settings with one `--find-links` location as the only source."""
         return replace(self.for_index(None), find_links=(location,), no_index=True)
 
 
 def _pip_settings() -> dict[str, str]:
-    """Variables outrank any file's [install] section, which outranks any file's [global]."""
+    """Merge pip's settings. Variables beat any [install] section, which beats any [global]."""
     files = [_read_file(path) for path in _pip_files() if os.path.isfile(path)]
-    layers = []
-    for section in ("global", "install"):
-        layer = {}
-        for file in files:
-            if file.has_section(section):
-                layer.update(_normalized(file.items(section)))
-        layers.append(layer)
     variables = [(name[4:], value) for name, value in os.environ.items() if name[:4] == "PIP_"]
-    layers.append(_normalized(variables))
+    layers: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for file in files:
+        for section in filter(file.has_section, layers):
+            layers[section].update(_normalized(file.items(section)))
 
     settings = {}
-    for layer in layers:
+    for layer in (*layers.values(), _normalized(variables)):
         for name, value in layer.items():
             # An empty value cancels the same section of an earlier file, but no lower layer.
             if value:
@@ -117,7 +113,7 @@ def _read_file(path: str) -> configparser.RawConfigParser:
 
 
 def _pip_files() -> list[str]:
-    """From the lowest rank to the highest: the system's, the user's, this environment's."""
+    """List pip's configuration files: the system's, the user's, then this environment's."""
     import platformdirs
 
     chosen = os.environ.get("PIP_CONFIG_FILE", "")

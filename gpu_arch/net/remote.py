@@ -1,4 +1,4 @@
-"""Files on servers."""
+"""Reads files on servers, whole or by range, and retries after transient failures."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class NoRangesError(FetchError):
 
 
 class RemoteIdentity(NamedTuple):
-    """What tells one file at a URL from another. `validator` is its ETag or Last-Modified."""
+    """A remote file's size, and its ETag or Last-Modified header."""
 
     size: int | None
     validator: str | None
@@ -60,7 +60,7 @@ def check_status(url: str, status: int, headers: Mapping[str, str] | None = None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
-    """The pause that a server asks for, in seconds. It writes a number or a date."""
+    """Parse Retry-After, a number or a date, into seconds."""
     value = headers.get("Retry-After", "").strip()
     if _NUMBER.fullmatch(value):
         return int(value)
@@ -92,7 +92,7 @@ class _Retries:
 
 
 def retrying(attempt: Callable[[], _T], opener: Opener | None = None) -> _T:
-    """Try again after a passing failure. The pauses count against `opener`'s deadline, if any."""
+    """Call `attempt` again after a transient failure. Pauses count against any deadline."""
     retries = _Retries(opener)
     while True:
         try:
@@ -108,21 +108,21 @@ def identify(url: str, opener: Opener) -> RemoteIdentity:
         with opener(url, headers) as response:
             if not (headers and response.status in _RANGE_REFUSED):
                 check_status(url, response.status, response.headers)
-                return _identity(response)
+                validator = response.headers.get("ETag") or response.headers.get("Last-Modified")
+                if response.status != 206:
+                    return RemoteIdentity(_content_length(response), validator)
+                sent = _content_range(response)
+                return RemoteIdentity(sent.total if sent else None, validator)
         return ask({})
 
     return retrying(lambda: ask({"Range": "bytes=0-0"}), opener)
 
 
 def read_whole(url: str, opener: Opener) -> bytes:
-    """A small file, in one try."""
-    content = bytearray()
-    with opener(url, {}) as response:
-        check_status(url, response.status, response.headers)
-        for chunk in response.chunks:
-            content += chunk
-            _check_size(url, len(content), http.MAX_PAGE)
-    return bytes(content)
+    """Download a small file into memory, in one try."""
+    content = _read_up_to(url, opener, http.MAX_PAGE + 1)
+    _check_size(url, len(content), http.MAX_PAGE)
+    return content
 
 
 def read_start(location: str, opener: Opener | None, size: int) -> bytes:
@@ -130,24 +130,18 @@ def read_start(location: str, opener: Opener | None, size: int) -> bytes:
     if not is_url(location):
         with open(local_path(location), "rb") as file:
             return file.read(size)
-    if not opener:
-        return b""
+    return _read_up_to(location, opener, size) if opener else b""
+
+
+def _read_up_to(url: str, opener: Opener, size: int) -> bytes:
     start = bytearray()
-    with opener(location, {}) as response:
-        check_status(location, response.status, response.headers)
+    with opener(url, {}) as response:
+        check_status(url, response.status, response.headers)
         for chunk in response.chunks:
             start += chunk
             if len(start) >= size:
                 break
     return bytes(start[:size])
-
-
-def _identity(response: Response) -> RemoteIdentity:
-    validator = response.headers.get("ETag") or response.headers.get("Last-Modified")
-    if response.status != 206:
-        return RemoteIdentity(_content_length(response), validator)
-    sent = _content_range(response)
-    return RemoteIdentity(sent.total if sent else None, validator)
 
 
 def _content_length(response: Response) -> int | None:
@@ -191,11 +185,11 @@ class RemoteFile:
                 retries.pause_or_raise(error)
 
     def _read(self, start: int, end: int) -> Iterator[bytes]:
-        """A server may send less than was asked for, and is then asked for the rest."""
+        """Yield a range of bytes, asking again if the server sends only a part of it."""
         began = time.monotonic()
         position = start
         while position < end:
-            # A few bytes in each reply are another way to drip.
+            # A server that sends a few bytes in each reply would never hit a timeout.
             if time.monotonic() - began > http.TIMEOUT + (position - start) / http.MIN_SPEED:
                 raise http.too_slow(self._url)
             with self._opener(self._url, {"Range": f"bytes={position}-{end - 1}"}) as response:
@@ -203,31 +197,32 @@ class RemoteFile:
                 for chunk in response.chunks:
                     position += len(chunk)
                     if position > sent.end:
-                        raise FetchError(self._because("the server sent more than was asked for"))
+                        raise FetchError(
+                            cannot_fetch(self._url, "the server sent more than was asked for")
+                        )
                     yield chunk
             if position < sent.end:
-                raise TransientError(self._because("the server stopped early"))
+                raise TransientError(cannot_fetch(self._url, "the server stopped early"))
 
     def _accept(self, response: Response, start: int, end: int) -> _ContentRange:
         if response.status == 200 or response.status in _RANGE_REFUSED:
-            raise NoRangesError(self._because("the server does not serve ranges"))
+            raise NoRangesError(cannot_fetch(self._url, "the server does not serve ranges"))
         check_status(self._url, response.status, response.headers)
         sent = _content_range(response)
         if not sent:
-            raise NoRangesError(self._because("the server did not say which range it sent"))
+            raise NoRangesError(
+                cannot_fetch(self._url, "the server did not say which range it sent")
+            )
         # Last-Modified is left out, since the mirrors behind one address disagree on it.
         identity = RemoteIdentity(sent.total, response.headers.get("ETag"))
         if self._identity and self._identity != identity:
-            raise FetchError(self._because("the file changed while it was being read"))
+            raise FetchError(cannot_fetch(self._url, "the file changed while it was being read"))
         if sent.start != start or not start < sent.end <= end:
-            raise NoRangesError(self._because("the server sent the wrong range"))
+            raise NoRangesError(cannot_fetch(self._url, "the server sent the wrong range"))
         _check_size(self._url, sent.total, MAX_DOWNLOAD)
         self._identity = identity
         self.size = sent.total
         return sent
-
-    def _because(self, cause: str) -> str:
-        return cannot_fetch(self._url, cause)
 
 
 def _check_size(url: str, size: int, max_size: int) -> None:

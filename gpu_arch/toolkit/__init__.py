@@ -1,1 +1,1 @@
-"""Which CUDA compiler a source build needs, whether there is one, and how a build is led to it."""
+"""Finds or fetches the CUDA compiler that a source build needs, and points the build at it."""

@@ -1,4 +1,4 @@
-"""Whether this machine can compile CUDA for an environment, with what, and if not, what to run."""
+"""Chooses the toolkit for an environment's source builds, or says what to run to get one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ FIRST_FETCHED_MAJOR = 12
 
 
 class Compilers:
-    """For builds that would be started with some `variables`. Each fact is sought once."""
+    """The compilers available to a build that starts with `variables`. Facts are cached."""
 
     def __init__(
         self, context: Context, framework: Framework | None, variables: Mapping[str, str]
@@ -38,16 +38,16 @@ class Compilers:
 
     @cached_property
     def gcc(self) -> HostCompiler | None:
-        """The one that a build finds by itself."""
+        """Find the gcc that a build would use by itself."""
         return host_compiler(self.variables)
 
     @property
     def choosing_variable(self) -> str | None:
-        """That by which the user has chosen the toolkit. Then no other is used."""
+        """Return the variable by which the user chose a toolkit. No other is used then."""
         return next((name for name in CHOOSING_VARIABLES if self.variables.get(name)), None)
 
     def gcc_for(self, toolkit: Toolkit) -> HostCompiler | None:
-        """The user's choice; else the system's, unless only the toolkit's own will do."""
+        """Return the user's gcc, else the system's, unless the toolkit needs its own."""
         gcc = self.gcc
         if not toolkit.own_gcc or (gcc and gcc.variable):
             return gcc
@@ -59,7 +59,7 @@ class Compilers:
 
     @cached_property
     def serving(self) -> Toolkit | None:
-        """The default if it serves, and otherwise the one here that suits best."""
+        """Return the default toolkit if it works, else the best installed one that does."""
         if self.default and not self.objections(self.default):
             return self.default
         others = [other for other in all_toolkits(self.variables) if not self.objections(other)]
@@ -69,14 +69,14 @@ class Compilers:
 
     @property
     def used(self) -> Toolkit | None:
-        """The one that a build gets, once it has been steered."""
+        """Return the toolkit that a build gets once we have set its variables."""
         if self.choosing_variable:
             return self.default
-        return self.serving or self._but_for_gcc or self.default
+        return self.serving or self._blocked_by_gcc or self.default
 
     @cached_property
-    def _but_for_gcc(self) -> Toolkit | None:
-        """One that only the host compiler is in the way of. Fetching another would not help."""
+    def _blocked_by_gcc(self) -> Toolkit | None:
+        """Return a toolkit that only the user's gcc rules out. A download would not help."""
         for toolkit in all_toolkits(self.variables):
             if not self.demand.objections(toolkit, None):
                 return toolkit if self.gcc and self.gcc.variable else None
@@ -84,14 +84,15 @@ class Compilers:
 
     @property
     def trouble(self) -> str | None:
-        """Why a build would fail. None if it has a toolkit that serves."""
+        """Return why a build would fail, or None if its toolkit works."""
         variable = self.choosing_variable
         if not self.used:
             return f"{variable} names no nvcc" if variable else "there is no nvcc"
-        for objection in self.objections(self.used):
-            named = f", which {variable} names," if variable else ""
-            return f"{self.used}{named} {objection.reason}"
-        return None
+        objections = self.objections(self.used)
+        if not objections:
+            return None
+        named = f", which {variable} names," if variable else ""
+        return f"{self.used}{named} {objections[0].reason}"
 
     @property
     def can_be_fetched(self) -> bool:
@@ -99,17 +100,17 @@ class Compilers:
         return sys.platform == "linux" and major is not None and major >= FIRST_FETCHED_MAJOR
 
     def cure(self, names_cuda: bool = False) -> str:
-        """One sentence for `trouble`, that ends in the command if there is one.
+        """Return one sentence that cures `trouble`, ending in a command if there is one.
 
-        `names_cuda` is for a framework that the command may not find, as that of an isolated build.
+        Pass `names_cuda` if that command may not find the framework, as with an isolated build.
         """
         demand, options = self.demand, self.context.machine_options
         if not demand.major:
             fix = command_line(["gpu-arch", "doctor", "--fix", *options])
-            way_out = (
-                f" First get a {demand.framework.name} that fits: {fix}" if demand.framework else ""
-            )
-            return f"No toolkit can serve: {demand.why_none_serves}.{way_out}"
+            advice = f"No toolkit can serve: {demand.why_none_serves}."
+            if demand.framework:
+                advice += f" First get a {demand.framework.name} that fits: {fix}"
+            return advice
 
         in_the_way = [name for name in CHOOSING_VARIABLES if self.variables.get(name)]
         if self.serving and in_the_way:
@@ -125,13 +126,9 @@ class Compilers:
                 f"release {demand.lowest_release} or later{then}."
             )
         if demand.framework and (names_cuda or not demand.framework.version):
-            options += self._cuda_option(demand.framework)
+            # `--cuda` is needed unless the machine alone leads to a toolkit of the same major.
+            alone = Compilers(self.context, None, self.variables)
+            if demand.framework.cuda and (alone.serving or alone.demand.major != demand.major):
+                options += ("--cuda", str(demand.framework.cuda))
         install = command_line(["gpu-arch", "toolkit", "--install", *options])
         return f"Get a compiler that serves{then}: {install}"
-
-    def _cuda_option(self, framework: Framework) -> tuple[str, ...]:
-        """None is needed where the machine alone leads to a toolkit of the same major."""
-        alone = Compilers(self.context, None, self.variables)
-        if alone.serving or alone.demand.major != self.demand.major:
-            return ("--cuda", str(framework.cuda)) if framework.cuda else ()
-        return ()

@@ -1,4 +1,4 @@
-"""Which toolkit an environment needs, and whether a given one serves. Nothing here starts one."""
+"""Works out which toolkit an environment needs, and whether a given one works. It does no I/O."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Demand:
 
     @property
     def major(self) -> int | None:
-        """That of the toolkit to get. None if no toolkit can serve."""
+        """Return the CUDA major of the toolkit to get, or None if no toolkit can work."""
         newest = self._framework_cuda or NEWEST_TOOLKIT
         for major in range(newest.major, _OLDEST_MAJOR - 1, -1):
             if not self._objections_to_release(CudaVersion(major, _ANY_MINOR)):
@@ -64,22 +64,23 @@ class Demand:
 
     @property
     def why_none_serves(self) -> str:
-        """Where `major` is None."""
-        if cuda := self._framework_cuda:
+        """Explain why `major` is None."""
+        cuda = self._framework_cuda
+        if cuda:
             objection = self._objections_to_release(CudaVersion(cuda.major, _ANY_MINOR))[0]
             return f"{self.framework} needs CUDA {cuda.major}, which {objection.reason}"
         return f"no release of CUDA serves {self.machine}"
 
     @property
     def lowest_release(self) -> CudaVersion | None:
-        """The first of `major` that knows every GPU."""
+        """Return the first release of `major` that compiles for every GPU."""
         if not self.major:
             return None
         firsts = [first_toolkit_for(gpu.capability) for gpu in self.machine.distinct]
         return max([CudaVersion(self.major, 0), *filter(None, firsts)])
 
     def best_among(self, releases: Iterable[CudaVersion]) -> CudaVersion | None:
-        """The nearest to the framework's own. With none, the newest whose PTX the driver reads."""
+        """Pick the release nearest the framework's CUDA, or else nearest the driver's."""
         serving = [release for release in releases if release.major == self.major]
         serving = [release for release in serving if not self._objections_to_release(release)]
         ideal = self._framework_cuda or self.machine.driver
@@ -89,7 +90,7 @@ class Demand:
         return max(not_newer, default=None) or min(serving, default=None)
 
     def objections(self, toolkit: Toolkit, gcc: HostCompiler | None) -> list[Objection]:
-        """None of them, if it serves. `gcc` is the host compiler that it would be run with."""
+        """Return the reasons why a toolkit would fail, when it runs with `gcc`."""
         objections = self._objections_to_release(toolkit.version, toolkit.capabilities)
         if gcc and toolkit.newest_gcc and gcc.major > toolkit.newest_gcc:
             reason = f"takes gcc {toolkit.newest_gcc} at most, and {gcc.path} is gcc {gcc.major}"
@@ -109,7 +110,7 @@ class Demand:
             reason = f"is not of CUDA {cuda.major}, as {self.framework} is"
             objections.append(Objection(Fault.WRONG_MAJOR, reason))
         for gpu in self.machine.distinct:
-            if not _knows(release, listed, gpu):
+            if not _compiles_for(release, listed, gpu):
                 objections.append(Objection(Fault.UNKNOWN_GPU, f"cannot compile for GPU {gpu}"))
         if driver and driver.major < release.major:
             reason = f"builds what the driver (CUDA {driver}) does not run"
@@ -117,8 +118,8 @@ class Demand:
         return objections
 
 
-def _knows(release: CudaVersion, listed: frozenset[Capability], gpu: Gpu) -> bool:
-    """By the compiler's own list if there is one, and otherwise by the tables."""
+def _compiles_for(release: CudaVersion, listed: frozenset[Capability], gpu: Gpu) -> bool:
+    """Check the compiler's own list of GPUs if it has one, and otherwise our tables."""
     if listed:
         return canonical(gpu.capability) in map(canonical, listed)
     oldest, first = oldest_capability(release.major), first_toolkit_for(gpu.capability)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gpu_arch.errors import FetchError, GpuArchError
 from gpu_arch.files import lock
 from gpu_arch.locations import redact
-from gpu_arch.manifests.conda_environments import Condarc
+from gpu_arch.manifests.conda_files import Condarc
 from gpu_arch.model import CudaVersion
 from gpu_arch.net.channel import cause_of, run_rattler
 from gpu_arch.net.http import MIN_SPEED
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 CHANNEL = "conda-forge"
 _COMPILER = "cuda-nvcc"
 #: nvcc brings a gcc that it accepts. Without a framework's wheels, most builds need cuBLAS too.
-_BESIDE = ("cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev", "libcublas-dev")
+_LIBRARIES = ("cuda-cudart-dev", "cuda-cccl", "cuda-driver-dev", "libcublas-dev")
 #: Kept until an install has ended, so that an interrupted one does not download all again.
 _DOWNLOADS = "downloads"
 _LOCK = "lock"
@@ -38,7 +38,7 @@ _LOCK = "lock"
 _SECONDS_TO_PROGRESS = 120
 
 
-class Offer(NamedTuple):
+class ToolkitOffer(NamedTuple):
     release: CudaVersion
     records: list[RepoDataRecord]
 
@@ -51,8 +51,8 @@ class Offer(NamedTuple):
         return os.path.join(our_folder(), f"cuda-{self.release}")
 
 
-def offer_for(demand: Demand) -> Offer:
-    """What would be downloaded. Only the channel's index is read."""
+def offer_for(demand: Demand) -> ToolkitOffer:
+    """Solve for the packages to download. Only the channel's index is read."""
     channels = Condarc.configured().addresses_of(CHANNEL)
     try:
         offer = run_rattler(_solve(demand, channels))
@@ -68,7 +68,7 @@ def offer_for(demand: Demand) -> Offer:
     return offer
 
 
-async def _solve(demand: Demand, channels: list[str]) -> Offer | None:
+async def _solve(demand: Demand, channels: list[str]) -> ToolkitOffer | None:
     import rattler
 
     gateway = rattler.Gateway()
@@ -79,13 +79,15 @@ async def _solve(demand: Demand, channels: list[str]) -> Offer | None:
     release = demand.best_among(releases)
     if not release:
         return None
-    # The compiler runs without a driver, so none may rule it out.
+    # The compiler needs no driver, so the driver's version must not constrain the solve.
     virtual = [one for one in rattler.VirtualPackage.detect() if "__cuda" not in str(one)]
-    specs = [f"{_COMPILER} {release}.*", f"cuda-version {release}.*", *_BESIDE]
-    return Offer(release, await rattler.solve(channels, specs, gateway, virtual_packages=virtual))
+    specs = [f"{_COMPILER} {release}.*", f"cuda-version {release}.*", *_LIBRARIES]
+    return ToolkitOffer(
+        release, await rattler.solve(channels, specs, gateway, virtual_packages=virtual)
+    )
 
 
-def install(offer: Offer, show_progress: bool) -> None:
+def install(offer: ToolkitOffer, show_progress: bool) -> None:
     """Install a toolkit, unless another process has done so since the offer was made."""
     with _our_folder_locked() as folder:
         if is_complete(offer.prefix):
@@ -107,7 +109,7 @@ def install(offer: Offer, show_progress: bool) -> None:
         shutil.rmtree(Path(folder, _DOWNLOADS), ignore_errors=True)
 
 
-async def _install_while_progressing(offer: Offer, folder: str, show_progress: bool) -> None:
+async def _install_while_progressing(offer: ToolkitOffer, folder: str, show_progress: bool) -> None:
     """Run rattler's installer, which reports no progress, for as long as our folder grows."""
     import rattler
 

@@ -1,4 +1,4 @@
-"""The framework that an environment's extensions are built against, and its headers."""
+"""Finds the framework that an environment's extensions are built against, and its headers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _CUDA_ASSIGNMENT = re.compile(r"^cuda\b[^=\n]*=\s*['\"](\d+\.\d+)", re.MULTILINE
 
 
 def framework_rule(rules: Rules) -> Rule | None:
-    """That of the project which others are compiled against."""
+    """Return the rule of the project that others are compiled against."""
     for rule in rules:
         if rule.built_against:
             return rules.covering(PYPI, rule.built_against.package)
@@ -31,7 +31,7 @@ def framework_name(rules: Rules) -> str:
 
 
 def framework_in(folders: Sequence[str], rules: Rules) -> Framework | None:
-    """The one that Python would import from some folders. conda's has a wheel's records too."""
+    """Find the framework that Python would import from `folders`, from pip or conda."""
     rule = framework_rule(rules)
     for installed in installed_packages(folders, names=rule.pypi) if rule else ():
         cuda = None
@@ -40,14 +40,15 @@ def framework_in(folders: Sequence[str], rules: Rules) -> Framework | None:
                 text = Path(installed.path(module)).read_text(encoding="utf-8", errors="replace")
             except OSError:
                 continue  # a damaged install is the doctor's to report
-            if stated := _CUDA_ASSIGNMENT.search(text):
+            stated = _CUDA_ASSIGNMENT.search(text)
+            if stated:
                 cuda = CudaVersion.parse(stated[1])
         return Framework(installed.name, installed.package.version, cuda)
     return None
 
 
 def headers_in(folders: Sequence[str]) -> list[str]:
-    """Those of NVIDIA's wheels. A framework's own headers include cuSPARSE's and others."""
+    """Return the include folders of NVIDIA's wheels, which the framework's headers need."""
     found = []
     for folder in folders:
         found += sorted(glob.glob(os.path.join(glob.escape(folder), "nvidia", "*", "include")))

@@ -1,4 +1,4 @@
-"""The CUDA toolkits on this machine, and the host compiler that they would run."""
+"""Finds the CUDA toolkits on this machine, and the host compiler that they would run."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from typing import NamedTuple
 from gpu_arch.model import Capability, CudaVersion
 from gpu_arch.processes import output_of
 
-#: By which a user chooses the toolkit. The last names nvcc itself, for CMake.
+#: The variables that choose a toolkit. CMake's CUDACXX names nvcc itself, and not its folder.
 CHOOSING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX")
 HOST_VARIABLES = ("NVCC_CCBIN", "CUDAHOSTCXX", "CC", "CXX")
 ON_PATH, USUAL_FOLDER, CONDA_ENVIRONMENT, OURS = "PATH", "system", "conda", "gpu-arch"
-#: It is written last, so a folder without it is what an interrupted install has left.
+#: This file is written last, so a folder without it is left from an interrupted install.
 READY = "gpu-arch-ready"
 DEFAULT_HOME = "/usr/local/cuda"
 USUAL_HOMES = (
@@ -31,7 +31,7 @@ _NEWEST_GCC = re.compile(r"#\s*if\s+__GNUC__\s*>\s*(\d+)")
 
 
 class HostCompiler(NamedTuple):
-    """A gcc. `variable` is the user's that names it, if one does."""
+    """A gcc. `variable` is the environment variable that chose it, if any."""
 
     path: str
     major: int
@@ -42,7 +42,7 @@ class HostCompiler(NamedTuple):
 class Toolkit:
     nvcc: str
     version: CudaVersion
-    #: One of the names above, or the variable that names it.
+    #: Where it was found: ON_PATH, USUAL_FOLDER, CONDA_ENVIRONMENT, OURS or a variable's name.
     origin: str
     #: The GPUs that it has machine code for. Empty for an nvcc before 11.1, which does not say.
     capabilities: frozenset[Capability] = frozenset()
@@ -57,7 +57,7 @@ class Toolkit:
 
     @property
     def target(self) -> str:
-        """The folder with its `include` and `lib`. conda keeps those apart from its own."""
+        """Return the folder with its `include` and `lib`. conda puts them under `targets`."""
         if not os.path.exists(os.path.join(self.home, "include", "cuda_runtime.h")):
             for folder in glob.glob(os.path.join(glob.escape(self.home), "targets", "*-linux")):
                 return folder
@@ -68,16 +68,16 @@ class Toolkit:
 
 
 def our_folder() -> str:
-    """The number is that of the folder's layout."""
+    """Return the folder of the toolkits that we fetch. Its number versions the layout."""
     from platformdirs import user_data_dir
 
     return os.path.join(user_data_dir("gpu-arch", appauthor=False), "toolkits-1")
 
 
 def default_toolkit(variables: Mapping[str, str]) -> Toolkit | None:
-    """The one that a build finds by itself."""
+    """Return the toolkit that a build finds by itself."""
     for nvcc, origin in _where_builds_look(variables):
-        toolkit = _read(nvcc, origin)
+        toolkit = _read_toolkit(nvcc, origin)
         # A build does not look further if the user's choice is wrong.
         if toolkit or origin in CHOOSING_VARIABLES:
             return toolkit
@@ -85,22 +85,25 @@ def default_toolkit(variables: Mapping[str, str]) -> Toolkit | None:
 
 
 def all_toolkits(variables: Mapping[str, str]) -> Iterator[Toolkit]:
-    """Each is started only when it is come to."""
+    """Yield each toolkit lazily, since describing one starts its nvcc."""
     seen = set()
     for nvcc, origin in [*_where_builds_look(variables), *_other_places(variables)]:
         if os.path.realpath(nvcc) not in seen:
             seen.add(os.path.realpath(nvcc))
-            if toolkit := _read(nvcc, origin):
+            toolkit = _read_toolkit(nvcc, origin)
+            if toolkit:
                 yield toolkit
 
 
 def is_complete(prefix: str) -> bool:
     """Tell whether one of our toolkits was installed to the end, and its nvcc starts."""
-    return os.path.exists(os.path.join(prefix, READY)) and bool(_read(_nvcc_in(prefix), OURS))
+    return os.path.exists(os.path.join(prefix, READY)) and bool(
+        _read_toolkit(_nvcc_in(prefix), OURS)
+    )
 
 
 def host_compiler(variables: Mapping[str, str]) -> HostCompiler | None:
-    """The gcc that nvcc would run. None where that is another compiler, or there is none."""
+    """Return the gcc that nvcc would run, or None if that is absent or is not gcc."""
     variable = next((name for name in HOST_VARIABLES if variables.get(name, "").strip()), "")
     # With a launcher, as in `ccache gcc`, the compiler comes last.
     command = variables[variable].split()[-1] if variable else "g++"
@@ -110,15 +113,18 @@ def host_compiler(variables: Mapping[str, str]) -> HostCompiler | None:
 
 def _where_builds_look(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name in CHOOSING_VARIABLES:
-        if value := variables.get(name):
+        value = variables.get(name)
+        if value:
             yield value if name == "CUDACXX" else _nvcc_in(value), name
-    if on_path := shutil.which("nvcc", path=variables.get("PATH")):
+    on_path = shutil.which("nvcc", path=variables.get("PATH"))
+    if on_path:
         yield on_path, ON_PATH
     yield _nvcc_in(DEFAULT_HOME), USUAL_FOLDER
 
 
 def _other_places(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    if prefix := variables.get("CONDA_PREFIX"):
+    prefix = variables.get("CONDA_PREFIX")
+    if prefix:
         yield _nvcc_in(prefix), CONDA_ENVIRONMENT
     for pattern in USUAL_HOMES:
         for home in sorted(glob.glob(pattern), reverse=True):
@@ -131,7 +137,7 @@ def _nvcc_in(home: str) -> str:
     return os.path.join(home, "bin", _NVCC)
 
 
-def _read(nvcc: str, origin: str) -> Toolkit | None:
+def _read_toolkit(nvcc: str, origin: str) -> Toolkit | None:
     release = re.search(r"release (\d+\.\d+)", output_of(nvcc, "--version"))
     if not release:
         return None
@@ -151,7 +157,8 @@ def _newest_gcc(home: str) -> int | None:
     for include in ("include", "targets/*/include"):
         for path in glob.glob(os.path.join(home, include, "crt", "host_config.h")):
             with open(path, encoding="utf-8", errors="replace") as header:
-                if limit := _NEWEST_GCC.search(header.read()):
+                limit = _NEWEST_GCC.search(header.read())
+                if limit:
                     return int(limit[1])
     return None
 

@@ -19,8 +19,7 @@ from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.policy.wheels import Distribution, artifact_of
 from gpu_arch.report.words import why
 from gpu_arch.settings import FILTER
-from gpu_arch.toolkit.building import SourceBuild
-from gpu_arch.toolkit.failures import explain_isolation
+from gpu_arch.toolkit.building import SourceBuild, explain_isolation
 from gpu_arch.toolkit.frameworks import framework_name
 from pip_gpu_arch.helper.remote import printable_lines
 from pip_gpu_arch.helper.screen import Screen

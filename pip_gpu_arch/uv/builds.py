@@ -14,11 +14,10 @@ from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.model import CudaVersion
 from gpu_arch.policy.disk import cuda_contents
 from gpu_arch.policy.wheels import Distribution, artifact_of
-from gpu_arch.toolkit.building import Build, imports
+from gpu_arch.toolkit.building import CudaBuild, explain_isolation, imports, speaks_of_cuda
 from gpu_arch.toolkit.demand import Framework
-from gpu_arch.toolkit.failures import explain_isolation, speaks_of_cuda
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
-from gpu_arch.toolkit.steering import HOST_OF_FRAMEWORK
+from gpu_arch.toolkit.variables import HOST_OF_FRAMEWORK
 from pip_gpu_arch.uv.output import Answer
 from pip_gpu_arch.uv.question import Question
 
@@ -89,7 +88,7 @@ class Builds:
         self._is_isolated = is_isolated and not arguments.has(f"{_NO_ISOLATION}-package")
         # The headers of a framework that is about to go are of no use.
         folders = [] if coming else self._folders
-        self._extension = Build(context, framework, folders, os.environ, self._is_isolated)
+        self._extension = CudaBuild(context, framework, folders, os.environ, self._is_isolated)
         self._build = self._first_build()
 
     def _framework(self, coming: Distribution | None) -> Framework | None:
@@ -99,13 +98,13 @@ class Builds:
         major = contents_of(wheel, self._context, Effort.RECALL).kernels.cuda
         return Framework(self._name, wheel.version, CudaVersion(major, 0) if major else None)
 
-    def _first_build(self) -> Build:
+    def _first_build(self) -> CudaBuild:
         sources = self._sources
         if sources.asks_for_framework or any(imports(tree, self._name) for tree in sources.trees):
             return self._extension
         if sources.has_archives and not self._is_isolated:
             return self._extension
-        plain = Build(self._context, None, [], os.environ, self._is_isolated)
+        plain = CudaBuild(self._context, None, [], os.environ, self._is_isolated)
         ways = (plain.variables, self._extension.variables)
         is_alike = all(ways[0].get(name) == ways[1].get(name) for name in _CHOOSE_COMPILERS)
         # An extension's variables then only add its headers.

@@ -23,7 +23,7 @@ from gpu_arch.scan.library import read_binary, tally
 from gpu_arch.scan.probe import probe
 from gpu_arch.scan.result import Library
 from gpu_arch.scan.stream import Budget, Stream
-from gpu_arch.settings import parse_configuration
+from gpu_arch.settings import parse_file
 from gpu_arch.source import LocalFile
 from tests.support.packages import binary, conda_package, wheel
 
@@ -78,7 +78,7 @@ def lists(data, folder):
         with refusing():
             parse(decode(data))
     with refusing():
-        list(parse_configuration(decode(data), "x"))
+        parse_file(decode(data), "x")
 
 
 def catalogs(data, folder):

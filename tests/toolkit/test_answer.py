@@ -8,8 +8,8 @@ from gpu_arch.context import Context
 from gpu_arch.model import CudaVersion, Machine
 from gpu_arch.settings import load_settings
 from gpu_arch.toolkit.answer import Compilers
+from gpu_arch.toolkit.building import explain_compiler
 from gpu_arch.toolkit.demand import Demand, Framework
-from gpu_arch.toolkit.failures import explain_compiler
 from tests.support.toolkits import nvcc_13
 
 RELEASES = [CudaVersion.parse(text) for text in "12.0 12.4 12.6 12.8 12.9 13.0 13.3".split()]

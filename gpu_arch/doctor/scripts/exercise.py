@@ -1,6 +1,7 @@
-"""Imports the framework that is named, and runs an operation on each GPU.
+"""Imports the named framework, and runs an operation on each GPU.
 
-It announces each step before it. Each `_start_` function gives the GPUs, and the operation.
+It announces each step first, so that a crash or a hang can be placed. Each `_start_` function
+returns the GPUs and the operation.
 """
 
 import importlib

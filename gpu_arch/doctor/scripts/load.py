@@ -1,4 +1,4 @@
-"""Has the driver load a few of the fatbins in some libraries, on each GPU."""
+"""Loads a few fatbins from the named libraries through the driver, on each GPU."""
 
 import ctypes
 import json

@@ -1,6 +1,7 @@
-"""The variables that lead a source build to the right compiler and GPUs.
+"""Chooses the variables that point a source build at the right compiler and GPUs.
 
-Whether a build compiles CUDA is known only afterwards, so they leave any other build its result.
+Whether a build compiles CUDA is known only afterwards, so the variables must not change the result
+of a build that does not.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.detect import Status
@@ -20,49 +21,49 @@ from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import headers_in
 from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, OURS, Toolkit
 
-#: The only ones that a build without CUDA reads too.
+#: Of the variables that we set, only these also affect a build without CUDA.
 HOST_OF_FRAMEWORK = ("CC", "CXX")
 
 
-@dataclass
-class Steering:
-    variables: dict[str, str] = field(default_factory=dict)
-    #: For the user, once the build has turned out to compile CUDA.
-    messages: list[str] = field(default_factory=list)
+class BuildVariables(NamedTuple):
+    variables: dict[str, str]
+    #: What to tell the user, once the build has turned out to compile CUDA.
+    messages: list[str]
 
 
-def steer(compilers: Compilers, folders: Sequence[str]) -> Steering:
-    """`folders` are those that the build imports packages from."""
+def build_variables(compilers: Compilers, folders: Sequence[str]) -> BuildVariables:
+    """Return the variables to add to a build that imports packages from `folders`."""
     context = compilers.context
-    steering = Steering()
     if not context.machine.gpus:
-        return steering
+        return BuildVariables({}, [])
 
-    changes = []
+    variables: dict[str, str] = {}
+    messages, changes = [], []
     toolkit = compilers.used
     if toolkit and not compilers.demand.objections(toolkit, None):
-        steering.variables |= _toolkit_variables(compilers, toolkit)
-        steering.variables |= _search_paths(compilers, toolkit, folders)
+        variables |= _toolkit_variables(compilers, toolkit)
+        variables |= _search_paths(compilers, toolkit, folders)
         if toolkit != compilers.default:
             changes.append(f"with {toolkit}")
-        if "NVCC_CCBIN" in steering.variables:
-            changes.append(f"with {steering.variables['NVCC_CCBIN']}")
+        if "NVCC_CCBIN" in variables:
+            changes.append(f"with {variables['NVCC_CCBIN']}")
     is_users_choice = compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable)
     if compilers.trouble and is_users_choice:
-        steering.messages.append(f"warning: {compilers.trouble}")
+        messages.append(f"warning: {compilers.trouble}")
 
-    # A build asks a GPU that is here for its capability. One that is only named cannot answer.
+    # A build detects a present GPU by itself. It must be told of a GPU that is only named.
     named = _architectures(context.machine, context.rules)
     for name, value in named.items():
         if compilers.variables.get(name):
-            steering.messages += _doubts(name, compilers.variables[name], context.machine)
+            messages += _check_arch_list(name, compilers.variables[name], context.machine)
         elif context.detection.status is Status.OVERRIDE:
-            steering.variables[name] = value
-    if set_by_us := [name for name in named if name in steering.variables]:
+            variables[name] = value
+    set_by_us = [name for name in named if name in variables]
+    if set_by_us:
         changes.append(f"for {context.machine} ({listed(set_by_us)})")
     if changes:
-        steering.messages.insert(0, f"note: CUDA code is compiled {listed(changes)}")
-    return steering
+        messages.insert(0, f"note: CUDA code is compiled {listed(changes)}")
+    return BuildVariables(variables, messages)
 
 
 def _toolkit_variables(compilers: Compilers, toolkit: Toolkit) -> dict[str, str]:
@@ -74,13 +75,13 @@ def _toolkit_variables(compilers: Compilers, toolkit: Toolkit) -> dict[str, str]
     if gcc and gcc != compilers.gcc and not any(map(compilers.variables.get, HOST_VARIABLES)):
         new["NVCC_CCBIN"] = new["CUDAHOSTCXX"] = gcc.path
         if compilers.demand.framework:
-            # It holds its own C++ compiler to nvcc's limit, and hands its C compiler to nvcc.
+            # torch checks CXX against nvcc's limit, and passes CC to nvcc.
             new["CXX"], new["CC"] = gcc.path, gcc.path.removesuffix("g++") + "gcc"
     return {name: value for name, value in new.items() if not compilers.variables.get(name)}
 
 
 def _search_paths(compilers: Compilers, toolkit: Toolkit, folders: Sequence[str]) -> dict[str, str]:
-    """The user's own entries stay. What is added holds nothing but CUDA."""
+    """Extend the user's search paths, with folders that hold nothing but CUDA."""
     given, new = compilers.variables, {}
     if toolkit != compilers.default and toolkit.origin != CONDA_ENVIRONMENT:
         # Makefiles run plain `nvcc`.
@@ -104,12 +105,12 @@ def _search_paths(compilers: Compilers, toolkit: Toolkit, folders: Sequence[str]
 
 
 def _joined(paths: Sequence[str]) -> str:
-    """An empty entry would stand for the working folder."""
+    """Join paths, without empty ones, which would mean the working folder."""
     return os.pathsep.join(filter(None, paths))
 
 
 def _architectures(machine: Machine, rules: Rules) -> dict[str, str]:
-    """Each variable that a rule knows, with the GPUs in its form."""
+    """Return each architecture variable that a rule names, set to the machine's GPUs."""
     values = {}
     for rule in rules:
         for name, form in rule.arch_variables:
@@ -121,8 +122,8 @@ def _architectures(machine: Machine, rules: Rules) -> dict[str, str]:
     return values
 
 
-def _doubts(name: str, value: str, machine: Machine) -> Iterator[str]:
-    """About a list of the user's that has nothing for a GPU. Words like `native` are not judged."""
+def _check_arch_list(name: str, value: str, machine: Machine) -> Iterator[str]:
+    """Warn if the user's list builds no code for a GPU. Words like `native` are skipped."""
     try:
         kernels = parse_archlist(value).kernels
     except InputError:
