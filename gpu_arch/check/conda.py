@@ -12,8 +12,7 @@ from gpu_arch.check.conda_unsolved import UnsolvedCheck
 from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.evidence import Contents, Effort, contents_of
 from gpu_arch.locations import redact
-from gpu_arch.manifests.conda_environments import CondaEnvironment
-from gpu_arch.manifests.listing import ListingEntry
+from gpu_arch.manifests.listing import CondaEnvironment, ListingEntry
 from gpu_arch.model import Evidence, KernelSet, Outcome
 from gpu_arch.names import CONDA
 from gpu_arch.packages.artifact import Artifact

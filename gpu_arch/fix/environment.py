@@ -15,7 +15,9 @@ import yaml
 
 from gpu_arch.errors import InputError
 from gpu_arch.fix.edit import Edit
-from gpu_arch.fix.pip_files import edit_lines, includes, new_lines, with_included
+from gpu_arch.fix.pip_files import edit_lines, new_lines
+from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.manifests.values import yaml_loader
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.plan.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
@@ -29,10 +31,9 @@ Replacements = dict[yaml.Node, list[str]]
 
 def with_pip_files(path: str, text: str) -> dict[str, str]:
     """Return the file's text, and that of the requirements files which its `pip:` section names."""
-    texts = {path: text}
-    for included in includes(pip_text(text), os.path.dirname(path)):
-        texts |= with_included(included)
-    return texts
+    reader = PipReader(Listing())
+    reader.read_items(path, [pip_text(text)], os.path.dirname(path))
+    return {path: text, **reader.texts}
 
 
 def pip_text(text: str) -> str:

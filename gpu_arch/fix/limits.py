@@ -1,17 +1,20 @@
 """Limits an edit to the groups and platforms where it is needed and does no harm.
 
-A new pin applies only where one of the file's requirements depends on the package. And no change
-applies on a platform that would lose its wheel, or where another release is required.
+A new pin applies only where one of the file's requirements depends on the package. No change
+applies on a platform that would lose its wheel, or where another release is required. A listing
+covers only this platform, so `written_in` lists the file's requirements for all of them.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
 from gpu_arch.check.checker import Checker
+from gpu_arch.fix import environment, pixi, poetry, pyproject
 from gpu_arch.fix.conditions import (
     ALWAYS,
     NEVER,
@@ -23,8 +26,13 @@ from gpu_arch.fix.conditions import (
     served_by,
 )
 from gpu_arch.fix.edit import Addition
-from gpu_arch.fix.written import Written
-from gpu_arch.manifests.listing import UNREADABLE, Wanted
+from gpu_arch.manifests.declared import dynamic_files
+from gpu_arch.manifests.formats import Format, Manifest
+from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
+from gpu_arch.manifests.pip_file import logical_lines
+from gpu_arch.manifests.pixi import feature_tables, platforms_of, pypi_requirements
+from gpu_arch.manifests.poetry import dependency_tables, extras_with, ranges_of, variants_of
+from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows
@@ -33,6 +41,14 @@ from gpu_arch.plan.working_set import WorkingSet
 
 #: A package, with the extras that are asked of it.
 _Node = tuple[str, frozenset[str]]
+
+
+class Written(NamedTuple):
+    """A requirement or constraint in a file. Its marker is in `condition`."""
+
+    group: str
+    requirement: Requirement
+    condition: Condition
 
 
 class EditLimits:
@@ -182,3 +198,64 @@ class EditLimits:
 
 def _node_of(requirement: Requirement) -> _Node:
     return normalize(requirement.name), frozenset(map(normalize, requirement.extras))
+
+
+def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -> list[Written]:
+    """Return the requirements and constraints on wheels. `texts` has the text of each file."""
+    written: list[Written] = []
+    if manifest.format in (Format.REQUIREMENTS, Format.ENVIRONMENT):
+        for path, text in texts.items():
+            if manifest.format is Format.ENVIRONMENT and path == manifest.path:
+                text = environment.pip_text(text)
+            for line in logical_lines(text):
+                written += _parsed(line.text.partition(" -")[0])
+        return written
+
+    document = manifest.document
+    tools = document.table("tool")
+    for group, text in pyproject.requirements_in(document.values):
+        written += _parsed(text, group)
+    for item in tools.table("uv").items("constraint-dependencies"):
+        written += _parsed(item)
+    if listing.installer == "poetry":
+        written += _in_poetry(tools.table("poetry"), "dependencies" in document.table("project"))
+    elif listing.installer == "pixi":
+        written += _in_pixi(tools.table("pixi") if "pixi" in tools else document)
+    for group, paths in dynamic_files(document).items():
+        for path in paths:
+            for line in logical_lines(texts[path]):
+                written += _parsed(line.text, group)
+    return written
+
+
+def _parsed(text: str, group: str = "", condition: Condition = ALWAYS) -> Iterator[Written]:
+    """Yield the requirement in a text, if it is one. `condition` is added to its marker."""
+    try:
+        requirement = Requirement(text)
+        condition &= Condition.of(requirement.marker)
+    except UNREADABLE:
+        return
+    requirement.marker = None
+    yield Written(group, requirement, condition)
+
+
+def _in_poetry(own: Table, has_standard: bool) -> Iterator[Written]:
+    for group, table in dependency_tables(own):
+        if has_standard and not group:
+            continue
+        for name in table:
+            for variant in variants_of(table, name):
+                highest = ranges_of(variant.text("version"))[0]
+                text = f"{name}[{','.join(variant.texts('extras'))}]{highest}"
+                extras = extras_with(own, name) if variant.flag("optional") else []
+                for in_group in extras or [group]:
+                    yield from _parsed(text, in_group, poetry.condition_of(variant.values))
+
+
+def _in_pixi(manifest: Table) -> Iterator[Written]:
+    for group, feature in feature_tables(manifest):
+        targets = feature.table("target")
+        for selector in ("", *targets):
+            condition = pixi.condition_of(selector, platforms_of(manifest))
+            for text in pypi_requirements(targets.table(selector) if selector else feature):
+                yield from _parsed(text, group, condition)

@@ -10,20 +10,19 @@ from packaging.requirements import Requirement
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
-from gpu_arch.check.summary import Part, rebuild_notes, some_of
+from gpu_arch.check.summary import Part
 from gpu_arch.context import Context
 from gpu_arch.fix.edit import Edit, NamedIndex, names_publisher_index
-from gpu_arch.fix.limits import EditLimits
-from gpu_arch.fix.written import Written
+from gpu_arch.fix.limits import EditLimits, Written
 from gpu_arch.locations import redact
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI, normalize
-from gpu_arch.packages.artifact import Artifact
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.report.advice import caveats, rebuild_notes, ways_out
 from gpu_arch.report.commands import Invocation
-from gpu_arch.report.words import why
+from gpu_arch.report.words import some_of, why
 
 
 @dataclass
@@ -110,17 +109,16 @@ class EditFinder:
                 Wanted(constraint, indexes.get(normalize(constraint.name), listing.indexes))
             )
 
-        advice = Advice(planner, request)
-        may_go_elsewhere = self._context.settings.publisher_index or self._uses_publisher_index(
-            request
-        )
+        is_index_named = self._uses_publisher_index(request)
+        advice = Advice(planner, request, is_index_named)
+        may_go_elsewhere = self._context.settings.publisher_index or is_index_named
         fit = advice.best if may_go_elsewhere else advice.ordinary
         if fit:
-            wheels = _wheels_of(fit, planner, request)
+            wheels = planner.wheels_of(fit, request)
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
             self._needed.edits.append(self._edit(fit, groups, limits))
             packages = ", ".join(map(str, fit.packages))
-            self._needed.outcomes.append(f"For {self._context.machine}: {packages}{fit.label}")
+            self._needed.outcomes.append(f"For {self._context.machine}: {packages}{caveats(fit)}")
             self._needed.outcomes += rebuild_notes(fit)
             if unread := sorted(set(fit.unfollowed).intersection(fit.applications)):
                 self._needed.outcomes.append(
@@ -141,7 +139,7 @@ class EditFinder:
             offer = f"--torch-index auto would take {framework} {version}."
             (self._needed.outcomes if fit else self._needed.troubles).append(offer)
         elif not fit:
-            self._needed.troubles += advice.lines(self._invocation)
+            self._needed.troubles += ways_out(advice, self._invocation)
 
     def _fails(self, groups: frozenset[str]) -> bool:
         """False if all that is wrong with some groups may do no harm."""
@@ -178,17 +176,3 @@ class EditFinder:
         return Edit(
             self._listing, groups, fit.changes, fit.moved, additions, index, scope=limits.scope
         )
-
-
-def _wheels_of(
-    fit: WorkingSet, planner: Planner, request: Sequence[Wanted]
-) -> dict[str, Artifact | None]:
-    """The file of each package that an installer takes once the edit is made."""
-    indexes = {wanted.name: wanted.indexes for wanted in request}
-    edited = []
-    for requirement in fit.requirements():
-        name = normalize(requirement.name)
-        edited.append(Wanted(requirement, indexes.get(name, planner.listing.indexes)))
-    resolution = planner.unfiltered(edited, fit.index_tag)
-    releases = resolution.releases if resolution else {}
-    return {name: release.wheel for name, release in releases.items()}

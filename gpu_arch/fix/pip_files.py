@@ -2,39 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gpu_arch.files import read_text
 from gpu_arch.fix.edit import Edit, names_publisher_index, with_publisher_index
-from gpu_arch.locations import is_url
-from gpu_arch.manifests.pip_file import included_path, logical_lines, parse_options
+from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.pip_file import PipReader, logical_lines
 
 
 def with_included(path: str) -> dict[str, str]:
     """Return the text of a file, and of all the files that it names with `-r` and `-c`."""
-    texts = {path: read_text(path)}
-    paths = [path]
-    for current in paths:
-        for included in includes(texts[current], os.path.dirname(current)):
-            if not any(os.path.samefile(included, known) for known in paths):
-                paths.append(included)
-                texts[included] = read_text(included)
-    return texts
-
-
-def includes(text: str, folder: str) -> Iterator[str]:
-    for line in logical_lines(text):
-        if not line.text.startswith("-"):
-            continue
-        try:
-            options = parse_options(line.text)
-        except ValueError:
-            continue
-        for target in [*options.requirement, *options.constraint]:
-            path = included_path(target, folder)
-            if not is_url(target) and os.path.isfile(path):
-                yield path
+    reader = PipReader(Listing())
+    reader.read(path, read_text(path))
+    return reader.texts
 
 
 def edit_requirements(texts: dict[str, str], edit: Edit) -> dict[str, str]:

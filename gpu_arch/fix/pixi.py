@@ -138,7 +138,7 @@ def _change_conda_package(
     is_listed = False
     for kind in CONDA_TABLES:
         if not spec and fit.channels is not None:
-            found = feature.all_tables_listing(kind, name)
+            found = feature.tables_listing(kind, name, None)
         else:
             found = feature.tables_to_edit(kind, name, is_local=True, removes=not spec)
         for table in found:
@@ -240,23 +240,14 @@ class _FeatureEditor:
         self.here = platform_among(served, platform) or PixiPlatform.bare(platform)
         self.others = [other for other in served if other != self.here]
 
-    def _sections(self) -> dict[str, Any]:
-        """Return the feature's own table, under an empty selector, and then its targets."""
-        return {"": self.table, **tables.find(self.table, "target")}
-
-    def tables_listing(self, kind: str, name: str, platform: PixiPlatform) -> list[Any]:
-        """Return the tables that list a package for a platform. The last overrides the rest."""
-        found = []
-        for selector, section in self._sections().items():
-            table = tables.find(section, kind)
-            holds = not selector or platform.is_selected_by(selector)
-            if holds and tables.key_for(table, name) in table:
-                found.append(table)
-        return found
-
-    def all_tables_listing(self, kind: str, name: str) -> list[Any]:
-        every = [tables.find(section, kind) for section in self._sections().values()]
-        return [table for table in every if tables.key_for(table, name) in table]
+    def tables_listing(self, kind: str, name: str, platform: PixiPlatform | None) -> list[Any]:
+        """Return the tables that list a package for a platform, or for any. The last one wins."""
+        sections = [self.table]
+        for selector, target in tables.find(self.table, "target").items():
+            if not platform or platform.is_selected_by(selector):
+                sections.append(target)
+        found = [tables.find(section, kind) for section in sections]
+        return [table for table in found if tables.key_for(table, name) in table]
 
     def table_to_add_to(self, kind: str, is_local: bool) -> Any:
         path = ("target", self.here.name) if is_local and self.others else ()

@@ -17,15 +17,16 @@ from gpu_arch.files import read_text
 from gpu_arch.fix import doubts, environment, locks, pip_files, pixi, poetry, pyproject, tables
 from gpu_arch.fix.conda import edit_conda
 from gpu_arch.fix.edit import Edit
+from gpu_arch.fix.limits import written_in
 from gpu_arch.fix.needed import EditFinder
 from gpu_arch.fix.saved import save_text
-from gpu_arch.fix.written import written_in
 from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.declared import dynamic_files
 from gpu_arch.manifests.formats import Format, Manifest, identify
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.uv import root_of
 from gpu_arch.manifests.values import Table, read_toml
+from gpu_arch.report.commands import relock_command
 from gpu_arch.report.words import listed, why
 from gpu_arch.terminal import command_line
 
@@ -126,7 +127,9 @@ def propose(
     if lock and manifest.format is not Format.REQUIREMENTS:
         (locked,) = read_listings([lock], blank)
         names = [one.name for one in EditFinder(context, locked, (), offline).misfits()]
-        if names or proposal.changed:
+        if names and not proposal.changed and listing.installer == "uv":
+            proposal.renewal = relock_command(names, own_options)
+        elif names or proposal.changed:
             proposal.renewal = locks.renewal(identify(lock, read_text(lock)), names)
     return proposal
 

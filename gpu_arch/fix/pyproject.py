@@ -100,6 +100,14 @@ def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
         yield "dev", document["tool"]["uv"]["dev-dependencies"]
 
 
+def requirements_in(document: Any) -> Iterator[tuple[str, str]]:
+    """Yield the group and the text of each requirement in the arrays."""
+    for group, array in arrays_in(document):
+        for item in array:
+            if isinstance(item, str):
+                yield group, item
+
+
 def _edit_array(array: Any, group: str, edit: Edit) -> None:
     for number in reversed(range(len(array))):
         item = array[number]
@@ -120,10 +128,9 @@ def _edit_array(array: Any, group: str, edit: Edit) -> None:
 def _where_required(document: Any, name: str, edit: Edit) -> Condition:
     """Combine the markers of the requirements on a package that apply here."""
     where = NEVER
-    for group, array in arrays_in(document):
-        for item in array:
-            if isinstance(item, str) and edit.name_changed_in(item, group) == name:
-                where |= Condition.of(Requirement(item).marker).given_extras([group])
+    for group, text in requirements_in(document):
+        if edit.name_changed_in(text, group) == name:
+            where |= Condition.of(Requirement(text).marker).given_extras([group])
     return ALWAYS if where == NEVER else where
 
 
@@ -133,11 +140,9 @@ def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
     version = next(iter(new.specifier)).version
     # A dynamic requirement is not written here, and is changed in its own file.
     is_written = False
-    for _, array in arrays_in(document):
-        for item in array:
-            if not isinstance(item, str) or normalize(required_name(item)) != name:
-                continue
-            old = Requirement(item)
+    for _, text in requirements_in(document):
+        if normalize(required_name(text)) == name:
+            old = Requirement(text)
             if old.extras != new.extras or not old.specifier.contains(version, prereleases=True):
                 return False
             is_written = True

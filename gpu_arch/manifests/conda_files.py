@@ -1,27 +1,47 @@
-"""Reads `environment.yml`, explicit files, spec lists, `conda-lock.yml` and `pixi.lock`."""
+"""Reads conda's files: `environment.yml`, explicit files, spec lists, locks and `.condarc`."""
 
 from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 
 from gpu_arch.errors import InputError
+from gpu_arch.files import read_text
 from gpu_arch.locations import is_url, url_filename
-from gpu_arch.manifests.conda_environments import CondaEnvironment
-from gpu_arch.manifests.listing import FROM_SOURCE, Listing, Locked, Unjudged, beside
+from gpu_arch.manifests.listing import (
+    FROM_SOURCE,
+    CondaEnvironment,
+    Listing,
+    Locked,
+    Unjudged,
+    beside,
+)
 from gpu_arch.manifests.pip_file import PipReader, logical_lines
 from gpu_arch.manifests.secrets import SHELL_VARIABLE, expand_variables
-from gpu_arch.manifests.values import Table
+from gpu_arch.manifests.values import Table, parse_yaml
 from gpu_arch.names import CONDA, normalize
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec, usual_channel_alias
 from gpu_arch.packages.platforms import platform_of
 
 #: The build strings that `conda list` gives to what pip has installed.
-PIP_BUILDS = ("pypi_0", "<pip>")
+_PIP_BUILDS = ("pypi_0", "<pip>")
 #: conda-lock keeps wheels in the comments of an explicit file.
 _PIP_COMMENT = re.compile(r"# pip (?P<requirement>\S+ @ \S+)")
 _SHA256 = re.compile(r"(?:sha256[:=])?([0-9a-f]{64})")
+_DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
+#: conda's search path, lowest rank first. `$CONDA_ROOT` is where conda is installed.
+_CONDARC_PATHS = (
+    "/etc/conda/.condarc",
+    "/etc/conda/condarc",
+    "$CONDA_ROOT/.condarc",
+    "~/.config/conda/.condarc",
+    "~/.conda/.condarc",
+    "~/.condarc",
+    "$CONDA_PREFIX/.condarc",
+    "$CONDARC",
+)
 
 
 def read_explicit(path: str, text: str, listing: Listing) -> None:
@@ -87,7 +107,7 @@ def add_spec_text(origin: str, text: str, listing: Listing, group: str = "") -> 
     except InputError as error:
         listing.add(origin, text, "", Unjudged(str(error), is_mistake=True), group)
         return
-    if spec.build in PIP_BUILDS:
+    if spec.build in _PIP_BUILDS:
         listing.add_requirement(origin, f"{spec.name}=={spec.plain_version}", group)
         return
     if spec.name == "python" and not group:
@@ -181,3 +201,72 @@ def _add_locked(record: Table, location: str, sha256: str, group: str, listing: 
         if artifact.name == "python" and not group:
             listing.require_python(f"=={artifact.version}")
     listing.add(record.path, asked, artifact.name, Locked((artifact,)), group)
+
+
+@dataclass(frozen=True)
+class Condarc:
+    """The channel settings of conda's configuration files and variables."""
+
+    channels: tuple[str, ...] = ()
+    channel_priority: str = "flexible"
+    #: Empty means conda's default alias.
+    channel_alias: str = ""
+    default_channels: tuple[str, ...] = _DEFAULT_CHANNELS
+
+    @classmethod
+    def configured(cls) -> Condarc:
+        """Read the settings. Lists are joined; otherwise the highest-ranking source wins."""
+        sources = [_from_variables(), *reversed(_condarc_files())]
+
+        def joined(key: str) -> tuple[str, ...]:
+            values = []
+            for table in sources:
+                values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
+            return tuple(dict.fromkeys(values))
+
+        def strongest(key: str, default: str) -> str:
+            for table in sources:
+                if table.text(key):
+                    return table.text(key)
+            return default
+
+        return cls(
+            joined("channels"),
+            strongest("channel_priority", cls.channel_priority).lower(),
+            expand_variables(strongest("channel_alias", cls.channel_alias), SHELL_VARIABLE),
+            joined("default_channels") or cls.default_channels,
+        )
+
+    def addresses_of(self, channel: str) -> list[str]:
+        """Return the URLs or folders that a channel name stands for."""
+        names = self.default_channels if channel == "defaults" else (channel,)
+        addresses = []
+        for name in names:
+            if "://" in name:
+                addresses.append(name)
+            elif os.path.isabs(name) or name.startswith((".", "~")):
+                addresses.append(os.path.abspath(os.path.expanduser(name)))
+            else:
+                alias = self.channel_alias or usual_channel_alias()
+                addresses.append(f"{alias.rstrip('/')}/{name}")
+        return addresses
+
+
+def _from_variables() -> Table:
+    values: dict[str, object] = {}
+    for key in ("channel_priority", "channel_alias"):
+        values[key] = os.environ.get(f"CONDA_{key.upper()}", "")
+    for key in ("channels", "default_channels"):
+        values[key] = os.environ.get(f"CONDA_{key.upper()}", "").replace(",", " ").split()
+    return Table(values, "conda's variables")
+
+
+def _condarc_files() -> list[Table]:
+    program = os.environ.get("CONDA_EXE", "")
+    root = os.path.dirname(os.path.dirname(program)) or "$CONDA_ROOT"
+    tables = []
+    for pattern in _CONDARC_PATHS:
+        path = os.path.expanduser(os.path.expandvars(pattern.replace("$CONDA_ROOT", root)))
+        if os.path.isfile(path):
+            tables.append(parse_yaml(path, read_text(path)))
+    return tables

@@ -1,4 +1,4 @@
-"""Tells a file's format from its name and content, and passes the file to its reader."""
+"""Tells a file's format, and a project's installer, and passes the file to the right reader."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import cog, conda_files, installed_lists, known_keys, pdm, pixi, poetry, uv
-from gpu_arch.manifests.listing import Listing, ListingEntry, Unjudged
+from gpu_arch.manifests.declared import dynamic_files, standard_requirements
+from gpu_arch.manifests.listing import Listing, ListingEntry, Unjudged, beside
 from gpu_arch.manifests.pip_file import PipReader, logical_lines
 from gpu_arch.manifests.pylock import read_pylock
-from gpu_arch.manifests.pyproject import read_pyproject
 from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.manifests.values import Table, parse_toml, parse_yaml
 
@@ -111,6 +111,10 @@ _EXPORTED_SPEC = re.compile(r"^[\w.-]+=[\w.!+*]+=[\w.*+]+ *$", re.MULTILINE)
 _TOML_NAMES = ("*.toml", "uv.lock", "poetry.lock", "pdm.lock")
 _YAML_NAMES = ("*.yml", "*.yaml", "pixi.lock")
 
+#: The tables that show PDM to be a project's installer, and not only its build backend.
+_SIGNS_OF_PDM = ("source", "resolution", "dev-dependencies")
+_FILES_BESIDE = {"uv.lock": "uv", "uv.toml": "uv", "poetry.lock": "poetry", "pdm.lock": "pdm"}
+
 
 class _DocumentReader(NamedTuple):
     read: Callable[[Table, Listing], None]
@@ -121,7 +125,6 @@ class _DocumentReader(NamedTuple):
 
 
 _DOCUMENT_READERS = {
-    Format.PYPROJECT: _DocumentReader(read_pyproject),
     Format.PYLOCK: _DocumentReader(read_pylock, "", known_keys.PYLOCK),
     Format.UV_LOCK: _DocumentReader(uv.read_uv_lock, "uv", known_keys.UV_LOCK),
     Format.POETRY_LOCK: _DocumentReader(poetry.read_poetry_lock, "poetry", known_keys.POETRY_LOCK),
@@ -236,14 +239,16 @@ def _text_format(path: str, text: str) -> Format:
 def read_manifest(manifest: Manifest, listing: Listing) -> None:
     """Read any file but a requirements file."""
     listing.is_lock = manifest.format not in _UNRESOLVED
-    if manifest.format in _TEXT_READERS:
+    if manifest.format is Format.PYPROJECT:
+        _read_pyproject(manifest.document, listing)
+    elif manifest.format in _TEXT_READERS:
         _TEXT_READERS[manifest.format](manifest.path, manifest.text, listing)
-        return
-    reader = _DOCUMENT_READERS[manifest.format]
-    listing.installer = reader.installer or listing.installer
-    if reader.keys:
-        known_keys.report_unknown_keys(manifest.document, reader.keys, listing)
-    reader.read(manifest.document, listing)
+    else:
+        reader = _DOCUMENT_READERS[manifest.format]
+        listing.installer = reader.installer or listing.installer
+        if reader.keys:
+            listing.report_unknown(manifest.document, reader.keys)
+        reader.read(manifest.document, listing)
 
 
 def read_requirements(manifests: list[Manifest], listing: Listing) -> None:
@@ -262,7 +267,7 @@ def read_requirements(manifests: list[Manifest], listing: Listing) -> None:
 
 
 def _refuse_if_mostly_mistakes(manifest: Manifest, entries: list[ListingEntry]) -> None:
-    """Refuse text that was taken for a requirements file but is not one, lest it pass."""
+    """Refuse text that was taken for a requirements file but is not one."""
     mistakes = []
     for entry in entries:
         if isinstance(entry.what, Unjudged) and entry.what.is_mistake:
@@ -274,3 +279,59 @@ def _refuse_if_mostly_mistakes(manifest: Manifest, entries: list[ListingEntry]) 
         origin, reason = mistakes[0]
         what = "not a requirements file, since most of its lines are not understood"
         raise _not_understood(manifest.path, what, f"{origin}: {reason}")
+
+
+def _installer_of(document: Table) -> str:
+    """Name a project's installer, from its `[tool]` tables or else from the files beside it."""
+    tools = document.table("tool")
+    if "pixi" in tools and pixi.is_workspace(tools.table("pixi")):
+        return "pixi"
+    if "poetry" in tools and "dependencies" in tools.table("poetry") and "project" not in document:
+        return "poetry"
+    for name in ("uv", "poetry"):
+        if name in tools:
+            return name
+    if any(key in tools.table("pdm") for key in _SIGNS_OF_PDM):
+        return "pdm"
+    for filename, installer in _FILES_BESIDE.items():
+        if os.path.isfile(beside(document.path, filename)):
+            return installer
+    return "uv" if uv.root_of(document.path) else "pip"
+
+
+def _read_pyproject(document: Table, listing: Listing) -> None:
+    listing.require_python(document.table("project").text("requires-python"))
+    _report_dynamic(document, listing)
+    installer = _installer_of(document)
+    if installer == "pip" and listing.installer == "uv":
+        installer = "uv"
+    listing.installer = installer
+
+    folder = os.path.dirname(document.path) or os.curdir
+    if installer == "pixi":
+        pixi.read_pixi_project(document, listing)
+    elif installer == "poetry":
+        listing.dry_run = ["poetry", "install", "--dry-run", "--directory", folder]
+        poetry.read_poetry_project(document, listing)
+    elif installer == "pdm":
+        listing.dry_run = ["pdm", "install", "--dry-run", "--project", folder]
+        pdm.read_pdm_project(document, listing)
+    elif installer == "uv":
+        listing.dry_run = ["uv", "sync", "--dry-run", "--project", folder]
+        uv.read_uv_project(document, listing)
+    else:
+        listing.dry_run = ["gpu-arch", "pip", "install", "--dry-run", os.path.join(folder, "")]
+        for declared in standard_requirements(document, listing):
+            listing.add_requirement(declared.origin, declared.text, declared.group)
+
+
+def _report_dynamic(document: Table, listing: Listing) -> None:
+    project = document.table("project")
+    if "dependencies" in document.table("tool").table("poetry"):
+        return
+    groups = set(dynamic_files(document))
+    is_read = {"dependencies": "" in groups, "optional-dependencies": bool(groups - {""})}
+    for key in is_read:
+        if key in project.texts("dynamic") and not is_read[key]:
+            reason = "they are dynamic; check the file that the build backend reads them from"
+            listing.add(project.origin(key), key, "", Unjudged(reason))

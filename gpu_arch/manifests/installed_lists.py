@@ -6,7 +6,7 @@ import json
 import re
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests.conda_files import PIP_BUILDS, add_spec_text
+from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.listing import FROM_SOURCE, Listing, Unjudged
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
@@ -37,7 +37,7 @@ def read_conda_list(path: str, text: str, listing: Listing) -> None:
             listing.add(origin, " ".join(cells), "", _NOT_A_PACKAGE)
             continue
         name, version, build, *channel = cells
-        _add_conda_row(origin, name, version, build, listing)
+        add_spec_text(origin, f"{name}={version}={build}", listing)
         if channel and channel[0] != "pypi" and channel[0] not in listing.channels:
             listing.channels.append(channel[0])
 
@@ -54,18 +54,11 @@ def read_json_list(path: str, text: str, listing: Listing) -> None:
             raise InputError(f"{path} is JSON, but not a list of packages; name another file")
         if "build_string" in package:
             listing.installer = "conda"
-            _add_conda_row(path, name, version, package.text("build_string"), listing)
+            add_spec_text(path, f"{name}={version}={package.text('build_string')}", listing)
         elif "editable_project_location" in package:
             listing.add(path, name, normalize(name), Unjudged(FROM_SOURCE))
         else:
             listing.add_requirement(path, f"{name}=={version}")
-
-
-def _add_conda_row(origin: str, name: str, version: str, build: str, listing: Listing) -> None:
-    if build in PIP_BUILDS:
-        listing.add_requirement(origin, f"{name}=={version}")
-    else:
-        add_spec_text(origin, f"{name}={version}={build}", listing)
 
 
 def _rows(path: str, text: str, heading: re.Pattern[str]) -> list[tuple[str, list[str]]]:

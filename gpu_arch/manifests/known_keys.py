@@ -6,9 +6,6 @@ chosen. The lists follow the schemas of uv 0.13, pixi 0.77, Poetry 2 and PDM 2.
 
 from __future__ import annotations
 
-from gpu_arch.manifests.listing import Listing
-from gpu_arch.manifests.values import Table
-
 
 def _keys(read: str = "", harmless: str = "") -> frozenset[str]:
     return frozenset([*read.split(), *harmless.split()])
@@ -117,10 +114,4 @@ PIXI_LOCK = _keys(read="environments packages platforms version")
 CONDA_LOCK = _keys(read="package version", harmless="metadata")
 
 #: Default values, which need no report.
-_DEFAULTS = {"fork-strategy": "requires-python", "solve-strategy": "highest"}
-
-
-def report_unknown_keys(table: Table, known: frozenset[str], listing: Listing) -> None:
-    for key, value in table.values.items():
-        if key not in known and value and value != _DEFAULTS.get(key):
-            listing.pass_over(table.origin(key))
+DEFAULTS = {"fork-strategy": "requires-python", "solve-strategy": "highest"}

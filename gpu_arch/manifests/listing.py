@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from functools import lru_cache
 
 from packaging.markers import Marker
@@ -17,8 +18,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.locations import url_filename
-from gpu_arch.manifests.conda_environments import CondaEnvironment
-from gpu_arch.manifests.cutoffs import Cutoffs
+from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.secrets import shown
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize, required_name
@@ -99,6 +99,50 @@ class ScopedRule:
     excluded: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class CondaEnvironment:
+    """The settings of one solve. A pixi workspace has several; any other file has one."""
+
+    #: The groups whose specs are solved together. A new pin goes into the last group.
+    groups: tuple[str, ...] = ("",)
+    #: The file's channels, highest priority first.
+    channels: tuple[str, ...] = ()
+    #: Whether the channels of `.condarc` follow the file's.
+    adds_configured_channels: bool = True
+    #: `strict`, `flexible` or `disabled`. Empty leaves it to `.condarc`.
+    channel_priority: str = ""
+    constraints: tuple[CondaSpec, ...] = ()
+    #: The CUDA version that a pixi manifest states, or "" if it states none. None: the machine's.
+    cuda: str | None = None
+    #: The glibc version that a pixi manifest states. Empty means the machine's.
+    glibc: str = ""
+    #: Whether the workspace has another environment for GPUs, so that CPU builds are meant here.
+    is_for_cpu: bool = False
+
+
+@dataclass
+class Cutoffs:
+    """The latest upload times that uv accepts. None means no limit."""
+
+    usual: datetime | None = None
+    by_package: dict[str, datetime | None] = field(default_factory=dict)
+    #: By the index's address.
+    by_index: dict[str, datetime | None] = field(default_factory=dict)
+
+    def of(self, name: str, index_url: str) -> datetime | None:
+        if name in self.by_package:
+            return self.by_package[name]
+        return self.by_index.get(index_url, self.usual)
+
+    def notes_on_advice(self) -> list[str]:
+        if not any([self.usual, *self.by_package.values(), *self.by_index.values()]):
+            return []
+        return [
+            "exclude-newer rules out newer releases. It may rule out a build that is advised "
+            "without its upload time, as a declared one is."
+        ]
+
+
 @dataclass
 class Listing:
     """The packages that are installed together, and the settings that choose their builds."""
@@ -146,6 +190,12 @@ class Listing:
         note = f"Not taken into account, though it may change what is installed: {shown(origin)}"
         if note not in self.notes:
             self.notes.append(note)
+
+    def report_unknown(self, table: Table, known: frozenset[str]) -> None:
+        """Tell the user about each key of a table that is set but not known."""
+        for key, value in table.values.items():
+            if key not in known and value and value != known_keys.DEFAULTS.get(key):
+                self.pass_over(table.origin(key))
 
     def takes_lowest(self, is_direct: bool) -> bool:
         return self.resolution == "lowest" or (is_direct and self.resolution == "lowest-direct")
@@ -218,6 +268,13 @@ class Listing:
         environment = {**self.interpreter.markers, **more}
         return _parse_marker(marker).evaluate(environment)  # type: ignore[arg-type]
 
+    def may_hold(self, marker: str, extra: str = "") -> bool:
+        """Evaluate a marker, taking an unreadable one as true so that no package is missed."""
+        try:
+            return self.holds(marker, extra=extra)
+        except UNREADABLE:
+            return True
+
     def reads_group(self, name: str) -> bool:
         self.groups_seen.add(normalize(name))
         return self.groups is None or normalize(name) in self.groups
@@ -281,6 +338,12 @@ def direct_source(fields: Table) -> Located | Unjudged | None:
     return Unjudged(FROM_SOURCE) if "git" in fields else None
 
 
+def locked_wheels(files: list[Artifact | None]) -> Locked | Unjudged:
+    """Keep the wheels among a release's files. A release with none is built from source."""
+    wheels = tuple(file for file in files if file and file.filename.endswith(".whl"))
+    return Locked(wheels) if wheels else Unjudged(FROM_SOURCE)
+
+
 def beside(path: str, location: str) -> str:
     """Resolve a location that is relative to the file at `path`. A URL is returned as it is."""
     if "://" in location:
@@ -330,3 +393,9 @@ def add_hashed_release(
         listing.add(package.path, asked, name, Unjudged(reason), group)
     else:
         listing.add_requirement(package.path, asked, group, indexes, frozenset(hashes))
+
+
+def parse_time(text: str) -> datetime:
+    """Parse an RFC 3339 time. Python 3.10 reads neither its `Z` nor most fractions."""
+    time = datetime.fromisoformat(re.sub(r"\.\d+", "", text.upper()).replace("Z", "+00:00"))
+    return time if time.tzinfo else time.replace(tzinfo=timezone.utc)

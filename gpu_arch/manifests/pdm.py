@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import Declared, standard_requirements
-from gpu_arch.manifests.known_keys import report_unknown_keys
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -30,8 +29,8 @@ from gpu_arch.net.index import IndexOptions
 def read_pdm_project(document: Table, listing: Listing) -> None:
     pdm = document.table("tool").table("pdm")
     resolution = pdm.table("resolution")
-    report_unknown_keys(pdm, known_keys.PDM, listing)
-    report_unknown_keys(resolution, known_keys.PDM_RESOLUTION, listing)
+    listing.report_unknown(pdm, known_keys.PDM)
+    listing.report_unknown(resolution, known_keys.PDM_RESOLUTION)
     if resolution.flag("allow-prereleases"):
         listing.options = replace(listing.options, pre=True)
     listing.excluded.update(map(normalize, resolution.texts("excludes")))

@@ -79,11 +79,15 @@ class PipReader:
         self._done: set[tuple[str, bool]] = set()
         #: What `--all-releases` and `--only-final` say, by package.
         self._takes_prereleases: dict[str, bool] = {}
+        #: The text of each file that was read, for `fix` to edit.
+        self.texts: dict[str, str] = {}
 
     def read(self, path: str, text: str, constraining: bool = False) -> None:
         real_path = os.path.realpath(path)
         if (real_path, constraining) in self._done:
             return
+        if (real_path, not constraining) not in self._done:
+            self.texts[path] = text
         self._open.append(real_path)
         shown_path = redact(path)
         for line in logical_lines(text):
@@ -103,7 +107,10 @@ class PipReader:
             reason = "a file named by URL is not fetched; download it, and check that"
             self._listing.add(origin, redact(target), "", Unjudged(reason))
             return
-        path = included_path(target, folder)
+        try:
+            path = os.path.join(folder, local_path(target))
+        except (ValueError, OSError):
+            path = target
         # A pipe or a device would never end.
         if not os.path.isfile(path):
             raise InputError(f"{origin}: {redact(path)} is not a file; correct the path")
@@ -158,7 +165,7 @@ class PipReader:
 
     def _read_options(self, origin: str, written: str, line: str, folder: str) -> None:
         try:
-            options = parse_options(line)
+            options = _parse_options(line)
         except ValueError:
             # The value of an unknown option is not shown: it may be a password.
             first_option = re.split("[ =]", written, maxsplit=1)[0]
@@ -167,10 +174,13 @@ class PipReader:
         if options.editable:
             self._listing.add(origin, written, "", Unjudged(FROM_SOURCE))
             return
+        texts_before = dict(self.texts)
         for target in options.requirement:
             self.include(origin, target, folder, constraining=False)
         for target in options.constraint:
             self.include(origin, target, folder, constraining=True)
+        if line != written:
+            self.texts = texts_before  # a diff of such a file would show a variable's value
         self._set_indexes(options, folder)
         self._set_formats(options)
         self._set_prereleases(options)
@@ -217,14 +227,6 @@ class PipReader:
         self._listing.options = replace(self._listing.options, pre=pre)
 
 
-def included_path(target: str, folder: str) -> str:
-    """Return the path that `-r` or `-c` names in a file in `folder`."""
-    try:
-        return os.path.join(folder, local_path(target))
-    except (ValueError, OSError):
-        return target
-
-
 def _is_location(text: str) -> bool:
     """Tell whether a line is a path or URL, and not a requirement that starts with a name."""
     start = text.partition(";")[0].strip()
@@ -253,7 +255,7 @@ class _RequirementsOptionParser(optparse.OptionParser):
         raise ValueError(msg)
 
 
-def parse_options(line: str) -> optparse.Values:
+def _parse_options(line: str) -> optparse.Values:
     """Parse the options in a line, each into a list of values. Raises ValueError."""
     words = []
     for word in _WORD.findall(line):

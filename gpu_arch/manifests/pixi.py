@@ -14,11 +14,17 @@ from typing import NamedTuple
 
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
-from gpu_arch.manifests.conda_environments import CondaEnvironment
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.declared import standard_requirements
-from gpu_arch.manifests.known_keys import report_unknown_keys
-from gpu_arch.manifests.listing import FROM_SOURCE, Listing, Unjudged, beside, direct_source, merged
+from gpu_arch.manifests.listing import (
+    FROM_SOURCE,
+    CondaEnvironment,
+    Listing,
+    Unjudged,
+    beside,
+    direct_source,
+    merged,
+)
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize, required_name
 from gpu_arch.net.index import IndexOptions
@@ -257,7 +263,7 @@ def _add_conda(dependency: _PixiDependency, group: str, listing: Listing) -> Non
         name = dependency.name.lower()
         listing.add(dependency.origin, name, name, Unjudged(FROM_SOURCE), group)
     else:
-        report_unknown_keys(fields, known_keys.PIXI_CONDA_DEPENDENCY, listing)
+        listing.report_unknown(fields, known_keys.PIXI_CONDA_DEPENDENCY)
         if "when" in fields and not fields.is_text("when"):
             listing.pass_over(fields.origin("when"))
         add_spec_text(dependency.origin, _spec_text(dependency), listing, group)
@@ -386,13 +392,11 @@ def _report_ignored(manifest: Table, features: list[_PixiFeature], listing: List
         tables.append((own, known_keys.PIXI_FEATURE if feature.name else known_keys.PIXI))
         tables += [(target, known_keys.PIXI_TARGET) for target in targets]
     for table, known in tables:
-        report_unknown_keys(table, known, listing)
-        report_unknown_keys(table.table("pypi-options"), known_keys.PIXI_PYPI_OPTIONS, listing)
+        listing.report_unknown(table, known)
+        listing.report_unknown(table.table("pypi-options"), known_keys.PIXI_PYPI_OPTIONS)
         for channel in table.items("channels"):
             if isinstance(channel, dict):
-                report_unknown_keys(
-                    table.nested("channels", channel), known_keys.PIXI_CHANNEL, listing
-                )
+                listing.report_unknown(table.nested("channels", channel), known_keys.PIXI_CHANNEL)
 
     # A solve group matters only once a second environment joins it.
     solve_groups = set()

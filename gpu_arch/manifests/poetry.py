@@ -18,7 +18,6 @@ from packaging.version import Version
 from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import standard_requirements
-from gpu_arch.manifests.known_keys import report_unknown_keys
 from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
@@ -117,22 +116,22 @@ def _allow_prereleases(requirement: Requirement, variant: Table) -> None:
 
 
 def _report_ignored(poetry: Table, listing: Listing) -> None:
-    report_unknown_keys(poetry, known_keys.POETRY, listing)
+    listing.report_unknown(poetry, known_keys.POETRY)
     known_in_group = known_keys.POETRY_GROUP
     if listing.groups is None:
         known_in_group |= {"include-groups"}  # the included groups are read anyway
     for name in poetry.table("group"):
-        report_unknown_keys(poetry.table("group").table(name), known_in_group, listing)
+        listing.report_unknown(poetry.table("group").table(name), known_in_group)
     for _, table in dependency_tables(poetry):
         for name in table:
             for variant in variants_of(table, name):
-                report_unknown_keys(variant, known_keys.POETRY_DEPENDENCY, listing)
+                listing.report_unknown(variant, known_keys.POETRY_DEPENDENCY)
 
     path = beside(poetry.path, "poetry.toml")
     if os.path.isfile(path):
         configuration = read_toml(path)
         for key, known in known_keys.POETRY_CONFIGURATION.items():
-            report_unknown_keys(configuration.table(key), known, listing)
+            listing.report_unknown(configuration.table(key), known)
 
 
 def dependency_tables(poetry: Table) -> Iterator[tuple[str, Table]]:
@@ -152,16 +151,13 @@ def variants_of(dependencies: Table, name: str) -> list[Table]:
 
 
 def _applies(variant: Table, extra: str, listing: Listing) -> bool:
-    """Tell whether a variant is for this machine. An unreadable marker counts as true."""
+    """Tell whether a variant is for this machine."""
     if not any(map(listing.interpreter.allows, ranges_of(variant.text("python")))):
         return False
     platform = variant.text("platform")
-    try:
-        if platform and not listing.holds(f"sys_platform == {platform!r}"):
-            return False
-        return listing.holds(variant.text("markers"), extra=extra)
-    except UNREADABLE:
-        return True
+    if platform and not listing.may_hold(f"sys_platform == {platform!r}"):
+        return False
+    return listing.may_hold(variant.text("markers"), extra)
 
 
 def extras_with(poetry: Table, package: str) -> list[str]:

@@ -9,15 +9,7 @@ from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, Pyl
 
 from gpu_arch.errors import InputError
 from gpu_arch.locations import url_filename
-from gpu_arch.manifests.listing import (
-    FROM_SOURCE,
-    UNREADABLE,
-    UNREADABLE_MARKER,
-    Listing,
-    Locked,
-    Unjudged,
-    beside,
-)
+from gpu_arch.manifests.listing import UNREADABLE, UNREADABLE_MARKER, Listing, beside, locked_wheels
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
@@ -30,7 +22,7 @@ _NO_HASH = {"none": ""}
 def read_pylock(document: Table, listing: Listing) -> None:
     lock = _validated(document)
     listing.require_python(str(lock.requires_python or ""))
-    if not _is_for_here(lock, listing):
+    if lock.environments and not any(listing.may_hold(str(marker)) for marker in lock.environments):
         listing.notes.append(
             f"{document.path} is for other environments, so an installer would refuse it here."
         )
@@ -46,13 +38,6 @@ def read_pylock(document: Table, listing: Listing) -> None:
                 _add(package, written, listing)
         except UNREADABLE:
             listing.add(document.path, package.name, package.name, UNREADABLE_MARKER)
-
-
-def _is_for_here(lock: Pylock, listing: Listing) -> bool:
-    try:
-        return not lock.environments or any(map(listing.holds, map(str, lock.environments)))
-    except UNREADABLE:
-        return True
 
 
 def _validated(document: Table) -> Pylock:
@@ -108,9 +93,6 @@ def _add(package: Package, written: Table, listing: Listing) -> None:
     for wheel in (*written.tables("wheels"), *written.tables("archive")):
         location = wheel.text("url") or beside(written.path, wheel.text("path"))
         filename = wheel.text("name") or url_filename(location.replace("\\", "/"))
-        file = Artifact.named(filename, wheel.table("hashes").text("sha256"), location)
-        if file and filename.endswith(".whl"):
-            files.append(file)
+        files.append(Artifact.named(filename, wheel.table("hashes").text("sha256"), location))
     asked = f"{package.name}=={package.version}" if package.version else package.name
-    what = Locked(tuple(files)) if files else Unjudged(FROM_SOURCE)
-    listing.add(written.path, asked, package.name, what)
+    listing.add(written.path, asked, package.name, locked_wheels(files))

@@ -17,12 +17,12 @@ from gpu_arch.manifests.listing import (
     FROM_SOURCE,
     UNREADABLE,
     Listing,
-    Locked,
     Unjudged,
     Wanted,
     What,
     beside,
     direct_source,
+    locked_wheels,
 )
 from gpu_arch.manifests.uv_settings import UvSettings, read_conflicts, read_rules
 from gpu_arch.manifests.values import Table, read_toml
@@ -117,7 +117,8 @@ def read_uv_lock(document: Table, listing: Listing) -> None:
     graph = _LockGraph(document, listing)
 
     # Groups that exclude each other are followed one at a time, so that each gets its own verdict.
-    groups = {normalize(name) for name in graph.group_names() if listing.reads_group(name)}
+    names = [name for table in graph.group_tables() for name in table]
+    groups = {normalize(name) for name in names if listing.reads_group(name)}
     exclusive = groups & set().union(*listing.conflicts)
     if listing.groups is not None and len(exclusive) < 2:
         exclusive = set()
@@ -147,9 +148,6 @@ class _LockGraph:
             if name in members or "." in (source.text("editable"), source.text("virtual")):
                 self._roots.append(number)
 
-    def group_names(self) -> list[str]:
-        return [name for table in self._group_tables() for name in table]
-
     def installed(self, groups: Collection[str]) -> dict[int, Table]:
         """Return the packages that some groups install, by their position in the lock."""
         installed = {}
@@ -170,7 +168,7 @@ class _LockGraph:
                         installed[number] = package
         return installed
 
-    def _group_tables(self) -> list[Table]:
+    def group_tables(self) -> list[Table]:
         tables = [self._manifest.table("dependency-groups")]
         for number in self._roots:
             root = self._packages[number]
@@ -184,7 +182,7 @@ class _LockGraph:
         if not self._roots:
             # A script's lock has requirements in place of a project.
             edges += self._manifest.tables("requirements")
-        for table in self._group_tables():
+        for table in self.group_tables():
             for name in table:
                 if normalize(name) in groups:
                     edges += table.tables(name)
@@ -213,10 +211,7 @@ class _LockGraph:
             group = choice["rest"][int(choice["length"]) + 1 :]
             if normalize(group) in groups:
                 choices.add(choice["whole"])
-        try:
-            return any(self._listing.holds(marker, extra=choice) for choice in choices or [""])
-        except UNREADABLE:
-            return True  # an extra verdict does less harm than a missing one
+        return any(self._listing.may_hold(marker, choice) for choice in choices or [""])
 
 
 def _add(package: Table, group: str, listing: Listing) -> None:
@@ -224,14 +219,11 @@ def _add(package: Table, group: str, listing: Listing) -> None:
     for wheel in package.tables("wheels"):
         location = _location(wheel, package.table("source"))
         filename = url_filename(location.replace("\\", "/"))
-        file = Artifact.named(filename, wheel.text("hash").partition("sha256:")[2], location)
-        if file and filename.endswith(".whl"):
-            files.append(file)
+        files.append(Artifact.named(filename, wheel.text("hash").partition("sha256:")[2], location))
 
     name, version = normalize(package.text("name")), package.text("version")
     asked = f"{name}=={version}" if version else name
-    what = Locked(tuple(files)) if files else Unjudged(FROM_SOURCE)
-    listing.add(package.path, asked, name, what, group)
+    listing.add(package.path, asked, name, locked_wheels(files), group)
 
 
 def _location(wheel: Table, source: Table) -> str:

@@ -9,16 +9,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
 from gpu_arch.manifests import known_keys
-from gpu_arch.manifests.cutoffs import parse_cutoff
-from gpu_arch.manifests.known_keys import report_unknown_keys
-from gpu_arch.manifests.listing import Listing, ScopedRule, Wanted, beside, merged
+from gpu_arch.manifests.listing import Listing, ScopedRule, Wanted, beside, merged, parse_time
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize
@@ -32,15 +31,17 @@ _CHOICES = {
     "index-strategy": ("", "first-index", "unsafe-best-match"),
 }
 _NAMED_INDEX = re.compile(r"(?:(?P<name>[\w.-]+)=)?(?P<url>.*)", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class _UvIndex:
-    url: str
-    name: str = ""
-    is_default: bool = False
-    is_explicit: bool = False
-    is_flat: bool = False
+_SECONDS_IN_UNIT = {
+    **dict.fromkeys("w wk wks week weeks".split(), 7 * 86400),
+    **dict.fromkeys("d day days".split(), 86400),
+    **dict.fromkeys("h hr hrs hour hours".split(), 3600),
+    **dict.fromkeys("m min mins minute minutes".split(), 60),
+    **dict.fromkeys("s sec secs second seconds".split(), 1),
+}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_AMOUNT = re.compile(r"(\d{1,9}) *([a-z]+),? *")
+#: Before the `T` of ISO 8601, an `M` would be months, which uv refuses.
+_ISO_DURATION = re.compile(r"p((?:\d+[wd])*)(?:t((?:\d+[hms])+))?")
 
 
 class UvSettings:
@@ -52,9 +53,10 @@ class UvSettings:
         names = set()
         for layer in layers:
             for index in _indexes_in(layer):
-                if not index.name or index.name not in names:
+                name = index.text("name")
+                if not name or name not in names:
                     self._indexes.append(index)
-                    names.add(index.name)
+                    names.add(name)
 
     @classmethod
     def for_project(cls, own: Table, root_path: str) -> UvSettings:
@@ -110,11 +112,9 @@ class UvSettings:
             self._read_cutoffs(layer, listing)
             _read_source_builds(layer, listing)
             is_pip_table = layer.origin("").endswith("pip.")
-            report_unknown_keys(
-                layer, known_keys.UV_PIP if is_pip_table else known_keys.UV, listing
-            )
+            listing.report_unknown(layer, known_keys.UV_PIP if is_pip_table else known_keys.UV)
             for index in layer.tables("index"):
-                report_unknown_keys(index, known_keys.UV_INDEX, listing)
+                listing.report_unknown(index, known_keys.UV_INDEX)
             for key, choices in _CHOICES.items():
                 if layer.text(key) not in choices:
                     listing.pass_over(layer.origin(key))
@@ -126,10 +126,10 @@ class UvSettings:
         packages = layer.table("exclude-newer-package")
         for name in packages:
             cutoffs.by_package[normalize(name)] = _cutoff(packages, name, listing)
-        for table, index in zip(layer.tables("index"), _indexes_in(layer), strict=False):
-            if "exclude-newer" in table:
-                url = self._options(index, listing).index_url or index.url
-                cutoffs.by_index[url] = _cutoff(table, "exclude-newer", listing)
+        for index in layer.tables("index"):
+            if "exclude-newer" in index:
+                url = self._options(index, listing).index_url or _url_of(index)
+                cutoffs.by_index[url] = _cutoff(index, "exclude-newer", listing)
 
     def set_indexes(self, listing: Listing) -> None:
         """Set where packages come from. If uv has no default index, pip's is used."""
@@ -145,22 +145,22 @@ class UvSettings:
 
         ordered = []
         for index in self._indexes:
-            if not index.is_default and not index.is_explicit:
+            if not index.flag("default") and not index.flag("explicit"):
                 ordered.append(self._options(index, listing))
-        defaults = [index for index in self._indexes if index.is_default]
+        defaults = [index for index in self._indexes if index.flag("default")]
         last = listing.options
         if defaults:
             last = self._options(defaults[0], listing)
             last = replace(last, find_links=(*last.find_links, *links))
-        elif self._proxy_for(_UvIndex("", "pypi")):
-            last = replace(last, index_url=self._proxy_for(_UvIndex("", "pypi")))
+        elif self._proxy_for("pypi"):
+            last = replace(last, index_url=self._proxy_for("pypi"))
         listing.indexes = (*ordered, last)
         if self.text("index-strategy") == "unsafe-best-match":
             listing.indexes = (merged(listing.indexes),)
 
     def named_index(self, name: str, listing: Listing) -> IndexOptions | None:
         for index in self._indexes:
-            if index.name == name:
+            if index.text("name") == name:
                 return self._options(index, listing)
         return None
 
@@ -191,16 +191,16 @@ class UvSettings:
                 wanted = replace(entry.what, indexes=listing.indexes)
                 listing.entries[number] = replace(entry, what=wanted)
 
-    def _options(self, index: _UvIndex, listing: Listing) -> IndexOptions:
-        url = self._proxy_for(index) or _with_credentials(index)
-        if index.is_flat:
+    def _options(self, index: Table, listing: Listing) -> IndexOptions:
+        url = self._proxy_for(index.text("name")) or _with_credentials(index)
+        if index.text("format") == "flat":
             return listing.options.for_links(url)
         return listing.options.for_index(url)
 
-    def _proxy_for(self, index: _UvIndex) -> str:
+    def _proxy_for(self, name: str) -> str:
         for layer in self._layers:
             for proxy in layer.tables("proxy-index"):
-                if index.name and proxy.text("proxy-for") == index.name:
+                if name and proxy.text("proxy-for") == name:
                     return proxy.text("url")
         return ""
 
@@ -223,28 +223,27 @@ def _read_source_builds(layer: Table, listing: Listing) -> None:
     listing.from_source.update(map(normalize, names))
 
 
-def _indexes_in(layer: Table) -> Iterator[_UvIndex]:
-    for index in layer.tables("index"):
-        yield _UvIndex(
-            url=beside(layer.path, index.text("url")),
-            name=index.text("name"),
-            is_default=index.flag("default"),
-            is_explicit=index.flag("explicit"),
-            is_flat=index.text("format") == "flat",
-        )
+def _indexes_in(layer: Table) -> Iterator[Table]:
+    """Yield a layer's indexes. The older, pip-style settings become `[[index]]` tables."""
+    yield from layer.tables("index")
     for url in layer.texts("extra-index-url"):
-        yield _UvIndex(beside(layer.path, url))
+        yield layer.nested("extra-index-url", {"url": url})
     if layer.text("index-url"):
-        yield _UvIndex(beside(layer.path, layer.text("index-url")), is_default=True)
+        yield layer.nested("index-url", {"url": layer.text("index-url"), "default": True})
 
 
-def _with_credentials(index: _UvIndex) -> str:
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index.name.upper())}"
+def _url_of(index: Table) -> str:
+    return beside(index.path, index.text("url"))
+
+
+def _with_credentials(index: Table) -> str:
+    name, url = index.text("name"), _url_of(index)
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
     user = quote(os.environ.get(f"{prefix}_USERNAME", ""), safe="")
     password = quote(os.environ.get(f"{prefix}_PASSWORD", ""), safe="")
-    if not index.name or not (user or password) or "@" in index.url:
-        return index.url
-    return index.url.replace("://", f"://{user}:{password}@", 1)
+    if not name or not (user or password) or "@" in url:
+        return url
+    return url.replace("://", f"://{user}:{password}@", 1)
 
 
 def index_table(word: str, is_default: bool) -> dict[str, object]:
@@ -298,19 +297,15 @@ def _files(folder: str, options: Table) -> list[Table]:
 
 def _nearest_settings(folder: str) -> list[Table]:
     """Find the nearest settings at or above a folder. `uv.toml` hides `[tool.uv]` beside it."""
-    folder = os.path.abspath(folder)
-    while True:
-        own_file = os.path.join(folder, "uv.toml")
-        if os.path.isfile(own_file):
-            return [read_toml(own_file)]
-        project_file = os.path.join(folder, "pyproject.toml")
-        if os.path.isfile(project_file):
-            tools = read_toml(project_file).table("tool")
+    start = Path(os.path.abspath(folder))
+    for parent in (start, *start.parents):
+        if os.path.isfile(parent / "uv.toml"):
+            return [read_toml(str(parent / "uv.toml"))]
+        if os.path.isfile(parent / "pyproject.toml"):
+            tools = read_toml(str(parent / "pyproject.toml")).table("tool")
             if "uv" in tools:
                 return [tools.table("uv")]
-        if os.path.dirname(folder) == folder:
-            return []
-        folder = os.path.dirname(folder)
+    return []
 
 
 def read_rules(settings: Table, listing: Listing) -> None:
@@ -351,3 +346,30 @@ def read_conflicts(settings: Table, listing: Listing) -> None:
         for member in Table({"conflicts": members}, settings.path).tables("conflicts"):
             names.add(normalize(member.text("extra") or member.text("group")))
         listing.conflicts.append(frozenset(names - {""}))
+
+
+def parse_cutoff(value: object) -> datetime | None:
+    """Parse `exclude-newer`: a time, a local date, a duration, or `false`. Raises ValueError."""
+    text = str(value).strip().lower()
+    if text == "false":
+        return None
+    try:
+        if _DATE.fullmatch(text):
+            return (datetime.fromisoformat(text) + timedelta(days=1)).astimezone()
+        if _DATE.match(text):
+            return parse_time(text)
+        return datetime.now(timezone.utc) - _duration(text)
+    except (OverflowError, OSError):
+        raise ValueError("it is out of range") from None
+
+
+def _duration(text: str) -> timedelta:
+    text = text.removesuffix(" ago")
+    iso = _ISO_DURATION.fullmatch(text)
+    if iso:
+        text = "".join(iso.groups(""))
+    amounts = _AMOUNT.findall(text)
+    has_odd_unit = any(unit not in _SECONDS_IN_UNIT for _, unit in amounts)
+    if not amounts or has_odd_unit or _AMOUNT.sub("", text):
+        raise ValueError("it is not a duration")
+    return timedelta(seconds=sum(int(count) * _SECONDS_IN_UNIT[unit] for count, unit in amounts))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpu_arch.context import Context
-from gpu_arch.manifests.conda_environments import CondaEnvironment
+from gpu_arch.manifests.listing import CondaEnvironment
 from gpu_arch.names import CONDA
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.interpreter import Interpreter

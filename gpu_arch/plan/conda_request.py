@@ -9,8 +9,7 @@ from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.evidence.lookup import cuda_of_row
-from gpu_arch.manifests.conda_environments import CondaEnvironment
-from gpu_arch.manifests.listing import Listing
+from gpu_arch.manifests.listing import CondaEnvironment, Listing
 from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.policy.sets import Member, ReleaseSet

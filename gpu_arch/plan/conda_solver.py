@@ -20,7 +20,7 @@ from rattler.networking import AuthenticationMiddleware
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.locations import redact
-from gpu_arch.manifests.conda_environments import Condarc
+from gpu_arch.manifests.conda_files import Condarc
 from gpu_arch.model.architectures import NEWEST_TOOLKIT
 from gpu_arch.net.channel import cause_of, run_rattler
 from gpu_arch.packages.conda_spec import CondaSpec

@@ -14,7 +14,7 @@ from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
 from gpu_arch.locations import is_url, redact, url_filename
-from gpu_arch.manifests.cutoffs import Cutoffs, parse_time
+from gpu_arch.manifests.listing import Cutoffs, parse_time
 from gpu_arch.names import PYPI
 from gpu_arch.net.deadline import in_background
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
