@@ -13,8 +13,8 @@ from gpu_arch.fix import tables
 from gpu_arch.fix.conditions import ALWAYS, NEVER, Condition
 from gpu_arch.fix.edit import Addition, Edit
 from gpu_arch.fix.pyproject import array_of_parent, edit_standard
+from gpu_arch.manifests import poetry
 from gpu_arch.manifests.listing import UNREADABLE
-from gpu_arch.manifests.poetry import dependency_tables, extras_with, ranges_of, variants_of
 from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 
@@ -31,13 +31,13 @@ def edit_poetry(document: Any, edit: Edit) -> None:
     edit_standard(document, replace(edit, additions=tuple(standard)))
 
     own = Table(tables.find(document, "tool", "poetry"), "")
-    for group, dependencies in dependency_tables(own):
+    for group, dependencies in poetry.dependency_tables(own):
         table = dependencies.values
         for key in [key for key in table if normalize(key) in edit.changes]:
             # Beside standard dependencies, an entry may hold no more than a source.
             has_range = any("version" in variant for variant in _variants(table, key))
             if group in edit.groups and (group or has_range or not has_standard):
-                _change(table, key, [group, *extras_with(own, key)], edit)
+                _change(table, key, [group, *poetry.extras_with(own, key)], edit)
     for added in edit.additions:
         if added not in standard:
             _add(own, added, edit)
@@ -49,14 +49,14 @@ def edit_poetry(document: Any, edit: Edit) -> None:
             key = tables.key_for(main, package)
             kept = _left_for_elsewhere(_variants(main, key), [""], edit)
             _set_variants(main, key, [_only_where({"source": name}, edit.scope.here), *kept])
-        poetry = tables.ensure(document, "tool", "poetry")
-        tables.add_named(poetry, "source", name=name, url=url, priority="explicit")
+        table = tables.ensure(document, "tool", "poetry")
+        tables.add_named(table, "source", name=name, url=url, priority="explicit")
 
 
 def _variants(table: Any, key: str) -> list[Variant]:
     """Return a dependency's variants as plain values, detached from the document."""
     plain = {key: table[key].unwrap()} if key in table else {}
-    return [variant.values for variant in variants_of(Table(plain, ""), key)]
+    return [variant.values for variant in poetry.variants_of(Table(plain, ""), key)]
 
 
 def condition_of(variant: Variant) -> Condition:
@@ -72,7 +72,7 @@ def condition_of(variant: Variant) -> Condition:
 
 def _condition_of_pythons(constraint: str) -> Condition:
     pythons = NEVER
-    for text in ranges_of(constraint):
+    for text in poetry.ranges_of(constraint):
         comparisons = []
         for part in sorted(SpecifierSet(text), key=str):
             variable = "python_full_version" if part.version.count(".") > 1 else "python_version"
@@ -82,8 +82,7 @@ def _condition_of_pythons(constraint: str) -> Condition:
 
 
 def _applies(variant: Variant, groups: list[str], edit: Edit) -> bool:
-    here = edit.listing.interpreter.markers
-    return any(condition_of(variant).holds({**here, "extra": group}) for group in groups)
+    return any(poetry.variant_applies(Table(variant, ""), group, edit.listing) for group in groups)
 
 
 def _change(table: Any, key: str, groups: list[str], edit: Edit) -> None:
@@ -127,7 +126,7 @@ def _left_for_elsewhere(variants: list[Variant], groups: list[str], edit: Edit) 
 def _add(own: Table, added: Addition, edit: Edit) -> None:
     """Add a pin to the table that lists its parents. It is optional if they are."""
     table, parents = None, []
-    for group, candidate in dependency_tables(own):
+    for group, candidate in poetry.dependency_tables(own):
         keys = [key for key in candidate if normalize(key) in added.parents]
         if keys and group in ("", added.group):
             table = candidate.values
@@ -138,10 +137,10 @@ def _add(own: Table, added: Addition, edit: Edit) -> None:
     variant = _only_where(_fields_of(added.pin, edit), added.condition)
     extras = tables.find(own.values, "extras")
     extra = tables.key_for(extras, added.group)
-    is_in_extra = any(added.group in extras_with(own, parent) for parent in added.parents)
+    is_in_extra = any(added.group in poetry.extras_with(own, parent) for parent in added.parents)
     if is_in_extra or (parents and all(parent.get("optional") for parent in parents)):
         variant["optional"] = True
-    if is_in_extra and added.group not in extras_with(own, added.pin.name):
+    if is_in_extra and added.group not in poetry.extras_with(own, added.pin.name):
         extras[extra].append(added.pin.name)
 
     key = tables.key_for(table, added.pin.name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tomlkit
+from tomlkit.items import Array, InlineTable
 
 from gpu_arch.errors import InputError
 from gpu_arch.names import normalize
@@ -32,17 +33,13 @@ def find(table: Any, *keys: str) -> Any:
 def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
     """Return a nested table, creating it if needed. With `is_parent` it gets no heading."""
     for key in keys:
-        if key not in table and _is_inline(table):
+        # Braces cannot contain a table with a heading.
+        if key not in table and isinstance(table, InlineTable):
             table[key] = tomlkit.inline_table()
         elif key not in table:
             table[key] = tomlkit.table(is_super_table=is_parent or key != keys[-1])
         table = table[key]
     return table
-
-
-def _is_inline(table: Any) -> bool:
-    """Tell whether a table is in braces, where no table with a heading can be added."""
-    return isinstance(table, tomlkit.items.InlineTable)
 
 
 def key_for(table: Any, name: str) -> str:
@@ -72,10 +69,10 @@ def set_fields(table: Any, key: str, version: str, **more: object) -> None:
 def add_named(parent: Any, key: str, **fields: object) -> None:
     """Add to an array of tables, or update the one of that name."""
     if key not in parent:
-        parent[key] = tomlkit.array() if _is_inline(parent) else tomlkit.aot()
+        parent[key] = tomlkit.array() if isinstance(parent, InlineTable) else tomlkit.aot()
     for table in parent[key]:
         if table.get("name") == fields["name"]:
             table.update(fields)
             return
-    is_inline = isinstance(parent[key], tomlkit.items.Array)
+    is_inline = isinstance(parent[key], Array)
     parent[key].append(inline(**fields) if is_inline else fields)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_text
@@ -203,43 +202,20 @@ def _add_locked(record: Table, location: str, sha256: str, group: str, listing: 
     listing.add(record.path, asked, artifact.name, Locked((artifact,)), group)
 
 
-@dataclass(frozen=True)
 class Condarc:
     """The channel settings of conda's configuration files and variables."""
 
-    channels: tuple[str, ...] = ()
-    channel_priority: str = "flexible"
-    #: Empty means conda's default alias.
-    channel_alias: str = ""
-    default_channels: tuple[str, ...] = _DEFAULT_CHANNELS
-
-    @classmethod
-    def configured(cls) -> Condarc:
+    def __init__(self) -> None:
         """Read the settings. Lists are joined; otherwise the highest-ranking source wins."""
-        sources = [_from_variables(), *reversed(_condarc_files())]
-
-        def joined(key: str) -> tuple[str, ...]:
-            values = []
-            for table in sources:
-                values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
-            return tuple(dict.fromkeys(values))
-
-        def strongest(key: str, default: str) -> str:
-            for table in sources:
-                if table.text(key):
-                    return table.text(key)
-            return default
-
-        return cls(
-            joined("channels"),
-            strongest("channel_priority", cls.channel_priority).lower(),
-            expand_variables(strongest("channel_alias", cls.channel_alias), SHELL_VARIABLE),
-            joined("default_channels") or cls.default_channels,
-        )
+        self._sources = [_from_variables(), *reversed(_condarc_files())]
+        self.channels = self._joined("channels")
+        self.channel_priority = self._first("channel_priority").lower() or "flexible"
+        self._alias = expand_variables(self._first("channel_alias"), SHELL_VARIABLE)
+        self._default_channels = self._joined("default_channels") or _DEFAULT_CHANNELS
 
     def addresses_of(self, channel: str) -> list[str]:
         """Return the URLs or folders that a channel name stands for."""
-        names = self.default_channels if channel == "defaults" else (channel,)
+        names = self._default_channels if channel == "defaults" else (channel,)
         addresses = []
         for name in names:
             if "://" in name:
@@ -247,9 +223,21 @@ class Condarc:
             elif os.path.isabs(name) or name.startswith((".", "~")):
                 addresses.append(os.path.abspath(os.path.expanduser(name)))
             else:
-                alias = self.channel_alias or usual_channel_alias()
+                alias = self._alias or usual_channel_alias()
                 addresses.append(f"{alias.rstrip('/')}/{name}")
         return addresses
+
+    def _joined(self, key: str) -> tuple[str, ...]:
+        values = []
+        for table in self._sources:
+            values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
+        return tuple(dict.fromkeys(values))
+
+    def _first(self, key: str) -> str:
+        for table in self._sources:
+            if table.text(key):
+                return table.text(key)
+        return ""
 
 
 def _from_variables() -> Table:

@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests import cog, conda_files, installed_lists, known_keys, pdm, pixi, poetry, uv
+from gpu_arch.manifests import conda_files, installed_lists, known_keys, pdm, pixi, poetry, uv
 from gpu_arch.manifests.declared import dynamic_files, standard_requirements
 from gpu_arch.manifests.listing import Listing, ListingEntry, Unjudged, beside
-from gpu_arch.manifests.pip_file import PipReader, logical_lines
+from gpu_arch.manifests.pip_file import PipReader, logical_lines, read_cog
 from gpu_arch.manifests.pylock import read_pylock
 from gpu_arch.manifests.uv_settings import UvSettings
 from gpu_arch.manifests.values import Table, parse_toml, parse_yaml
@@ -135,7 +135,7 @@ _DOCUMENT_READERS = {
         conda_files.read_environment, "conda", known_keys.ENVIRONMENT
     ),
     Format.CONDA_LOCK: _DocumentReader(conda_files.read_conda_lock, "conda", known_keys.CONDA_LOCK),
-    Format.COG: _DocumentReader(cog.read_cog, "cog"),
+    Format.COG: _DocumentReader(read_cog, "cog"),
 }
 _TEXT_READERS = {
     Format.CONDA_EXPLICIT: conda_files.read_explicit,

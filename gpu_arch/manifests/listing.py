@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -278,6 +278,9 @@ class Listing:
     def reads_group(self, name: str) -> bool:
         self.groups_seen.add(normalize(name))
         return self.groups is None or normalize(name) in self.groups
+
+    def groups_read(self, names: Iterable[str]) -> set[str]:
+        return {normalize(name) for name in names if self.reads_group(name)}
 
     def group_among(self, names: list[str], main: str) -> str | None:
         """Choose the group of a locked package: empty for `main`, None if none is read."""

@@ -90,10 +90,8 @@ def _add_locked(package: Table, group: str, pdm: Table, listing: Listing) -> Non
         listing.add(package.path, name, name, UNREADABLE_MARKER, group)
         return
     location = _expanded(package.text("url") or package.text("path"), package.path)
-    if location:
+    if location or "git" in package:
         listing.add(package.path, name, name, located(beside(package.path, location)), group)
-    elif "git" in package:
-        listing.add(package.path, name, name, Unjudged(FROM_SOURCE), group)
     else:
         indexes = _indexes_for(name, pdm, listing)
         add_hashed_release(package, package.tables("files"), indexes, group, listing)

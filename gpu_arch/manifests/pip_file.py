@@ -1,4 +1,4 @@
-"""Reads pip's requirements files, with their options. pip has no public parser for them."""
+"""Reads pip's requirements files, and Replicate's `cog.yaml`, which wraps them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from gpu_arch.manifests.listing import (
     located,
 )
 from gpu_arch.manifests.secrets import expand_variables
+from gpu_arch.manifests.values import Table
 from gpu_arch.names import normalize
 
 _MAX_DEPTH = 20
@@ -249,7 +250,7 @@ def _packages(values: list[str]) -> list[str]:
 
 
 class _RequirementsOptionParser(optparse.OptionParser):
-    """An optparse parser, like pip's, so that abbreviations such as `--extra-index` work."""
+    """A copy of pip's private parser. optparse allows abbreviations such as `--extra-index`."""
 
     def error(self, msg: str) -> NoReturn:
         raise ValueError(msg)
@@ -281,3 +282,23 @@ def _parser() -> _RequirementsOptionParser:
     for switch in _SWITCHES:
         parser.add_option(switch, action="append_const", const=True)
     return parser
+
+
+def read_cog(document: Table, listing: Listing) -> None:
+    build = document.table("build")
+    folder = os.path.dirname(document.path)
+    if "python_version" in build:
+        listing.require_python(f"=={build.text('python_version')}")
+
+    reader = PipReader(listing)
+    reader.read_items(build.origin("python_packages"), build.texts("python_packages"), folder)
+    if "python_requirements" in build:
+        origin = build.origin("python_requirements")
+        reader.include(origin, build.text("python_requirements"), folder, constraining=False)
+    reader.finish()
+
+    listing.notes.append(
+        "These are the builds that pip takes. Cog may take another CUDA build of the same release."
+    )
+    if "run" in build:
+        listing.notes.append("What the commands in build.run install is not judged.")

@@ -19,11 +19,9 @@ from gpu_arch.errors import InputError
 from gpu_arch.manifests import known_keys
 from gpu_arch.manifests.declared import standard_requirements
 from gpu_arch.manifests.listing import (
-    FROM_SOURCE,
     UNREADABLE,
     UNREADABLE_MARKER,
     Listing,
-    Unjudged,
     Wanted,
     add_hashed_release,
     beside,
@@ -64,7 +62,7 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
             continue
         key = keys.get(normalize(requirement.name))
         for variant in variants_of(main, key) if key else ():
-            if _applies(variant, group, listing):
+            if variant_applies(variant, group, listing):
                 if "version" in variant:
                     listing.beyond_add[normalize(requirement.name)] = document.path
                 if group not in dependency_groups:
@@ -74,9 +72,7 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
                 break
 
     has_standard = "dependencies" in document.table("project")
-    chosen_extras = {
-        normalize(name) for name in poetry.table("extras") if listing.reads_group(name)
-    }
+    chosen_extras = listing.groups_read(poetry.table("extras"))
     for group, table in dependency_tables(poetry):
         if group and (not table.values or not listing.reads_group(group)):
             continue
@@ -91,7 +87,7 @@ def read_poetry_project(document: Table, listing: Listing) -> None:
                 if variant.flag("optional") and extras:
                     groups = [extra for extra in extras if extra in chosen_extras]
                 for in_group in groups:
-                    if _applies(variant, in_group, listing):
+                    if variant_applies(variant, in_group, listing):
                         _add(table.origin(name), name, variant, in_group, sources, listing)
 
 
@@ -106,13 +102,9 @@ def _narrowed(requirement: Requirement, variant: Table, listing: Listing) -> Req
     except UNREADABLE:
         listing.pass_over(variant.origin("version"))
         return requirement
-    _allow_prereleases(narrowed, variant)
-    return narrowed
-
-
-def _allow_prereleases(requirement: Requirement, variant: Table) -> None:
     if variant.flag("allow-prereleases"):
-        requirement.specifier.prereleases = True
+        narrowed.specifier.prereleases = True
+    return narrowed
 
 
 def _report_ignored(poetry: Table, listing: Listing) -> None:
@@ -150,7 +142,7 @@ def variants_of(dependencies: Table, name: str) -> list[Table]:
     return dependencies.tables(name)
 
 
-def _applies(variant: Table, extra: str, listing: Listing) -> bool:
+def variant_applies(variant: Table, extra: str, listing: Listing) -> bool:
     """Tell whether a variant is for this machine."""
     if not any(map(listing.interpreter.allows, ranges_of(variant.text("python")))):
         return False
@@ -187,7 +179,8 @@ def _add(
         highest, lower_ranges = f" {variant.text('version')}", ()
     requirement = listing.add_requirement(origin, head + highest, group)
     if requirement:
-        _allow_prereleases(requirement, variant)
+        if variant.flag("allow-prereleases"):
+            requirement.specifier.prereleases = True
         listing.revise_last(Wanted(requirement, sources.of(variant), lower_ranges=lower_ranges))
 
 
@@ -228,7 +221,7 @@ def read_poetry_lock(document: Table, listing: Listing) -> None:
     if metadata.text("lock-version").partition(".")[0] not in ("", "1", "2"):
         raise InputError(f"{document.path} is in a newer version of its format; upgrade gpu-arch")
     listing.require_python(*ranges_of(metadata.text("python-versions")))
-    extras = {normalize(name) for name in document.table("extras") if listing.reads_group(name)}
+    extras = listing.groups_read(document.table("extras"))
 
     packages = document.tables("package")
     if not any("groups" in package for package in packages):
@@ -297,11 +290,9 @@ def _add_locked(package: Table, files: list[Table], group: str, listing: Listing
     source = package.table("source")
     name = normalize(package.text("name"))
     asked = f"{name}=={package.text('version')}"
-    if source.text("type") in ("url", "file"):
-        wheel = located(beside(package.path, source.text("url")))
-        listing.add(package.path, asked, name, wheel, group)
-    elif source.text("type") in ("git", "directory"):
-        listing.add(package.path, asked, name, Unjudged(FROM_SOURCE), group)
+    if source.text("type") in ("url", "file", "git", "directory"):
+        what = located(beside(package.path, source.text("url")))
+        listing.add(package.path, asked, name, what, group)
     else:
         indexes = (listing.options.for_index(source.text("url")),) if "url" in source else ()
         add_hashed_release(package, files, indexes, group, listing)

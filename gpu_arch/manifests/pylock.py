@@ -26,8 +26,7 @@ def read_pylock(document: Table, listing: Listing) -> None:
         listing.notes.append(
             f"{document.path} is for other environments, so an installer would refuse it here."
         )
-    offered = [*(lock.extras or ()), *(lock.dependency_groups or ())]
-    chosen = {normalize(name) for name in offered if listing.reads_group(name)}
+    chosen = listing.groups_read([*(lock.extras or ()), *(lock.dependency_groups or ())])
     default = frozenset(map(normalize, lock.default_groups or ()))
 
     # `Pylock.select` will not do: it takes one choice of extras, and fails on any package that has

@@ -117,8 +117,7 @@ def read_uv_lock(document: Table, listing: Listing) -> None:
     graph = _LockGraph(document, listing)
 
     # Groups that exclude each other are followed one at a time, so that each gets its own verdict.
-    names = [name for table in graph.group_tables() for name in table]
-    groups = {normalize(name) for name in names if listing.reads_group(name)}
+    groups = listing.groups_read(name for table in graph.group_tables() for name in table)
     exclusive = groups & set().union(*listing.conflicts)
     if listing.groups is not None and len(exclusive) < 2:
         exclusive = set()

@@ -53,7 +53,7 @@ class ToolkitOffer(NamedTuple):
 
 def offer_for(demand: Demand) -> ToolkitOffer:
     """Solve for the packages to download. Only the channel's index is read."""
-    channels = Condarc.configured().addresses_of(CHANNEL)
+    channels = Condarc().addresses_of(CHANNEL)
     try:
         offer = run_rattler(_solve(demand, channels))
     except Exception as error:
