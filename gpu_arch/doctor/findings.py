@@ -66,6 +66,10 @@ class Finding:
     cause: str | None = None
     verify: str = ""
     note: bool = False
+    #: Whether this note stands for kernels that do not fit, but that need not.
+    is_excused: bool = False
+    #: More evidence, such as targets, which the text shows only with `--verbose`.
+    details: tuple[str, ...] = ()
 
     @property
     def is_problem(self) -> bool:

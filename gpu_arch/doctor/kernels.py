@@ -31,10 +31,9 @@ def finding_id(package: Installed) -> str:
 
 
 def _as_note(misfit: Finding, summary: str) -> Finding:
-    evidence = (misfit.summary, *misfit.evidence)
-    return Finding(
-        misfit.id, Status.PASS, summary, evidence, Action(), misfit.confidence, note=True
-    )
+    evidence = (misfit.summary, *misfit.details)
+    passed = Finding(misfit.id, Status.PASS, summary, evidence, confidence=misfit.confidence)
+    return replace(passed, note=True, is_excused=True)
 
 
 def _caused_by(cause: str, finding: Finding) -> Finding:
@@ -164,7 +163,7 @@ class KernelCheck:
         elif verdict.outcome is Outcome.UNKNOWN:
             status, verb = Status.UNKNOWN, "cannot be judged"
         summary = f"{package} {verb}: {why(verdict)}"
-        finding = Finding(name, status, summary, evidence, confidence=confidence)
+        finding = Finding(name, status, summary, confidence=confidence, details=evidence)
         rule = self._context.rules.of(package.package.ecosystem, package.name)
         purpose = rule.needed_only_for if rule else ""
         if verdict.outcome is Outcome.JIT and not purpose and _is_ptx_jit_disabled():

@@ -81,10 +81,8 @@ def _load_kernels(
         if rule and (rule.name in OTHER_MODULES or rule is environment.framework_rule):
             continue  # it has run an operation
         judged = by_id.get(finding_id(package))
-        if not judged or judged.status is Status.NOT_TESTED:
+        if not judged or judged.status is Status.NOT_TESTED or judged.is_excused:
             continue
-        if judged.note and judged.evidence[1:]:
-            continue  # a misfit that a note excuses need not load
         libraries = contents_of(package.files, context).libraries
         largest = sorted(libraries, key=lambda library: -library.size)[:_LIBRARIES_LOADED]
         if largest:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from .candidates import normalize
 from .channel import Channel, StopError
 from .covered import CoveredPackages
 from .messages import HelperError, say
-from .patching import pip_error
 
 #: The seconds of silence after which the helper is given up, on top of the settings' timeouts.
 PATIENCE = 30.0
@@ -101,6 +101,8 @@ class HelperClient:
             "asked_for": sorted(asked_for),
             "follows_dependencies": not resolver.ignore_dependencies,
             "upgrades": resolver.upgrade_strategy != "to-satisfy-only",
+            # With -v, pip logs at a level of its own, just below INFO.
+            "is_verbose": logging.getLogger().isEnabledFor(logging.INFO - 1),
         }
         fetcher = _Fetcher(resolver.factory.preparer._session)
         self.helper.handlers.update(open=fetcher.open, read=fetcher.read, close=fetcher.close)
@@ -138,8 +140,11 @@ class HelperClient:
 
     def stop_with(self, message: str) -> Exception:
         """Return the error to raise. One that pip has already seen is reused, with its cause."""
+        # pip-compile takes this kind of error as a reason to drop an old pin and try again.
+        from pip._internal.exceptions import DistributionNotFound
+
         if str(self.stop) != message or not self.stop:
-            self.stop = pip_error(message)
+            self.stop = DistributionNotFound(message)
         return self.stop
 
 

@@ -39,10 +39,3 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
-
-
-def pip_error(message: str) -> Exception:
-    # pip-compile takes this kind of error as a reason to drop an old pin and try again.
-    from pip._internal.exceptions import DistributionNotFound
-
-    return DistributionNotFound(message)

@@ -3,6 +3,8 @@
 `central.py` runs this file when either is imported, in any Python from 3.8, and leaves no module.
 """
 
+import contextlib
+import functools
 import os
 import sys
 
@@ -56,31 +58,22 @@ def find_spec(name: str, path: "Any", finder: "Any", link_name: str, line: str, 
             continue
         # Only this kind of loader belongs to one module. A zip file's loader serves many.
         if type(spec.loader).__name__ == "SourceFileLoader":
-            _wrap_once_loaded(spec.loader, _Link(link_name, line, log))
+            _wrap_once_loaded(spec.loader, functools.partial(_write_link, link_name, line, log))
         return spec
     return None
 
 
-class _Link:
-    def __init__(self, name: str, line: str, log: str) -> None:
-        self._name, self._line, self._log = name, line, log
-
-    def write(self, site_packages: str, version: "tuple[int, ...]") -> None:
-        site_packages = os.path.abspath(site_packages)
-        # Only `setup` keeps a log, and its link must not go into another user's venv.
-        if self._log:
-            if os.name != "nt" and os.stat(os.path.dirname(self._log)).st_uid != os.geteuid():
-                return
-            self._note(os.path.join(site_packages, self._name))
-        for name, text in link_files(self._name, self._line, version).items():
-            _write_whole(os.path.join(site_packages, name), text)
-
-    def _note(self, path: str) -> None:
-        """Log a link for `setup --undo`. An unlogged link is harmless once the hook is gone."""
-        import contextlib
-
-        with contextlib.suppress(OSError), open(self._log, "ab", opener=_open_for_owner) as log:
-            log.write(os.fsencode(path) + b"\n")
+def _write_link(name: str, line: str, log: str, folder: str, version: "tuple[int, ...]") -> None:
+    folder = os.path.abspath(folder)
+    # Only `setup` keeps a log, and its link must not go into another user's venv.
+    if log:
+        if os.name != "nt" and os.stat(os.path.dirname(log)).st_uid != os.geteuid():
+            return
+        # `setup --undo` reads the log. An unlogged link is harmless once the hook is gone.
+        with contextlib.suppress(OSError), open(log, "ab", opener=_open_for_owner) as file:
+            file.write(os.fsencode(os.path.join(folder, name)) + b"\n")
+    for path, text in link_files(name, line, version).items():
+        _write_whole(os.path.join(folder, path), text)
 
 
 def _open_for_owner(path: str, flags: int) -> int:
@@ -100,14 +93,14 @@ def _write_whole(path: str, text: str) -> None:
             os.unlink(partial)
 
 
-def _wrap_once_loaded(loader: "Any", link: _Link) -> None:
+def _wrap_once_loaded(loader: "Any", write_link: "Any") -> None:
     def exec_module(module: "Any") -> None:
         del loader.exec_module
         loader.exec_module(module)
         if hasattr(module, "EnvBuilder"):
-            _link_after(module.EnvBuilder, "create", _made_by_venv, link)
+            _link_after(module.EnvBuilder, "create", _made_by_venv, write_link)
         elif module.__name__ != "venv" and hasattr(module, "Session"):
-            _link_after(module.Session, "run", _made_by_virtualenv, link)
+            _link_after(module.Session, "run", _made_by_virtualenv, write_link)
 
     loader.exec_module = exec_module
 
@@ -123,10 +116,7 @@ def _made_by_virtualenv(session: "Any") -> "dict[str, Any]":
     return {str(session.creator.purelib): version} if version >= OLDEST_PYTHON else {}
 
 
-def _link_after(owner: "Any", method: str, folders_made: "Any", link: _Link) -> None:
-    import contextlib
-    import functools
-
+def _link_after(owner: "Any", method: str, folders_made: "Any", write_link: "Any") -> None:
     plain = getattr(owner, method, None)
     if plain is None:
         return
@@ -136,7 +126,7 @@ def _link_after(owner: "Any", method: str, folders_made: "Any", link: _Link) -> 
         result = plain(*args, **kwargs)
         with contextlib.suppress(Exception):  # a venv with no link is still a venv
             for folder, version in folders_made(*args, **kwargs).items():
-                link.write(folder, version)
+                write_link(folder, version)
         return result
 
     setattr(owner, method, make_and_link)

@@ -6,6 +6,7 @@ import codecs
 import os
 import re
 import struct
+from itertools import compress
 
 from gpu_arch.files import read_bytes, save
 from gpu_arch.processes import output_of
@@ -45,14 +46,11 @@ def _profiles_of(shell: str) -> list[str]:
     if shell == "fish":
         return [os.path.join(config, "fish", "config.fish")]
     if os.name == "nt":
-        return [_windows_profile(program) for program in _EDITIONS]
+        from platformdirs import user_documents_dir
+
+        folder = user_documents_dir()
+        return [os.path.join(folder, edition, "profile.ps1") for edition in _EDITIONS.values()]
     return [os.path.join(config, "powershell", "Microsoft.PowerShell_profile.ps1")]
-
-
-def _windows_profile(program: str) -> str:
-    from platformdirs import user_documents_dir
-
-    return os.path.join(user_documents_dir(), _EDITIONS[program], "profile.ps1")
 
 
 def all_profiles() -> list[str]:
@@ -68,7 +66,7 @@ def profiles_in_use(mark: str) -> dict[str, str]:
     for shell in SHELLS:
         paths = _profiles_of(shell)
         if shell == "powershell" and os.name == "nt":
-            paths = [_windows_profile(program) for program in filter(_runs_scripts, _EDITIONS)]
+            paths = list(compress(paths, map(_runs_scripts, _EDITIONS)))
         elif shell != own and mark not in read_exactly(paths[0])[0]:
             continue
         found.update(dict.fromkeys(paths, shell))
@@ -96,51 +94,31 @@ def powershell_quoted(text: str) -> str:
 def remove_block(path: str) -> None:
     """Remove the block that `enable --user` wrote. Lines that the user put into it stay."""
     text, encoding = read_exactly(path)
-    parts = _parts_we_wrote(text)
-    if not parts:
-        return
-    for part in reversed(parts):
-        text = text[: part.start()] + text[part.end() :]
-
-    first = parts[0]
-    we_made_the_file = _NEW_FILE in first[0]
-    if we_made_the_file and not text and not os.path.islink(path):
+    rest = _without_block(text)
+    if _NEW_FILE in text and not rest and not os.path.islink(path):
         os.unlink(path)
-        return
-    before, after = text[: first.start()], text[first.start() :]
-    if not we_made_the_file:
-        # The line break before the block is ours too, unless it now keeps two lines apart.
-        shorter = before.removesuffix("\r\n" if "\r" in first[0] else "\n")
-        if not after or shorter.endswith("\n"):
-            before = shorter
-    save(path, (before + after).encode(encoding, "surrogateescape"))
+    else:
+        save(path, rest.encode(encoding, "surrogateescape"))
 
 
 def has_block(path: str) -> bool:
-    return bool(_parts_we_wrote(read_exactly(path)[0]))
+    text, _ = read_exactly(path)
+    return _without_block(text) != text
 
 
-def _parts_we_wrote(text: str) -> list[re.Match[str]]:
-    """Find the markers, the comment and the script, as far as they are still as we wrote them.
+def _without_block(text: str) -> str:
+    """Drop the blank line, markers, comment and script, as far as they are as we wrote them.
 
-    The script counts only as a whole, since a part of it would not parse, and only once in a
-    block, since the user may have pasted the same elsewhere.
+    The script counts only as a whole, since a part of it would not parse, and only after the
+    heading, since the user may have pasted the same elsewhere.
     """
-    scripts = []
-    for script in _BLOCK_SCRIPTS:
-        pattern = re.escape(script).replace("\\\n", r"\r?\n")
-        scripts.append(pattern.replace("FOLDER", r"[^\r\n]+"))
+    script = "|".join(map(re.escape, _BLOCK_SCRIPTS))
+    script = script.replace("\\\n", r"\r?\n").replace("FOLDER", r"[^\r\n]+")
     comment = re.escape("# `gpu-arch disable --user` removes this.")
-    heading = f"# >>> gpu-arch >>>(?:{re.escape(_NEW_FILE)})?|{comment}"
-    kinds = f"(?P<heading>{heading})|(?P<script>{'|'.join(scripts)})|# <<< gpu-arch <<<"
-
-    parts = []
-    awaits_script = False
-    for part in re.finditer(rf"(?:^|(?<=\ufeff))(?:{kinds})(?:\r?\n|\Z)", text, re.MULTILINE):
-        if awaits_script or not part["script"]:
-            parts.append(part)
-        awaits_script = bool(part["heading"])
-    return parts
+    heading = f"# >>> gpu-arch >>>({re.escape(_NEW_FILE)})?|{comment}"
+    end = r"(\r?\n|\Z)"
+    block = rf"(\r?\n)?(({heading}){end})+(({script}){end})?|# <<< gpu-arch <<<{end}"
+    return re.sub(rf"(?:^|(?<=\ufeff))({block})", "", text, flags=re.MULTILINE)
 
 
 def read_exactly(path: str) -> tuple[str, str]:

@@ -81,12 +81,6 @@ class Step(NamedTuple):
         entries = [Entry(Kind.HOLDER, holder) for holder in holders]
         return [*entries, Entry(kind, self.path, self.purpose)]
 
-    @property
-    def is_line_in_place(self) -> bool:
-        """Return whether the file already ends with a line of ours."""
-        lines = profiles.read_exactly(self.path)[0].splitlines() if self.is_line else []
-        return bool(lines) and MARK in lines[-1]
-
 
 def _lacks_last_break(text: str) -> bool:
     return bool(text.lstrip("\ufeff")) and not text.endswith("\n")
@@ -106,10 +100,12 @@ def carry_out(steps: Sequence[Step], earlier: Record | None) -> Record:
     for entry in earlier.entries if earlier else ():
         entries[entry.path, entry.kind is Kind.HOLDER] = entry
     for step in steps:
+        lines = profiles.read_exactly(step.path)[0].splitlines() if step.is_line else []
+        is_line_in_place = bool(lines) and MARK in lines[-1]
         for entry in step.entries():
             place = (entry.path, entry.kind is Kind.HOLDER)
             # The earlier entry stays, since it records whether we added a line break too.
-            if place not in entries or not step.is_line_in_place:
+            if place not in entries or not is_line_in_place:
                 entries[place] = entry
     record = Record(sys.executable, tuple(entries.values()))
     write_all([Step("", record_path(), record_text(record)), *steps])
