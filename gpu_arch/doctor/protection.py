@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 
-from gpu_arch.doctor import condas
 from gpu_arch.doctor.findings import Action, Finding, Status
-from gpu_arch.doctor.python import OLDEST_PYTHON, probe, probe_hook
+from gpu_arch.doctor.python import (
+    OLDEST_CONDA_PYTHON,
+    OLDEST_PYTHON,
+    conda_loads_plugin,
+    probe,
+    probe_hook,
+    users_conda_base,
+)
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record, shim_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import is_own, read_text
@@ -42,16 +48,16 @@ def check_pip(python: str, note: bool = True) -> Finding:
 
 
 def check_conda(note: bool = True) -> Finding:
-    base = condas.users_base()
+    base = users_conda_base()
     if not base:
         return Finding(_IDS["conda"], Status.NOT_APPLICABLE, "conda was not found")
-    if condas.loads_plugin(base):
+    if conda_loads_plugin(base):
         return Finding(_IDS["conda"], Status.PASS, f"conda is protected: {base}", note=note)
 
     python = probe(locate(base))
     if not python:
         cure = f"the Python of {base} does not start; reinstall conda"
-    elif python.version < condas.OLDEST_PYTHON:
+    elif python.version < OLDEST_CONDA_PYTHON:
         cure = f"it runs on {python}; run `conda install -n base python=3.12`, then {_SET_UP}"
     elif not os.access(python.site, os.W_OK) or not is_own(python.site):
         enable = command_line(["gpu-arch", "enable", "--conda", base])

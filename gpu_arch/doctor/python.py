@@ -1,8 +1,10 @@
-"""Finds an interpreter, asks it where its packages are, and checks that the shell runs it."""
+"""Asks a Python about itself: its packages' folders, its pip hook, and conda's plugin."""
 
 from __future__ import annotations
 
+import glob
 import os
+import shutil
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +16,17 @@ from gpu_arch.pythons import locate, shell_python
 from gpu_arch.terminal import command_line
 
 OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
+#: The plugin runs inside conda, so conda's Python must be one that gpu-arch supports.
+OLDEST_CONDA_PYTHON = (3, 10)
+#: `-c` would import from the current folder, which the `conda` command does not.
+_ASK_FOR_PLUGIN = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from conda.plugins.manager import get_plugin_manager
+
+names = [getattr(plugin, "__name__", "") for plugin in get_plugin_manager().get_plugins()]
+print("plugin:", "conda_gpu_arch.plugin" in names)
+"""
 
 
 @dataclass(frozen=True)
@@ -187,3 +200,26 @@ def _is_same(python: Python, other: Python | None) -> bool:
     if not other or other.version != python.version:
         return False
     return os.path.samefile(*(os.path.dirname(one.executable) for one in (python, other)))
+
+
+def is_conda_base(prefix: str) -> bool:
+    return bool(glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "conda-[0-9]*.json")))
+
+
+def conda_base_of(command: str) -> str:
+    """Return the base of a conda command in `bin`, `condabin`, `Scripts` or `Library/bin`."""
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(command)))
+    return os.path.dirname(prefix) if os.path.basename(prefix) == "Library" else prefix
+
+
+def users_conda_base() -> str | None:
+    """Find the base of the shell's conda, or of one in the home folder, as on Windows."""
+    commands = filter(None, [os.environ.get("CONDA_EXE"), shutil.which("conda")])
+    in_home = glob.glob(os.path.join(glob.escape(os.path.expanduser("~")), "*", "condabin"))
+    prefixes = [*map(conda_base_of, commands), *map(os.path.dirname, sorted(in_home))]
+    return next(filter(is_conda_base, prefixes), None)
+
+
+def conda_loads_plugin(base: str) -> bool:
+    command = [locate(base), "-B", "-E", "-c", _ASK_FOR_PLUGIN]
+    return "plugin: True" in processes.output_of(*command, timeout=60)

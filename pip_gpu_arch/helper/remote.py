@@ -1,4 +1,4 @@
-"""pip, as the helper sees it: each method is a call to `hook/wrappers.py` or `hook/fetch.py`."""
+"""pip, as the helper sees it: each method is a call to `hook/wrappers.py` or `hook/client.py`."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from gpu_arch.net import http
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.sources import OfferedFile
+from gpu_arch.report.commands import Invocation
 from gpu_arch.source import CHUNK
 from gpu_arch.terminal import printable
 from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.helper.releases import Archive, Described, Result, offered_file
-from pip_gpu_arch.hook.channel import Channel
+from pip_gpu_arch.hook.channel import JsonChannel
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
@@ -36,6 +37,7 @@ class Request(NamedTuple):
     asked_for: Sequence[str]
     follows_dependencies: bool
     upgrades: bool
+    is_verbose: bool = False
 
 
 class PipFailedError(Exception):
@@ -43,7 +45,7 @@ class PipFailedError(Exception):
 
 
 class RemotePip:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: JsonChannel) -> None:
         self._channel = channel
         self._call = channel.call
 
@@ -85,9 +87,16 @@ class RemotePip:
 
     # The request, the environment and the indexes.
 
-    def asked(self) -> Asked:
-        requirements, constraints, kept, files = self._call("asked")
-        return Asked(requirements, constraints, tuple(kept), files)
+    def asked(self, installer: Sequence[str]) -> Asked:
+        asked = self._call("asked")
+        invocation = Invocation(
+            (*installer[:-1], asked["command"]),
+            tuple(asked["options"]),
+            tuple(asked["kept"]),
+            asked["files"],
+            asked["locations"],
+        )
+        return Asked(asked["requirements"], invocation, asked["constraints"], asked["limited_in"])
 
     @cached_property
     def installed(self) -> dict[str, str]:

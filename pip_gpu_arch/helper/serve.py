@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_arch.errors import describe
 from gpu_arch.terminal import printable
-from pip_gpu_arch.hook.channel import Channel
+from pip_gpu_arch.hook.channel import JsonChannel
 from pip_gpu_arch.hook.messages import HelperError
 
 
@@ -19,7 +19,7 @@ def main(prefix: str) -> None:
     outgoing = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     handlers: dict[str, Callable[..., Any]] = {}
-    channel = Channel(sys.stdin.buffer, outgoing, handlers, _describe, lambda: os._exit(0))
+    channel = JsonChannel(sys.stdin.buffer, outgoing, handlers, _describe, lambda: os._exit(0))
     try:
         from pip_gpu_arch.helper.session import Session
 

@@ -19,14 +19,14 @@ from pip_gpu_arch.helper.publisher_index import PublisherIndex
 from pip_gpu_arch.helper.remote import RemotePip, Request, printable_lines
 from pip_gpu_arch.helper.screen import Screen
 from pip_gpu_arch.helper.sources import SourceGuard
-from pip_gpu_arch.hook.channel import Channel
+from pip_gpu_arch.hook.channel import JsonChannel
 
 
 class Session:
     """It puts what it can answer into `handlers`."""
 
     def __init__(
-        self, channel: Channel, handlers: dict[str, Callable[..., Any]], prefix: str
+        self, channel: JsonChannel, handlers: dict[str, Callable[..., Any]], prefix: str
     ) -> None:
         self._pip = RemotePip(channel)
         self._handlers = handlers
@@ -47,7 +47,9 @@ class Session:
             self._pip.say(self._host.warning)
         job = None
         if settings.mode != OFF:
-            job = job_for(Purpose[request.purpose], self._host, tuple(request.installer))
+            job = job_for(
+                Purpose[request.purpose], self._host, tuple(request.installer), request.is_verbose
+            )
         if job and not job.mistake:
             self._take_on(job, request)
         return {
@@ -60,8 +62,9 @@ class Session:
         pip = self._pip
         platform = platform_of(request.platform) if request.platform else this_platform()
         interpreter = Interpreter((request.python[0], request.python[1]), platform)
+        asked = partial(pip.asked, job.installer)
         install = Install(
-            job, self._catalog, pip.opener, interpreter, pip.asked, pip.project_files, say=pip.say
+            job, self._catalog, pip.opener, interpreter, asked, pip.project_files, say=pip.say
         )
         screen = Screen(pip, install, request)
         guard = SourceGuard(pip, self._catalog)
@@ -100,5 +103,7 @@ def _look_over(install: Install, job: Job, folders: list[str], names: list[str])
     context = Context.create(
         job.settings, lambda _: None, catalog=known.catalog, detect=known.detect
     )
-    warnings = warnings_after_install(context, names, folders, install.judged, job.installer)
+    warnings = warnings_after_install(
+        context, names, folders, install.judged, job.installer, job.is_verbose
+    )
     return list(map(printable_lines, warnings))

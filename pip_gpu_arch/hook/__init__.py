@@ -20,7 +20,7 @@ INSTALLER = "_gpu_arch_hooked"
 _COMMAND_MODULE = "pip._internal.cli.req_command"
 
 
-class Tool(NamedTuple):
+class ToolLocation(NamedTuple):
     """The gpu-arch installation that a hook belongs to."""
 
     python: str
@@ -42,7 +42,7 @@ class Tool(NamedTuple):
         return self.path("pip_gpu_arch", "hook", "runner.py")
 
 
-def attach(module: ModuleType, installer: Sequence[str], tool: Tool) -> None:
+def attach(module: ModuleType, installer: Sequence[str], tool: ToolLocation) -> None:
     """Hook a pip module that the start-up file names. A later call only changes `installer`."""
     already_hooked = hasattr(module, INSTALLER)
     setattr(module, INSTALLER, installer)
@@ -59,7 +59,7 @@ def attach(module: ModuleType, installer: Sequence[str], tool: Tool) -> None:
         step_aside(error)
 
 
-def _follow_to_other_interpreter(module: ModuleType, tool: Tool) -> None:
+def _follow_to_other_interpreter(module: ModuleType, tool: ToolLocation) -> None:
     """Hook the second pip that `pip --python` starts in another interpreter."""
     original = getattr(module, "get_runnable_pip", None)
     if original is None:

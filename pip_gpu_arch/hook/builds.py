@@ -16,8 +16,8 @@ from typing import Any
 from .candidates import import_folders, required_name
 from .cuda_code import may_compile_cuda
 from .messages import tell
-from .patching import Method, call_pip, replaced
 from .resolver import ResolveFilter
+from .wrappers import Method, call_pip, replaced
 
 
 class BuildWrappers:

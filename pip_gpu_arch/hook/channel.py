@@ -24,7 +24,7 @@ class StopError(Exception):
     """Ends pip's resolve on purpose. It is raised again on the other side of the channel."""
 
 
-class Channel:
+class JsonChannel:
     """One end of the connection. `handlers` serve calls, and `on_end` runs when it is lost."""
 
     def __init__(

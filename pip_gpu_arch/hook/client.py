@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import Tool
+from . import ToolLocation
 from .candidates import normalize
-from .channel import Channel, StopError
+from .channel import JsonChannel, StopError
 from .covered import CoveredPackages
 from .messages import HelperError, say
 
@@ -32,14 +32,14 @@ INSTALL, ELSEWHERE, BUILD = "INSTALL", "ELSEWHERE", "BUILD"
 class HelperProcess:
     """The helper's process. It exits when its input closes, so it never outlives pip."""
 
-    def __init__(self, tool: Tool) -> None:
+    def __init__(self, tool: ToolLocation) -> None:
         self.tool = tool
         #: What the helper may ask of the hook.
         self.handlers: dict[str, Callable[..., Any]] = {"say": say}
         self._process: Any = None
-        self._channel: Channel | None = None
+        self._channel: JsonChannel | None = None
 
-    def connect(self) -> Channel:
+    def connect(self) -> JsonChannel:
         """Start the process unless it runs already. It loads while pip goes on."""
         if self._channel:
             return self._channel
@@ -57,7 +57,7 @@ class HelperProcess:
         except OSError as error:
             cause = f"cannot start {self.tool.python!a}: {error.strerror}; set gpu-arch up again"
             raise HelperError(cause) from None
-        self._channel = Channel(self._process.stdout, self._process.stdin, self.handlers)
+        self._channel = JsonChannel(self._process.stdout, self._process.stdin, self.handlers)
         self._channel.patience = PATIENCE
         return self._channel
 

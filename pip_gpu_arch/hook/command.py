@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from . import Tool
+from . import ToolLocation
 from .asked import words_to_keep
 from .builds import BuildWrappers
 from .candidates import import_folders, required_name
@@ -23,7 +23,7 @@ from .resolver import ResolveFilter, build_folder
 _MISTAKE_EXIT_CODE = 2
 
 
-def patch_commands(module: Any, tool: Tool, installer: Callable[[], Sequence[str]]) -> None:
+def patch_commands(module: Any, tool: ToolLocation, installer: Callable[[], Sequence[str]]) -> None:
     """Wrap the class from which install, download, wheel and lock derive."""
     command_class = module.RequirementCommand
     plain_main = command_class.main
@@ -69,7 +69,11 @@ class _RunningCommand:
     """One run of a pip command, with its helper process."""
 
     def __init__(
-        self, tool: Tool, installer: Sequence[str], pip_command: Any, arguments: Sequence[str]
+        self,
+        tool: ToolLocation,
+        installer: Sequence[str],
+        pip_command: Any,
+        arguments: Sequence[str],
     ) -> None:
         self.helper = HelperProcess(tool)
         self._installer = installer

@@ -70,7 +70,7 @@ def _patch(module: "Any", installer: "Any", tool: "Any") -> None:
     sys.meta_path.insert(0, finder)
     try:
         hook = import_module(_PACKAGE)
-        hook.attach(module, installer, hook.Tool(*tool))
+        hook.attach(module, installer, hook.ToolLocation(*tool))
     finally:
         sys.meta_path.remove(finder)
         for name in list(sys.modules):

@@ -13,8 +13,7 @@ from typing import Any
 
 from .client import BUILD, INSTALL, HelperClient, HelperProcess
 from .messages import say, step_aside, tell
-from .patching import call_pip
-from .wrappers import WrappedResolver
+from .wrappers import WrappedResolver, call_pip
 
 #: pip sets one of these to a temporary folder, which every process of a build inherits.
 _BUILD_FOLDERS = ("PIP_BUILD_TRACKER", "PIP_REQ_TRACKER")

@@ -1,6 +1,6 @@
 """Runs pip with the hook, in a Python 3 of any age, where gpu-arch need not be installed.
 
-`Tool.prepare_runner` provides the arguments.
+`ToolLocation.prepare_runner` provides the arguments.
 """
 
 import json

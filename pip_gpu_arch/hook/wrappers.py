@@ -12,16 +12,17 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from . import candidates
 from .asked import asked_of
 from .candidates import base_of, file_of, normalize, offer_of, releases_of, source_of
 from .client import HelperClient
 from .cuda_code import wheel_has_cuda_code
-from .patching import Method, call_pip, raised_by_pip, replaced
+
+Method = Callable[..., Any]
 
 
 class _NoDownloadError(Exception):
@@ -339,3 +340,35 @@ def _unmet_requirement(cause: Any) -> list[Any]:
     _, ireq = cause.requirement.get_candidate_lookup()
     specifier = str(ireq.req.specifier) if ireq else None
     return [cause.requirement.project_name, specifier, str(cause.requirement)]
+
+
+def call_pip(method: Method, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of pip's methods. `raised_by_pip` looks for this frame in a traceback."""
+    return method(*args, **kwargs)
+
+
+def raised_by_pip(error: Exception) -> bool:
+    """Return whether an error came from pip's code, below our last `call_pip`."""
+    by_pip = False
+    handing_over = False
+    traceback = error.__traceback__
+    while traceback:
+        frame = traceback.tb_frame
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(f"{__package__}."):
+            by_pip = False
+        elif module.startswith("pip.") and handing_over:
+            by_pip = True
+        handing_over = frame.f_code is call_pip.__code__
+        traceback = traceback.tb_next
+    return by_pip
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -13,14 +13,13 @@ import os
 import sys
 from importlib.util import find_spec
 
-from gpu_arch.doctor import condas
-from gpu_arch.doctor.python import Python, probe
+from gpu_arch.doctor.python import OLDEST_CONDA_PYTHON, Python, is_conda_base, probe
 from gpu_arch.doctor.setup_record import Entry, Kind, data_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import read_bytes, read_text
 from gpu_arch.names import CONDA_LINK
 from gpu_arch.pythons import locate
-from pip_gpu_arch.hook import Tool
+from pip_gpu_arch.hook import ToolLocation
 from pip_gpu_arch.setting_up import central
 from pip_gpu_arch.setting_up.inherit import PEP_829, link_files
 from pip_gpu_arch.setting_up.steps import Step
@@ -53,16 +52,16 @@ class _CondaFinder:
 sys.meta_path.insert(1, _CondaFinder())"""
 
 
-def this_tool() -> Tool:
+def this_tool() -> ToolLocation:
     """Locate this gpu-arch. Inside a linked conda, its Python is not the running one."""
     for finder in sys.meta_path:
         if type(finder).__name__ == "_ToolImporter":
-            return Tool(*vars(finder)["tool"])
+            return ToolLocation(*vars(finder)["tool"])
     folders = []
     for spec in filter(None, map(find_spec, _HELPER_NEEDS)):
         folder = os.path.dirname(spec.origin or "")
         folders.append(os.path.dirname(folder) if spec.submodule_search_locations else folder)
-    return Tool(sys.executable, list(dict.fromkeys(folders)))
+    return ToolLocation(sys.executable, list(dict.fromkeys(folders)))
 
 
 def users_hook() -> str:
@@ -171,10 +170,10 @@ def _module_entries(folder: str, name: str) -> list[Entry]:
 
 
 def conda_python(base: str) -> Python:
-    if not condas.is_base(base):
+    if not is_conda_base(base):
         raise InputError(f"{base} has no conda; name the folder that `conda info --base` prints")
     python = probe(locate(base))
-    if not python or python.version < condas.OLDEST_PYTHON:
+    if not python or python.version < OLDEST_CONDA_PYTHON:
         raise InputError(f"{base} needs Python 3.10; run `conda install -n base python=3.12`")
     return python
 

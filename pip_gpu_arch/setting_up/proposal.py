@@ -10,8 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpu_arch.doctor import condas
-from gpu_arch.doctor.python import Python, probe
+from gpu_arch.doctor.python import Python, probe, users_conda_base
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.errors import InputError
 from gpu_arch.files import is_own
@@ -157,7 +156,7 @@ def existing_venvs() -> venvs.FoundVenvs:
 
 def add_conda(plan: SetupPlan) -> None:
     """Add conda's link if possible. Otherwise the last lines of `setup` give the reason."""
-    base = condas.users_base()
+    base = users_conda_base()
     if not base:
         return
     try:
