@@ -118,9 +118,9 @@ def yaml_loader() -> Any:
 
     # Locks run to megabytes, so libyaml parses. But its composer overflows the C stack on deep
     # nesting, where the one in Python raises RecursionError.
-    class Loader(yaml.composer.Composer, yaml.CBaseLoader):
+    class TextOnlyLoader(yaml.composer.Composer, yaml.CBaseLoader):
         def __init__(self, stream: str) -> None:
             yaml.CBaseLoader.__init__(self, stream)
             yaml.composer.Composer.__init__(self)
 
-    return Loader
+    return TextOnlyLoader
