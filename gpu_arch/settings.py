@@ -65,6 +65,8 @@ class Settings(NamedTuple):
     least_driver: CudaVersion | None = None
     #: The ids of the doctor's findings that are not to count as problems.
     accepted: tuple[str, ...] = ()
+    #: False once the user has set `torch_index` to `off`. Advice then names no such index.
+    offers_publisher_index: bool = True
 
 
 class HostSettings(NamedTuple):
@@ -208,7 +210,8 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
             raise InputError(f"{text!r} is not a mode; use one of {', '.join(MODES)}")
         return settings._replace(mode=text.lower())
     if key == "torch_index":
-        return settings._replace(publisher_index=_parse_publisher_index(text))
+        index = _parse_publisher_index(text)
+        return settings._replace(publisher_index=index, offers_publisher_index=bool(index))
     if key == "accept":
         return settings._replace(accepted=_parse_ids(text))
     if key == "timeout":

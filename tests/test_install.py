@@ -55,5 +55,5 @@ def test_the_main_job_runs_with_the_shipped_catalog(
     )
     run(scripts / "gpu-arch", "enable", **options)
     done = run(scripts / "python", "-m", "pip", "install", "nvidia-cudnn-cu12", **options)
-    assert "taking nvidia-cudnn-cu12 9.10.2.21" in done.stderr
+    assert "Installing nvidia-cudnn-cu12 9.10.2.21" in done.stderr
     assert (site_packages / "nvidia_cudnn_cu12-9.10.2.21.dist-info").exists()

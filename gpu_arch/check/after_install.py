@@ -7,21 +7,17 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from gpu_arch.context import Context
 from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
 from gpu_arch.linking.facts import is_named_for_cuda
 from gpu_arch.linking.inspection import is_cuda_involved
 from gpu_arch.names import CONDA, PYPI
-from gpu_arch.plan.commands import install_words
 from gpu_arch.policy.disk import cuda_contents, installed_set
 from gpu_arch.policy.flaw import Flaw, Mend
 from gpu_arch.policy.judge import flaws
 from gpu_arch.policy.search import flaws_of_command
 from gpu_arch.policy.sets import Member, ReleaseSet
-from gpu_arch.report.commands import PIP, Invocation
-from gpu_arch.terminal import command_line
+from gpu_arch.report.commands import PIP, render
 
 _REINSTALL = ("--force-reinstall", "--no-deps")
 _SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
@@ -33,6 +29,7 @@ def warnings_after_install(
     folders: Sequence[str],
     judged: Collection[str] = (),
     installer: Sequence[str] = PIP,
+    is_verbose: bool = False,
 ) -> list[str]:
     """For wheels. `folders` are those that were installed into, and that Python imports from.
 
@@ -45,7 +42,8 @@ def warnings_after_install(
             if (parent / "conda-meta").is_dir():
                 prefixes.append(str(parent))
     new = {(PYPI, name) for name in names}
-    return _warnings(context, new, folders, list(dict.fromkeys(prefixes)), judged, installer)
+    prefixes = list(dict.fromkeys(prefixes))
+    return _warnings(context, new, folders, prefixes, judged, installer, is_verbose)
 
 
 def warnings_after_conda(
@@ -67,6 +65,7 @@ def _warnings(
     prefixes: Sequence[str],
     judged: Collection[str],
     installer: Sequence[str],
+    is_verbose: bool = False,
 ) -> list[str]:
     # Most installs have nothing to do with CUDA. That is found from a few records, and without
     # asking the driver.
@@ -95,7 +94,8 @@ def _warnings(
     for flaw in flaws_of_command(releases, context.machine, context.rules):
         if _is_news(flaw) and tuple(map(str, flaw.parties)) not in told:
             remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
-            warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy)]))
+            details = flaw.evidence if is_verbose else ()
+            warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy), *details]))
     return warnings
 
 
@@ -117,14 +117,10 @@ def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
         if is_direct or "+" in culprit.version:
             return [f"To restore it, install the same file again, with {' '.join(_REINSTALL)}."]
         pin = f"{culprit.name}=={culprit.version}"
-        return [f"To restore it: {_command(Invocation(installer, _REINSTALL), [pin])}"]
+        return [f"To restore it: {render([*installer, *_REINSTALL, pin])}"]
     if flaw.additions:
         # The package to add, or to replace, comes from where its user or its holder came from.
         if flaw.parties[-1].package.ecosystem == CONDA:
             installer = ("conda", "install")
-        return [f"To mend it: {_command(Invocation(installer), flaw.additions)}", flaw.cure]
+        return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
     return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
-
-
-def _command(invocation: Invocation, requirements: Sequence[str]) -> str:
-    return command_line(install_words(invocation, map(Requirement, requirements)))

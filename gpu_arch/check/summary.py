@@ -15,18 +15,16 @@ from gpu_arch.check.result import Result
 from gpu_arch.manifests.listing import Located, Wanted
 from gpu_arch.names import PYPI
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import conda_command
-from gpu_arch.plan.working_set import WorkingSet, pinned
-from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
+from gpu_arch.plan.working_set import pinned
 from gpu_arch.policy.sets import Member
+from gpu_arch.report import conda_advice
+from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
-from gpu_arch.report.words import listed
+from gpu_arch.report.words import listed, some_of
 from gpu_arch.terminal import command_line
 
 if TYPE_CHECKING:
     from gpu_arch.plan.conda_advice import CondaAdvice
-
-_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -80,8 +78,8 @@ class Part:
             if self.other_extras.get(group) or self._names_failing_file(group):
                 continue
             for request in self._requests(group):
-                for line in Advice(checker.planner, request).lines(invocation):
-                    yield line if line == PUBLISHER_INDEX_OFFER else line[0].lower() + line[1:]
+                for line in ways_out(Advice(checker.planner, request), invocation, most_fits=2):
+                    yield line[0].lower() + line[1:]
 
     def _names_failing_file(self, group: str) -> bool:
         """Tell whether the list names a failing wheel by its location, which no pin overrules."""
@@ -95,12 +93,12 @@ class Part:
     def _conda_lines(self, advice: CondaAdvice) -> Iterator[str]:
         fit = advice.best
         if not fit:
-            yield from advice.why_nothing_fits()
-        elif fit.is_steered or not advice.unguided:
+            yield from conda_advice.why_nothing_fits(advice, self.checker.context.machine)
+        elif fit.needs_change or not advice.plain:
             is_edited = self.is_file and bool(self.conda.environments)
-            how = fit.summary if is_edited else conda_command(fit, self.checker.listing.installer)
-            yield f"this fits: {how}"
-            yield from fit.notes()
+            command = conda_advice.command_for(fit, self.checker.listing.installer)
+            yield f"this fits: {conda_advice.summary(fit) if is_edited else command}"
+            yield from conda_advice.notes(fit)
 
     def _requests(self, group: str) -> list[list[Wanted]]:
         """All together; or each that fails alone, where two releases of a package are compared."""
@@ -132,14 +130,3 @@ class Part:
 def _parties(result: Result) -> Iterator[Member]:
     for flaw in result.flaws:
         yield from flaw.parties
-
-
-def rebuild_notes(fit: WorkingSet) -> list[str]:
-    if not fit.dependents:
-        return []
-    return [f"Check or rebuild, since they are compiled against torch: {some_of(fit.dependents)}"]
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -11,14 +11,14 @@ from gpu_arch.check.checker import Checker
 from gpu_arch.check.current_lock import current_lock
 from gpu_arch.check.listed import ListingCheck
 from gpu_arch.check.result import Result
-from gpu_arch.check.summary import Part, some_of
+from gpu_arch.check.summary import Part
 from gpu_arch.cli import command, listings, output
 from gpu_arch.cli.check_wheels import beside_active_environment
 from gpu_arch.cli.sdists import build_notes
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
 from gpu_arch.report.commands import fix_command
-from gpu_arch.report.words import why
+from gpu_arch.report.words import details, some_of, why
 
 _MARGIN = 9
 
@@ -38,6 +38,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_interpreter_options(parser)
     command.add_publisher_index_option(parser)
     command.add_offline_option(parser)
+    command.add_verbose_option(parser)
     command.add_json_option(parser)
 
 
@@ -138,15 +139,16 @@ def _print_line(outcome: Outcome, text: str) -> None:
 
 
 def _print(part: Part, args: argparse.Namespace) -> None:
+    explain = details if args.verbose else why
     routine = defaultdict(list)
     for result in part.results:
         outcome = result.verdict.outcome
         if result.routine:
-            routine[outcome, why(result.verdict)].append(result.name)
+            routine[outcome, explain(result.verdict)].append(result.name)
             continue
         subject = f"{result.name} {result.version}" if result.version else result.asked
         where = f" ({result.origin})" if result.origin else ""
-        _print_line(outcome, f"{subject}{where}: {why(result.verdict)}")
+        _print_line(outcome, f"{subject}{where}: {explain(result.verdict)}")
         for flaw in result.flaws:
             if flaw.leaves_gpu_unused:
                 build = flaw.culprit

@@ -63,6 +63,12 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
+def add_verbose_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="also show targets, evidence and all notes"
+    )
+
+
 def platform_option(text: str) -> str:
     from gpu_arch.packages.platforms import platform_of
 

@@ -58,6 +58,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_machine_options(parser)
     command.add_publisher_index_option(parser)
     command.add_offline_option(parser)
+    command.add_verbose_option(parser)
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--format", choices=("text", "markdown"), help="default: text")
     formats.add_argument("--json", action="store_true", help="print one JSON object")
@@ -136,7 +137,7 @@ def _print(args: argparse.Namespace, context: Context, reports: Sequence[Report]
     elif args.format == "markdown":
         print(doctor_report.as_markdown(reports, describe_age(context.catalog)))
     else:
-        doctor_report.print_text(reports, describe_age(context.catalog))
+        doctor_report.print_text(reports, describe_age(context.catalog), args.verbose)
 
 
 COMMAND = command.Command("find out why the GPU does not work in an environment", _configure, _run)

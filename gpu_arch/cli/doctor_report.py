@@ -11,7 +11,7 @@ from gpu_arch.cli import markdown, output
 from gpu_arch.doctor.findings import Action, Finding, Report, Status
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.locations import redact
-from gpu_arch.report.words import listed
+from gpu_arch.report.words import listed, some_of
 from gpu_arch.terminal import command_line
 
 _STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
@@ -27,7 +27,7 @@ def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
             "status": finding.status.value,
             "summary": finding.summary,
             "confidence": finding.confidence.value,
-            "evidence": list(finding.evidence),
+            "evidence": [*finding.evidence, *finding.details],
             "cause": finding.cause,
             "action": str(finding.action),
             "runnable": bool(finding.action.commands),
@@ -56,23 +56,28 @@ def _line(label: str, text: str, style: str = "") -> None:
     )
 
 
-def print_text(reports: Sequence[Report], catalog: str) -> None:
+def print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> None:
     machine, *environments = reports
     output.print_line(output.styled(f"For {machine.description}", "bold"), f", by the {catalog}")
-    _print_problems(machine)
+    _print_problems(machine, is_verbose)
     for report in environments:
         output.print_line(output.styled(f"{report.description} at {report.python}", "bold"))
-        _print_problems(report)
+        _print_problems(report, is_verbose)
         for finding in report.findings:
-            if finding.note and not finding.cause:
+            if finding.note and not finding.cause and (is_verbose or _needs_attention(finding)):
                 _line("note", finding.summary)
         _print_rest([*machine.findings, *report.findings])
 
 
-def _print_problems(report: Report) -> None:
+def _needs_attention(note: Finding) -> bool:
+    """Tell whether a note has something to do, was not checked, or says that no GPU is used."""
+    return bool(str(note.action)) or note.status is not Status.PASS or note.id == BUILD
+
+
+def _print_problems(report: Report, is_verbose: bool) -> None:
     for finding, effects in _problems(report):
         _line(finding.status.value, f"{finding.summary} [{finding.id}]")
-        for evidence in finding.evidence:
+        for evidence in (*finding.evidence, *(finding.details if is_verbose else ())):
             _line("", evidence, "dim")
         packages = [
             re.sub(r"kernels\.(conda\.)?", "", one.id)
@@ -87,7 +92,7 @@ def _print_problems(report: Report) -> None:
         _print_action("fix", finding.action)
         if finding.action.alternative:
             _print_action("or", finding.action.alternative)
-        if finding.status is Status.FAIL:
+        if finding.status is Status.FAIL and is_verbose:
             _line("verify", finding.verify)
         print()
 
@@ -109,9 +114,7 @@ def _details(action: Action) -> list[str]:
     if change.removed:
         names = [pin.name for pin in change.removed]
         names.sort(key=lambda name: name.startswith("nvidia-"))
-        if len(names) > _NAMES_SHOWN:
-            names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1} more"]
-        lines.append(f"That removes {listed(names)}.")
+        lines.append(f"That removes {some_of(names, _NAMES_SHOWN)}.")
     if change.installed and change.unpinned:
         lines.append(f"{listed(change.unpinned)} must move to a release that goes with that.")
     if change.searched:
@@ -160,7 +163,8 @@ def as_markdown(reports: Sequence[Report], catalog: str) -> str:
         parts.append(f"### {markdown.text(_shared(heading or f'For {report.description}'))}")
         for finding, _ in _problems(report):
             parts.append(f"**{finding.status.value}**: {markdown.text(_shared(finding.summary))}")
-            parts.append("\n".join(f"- {markdown.text(_shared(one))}" for one in finding.evidence))
+            evidence = (*finding.evidence, *finding.details)
+            parts.append("\n".join(f"- {markdown.text(_shared(one))}" for one in evidence))
             for line in (finding.action.advice, *_details(finding.action)):
                 parts.append(markdown.text(_shared(line)))
             if command := _short_command(finding.action):

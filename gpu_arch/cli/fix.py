@@ -40,6 +40,7 @@ def _run(args: argparse.Namespace) -> int:
     path = args.file or usual_file()
     context = command.context_of(args)
     command.require_gpu(context)
+    args.requirement = [path]
     blank = listings.blank_listing(args, context)
     proposal = propose(path, context, blank, args.offline, command.own_options(args))
     if args.write:
@@ -77,7 +78,8 @@ def _print(proposal: Proposal, path: str, is_written: bool) -> None:
     elif proposal.changed:
         output.print_line("Nothing was written. To make this change, add --write.")
     elif not proposal.troubles and not proposal.doubt:
-        output.print_line(f"{path} needs no change.")
+        lock = ", but its lock does not fit" if proposal.renewal else ""
+        output.print_line(f"{path} needs no change{lock}.")
     if proposal.renewal:
         output.print_line(f"Then renew the lock: {proposal.renewal}")
 

@@ -60,7 +60,7 @@ def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
     blank = Listing(
         command.interpreter_of(args, context.say), options, bool(args.python_version), groups
     )
-    at_hand = "uv" if _is_in_uv_environment() else "pip"
+    at_hand = "uv" if _is_in_uv_environment() or _is_on_uvs_index(args.requirement) else "pip"
     blank.installer = getattr(args, "installer", None) or at_hand
     if options.uploaded_prior_to and blank.installer == "pip":
         blank.pass_over("pip's configuration, uploaded-prior-to")
@@ -144,6 +144,13 @@ def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
             written_in = [path for path in paths if entry.origin.startswith(f"{path}, ")]
             files[entry.name] = (written_in or paths)[0]
     return replace(invocation, kept=kept, files=files)
+
+
+def _is_on_uvs_index(paths: Sequence[str]) -> bool:
+    """Tell whether the variables name an index for uv, and none for pip, to install a project."""
+    is_project = any(os.path.basename(path) == "pyproject.toml" for path in paths)
+    has_index = any(map(os.getenv, ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL")))
+    return is_project and has_index and not os.getenv("PIP_INDEX_URL")
 
 
 def _is_in_uv_environment() -> bool:

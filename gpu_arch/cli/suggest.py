@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.conda import CondaCheck
-from gpu_arch.check.summary import rebuild_notes, some_of
 from gpu_arch.cli import command, listings, output, suggest_conda
 from gpu_arch.cli.sdists import build_notes
 from gpu_arch.context import Context
-from gpu_arch.errors import InputError
+from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
-from gpu_arch.names import normalize
+from gpu_arch.names import PYPI, normalize
+from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.commands import command_for, file_to_change
 from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.report.advice import caveats, command_for, file_to_change, rebuild_notes, ways_out
 from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import some_of
 
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 
@@ -57,6 +58,8 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError("there is no requirement to go by; for a lock, give its project file")
 
     advice = Advice(checker.planner, request)
+    if advice.best and _has_unfit_application(advice.best, request, checker):
+        advice = Advice(checker.planner, request)
     _refuse_absent(advice.best, request, args.offline)
     invocation = listings.invocation_of(listing, args)
     if args.json:
@@ -96,6 +99,17 @@ def _add_requirements(typed: Sequence[str], listing: Listing) -> None:
                 raise InputError(f"{entry.asked!r} is not a requirement; write it like 'torch<2.9'")
 
 
+def _has_unfit_application(fit: WorkingSet, request: Sequence[Wanted], checker: Checker) -> bool:
+    """Read the requested wheels that have no rule. The plan then knows their kernels too."""
+    fails = False
+    for name, wheel in checker.planner.wheels_of(fit, request).items():
+        is_unknown = name in fit.applications and not checker.context.rules.of(PYPI, name)
+        if is_unknown and wheel and wheel.platform != ANY_PLATFORM:
+            with contextlib.suppress(GpuArchError):
+                fails |= checker.check_artifact(name, wheel).verdict.fails
+    return fails
+
+
 def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: bool) -> None:
     """A mistyped name must not come back as a set that works."""
     names = {one.name for one in request}
@@ -117,7 +131,7 @@ def _alternatives(advice: Advice) -> list[WorkingSet]:
 def _command(fit: WorkingSet, invocation: Invocation) -> str:
     """It always installs. Where a file's own pins are in the way, it stands in for the file."""
     if file_to_change(fit, invocation):
-        invocation = replace(invocation, kept=(), files={})
+        invocation = invocation.alone()
     return command_for(fit, invocation)
 
 
@@ -160,7 +174,7 @@ def _print_text(advice: Advice, context: Context, listing: Listing, invocation: 
         interpreter = listing.interpreter
         where = "{} with Python {}.{}".format(interpreter.platform, *interpreter.python)
         output.print_line(advice.doubt or f"No known build fits {context.machine} on {where}.")
-        for line in [*map(str, advice.incurable), *advice.lines(invocation)]:
+        for line in [*map(str, advice.incurable), *ways_out(advice, invocation)]:
             output.print_line(line)
         return
 
@@ -178,7 +192,7 @@ def _print_text(advice: Advice, context: Context, listing: Listing, invocation: 
 
 def _print_set(heading: str, fit: WorkingSet, invocation: Invocation) -> None:
     packages = ", ".join(map(str, fit.packages)) or "it brings no CUDA package that has a rule"
-    output.print_line(f"{heading}: {packages}{fit.label}")
+    output.print_line(f"{heading}: {packages}{caveats(fit)}")
     output.print_line("  ", output.styled(_command(fit, invocation), "bold"))
 
 

@@ -30,6 +30,7 @@ from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
 from gpu_arch.policy.disk import flaw_of_build, flaw_of_cpu_build
 from gpu_arch.policy.filter import Assessment
+from gpu_arch.report.advice import caveats
 from gpu_arch.report.words import listed
 
 
@@ -185,7 +186,7 @@ class Exchange:
         )
         names = listed([f"{wanted.name} {fit.version_of(wanted.name)}" for wanted in named])
         verb = "fit" if len(named) > 1 else "fits"
-        return self._installer.action(f"Install {names}, which {verb}{fit.label}:", change)
+        return self._installer.action(f"Install {names}, which {verb}{caveats(fit)}:", change)
 
     def _dependents(self, new: Sequence[CudaPackage]) -> tuple[list[Installed], list[Installed]]:
         """Those that need another release, and those that need the same one built again."""

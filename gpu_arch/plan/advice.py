@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpu_arch.catalog.rows import CatalogBuild
@@ -15,15 +16,12 @@ from gpu_arch.model import Gpu, Machine
 from gpu_arch.names import PYPI
 from gpu_arch.net.deadline import Deadline
 from gpu_arch.packages.interpreter import Interpreter, release_of
-from gpu_arch.plan.commands import command_for, file_to_change
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.publisher_index import allowed_rows, fitting_rows
-from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.plan.working_set import WorkingSet, pinned
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
-from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed
 
 _PYTHON_MINORS = range(8, 16)
@@ -37,11 +35,19 @@ class Advice:
     The set from the user's own index takes as long as it needs. All others share one deadline.
     """
 
-    def __init__(self, planner: Planner, request: Sequence[Wanted]) -> None:
+    def __init__(
+        self, planner: Planner, request: Sequence[Wanted], is_index_named: bool = False
+    ) -> None:
+        """`is_index_named` says that the user's own files name one of a publisher's indexes."""
         self._planner = planner
-        self._request = request
+        self.request = request
         self._context = planner.fit.context
         self._timer = planner.offers.timer
+        self.machine = self._context.machine
+        # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
+        self._pins_build = any("+" in str(asked.requirement.specifier) for asked in request)
+        is_chosen = is_index_named or self._pins_build
+        self._may_offer_index = is_chosen or self._context.settings.offers_publisher_index
 
     @classmethod
     def offline(cls, context: Context, listing: Listing, request: Sequence[Wanted]) -> Advice:
@@ -53,7 +59,7 @@ class Advice:
 
     @cached_property
     def _nearest(self) -> WorkingSet | None:
-        return self._planner.working_set(self._request)
+        return self._planner.working_set(self.request)
 
     @property
     def ordinary(self) -> WorkingSet | None:
@@ -113,8 +119,7 @@ class Advice:
         if self._context.settings.publisher_index:
             return [self.best] if self.best else []
         fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
-        # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
-        if any("+" in str(asked.requirement.specifier) for asked in self._request):
+        if self._pins_build:
             fits.sort(key=lambda fit: bool(fit.moved))
         return fits
 
@@ -150,16 +155,31 @@ class Advice:
     # What would fit elsewhere, where nothing does here.
 
     def for_each_gpu(self) -> Iterator[tuple[Gpu, WorkingSet]]:
-        machine = self._context.machine
-        if len(machine.distinct) < 2:
+        if len(self.machine.distinct) < 2:
             return
-        for gpu in machine.distinct:
-            if fit := self._best_for(replace(machine, gpus=(gpu,))):
+        for gpu in self.machine.distinct:
+            if fit := self._best_for(replace(self.machine, gpus=(gpu,))):
                 yield gpu, fit
 
     def with_newer_driver(self) -> WorkingSet | None:
-        machine = self._context.machine
-        return self._best_for(replace(machine, driver=None)) if machine.driver else None
+        return self._best_for(replace(self.machine, driver=None)) if self.machine.driver else None
+
+    def with_framework_overridden(self, brought: Mapping[str, str]) -> WorkingSet | None:
+        """Find the framework and companions that fit, whatever the applications require of them.
+
+        `brought` has the versions that an installer has met, which the plan may not find.
+        """
+        rules = self._context.rules
+        plain = self._timer.by(self._deadline, partial(self._planner.outline, self.request))
+        versions = dict(brought)
+        for name, release in plain.releases.items() if plain else ():
+            versions.setdefault(name, release.version)
+        names = [*filter(rules.is_framework, versions), *filter(rules.framework_of, versions)]
+        if not names or all(asked.name in names for asked in self.request):
+            return None
+        pins = [Wanted(pinned(Requirement(name), versions[name])) for name in names]
+        fit = self._timer.by(self._deadline, partial(self._planner.working_set, pins))
+        return fit if fit and fit.moved and not fit.flaws else None
 
     def with_other_python(self) -> tuple[str, WorkingSet] | None:
         if self.incurable:
@@ -172,55 +192,11 @@ class Advice:
 
     def on_cpu(self) -> WorkingSet | None:
         other = self._planner.with_fit(Fit(self._context, on_cpu=True))
-        for tag in ("", _CPU_TAG):
+        for tag in ("", _CPU_TAG) if self._may_offer_index else ("",):
             found = self._alternative(other, tag, may_move=False)
             if found and self._framework_version(found) and not found.failures:
                 return found
         return None
-
-    # In words.
-
-    def lines(self, invocation: Invocation) -> list[str]:
-        """What fits; failing that, what would with fewer GPUs, a newer driver or another Python."""
-        lines = [offer(fit, invocation) for fit in self.fits()]
-        if not lines:
-            return self._lines_for_other_machines(invocation)
-        if (
-            self.elsewhere
-            and not self._context.settings.publisher_index
-            and not invocation.edits_project
-        ):
-            lines.append(PUBLISHER_INDEX_OFFER)
-        return lines
-
-    def way_out(self, invocation: Invocation) -> list[str]:
-        """For a refusal, which has room for the best command alone."""
-        if not self.best:
-            return self._lines_for_other_machines(invocation)
-        # A pin in a project's file is better mended there than by an index on one command line.
-        first = self.fits()[0]
-        if file_to_change(first, invocation):
-            return [offer(first, invocation)]
-        return [offer(self.best, invocation)]
-
-    def _lines_for_other_machines(self, invocation: Invocation) -> list[str]:
-        # Those options name the machine on which nothing fits.
-        invocation = replace(invocation, own_options=())
-        lines = []
-        for gpu, fit in self.for_each_gpu():
-            lines.append(
-                f"For {gpu} alone{fit.label}, set GPU_ARCH_OVERRIDE={gpu.capability} and run: "
-                f"{command_for(fit, invocation)}"
-            )
-        if fit_with_driver := self.with_newer_driver():
-            cuda = max((package.cuda or 0 for package in fit_with_driver.packages), default=0)
-            command = command_for(fit_with_driver, invocation)
-            lines.append(f"With a driver for CUDA {cuda}{fit_with_driver.label}: {command}")
-        if not lines and (other_python := self.with_other_python()):
-            python, fit = other_python
-            command = command_for(fit, Invocation(kept=invocation.kept, files=invocation.files))
-            lines.append(f"Only with another Python, such as {python}{fit.label}: {command}")
-        return lines
 
     # The parts.
 
@@ -229,11 +205,11 @@ class Advice:
         return self._timer.deadline()
 
     def _alternative(self, planner: Planner, tag: str, may_move: bool) -> WorkingSet | None:
-        search = partial(planner.working_set, self._request, tag, may_move)
+        search = partial(planner.working_set, self.request, tag, may_move)
         return self._timer.by(self._deadline, search)
 
     def _best_of(self, planner: Planner) -> WorkingSet | None:
-        return self._timer.by(self._deadline, lambda: Advice(planner, self._request).best)
+        return self._timer.by(self._deadline, lambda: Advice(planner, self.request).best)
 
     def _best_for(self, machine: Machine) -> WorkingSet | None:
         return self._best_of(self._planner.with_fit(Fit(self._context.for_machine(machine))))
@@ -250,7 +226,7 @@ class Advice:
         """The first that have a set. Better is one that meets every preference, and then one that
         keeps the rest of the request newest.
         """
-        if not self._may_use_other_indexes():
+        if not self._may_offer_index or not self._may_use_other_indexes():
             return []
         fits = []
         unbeatable = 0
@@ -269,7 +245,7 @@ class Advice:
 
     def _may_use_other_indexes(self) -> bool:
         """A request that an installer cannot resolve may be for a build that only they have."""
-        plain = self._timer.by(self._deadline, partial(self._planner.outline, self._request))
+        plain = self._timer.by(self._deadline, partial(self._planner.outline, self.request))
         return not plain or any(map(self._context.rules.publisher_of, plain.releases))
 
     @cached_property
@@ -278,26 +254,17 @@ class Advice:
 
     def _tags_by_age(self, above: str = "0") -> list[str]:
         """The indexes that have a fit which the request allows, that with the newest first."""
-        requirements = [asked.requirement for asked in self._request]
+        requirements = [asked.requirement for asked in self.request]
         rows = allowed_rows(self._fitting_rows, [*requirements, *self._planner.listing.constraints])
         return [row.index for row in rows if release_of(row.version) > release_of(above)]
 
     def _release_meant(self) -> Version | None:
         """The release of a framework that the request limits it to, if it does."""
         frameworks = {row.name for row in self._fitting_rows}
-        for asked in self._request:
+        for asked in self.request:
             if asked.name in frameworks and asked.requirement.specifier:
-                return self._planner.release_meant(asked, self._request)
+                return self._planner.release_meant(asked, self.request)
         return None
-
-
-def offer(fit: WorkingSet, invocation: Invocation) -> str:
-    """One line: how far a set can be trusted, and its command."""
-    heading = "The rest fits" if fit.failures else "This fits"
-    if file := file_to_change(fit, invocation):
-        moved = [str(fit.changes[name]) for name in sorted(fit.moved)]
-        heading += f" with {listed(moved)} in {file}"
-    return f"{heading}{fit.label}: {command_for(fit, invocation)}"
 
 
 def _is_worth_running(fit: WorkingSet | None) -> bool:

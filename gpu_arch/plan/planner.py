@@ -13,7 +13,8 @@ from packaging.version import Version
 
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
-from gpu_arch.names import PYPI
+from gpu_arch.names import PYPI, normalize
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
 from gpu_arch.plan.fit import Fit
@@ -126,6 +127,17 @@ class Planner:
             return None
         pinner = Pinner(self.listing, self.fit, self.unfiltered, plan.changes_source)
         return pinner.describe(request, wanted, solution, tag)
+
+    def wheels_of(self, fit: WorkingSet, request: Sequence[Wanted]) -> dict[str, Artifact | None]:
+        """Return the file of each package that an installer takes for a set's requirements."""
+        indexes = {wanted.name: wanted.indexes for wanted in request}
+        edited = []
+        for requirement in fit.requirements():
+            name = normalize(requirement.name)
+            edited.append(Wanted(requirement, indexes.get(name, self.listing.indexes)))
+        resolution = self.unfiltered(edited, fit.index_tag)
+        releases = resolution.releases if resolution else {}
+        return {name: release.wheel for name, release in releases.items()}
 
     def release_meant(self, wanted: Wanted, request: Sequence[Wanted], tag: str = "") -> Version:
         """The release that a request's pins and ranges on one of its packages stand for."""

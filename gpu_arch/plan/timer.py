@@ -27,6 +27,7 @@ class SearchTimer:
 
     def __init__(self, say: Say) -> None:
         self._say = say
+        self.was_cut_short = False
         self._started: float | None = None
         self._next_report = SLOW
         self._deadlines: list[Deadline] = []
@@ -61,6 +62,7 @@ class SearchTimer:
             with deadline.running():
                 return search()
         except _OutOfTimeError:
+            self.was_cut_short = True
             self._say(CUT_SHORT)
             return None
         finally:

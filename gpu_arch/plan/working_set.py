@@ -86,18 +86,6 @@ class WorkingSet:
                 return package.version
         return None
 
-    @property
-    def label(self) -> str:
-        """What the user must know of how far it can be trusted, to follow `This fits`."""
-        caveats = []
-        if any(package.evidence is Evidence.DECLARED for package in self.packages):
-            caveats.append("declared, not measured")
-        for package in self.packages:
-            if package.outcome is Outcome.JIT:
-                caveats.append(f"jit: {package.name} is slow at its first start")
-        caveats += [flaw.headline for flaw in self.flaws]
-        return f" ({'; '.join(caveats)})" if caveats else ""
-
     def requirements(self) -> list[Requirement]:
         """The whole request, with every CUDA package in it pinned."""
         requirements = []

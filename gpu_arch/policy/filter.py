@@ -15,6 +15,7 @@ from gpu_arch.evidence.contents import unmeasured
 from gpu_arch.model import Evidence, Gpu, KernelSet, Machine, Outcome, Verdict
 from gpu_arch.names import PYPI
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.report.words import card
 from gpu_arch.settings import FILTER, OFF
 from gpu_arch.source import LocalFile
 
@@ -112,7 +113,8 @@ class BuildFilter:
         for gpu in self.context.machine.distinct:
             if gpu not in served.gpus:
                 self.context.say(
-                    f"warning: no known release of {rule.name} runs on GPU {gpu}, so {consequence}"
+                    f"warning: no known release of {rule.name} runs on your {card(gpu)}, "
+                    f"so {consequence}"
                 )
 
     def _machine_served(self, ecosystem: str, name: str, rule: Rule) -> Machine:

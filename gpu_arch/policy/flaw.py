@@ -10,8 +10,6 @@ from gpu_arch.model import Evidence, GpuVerdict, Outcome, Verdict
 from gpu_arch.names import CONDA
 from gpu_arch.policy.sets import Member
 
-_DECLARED_LABEL = " [declared, not measured]"
-
 
 class Strength(Enum):
     """How much a flaw weighs. `judge.action_for` says what follows from that."""
@@ -80,7 +78,7 @@ class Flaw:
     additions: tuple[str, ...] = ()
     #: A sentence on what to do, where neither of those says it.
     cure: str = ""
-    #: Symbols and paths, for one who wants to see for themselves.
+    #: Targets, symbols and paths, which `--verbose` shows.
     evidence: tuple[str, ...] = ()
     #: Whether it is the verdict on the culprit's kernels, which commands show for every build.
     of_kernels: bool = False
@@ -132,5 +130,4 @@ class Flaw:
         return self.kind, *map(str, self.parties)
 
     def __str__(self) -> str:
-        label = _DECLARED_LABEL if self.certainty is Certainty.DECLARED else ""
-        return f"{self.culprit} {self.reason}{label}"
+        return f"{self.culprit} {self.reason}"

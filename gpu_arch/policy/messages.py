@@ -7,10 +7,7 @@ from collections.abc import Sequence
 from gpu_arch.catalog.store import Catalog, update_hint
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Flaw
 from gpu_arch.report.words import why
-
-PUBLISHER_INDEX_OFFER = "To have that index used whenever it helps, set GPU_ARCH_TORCH_INDEX=auto."
 
 
 def cause_among(rejections: Sequence[Assessment]) -> Assessment:
@@ -63,13 +60,6 @@ def refusal_heading(rejections: Sequence[Assessment], machine: Machine) -> list[
     if unjudged:
         lines.append(f"{unjudged[0].artifact}: {unjudged[0].verdict.reason}")
     return lines
-
-
-def fell_back(host: str, flaw: Flaw) -> str:
-    return (
-        f"{host} fell back on {flaw.culprit}, which {flaw.reason}, "
-        "because of what does not run on the GPU."
-    )
 
 
 def _count_releases(assessments: Sequence[Assessment]) -> int:

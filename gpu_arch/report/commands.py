@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from gpu_arch.locations import redact
+from gpu_arch.names import normalize, required_name
 from gpu_arch.terminal import command_line
 
 PIP = ("pip", "install")
+
+
+class Tool(NamedTuple):
+    """What `uv tool install` or `uvx` is given, after all options."""
+
+    #: The package that it comes from.
+    name: str
+    #: Its command, and that command's arguments.
+    words: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -16,29 +27,56 @@ class Invocation:
     """How the user asked for wheels. Our advice repeats as much of it as it can."""
 
     installer: Sequence[str] = PIP
-    #: Words that are repeated as they are: the user's options, `-r FILE` and `-e .`.
+    #: The user's options, such as `--dry-run`, less those that name requirements.
+    options: tuple[str, ...] = ()
+    #: Words that stand for requirements, and are repeated as they are: `-r FILE` and `-e .`.
     kept: tuple[str, ...] = ()
     #: For each requirement that those words stand for, the file in which it is written.
     files: Mapping[str, str] = field(default_factory=dict)
+    #: The path or URL of each wheel that the user named by it.
+    locations: Mapping[str, str] = field(default_factory=dict)
     #: Our own options, like `--gpu`, without which another command of ours would answer otherwise.
     own_options: tuple[str, ...] = ()
+    #: False where requirements come from files alone, as with `uv pip compile`.
+    takes_requirements: bool = True
+    tool: Tool | None = None
 
     @property
     def edits_project(self) -> bool:
         """Whether it writes its requirements into the project, as `uv add` and `poetry add` do."""
-        return self.installer[-1] != "install"
+        return "add" in self.installer
+
+    def alone(self) -> Invocation:
+        """Return the same command for other requirements than the user's."""
+        if not self.takes_requirements:
+            return self
+        return replace(self, kept=(), files={}, locations={})
+
+    def words(self, requirements: Iterable[object], more_options: Sequence[str] = ()) -> list[str]:
+        """Return the user's command, with these requirements in place of those that they typed."""
+        words = [*self.installer, *self.options, *self.kept]
+        for text in map(str, requirements):
+            if not self.tool:
+                words.append(text)
+            elif normalize(required_name(text)) != self.tool.name:
+                words += ["--with", text]
+            elif text != self.tool.words[0]:
+                words += ["--from", text]
+        words += more_options
+        if self.installer[0] == "gpu-arch":
+            words += self.own_options
+        return [*words, *(self.tool.words if self.tool else ())]
 
 
 def render(words: Iterable[object]) -> str:
     """Join words into a command that can be pasted, less the credentials in its URLs."""
-    shown = []
-    for word in map(str, words):
-        option, equals, value = word.partition("=")
-        if option.startswith("--") and equals:
-            shown.append(f"{option}={redact(value)}")
-        else:
-            shown.append(redact(word))
-    return command_line(shown)
+    return command_line(redact(str(word)) for word in words)
+
+
+def relock_command(names: Sequence[str], own_options: Sequence[str]) -> str:
+    """Render the command that moves packages in `uv.lock`. Plain uv would take their newest."""
+    upgrades = [word for name in names for word in ("--upgrade-package", name)]
+    return render(["gpu-arch", "uv", "lock", *upgrades, *own_options])
 
 
 def fix_command(file: str, options: Sequence[str]) -> str:

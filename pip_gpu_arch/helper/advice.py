@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache
 
 from packaging.requirements import Requirement
 
@@ -13,71 +13,110 @@ from gpu_arch.context import Context
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.net.index import IndexOptions, ProjectFiles
-from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter
-from gpu_arch.plan.advice import Advice, offer
-from gpu_arch.plan.commands import command_for
+from gpu_arch.packages.metadata import Package
+from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.fit import Fit
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.planner import Planner
 from gpu_arch.plan.timer import SearchTimer
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.messages import PUBLISHER_INDEX_OFFER
-from gpu_arch.policy.sets import ReleaseSet
-from gpu_arch.report.commands import Invocation
+from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.report.advice import offer, override, ways_out
+from gpu_arch.report.commands import fix_command, relock_command, render
+from gpu_arch.report.installs import newer_elsewhere
 from pip_gpu_arch.helper.job import Asked
 
 
 class Adviser:
-    """Each method gives lines, and none where it has found no set that works."""
+    """For one message. Each method gives lines, and none where it has found no set that works."""
 
     def __init__(
         self,
         builds: BuildFilter,
         interpreter: Interpreter,
-        installer: Sequence[str],
         asked: Asked,
         files: Callable[[str], ProjectFiles],
     ) -> None:
         self._builds = builds
         self._rules = builds.context.rules
         self._interpreter = interpreter
-        self._installer = installer
         self._asked = asked
+        self._invocation = replace(asked.invocation, own_options=builds.context.machine_options)
         self._files = cache(files)
         self._timer = SearchTimer(builds.context.say)
-        self._names = {normalize(required_name(text)) for text in asked.requirements}
+        self._names = set(map(_name_of, asked.requirements))
 
-    def in_time(self, lines: Iterator[str]) -> list[str]:
-        """Those of some lines that come by the deadline. An installer is waiting for them."""
-        self._timer = SearchTimer(self._builds.context.say)
-        found: list[str] = []
-        self._timer.by(self._timer.deadline(), partial(found.extend, lines))
-        return found
+    def in_time(self, search: Callable[[], list[str]]) -> list[str]:
+        """Give up a search at the deadline, since an installer is waiting for it."""
+        return self._timer.by(self._timer.deadline(), search) or []
 
-    def fits(self, misfit: Artifact) -> Iterator[str]:
-        advice, invocation = self._about(misfit)
-        for fit in advice.fits():
-            yield offer(fit, invocation)
+    def next_step(self, name: str) -> str:
+        """Say what to do after a refusal for which no way out was found."""
+        if not self._timer.was_cut_short:
+            return f"To see which GPUs each release runs on: {render(['gpu-arch', 'matrix', name])}"
+        invocation = self._invocation
+        words = [one for one in self._asked.requirements if _name_of(one) not in invocation.files]
+        for file in dict.fromkeys(invocation.files.values()):
+            words += ["-r", file]
+        command = render(["gpu-arch", "suggest", *(words or [name]), *invocation.own_options])
+        return f"To search for longer: {command}"
 
-    def ways_out(self, misfit: Artifact) -> Iterator[str]:
-        advice, invocation = self._about(misfit)
-        yield from advice.way_out(invocation)
-        cpu_build = None if advice.best else advice.on_cpu()
-        if cpu_build:
-            yield f"For the CPU only: {command_for(cpu_build, invocation)}"
-
-    def for_request(self, flaw: Flaw) -> Iterator[str]:
-        """For a request that is refused, less its flaw. What is installed beside it stays."""
+    def for_refusal(self, culprit: Package, beside: Sequence[Member] = ()) -> list[str]:
+        """Advise on the whole request. What is installed `beside` the culprit stays."""
         requirements = list(self._asked.requirements)
-        for member in flaw.beside:
-            if not member.is_new:
-                requirements.append(f"{member.name}=={member.version}")
-        yield from self._advice(flaw.culprit.name, requirements).way_out(self._invocation)
+        requirements += [f"{one.name}=={one.version}" for one in beside if not one.is_new]
+        advice = self._advice(culprit.name, requirements)
+        brought = {**self._asked.brought, culprit.name: culprit.version}
+        fit = advice.ordinary
+        if fit and fit.moved:
+            return ways_out(advice, self._invocation)
+        if lines := self._with_constraints_moved(culprit.name, requirements):
+            return lines
+        # The plan sees no obstacle if that lies in an application whose requirements it lacks.
+        if fit and not beside and (fit.unfollowed or not fit.packages):
+            return override(advice, self._invocation, brought)
+        return ways_out(advice, self._invocation)
 
-    def for_parties(self, flaws: Sequence[Flaw]) -> Iterator[str]:
-        """For flaws that are installed: another release of each culprit, beside the others."""
+    def _with_constraints_moved(self, name: str, requirements: Sequence[str]) -> list[str]:
+        """Advise a change to the file of constraints that holds a package to its release."""
+        files = {}
+        for other, file in self._asked.constraint_files.items():
+            if name in (other, self._rules.framework_of(other)):
+                files[other] = file
+        if not files:
+            return []
+        moving = [text for text in self._asked.constraints if _name_of(text) in files]
+        staying = [text for text in self._asked.constraints if text not in moving]
+        fit = self._advice(name, [*requirements, *moving], staying).ordinary
+        if not fit or fit.moved.isdisjoint(files):
+            return []
+        return [offer(fit, replace(self._invocation, files=files))]
+
+    def for_project(self, culprit: Package, project_file: str, is_locked: bool) -> list[str]:
+        """Advise on a uv project, whose requirements on covered packages are the request."""
+        files, options = self._invocation.files, self._invocation.own_options
+        fit = self._advice(culprit.name, self._asked.requirements).ordinary
+        if fit and fit.moved:
+            return [offer(fit, self._invocation)]
+        if fit and is_locked:
+            return [f"To lock a release that fits: {relock_command([culprit.name], options)}"]
+        command = fix_command(files.get(culprit.name, project_file), ["--write", *options])
+        return [f"To change the project so that it fits: {command}"]
+
+    def for_misfit(self, misfit: Package) -> list[str]:
+        """Advise on a build that goes in or stays: by the request, if that leads to the build."""
+        advice = self._advice(misfit.name, self._asked.requirements)
+        is_asked_for = not self._names.isdisjoint(self._rules.family(PYPI, misfit.name))
+        best, invocation = advice.best, self._invocation
+        if best and not (is_asked_for or best.packages or best.changes):
+            advice = self._advice(misfit.name, [f"{misfit.name}=={misfit.version}"])
+            invocation = invocation.alone()
+        return ways_out(advice, invocation) if advice.best else []
+
+    def for_parties(self, flaws: Sequence[Flaw]) -> list[str]:
+        """Advise on installed flaws: another release of each culprit, beside the others."""
         requirements: dict[str, str] = {}
         for flaw in flaws:
             for member in flaw.beside:
@@ -85,70 +124,49 @@ class Adviser:
         for flaw in flaws:
             requirements[flaw.culprit.name] = flaw.culprit.name
         fit = self._advice(flaws[0].culprit.name, list(requirements.values())).best
-        if fit and not fit.flaws:
-            yield offer(fit, Invocation(self._installer))
+        return [offer(fit, self._invocation.alone())] if fit and not fit.flaws else []
 
-    def newer_elsewhere(self, name: str, releases: ReleaseSet) -> Iterator[str]:
-        """A later release of a framework on its publisher's index, that holds nothing else back.
+    def newer_elsewhere(self, framework: Member, releases: ReleaseSet) -> list[str]:
+        """Offer a later release on its publisher's index, if that holds nothing else back.
 
         The catalog cannot tell what other packages bring, but the installer has just found out.
         """
         requirements = list(self._asked.requirements)
-        wishes: list[str] = []
+        limits = list(self._asked.constraints)
         for member in releases:
             rule = self._rules.covering(*member.key)
             if not rule:
-                wishes += (member.displaced or member).package.requires
+                requires = (member.displaced or member).package.requires
+                limits += [text for text in requires if self._rules.pins(PYPI, [text])]
                 continue
             is_brought = member.is_new and member.name not in self._names
             # Where a rule only warns, the catalog's newest release is no reason for a pin.
             if is_brought and rule.action == FILTER and not rule.support_library:
                 requirements.append(member.name)
-        framework = releases.get(name)
-        advice = self._advice(name, requirements, with_index=False, wishes=wishes)
-        if not framework:
-            return
-        fits = advice.newer_elsewhere(framework.version)
+        name, version = framework.name, framework.version
+        fits = self._advice(name, requirements, limits, with_index=False).newer_elsewhere(version)
         # Only a resolve tells which release of a held-back application those pins would give.
         if fits and any(one.displaced and not self._rules.covering(*one.key) for one in releases):
-            fits = self._advice(name, requirements).newer_elsewhere(framework.version)
-        for fit in fits:
-            yield f"Another index has a newer fit{fit.label}: {command_for(fit, self._invocation)}"
-            yield PUBLISHER_INDEX_OFFER
+            fits = self._advice(name, requirements).newer_elsewhere(version)
+        return [newer_elsewhere(name, fit.version_of(name)) for fit in fits]
 
     def publisher_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
         requirements = [*self._asked.requirements, requirement, framework]
         return self._advice(framework, requirements, with_index=False).publisher_index_tags()
 
-    @cached_property
-    def _invocation(self) -> Invocation:
-        options = self._builds.context.machine_options
-        return Invocation(self._installer, self._asked.kept, self._asked.files, options)
-
-    def _about(self, misfit: Artifact) -> tuple[Advice, Invocation]:
-        """For the whole request, if that can be seen to lead to the misfit's project."""
-        advice = self._advice(misfit.name, self._asked.requirements)
-        is_asked_for = not self._names.isdisjoint(self._rules.family(PYPI, misfit.name))
-        best = advice.best
-        if is_asked_for or not best or best.packages or best.changes:
-            return advice, self._invocation
-        alone = self._advice(misfit.name, [f"{misfit.name}=={misfit.version}"])
-        return alone, Invocation(self._installer)
-
     def _advice(
         self,
         name: str,
         requirements: Sequence[str],
+        constraints: Sequence[str] | None = None,
         with_index: bool = True,
-        wishes: Sequence[str] = (),
     ) -> Advice:
-        """For the GPUs that count for a package. `wishes` limit the covered packages."""
+        """Plan for the GPUs that count for a package. By default, the user's constraints hold."""
         machine = self._builds.machine_for(PYPI, name)
         context = replace(self._builds.context.for_machine(machine), say=lambda _: None)
         wanted = [Wanted(Requirement(text)) for text in requirements]
         listing = Listing(self._interpreter)
-        covered_wishes = [text for text in wishes if self._rules.pins(PYPI, [text])]
-        for text in [*self._asked.constraints, *covered_wishes]:
+        for text in self._asked.constraints if constraints is None else constraints:
             try:
                 listing.constraints += filter(None, [listing.parse(text)])
             except UNREADABLE:
@@ -162,6 +180,10 @@ class Adviser:
             if advice.ordinary or not all(self._rules.covering(PYPI, w.name) for w in wanted):
                 return advice
         return Advice.offline(context, listing, wanted)
+
+
+def _name_of(requirement: str) -> str:
+    return normalize(required_name(requirement))
 
 
 class _InstallersOffers(Offers):

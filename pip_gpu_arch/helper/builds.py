@@ -117,7 +117,7 @@ class Builds:
         return None
 
     def _users_ranges(self) -> list[Requirement]:
-        asked = self._pip.asked()
+        asked = self._pip.asked(self._screen.request.installer)
         needs = _parsed([*asked.requirements, *asked.constraints]).values()
         return [need for need in needs if normalize(need.name) == self._framework]
 
@@ -159,7 +159,7 @@ class Builds:
         verdict = contents_of(wheel, self._context).verdict(self._context.machine)
         if verdict.outcome is not Outcome.FAILS:
             return None
-        return f"does not run on {self._context.machine}: {why(verdict)}"
+        return f"will not run: {why(verdict)}"
 
     def _mismatch(self, wheel: Artifact, folders: list[str]) -> str | None:
         """Only a framework that is installed, and stays, has symbols to hold the wheel against."""

@@ -37,22 +37,23 @@ class Ending:
     def explain_late_failure(self) -> list[str]:
         if not self._screen.rejected:
             return []
-        return self._worded(lambda: [self._install.explain_late_failure()])
+        # Every install that we changed words this, so it must not cost a search for advice.
+        return self._worded(lambda: [self._install.explain_failure(with_advice=False)])
 
     def _failure(self, stop: str) -> dict[str, Any]:
         screen = self._screen
         if not screen.rejected and not screen.refusal:
             return _orders([], stop)
         if self._is_for_build:
-            explain = self._install.explain_unfit_build_requirement
-            return _orders(self._worded(lambda: [explain()]), is_unfiltered=True)
+            explain = self._install.explain_build_requirement
+            return _orders(self._worded(lambda: [explain(True)]), is_unfiltered=True)
         explain_failure = screen.refusal or self._install.explain_failure
         return _orders(self._worded(lambda: [explain_failure(), *self._guard.notes()]), stop)
 
     def _describe_result(self) -> list[str]:
         screen, settled = self._screen, self._rounds.settled
         if self._is_for_build:
-            return [self._install.explain_build_choice()] if screen.rejected else []
+            return [self._install.explain_build_requirement(False)] if screen.rejected else []
         if not settled:
             return []
         downgrades = history_of(screen).downgrades() if screen.rejected else []

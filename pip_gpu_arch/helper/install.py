@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpu_arch import terminal
+from gpu_arch.catalog.rules import Rule
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.detect import Detection
+from gpu_arch.errors import describe
 from gpu_arch.evidence import Effort, contents_of
+from gpu_arch.model import Machine
 from gpu_arch.names import PYPI
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import InstalledFiles
@@ -22,10 +25,10 @@ from gpu_arch.policy.judge import Situation, by_kind, is_barred
 from gpu_arch.policy.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
 from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from gpu_arch.policy.wheels import Distribution, WheelFilter, artifact_of
+from gpu_arch.report import installs
 from gpu_arch.settings import FILTER
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.job import Asked, Job, Purpose
-from pip_gpu_arch.helper.report import Report
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
@@ -53,8 +56,6 @@ class Install:
         self._files = files
         self._filter = WheelFilter(self.context.probing_with(opener))
         self._filter.builds.tells_of_result = True
-        host = "uv" if "uv" in job.installer else "pip"
-        self._report = Report(self._filter.builds, host, self._adviser)
         self._installed: dict[str, Assessment | None] = {}
         #: The new packages that the user has had a verdict on.
         self.judged: list[str] = []
@@ -63,11 +64,10 @@ class Install:
     def active(self) -> bool:
         return self._filter.builds.active
 
-    def _adviser(self) -> Adviser:
+    def _adviser(self, asked: Asked | None = None) -> Adviser:
         from pip_gpu_arch.helper.advice import Adviser  # an install that fits needs no advice
 
-        builds, installer = self._filter.builds, self._job.installer
-        return Adviser(builds, self._interpreter, installer, self._asked(), self._files)
+        return Adviser(self._filter.builds, self._interpreter, asked or self._asked(), self._files)
 
     # Which builds the installer may take.
 
@@ -138,26 +138,36 @@ class Install:
     def describe_result(
         self, settled: Settled, downgrades: Sequence[Downgrade], escaped: Sequence[Flaw] = ()
     ) -> list[str]:
-        """One message for all that we changed, and then what else there is to know.
+        """Return a message for each choice of ours, and then for what else there is to know.
 
         `escaped` are flaws that the host has kept clear of by itself.
         """
         releases = settled.releases
-        passed_over = {}
-        for member in releases:
-            if member.is_new and member.assessment and member.assessment.rejected:
-                continue  # a misfit that stays has displaced nothing
-            if member.standing is not Standing.BYSTANDER and (builds := self._passed_over(member)):
-                passed_over[member.name] = builds
+        # A framework comes first, and the libraries under it last.
+        members = sorted(releases, key=self._rank)
+        held = list(filter(self._is_held_back, members))
+        messages = []
+        for member in held:
+            # That companions and libraries follow their framework goes without saying.
+            if member is held[0] or not self._is_follower(member):
+                messages.append(self._choice(member, releases))
 
-        messages = self._describe_choice(settled, passed_over, escaped)
+        causes = {flaw.culprit.name: flaw for flaw in reversed(escaped)}
+        for exclusion in settled.exclusions:
+            causes.setdefault(exclusion.name, exclusion.flaw)
+        for name, flaw in causes.items():
+            if not held or not (flaw.of_kernels or flaw.mend is Mend.FOLLOW_FRAMEWORK):
+                messages.append(self._message([installs.escape(releases.get(name), flaw)]))
+        replaced = [self._installed.get(member.name) for member in members if member.is_new]
+        for installed in [one for one in replaced if one and one.rejected][:1]:
+            messages.append(self._message([installs.replacement(installed)], [installed]))
+
         # A package that was moved for a flaw of its own has had that flaw's reason.
         explained = {moved.name for moved in settled.exclusions if not moved.flaw.of_kernels}
         for downgrade in downgrades:
-            if downgrade.name in explained:
-                continue
-            if not self.context.rules.covering(PYPI, downgrade.name) or not passed_over:
-                messages.append(self._report.downgrade(downgrade))
+            follows = held and self.context.rules.covering(PYPI, downgrade.name)
+            if downgrade.name not in explained and not follows:
+                messages.append(installs.downgrade(*downgrade, self._machine(downgrade.cause)))
         for member in releases:
             if member.is_new:
                 self._filter.builds.tell_unserved(PYPI, member.name)
@@ -165,89 +175,127 @@ class Install:
                 messages.append(remark)
         # A misfit has had its remark.
         others = [flaw for flaw in settled.flaws if not flaw.of_kernels]
-        return messages + [self._report.warning(flaws) for flaws in by_kind(others)]
+        return messages + list(map(self._warning, by_kind(others)))
+
+    def _is_held_back(self, member: Member) -> bool:
+        if member.is_new and member.assessment and member.assessment.rejected:
+            return False  # a misfit that stays has displaced nothing
+        return member.standing is not Standing.BYSTANDER and bool(self._passed_over(member))
 
     def _passed_over(self, member: Member) -> list[Assessment]:
-        """The rejected builds that the installer would have preferred."""
+        """Return the rejected builds that the installer would have preferred."""
         taken = version_of(member.version)
         rejections = self._filter.rejections(member.name)
         return [build for build in rejections if version_of(build.artifact.version) >= taken]
 
-    def _describe_choice(
-        self,
-        settled: Settled,
-        passed_over: Mapping[str, list[Assessment]],
-        escaped: Sequence[Flaw],
-    ) -> list[str]:
-        rules = self.context.rules
-        moved = {exclusion.name for exclusion in settled.exclusions}
-        taken, held, replaced = {}, {}, []
-        for member in settled.releases:
-            if member.name in passed_over:
-                held[member.name] = member.version
-            if not member.is_new:
-                continue
-            is_chief = rules.covering(*member.key) and not rules.is_support_library(*member.key)
-            if is_chief or member.name in passed_over or member.name in moved:
-                taken[member.name] = member.version
-            installed = self._installed.get(member.name)
-            if installed and installed.rejected:
-                replaced.append(installed)
-
-        messages = []
-        causes = [*escaped, *(exclusion.flaw for exclusion in settled.exclusions)]
-        if passed_over:
-            # A package that stays installed is named if it is all that we kept from moving.
-            messages.append(self._report.substitution(taken or held, passed_over, settled.releases))
-        elif causes and taken:
-            messages.append(self._report.escape(taken, causes[0]))
-        # That a companion follows its framework goes without saying. Of the others it does not.
-        for exclusion in settled.exclusions if passed_over else settled.exclusions[1:]:
-            is_told = exclusion.flaw.of_kernels or exclusion.flaw.mend is Mend.FOLLOW_FRAMEWORK
-            if exclusion.name in taken and not is_told:
-                messages[-1] += f"\n{exclusion.flaw}"
-        if replaced:
-            messages.append(self._report.replacement(replaced))
-        return messages
+    def _choice(self, member: Member, releases: ReleaseSet) -> str:
+        passed_over = self._passed_over(member)
+        lines = [installs.choice(member, passed_over, self._machine(member.name))]
+        settings = self.context.settings
+        is_undecided = settings.offers_publisher_index and not settings.publisher_index
+        if self._rule(member).indexes and is_undecided:
+            lines += self._advice(lambda adviser: adviser.newer_elsewhere(member, releases))
+        return self._message(lines, passed_over)
 
     def _remark(self, member: Member) -> str | None:
         assessment = member.assessment
         if not assessment or member.standing is Standing.BYSTANDER:
             return None
-        if not member.is_new and not assessment.verdict.fails:
+        fails = assessment.verdict.fails
+        if not member.is_new and not fails:
             return None
-        if member.is_new and (assessment.kernels.known or assessment.verdict.fails):
+        if member.is_new and (assessment.kernels.known or fails):
             self.judged.append(member.name)
-        return self._report.remark(assessment)
+        remark = installs.remark(assessment, self.context.catalog)
+        if not remark:
+            return None
+        advice = self._advice(lambda adviser: adviser.for_misfit(member.package)) if fails else []
+        return self._message([remark, *advice], [assessment])
+
+    def _warning(self, flaws: Sequence[Flaw]) -> str:
+        remedy = [flaw.cure for flaw in flaws if flaw.cure]
+        movable = [flaw for flaw in flaws if flaw.moves]
+        if flaws[0].leaves_gpu_unused:
+            remedy = self._advice(lambda adviser: adviser.for_misfit(flaws[0].culprit.package))
+        elif movable and not remedy:
+            remedy = self._advice(lambda adviser: adviser.for_parties(movable))
+        return self._message(installs.warning(flaws, remedy), flaws=flaws)
 
     def explain_refusal(self, name: str, versions: Collection[str]) -> str:
-        """For a requirement that only these rejected `versions` would have met."""
+        """Explain a requirement that only these rejected `versions` would have met."""
         wanted = set(map(version_of, versions))
         rejections = []
         for rejection in self._rejections():
             artifact = rejection.artifact
             if artifact.name == name and version_of(artifact.version) in wanted:
                 rejections.append(rejection)
-        return self._report.refusal(rejections)
+        misfit = installs.cause_among(rejections).artifact.package
+        ways = self._advice(lambda adviser: adviser.for_refusal(misfit), refused=name)
+        return self._refusal(installs.misfit(rejections), ways)
 
     def explain_no_use(self, name: str) -> str:
-        return self._report.no_use(name, self._rejections())
+        ways = self._advice(lambda adviser: [], refused=name)
+        return self._refusal(installs.no_use(name, self._machine(name)), ways)
 
     def explain_flaw(self, flaw: Flaw) -> str:
-        return self._report.refusal_over(flaw, self._rejections())
+        culprit = flaw.culprit.package
+        ways = self._advice(lambda adviser: adviser.for_refusal(culprit, flaw.beside), culprit.name)
+        return self._refusal(installs.flawed(flaw, self._rejections()), ways)
 
-    def explain_failure(self) -> str:
-        return self._report.failure(self._rejections(), with_advice=True)
+    def explain_projects_flaw(self, flaw: Flaw, project: Asked, file: str, is_locked: bool) -> str:
+        """Explain a flaw that a uv project brings by itself, whatever the command line says."""
+        culprit = flaw.culprit.package
+        ways = self._advice(
+            lambda adviser: adviser.for_project(culprit, file, is_locked), culprit.name, project
+        )
+        return self._refusal(installs.flawed(flaw, []), ways)
 
-    def explain_late_failure(self) -> str:
-        # Every install that we changed words this, so it must not cost a search for advice.
-        return self._report.failure(self._rejections(), with_advice=False)
+    def explain_failure(self, with_advice: bool = True) -> str:
+        """Explain any other failure of the installer's, once we have changed its course."""
+        rejections = self._rejections()
+        misfit = installs.cause_among(rejections).artifact.package
+        ways = self._advice(lambda adviser: adviser.for_misfit(misfit)) if with_advice else []
+        return self._refusal(f"This may be the cause: {installs.set_aside(rejections)}.", ways)
 
-    def explain_build_choice(self) -> str:
-        return self._report.build_choice(self._rejections())
+    def explain_build_requirement(self, is_let_through: bool) -> str:
+        """Explain the requirements of a build in one line, since the user cannot choose them."""
+        cause = installs.set_aside(self._rejections())
+        if is_let_through:
+            return f"warning: a build requirement is let through, though {cause}"
+        return f"note: a build is given another release: {cause}"
 
-    def explain_unfit_build_requirement(self) -> str:
-        return self._report.unfit_build_requirement(self._rejections())
+    def _refusal(self, problem: str, ways_out: Sequence[str]) -> str:
+        return self._message(installs.refusal(problem, ways_out), self._rejections())
+
+    def _message(
+        self, lines: Sequence[str], builds: Iterable[Assessment] = (), flaws: Iterable[Flaw] = ()
+    ) -> str:
+        details = installs.details(builds, flaws) if self._job.is_verbose else []
+        return "\n".join([*lines, *details])
+
+    def _advice(
+        self, search: Callable[[Adviser], list[str]], refused: str = "", asked: Asked | None = None
+    ) -> list[str]:
+        """Search for advice. If a package is `refused`, there is always a next step."""
+        try:
+            adviser = self._adviser(asked)
+            lines = adviser.in_time(lambda: search(adviser))
+            return [adviser.next_step(refused)] if refused and not lines else lines
+        except Exception as error:  # the verdict stands even if the search breaks
+            return [f"There is no advice, because of this error: {describe(error)}"]
+
+    def _machine(self, name: str) -> Machine:
+        return self._filter.builds.machine_for(PYPI, name)
+
+    def _rule(self, member: Member) -> Rule:
+        return self.context.rules.covering(*member.key) or Rule(member.name)
+
+    def _rank(self, member: Member) -> tuple[bool, bool]:
+        return self._is_follower(member), not self._rule(member).foundation
+
+    def _is_follower(self, member: Member) -> bool:
+        rule = self._rule(member)
+        return rule.support_library or bool(rule.built_against)
 
     def _rejections(self) -> list[Assessment]:
         rejections = list(self._filter.builds.rejections)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpu_arch.errors import InputError
+from gpu_arch.report.commands import Invocation
 from gpu_arch.settings import HostSettings, Settings
 
 
@@ -25,10 +26,12 @@ class Asked(NamedTuple):
     """What the user asked for, so that advice can be for all of it."""
 
     requirements: Sequence[str]
+    invocation: Invocation
     constraints: Sequence[str] = ()
-    #: As `plan.commands.Invocation` has them.
-    kept: tuple[str, ...] = ()
-    files: Mapping[str, str] = {}
+    #: For each constrained package, the file that says so.
+    constraint_files: Mapping[str, str] = {}
+    #: The versions that the installer would take without us, where it has told us.
+    brought: Mapping[str, str] = {}
 
 
 class Job(NamedTuple):
@@ -40,12 +43,16 @@ class Job(NamedTuple):
     mistake: InputError | None
     #: How the user would type an install into the same environment.
     installer: Sequence[str]
+    #: Whether the installer was given `-v`.
+    is_verbose: bool = False
 
 
-def job_for(purpose: Purpose, host: HostSettings, installer: Sequence[str]) -> Job | None:
+def job_for(
+    purpose: Purpose, host: HostSettings, installer: Sequence[str], is_verbose: bool
+) -> Job | None:
     """None for a resolve that is left alone."""
     if purpose is Purpose.ELSEWHERE and not host.settings.gpus and not host.mistake:
         return None
     if purpose is Purpose.BUILD and host.mistake:
         return None
-    return Job(purpose, host.settings, host.mistake, installer)
+    return Job(purpose, host.settings, host.mistake, installer, is_verbose)

@@ -9,60 +9,93 @@ from typing import Any
 
 from .candidates import normalize
 
-#: As pip notes where a requirement is written.
-_IN_FILE = re.compile(r"-r (.+) \(line \d+\)")
-#: The options that decide which files pip sees, by the names under which it keeps them.
-_LISTS = {
-    "requirements": "-r",
-    "constraints": "-c",
-    "editables": "-e",
-    "extra_index_urls": "--extra-index-url",
-    "find_links": "-f",
-}
+#: As pip notes where a requirement or a constraint is written.
+_IN_FILE = re.compile(r"-[rc] (.+) \(line \d+\)")
 
 
-def words_to_keep(command: Any, arguments: Sequence[str]) -> list[str]:
-    """Those of a command line that say where requirements and files come from."""
-    options, _ = command.parse_args(list(arguments))
-    # These hold what pip's configuration says, which the next command gets as well.
-    defaults = command.parser.get_default_values()
-    words = []
-    for name, option in _LISTS.items():
-        for value in getattr(options, name, ())[len(getattr(defaults, name, ())) :]:
-            words += [option, value]
-    if options.index_url != defaults.index_url:
-        words += ["-i", options.index_url]
-    if options.no_index and not defaults.no_index:
-        words.append("--no-index")
-    return words
+def words_to_keep(command: Any, arguments: Sequence[str]) -> list[Any]:
+    """Return a command's name, its options as they were typed, and those naming requirements."""
+    options: list[str] = []
+    sources: list[str] = []
+    remaining = iter(arguments)
+    for word in remaining:
+        if word == "--":
+            break
+        if not word.startswith("-"):
+            continue
+        name, value = _parse_option(command.parser, word)
+        words = [word] if value is not None else [word, next(remaining, "")]
+        if name == "--proxy":
+            # A proxy may be written with no scheme, so that nothing else would see its password.
+            words = [name, re.sub(r"(?<![^/])[^/]*@", "", value or words[-1])]
+        if name in ("--requirement", "--editable", "--group"):
+            sources += words
+        elif name != "--python":  # our commands name the interpreter in their first words
+            options += words
+    return [command.name, options, sources]
 
 
-def asked_of(root_reqs: Sequence[Any], prepared: Iterable[Any], kept: Sequence[str]) -> list[Any]:
-    """The fields of `Asked`. `prepared` are pip's candidates so far.
+def _parse_option(parser: Any, word: str) -> tuple[str, str | None]:
+    """Return an option's long name and its value, which is None if it is the next word."""
+    if word.startswith("--"):
+        name, _, value = word.partition("=")
+        option = parser.get_option(parser._match_long_opt(name))
+    else:
+        # Short options can be run together, as in `-Ur FILE`.
+        value = word[2:]
+        option = parser.get_option(word[:2])
+        while value and not option.takes_value():
+            option, value = parser.get_option(f"-{value[0]}"), value[1:]
+    is_next = option.takes_value() and not value and "=" not in word
+    return option.get_opt_string(), None if is_next else value
+
+
+def asked_of(
+    root_reqs: Sequence[Any], prepared: Iterable[Any], typed: Sequence[Any]
+) -> dict[str, Any]:
+    """Describe the request. `prepared` are pip's candidates, and `typed` is from `words_to_keep`.
 
     A project stands for its own requirements.
     """
-    requirements, constraints, words = [], [], list(kept)
-    files = {}
+    command, options, kept = typed or ("install", [], [])
+    requirements, constraints = [], []
+    files, limited_in, locations = {}, {}, {}
     projects = {candidate.source_link: candidate for candidate in prepared}
     for ireq in root_reqs:
         if not ireq.match_markers():
             continue
+        name = normalize(ireq.name or "")
         in_file = _IN_FILE.fullmatch(str(ireq.comes_from or ""))
+        is_typed = not in_file and not ireq.editable
         if ireq.constraint:
-            constraints += [_requirement_text(ireq)] if ireq.name else []
+            constraints += [_requirement_text(ireq)] if name else []
+            if in_file:
+                limited_in[name] = in_file[1]
         elif ireq.link in projects and ireq.link.is_existing_dir():
             folder = os.path.relpath(ireq.link.file_path)
-            if not in_file and not ireq.editable:
-                words.append(os.path.join(folder, "") + _extras_text(ireq.extras))
+            if is_typed:
+                kept.append(os.path.join(folder, "") + _extras_text(ireq.extras))
             for requirement in projects[ireq.link].dist.iter_dependencies(ireq.extras):
                 requirements.append(_text(requirement))
                 files[normalize(requirement.name)] = _project_file(folder)
-        elif ireq.name:
+        elif name:
             requirements.append(_requirement_text(ireq))
             if in_file:
-                files[normalize(ireq.name)] = in_file[1]
-    return [requirements, constraints, words, files]
+                files[name] = in_file[1]
+            elif ireq.original_link:
+                locations[name] = f"{name}{_extras_text(ireq.extras)} @ {ireq.original_link.url}"
+        elif is_typed:
+            kept.append(ireq.link.url)
+    return {
+        "command": command,
+        "options": options,
+        "kept": kept,
+        "requirements": requirements,
+        "files": files,
+        "locations": locations,
+        "constraints": constraints,
+        "limited_in": limited_in,
+    }
 
 
 def _project_file(folder: str) -> str:

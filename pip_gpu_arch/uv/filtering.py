@@ -102,7 +102,8 @@ def _look_over(
     installer = ["uv", "pip", "install"]
     if folders and question.arguments.command[0] == "tool":
         installer += ["--python", os.path.normpath(os.path.join(folders[0], "../../.."))]
-    for warning in warnings_after_install(context, names, folders, judged, installer):
+    is_verbose = question.arguments.has("--verbose")
+    for warning in warnings_after_install(context, names, folders, judged, installer, is_verbose):
         say(warning)
 
 
@@ -120,9 +121,8 @@ def _job(question: Question) -> Job | None:
         settings = settings_of(question)
         is_universal = question.arguments.command[-1] == "compile" and settings.flag("universal")
         is_for_others = is_universal or bool(settings.text("python-platform"))
-    return job_for(
-        Purpose.ELSEWHERE if is_for_others else Purpose.INSTALL, host, question.installer
-    )
+    purpose = Purpose.ELSEWHERE if is_for_others else Purpose.INSTALL
+    return job_for(purpose, host, question.installer, question.arguments.has("--verbose"))
 
 
 def _context(job: Job) -> Context | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from gpu_arch.catalog.rules import Rule
@@ -17,8 +17,6 @@ from gpu_arch.policy.judge import Situation
 from gpu_arch.policy.search import Exclusion, Settled
 from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.policy.wheels import Distribution, artifact_of
-from gpu_arch.report.words import LET_THROUGH
-from gpu_arch.terminal import command_line
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job
@@ -52,7 +50,7 @@ class Narrowing:
             context.catalog,
             view.client.opener,
             view.interpreter,
-            view.asked,
+            partial(view.asked, first),
             view.project_files,
             context.detect,
         )
@@ -144,16 +142,10 @@ class Narrowing:
     def _explain(self, flaw: Flaw, settled: Settled) -> str:
         question = self._question
         if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
-            fix = ["gpu-arch", "fix", "--write", os.path.relpath(question.project_file)]
-            fix += self._context.machine_options
-            machine = self._context.machine
-            lines = [
-                f"the project takes {flaw.culprit}, which will not work on {machine}.",
-                str(flaw),
-                f"To change the project so that it fits: {command_line(fix)}",
-                LET_THROUGH,
-            ]
-            return "\n".join(lines)
+            file = os.path.relpath(question.project_file)
+            project = self._view.asked_by_project(file)
+            is_locked = not question.may_move(flaw.culprit.name)
+            return self._install.explain_projects_flaw(flaw, project, file, is_locked)
         if not flaw.of_kernels:
             return self._install.explain_flaw(flaw)
         name, answer = flaw.culprit.name, self._last_answer

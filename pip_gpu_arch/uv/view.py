@@ -19,33 +19,23 @@ from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.listing import Listing, Locked
 from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.manifests.uv_settings import UvSettings
-from gpu_arch.names import PYPI
+from gpu_arch.names import PYPI, normalize
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.policy.wheels import Distribution
+from gpu_arch.report.commands import Invocation
 from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.indexes import Indexes
+from pip_gpu_arch.uv.invocation import invocation_of, workspace_files
 from pip_gpu_arch.uv.output import Answer, Pin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 if TYPE_CHECKING:
     from gpu_arch.plan.offers import Offer, Offers
-
-#: Advice has these in another form.
-_SAID_OTHERWISE = {"--constraints", "--editable", "--requirements"}
-#: The options that decide which files uv sees.
-_SOURCES = {
-    "--default-index",
-    "--extra-index-url",
-    "--find-links",
-    "--index",
-    "--index-url",
-    "--no-index",
-}
 
 
 class View:
@@ -64,23 +54,42 @@ class View:
 
     # The request.
 
-    def asked(self) -> Asked:
+    def asked(self, first: Trial) -> Asked:
         """Return the request in a form that advice can repeat."""
         question = self._question
         listing, kept, files = self._request
-        options = question.arguments.without(_SAID_OTHERWISE).options()
-        if question.arguments.command not in (("add",), ("pip", "install")):
-            options = question.arguments.only(_SOURCES)
-        kept = [*question.uv.directory_option, *options, *kept]
-        constraints = Listing(self.interpreter)
-        for path in question.arguments.values("--constraints"):
-            kept += [] if question.uv.is_in_scratch(path) else ["-c", path]
-        for path in (*question.arguments.values("--constraints"), *_from_variable("UV_CONSTRAINT")):
-            with contextlib.suppress(GpuArchError):
-                PipReader(constraints).include(path, path, "", constraining=True)
         requirements = [str(wanted.requirement) for wanted in listing.wanted()]
-        limits = [*listing.constraints, *constraints.constraints]
-        return Asked(requirements, list(map(str, limits)), tuple(kept), files)
+        invocation = invocation_of(question, kept, files)
+        for name, location in invocation.locations.items():
+            requirements.append(f"{name}=={url_filename(location).split('-')[1]}")
+
+        constraints = list(listing.constraints)
+        constraint_files: dict[str, str] = {}
+        for path in (*question.arguments.values("--constraints"), *_from_variable("UV_CONSTRAINT")):
+            limits = Listing(self.interpreter)
+            with contextlib.suppress(GpuArchError):
+                PipReader(limits).include(path, path, "", constraining=True)
+            constraints += limits.constraints
+            if not question.uv.is_in_scratch(path):
+                constraint_files |= {normalize(one.name): path for one in limits.constraints}
+        brought = {name: pin.version for name, pin in first.pins.items()}
+        return Asked(
+            requirements, invocation, list(map(str, constraints)), constraint_files, brought
+        )
+
+    def asked_by_project(self, path: str) -> Asked:
+        """Return what the members of a project's workspace require of the covered packages."""
+        requirements, files = [], {}
+        for file in workspace_files(path):
+            (listing,) = read_listings([file], Listing(self.interpreter, installer="uv"))
+            wanted = [one.requirement for one in listing.wanted(*listing.groups_seen)]
+            for requirement in (*wanted, *listing.constraints, *listing.overrides):
+                name = normalize(requirement.name)
+                if self._context.rules.covering(PYPI, name):
+                    requirements.append(str(requirement))
+                    if requirement.specifier or name not in files:
+                        files[name] = file
+        return Asked(requirements, Invocation(self._question.installer, files=files))
 
     @cached_property
     def asked_for(self) -> set[str]:

@@ -47,7 +47,7 @@ def test_a_requirement_is_judged_with_the_public_fields(check):
 
 def test_a_misfit_is_printed_with_a_command_for_one_that_fits(check, cli, catalog, index):
     lines = cli("check", "torch", "--gpu", "6.1").out.splitlines()
-    assert lines[1].startswith(f"fails    torch {NEW}: it is too new for your ")
+    assert lines[1].startswith(f"fails    torch {NEW}: it needs a newer GPU than your ")
     assert lines[2].strip() == f"this fits: pip install torch=={OLD}"
 
 
@@ -209,7 +209,7 @@ def test_a_requirement_fails_with_what_it_brings_unless_it_is_judged_alone(check
 
 def test_what_a_requirement_brings_is_called_too_new_before_its_targets(check, cli, index):
     said = cli("check", "accelerate", "--gpu", "GTX 1060")
-    assert f"it brings torch {NEW}, and it is too new for your GTX 1060, since it has" in said.out
+    assert f"it brings torch {NEW}, and it needs a newer GPU than your GTX 1060" in said.out
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests.doctor.environments import NEW, OLD
 def test_a_healthy_report_is_a_few_lines(env):
     lines = env.install("torch").doctor("8.6", "--format", "text").out.splitlines()
     # Whether this machine has those two is none of the test's business.
-    lines = [line for line in lines if not re.match(r"note +(conda|uv) is", line)]
+    lines = [line for line in lines if not re.match(r"note +(conda|uv) is not", line)]
     assert lines[2:] == [
         "note     pip is not protected: run `gpu-arch setup`",
         f"pass     torch {NEW} is a CUDA 13.0 build; the CUDA code of 4 packages fits; "
@@ -21,11 +21,11 @@ def test_a_healthy_report_is_a_few_lines(env):
 def test_the_problem_comes_first_with_its_effects_in_a_line_and_a_command_to_paste(env):
     env.install("torch")
     lines = env.doctor("6.1", "--format", "text").out.splitlines()
-    assert lines[2].startswith(f"fail     torch {NEW} will not run: it is too new for your ")
-    assert "nvidia-cudnn-cu13" in lines[4]
-    assert [line[9:] for line in lines[5:8]] == [
+    assert lines[2].startswith(f"fail     torch {NEW} will not run: it needs a newer GPU than your ")
+    assert "nvidia-cudnn-cu13" in lines[3]
+    assert [line[9:] for line in lines[4:7]] == [
         f"Install torch {OLD}, which fits:",
-        "That removes nvidia-cublas, nvidia-cudnn-cu13 and nvidia-cusparselt-cu13.",
+        "That removes nvidia-cublas, nvidia-cudnn-cu13, nvidia-cusparselt-cu13.",
         f"gpu-arch doctor --gpu 6.1 --driver 13.0 --python '{env.python}' --fix",
     ]
     assert sum(line.startswith("fail") for line in lines) == 1

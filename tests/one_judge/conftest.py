@@ -21,6 +21,12 @@ def chief(pins):
     return " ".join(sorted(pin for pin in pins if pin.partition("==")[0] in CHIEF))
 
 
+def assert_is_short(said):
+    """Each of our messages has at most three lines, and no list of targets."""
+    for message in re.findall(r"(?m)^gpu-arch: .*(?:\n  .*)*", said):
+        assert (message.count("\n") < 3, "sm_" in message) == (True, False), message
+
+
 def commands_in(text):
     """Those for the user's own index and machine."""
     lines = [
@@ -83,7 +89,7 @@ class Commands:
 
     def run_advice(self, command):
         """What the installer that a command names takes for it, unfiltered."""
-        words = shlex.split(re.sub(r"^gpu-arch | --python \S+| --dry-run", "", command))
+        words = shlex.split(re.sub(r"^gpu-arch | --python \S+| --dry-run| --gpu.*", "", command))
         if words[0] == "uv":
             return self.plain_uv_pip(*words[3:])
         files = [Path(word).read_text() for word in words if word.endswith(".txt")]

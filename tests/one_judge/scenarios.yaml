@@ -76,7 +76,7 @@
   action: warn
   works: false
   takes: ""
-  says: no code for 6.1
+  says: needs a newer GPU
 
 - name: a misfit with no rule
   machine: ["6.1", "12.9"]
@@ -86,7 +86,7 @@
   action: warn
   works: false
   takes: ""
-  says: no code for 6.1
+  says: needs a newer GPU
 
 - name: a package with no rule and only code for single GPUs is doubtful
   machine: ["8.0", "13.0"]
@@ -96,7 +96,7 @@
   action: warn
   works: true
   takes: torch==2.7.1
-  says: no code for 8.0
+  says: needs a newer GPU
 
 - name: a CPU build that nobody asked for
   machine: ["8.6", "13.5"]

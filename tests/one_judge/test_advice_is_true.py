@@ -129,7 +129,7 @@ def test_a_project_that_pins_a_misfit_is_sent_to_fix(commands):
 def test_the_only_gpu_is_not_said_to_be_left_out(commands):
     commands.machine = ("--gpu", "3.0")
     taken, said = commands.pip("torch")
-    assert (chief(taken), "no known release of torch runs on GPU 3.0" in said) == (
+    assert (chief(taken), "no known release of torch runs on your GPU 3.0" in said) == (
         "torch==2.16.0",
         True,
     )

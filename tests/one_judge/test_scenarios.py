@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.one_judge.conftest import chief, commands_in, write_project
+from tests.one_judge.conftest import assert_is_short, chief, commands_in, write_project
 from tests.one_judge.table import action_of, scenarios
 from tests.support.packages import LINUX, binary, torch_wheel, wheel
 
@@ -45,7 +45,9 @@ def test_scenario(scenario, commands, monkeypatch):
     for name in ("uv.lock", "list.txt"):
         checks[name] = commands.ours("check", "-r", name)
     codes |= {name: said.code for name, said in checks.items()}
-    codes["doctor"] = commands.ours("doctor", "--python", ".venv").code
+    checks["doctor"] = commands.ours("doctor", "--python", ".venv")
+    codes["doctor"] = checks["doctor"].code
+    assert [name for name, said in checks.items() if "sm_" in said.out] == []
     assert codes == dict.fromkeys(codes, 0 if scenario["works"] else 1)
     assert scenario.get("says", "") in checks["arguments"].out
 
@@ -55,6 +57,7 @@ def test_scenario(scenario, commands, monkeypatch):
         assert action_of(taken, said, set(plain.split())) == scenario["action"], (name, said)
         assert (taken and chief(taken)) == scenario.get("takes"), (name, said)
         assert scenario.get("says", "") in said, name
+        assert_is_short(said)
 
     # What is advised.
     if scenario["works"]:
@@ -62,8 +65,6 @@ def test_scenario(scenario, commands, monkeypatch):
     texts = {"suggest": commands.ours("suggest", *request).out, "check": checks["arguments"].out}
     if "advised" not in scenario:
         texts["check -r"] = checks["requirements.txt"].out
-    if scenario.get("on_disk"):
-        del texts["suggest"]  # it reads no wheel that has no rule
     if scenario["action"] == "refuse":
         texts |= {name: results[name][1] for name in ("pip", "uv pip")}
     for name, text in texts.items():

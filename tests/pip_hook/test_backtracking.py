@@ -6,7 +6,7 @@ from tests.pip_hook.sources import CODE, source_release
 from tests.support.packages import sdist, torch_wheel, wheel
 
 UNFIT = "torch==2.16.0"
-REASON = "torch 2.16.0 does not run on GPU 6.1"
+REASON = "torch 2.16.0 was set aside"
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +71,14 @@ def test_a_small_release_is_a_result_even_with_a_mistyped_extra(install, venv):
 def test_being_held_back_through_extras_is_said(install, any_venv):
     done = install(any_venv, "onnx[cuda13,cudnn]")
     assert any_venv.installed() == {"onnx==1", "torch==2.7.1"}
-    assert "WARNING: onnx is held back to 1: onnx 2 needs a torch" in done.stderr
+    assert "warning: onnx is held back to 1: onnx 2 needs a torch" in done.stderr
 
 
 @pytest.mark.parametrize("request_", ["metadata", "wheel", "conflict jax==2"])
 def test_any_failure_after_a_rejection_explains_it(install, any_venv, request_):
     done = install(any_venv, request_)
     assert (done.returncode, any_venv.installed()) == (1, set())
-    assert done.stderr.count("no code for 6.1") == 1, done.stderr
+    assert done.stderr.count("needs a newer GPU") == 1, done.stderr
     assert "GPU_ARCH_MODE=warn" in done.stderr
 
 

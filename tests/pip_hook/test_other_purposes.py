@@ -34,7 +34,7 @@ def test_an_unfit_build_requirement_is_one_warning(
     done = venv.pip("install", "extension", "-f", tmp_path, *options, env=driver("12.0"))
     assert venv.installed() == {"extension==1"}, done.stderr
     (warning,) = done.said
-    assert "build requirement is let through, though torch 2.4.1 does not run" in warning
+    assert "build requirement is let through, though torch 2.4.1" in warning
 
 
 def test_a_build_gets_the_torch_that_an_install_would(index, venv, driver, tmp_path):

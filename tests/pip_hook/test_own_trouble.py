@@ -61,7 +61,7 @@ def test_an_old_resolvelib_costs_only_the_advice(index, venv, run, driver):
     env = {**driver("6.1"), "PYTHONPATH": pip_folder("resolvelib==1.0.1")}
     done = venv.pip("install", "torchvision", env=env)
     assert "torch==2.7.1" in venv.installed()
-    assert "taking torch 2.7.1" in done.stderr
+    assert "Installing torch 2.7.1" in done.stderr
     refused = venv.pip("install", "torch==2.16.0", env=env)
     assert (refused.returncode, "6.1" in refused.said[0]) == (1, True)
     assert "is filtered" not in done.stderr + refused.stderr

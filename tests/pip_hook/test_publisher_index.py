@@ -33,7 +33,7 @@ def test_it_is_not_offered_at_the_cost_of_an_older_application(
     extra = ("--extra-index-url", serve(tmp_path).index_url)
     done = venv.install("app", *extra, env=driver("6.1", "12.9"))
     assert {"app==2", "torch==2.7.1"} <= venv.installed()
-    assert "Another index" not in done.stderr
+    assert "TORCH_INDEX" not in done.stderr
 
 
 def test_an_older_pin_still_installs(ecosystem, mirror, venv, driver):

@@ -35,7 +35,7 @@ def test_hashes(index, wheels, any_venv, driver, tmp_path):
     (tmp_path / "r.txt").write_text(f"torch==2.4.1 --hash=sha256:{digest}\n")
     request = ("--no-deps", "-r", tmp_path / "r.txt")
     assert any_venv.would_install(*request, env=driver("8.6")) == {"torch==2.4.1"}
-    assert "no code for 12.0" in any_venv.install(*request, env=driver("12.0")).stderr
+    assert "too old for your" in any_venv.install(*request, env=driver("12.0")).stderr
 
 
 @pytest.mark.parametrize("form", ["{folder}/{file}", "{url}/{file}", "torch @ {url}/{file}"])
@@ -84,7 +84,7 @@ def test_an_installed_misfit_is_replaced_only_when_asked_for(index, any_venv, dr
     assert "torch 2.16.0 will not run" in on_top.stderr
     assert "torch==2.16.0" in any_venv.installed()
     assert (
-        "replacing the installed torch 2.16.0"
+        "Replacing the installed torch 2.16.0"
         in any_venv.install("torch", env=driver("6.1")).stderr
     )
     assert [one for one in any_venv.installed() if one.startswith("torch=")] == ["torch==2.7.1"]
@@ -111,7 +111,7 @@ def test_a_cpu_build_that_was_not_asked_for_is_said_loudly(venv, driver, use_ind
     use_index(tmp_path)
     windows = ("--platform", "win_amd64", "--no-deps", "--gpu", "8.6", "-d", tmp_path / "to")
     said = venv.gpu_arch("pip", "download", "torch", *windows).stderr
-    assert "WARNING: torch 2.10.0 is a CPU build" in said
+    assert "warning: torch 2.10.0 is a CPU build" in said
     assert re.search(r"pip install torch==[\d.]+\+cu\d+ --index-url", said)
     torch_wheel(tmp_path, "2.10.0+cpu", None)
     assert venv.install("torch", env=driver("8.6")).said == []

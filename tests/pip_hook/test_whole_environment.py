@@ -128,7 +128,7 @@ def test_a_torch_from_its_publisher_index_is_not_replaced_for_a_companion(
 def test_where_no_release_serves_the_gpu_that_is_said_at_once(ecosystem, venv, driver):
     done = venv.install("vllm", env=driver("6.1", "12.9"))
     assert (done.returncode, dict(ecosystem.sent)) == (1, {})
-    assert "no known release of vllm runs on GPU 6.1" in done.said[0]
+    assert "no known release of vllm runs on your" in done.said[0]
 
 
 def test_a_package_that_is_much_used_on_the_cpu_goes_in_with_a_warning(ecosystem, venv, driver):
@@ -171,4 +171,4 @@ def test_an_unknown_wheel_at_a_url_is_refused_once_it_is_read(serve, venv, drive
     path = cuda_wheel(tmp_path, "onnxruntime-gpu", "91.0", NEW)
     done = venv.install(f"{serve(tmp_path).url}/{path.name}", env=driver("6.1"))
     assert (done.returncode, venv.installed()) == (1, set())
-    assert "no code for 6.1" in done.stderr
+    assert "needs a newer GPU" in done.stderr

@@ -64,7 +64,7 @@ def test_a_gpu_that_no_release_serves_does_not_stand_in_the_way_of_another():
     builds = new_filter("6.1", "8.6", said=said).builds
     assert builds.machine_for("pypi", "vllm") == Machine.of("8.6", driver="13.0")
     assert not builds.is_of_no_use("pypi", "vllm")
-    assert ["no known release of vllm runs on GPU 6.1" in line for line in said] == [True]
+    assert ["no known release of vllm runs on your" in line for line in said] == [True]
 
 
 def test_with_no_gpu_no_row_is_read(monkeypatch):
@@ -77,7 +77,7 @@ def test_what_is_older_than_a_relic_is_set_aside_unread(tmp_path):
     wheels = new_filter("12.0")
     assert wheels.assess(local(cuda_wheel(tmp_path, "vllm", "92", "maxwell_to_hopper"))).rejected
     relic = wheels.assess(local(cuda_wheel(tmp_path, "vllm", "91", "ampere_with_ptx", cuda=11)))
-    assert (relic.rejected, "only through the PTX of CUDA 11" in relic.verdict.reason) == (
+    assert (relic.rejected, "CUDA 11 build, years older" in relic.verdict.reason) == (
         True,
         True,
     )

@@ -32,7 +32,7 @@ def create(run, ecosystem, tmp_path):
 
 def test_a_pip_section_is_filtered_and_the_user_is_told(create, driver):
     installed, said = create(driver("6.1", "12.9"))
-    assert (installed, "taking torch 2.7.1" in said[0]) == ("torch==2.7.1", True)
+    assert (installed, "Installing torch 2.7.1" in said[0]) == ("torch==2.7.1", True)
 
 
 def test_it_goes_by_the_gpus_in_condas_own_settings(create, driver):

@@ -99,7 +99,7 @@ def test_it_lists_the_venvs_and_ends_with_the_lines_that_the_doctor_shows(set_up
         f"conda is protected: {home / 'conda'}",
         f"uv is protected in new shells that read {home / '.bashrc'} or {home / '.profile'}",
     ]
-    report = shell("gpu-arch doctor --offline").stdout.splitlines()
+    report = shell("gpu-arch doctor --offline -v").stdout.splitlines()
     in_new_shell = f"uv is protected: {home / '.local/share/gpu-arch/bin/uv'}"
     assert [line[9:] for line in report if "protected" in line] == [*lines[:2], in_new_shell]
 
@@ -152,7 +152,7 @@ def test_conda_gets_one_file_and_takes_a_fit(set_up, home, as_user, tmp_path):
     done = conda("create", "-n", "x", "cudnn", "pytorch")
     installed = conda.installed("x")
     assert (installed["cudnn"], installed["pytorch"]) == ("9.10 h0", "2.4 cuda_0"), done.stderr
-    assert re.search("taking .*libcudnn 9.10", done.stderr)
+    assert re.search("Installing .*cudnn 9.10", done.stderr)
     assert "torch 2.7.1" in conda("gpu-arch", "suggest", "torch").stdout.replace("==", " ")
 
 

@@ -99,7 +99,7 @@ def test_root_leaves_nothing_in_the_users_home(
     run(BASE_PYTHON, "-m", "venv", "--without-pip", roots / "v").check_returncode()
     install = ("-m", "pip", "install", "--target", roots / "t", "nvidia-cudnn-cu12")
     done = run(BASE_PYTHON, *install, env=driver("6.1") | {"PYTHONPATH": pip_folder("pip")})
-    assert "taking nvidia-cudnn-cu12 90.1" in done.stderr
+    assert "Installing nvidia-cudnn-cu12 90.1" in done.stderr
     assert below(home, lambda status: status.st_uid != USER.uid) == []
     assert list(roots.rglob(LINK)) == []
 

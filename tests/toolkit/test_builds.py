@@ -158,5 +158,5 @@ def test_a_cached_wheel_for_another_gpu_or_torch_is_built_again(
     assert built("8.6", compiled.OLD) == (2, [])
     assert built("9.0", compiled.OLD) == (0, [])
     count, (for_gpu, for_torch, *_) = built("7.0", compiled.NEW)
-    assert (count, "does not run on GPU 7.0" in for_gpu) == (2, True)
+    assert (count, "needs a newer GPU" in for_gpu) == (2, True)
     assert for_torch.endswith("does not load beside torch 2.7.1")

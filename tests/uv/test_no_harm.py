@@ -60,7 +60,7 @@ def test_the_folders_output_file_is_not_overwritten(typed, output, line):
     mine = 'lock-version = "1.0"\ncreated-by = "me"\npackages = []\n'
     Path(output).write_text(mine)
     done = typed(line)
-    assert (Path(output).read_text(), "taking torch 2.7.1" in done.stderr) == (mine, True)
+    assert (Path(output).read_text(), "Installing torch 2.7.1" in done.stderr) == (mine, True)
 
 
 def test_compile_keeps_to_the_pins_in_the_folders_output_file(typed):

@@ -21,7 +21,7 @@ def test_add_locks_a_fit_with_no_edit_of_ours(ours, uv, request_):
     FILE.write_text(PROJECT % "")
     done = ours(f"add {request_}")
     assert "torch==2.7.1" in installed().split(), done.stderr
-    assert ("taking torch 2.7.1" in done.said[0], "constraint" in FILE.read_text()) == (True, False)
+    assert ("Installing torch 2.7.1" in done.said[0], "constraint" in FILE.read_text()) == (True, False)
     assert uv("lock", "--check").returncode == 0
 
 
@@ -60,7 +60,7 @@ def test_add_leaves_the_teams_pin_to_fix(ours, uv):
     for request in ("--dev unrelated", "torchvision"):
         done = ours(f"add {request}")
         assert (done.returncode, files_in(Path())) == (1, before)
-        assert "gpu-arch fix --write pyproject.toml" in done.stderr
+        assert "gpu-arch fix pyproject.toml --write" in done.stderr
 
     # Once the misfit is installed it stops nothing, and only what is new is held back.
     uv("sync")

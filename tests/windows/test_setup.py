@@ -15,7 +15,7 @@ def test_pip_in_a_new_venv_gets_a_fitting_torch(user, pip_venv):
     done = pip_venv("pip install torch")
     assert pip_venv.torch == OLD
     assert "for GPU 6.1" in done.stderr
-    assert "no code for 6.1" in pip_venv(f"pip install torch=={NEW}", code=1).stderr
+    assert "needs a newer GPU" in pip_venv(f"pip install torch=={NEW}", code=1).stderr
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.policy.sets import ReleaseSet
+from gpu_arch.report.words import card
 
 LOST_EXTRA, PLACEHOLDER, RELIC = FALLBACKS = ("lost-extra", "placeholder", "relic")
 LOST_FRAMEWORK = "lost-framework"
@@ -76,10 +77,7 @@ def relics(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Fla
         for ruling in assessment.verdict.gpus:
             first = first_toolkit_for(ruling.gpu.capability)
             if ruling.outcome is Outcome.JIT and first and cuda < first.major:
-                reason = (
-                    f"is years older than GPU {ruling.gpu}, and reaches it only through "
-                    f"the PTX of CUDA {cuda}"
-                )
+                reason = f"is a CUDA {cuda} build, years older than your {card(ruling.gpu)}"
                 yield Flaw(RELIC, member, reason, Strength.FILTER, moves=(Move(member),))
                 break
 

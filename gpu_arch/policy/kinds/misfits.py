@@ -9,27 +9,25 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.policy.sets import ReleaseSet
-from gpu_arch.report.words import why
-
-_misfit = partial(Flaw, "misfit", of_kernels=True)
+from gpu_arch.report.words import details, why
 
 
 def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Each build has had its verdict. `why` labels one that was not measured."""
+    """Turn each build's verdict into a flaw."""
     for member in releases:
         assessment = member.assessment
         if not assessment:
             continue
-        reason = why(assessment.verdict)
+        verdict = assessment.verdict
+        misfit = partial(Flaw, "misfit", member, evidence=(details(verdict),), of_kernels=True)
+        reason = f"will not run: {why(verdict)}"
         if assessment.rejected or assessment.avoided:
             strength = Strength.FILTER if assessment.rejected else Strength.PREFER
-            reason = f"will not run on the GPU: {reason}"
-            yield _misfit(member, reason, strength, moves=(Move(member),))
+            yield misfit(reason, strength, moves=(Move(member),))
         elif member.outcome is Outcome.FAILS:
-            yield _misfit(member, f"will not run on the GPU: {reason}", Strength.WARN)
+            yield misfit(reason, Strength.WARN)
         elif member.outcome is Outcome.DOUBTFUL:
-            reason = f"may not run on the GPU: {reason}"
-            yield _misfit(member, reason, Strength.WARN, Certainty.POSSIBLE)
+            yield misfit(f"may not run: {why(verdict)}", Strength.WARN, Certainty.POSSIBLE)
 
 
 KINDS = [misfits]

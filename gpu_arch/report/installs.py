@@ -1,0 +1,126 @@
+"""What a user of pip or uv is told about a choice, a flaw or a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from gpu_arch.catalog.store import Catalog, update_hint
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.policy.filter import Assessment
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.sets import Member
+from gpu_arch.report import words
+from gpu_arch.report.words import LET_THROUGH, listed, why, your_gpus
+
+
+def cause_among(rejections: Sequence[Assessment]) -> Assessment:
+    """Return the first build that was set aside for its own code."""
+    for rejection in rejections:
+        if rejection.verdict.fails:
+            return rejection
+    return rejections[0]
+
+
+def details(builds: Iterable[Assessment], flaws: Iterable[Flaw] = ()) -> list[str]:
+    """Return the lines that `--verbose` adds to a message."""
+    lines = [f"{build.artifact}: {words.details(build.verdict)}" for build in builds]
+    for flaw in flaws:
+        lines += flaw.evidence
+    return list(dict.fromkeys(lines))
+
+
+# About a result.
+
+
+def choice(taken: Member, passed_over: Sequence[Assessment], machine: Machine) -> str:
+    first = cause_among(passed_over)
+    return (
+        f"{_taking(taken)}, the newest that runs on {your_gpus(machine)} "
+        f"({first.artifact.version} {words.lack(first.verdict)})."
+    )
+
+
+def escape(taken: Member | None, flaw: Flaw) -> str:
+    """Explain a release that was taken to keep clear of a flaw."""
+    return f"{_taking(taken) if taken else 'Installing other releases'}, since {flaw}."
+
+
+def _taking(member: Member) -> str:
+    return f"{'Installing' if member.is_new else 'Keeping'} {member}"
+
+
+def newer_elsewhere(name: str, version: str | None) -> str:
+    return f"Its publisher's index has {name} {version}. To use it, set GPU_ARCH_TORCH_INDEX=auto."
+
+
+def replacement(installed: Assessment) -> str:
+    return f"Replacing the installed {installed.artifact}: {why(installed.verdict)}."
+
+
+def downgrade(name: str, taken: str, wanted: str, cause: str, machine: Machine) -> str:
+    return (
+        f"warning: {name} is held back to {taken}: {name} {wanted} needs a {cause} "
+        f"that does not run on {your_gpus(machine)}."
+    )
+
+
+def warning(flaws: Sequence[Flaw], remedy: Sequence[str]) -> list[str]:
+    """Tell of installed flaws of one kind, and of the first remedy for them."""
+    first, *others = flaws
+    lines = [f"warning: {first}"]
+    if len(others) > 1:
+        lines.append(f"The same goes for {listed([str(flaw.culprit) for flaw in others])}.")
+    else:
+        lines += map(str, others)
+    return [*lines, *remedy[:1]]
+
+
+def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None:
+    """Say what there is to say of a build that is being installed. If it runs, that is nothing."""
+    artifact, verdict = assessment.artifact, assessment.verdict
+    if verdict.outcome is Outcome.FAILS:
+        return f"warning: {artifact} will not run: {why(verdict)}"
+    if verdict.outcome is Outcome.DOUBTFUL:
+        return f"warning: {artifact} may not run: {why(verdict)}"
+    if verdict.outcome is Outcome.UNKNOWN and not assessment.kernels.known:
+        note = f"note: whether {artifact} runs on the GPU is not known: {verdict.reason}"
+        hint = update_hint(catalog, artifact) if catalog else ""
+        return f"{note}; {hint}" if hint else note
+    if verdict.outcome is Outcome.JIT:
+        return f"note: {artifact} will run, but {why(verdict)}"
+    return None
+
+
+# About a failure.
+
+
+def refusal(problem: str, ways_out: Sequence[str]) -> list[str]:
+    """Give the problem, what to do instead, and how to overrule us, in three lines."""
+    if len(ways_out) > 1:
+        return [f"{problem} {LET_THROUGH}", *ways_out[:2]]
+    return [problem, *ways_out, LET_THROUGH]
+
+
+def misfit(rejections: Sequence[Assessment]) -> str:
+    """State the problem of a requirement that only rejected builds would have met."""
+    first = cause_among(rejections)
+    problem = f"Refusing {first.artifact}: {why(first.verdict)}."
+    if any(other.artifact.version != first.artifact.version for other in rejections):
+        return f"{problem} No other release that is allowed fits."
+    return problem
+
+
+def no_use(name: str, machine: Machine) -> str:
+    return f"Refusing {name}: no known release of {name} runs on {your_gpus(machine)}."
+
+
+def flawed(flaw: Flaw, rejections: Sequence[Assessment]) -> str:
+    """State the problem of a flaw that no other result is free of."""
+    if not flaw.beside and flaw.culprit.displaced and rejections:
+        return f"{set_aside(rejections)}. That leaves {flaw.culprit}, which {flaw.reason}."
+    return f"Refusing {flaw.culprit}, which {flaw.reason}."
+
+
+def set_aside(rejections: Sequence[Assessment]) -> str:
+    cause = cause_among(rejections)
+    return f"{cause.artifact} was set aside, since {why(cause.verdict)}"

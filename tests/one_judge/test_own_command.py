@@ -1,0 +1,135 @@
+"""Advice is the user's own command, and the real tool ends with a fit when it runs it."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.one_judge.conftest import assert_is_short, chief, write_project
+from tests.pip_hook.sources import CODE
+from tests.support.packages import wheel
+
+
+@pytest.fixture
+def commands(commands, monkeypatch):
+    commands.machine = ("--gpu", "6.1", "--driver", "12.9")
+    monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", "off")
+    return commands
+
+
+@pytest.fixture
+def application(monkeypatch, tmp_path):
+    """Its only release pins a torch that does not fit."""
+    wheel(tmp_path / "more", "docext", "1", {"docext.py": CODE}, ["torch==2.16.0"])
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "more"))
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "more"))
+
+
+def advised(said):
+    """Return the words of the one command, after `gpu-arch` and less the machine's options."""
+    assert_is_short(said)
+    found = re.findall(r": gpu-arch ((?:pip|uv|fix|suggest) .*)", said)
+    assert len(found) == 1, said
+    command = found[0]
+    assert " --gpu 6.1 --driver 12.9" in command
+    return shlex.split(command.replace(" --gpu 6.1 --driver 12.9", ""))
+
+
+def test_pips_options_are_kept_and_its_passwords_are_not(commands):
+    index = os.environ["PIP_INDEX_URL"]
+    secret = index.replace("://", "://me:hunter2@")
+    _, said = commands.pip("-Ut", "to", "torch==2.16.0", f"--index-url={secret}", "unrelated")
+    words = " ".join(advised(said))
+    assert f"install -Ut to --index-url={index} --dry-run" in words
+    assert (words.endswith(" torch==2.7.1 unrelated"), "hunter2" in said) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("pip install --dry-run -t to torch==2.16.0", "pip install --dry-run -t to torch==2.7.1"),
+        ("tool install viewer --with torch==2.16.0", "tool install --with torch==2.7.1 viewer"),
+        ("tool run --with torch==2.16.0 viewer -x", "tool run --with torch==2.7.1 viewer -x"),
+    ],
+)
+def test_uvs_command_is_kept(commands, typed, expected):
+    machine, commands.machine = commands.machine, ()
+    command, verb, *rest = typed.split()
+    words = advised(commands.filtered_uv(command, verb, *machine, *rest).stderr)
+    assert words == ["uv", *expected.split()]
+    done = commands.filtered_uv(command, verb, *machine, *words[3:])
+    assert (done.returncode, done.said) == (0, []), done.stderr
+
+
+def test_a_command_that_reads_only_files_is_sent_to_the_file(commands):
+    Path("requirements.in").write_text("torch==2.16.0\n")
+    words = advised(commands.filtered_uv("pip", "compile", "requirements.in").stderr)
+    assert commands.ours(*words).code == 0
+    assert "torch==2.7.1" in commands.filtered_uv("pip", "compile", "requirements.in").stdout
+
+
+def test_a_pin_among_the_constraints_is_moved_in_its_file(commands):
+    Path("cap.txt").write_text("torch==2.16.0\n")
+    for install in (commands.pip, commands.uv_pip):
+        words = advised(install("torch", "-c", "cap.txt")[1])
+        assert words == ["fix", "cap.txt", "--write"]
+    assert commands.ours(*words).code == 0
+    assert chief(commands.plain_uv_pip("torch", "-c", "cap.txt")) == "torch==2.7.1"
+
+
+def test_an_application_that_pins_a_misfit_is_offered_with_an_override(commands, application):
+    _, said = commands.uv_pip("docext")
+    assert "not tested: put torch==2.7.1 in overrides.txt" in said
+    Path("overrides.txt").write_text("torch==2.7.1\n")
+    assert {"docext==1", "torch==2.7.1"} <= commands.run_advice(shlex.join(advised(said)))
+    assert "then run: pip install torch==2.7.1" in commands.ours("suggest", "docext").out
+
+
+@pytest.mark.parametrize("requirement", ["torch", "torch==2.16.0"])
+def test_a_workspace_with_an_unfit_lock_is_cured_from_its_root(commands, requirement):
+    Path("member").mkdir()
+    write_project([requirement], folder=Path("member"))
+    Path("pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["member"]\n')
+    commands.uv("lock").check_returncode()
+    words = advised(commands.filtered_uv("sync").stderr)
+    if words[0] == "fix":
+        assert (words[1], commands.ours(*words).code) == ("member/pyproject.toml", 0)
+    else:
+        assert advised(commands.ours("fix", "pyproject.toml").out) == words
+        commands.filtered_uv(*words[1:]).check_returncode()
+    assert "+ torch==2.7.1" in commands.uv("sync").stderr
+
+
+def test_details_come_with_v_and_an_index_that_is_off_is_not_named(commands, run):
+    pip = ("-m", "gpu_arch", "pip", "--python", commands.venv.python, "install", "--dry-run")
+    by_pip = run(commands.tool.python, *pip, "torch", "-v", *commands.machine).stderr
+    for said in (by_pip, commands.uv_pip("torch", "-v")[1]):
+        assert "Installing torch 2.7.1, the newest that runs on your GPU 6.1 (2.16.0" in said
+        assert ("sm_90" in said, "TORCH_INDEX" in said) == (True, False)
+    assert "sm_90" in commands.ours("check", "torch", "--verbose").out
+    assert "/whl/" not in commands.ours("suggest", "torch").out
+
+
+def test_a_search_that_runs_out_of_time_still_names_the_next_step(commands):
+    (commands.tool.site_packages / "last.pth").write_text(
+        "import gpu_arch.plan.timer as timer; timer.SearchTimer.deadline = "
+        "lambda self: timer.Deadline(0)\n"
+    )
+    words = advised(commands.uv_pip("torch==2.16.0")[1])
+    assert "pip install torch==2.7.1" in commands.ours(*words).out
+
+
+def test_a_jetson_is_sent_to_nvidias_wheels(commands):
+    commands.machine = ("--gpu", "8.7", "--driver", "11.4")
+    said = commands.ours("check", "torch").out
+    assert ("JetPack" in said, "With a" in said) == (True, False), said
+
+
+def test_fix_reads_a_plain_project_from_the_index_that_only_uv_is_given(commands, monkeypatch):
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    Path("pyproject.toml").write_text('[project]\nname="a"\nversion="1"\ndependencies=["viewer"]\n')
+    assert commands.ours("fix", "--write").code == 0
+    assert "+ torch==2.7.1" in commands.uv("sync").stderr
