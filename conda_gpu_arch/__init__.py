@@ -1,1 +1,1 @@
-"""The conda plugin, and the commands for feedstocks."""
+"""Holds the conda plugin, and the commands for feedstock maintainers."""

@@ -1,8 +1,10 @@
-"""Our settings as conda holds them: in `.condarc`, and in its overrides of virtual packages."""
+"""Reads our settings from `.condarc`, and from conda's overrides of virtual packages."""
 
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from conda.base.context import context
@@ -22,7 +24,7 @@ from gpu_arch.terminal import printable
 
 
 class GpuSettingError(CondaError):  # type: ignore[misc]
-    """Reports the user's mistake in a line. conda takes any other exception for its own bug."""
+    """Reports a malformed setting in one line. conda takes other exceptions for its own bugs."""
 
     return_code = 2
 
@@ -34,7 +36,7 @@ class GpuSettingError(CondaError):  # type: ignore[misc]
 
 
 def override_of(package: str) -> Value | None:
-    """What the user has put in place of a virtual package. An empty text makes it absent."""
+    """Return the user's override of a virtual package. An empty text removes the package."""
     variable = f"CONDA_OVERRIDE_{package.upper()}"
     if variable in os.environ:
         return Value(os.environ[variable].strip(), variable)
@@ -43,8 +45,7 @@ def override_of(package: str) -> Value | None:
     return None if text is None else Value(str(text).strip(), origin)
 
 
-def gpus_disowned() -> bool:
-    """Whether the user has told conda that there is no GPU."""
+def overrides_say_no_gpu() -> bool:
     for package in ("cuda", "cuda_arch"):
         override = override_of(package)
         if override and not override.text:
@@ -53,7 +54,7 @@ def gpus_disowned() -> bool:
 
 
 def condarc_values() -> dict[str, Value]:
-    """Our keys in the `plugins` section of conda's configuration files."""
+    """Return our keys from the `plugins` section of conda's configuration files."""
     values = {}
     for key in KEYS:
         name = f"gpu_arch_{key}"
@@ -75,41 +76,28 @@ def _condarc_text(name: str, separator: str) -> str:
     return "" if value is None else str(value)
 
 
-def gpu_override() -> dict[str, Value]:
-    """conda's override of `__cuda_arch`, as our setting. Raises `InputError` if it is malformed."""
-    arch = override_of("cuda_arch")
-    if not arch or not arch.text:
-        return {}
-    from gpu_arch.model import Capability
+def _overrides() -> tuple[dict[str, Value], InputError | None]:
+    """Return conda's overrides as our settings, and the error if `__cuda_arch` is malformed."""
+    values = {}
+    cuda, arch = override_of("cuda"), override_of("cuda_arch")
+    if cuda and cuda.text:
+        from gpu_arch.model import CudaVersion
 
-    try:
-        return {"override": Value(str(Capability.parse(arch.text)), arch.origin)}
-    except InputError as error:
-        raise InputError(f"{arch.origin}: {error}") from None
+        with suppress(InputError):  # conda decides what it accepts here
+            values["driver"] = Value(str(CudaVersion.parse(cuda.text)), cuda.origin)
+    if arch and arch.text:
+        from gpu_arch.model import Capability
 
-
-def driver_override() -> dict[str, Value]:
-    """conda's override of `__cuda`, as our setting."""
-    cuda = override_of("cuda")
-    if not cuda or not cuda.text:
-        return {}
-    from gpu_arch.model import CudaVersion
-
-    try:
-        return {"driver": Value(str(CudaVersion.parse(cuda.text)), cuda.origin)}
-    except InputError:
-        return {}  # what conda accepts here is for conda to say
+        try:
+            values["override"] = Value(str(Capability.parse(arch.text)), arch.origin)
+        except InputError as error:
+            return values, InputError(f"{arch.origin}: {error}")
+    return values, None
 
 
 def read_settings() -> HostSettings:
-    """The settings for this command, and what is wrong with them. conda's overrides beat ours."""
-    overrides = driver_override()
-    mistake = None
-    try:
-        overrides |= gpu_override()
-    except InputError as error:
-        mistake = error
-
+    """Return this command's settings, and what is wrong with them. conda's overrides beat ours."""
+    overrides, mistake = _overrides()
     if switched_off():
         # The virtual packages follow the named GPUs and driver in every mode, if those can be read.
         with suppress(GpuArchError):
@@ -118,3 +106,25 @@ def read_settings() -> HostSettings:
     if mistake and host.settings.mode != OFF:
         return host._replace(mistake=mistake)
     return host
+
+
+def run_subcommand(arguments: Sequence[str]) -> int:
+    """Run `conda gpu-arch`, with conda's settings."""
+    import subprocess
+
+    from gpu_arch.cli import main
+    from pip_gpu_arch.setting_up.hook_files import this_tool
+
+    overrides, mistake = _overrides()
+    if mistake:
+        raise GpuSettingError(str(mistake))
+    # The commands know nothing of conda, and variables also reach the programs that they start.
+    for key, value in condarc_values().items():
+        os.environ.setdefault(f"GPU_ARCH_{key.upper()}", value.text)
+    for key, value in overrides.items():
+        os.environ[f"GPU_ARCH_{key.upper()}"] = value.text
+    # A conda that only links to gpu-arch lacks what the commands need.
+    python = this_tool().python
+    if python != sys.executable:
+        return subprocess.call([python, "-I", "-m", "gpu_arch", *arguments])
+    return main(arguments, "conda gpu-arch")

@@ -1,26 +1,24 @@
-"""Our part of `conda doctor`."""
+"""Adds a check of the installed builds to `conda doctor`."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from conda.core.prefix_data import PrefixData
+from conda.history import History
 
-from conda_gpu_arch.messages.commands import conda_command
-from conda_gpu_arch.messages.report import cure_of
+from conda_gpu_arch.host import options_for
 from conda_gpu_arch.session import allows, current
-from gpu_arch.model import Outcome
-from gpu_arch.packages.conda_spec import is_cuda_build, variant_glob
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build, variant_glob
 from gpu_arch.policy import judge
 from gpu_arch.policy.conda.builds import CondaBuilds
 from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name
-from gpu_arch.policy.conda.sets import Members, Request
-from gpu_arch.policy.flaw import Flaw, Move
-from gpu_arch.report.words import why
+from gpu_arch.policy.conda.sets import Members, Request, asks_for_cpu
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.report import conda as report
+from gpu_arch.report.commands import render
 from gpu_arch.settings import FILTER
 from gpu_arch.terminal import printable
-
-_PASSED, _FAILED = "\N{WHITE HEAVY CHECK MARK}", "\N{CROSS MARK}"
 
 
 def check(prefix: str, verbose: bool) -> None:
@@ -33,63 +31,53 @@ def check(prefix: str, verbose: bool) -> None:
         return
     if not session.has_machine({record.subdir for record in of_concern or packages.values()}):
         return
-    # The user has asked, so the mode does not count.
+    # The user has asked for this check, so it runs in every mode.
     context = replace(session.builds.context, settings=session.settings._replace(mode=FILTER))
     builds = CondaBuilds(context, allows, is_choosing=False)
     if (of_concern and not builds.filter.active) or not context.machine.gpus:
         return
 
-    releases = Members(builds, Request(named=packages), packages, prefix).of(packages)
+    history = History(prefix).get_requested_specs_map().items()
+    for_cpu = [
+        name for name, spec in history if asks_for_cpu(name, str(spec.get_raw_value("build")))
+    ]
+    # Each package is judged as if it were installed now, so that a CPU build counts too.
+    request = Request(reinstalled=packages, for_cpu=for_cpu)
+    releases = Members(builds, request, packages, prefix).of(packages)
     flaws = judge.flaws(releases, context.machine, context.rules)
-    assessments = [member.assessment for member in releases if member.assessment]
-    if not (of_concern or assessments or flaws):
+    if not (of_concern or flaws or any(member.assessment for member in releases)):
         return
 
-    if any(flaw.fails for flaw in flaws):
-        lines = [f"{_FAILED} These packages will not run on {context.machine}:"]
-    else:
-        lines = [f"{_PASSED} No package is known not to run on {context.machine}."]
-    for assessment in assessments:
-        verdict = assessment.verdict
-        if verdict.outcome is not Outcome.CPU and (verbose or verdict.outcome is not Outcome.RUNS):
-            lines.append(f"  {assessment.artifact} {verdict.outcome.value}: {why(verdict)}")
+    lines = list(report.health(releases, flaws, context.machine, verbose))
+    options, specs = options_for(prefix), []
     for flaw in flaws:
-        if not flaw.of_kernels:
-            lines.append(f"  {flaw}. {cure_of(flaw)}".rstrip())
-    if words := _words_of_remedy(builds, flaws, packages):
-        lines.append(f"  To replace them: {conda_command('install', prefix, words, channels=())}")
+        specs += _specs_to_replace(flaw, builds, packages)
+    # A preference moves no package that conda would leave alone.
+    preferences = [one for one in flaws if judge.is_avoided(one) and not judge.is_barred(one)]
+    if any(flaw.moves and not flaw.moves[0].within for flaw in preferences):
+        options.append("--force-reinstall")
+    if specs:
+        command = ["conda", "install", *options, *dict.fromkeys(specs)]
+        lines.append(report.TO_REPLACE.format(render(command)))
     print("\n".join(map(printable, lines)), end="\n\n")
 
 
-def _words_of_remedy(builds: CondaBuilds, flaws: list[Flaw], packages: Environment) -> list[str]:
-    options, specs = [], []
-    for flaw in flaws:
-        if not flaw.moves:
-            continue
-        move = flaw.moves[0]
-        if move.within:
-            specs.append(f"{move.member.name}{move.within}")
-        elif judge.is_avoided(flaw):
-            specs += _replacing_specs(builds, move, packages)
-            if not judge.is_barred(flaw):
-                # A preference moves no package that conda would leave alone.
-                options = ["--force-reinstall"]
-    return [*options, *dict.fromkeys(specs)]
+def _specs_to_replace(flaw: Flaw, builds: CondaBuilds, packages: Environment) -> list[str]:
+    """Ask again for a flaw's package. `conda doctor` reads no channel, so the install chooses."""
+    member = flaw.moves[0].member if flaw.moves else flaw.culprit
+    if flaw.moves and flaw.moves[0].within:
+        return [member.name + flaw.moves[0].within]
+    if not flaw.leaves_gpu_unused and not (flaw.moves and judge.is_avoided(flaw)):
+        return []
+    if member.name == TOOLKIT:
+        return [f"{TOOLKIT}<{member.version.partition('.')[0]}"]
 
-
-def _replacing_specs(builds: CondaBuilds, move: Move, packages: Environment) -> list[str]:
-    """Asking for a build replaces it. Its metapackage is named too, to lift an earlier request."""
-    name = move.member.name
-    if name == TOOLKIT:
-        major = move.member.version.partition(".")[0]
-        return [f"{TOOLKIT}<{major}"]
-    members = [member for member in builds.family(name) if member in packages]
+    # The metapackage is named too, which overrules an earlier request for its version.
     specs = []
-    for member in members or [name]:
-        build = packages[member].build
-        if is_cuda_build(build):
-            # The bare name would also match the CPU builds, which run anywhere.
-            specs.append(f"{member}=*={variant_glob(build)}")
+    for name in [name for name in builds.family(member.name) if name in packages] or [member.name]:
+        build = packages[name].build
+        if is_cuda_build(build):  # the bare name would also match the CPU builds
+            specs.append(f"{name}=*={variant_glob(build)}")
         else:
-            specs.append(member)
+            specs.append(f"{name}=*=*cuda*" if is_cpu_build(build) else name)
     return specs

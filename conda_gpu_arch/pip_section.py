@@ -24,7 +24,7 @@ from pip_gpu_arch.setting_up import hook_files, steps
 
 
 class PipSection:
-    """In force from when it is made until it is closed."""
+    """Wraps conda's call of pip, from its creation until `close`."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -52,7 +52,7 @@ class PipSection:
             steps.take_back(entries)
 
     def _variables(self) -> dict[str, str]:
-        """conda has settings of its own, which pip would not see."""
+        """Return our settings as variables, since pip does not read `.condarc`."""
         settings, machine = self._session.settings, self._session.detection.machine
         return {
             NOTES_VARIABLE: self._notes,

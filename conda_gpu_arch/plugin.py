@@ -1,6 +1,7 @@
-"""Registers our hooks. Every conda command loads this, so the work is imported when it is due.
+"""Registers our hooks with conda.
 
-These functions are also the last guard: no fault of ours gets past them into conda.
+Every conda command loads this module, so each hook imports its code only when it is called.
+Each hook also runs under `_guard`, so that no error of ours reaches conda.
 """
 
 # mypy: allow-untyped-decorators
@@ -9,7 +10,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -36,39 +37,31 @@ Wrapper = Generator[None, list[Iterable[Any]], list[Iterable[Any]]]
 def conda_virtual_packages() -> Wrapper:
     results = yield
     packages = [package for result in results for package in result]
-    try:
+    with _guard():
         from conda_gpu_arch.virtual import with_gpu_packages
 
-        return [with_gpu_packages(packages)]
-    except Exception as error:
-        _step_aside(error)
-        return [packages]
+        packages = with_gpu_packages(packages)
+    return [packages]
 
 
 @hookimpl(wrapper=True)
 def conda_solvers() -> Wrapper:
     results = yield
     solvers = [solver for result in results for solver in result]
-    try:
+    with _guard():
         from conda_gpu_arch.solvers import filtered
 
-        return [[filtered(solver, _solve_final_state) for solver in solvers]]
-    except Exception as error:
-        _step_aside(error)
-        return [solvers]
+        solvers = [filtered(solver, _solve_final_state) for solver in solvers]
+    return [solvers]
 
 
 def _solve_final_state(solver: Any, *args: Any, **kwargs: Any) -> Any:
-    """Stands in for the method of this name in each solver."""
+    """Replace the method of this name in each solver."""
     attributes = dict(vars(solver))
-    try:
+    with _guard(passes=(CondaError,)):  # that error is conda's own failure, or our refusal
         from conda_gpu_arch.solving.solve import solve
 
         return solve(solver, args, kwargs)
-    except CondaError:
-        raise  # conda's own failure, or our refusal
-    except Exception as error:
-        _step_aside(error)
 
     # The fault may have left exclusions behind, or may lie in a method that we override. So the
     # solver starts again as it came, under its own class.
@@ -96,14 +89,10 @@ def conda_pre_commands() -> Iterator[Any]:
 
 
 def _before_install(command: str) -> None:
-    try:
+    with _guard(passes=(CondaError,)):  # that error reports a malformed setting
         from conda_gpu_arch.transaction import before_install
 
         before_install(command)
-    except CondaError:
-        raise  # a malformed setting
-    except Exception as error:
-        _step_aside(error)
 
 
 @hookimpl
@@ -112,12 +101,10 @@ def conda_post_commands() -> Iterator[Any]:
 
 
 def _after_install(_command: str) -> None:
-    try:
+    with _guard():
         from conda_gpu_arch.transaction import after_install
 
         after_install()
-    except Exception as error:
-        _step_aside(error)
 
 
 @hookimpl
@@ -126,12 +113,10 @@ def conda_health_checks() -> Iterator[Any]:
 
 
 def _check_health(prefix: str, verbose: bool) -> None:
-    try:
+    with _guard():
         from conda_gpu_arch.health import check
 
         check(prefix, verbose)
-    except Exception as error:
-        _step_aside(error)
 
 
 @hookimpl
@@ -141,19 +126,26 @@ def conda_subcommands() -> Iterator[Any]:
 
 
 def _run_subcommand(arguments: Sequence[str]) -> int:
-    from conda_gpu_arch.subcommand import run
+    from conda_gpu_arch.configuration import run_subcommand
 
-    return run(arguments)
+    return run_subcommand(arguments)
 
 
-def _step_aside(error: Exception) -> None:
+@contextmanager
+def _guard(passes: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turn any error of ours into one warning, after which nothing more is filtered."""
     try:
-        from conda_gpu_arch.session import step_aside
+        yield
+    except passes:
+        raise
+    except Exception as error:
+        try:
+            from conda_gpu_arch.session import step_aside
 
-        step_aside(error)
-    except Exception as second_error:
-        # A part of gpu-arch, or a package that it needs, is missing.
-        _ask_to_reinstall(str(second_error))
+            step_aside(error)
+        except Exception as second_error:
+            # A part of gpu-arch, or a package that it needs, is missing.
+            _ask_to_reinstall(str(second_error))
 
 
 @cache

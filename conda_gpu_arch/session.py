@@ -1,4 +1,4 @@
-"""What one conda command knows and has said. Our hooks share it."""
+"""Holds the settings, the GPUs and the catalog of one conda command, for all our hooks."""
 
 from __future__ import annotations
 
@@ -71,42 +71,42 @@ class Session:
 
     @cached_property
     def watched(self) -> frozenset[str]:
-        """The names of the covered packages, and the toolkit's."""
+        """Return the names of the covered packages, and `cuda-version`."""
         return self.catalog.rules.covered_names(CONDA) | {TOOLKIT}
 
     def concerns(self, record: Record) -> bool:
-        """The cheap test of whether a build is any of our business."""
+        """Tell cheaply whether a build may need a verdict."""
         if record.name in self.watched or declared_ranges(record):
             return True
         return self.catalog.has_rows(CONDA, record.name)
 
     def has_machine(self, subdirs: Iterable[str]) -> bool:
-        """Whether the GPUs that we know of are those that these packages are meant for."""
-        if configuration.gpus_disowned():
+        """Tell whether packages for these platforms are meant for the GPUs that we know of."""
+        if configuration.overrides_say_no_gpu():
             return False
         if self.settings.gpus:
             return True
         return {"noarch", native_subdir()}.issuperset(subdirs) and not in_conda_build()
 
     def applies(self, subdirs: Iterable[str]) -> bool:
-        """Whether builds are to be judged at all."""
+        """Tell whether builds for these platforms are to be judged."""
         if self.settings.mode == OFF or _stepped_aside:
             return False
         return self.has_machine(subdirs) and not in_conda_build()
 
     def mistake_can_stop(self) -> bool:
-        """Whether a setting is malformed that, if it were sound, could have builds judged."""
+        """Tell whether a malformed setting might have had builds judged, were it correct."""
         if not self.mistake or _stepped_aside:
             return False
-        return not configuration.gpus_disowned() and not in_conda_build()
+        return not configuration.overrides_say_no_gpu() and not in_conda_build()
 
     def warn_of_mistake(self) -> None:
-        """For a command that the malformed setting does not govern."""
+        """Warn of a malformed setting that has no bearing on this command."""
         if self.mistake:
             self.say(f"warning: {self.mistake}. It is ignored for this command.")
 
     def has_gpus(self) -> bool:
-        """A failed detection is told once. With no GPU the rest of gpu-arch is never loaded."""
+        """Tell whether there is a GPU. Without one, the rest of gpu-arch is never loaded."""
         if not self.detection.machine.gpus and not self.detection.trouble:
             return False
         return self.builds.filter.active
@@ -121,7 +121,7 @@ _session_for = cache(Session)
 
 
 def current() -> Session:
-    """A program that embeds conda may change the settings between solves."""
+    """Return the session for the present settings. A program that embeds conda may change them."""
     host = configuration.read_settings()
     mistake = str(host.mistake) if host.mistake else None
     session = _session_for(host.settings, host.warning, mistake)
@@ -148,7 +148,7 @@ def step_aside(error: Exception, *lines: str) -> None:
 
 
 def conda_meta(prefix: str) -> set[tuple[str, int]]:
-    """The names and times of an environment's records."""
+    """Return the names and modification times of an environment's records."""
     try:
         with os.scandir(os.path.join(prefix, "conda-meta")) as entries:
             return {(entry.name, entry.stat().st_mtime_ns) for entry in entries}
@@ -157,7 +157,7 @@ def conda_meta(prefix: str) -> set[tuple[str, int]]:
 
 
 def in_conda_build() -> bool:
-    """Its plugin is imported by every command, so only the stack tells whether it is at work."""
+    """Tell whether conda-build is running. Every command imports it, so only the stack shows."""
     frame: FrameType | None = sys._getframe()
     while frame and not frame.f_globals.get("__name__", "").startswith("conda_build."):
         frame = frame.f_back
@@ -165,7 +165,7 @@ def in_conda_build() -> bool:
 
 
 def allows(spec: str, version: str) -> bool:
-    """A publisher's range is a version spec, so conda's own matching is what it means."""
+    """Match a version against a spec by conda's own rules, which are what a publisher means."""
     from conda.models.match_spec import MatchSpec
 
     versions = MatchSpec(spec).version

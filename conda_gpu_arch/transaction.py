@@ -1,4 +1,4 @@
-"""Judges what no solve could: explicit lock files, and builds that were unknown until installed."""
+"""Judges explicit lock files before an install, and every new package after it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from conda.exceptions import CondaError
 from conda.models.records import PackageRecord
 
 from conda_gpu_arch.configuration import GpuSettingError
-from conda_gpu_arch.host import flag
+from conda_gpu_arch.host import flag, spec_files
 from conda_gpu_arch.session import Session, conda_meta, current, has_stepped_aside
 from gpu_arch.errors import GpuArchError
 from gpu_arch.policy.conda.records import ARCH_FLOOR, Record, stem
@@ -27,7 +27,6 @@ _PACKAGE_URL = re.compile(
     r"(?P<fn>(?P<name>[^/\\]+)-(?P<version>[^-/\\]+)-(?P<build>[^-/\\]+)\.(?:conda|tar\.bz2))"
     r"(?:#(?:(?:sha256:)?(?P<sha256>[0-9a-f]{64})|[0-9a-f]{32}))?"
 )
-_NOT_SOLVED = "It was named by its file, so conda does not look for another build."
 _pip_sections: list[PipSection] = []
 
 
@@ -48,18 +47,16 @@ def before_install(command: str) -> None:
             continue
         assessment = session.builds.offered(record)
         if assessment and assessment.verdict.fails:
-            from gpu_arch.policy.messages import remark
+            from gpu_arch.report.conda import NOT_SOLVED
+            from gpu_arch.report.installs import remark
 
-            session.say(f"{remark(assessment)}\n{_NOT_SOLVED}")
+            session.say(f"{remark(assessment)}\n{NOT_SOLVED}")
             session.told.add(stem(record))
-    if _may_run_pip(command) and session.has_gpus():
+    may_run_pip = command.startswith("env_") or spec_files()
+    if may_run_pip and session.has_gpus():
         from conda_gpu_arch.pip_section import PipSection
 
         _pip_sections.append(PipSection(session))
-
-
-def _may_run_pip(command: str) -> bool:
-    return command.startswith("env_") or bool(flag("file"))
 
 
 def after_install() -> None:
@@ -75,69 +72,46 @@ def after_install() -> None:
             _judge_installed(session, prefix, written)
 
 
-def _is_judged(session: Session, record: Record) -> bool:
-    return session.concerns(record) and session.applies([record.subdir]) and session.has_gpus()
-
-
 def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
-    records = list(PrefixData(prefix).iter_records())
-    new = [record for record in records if stem(record) in stems]
-    judged = set()
-    for record in new:
-        if stem(record) in session.told or (
-            _is_judged(session, record) and _remark_on(session, record, prefix)
-        ):
-            judged.add(record.name)
-
-    compiled = [record for record in new if record.subdir != "noarch"]
-    if not compiled or not session.applies({record.subdir for record in compiled}):
-        return
-    if not session.has_gpus():
+    new = [record for record in PrefixData(prefix).iter_records() if stem(record) in stems]
+    new = [record for record in new if session.concerns(record) or record.subdir != "noarch"]
+    if not new or not session.applies({record.subdir for record in new}) or not session.has_gpus():
         return
     from gpu_arch.check.after_install import warnings_after_conda
     from gpu_arch.policy.conda.builds import installed_files
+    from gpu_arch.report.conda import ASK_THE_DOCTOR
+    from gpu_arch.report.installs import remark
 
-    for record in compiled:
-        # This reading is kept under the archive's hash, by which the next solve knows the build.
+    judged = {record.name for record in new if stem(record) in session.told}
+    for record in new:
+        if record.name not in judged and session.concerns(record):
+            assessment = session.builds.installed(record, prefix)
+            if assessment:
+                judged.add(record.name)
+                line = remark(assessment)
+                if assessment.verdict.fails:
+                    session.say(f"{line}\n{ASK_THE_DOCTOR}")
+                elif line and assessment.kernels.known:
+                    session.say(line)
+        # The reading is cached under the archive's hash, by which the next solve knows the build.
         session.builds.filter.assess_without_rule(installed_files(record, prefix))
-    names = [record.name for record in compiled]
+    names = [record.name for record in new]
     for warning in warnings_after_conda(session.builds.context, names, prefix, judged):
         session.say(warning)
 
 
-def _remark_on(session: Session, record: Record, prefix: str) -> bool:
-    """False if its rule gave it no verdict."""
-    from gpu_arch.policy.messages import remark
-
-    assessment = session.builds.installed(record, prefix)
-    line = remark(assessment) if assessment else None
-    if assessment and line and assessment.verdict.fails:
-        session.say(f"{line}\n`conda doctor` shows what would fit.")
-    elif assessment and line and assessment.kernels.known:
-        session.say(line)
-    return assessment is not None
-
-
 def _explicit_records() -> Iterator[Record]:
-    """Packages named by URL, on the command line or in its files. No hook is shown them."""
-    for line in map(str.strip, _requested_lines()):
+    """Yield the packages that the command or its files name by URL. No hook is shown them."""
+    lines = list(flag("packages") or ())
+    for path in filter(os.path.isfile, spec_files()):  # reading a pipe would leave conda nothing
+        from gpu_arch.files import read_text
+
+        with suppress(GpuArchError):  # conda says what is wrong with the file
+            lines += read_text(path).splitlines()
+    for line in map(str.strip, lines):
         match = _PACKAGE_URL.fullmatch(line)
         if line.startswith("#") or not match:
             continue
         url = line.partition("#")[0] if "://" in line else f"file:{line}"
         fields = {name: text for name, text in match.groupdict().items() if text}
         yield PackageRecord(**fields, url=url, build_number=0, channel=None)
-
-
-def _requested_lines() -> list[str]:
-    lines = list(flag("packages") or ())
-    files = flag("file") or ()
-    if isinstance(files, str):  # `conda env` takes one file, the other commands several
-        files = [files]
-    for path in files:
-        if os.path.isfile(path):  # reading a pipe would leave nothing for conda
-            from gpu_arch.files import read_text
-
-            with suppress(GpuArchError):  # conda says what is wrong with it
-                lines += read_text(path).splitlines()
-    return lines

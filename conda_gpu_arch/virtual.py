@@ -1,4 +1,4 @@
-"""`__cuda_arch` as CEP 46 defines it, and `__cuda` for a driver that the user has named."""
+"""Provides `__cuda_arch` as CEP 46 defines it, and `__cuda` for a driver that the user names."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from conda.plugins.types import CondaVirtualPackage
 
 from conda_gpu_arch.configuration import override_of
 from conda_gpu_arch.session import Session, current, has_stepped_aside
-from conda_gpu_arch.solvers.plan import running_plan
+from conda_gpu_arch.solvers.base import running_plan
 from gpu_arch.settings import OFF
 
 
 def with_gpu_packages(packages: list[Any]) -> list[Any]:
-    """The virtual packages of all other plugins, and ours."""
+    """Add our virtual packages to those of the other plugins."""
     session = current()
     if not session.installing:
         session.warn_of_mistake()
@@ -62,14 +62,14 @@ def _with_cuda_arch(packages: list[Any], session: Session) -> list[Any]:
 
 
 def _prepare(session: Session) -> None:
-    """Detect the GPUs, and load what an install needs. A failure is met again when it matters."""
+    """Detect the GPUs, and load what an install needs. A failure here recurs where it matters."""
     if session.detection.machine.gpus and session.before:
         _ = session.watched, session.builds.context.catalog
         import conda_gpu_arch.solving.choice  # noqa: F401
 
 
 def _has_cuda(packages: list[Any]) -> bool:
-    """Found without `to_virtual_package`, which would make a record.
+    """Tell whether there is a `__cuda`, without making a record of it.
 
     Each record made before the index is loaded leaves Python one key fewer to share among the
     records' dicts. One more than `__cuda_arch` doubles their size for the classic solver.

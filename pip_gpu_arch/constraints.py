@@ -1,4 +1,4 @@
-"""`gpu-arch constraints`: the filter's result, for installers that have no hook."""
+"""Runs `gpu-arch constraints`, which bars the unfit releases for installers that have no hook."""
 
 from __future__ import annotations
 
@@ -11,20 +11,25 @@ from itertools import dropwhile
 
 from packaging.version import Version
 
+from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import FILTER, Rule
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of_row
+from gpu_arch.evidence.releases import unfit_releases
 from gpu_arch.files import check_replaceable, save
-from gpu_arch.model import Machine
-from gpu_arch.names import PYPI, required_name
+from gpu_arch.model import CudaVersion, Machine
+from gpu_arch.model.architectures import oldest_capability
+from gpu_arch.names import CONDA, PYPI, required_name
+from gpu_arch.packages.conda_spec import conda_version_key
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
-from gpu_arch.plan.conda_pins import TOOLKIT, conda_pins
+from gpu_arch.policy.conda.records import TOOLKIT
 from gpu_arch.policy.filter import BuildFilter
 from gpu_arch.terminal import printable
 
+_CUDA_MAJORS = range(11, 20)
 _LIMITS = (
     "Releases that the catalog has not measured, direct URLs and local wheels are not excluded.",
     "Excluding 2.7.0 also excludes 2.7.0+cu128: for PyTorch's own indexes, pass --index-tag.",
@@ -35,6 +40,8 @@ _CONDA_LIMITS = (
     "pinned_packages in ~/.condarc. Only cuDNN and the toolkit are pinned, since a pin on another",
     "package would bar its CPU builds too. `gpu-arch doctor` checks what was installed.",
 )
+_PASTE_TABLE = "leave out -o and paste the table into it, or replace all of it with --force"
+_NAME_ANOTHER = "name another file, or replace it with --force"
 _HEADING = "# From gpu-arch, for "
 #: micromamba reads a comment in `conda-meta/pinned` as a spec, and then fails every install. So
 #: the heading of that format is a pin which bars nothing.
@@ -80,7 +87,8 @@ def _run(args: argparse.Namespace) -> int:
         output.print_json(**output.machine_json(context.machine), constraints=lines, limits=limits)
     elif args.output:
         if not args.force:
-            check_replaceable(args.output, partial(_is_own_output, context), _remedy(args.format))
+            remedy = _PASTE_TABLE if args.format == "uv" else _NAME_ANOTHER
+            check_replaceable(args.output, partial(_is_own_output, context), remedy)
         save(args.output, text)
     else:
         print(text, end="")
@@ -90,13 +98,56 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _conda_pins(context: Context, interpreter: Interpreter) -> list[str]:
-    return conda_pins(context, interpreter.platform) if command.has_gpu(context) else []
+    """Pin the toolkit and the vendor's binaries. Another pin would bar CPU builds too."""
+    if not command.has_gpu(context):
+        return []
+    machine = context.machine
+    pins = []
+    for rule in context.rules.covered():
+        if rule.action == FILTER and rule.vendor_binaries:
+            versions = _allowed_conda_versions(context, rule, interpreter.platform)
+            if versions:
+                pins += [f"{name} {versions}" for name in rule.conda]
+    for major in _CUDA_MAJORS:
+        needs_newer_driver = machine.driver and machine.driver < CudaVersion(major, 0)
+        if needs_newer_driver or _has_dropped_gpu(major, machine):
+            return [*pins, f"{TOOLKIT} <{major}"]
+    return pins
+
+
+def _allowed_conda_versions(context: Context, rule: Rule, platform: str) -> str:
+    """Return a version spec that leaves out the unfit releases of a vendor's library."""
+    # The vendor's wheels hold the same binaries, and only they are measured for every CUDA major.
+    # So a conda build can show that its release fits, but not that it is unfit.
+    wheels = context.catalog.builds(PYPI, *rule.pypi)
+    rows = []
+    for row in (*wheels, *context.catalog.builds(CONDA, *rule.conda)):
+        has_kernels = row.files and contents_of_row(row, context.rules).kernels.groups
+        if row.platform == platform and has_kernels:
+            rows.append(row)
+    failing = unfit_releases(rows, context.machine, context.rules)
+    unfit = failing & {row.version for row in rows if row.ecosystem == PYPI}
+    versions = sorted({row.version for row in rows} - failing | unfit, key=conda_version_key)
+
+    # A GPU that NVIDIA has dropped does not come back, so future releases are barred too.
+    bound = []
+    if any(_has_dropped_gpu(major, context.machine) for major in _CUDA_MAJORS):
+        while versions and versions[-1] in unfit:
+            bound = [f"<{versions.pop()}"]
+    excluded = [f"!={version}" for version in versions if version in unfit]
+    return ",".join([*excluded, *bound])
+
+
+def _has_dropped_gpu(major: int, machine: Machine) -> bool:
+    oldest = oldest_capability(major)
+    return oldest is not None and any(gpu.capability < oldest for gpu in machine.gpus)
 
 
 def _constraints(context: Context, interpreter: Interpreter, tag: str) -> tuple[list[str], int]:
-    """The lines, and the exit code."""
+    """Return the lines, and the exit code."""
     rules = [rule for rule in context.rules if rule.action == FILTER]
-    if tag and not _has_index(context, rules, tag):
+    names = [name for rule in rules for name in rule.pypi]
+    if tag and not any(row.index == tag for row in context.catalog.builds(PYPI, *names)):
         raise InputError(f"--index-tag: the catalog has no build tagged {tag!r}; try cu126")
 
     lines: list[str] = []
@@ -106,7 +157,9 @@ def _constraints(context: Context, interpreter: Interpreter, tag: str) -> tuple[
         has_fit, has_misfit = False, False
         for name in rule.pypi:
             machine = (vocal if rule.foundation else quiet).machine_for(PYPI, name)
-            fit, unfit = _releases(context, name, tag, machine, interpreter)
+            rows = _rows_on_index(context, name, tag, interpreter.platform)
+            unfit = set(map(version_of, unfit_releases(rows, machine, context.rules)))
+            fit = {version_of(row.version) for row in rows} - unfit
             if unfit:
                 lines.append(_constraint(name, rule, unfit, interpreter))
             has_misfit |= bool(unfit)
@@ -119,7 +172,7 @@ def _constraints(context: Context, interpreter: Interpreter, tag: str) -> tuple[
 
 
 def _is_own_output(context: Context, text: str) -> bool:
-    """Whether a file is as this command left it. Lines that a user has added make it theirs."""
+    """Tell whether a file is as this command left it. A line of the user's makes it theirs."""
     if not text.startswith((_HEADING, f"{_CONDA_HEADING}\n")):
         return False
     names = {TOOLKIT}
@@ -137,35 +190,11 @@ def _is_own_output(context: Context, text: str) -> bool:
     return True
 
 
-def _remedy(style: str) -> str:
-    if style == "uv":
-        return "leave out -o and paste the table into it, or replace all of it with --force"
-    return "name another file, or replace it with --force"
-
-
-def _has_index(context: Context, rules: list[Rule], tag: str) -> bool:
-    for rule in rules:
-        if any(build.index == tag for build in context.catalog.builds(PYPI, *rule.pypi)):
-            return True
-    return False
-
-
-def _releases(
-    context: Context, name: str, tag: str, machine: Machine, interpreter: Interpreter
-) -> tuple[set[Version], set[Version]]:
-    """A package's releases on the chosen index that may fit, and those whose builds all fail."""
-    builds = context.catalog.builds(PYPI, name)
-    if not any(build.index for build in builds):
+def _rows_on_index(context: Context, name: str, tag: str, platform: str) -> list[CatalogBuild]:
+    rows = context.catalog.builds(PYPI, name)
+    if not any(row.index for row in rows):
         tag = ""  # a publisher's index serves other packages as PyPI has them
-    fit, unfit = set(), set()
-    for build in builds:
-        if build.platform not in (interpreter.platform, ANY_PLATFORM) or build.index != tag:
-            continue
-        if contents_of_row(build, context.rules).verdict_of_code(machine).fails:
-            unfit.add(version_of(build.version))
-        else:
-            fit.add(version_of(build.version))
-    return fit, unfit - fit
+    return [row for row in rows if row.platform in (platform, ANY_PLATFORM) and row.index == tag]
 
 
 def _constraint(name: str, rule: Rule, unfit: set[Version], interpreter: Interpreter) -> str:

@@ -1,1 +1,1 @@
-"""Commands for those who publish conda packages. They need neither conda nor a GPU."""
+"""Holds `declare`, `verify` and `patch`, the commands for maintainers of conda packages."""

@@ -1,4 +1,4 @@
-"""`gpu-arch declare`."""
+"""Runs `gpu-arch declare`, which writes the line that says which GPUs a package runs on."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import argparse
 
 from conda_gpu_arch.feedstock import subject
 from conda_gpu_arch.feedstock.reach import Reach
-from conda_gpu_arch.feedstock.spec import METAPACKAGE, exact_spec, floor_spec
+from conda_gpu_arch.feedstock.spec import exact_spec, floor_spec
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
 from gpu_arch.model.archlist import NVCC_FLAGS, parse_archlist
+from gpu_arch.policy.conda.records import ARCH_FLOOR
 from gpu_arch.terminal import say
 
 _CONSTRAINT, _DEPENDENCY = "constraint", "dependency"
@@ -33,7 +34,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--as",
         dest="form",
-        choices=(_CONSTRAINT, _DEPENDENCY, METAPACKAGE),
+        choices=(_CONSTRAINT, _DEPENDENCY, ARCH_FLOOR),
         default=_CONSTRAINT,
         help="a run constraint (default), which lets a machine with no GPU install; a run "
         "dependency, which does not; or conda-forge's metapackage, which says only a floor",
@@ -66,24 +67,24 @@ def _run(args: argparse.Namespace) -> int:
         reason = reach.verdicts[doubtful[0]].reason
         say(f"note: left out as doubtful: {reach.describe(doubtful)}; {reason}")
     floor, let_in = reach.served[0], reach.describe(reach.wronged_by_floor)
-    as_floor = f"{METAPACKAGE} >={floor}"
+    as_floor = f"{ARCH_FLOOR} >={floor}"
     if let_in:
         trouble = f"a floor cannot say this: `{as_floor}` would also let in {let_in}"
-        if args.form == METAPACKAGE:
-            raise InputError(f"{trouble}; leave out --as {METAPACKAGE}")
+        if args.form == ARCH_FLOOR:
+            raise InputError(f"{trouble}; leave out --as {ARCH_FLOOR}")
         say(f"note: {trouble}")
-    elif args.form != METAPACKAGE:
+    elif args.form != ARCH_FLOOR:
         say(
             f"note: a floor is right for every GPU that exists, so conda-forge's `{as_floor}` "
-            f"would do (--as {METAPACKAGE})"
+            f"would do (--as {ARCH_FLOOR})"
         )
     elif reach.future not in reach.served:
         say(f"note: `{as_floor}` also lets in future GPUs, for which it has no PTX")
 
     if args.format == "spec":
-        text = as_floor if args.form == METAPACKAGE else spec
-    elif args.form == METAPACKAGE:
-        text = _snippet("host", f"{METAPACKAGE} {floor}.*")  # its run export is the floor
+        text = as_floor if args.form == ARCH_FLOOR else spec
+    elif args.form == ARCH_FLOOR:
+        text = _snippet("host", f"{ARCH_FLOOR} {floor}.*")  # its run export is the floor
     else:
         text = _snippet("run" if args.form == _DEPENDENCY else _CONSTRAINTS_KEY[args.format], spec)
     if args.json:

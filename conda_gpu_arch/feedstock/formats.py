@@ -40,14 +40,14 @@ _HEADING = "# Written by `gpu-arch patch`: these builds have no code for the GPU
 
 @dataclass(frozen=True)
 class Patch:
-    """A constraint to add to a record."""
+    """Adds one constraint to a record."""
 
     record: Record
     spec: str
 
 
 class _ForgePatch(NamedTuple):
-    """One constraint on one file, which conda-forge names by a glob."""
+    """Holds one constraint on one file, which conda-forge names by a glob."""
 
     subdir: object
     pattern: object
@@ -55,7 +55,7 @@ class _ForgePatch(NamedTuple):
 
 
 class _ForgeGroup(NamedTuple):
-    """What the files in one YAML document have in common."""
+    """Holds what the files in one YAML document have in common."""
 
     name: str
     subdir: str
@@ -63,7 +63,7 @@ class _ForgeGroup(NamedTuple):
 
 
 def index_instructions(existing: Json, patches: Sequence[Patch], records: Sequence[Record]) -> Json:
-    """One subdir's instructions. They replace whole fields, so each list is written in full."""
+    """Return one subdir's instructions. They replace whole fields, so each list is in full."""
     instructions: Json = {TARBALLS: {}, CONDAS: {}, "revoke": [], "remove": []}
     instructions.update(copy.deepcopy(existing))
     instructions["patch_instructions_version"] = 1
@@ -89,7 +89,7 @@ def index_instructions(existing: Json, patches: Sequence[Patch], records: Sequen
 
 
 def _add_to_v3(instructions: Json, patch: Patch) -> None:
-    """In the shape that rattler applies. CEP 48 allows a spec only in its form with brackets."""
+    """Add a patch in the shape that rattler applies. CEP 48 allows only specs with brackets."""
     filename = patch.record.artifact.filename
     extension = "conda" if table_of(filename) == CONDAS else "tar.bz2"
     table = instructions.setdefault(V3, {}).setdefault(extension, {})
@@ -99,7 +99,7 @@ def _add_to_v3(instructions: Json, patch: Patch) -> None:
 
 
 def saved_instructions(output: str, subdir: str) -> Json:
-    """What an earlier run, or the channel's owner, has put in the output."""
+    """Read the patches that an earlier run, or the channel's owner, has put in the output."""
     if output.endswith(_TARBALL):
         data = _read_tarball(output).get(f"{subdir}/{INSTRUCTIONS}")
         return {} if data is None else parse_tables(data, output)
@@ -109,7 +109,7 @@ def saved_instructions(output: str, subdir: str) -> Json:
 
 
 def save_instructions(output: str, subdirs: Mapping[str, Json]) -> None:
-    """Into a folder, or into a `.tar.bz2` for `--patch-generator`."""
+    """Write the patches into a folder, or into a `.tar.bz2` for `--patch-generator`."""
     files = {}
     for subdir, instructions in subdirs.items():
         text = json.dumps(instructions, indent=2, sort_keys=True) + "\n"
@@ -132,7 +132,7 @@ def _tarball(files: Mapping[str, bytes]) -> bytes:
 
 
 def _read_tarball(path: str) -> dict[str, bytes]:
-    """The patches in a `.tar.bz2`. Anything else in it would be lost, and so is an error."""
+    """Read the patches in a `.tar.bz2`. Any other member would be lost, and so is an error."""
     if not os.path.isfile(path):
         return {}
     not_patches = InputError(f"{path} holds something other than patches; name another file")
@@ -158,7 +158,7 @@ def _read_tarball(path: str) -> dict[str, bytes]:
 
 
 def forge_yaml(patches: Sequence[Patch], path: str | None = None) -> str:
-    """A file for conda-forge's `patch_yaml`: what `path` holds, and then the patches it lacks."""
+    """Return a file for conda-forge's `patch_yaml`: the text at `path`, and the new patches."""
     text = ""
     present: set[_ForgePatch] = set()
     if path and os.path.isfile(path):

@@ -1,4 +1,4 @@
-"""`gpu-arch patch`."""
+"""Runs `gpu-arch patch`, which constrains published builds to the GPUs that they run on."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from conda_gpu_arch.feedstock import formats, subject
-from conda_gpu_arch.feedstock.claims import Claim
 from conda_gpu_arch.feedstock.formats import Patch
 from conda_gpu_arch.feedstock.reach import WITHOUT_JETSON, Reach
 from conda_gpu_arch.feedstock.repodata import Channel, Json, Record, table_of
-from conda_gpu_arch.feedstock.spec import METAPACKAGE, spec_for
+from conda_gpu_arch.feedstock.spec import Claim, spec_for
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError, InputError
@@ -27,6 +26,7 @@ from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import ANY_PLATFORM, subdir_of
+from gpu_arch.policy.conda.records import ARCH_FLOOR
 from gpu_arch.policy.filter import BuildFilter
 
 _INDEX, _FORGE = "conda-index", "conda-forge"
@@ -162,7 +162,7 @@ def _from_catalog(args: argparse.Namespace, context: Context) -> Iterator[Record
 def _from_channel(
     args: argparse.Namespace, channel: Channel, context: Context, subdir: str, for_index: bool
 ) -> tuple[list[Record], Json] | None:
-    """A subdir's records, and its patches so far: the output's, or else the channel's."""
+    """Return a subdir's records, and its earlier patches: the output's, or else the channel's."""
     repodata = channel.repodata(subdir)
     unlisted = channel.unlisted(subdir, repodata or {})
     if repodata is None and not unlisted:
@@ -203,7 +203,7 @@ def _choose(
 
 
 class _Patcher:
-    """Only a measurement of the very file justifies a patch, and only `fails` is shut out."""
+    """Makes patches. Each needs a measurement of the very file, and bars only GPUs that fail."""
 
     def __init__(self, context: Context, core: Sequence[str], scan: bool) -> None:
         self._context, self._core, self._scan = context, core, scan
@@ -230,14 +230,14 @@ class _Patcher:
     def _spec(self, record: Record) -> str | None:
         artifact = record.artifact
         contents = self._contents(artifact)
-        if not contents or not contents.kernels.groups:
+        if not contents or not contents.kernels.groups or contents.may_be_supplement:
             return None
         kernels = contents.kernels
         if kernels not in self._reaches:
             self._reaches[kernels] = Reach(kernels)
         reach = self._reaches[kernels]
         # A constraint on the metapackage binds nobody who has not installed it.
-        binding = (spec for spec in record.constrains if required_name(spec) != METAPACKAGE)
+        binding = (spec for spec in record.constrains if required_name(spec) != ARCH_FLOOR)
         claim = Claim.of([*artifact.requires, *binding])
         doubtful = list(filter(claim.accepts, reach.with_outcome(Outcome.DOUBTFUL)))
         if artifact.platform in WITHOUT_JETSON:
@@ -248,19 +248,22 @@ class _Patcher:
                 f"warning: {artifact} is doubtful on {reach.describe(doubtful)}, "
                 f"and stays installable there{hint}"
             )
-        failing = [gpu for gpu, verdict in reach.verdicts.items() if verdict.fails]
-        barred = {gpu for gpu in failing if self._may_bar(artifact, contents, gpu)}
+        barred = set()
+        for gpu, verdict in reach.verdicts.items():
+            if contents.bundled and not verdict.fails:
+                # The plugin also sets a build aside for another project's library inside it.
+                verdict = contents.verdict_of_code(Machine((Gpu(gpu),)))
+            if verdict.fails and self._may_bar(artifact, gpu):
+                barred.add(gpu)
         if not any(map(claim.accepts, barred.intersection(reach.gpus))):
             return None
         return spec_for({gpu: gpu not in barred for gpu in reach.verdicts})
 
-    def _may_bar(self, artifact: Artifact, contents: Contents, gpu: Capability) -> bool:
-        """Tell whether a misfit may be shut out, where the plugin might only warn of it."""
+    def _may_bar(self, artifact: Artifact, gpu: Capability) -> bool:
+        """Tell whether a misfit may be barred from a GPU. Of some, the plugin only warns."""
         rule = self._context.rules.covering(CONDA, artifact.name)
-        if not rule:
-            return not contents.may_be_supplement  # the channel's owner answers for it
-        if rule.foundation:
-            return True
+        if not rule or rule.foundation:
+            return True  # the channel's owner answers for a package that has no rule
         if gpu not in self._filters:
             self._filters[gpu] = BuildFilter(self._context.for_machine(Machine((Gpu(gpu),))))
         return self._filters[gpu].may_set_aside(CONDA, artifact.name)

@@ -1,4 +1,4 @@
-"""The model's verdict on a build, for every value that `__cuda_arch` can have."""
+"""Judges a build for every value that `__cuda_arch` can have."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from gpu_arch.model import Capability, Gpu, KernelSet, Machine, Outcome, Verdict, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES, generation, is_jetson
+from gpu_arch.report.words import listed
 
 MINORS = range(10)
 _FIRST_MAJOR = 2
@@ -14,11 +15,11 @@ WITHOUT_JETSON = ("linux_x86_64", "linux_ppc64le", "win_amd64", "win_arm64")
 
 
 class Reach:
-    """Which GPUs a kernel set serves, whatever the driver: that is `__cuda`'s business.
+    """Says which GPUs a kernel set runs on. The driver is left to `__cuda`.
 
     `verdicts` has every `major.minor` up to a major that is newer than all known GPUs and all the
-    targets. That last major stands for every later one. `gpus` are those worth a maintainer's
-    attention: the real ones of the `platform`, if one is given, and `future`.
+    targets. That last major stands for every later one. `gpus` are those that a maintainer is told
+    of: the real ones of the `platform`, if one is given, and `future`.
     """
 
     def __init__(self, kernels: KernelSet, platform: str = "") -> None:
@@ -56,7 +57,7 @@ class Reach:
 
     @property
     def unserved_above_floor(self) -> list[Capability]:
-        """The GPUs that a bare floor would wrongly let in."""
+        """Return the GPUs that a lower bound alone would wrongly let in."""
         served = self.served
         if not served:
             return []
@@ -64,11 +65,11 @@ class Reach:
 
     @property
     def wronged_by_floor(self) -> list[Capability]:
-        """Those of them that exist. No floor can leave out the others."""
+        """Return the existing GPUs that a lower bound alone would wrongly let in."""
         return [gpu for gpu in self.unserved_above_floor if gpu != self.future]
 
     def describe(self, gpus: Iterable[Capability]) -> str:
-        """Like `Pascal (6.0, 6.1), Volta (7.0) and future GPUs`."""
+        """Name GPUs like `Pascal (6.0, 6.1), Volta (7.0) and future GPUs`."""
         ordered = sorted(gpus)
         by_generation: dict[str | None, list[str]] = {}
         for gpu in ordered:
@@ -77,11 +78,8 @@ class Reach:
 
         parts = []
         for name, capabilities in by_generation.items():
-            listed = ", ".join(capabilities)
-            parts.append(f"{name} ({listed})" if name else listed)
+            numbers = ", ".join(capabilities)
+            parts.append(f"{name} ({numbers})" if name else numbers)
         if self.future in ordered:
             parts.append("future GPUs")
-
-        if len(parts) < 2:
-            return "".join(parts)
-        return f"{', '.join(parts[:-1])} and {parts[-1]}"
+        return listed(parts)

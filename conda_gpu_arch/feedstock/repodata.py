@@ -1,4 +1,4 @@
-"""A channel's records, and the patches that it already has."""
+"""Reads a channel's records, and the patches that it already has."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Record:
-    """A package in a channel. Its dependencies are `artifact.requires`."""
+    """Describes a package in a channel. Its dependencies are `artifact.requires`."""
 
     subdir: str
     artifact: Artifact
@@ -44,7 +44,7 @@ def table_of(filename: str) -> str:
 
 
 def _in_v3(document: Json) -> dict[str, Json]:
-    """The fields of its conda packages, by their whole file names."""
+    """Return the fields of a document's v3 records, by their whole file names."""
     fields_by_name = {}
     for extension in _V3_EXTENSIONS:
         for stem, fields in document.get(V3, {}).get(extension, {}).items():
@@ -53,14 +53,14 @@ def _in_v3(document: Json) -> dict[str, Json]:
 
 
 def conda_twin(filename: str) -> str:
-    """conda-index also applies the patch for a `.tar.bz2` to the `.conda` of the same name."""
+    """Name the `.conda` to which conda-index also applies the patch for a `.tar.bz2`."""
     return filename.replace(".tar.bz2", ".conda")
 
 
 class Channel:
-    """A folder, a URL or a channel's name.
+    """Reads a channel that is given by a folder, a URL or a name.
 
-    Its repodata is read as it is: py-rattler's queries hide a `.tar.bz2` behind its `.conda`.
+    py-rattler is not used, since its queries hide a `.tar.bz2` behind its `.conda`.
     """
 
     def __init__(self, channel: str, opener: Opener | None) -> None:
@@ -82,11 +82,11 @@ class Channel:
         return repodata
 
     def instructions(self, subdir: str) -> Json:
-        """The patches that it has; conda-index leaves them here wherever it got them from."""
+        """Read the channel's patches. conda-index leaves a copy here, wherever it got them."""
         return self._tables(subdir, INSTRUCTIONS) or {}
 
     def unlisted(self, subdir: str, repodata: Json) -> list[Artifact]:
-        """The packages in a local subdir that have not been indexed yet."""
+        """Return the packages in a local subdir that have not been indexed yet."""
         folder = self.path(subdir, "")
         if self.remote or not os.path.isdir(folder):
             return []
@@ -105,7 +105,7 @@ class Channel:
         return packages
 
     def records(self, subdir: str, repodata: Json, instructions: Json) -> Iterator[Record]:
-        """The records as they will be once `instructions` have been applied."""
+        """Yield the records as they will be once `instructions` have been applied."""
         patches = {name: instructions.get(name, {}) for name in TABLES}
         inherited = {conda_twin(name): patch for name, patch in patches[TARBALLS].items()}
         for table in TABLES:
@@ -162,7 +162,7 @@ class Channel:
 
 
 def parse_tables(data: bytes, path: str) -> Json:
-    """Repodata and patches have one shape: tables from file names to fields."""
+    """Parse repodata or patches. Both are tables from file names to fields."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:

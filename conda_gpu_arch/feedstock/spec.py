@@ -1,31 +1,39 @@
-"""Writes the match spec that accepts some capabilities and no others."""
+"""Writes the match spec that accepts just some capabilities, and reads a record's own."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from itertools import groupby
 
 from conda_gpu_arch.feedstock.reach import MINORS, Reach
+from gpu_arch.errors import InputError
 from gpu_arch.model import Capability
+from gpu_arch.names import required_name
+from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.policy.conda.records import ARCH, ARCH_FLOOR
 
-VIRTUAL_PACKAGE = "__cuda_arch"
-METAPACKAGE = "cuda-arch"
+#: The build string of the virtual package.
+_VIRTUAL_BUILD = "0"
+_MAX_MAJOR = 100
+_PRE_RELEASE = re.compile(r"(?<=[\d.])(a|b|rc|dev)", re.IGNORECASE)
 
 
 def exact_spec(reach: Reach) -> str | None:
-    """The spec for the GPUs that a build serves, or None if it serves none."""
+    """Return the spec for the GPUs that a build serves, or None if it serves none."""
     return spec_for({capability: verdict.works for capability, verdict in reach.verdicts.items()})
 
 
 def floor_spec(reach: Reach) -> str | None:
-    """The same as conda-forge writes it, or None if that would let in a GPU wrongly."""
+    """Return the spec as conda-forge writes it, or None if that would let in a GPU wrongly."""
     if not reach.served or reach.wronged_by_floor:
         return None
-    return f"{METAPACKAGE} >={reach.served[0]}"
+    return f"{ARCH_FLOOR} >={reach.served[0]}"
 
 
 def spec_for(accepted: Mapping[Capability, bool]) -> str | None:
-    """The ascending ranges with the fewest comparisons. The keys are those of `Reach.verdicts`."""
+    """Write ascending ranges with the fewest comparisons. The keys are as in `Reach.verdicts`."""
     runs = [list(run) for is_accepted, run in groupby(accepted, accepted.get) if is_accepted]
     if not runs:
         return None
@@ -37,17 +45,17 @@ def spec_for(accepted: Mapping[Capability, bool]) -> str | None:
             last_range = _range(runs[start][0], last_run[-1], accepted)
             choices.append([*best[start], last_range])
         best.append(min(choices, key=_cost))
-    return f"{VIRTUAL_PACKAGE} {'|'.join(best[-1])}"
+    return f"{ARCH} {'|'.join(best[-1])}"
 
 
 def _cost(ranges: list[str]) -> tuple[int, int]:
-    """The number of comparisons, and then the length."""
+    """Rank ranges by their number of comparisons, and then by their length."""
     comparisons = sum(text.count(",") + 1 for text in ranges)
     return comparisons, len("|".join(ranges))
 
 
 def _range(first: Capability, last: Capability, accepted: Mapping[Capability, bool]) -> str:
-    """A range starts with its lower bound and ends with its upper bound, the holes between them.
+    """Write a range as its lower bound, its holes and its upper bound, in that order.
 
     libmamba's `VersionSpec` binds `|` tighter than `,`, and conda the other way round. Ascending
     ranges of this shape mean the same under both rules.
@@ -71,7 +79,7 @@ def _range(first: Capability, last: Capability, accepted: Mapping[Capability, bo
 
 
 def _holes(first: Capability, last: Capability, accepted: Mapping[Capability, bool]) -> list[str]:
-    """The comparisons that shut out what is not accepted between two capabilities."""
+    """Return the comparisons that bar what is not accepted between two capabilities."""
     missing_by_major: dict[int, list[Capability]] = {}
     for capability, is_accepted in accepted.items():
         if first < capability < last and not is_accepted:
@@ -83,3 +91,69 @@ def _holes(first: Capability, last: Capability, accepted: Mapping[Capability, bo
         else:
             holes.extend(f"!={capability}" for capability in missing)
     return holes
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Holds the lines of a record that restrict the GPU. All of them must be met.
+
+    `specs` say the same as `lines`, but all in terms of `__cuda_arch`.
+    """
+
+    lines: tuple[str, ...]
+    specs: tuple[CondaSpec, ...]
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Claim:
+        restrictions = {}
+        for line in lines:
+            spec = _restriction(line)
+            if spec:
+                restrictions[line] = spec
+        return cls(tuple(restrictions), tuple(restrictions.values()))
+
+    def accepts(self, capability: Capability) -> bool:
+        return all(spec.matches(str(capability), _VIRTUAL_BUILD) for spec in self.specs)
+
+    @property
+    def is_floor(self) -> bool:
+        """Tell whether the claim is made through `cuda-arch` alone, which has no upper bound."""
+        return bool(self.lines) and not any(ARCH in line for line in self.lines)
+
+    def __str__(self) -> str:
+        return " and ".join(self.lines)
+
+
+def _restriction(line: str) -> CondaSpec | None:
+    """Return what a dependency or a constraint asks of `__cuda_arch`, if anything."""
+    if required_name(line.rpartition("::")[2]) not in (ARCH, ARCH_FLOOR):
+        return None
+    spec = _parse_declaration(line)
+    if spec.name == ARCH_FLOOR:
+        return _floor_of_metapackage(spec) if spec.versions else None
+    if not spec.versions and spec.matches("0", _VIRTUAL_BUILD):
+        return None
+    return spec
+
+
+def _parse_declaration(line: str) -> CondaSpec:
+    unreadable = InputError(
+        f"cannot read the declaration {line[:100]!r}; write it like '{ARCH} >=7.5,<13'"
+    )
+    try:
+        spec = CondaSpec.parse(line)
+    except InputError:
+        raise unreadable from None
+    # conda would take `sm_75` or `8.x` for a version, and no GPU would be what the author meant.
+    if any(map(str.isalpha, _PRE_RELEASE.sub("", spec.versions))):
+        raise unreadable
+    return spec
+
+
+def _floor_of_metapackage(spec: CondaSpec) -> CondaSpec:
+    """Return the floor of the lowest `cuda-arch` that a spec allows, which a solver may take."""
+    for major in range(_MAX_MAJOR):
+        for minor in MINORS:
+            if spec.allows_version(f"{major}.{minor}"):
+                return CondaSpec(ARCH, f">={major}.{minor}")
+    return CondaSpec(ARCH, "<0")

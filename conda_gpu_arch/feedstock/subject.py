@@ -1,4 +1,4 @@
-"""The package that a command is about: a built one, or one that is installed."""
+"""Loads the package that a command is about, from a file or from an environment."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ ARCHIVES = (".conda", ".tar.bz2", ".whl")
 
 @dataclass(frozen=True)
 class Subject:
-    """`contents` goes by the maintainer's core libraries, or else by the catalog's rule."""
+    """Holds a scanned package. `--core`, or else its rule, picks the libraries of `contents`."""
 
     label: str
     scan: Scan
@@ -43,7 +43,7 @@ class Subject:
 
     @property
     def libraries(self) -> Sequence[Library]:
-        """Those that the verdict rests on."""
+        """Return the libraries that the verdict rests on."""
         return [library for library in self.contents.libraries if library.groups]
 
     @cached_property
@@ -67,7 +67,7 @@ def add_core_option(parser: argparse.ArgumentParser) -> None:
 
 
 def is_location(text: str) -> bool:
-    """Whether an argument is a path or URL. As for pip, a folder needs a slash."""
+    """Tell whether an argument is a path or a URL. As for pip, a folder needs a slash."""
     return (
         "/" in text
         or text in (".", "..")
@@ -102,7 +102,7 @@ def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subj
 
 
 def target_platform(args: argparse.Namespace) -> str:
-    """For what does not say its own platform. Both build tools set this variable."""
+    """Return the platform of an input that states none. Both build tools set this variable."""
     named = getattr(args, "platform", None) or os.environ.get("target_platform")  # noqa: SIM112
     return platform_of(named) if named else this_platform()
 
@@ -132,7 +132,7 @@ def _find_record(folder: str, name: str) -> str | None:
 
 
 def _scan_record(root: str, path: str) -> Scan:
-    """Files are read whole, so that the result is that of the package's archive."""
+    """Scan an installed package's files whole, to get the same result as from its archive."""
     try:
         record = json.loads(read_text(path))
         package = conda_package(record)

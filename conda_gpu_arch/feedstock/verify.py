@@ -1,22 +1,124 @@
-"""`gpu-arch verify`."""
+"""Runs `gpu-arch verify`, which checks a package's declared GPUs against its binaries."""
 
 from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from conda_gpu_arch.feedstock import findings, subject
-from conda_gpu_arch.feedstock.claims import Claim
-from conda_gpu_arch.feedstock.findings import ERROR, NOTE, WARNING, Finding
-from conda_gpu_arch.feedstock.spec import exact_spec, floor_spec
+from conda_gpu_arch.feedstock import subject
+from conda_gpu_arch.feedstock.reach import Reach
+from conda_gpu_arch.feedstock.spec import Claim, exact_spec, floor_spec
 from conda_gpu_arch.feedstock.subject import Subject
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
+from gpu_arch.model import Capability, Outcome
 from gpu_arch.names import CONDA
+from gpu_arch.report.words import some_of
 
+ERROR, WARNING, NOTE = "error", "warning", "note"
 _STYLES = {ERROR: "bold red", WARNING: "yellow", NOTE: "dim"}
 _ABOUT_THE_LINE = ("false-claim", "narrow-claim", "undeclared")
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    level: str
+    summary: str
+    gpus: Sequence[Capability] = ()
+    libraries: Sequence[str] = ()
+
+
+def _findings_of_claim(subject: Subject, claim: Claim) -> Iterator[Finding]:
+    reach = subject.reach
+    if not subject.libraries:
+        if claim.lines or subject.scan.libraries:
+            holds = "only LTO IR" if subject.scan.libraries else "no CUDA code"
+            yield Finding("unproved", WARNING, f"it holds {holds}, so no declaration can be proved")
+        return
+    if not claim.lines:
+        yield Finding("undeclared", WARNING, "it declares no architectures")
+        return
+    for outcome, state in ((Outcome.FAILS, "fails"), (Outcome.DOUBTFUL, "is doubtful")):
+        false = list(filter(claim.accepts, reach.with_outcome(outcome)))
+        if claim.is_floor and reach.future in false:
+            false.remove(reach.future)
+            summary = f"`{claim}` also lets in future GPUs, where it {state}; a floor has no end"
+            yield Finding("open-floor", NOTE, summary, [reach.future])
+        if false:
+            libraries = [
+                name
+                for name, its in subject.reach_of_libraries.items()
+                if not all(its.verdict(gpu).works for gpu in false)
+            ]
+            summary = (
+                f"it claims {reach.describe(false)}, where it {state}: "
+                f"{reach.verdict(false[0]).reason}; see {some_of(libraries)}"
+            )
+            yield Finding("false-claim", ERROR, summary, false, libraries)
+    if unclaimed := [gpu for gpu in reach.served if not claim.accepts(gpu)]:
+        summary = f"it shuts out {reach.describe(unclaimed)}, which it serves"
+        yield Finding("narrow-claim", WARNING, summary, unclaimed)
+    yield from _findings_of_libraries(subject, list(filter(claim.accepts, reach.served)))
+
+
+def _findings_of_libraries(subject: Subject, claimed: list[Capability]) -> Iterator[Finding]:
+    """Report a library that lacks a claimed GPU, which the verdict on the whole may hide."""
+    behind: dict[tuple[Capability, ...], list[str]] = {}
+    for name, its in subject.reach_of_libraries.items():
+        if gpus := tuple(gpu for gpu in claimed if its.verdict(gpu).fails):
+            behind.setdefault(gpus, []).append(name)
+    for gpus, names in behind.items():
+        summary = (
+            f"{some_of(names)} cannot load on {subject.reach.describe(gpus)}, but the rest "
+            "outweighs that; if it is essential, verify again with it as the only --core"
+        )
+        yield Finding("library-behind", NOTE, summary, gpus, names)
+
+
+def _findings_of_targets(reach: Reach) -> Iterator[Finding]:
+    """Report the choices of targets that CEP 46 advises against."""
+    targets, served = reach.kernels.targets, reach.served
+    if not served:
+        return
+    if gaps := [gpu for gpu in reach.unserved_above_floor if gpu < served[-1]]:
+        summary = f"it has a gap at {reach.describe(gaps)}; CEP 46 advises against gaps"
+        yield Finding("gap", NOTE, summary, gaps)
+    top = max(target.capability for target in targets)
+    at_top = [target for target in targets if target.capability == top]
+    open_ended = reach.future in served
+    if not open_ended or not any(target.ptx and not target.suffix for target in at_top):
+        effect = "" if open_ended else ", so future GPUs cannot run it"
+        summary = (
+            f"most of its code has no portable PTX for its top target, {top}{effect}; "
+            f"CEP 46 advises compute_{top.major}{top.minor}"
+        )
+        yield Finding("no-ptx", NOTE, summary)
+    if not open_ended and all(target.suffix for target in at_top):
+        alone = targets if all(target.suffix for target in targets) else at_top
+        summary = (
+            f"it has {' '.join(map(str, alone))} with no plain target beside; "
+            "CEP 46 rules out an `a` or `f` target alone"
+        )
+        yield Finding("specific-alone", NOTE, summary)
+
+
+def _findings_of_loss(new: Subject, old: Subject) -> Iterator[Finding]:
+    wider = max(new.reach, old.reach, key=lambda reach: reach.future)
+    pairs = {gpu: (old.reach.verdict(gpu), new.reach.verdict(gpu)) for gpu in wider.gpus}
+    if lost := [gpu for gpu, (was, now) in pairs.items() if was.works and not now.works]:
+        summary = f"it has lost {wider.describe(lost)}, which {old.label} served"
+        yield Finding("lost", WARNING, summary, lost)
+    slower = [
+        gpu
+        for gpu, (was, now) in pairs.items()
+        if (was.outcome, now.outcome) == (Outcome.RUNS, Outcome.JIT)
+    ]
+    if slower:
+        summary = f"it reaches {wider.describe(slower)} only through PTX, unlike {old.label}"
+        yield Finding("now-jit", NOTE, summary, slower)
 
 
 @dataclass(frozen=True)
@@ -75,9 +177,9 @@ def _report(new: Subject, old: Subject | None, strict: bool) -> _Report:
     except InputError as error:
         raise InputError(f"{new.label}: {error}") from None
     found = [
-        *findings.of_claim(new, claim),
-        *(findings.of_loss(new, old) if old else ()),
-        *findings.of_targets(new.reach),
+        *_findings_of_claim(new, claim),
+        *(_findings_of_loss(new, old) if old else ()),
+        *_findings_of_targets(new.reach),
     ]
     found.sort(key=lambda finding: list(_STYLES).index(finding.level))
     failing = (ERROR, WARNING) if strict else (ERROR,)

@@ -1,4 +1,4 @@
-"""Each registered solver, with our filter, under its own name.
+"""Wraps each of conda's solvers in a subclass that can exclude builds.
 
 conda has no hook that changes what a solver may choose from, and pins can neither name exact
 builds nor sit beside the user's. So each module here overrides private methods of one solver.
@@ -19,7 +19,7 @@ _KNOWN = {"classic": FilteredClassic, "libmamba": FilteredLibmamba, "rattler": F
 
 
 def filtered(solver: Any, solve_final_state: Callable[..., Any]) -> Any:
-    """A `CondaSolver` like this one, whose backend is a subclass with another way to solve."""
+    """Copy a `CondaSolver`, with a backend that subclasses its own and replaces the solve."""
     bases = (_KNOWN.get(solver.name, Filtered), solver.backend)
     attributes = {
         "solver_name": solver.name,

@@ -1,10 +1,9 @@
-"""What all solvers share. Every conda command may load this package, so it imports little."""
+"""Defines what all solvers share. Every conda command may load this, so it imports little."""
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
-
-from conda_gpu_arch.solvers.plan import running_plan
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -22,8 +21,52 @@ _REQUEST = ("specs_to_add", "unmerged_specs_to_add", "_unmerged_specs_to_add")
 _STATE = (*_REQUEST, "neutered_specs", "_command")
 
 
+class Plan:
+    """Says how the running solve is to differ from conda's own."""
+
+    def __init__(
+        self,
+        excluded: Iterable[Record] = (),
+        replaced: Iterable[Record] = (),
+        hide_arch: bool = False,
+        repeated: bool = False,
+    ) -> None:
+        #: The installed records that must go, by name.
+        self.replaced = {record.name: record for record in replaced}
+        #: Whether `__cuda_arch` is withheld.
+        self.hide_arch = hide_arch
+        #: The version that the solver then sees in its place, if any.
+        self.former_arch = ""
+        #: Whether this solve is ours, so that nobody waits for the solver's diagnosis.
+        self.repeated = repeated
+        self._excluded: dict[tuple[str, str, str], list[Record]] = {}
+        for record in (*excluded, *self.replaced.values()):
+            self._excluded.setdefault(_key(record), []).append(record)
+        #: The packages of which some build is excluded.
+        self.names = sorted({name for name, _, _ in self._excluded})
+
+    def excludes(self, record: Record) -> bool:
+        from gpu_arch.policy.conda.records import same_file
+
+        namesakes = self._excluded.get(_key(record), ())
+        return any(same_file(record, excluded) for excluded in namesakes)
+
+
+def _key(record: Record) -> tuple[str, str, str]:
+    return record.name, record.version, record.build
+
+
+#: Set while a solver runs. It is no attribute of the solver, because the hook for virtual packages
+#: needs it too, and because for `--update-deps` a solver starts another, which must follow it.
+PLAN: ContextVar[Plan | None] = ContextVar("plan", default=None)
+
+
+def running_plan() -> Plan:
+    return PLAN.get() or Plan()
+
+
 class Filtered(Backend):  # type: ignore[misc]
-    """Goes before a solver's class. By itself it can judge a solution, but not change it."""
+    """Mixes into a solver's class. By itself it can judge a solution, but not change it."""
 
     solver_name: str
     unfiltered_class: Any
@@ -35,7 +78,7 @@ class Filtered(Backend):  # type: ignore[misc]
         return super().solve_final_state(*args, **kwargs)
 
     def offered(self, name: str) -> list[Record]:
-        """A package's builds in the index of the last solve."""
+        """Return a package's builds in the index of the last solve."""
         from gpu_arch.errors import GpuArchError
 
         raise GpuArchError(
@@ -43,7 +86,7 @@ class Filtered(Backend):  # type: ignore[misc]
         )
 
     def state(self) -> dict[str, Any]:
-        """What a solve may change, and conda reads afterwards."""
+        """Return the attributes that a solve may change, and that conda reads afterwards."""
         return {key: value for key, value in self.__dict__.items() if key in _STATE}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -53,23 +96,19 @@ class Filtered(Backend):  # type: ignore[misc]
         """Put other specs in place of the user's, until `restore`."""
         self.restore(dict.fromkeys(_REQUEST, frozenset(specs)))
 
-    @property
-    def narrow(self) -> bool:
-        """Whether the index holds only the newest builds."""
+    def widen(self) -> bool:
+        """Use all builds from now on. Return False if the index had them already."""
         return False
 
-    def widen(self) -> None:
-        """Use all builds from now on."""
-
     def rewind(self) -> None:
-        """Forget the last solve, but for its index."""
+        """Forget the last solve, but keep its index."""
 
     def release(self) -> None:
         """Forget the index too."""
 
 
 class IndexKeeping(Filtered):
-    """Loading the index is most of a solve, so further solves use that of the first."""
+    """Reuses the index of the first solve, since loading it takes most of a solve's time."""
 
     quick = True
     _kept_index: Any = None

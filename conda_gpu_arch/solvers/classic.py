@@ -1,11 +1,10 @@
-"""The classic solver is given an index in which the unfit builds cannot be met."""
+"""Excludes builds from the classic solver, by giving them a dependency that nothing meets."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import UNMET, Filtered
-from conda_gpu_arch.solvers.plan import running_plan
+from conda_gpu_arch.solvers.base import UNMET, Filtered, running_plan
 
 if TYPE_CHECKING:
     from gpu_arch.policy.conda.records import Record
@@ -17,13 +16,12 @@ class FilteredClassic(Filtered):
     def offered(self, name: str) -> list[Record]:
         return list(self._r.groups.get(name, ()))
 
-    @property
-    def narrow(self) -> bool:
-        """It starts on `current_repodata.json`, which lacks the older builds that may fit."""
-        return bool(self._repodata_fn != _WHOLE)
-
-    def widen(self) -> None:
+    def widen(self) -> bool:
+        # The solver starts on `current_repodata.json`, which lacks the older builds that may fit.
+        if self._repodata_fn == _WHOLE:
+            return False
         self.restore({"_repodata_fn": _WHOLE, "_index": None, "_prepared": False})
+        return True
 
     def rewind(self) -> None:
         # With the state of an earlier solve at hand, it takes the next one for a retry.
@@ -62,7 +60,7 @@ class FilteredClassic(Filtered):
 
 
 def _give_up(*_: Any, **__: Any) -> None:
-    """The search for conflicts takes minutes. Turning it off by its setting fails good solves."""
+    """Skip the search for conflicts, which takes minutes. Its own setting fails good solves."""
     from conda.exceptions import UnsatisfiableError
 
     raise UnsatisfiableError({})

@@ -1,11 +1,10 @@
-"""libmamba takes a job that freezes each unfit build as it is: not installed."""
+"""Excludes builds from libmamba, by jobs that freeze each one in its state of not installed."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import IndexKeeping
-from conda_gpu_arch.solvers.plan import running_plan
+from conda_gpu_arch.solvers.base import IndexKeeping, running_plan
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -33,7 +32,7 @@ class FilteredLibmamba(IndexKeeping):
             return list(index.search(name))
         from libmambapy.specs import MatchSpec
 
-        from gpu_arch.policy.conda.index_record import IndexRecord
+        from gpu_arch.policy.conda.records import IndexRecord
 
         packages = index.db.packages_matching(MatchSpec.parse(name))
         return [IndexRecord(package.dependencies, _describe, package) for package in packages]
@@ -61,7 +60,7 @@ class FilteredLibmamba(IndexKeeping):
         return super()._solving_loop(in_state, out_state, index)
 
     def _specs_to_tasks(self, in_state: Any, *args: Any, **kwargs: Any) -> Any:
-        """The same jobs for libmamba 1."""
+        """Add the same jobs for libmamba 1."""
         tasks = super()._specs_to_tasks(in_state, *args, **kwargs)
         if not running_plan().names:
             return tasks
@@ -75,7 +74,7 @@ class FilteredLibmamba(IndexKeeping):
         }
 
     def _unfit_specs(self, in_state: Any) -> Iterator[str]:
-        """A spec for each excluded build, which matches no other."""
+        """Yield a spec for each excluded build, which matches no other build."""
         plan = running_plan()
         for name in plan.names:
             records = self.offered(name)
@@ -98,7 +97,7 @@ def _describe(package: Any) -> dict[str, Any]:
 
 
 def _wanted(in_state: Any) -> list[str]:
-    """What must outlive a replacement. An update job alone is content with removing a package."""
+    """Name the packages that must outlive a replacement. An update job alone may remove them."""
     if not running_plan().replaced:
         return []
     names = set(in_state.requested)

@@ -1,14 +1,14 @@
-"""rattler reads repodata files itself, so it gets copies in which unfit builds cannot be met.
+"""Excludes builds from rattler, by constraints where they can say it.
 
-Copying takes longer than most solves, so constraints that say the same are tried first.
+Otherwise rattler, which reads repodata files itself, gets copies in which those builds have a
+dependency that nothing meets. Copying takes longer than most solves.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from conda_gpu_arch.solvers.base import UNMET, IndexKeeping
-from conda_gpu_arch.solvers.plan import running_plan
+from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, running_plan
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
@@ -34,7 +34,7 @@ class FilteredRattler(IndexKeeping):
         return solved or self._with_copies(in_state, out_state, index)
 
     def _with_constraints(self, in_state: Any, state_class: Any, index: Any) -> Any:
-        """A failure is left to the copies: the solver cannot parse its own report on a pattern."""
+        """Solve, or return None. The solver cannot parse its own report on a pattern that fails."""
         try:
             constraints = []
             for name in running_plan().names:
@@ -91,22 +91,16 @@ class FilteredRattler(IndexKeeping):
 
 
 def _records_in(source: Any, name: str) -> list[Record]:
-    """A package's builds in one subdir of one channel."""
-    import json
-
+    """Return a package's builds in one subdir of one channel."""
     import rattler
 
-    from gpu_arch.policy.conda.index_record import IndexRecord
+    from gpu_arch.policy.conda.records import from_rattler
 
-    def describe(record: Any) -> Any:
-        return json.loads(record.to_json())
-
-    records = source.repo.load_matching_records([rattler.MatchSpec(name)])
-    return [IndexRecord(record.depends, describe, record) for record in records]
+    return list(map(from_rattler, source.repo.load_matching_records([rattler.MatchSpec(name)])))
 
 
 def _constraint(records: list[Record], installed: Record | None) -> Any:
-    """A spec that allows just the builds that the plan does, if versions and build strings tell."""
+    """Return a spec that allows just the plan's builds, if versions and build strings suffice."""
     import re
 
     import rattler
@@ -147,14 +141,14 @@ def _unfit_stems(source: Any) -> set[str]:
 
 
 def _channel(source: Any) -> Any:
-    """A channel's URL ends in its subdir. That of a package cache does not."""
+    """Return a source's channel. A channel's URL ends in its subdir; a package cache's does not."""
     import rattler
 
     return rattler.Channel(source.noauth_url.removesuffix(f"/{source.repo.subdir}"))
 
 
 def copy_repodata(source: str, target: str, stems: Collection[str]) -> None:
-    """Edit the bytes: parsing all of a large channel's repodata would take longer than a solve."""
+    """Copy repodata, and edit some records as bytes. Parsing it all takes longer than a solve."""
     import json
     import mmap
 
@@ -176,7 +170,7 @@ def copy_repodata(source: str, target: str, stems: Collection[str]) -> None:
 
 
 def _record_starts(data: Any, stems: Collection[str]) -> Iterator[int]:
-    """A plain search for each name is several times faster than one pattern for all."""
+    """Yield each record's offset. A plain search for each name is faster than one pattern."""
     import re
 
     key = re.compile(rb'"([^"]+?)(?:\.conda|\.tar\.bz2)?"\s*:\s*(?=\{)')

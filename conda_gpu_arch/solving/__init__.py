@@ -1,1 +1,1 @@
-"""From conda's own solution to the one that is installed."""
+"""Leads from conda's own solution to the one that is installed, starting in `solve.py`."""

@@ -7,7 +7,7 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from conda.base.constants import UpdateModifier
 from conda.base.context import context
@@ -23,9 +23,20 @@ from conda.exceptions import (
 from conda.history import History
 
 from conda_gpu_arch.host import no_update_notice
-from conda_gpu_arch.solvers.base import Filtered
-from conda_gpu_arch.solvers.plan import PLAN, NoSolutionError, Plan
-from gpu_arch.policy.conda.records import ARCH_FLOOR, Environment, Record, Solution, Spec, by_name
+from conda_gpu_arch.solvers.base import PLAN, Filtered, Plan
+from gpu_arch.errors import GpuArchError
+from gpu_arch.policy.conda.records import (
+    ARCH_FLOOR,
+    Environment,
+    Record,
+    Solution,
+    Spec,
+    by_name,
+    same_file,
+    stem,
+)
+from gpu_arch.policy.conda.search import Found, Search
+from gpu_arch.policy.conda.sets import Members
 
 #: The ways in which solvers say that there is no solution.
 UNSOLVABLE = (
@@ -58,19 +69,21 @@ class Attempts:
         self.out_of_range: list[Record] = []
         #: The packages of the first solution.
         self.first_names: set[str] = set()
+        #: The solver's error, if the last further solve found no solution.
+        self.failure: Exception | None = None
 
     def option(self, name: str) -> Any:
-        """An option of the solve. Solvers take those that were not passed from conda's settings."""
+        """Return an option of the solve. Those that were not passed come from conda's settings."""
         value = self._options.get(name, NULL)
         return getattr(context, name, False) if value is NULL else value
 
     def may_retry(self, error: BaseException | None) -> bool:
-        """Whether conda should try again after an error, with nothing frozen."""
+        """Tell whether conda should try again after an error, with nothing frozen."""
         frozen = self.option("update_modifier") == UpdateModifier.FREEZE_INSTALLED
         return bool(frozen and self.installed and getattr(error, "allow_retry", True))
 
     def will_retry(self, error: BaseException | None) -> bool:
-        """Whether conda is sure to, so that this error will never be shown."""
+        """Tell whether conda is sure to try again, so that this error will never be shown."""
         return self.may_retry(error) and bool(self.option("should_retry_solve"))
 
     @cached_property
@@ -79,24 +92,29 @@ class Attempts:
 
     @cached_property
     def history(self) -> list[Spec]:
-        """What the user asked for earlier, and does not ask for anew."""
+        """Return the specs that the user gave earlier, for packages that this command omits."""
         if self.option("prune"):
             return []
         asked = {spec.name for spec in self.specs}
         specs = History(self.prefix).get_requested_specs_map()
         return [spec for name, spec in specs.items() if name not in asked]
 
+    @property
+    def wanted(self) -> list[Spec]:
+        return [*self.specs, *self.history]
+
     @cached_property
     def pins(self) -> list[Spec]:
         return [] if self.option("ignore_pinned") else list(get_pinned_specs(self.prefix))
 
     def first(self, hide_arch: bool) -> Solution:
-        """conda's own solve, with its own output and its own errors."""
+        """Run conda's own solve, with its own output and its own errors."""
         return self._run(Plan(hide_arch=hide_arch), self._args, self._kwargs)
 
-    def again(self, plan: Plan, specs: Iterable[Spec] | None = None) -> Solution:
-        """Solve once more, perhaps for other specs. Raises `NoSolutionError`."""
+    def again(self, plan: Plan, specs: Iterable[Spec] | None = None) -> Solution | None:
+        """Solve once more, perhaps for other specs. Return None if there is no solution."""
         self.rewind()
+        self.failure = None
         if specs is not None:
             self.solver.ask_for(specs)
         options = dict(self._options)
@@ -110,7 +128,9 @@ class Attempts:
             with contextlib.redirect_stdout(output), no_update_notice():
                 return self._run(plan, (), options)
         except UNSOLVABLE as error:
-            raise NoSolutionError from error
+            self.failure = error
+            self.rewind()  # conda may try again, with fewer packages frozen
+            return None
 
     def _run(self, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Solution:
         for record in self.out_of_range:
@@ -126,11 +146,57 @@ class Attempts:
         return Solution(by_name(answer), answer, self.solver.state())
 
     def rewind(self) -> None:
-        """Put the solver back as it was before the first solve, but for its index."""
+        """Put the solver back as it was before the first solve, but keep its index."""
         self.solver.rewind()
         self.solver.restore(self._initial_state)
 
     def finish(self, solution: Solution) -> Any:
-        """What to hand back to conda, which also writes the history from the solver's state."""
+        """Return a solution to conda, which also writes the history from the solver's state."""
         self.solver.restore(solution.state)
         return solution.answer
+
+
+class CommandSearch(Search):
+    """Searches for a solution without flaws, for the request of the running command."""
+
+    def __init__(self, attempts: Attempts, members: Members, hide_arch: bool = False) -> None:
+        self.attempts = attempts
+        self.hide_arch = hide_arch
+        super().__init__(_Retries(attempts, hide_arch), members)
+
+    def for_specs(self, specs: list[Spec], without: Iterable[Record] = ()) -> Found | None:
+        """Return what the command would get with other specs."""
+        return self.trial(_Retries(self.attempts, self.hide_arch, specs), without)
+
+
+class _Retries(NamedTuple):
+    """Runs conda's solver for `Search`, with the user's specs or with others."""
+
+    attempts: Attempts
+    hide_arch: bool
+    specs: list[Spec] | None = None
+
+    def offered(self, name: str) -> list[Record]:
+        return self.attempts.solver.offered(name)
+
+    def widen(self) -> bool:
+        return self.attempts.solver.widen()
+
+    def solve(self, excluded: Sequence[Record], replaced: Sequence[Record]) -> Solution | None:
+        attempts = self.attempts
+        # Once no installed package needs sparing, the solver is to see the real GPUs.
+        spared = by_name(attempts.out_of_range).keys() - by_name(replaced).keys()
+        plan = Plan(excluded, replaced, self.hide_arch and bool(spared), repeated=True)
+        solution = attempts.again(plan, self.specs)
+        if not solution:
+            return None
+        for name, record in solution.packages.items():
+            if plan.excludes(record) and not same_file(record, attempts.installed.get(name)):
+                raise GpuArchError(
+                    f"this release of the {attempts.solver.solver_name} solver took "
+                    f"{stem(record)} though told not to; upgrade gpu-arch"
+                )
+        wanted = {spec.name for spec in (*(self.specs or attempts.specs), *attempts.history)}
+        if (wanted & attempts.first_names) - solution.packages.keys():
+            return None  # removing what the user wants is no way to make it fit
+        return solution

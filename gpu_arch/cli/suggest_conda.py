@@ -1,4 +1,4 @@
-"""`gpu-arch suggest`, for conda specs."""
+"""Runs `gpu-arch suggest` for conda specs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.names import CONDA
-from gpu_arch.plan.commands import conda_command
 from gpu_arch.policy.sets import Member
+from gpu_arch.report import conda_advice as report
 from gpu_arch.report.commands import fix_command
 
 if TYPE_CHECKING:
@@ -22,11 +22,11 @@ _PIXI_NEEDS_CUDA = "pixi takes a CUDA build only if its file has [system-require
 
 
 def about_gpus(environments: Sequence[CondaAdvice], context: Context) -> list[CondaAdvice]:
-    """Those that name a covered package or get one, less those that are meant for the CPU."""
+    """Keep the environments that name or get a covered package, and are not meant for the CPU."""
     found = []
     for advice in environments:
         names_one = any(context.rules.covering(CONDA, name) for name in advice.request.names)
-        gets_one = any(member.assessment for member in advice.unguided or ())
+        gets_one = any(member.assessment for member in advice.plain or ())
         if (names_one or gets_one) and not advice.request.environment.is_for_cpu:
             found.append(advice)
     return found
@@ -39,10 +39,10 @@ def suggest(
     fix_words: tuple[str, Sequence[str]],
     as_json: bool,
 ) -> int:
-    """`fix_words` are the file, if there is one, and the options that `fix` would need."""
+    """Print the advice. `fix_words` are the file, if any, and the options that `fix` needs."""
     for advice in environments:
-        if not advice.best and not advice.is_known_to_fail:
-            raise GpuArchError(f"could not tell what fits {context.machine}: {advice.why_unknown}")
+        if not advice.best and (advice.why_unread or not advice.is_in_need):
+            raise GpuArchError(report.why_unknown(advice, context.machine))
 
     file, options = fix_words
     for advice in environments[:1] if as_json else environments:
@@ -50,24 +50,20 @@ def suggest(
         if fit and file and listing.installer == "pixi" and not fit.changes_only_specs:
             line = fix_command(file, ["--write", *options])
         elif fit:
-            line = conda_command(fit, listing.installer, is_for_file=bool(file))
+            line = report.command_for(fit, listing.installer, is_for_file=bool(file))
         if as_json:
             _print_json(advice, line)
         elif fit and line:
-            _print_text(fit, line, context)
+            output.print_line(report.heading(fit, context.machine))
+            output.print_line("  ", output.styled(line, "bold"))
+            for note in report.notes(fit):
+                output.print_line(note)
             if listing.installer == "pixi" and not file:
                 output.print_line(_PIXI_NEEDS_CUDA)
         else:
-            for text in advice.why_nothing_fits():
+            for text in report.why_nothing_fits(advice, context.machine):
                 output.print_line(text)
     return command.FINE if all(advice.best for advice in environments) else command.FINDING
-
-
-def _print_text(fit: CondaFit, line: str, context: Context) -> None:
-    output.print_line(f"For {context.machine}: {fit}")
-    output.print_line("  ", output.styled(line, "bold"))
-    for note in fit.notes():
-        output.print_line(note)
 
 
 def _print_json(advice: CondaAdvice, line: str | None) -> None:

@@ -109,7 +109,7 @@ class CondaTransaction:
         return os.path.join(self._prefix, "conda-meta", f"{_stem(pin)}.json")
 
     def _files_in(self, package: str) -> list[str]:
-        """Where the files of an unpacked package go, as paths from the prefix."""
+        """Return where the files of an unpacked package go, as paths from the prefix."""
         names = read_text(os.path.join(package, "info", "files")).splitlines()
         if not _json_in(os.path.join(package, "info", "index.json")).get("noarch"):
             return names
@@ -147,7 +147,7 @@ def _stem(pin: Pin) -> str:
 
 
 def _channel_name(channel: str) -> str:
-    """A record may give a channel's name or its URL, with or without the platform."""
+    """Return a channel's name, given its name or its URL, with or without the platform."""
     *rest, last = channel.rstrip("/").split("/")
     is_platform = last == "noarch" or last.startswith(("linux-", "win-", "osx-"))
     return rest[-1] if is_platform and rest else last

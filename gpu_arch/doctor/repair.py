@@ -20,7 +20,6 @@ from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.conda_offline import catalogued_pins
 from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
@@ -117,6 +116,8 @@ class Repair:
         return Action(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
 
     def _from_conda(self, name: str) -> Action:
+        from gpu_arch.plan.conda_advice import catalogued_pins  # loads rattler
+
         specs = catalogued_pins(self._context, name, self._python.interpreter)
         if not specs:
             return self._nothing_fits(name, CONDA)
@@ -130,6 +131,8 @@ class Repair:
         context, interpreter = self._context, self._python.interpreter
         any_driver = Machine(context.machine.gpus)
         if ecosystem == CONDA:
+            from gpu_arch.plan.conda_advice import catalogued_pins  # loads rattler
+
             would_fit = bool(catalogued_pins(context.for_machine(any_driver), name, interpreter))
             fits = False
         else:

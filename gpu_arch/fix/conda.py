@@ -16,6 +16,7 @@ from gpu_arch.model import Machine
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.plan.conda_request import CondaRequest, requests_of
+from gpu_arch.report import conda_advice as report
 
 if TYPE_CHECKING:
     from gpu_arch.plan.conda_advice import CondaAdvice
@@ -41,19 +42,19 @@ def edit_conda(
             # An edit of what the environments share may have cured this one, or changed its needs.
             requests = _requests(manifest, edit.text, blank)
             advice = advice.anew(requests[advice.request.environment.groups])
-            if advice.unguided and not advice.is_in_need:
+            if advice.plain and not advice.is_in_need:
                 continue
         fit = advice.best
-        if fit and fit.from_catalog:
+        if advice.why_unread:
             edit.doubt = f"it does not fit, and no edit can be tried, since {advice.why_unread}"
-            edit.outcomes.append(f"By the catalog alone, this fits: {fit.summary}")
-        elif not fit and not advice.is_exhaustive:
-            edit.doubt = f"it does not fit, and no edit can be tried, since {advice.why_unread}"
+            if fit:
+                edit.outcomes.append(f"By the catalog alone, this fits: {report.summary(fit)}")
         elif not fit:
-            edit.troubles += advice.why_nothing_fits()
-        elif fit.is_steered:
+            edit.troubles += report.why_nothing_fits(advice, machine)
+        elif fit.needs_change:
             edit.text = _edited(manifest, edit.text, fit)
-            edit.outcomes += [f"For {machine}: {fit}", *fit.notes(), *_caveats(manifest, fit)]
+            edit.outcomes += [report.heading(fit, machine), *report.notes(fit)]
+            edit.outcomes += _caveats(manifest, fit)
             edit.moved.update(fit.moved)
         else:
             unused = [flaw.culprit for flaw in advice.flaws if flaw.leaves_gpu_unused]
@@ -76,18 +77,18 @@ def _requests(manifest: Manifest, text: str, blank: Listing) -> dict[tuple[str, 
 
 
 def _harm(manifest: Manifest, text: str, blank: Listing, advice: CondaAdvice) -> str | None:
-    """An edit for one of pixi's environments reaches all that share a feature with it."""
+    """Say which other environment an edit breaks. pixi's environments share features."""
     before = _requests(manifest, manifest.text, blank)
     for groups, request in _requests(manifest, text, blank).items():
         if groups not in before or request == before[groups]:
             continue
         edited = advice.anew(request)
-        if edited.unguided and not edited.flaws:
+        if edited.plain and not edited.flaws:
             continue
         unedited = advice.anew(before[groups])
-        if unedited.unguided and not (edited.unguided and unedited.flaws):
+        if unedited.plain and not (edited.plain and unedited.flaws):
             where = " and ".join(group or "the default feature" for group in groups)
-            reason = edited.why_unsolved or edited.flaws[0]
+            reason = report.why_unsolved(edited) or edited.flaws[0]
             return f"{where}: {reason}"
     return None
 
@@ -95,7 +96,7 @@ def _harm(manifest: Manifest, text: str, blank: Listing, advice: CondaAdvice) ->
 def _harm_elsewhere(
     manifest: Manifest, text: str, blank: Listing, advice: CondaAdvice
 ) -> str | None:
-    """Pins are for one platform, but pixi's channels are for all."""
+    """Say which other platform an edit breaks. pixi's channels are for all platforms."""
     if advice.request.environment.cuda is None:
         return None
     for subdir in subdirs_in(tables.parse(text)):
@@ -124,7 +125,7 @@ def _edited(manifest: Manifest, text: str, fit: CondaFit) -> str:
 
 
 def _edit_lines(text: str, fit: CondaFit) -> str:
-    """A file for `conda create --file` has a spec on each line."""
+    """Edit a file for `conda create --file`, which has a spec on each line."""
     unwritten = dict(fit.changes)
     lines = []
     for line in text.splitlines():

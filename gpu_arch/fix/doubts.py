@@ -6,6 +6,7 @@ from gpu_arch.check.result import Result
 from gpu_arch.check.summary import Part
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA
+from gpu_arch.report.conda_advice import why_unsolved
 from gpu_arch.report.words import why
 
 _MOST_SHOWN = 3
@@ -15,13 +16,13 @@ def why_untold(part: Part) -> str:
     """Empty if enough was judged: every framework, and some build that uses the GPU."""
     for advice in part.conda.environments:
         if advice.has_no_solution:
-            return advice.why_unsolved
+            return why_unsolved(advice)
     unjudged = _unjudged(part)
     frameworks = [result for result in unjudged if _has_unknown_framework(result, part)]
     builds = [build for result in part.results for build in (result, *result.brings)]
     if not unjudged or (not frameworks and any(build.verdict.works for build in builds)):
         return ""
-    unsolved = [advice.why_unsolved for advice in part.conda.environments if advice.why_unsolved]
+    unsolved = list(filter(None, map(why_unsolved, part.conda.environments)))
     return unsolved[0] if unsolved else _reasons(frameworks or unjudged)
 
 

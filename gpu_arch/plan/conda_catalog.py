@@ -1,6 +1,6 @@
-"""A solver that has the catalog for its only channel, for when the real ones cannot be read.
+"""Solves with the catalog as the only channel, for when the real channels cannot be read.
 
-It knows the builds that were measured and what those ask of each other, and nothing else.
+The catalog knows the builds that were measured and what those ask of each other, and no more.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import subdir_of
-from gpu_arch.plan.conda_request import CUDA_VERSION, CondaRequest, is_companion, is_framework
-from gpu_arch.plan.conda_solver import Shelf, Solver, build_string
+from gpu_arch.plan.conda_request import CondaRequest, is_companion, is_framework
+from gpu_arch.plan.conda_solver import ChannelListing, Solver, build_string
+from gpu_arch.policy.conda.records import TOOLKIT
 
 #: rattler wants a URL. Nothing is ever fetched from one with this scheme.
 _ADDRESS = "catalog://rows"
@@ -30,7 +31,7 @@ class CatalogSolver(Solver):
     reads_channels = False
 
     def _specs_to_solve(self, request: CondaRequest) -> Sequence[CondaSpec]:
-        """A package with no rows stands for the first of its project that has some."""
+        """Replace each package that has no rows by the first of its project that has some."""
         specs = []
         rules = self._context.rules
         has_framework = any(is_framework(name, rules) for name in request.names)
@@ -48,19 +49,19 @@ class CatalogSolver(Solver):
     def _from_other_channels(self, request: CondaRequest, spec: CondaSpec) -> set[str]:
         return set()
 
-    def _shelves_for(self, request: CondaRequest) -> list[Shelf]:
-        shelf: dict[str, list[rattler.RepoDataRecord]] = {CUDA_VERSION: self._toolkits(request)}
+    def _listings_for(self, request: CondaRequest) -> list[ChannelListing]:
+        listing: dict[str, list[rattler.RepoDataRecord]] = {TOOLKIT: self._toolkits(request)}
         pending = [spec.name for spec in self._specs_to_solve(request)]
         while pending:
             name = pending.pop()
-            if name in shelf:
+            if name in listing:
                 continue
-            shelf[name] = []
+            listing[name] = []
             for row in self._context.catalog.builds(CONDA, name):
                 records = self._records_of(row, request)
-                shelf[name] += records
+                listing[name] += records
                 pending += map(required_name, records[0].depends if records else ())
-        return [shelf]
+        return [listing]
 
     def _records_of(self, row: CatalogBuild, request: CondaRequest) -> list[rattler.RepoDataRecord]:
         catalog = self._context.catalog
@@ -69,7 +70,7 @@ class CatalogSolver(Solver):
             return []
         depends = list(filter(self._is_met, catalog.rules.pins(CONDA, row.requires)))
         if cuda := cuda_of_row(row, catalog):
-            depends.append(f"{CUDA_VERSION} {cuda}.*")
+            depends.append(f"{TOOLKIT} {cuda}.*")
         records = []
         for filename, file in row.files.items():
             named = Artifact.named(filename, file.sha256)
@@ -78,24 +79,22 @@ class CatalogSolver(Solver):
         return records
 
     def _toolkits(self, request: CondaRequest) -> list[rattler.RepoDataRecord]:
-        """They keep a set to one CUDA major. The release that was asked for stands for its own."""
+        """Make up a `cuda-version` for each major, which keeps a set to one of them."""
         versions = {str(major): str(major) for major in range(1, NEWEST_TOOLKIT.major + 1)}
         for spec in request.specs:
-            if spec.name == CUDA_VERSION and spec.plain_version:
+            if spec.name == TOOLKIT and spec.plain_version:
                 versions[spec.plain_version.partition(".")[0]] = spec.plain_version
         records = []
         for version in versions.values():
-            filename = f"{CUDA_VERSION}-{version}-0.conda"
-            records.append(
-                _record(Artifact(CONDA, CUDA_VERSION, version, "0", "", filename), request)
-            )
+            filename = f"{TOOLKIT}-{version}-0.conda"
+            records.append(_record(Artifact(CONDA, TOOLKIT, version, "0", "", filename), request))
         return records
 
     def _has_rows(self, name: str) -> bool:
         return self._context.catalog.has_rows(CONDA, name)
 
     def _is_met(self, dependency: str) -> bool:
-        """The catalog lacks many of a channel's builds, which must not rule out those it has."""
+        """Tell whether the catalog meets a dependency. If not, it is dropped, and bars nothing."""
         spec = CondaSpec.parse(dependency)
         rows = self._context.catalog.builds(CONDA, spec.name)
         return any(row.files and spec.matches(row.version, row.build) for row in rows)

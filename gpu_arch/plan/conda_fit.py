@@ -1,91 +1,167 @@
-"""The specs that lead a solver with no plugin to a set that we have found."""
+"""Runs the search for advice on py-rattler, and pins its result for a solver with no plugin."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpu_arch.context import Context
-from gpu_arch.locations import redact
+from gpu_arch.evidence import Effort, contents_of
+from gpu_arch.evidence.lookup import declared_row
 from gpu_arch.model import Evidence, Outcome, Verdict
 from gpu_arch.names import CONDA
-from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build, variant_glob
-from gpu_arch.plan.conda_request import CONDA_FORGE, CUDA_VERSION, CondaRequest, is_companion, reach
-from gpu_arch.plan.conda_sets import CondaSets
-from gpu_arch.plan.conda_solver import NoSolutionError
+from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build
+from gpu_arch.plan.conda_changes import Goal, with_pin, with_pins, with_specs_restored
+from gpu_arch.plan.conda_request import CondaRequest, is_companion, reach
+from gpu_arch.plan.conda_solver import NoSolutionError, Solver
+from gpu_arch.plan.pin_search import fewest_pins
+from gpu_arch.policy.conda.builds import CondaBuilds, artifact_of
+from gpu_arch.policy.conda.records import TOOLKIT, Record, Solution, by_name
+from gpu_arch.policy.conda.search import Search
+from gpu_arch.policy.conda.sets import CPU_ONLY, Members, Request, asks_for_cpu
+from gpu_arch.policy.filter import Assessment
 from gpu_arch.policy.judge import flaws
+from gpu_arch.policy.search import Settled
 from gpu_arch.policy.sets import Member, ReleaseSet
-from gpu_arch.report.words import why
+from gpu_arch.settings import FILTER
 
 _BEST_FIRST = list(Outcome)
-_CUDA_AND_VERSION = re.compile(r"cuda\d[\d.]*")
+
+
+class AdvisedBuilds(CondaBuilds):
+    """Rejects every misfit, even one that a rule or a setting lets an installer take."""
+
+    def __init__(self, context: Context) -> None:
+        # A solve meets many builds of hundreds of megabytes, so none is downloaded whole.
+        context = replace(context, download=None, settings=context.settings._replace(mode=FILTER))
+        super().__init__(context, _allows, is_choosing=False)
+
+    def offered(self, record: Record, read: bool = False) -> Assessment | None:
+        if read and self.family(record.name) and not artifact_of(record).is_local:
+            # The retired channel's files are over a gigabyte, in a format with no index.
+            read = not declared_row(artifact_of(record), self.context.catalog)
+        assessment = super().offered(record, read)
+        if assessment:
+            return replace(assessment, rejected=assessment.rejected or assessment.verdict.fails)
+        if self.family(record.name) or not self.is_judged(record.name):
+            return None
+        # An installer has nothing to say of such a package's CPU and unmeasured builds, but we do.
+        artifact = artifact_of(record)
+        contents = contents_of(artifact, self.context, Effort.RECALL)
+        return Assessment.of(artifact, contents, self.context.machine)
 
 
 @dataclass(frozen=True)
-class Goal:
-    """A set without flaws, which `request` allows but may not lead to."""
+class _Retries:
+    """Solves one request again and again, for `Search`."""
 
+    solver: Solver
     request: CondaRequest
-    releases: ReleaseSet
-    #: The packages of which the solver was denied some builds.
-    steered: frozenset[str]
+
+    def offered(self, name: str) -> list[Record]:
+        return self.solver.offered(self.request, name)
+
+    def solve(self, excluded: Sequence[Record], replaced: Sequence[Record]) -> Solution | None:
+        try:
+            return Solution(by_name(self.solver.solve(self.request, excluded)))
+        except NoSolutionError:
+            return None
+
+    def widen(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class CondaSets:
+    """Solves requests with py-rattler, and has the results judged. It is a `TrialSolver`."""
+
+    builds: CondaBuilds
+    solver: Solver
+    #: What the user's own request gives. `settled` marks each other build as our choice.
+    baseline: ReleaseSet | None = None
+
+    def offered(self, request: CondaRequest, name: str) -> list[Record]:
+        return self.solver.offered(request, name)
+
+    def plain(self, request: CondaRequest) -> ReleaseSet:
+        """Return what a solver takes with no plugin. Raises as `Solver.solve` does."""
+        return Members(self.builds, self._asked(request)).of(by_name(self.solver.solve(request)))
+
+    def _asked(self, request: CondaRequest) -> Request:
+        for_cpu = [CPU_ONLY] if request.environment.is_for_cpu else []
+        for spec in request.specs:
+            if asks_for_cpu(spec.name, " ".join([spec.build, *spec.flags])):
+                for_cpu.append(spec.name)
+        return Request(request.names, for_cpu=for_cpu, offered=partial(self.offered, request))
+
+    def settled(self, request: CondaRequest, without: Sequence[Record]) -> Settled | None:
+        retries = _Retries(self.solver, request)
+        search = Search(retries, Members(self.builds, self._asked(request)), self.baseline)
+        found = search.trial(retries, without)
+        if not found or any(one.fails and not one.leaves_gpu_unused for one in found.settled.flaws):
+            return None
+        return found.settled
+
+    def allows_unfit_build(self, request: CondaRequest, member: Member) -> bool:
+        """Tell whether the request also allows a failing build of the member's release."""
+        others, has_unfit = [], False
+        for record in self.offered(request, member.name):
+            assessment = self.builds.offered(record) if record.version == member.version else None
+            if assessment and assessment.verdict.fails:
+                has_unfit = True
+            else:
+                others.append(record)
+        solution = _Retries(self.solver, request).solve(others, ()) if has_unfit else None
+        return bool(solution and member.name in solution.packages)
+
+
+def _allows(spec: str, version: str) -> bool:
+    return CondaSpec.parse(spec).matches(version, "0")
 
 
 @dataclass(frozen=True)
 class CondaFit:
-    """`request` has been solved as it stands, and gave `releases`."""
+    """Holds advice: `request` replaces `asked`, and a plain solve of it gave `releases`."""
 
     asked: CondaRequest
     request: CondaRequest
     releases: ReleaseSet
-    #: Whether it had to be led there. If not, `asked` gives a set as good.
-    is_steered: bool
+    #: False if `asked` gives a set that is as good.
+    needs_change: bool
     #: Whether the catalog stood in for the channels.
     from_catalog: bool
 
     @property
     def changes(self) -> dict[str, CondaSpec | None]:
-        """What must stand in the place of a package's specs, or be added. None drops them."""
-        changes: dict[str, CondaSpec | None] = {}
-        for name in sorted(self.asked.names - self.request.names):
-            changes[name] = None
-        for spec in self.request.specs:
-            if spec not in self.asked.specs:
-                changes[spec.name] = spec
-        return changes
+        return self.asked.changes_to(self.request)
 
     @property
     def channels(self) -> tuple[str, ...] | None:
-        """None if they stay as they are."""
+        """Return the new channels, or None if they stay."""
         channels = self.request.environment.channels
         return None if channels == self.asked.environment.channels else channels
 
     @property
     def cuda(self) -> str | None:
-        """What a pixi file must state instead, if anything."""
+        """Return the CUDA that a pixi file must state instead, if any."""
         cuda = self.request.environment.cuda
         return None if cuda == self.asked.environment.cuda else cuda
 
     @property
     def changes_only_specs(self) -> bool:
-        """Whether adding specs to pixi's default feature is all that it takes."""
+        """Tell whether adding specs to pixi's default feature is all that it takes."""
         is_default = self.asked.environment.groups == ("",)
         return is_default and all(self.changes.values()) and not (self.channels or self.cuda)
 
     @property
     def moved(self) -> list[str]:
-        """The packages whose release is none of those that were asked for."""
-        moved = set()
-        for spec in self.asked.specs:
-            member = self.releases.get(spec.name, CONDA)
-            if member and not spec.allows_version(member.version):
-                moved.add(spec.name)
-        return sorted(moved)
+        return sorted(self.asked.unmet_versions(self.releases))
 
     @property
     def packages(self) -> list[Member]:
-        """Those that have a verdict, or that a changed spec names."""
+        """Return the members that have a verdict, or that a changed spec names."""
         # The catalog's `cuda-version` is no real build.
         changes = {} if self.from_catalog else self.changes
         members = [
@@ -95,135 +171,51 @@ class CondaFit:
             members, key=lambda member: (member.name not in self.asked.names, member.name)
         )
 
-    def notes(self) -> Iterator[str]:
-        """On whatever falls short of running, by measurement."""
-        for member in self.packages:
-            if not member.assessment or member.outcome is Outcome.CPU:
-                continue
-            verdict = member.assessment.verdict
-            if member.outcome is not Outcome.RUNS or verdict.evidence is Evidence.DECLARED:
-                yield f"{member.outcome.value}: {member}: {why(verdict)}"
-        if self.moved:
-            yield f"Changed, since nothing fits as asked: {', '.join(self.moved)}"
-        if self.from_catalog:
-            yield "No channel was read, so this is from the catalog alone, and has not been solved."
-
-    @property
-    def summary(self) -> str:
-        """The changes, in a few words."""
-        parts = [redact(str(spec or f"no {name}")) for name, spec in self.changes.items()]
-        if self.cuda is not None:
-            parts.append(f'cuda = "{self.cuda}"')
-        source = f", from {CONDA_FORGE}" if self.channels is not None else ""
-        return ", ".join(parts) + source
-
     def verdict_of(self, member: Member) -> Verdict:
-        """One that has none of its own has the worst of what it brings."""
-        verdicts = []
-        for other in (
-            [member] if member.assessment else reach(self.releases, [member.name]).values()
-        ):
-            verdicts += [other.assessment.verdict] if other.assessment else []
+        """Return a member's own verdict, or else the worst among its dependencies."""
+        if member.assessment:
+            return member.assessment.verdict
+        brought = reach(self.releases, [member.name]).values()
+        verdicts = [other.assessment.verdict for other in brought if other.assessment]
         no_code = Verdict(Outcome.CPU, "it has no CUDA code", Evidence.DECLARED)
-        return max(
-            verdicts, key=lambda verdict: _BEST_FIRST.index(verdict.outcome), default=no_code
-        )
-
-    def __str__(self) -> str:
-        return ", ".join(map(str, self.packages)) or "it brings no CUDA package that is known"
+        return max(verdicts, key=lambda one: _BEST_FIRST.index(one.outcome), default=no_code)
 
 
-def pinned(context: Context, sets: CondaSets, asked: CondaRequest, goal: Goal) -> CondaFit | None:
-    """Solvers break ties in their own ways, so each project that had to be steered is pinned."""
-    from_catalog = not sets.solver.reads_channels
-    request, changed = _with_specs_restored(asked, goal)
-    for spec in request.specs if from_catalog and changed else ():
-        if is_companion(spec.name, context.rules):
+def pinned(sets: CondaSets, asked: CondaRequest, goal: Goal) -> CondaFit | None:
+    """Add the pins that lead a solver with no plugin to the goal, and solve them to be sure."""
+    rules, from_catalog = sets.builds.context.rules, not sets.solver.reads_channels
+    request, unmet = with_specs_restored(asked, goal)
+    for spec in request.specs if from_catalog and unmet else ():
+        if is_companion(spec.name, rules):
             request = request.changing(spec.name, CondaSpec(spec.name))
-    names = changed | goal.steered
-    # Left alone, one solver takes a CUDA build where another takes the CPU's.
+    names = unmet | goal.excluded | goal.barred
+    needs_change = bool(names) or goal.request != asked
+
+    # Solvers break ties differently: one takes a CUDA build where another takes the CPU build.
     for member in goal.releases:
-        is_named = not asked.names.isdisjoint(sets.family(member.name))
+        is_named = not asked.names.isdisjoint([member.name, *sets.builds.family(member.name)])
         if member.assessment and member.assessment.verdict.works and (is_named or from_catalog):
             names.add(member.name)
-    for member in _to_pin(sorted(names), goal.releases, request, sets):
-        request = _pin(request, member)
-    toolkit = goal.releases.get(CUDA_VERSION, CONDA)
+    request = with_pins(request, names, goal, rules)
+    toolkit = goal.releases.get(TOOLKIT, CONDA)
     if from_catalog and toolkit and not any(is_cuda_build(spec.build) for spec in request.specs):
-        request = _pin(request, toolkit)  # the channel may have that release for another CUDA too
+        request = with_pin(request, toolkit)  # the channel may have builds for another CUDA too
 
-    is_steered = bool(changed or goal.steered) or goal.request != asked
     for candidate in _with_least_cuda(request, asked, goal):
-        found = _confirmed(context, sets, candidate, goal)
-        if found:
-            return CondaFit(asked, *found, is_steered, from_catalog)
+        with suppress(NoSolutionError):
+            exact = _with_exact_builds(sets, candidate, goal)
+            if exact:
+                return CondaFit(asked, exact, sets.plain(exact), needs_change, from_catalog)
     return None
-
-
-def _with_specs_restored(asked: CondaRequest, goal: Goal) -> tuple[CondaRequest, set[str]]:
-    """Gives back the specs that were freed in vain, and names those that the goal does not meet."""
-    specs, changed = [], set()
-    channels = {spec.name: spec.channel for spec in goal.request.specs}
-    for spec in asked.specs:
-        member = goal.releases.get(spec.name, CONDA)
-        if member and not spec.matches(member.version, member.package.build):
-            changed.add(spec.name)
-        if member or spec.name in channels:
-            specs.append(replace(spec, channel=channels.get(spec.name, "")))
-    return goal.request.with_specs(specs), changed
-
-
-def _to_pin(
-    names: Iterable[str], releases: ReleaseSet, request: CondaRequest, sets: CondaSets
-) -> Iterator[Member]:
-    """For `libtorch` that is `pytorch`. For `jaxlib` it is `jax`, and `jaxlib` for its build."""
-    for name in names:
-        member = releases.get(name, CONDA)
-        if not member:
-            continue
-        family = list(filter(None, (releases.get(other, CONDA) for other in sets.family(name))))
-        fronts = [other for other in family if other.name in request.names] or family[:1]
-        yield from fronts
-        tells_variant = any(is_cuda_build(front.package.build) for front in fronts)
-        if is_cuda_build(member.package.build) and not tells_variant:
-            yield member
-
-
-def _pin(request: CondaRequest, member: Member) -> CondaRequest:
-    """A glob leaves the solver the builds for other Pythons, and later rebuilds."""
-    old = _spec_of(request, member)
-    build = member.package.build
-    glob = _glob_of(build)
-    if old.build == build and old.allows_version(member.version):
-        return request
-    versions = member.version if glob else f"{member.version}.*"
-    return request.changing(member.name, replace(old, versions=versions, build=glob))
-
-
-def _spec_of(request: CondaRequest, member: Member) -> CondaSpec:
-    for spec in request.specs:
-        if spec.name == member.name:
-            return spec
-    return CondaSpec(member.name)
-
-
-def _glob_of(build: str) -> str:
-    """For the builds with the same CUDA, like `cuda129*`. Empty if the string does not tell."""
-    if not is_cuda_build(build):
-        return ""
-    word = _CUDA_AND_VERSION.search(build)
-    if not word:
-        return variant_glob(build) or ""
-    return f"*{word[0]}*" if word.start() else f"{word[0]}*"
 
 
 def _with_least_cuda(
     request: CondaRequest, asked: CondaRequest, goal: Goal
 ) -> Iterator[CondaRequest]:
-    """pixi will not install under a driver older than its file states, so that is kept low."""
+    """Try the lowest CUDA first, since pixi refuses a driver that is older than its file states."""
     if request.environment.cuda != asked.environment.cuda:
         majors = [member.package.stated_cuda for member in goal.releases if member.assessment]
-        toolkit = goal.releases.get(CUDA_VERSION, CONDA)
+        toolkit = goal.releases.get(TOOLKIT, CONDA)
         if toolkit:
             yield request.with_cuda(toolkit.version.partition(".")[0])
         elif any(majors):
@@ -231,38 +223,37 @@ def _with_least_cuda(
     yield request
 
 
-def _confirmed(
-    context: Context, sets: CondaSets, request: CondaRequest, goal: Goal
-) -> tuple[CondaRequest, ReleaseSet] | None:
-    """Solves the request plainly, and names the very build of each package that goes astray."""
-    while True:
-        try:
-            releases = sets.plain(request)
-        except NoSolutionError:
-            return None
-        strays = _strays(context, releases, goal.releases)
-        wanted = list(filter(None, map(goal.releases.counterpart, strays)))
-        if not strays:
-            # Where two builds of a release tie, another solver may take the one that fails.
-            wanted = [member for member in releases if _is_open(sets, request, member)][:1]
-            if not wanted:
-                return request, releases
-        before = request
-        # A package that the goal does without is kept out by pinning what was asked for.
-        for member in wanted or [member for member in goal.releases if member.is_requested]:
-            exact = replace(_spec_of(request, member), versions=member.version)
-            request = request.changing(member.name, replace(exact, build=member.package.build))
-        if request == before:
-            return None
+def _with_exact_builds(sets: CondaSets, request: CondaRequest, goal: Goal) -> CondaRequest | None:
+    """Name the exact build of each package for which a solver might still take a worse one."""
+    members = {member.name: member for member in goal.releases}
+    requested = {name for name in members if members[name].is_requested}
+
+    def pinning(names: list[str]) -> CondaRequest:
+        exact = request
+        for name in names:
+            version, build = members[name].version, members[name].package.build
+            exact = exact.changing(
+                name, replace(exact.spec_of(name), versions=version, build=build)
+            )
+        return exact
+
+    def differing(names: list[str]) -> set[str]:
+        exact = pinning(names)
+        releases = sets.plain(exact)
+        worse = _worse_builds(sets.builds.context, releases, goal.releases)
+        if worse:
+            # A package that the goal does without is kept out by pinning what was asked for.
+            return worse.intersection(members) or requested
+        # Where two builds of a release tie, another solver may take the one that fails.
+        judged = [one for one in releases if one.assessment and sets.solver.reads_channels]
+        return {member.name for member in judged if sets.allows_unfit_build(exact, member)}
+
+    names = fewest_pins(list(members), differing)
+    return None if differing(names) else pinning(names)
 
 
-def _is_open(sets: CondaSets, request: CondaRequest, member: Member) -> bool:
-    is_judged = member.assessment and sets.solver.reads_channels
-    return bool(is_judged) and sets.has_unfit_rival(request, member)
-
-
-def _strays(context: Context, found: ReleaseSet, goal: ReleaseSet) -> list[Member]:
-    """The builds that make a set worse than the goal."""
+def _worse_builds(context: Context, found: ReleaseSet, goal: ReleaseSet) -> set[str]:
+    """Name the packages whose builds make a set worse than the goal."""
     suspects = [flaw.culprit for flaw in flaws(found, context.machine, context.rules)]
     for member in found:
         wanted = goal.counterpart(member)
@@ -271,4 +262,4 @@ def _strays(context: Context, found: ReleaseSet, goal: ReleaseSet) -> list[Membe
         lost_kernels = wanted and member.outcome is Outcome.CPU
         if member.assessment and is_other and (is_uncertain or lost_kernels):
             suspects.append(member)
-    return [member for member in suspects if str(goal.counterpart(member)) != str(member)]
+    return {member.name for member in suspects if str(goal.counterpart(member)) != str(member)}

@@ -1,4 +1,4 @@
-"""What is asked of a conda solver."""
+"""Describes what a conda solver is asked for."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from gpu_arch.evidence.lookup import cuda_of_row
 from gpu_arch.manifests.listing import CondaEnvironment, Listing
 from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.policy.conda.records import TOOLKIT
 from gpu_arch.policy.sets import Member, ReleaseSet
 
 CONDA_FORGE = "conda-forge"
-CUDA_VERSION = "cuda-version"
 #: These do nothing but say which CUDA the other packages are for.
-_SELECTORS = (CUDA_VERSION, "cudatoolkit")
+_SELECTORS = (TOOLKIT, "cudatoolkit")
 #: These have CUDA's version too, but people install them for what they hold.
 _TOOLKITS = ("cuda", "cuda-toolkit", "cuda-compiler", "cuda-nvcc")
 #: conda-forge has what people take from these, and it is the channel that has been measured.
@@ -35,7 +35,7 @@ class CondaRequest:
         return frozenset(spec.name for spec in self.specs)
 
     def toolkits(self, rules: Rules) -> list[CondaSpec]:
-        """The specs that say which CUDA is wanted."""
+        """Return the specs that say which CUDA is wanted."""
         return [
             spec for spec in self.specs if spec.versions and has_version_of_cuda(spec.name, rules)
         ]
@@ -47,18 +47,39 @@ class CondaRequest:
         )
 
     def changing(self, name: str, new: CondaSpec | None) -> CondaRequest:
-        """With `new` in the place of a package's specs, or after the others if it had none."""
+        """Replace a package's specs by `new`, or add it at the end. None drops them."""
         specs = [new if spec.name == name else spec for spec in self.specs]
         return self.with_specs(filter(None, [*specs, new]))
 
+    def changes_to(self, other: CondaRequest) -> dict[str, CondaSpec | None]:
+        """Return the spec that `other` has for each changed package. None drops the package."""
+        changes: dict[str, CondaSpec | None] = dict.fromkeys(sorted(self.names - other.names))
+        for spec in other.specs:
+            if spec not in self.specs:
+                changes[spec.name] = spec
+        return changes
+
+    def spec_of(self, name: str) -> CondaSpec:
+        """Return a package's first spec, or one that allows any build."""
+        return next((spec for spec in self.specs if spec.name == name), CondaSpec(name))
+
     def with_specs(self, specs: Iterable[CondaSpec]) -> CondaRequest:
         return replace(self, specs=tuple(dict.fromkeys(specs)))
+
+    def unmet_versions(self, releases: ReleaseSet) -> set[str]:
+        """Return the packages whose release in a set is outside their specs."""
+        unmet = set()
+        for spec in self.specs:
+            member = releases.get(spec.name, CONDA)
+            if member and not spec.allows_version(member.version):
+                unmet.add(spec.name)
+        return unmet
 
     def with_cuda(self, cuda: str) -> CondaRequest:
         return replace(self, environment=replace(self.environment, cuda=cuda))
 
     def on_conda_forge(self, rules: Rules) -> CondaRequest:
-        """With conda-forge in the place of the channels that it supersedes."""
+        """Put conda-forge in the place of the channels that it supersedes."""
         channels = []
         for channel in self.environment.channels or (CONDA_FORGE,):
             channels.append(CONDA_FORGE if channel in SUPERSEDED_CHANNELS else channel)
@@ -73,7 +94,7 @@ class CondaRequest:
 
 
 def requests_of(listing: Listing) -> list[CondaRequest]:
-    """One for each environment that has conda specs."""
+    """Make a request for each environment that has conda specs."""
     requests = []
     whole = CondaEnvironment(channels=tuple(listing.channels))
     for environment in listing.conda_environments or [whole]:
@@ -108,7 +129,7 @@ def is_companion(name: str, rules: Rules) -> bool:
 
 
 def reach(releases: ReleaseSet, names: Iterable[str]) -> dict[str, Member]:
-    """Some packages and all that they depend on, the nearest first."""
+    """Return some packages and all that they depend on, the nearest first."""
     reached: dict[str, Member] = {}
     pending = list(names)
     for name in pending:

@@ -26,8 +26,7 @@ from gpu_arch.net.channel import cause_of, run_rattler
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import subdir_of, this_platform
 from gpu_arch.plan.conda_request import CONDA_FORGE, CondaRequest
-from gpu_arch.policy.conda.index_record import IndexRecord
-from gpu_arch.policy.conda.records import ARCH, Record
+from gpu_arch.policy.conda.records import ARCH, Record, from_rattler
 
 #: rattler fetches for itself and shows no progress, so its whole wait gets one bound.
 _MAX_SECONDS = 180
@@ -46,33 +45,33 @@ _SYSTEMS = {
 build_string: Any = getattr(rattler, "BuildString", str)
 
 #: A channel's records, by their package's name.
-Shelf = Mapping[str, list[rattler.RepoDataRecord]]
+ChannelListing = Mapping[str, list[rattler.RepoDataRecord]]
 
 
 class NoSolutionError(GpuArchError):
-    """The specs cannot be met."""
+    """Says that the specs cannot be met."""
 
 
 class Solver:
-    """For one command. It reads each channel once."""
+    """Solves the requests of one command, and reads each channel once."""
 
     #: Whether its solutions are whole, and so are what an installer would take.
     reads_channels = True
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._shelves: dict[tuple[object, ...], list[Shelf]] = {}
+        self._listings: dict[tuple[object, ...], list[ChannelListing]] = {}
         self._records: dict[str, Record] = {}
         self._solutions: dict[tuple[CondaRequest, frozenset[Record]], list[Record]] = {}
         self._unread: dict[tuple[str, ...], FetchError] = {}
 
     @cached_property
     def condarc(self) -> Condarc:
-        return Condarc.configured()
+        return Condarc()
 
     @property
     def driver(self) -> str:
-        """A driver that is not known is taken to be new enough for anything."""
+        """Return the driver's CUDA version. An unknown driver is taken to be new enough."""
         return str(self._context.machine.driver or NEWEST_TOOLKIT)
 
     def channels_of(self, request: CondaRequest) -> list[str]:
@@ -83,14 +82,14 @@ class Solver:
         return list(dict.fromkeys(channels))
 
     def offered(self, request: CondaRequest, name: str) -> list[Record]:
-        """The builds of a package that the request may lead to."""
+        """Return the builds of a package that the request may lead to."""
         records: list[Record] = []
-        for shelf in self._shelves_for(request):
-            records += map(self._record_of, shelf.get(name, ()))
+        for listing in self._listings_for(request):
+            records += map(self._record_of, listing.get(name, ()))
         return records
 
     def solve(self, request: CondaRequest, without: Collection[Record] = ()) -> list[Record]:
-        """Raises NoSolutionError, or FetchError if a channel cannot be read."""
+        """Solve a request. Raises NoSolutionError, or FetchError if a channel cannot be read."""
         key = request, frozenset(without)
         if key not in self._solutions:
             self._solutions[key] = self._solve_without(request, without)
@@ -103,7 +102,7 @@ class Solver:
         for spec in request.specs:
             if spec.channel:
                 barred[spec.name] |= self._from_other_channels(request, spec)
-        sources = [_Source(shelf, barred) for shelf in self._shelves_for(request)]
+        sources = [_Source(listing, barred) for listing in self._listings_for(request)]
 
         virtual = self._virtual_packages(request)
         try:
@@ -140,16 +139,16 @@ class Solver:
             raise NoSolutionError(_first_reason(str(error))) from error
 
     def _record_of(self, native: rattler.RepoDataRecord) -> Record:
-        """The same object for the same file, so that sets of them can be compared."""
+        """Return the same object for the same file, so that sets of them can be compared."""
         if native.url not in self._records:
-            self._records[native.url] = IndexRecord(native.depends, _describe, native)
+            self._records[native.url] = from_rattler(native)
         return self._records[native.url]
 
     def _specs_to_solve(self, request: CondaRequest) -> Sequence[CondaSpec]:
         return request.specs
 
     def _virtual_packages(self, request: CondaRequest) -> dict[str, tuple[str, str]]:
-        """The version and build string of each, by its name."""
+        """Return the version and build string of each virtual package, by its name."""
         environment = request.environment
         found = {}
         for name, version in _SYSTEMS.get(request.platform.partition("_")[0], {}).items():
@@ -176,23 +175,25 @@ class Solver:
         return found
 
     def _from_other_channels(self, request: CondaRequest, spec: CondaSpec) -> set[str]:
-        """rattler would look for `channel::name` at its own idea of that channel's address."""
+        """List the files that `channel::name` bars. rattler would use another address for it."""
         alone = self._read([spec.channel], request, [spec.name], recursive=False)
-        wanted = {record.url for shelf in alone for record in shelf.get(spec.name, ())}
-        everywhere = self._shelves_for(request)
-        return {record.url for shelf in everywhere for record in shelf.get(spec.name, ())} - wanted
+        wanted = {record.url for listing in alone for record in listing.get(spec.name, ())}
+        everywhere = self._listings_for(request)
+        return {
+            record.url for listing in everywhere for record in listing.get(spec.name, ())
+        } - wanted
 
-    def _shelves_for(self, request: CondaRequest) -> list[Shelf]:
+    def _listings_for(self, request: CondaRequest) -> list[ChannelListing]:
         channels = self.channels_of(request)
         key = (*channels, request.platform, request.names)
-        if key not in self._shelves:
-            self._shelves[key] = self._read(channels, request, sorted(request.names), True)
-        return self._shelves[key]
+        if key not in self._listings:
+            self._listings[key] = self._read(channels, request, sorted(request.names), True)
+        return self._listings[key]
 
     def _read(
         self, channels: Sequence[str], request: CondaRequest, names: list[str], recursive: bool
-    ) -> list[Shelf]:
-        """A shelf for each channel, in their order."""
+    ) -> list[ChannelListing]:
+        """Read each channel's records, in the order of the channels."""
         if tuple(channels) in self._unread:
             raise self._unread[tuple(channels)]
         addresses = [url for channel in channels for url in self.condarc.addresses_of(channel)]
@@ -206,12 +207,12 @@ class Solver:
             self._unread[tuple(channels)] = unread
             raise unread from None
 
-        shelves: dict[object, dict[str, list[rattler.RepoDataRecord]]] = {}
+        listings: dict[object, dict[str, list[rattler.RepoDataRecord]]] = {}
         for records in filter(None, by_subdir):
-            shelf = shelves.setdefault(records[0].channel, defaultdict(list))
+            listing = listings.setdefault(records[0].channel, defaultdict(list))
             for record in records:
-                shelf[record.name.normalized].append(record)
-        return list(shelves.values())
+                listing[record.name.normalized].append(record)
+        return list(listings.values())
 
     @cached_property
     def _gateway(self) -> rattler.Gateway:
@@ -221,10 +222,10 @@ class Solver:
 
 
 class _Source:
-    """rattler's `RepoDataSource`: a channel, less some of its files."""
+    """Gives rattler a channel without some of its files, as a `RepoDataSource`."""
 
-    def __init__(self, shelf: Shelf, barred: Mapping[str, Collection[str]]) -> None:
-        self._shelf = shelf
+    def __init__(self, listing: ChannelListing, barred: Mapping[str, Collection[str]]) -> None:
+        self._listing = listing
         self._barred = barred
 
     async def fetch_package_records(
@@ -233,13 +234,13 @@ class _Source:
         subdir = str(platform)
         barred = self._barred.get(name.normalized, ())
         records = []
-        for record in self._shelf.get(name.normalized, ()):
+        for record in self._listing.get(name.normalized, ()):
             if record.subdir == subdir and not (barred and record.url in barred):
                 records.append(record)
         return records
 
     def package_names(self, platform: object) -> list[str]:
-        return list(self._shelf)
+        return list(self._listing)
 
 
 def _virtual_package(name: str, version: str, build: str) -> rattler.GenericVirtualPackage:
@@ -255,23 +256,8 @@ def _match_specs(specs: Iterable[CondaSpec]) -> list[rattler.MatchSpec]:
     return [rattler.MatchSpec(str(replace(spec, channel=""))) for spec in specs]
 
 
-def _describe(record: rattler.RepoDataRecord) -> dict[str, object]:
-    """The fields that a verdict rests on, under conda's names for them."""
-    return {
-        "name": record.name.normalized,
-        "version": str(record.version),
-        "build": str(record.build),
-        "subdir": record.subdir,
-        "fn": record.file_name,
-        "url": record.url,
-        "sha256": record.sha256.hex() if record.sha256 else None,
-        "size": record.size,
-        "constrains": record.constrains,
-    }
-
-
 def _first_reason(report: str) -> str:
-    """The solver's report is a tree, which may run to pages and quote a channel's password."""
+    """Shorten the solver's report, which may run to pages and quote a channel's password."""
     branch = []
     depth = -1
     for line in report.removeprefix("Cannot solve the request because of: ").splitlines():

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from gpu_arch.catalog import rules
 from gpu_arch.context import Context
-from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
+from gpu_arch.evidence import Contents, Effort, contents_of
 from gpu_arch.evidence.contents import unmeasured
+from gpu_arch.evidence.releases import has_fit
 from gpu_arch.model import Outcome
 from gpu_arch.names import PYPI
 from gpu_arch.packages.artifact import Artifact
@@ -104,9 +105,7 @@ class Fit:
         if name not in self._has_fit:
             context = self.context
             rows = reversed(context.catalog.builds(PYPI, name))
-            self._has_fit[name] = any(
-                contents_of_row(row, context.rules).verdict(context.machine).works for row in rows
-            )
+            self._has_fit[name] = has_fit(rows, context.machine, context.rules)
         return self._has_fit[name]
 
 

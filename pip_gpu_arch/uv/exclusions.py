@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
-from gpu_arch.evidence import contents_of_row
+from gpu_arch.evidence.releases import has_fit, unfit_releases
 from gpu_arch.manifests.listing import merged
 from gpu_arch.names import PYPI, required_name
 from gpu_arch.packages.interpreter import allows, release_of, version_of
@@ -23,9 +23,10 @@ from pip_gpu_arch.uv.view import View
 
 
 class Exclusions:
-    """`has_links` says that we have added a publisher's index to the user's.
+    """Turns exclusions into constraint lines for uv.
 
-    `movable` names the new packages of which uv may take another release.
+    `has_links` says that we have added a publisher's index to the user's. `movable` names the new
+    packages of which uv may take another release.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class Exclusions:
             yield from self._barred_below(exclusion)
 
     def _barred_below(self, exclusion: Exclusion) -> Iterator[str]:
-        """Down to the first release that passes. Each may cost a request for its metadata."""
+        """Bar older releases down to the first that passes. Each may cost a metadata request."""
         taken = version_of(exclusion.move.member.version)
         wheels = {}
         for wheel in self._view.project_files(exclusion.name).wheels:
@@ -72,7 +73,7 @@ class Exclusions:
             yield f"{exclusion.name}!={version}"
 
     def _misfits_below(self, exclusion: Exclusion) -> Iterator[str]:
-        """Down to the first release that may fit, so that uv is not asked about each in turn."""
+        """Bar older releases down to the first that may fit, so that uv is not asked about each."""
         name, version = exclusion.name, exclusion.move.member.version
         rule = self._context.rules.covering(PYPI, name)
         assert rule
@@ -87,7 +88,7 @@ class Exclusions:
         if sees_others and rule.built_against:
             return  # the catalog has no rows to say which of a companion's releases are there
         for rows in self._releases_below(name, version):
-            if sees_others and any(map(self._fits, rows)):
+            if sees_others and has_fit(rows, self._context.machine, self._context.rules):
                 return
             same_index = [row for row in rows if row.version.partition("+")[2] == tag]
             if not all(map(self._is_rejected, same_index)):
@@ -107,7 +108,7 @@ class Exclusions:
                 yield from self._releases_above_match(name, framework)
 
     def _releases_above_match(self, name: str, framework: Package) -> list[str]:
-        """Return nothing if no release of the companion is known to suit the framework."""
+        """Bar a companion's releases above the newest that suits the framework, if one does."""
         rows = self._context.catalog.builds(PYPI, name)
         here = {row.version: row for row in rows if row.platform == self._view.interpreter.platform}
         lines: list[str] = []
@@ -134,13 +135,10 @@ class Exclusions:
         below = [release for release in by_release if release < release_of(version)]
         return [by_release[release] for release in sorted(below, reverse=True)]
 
-    def _fits(self, row: CatalogBuild) -> bool:
-        return contents_of_row(row, self._context.rules).verdict(self._context.machine).works
-
     def _is_rejected(self, row: CatalogBuild) -> bool:
         if not row.files:
-            contents = contents_of_row(row, self._context.rules)
-            return contents.verdict_of_code(self._context.machine).fails
+            return bool(unfit_releases([row], self._context.machine, self._context.rules))
+        # For a file, the installer's filter also rejects a release that is only a poor fallback.
         wheel = row.artifact()
         return self._install.rejects(Distribution(wheel.filename, None, wheel.sha256))
 

@@ -6,7 +6,8 @@
 #   files      written into the working folder; `pinned` goes into the environment
 #   steps      run: conda's arguments; env: more variables
 #              gives: packages that are installed afterwards, null for one that is not
-#              says: what standard error holds, in order; we are silent if there is none
+#              says: what standard error holds, in order; we are silent if there is none.
+#                    Without -v, a message has at most three lines and no targets
 #              fails: the command fails and changes nothing
 #              follow: run the printed command that comes after this text in the step before
 
@@ -15,10 +16,10 @@ a Volta card gets the older cuDNN and the older application:
   steps:
     - run: create -n x app
       gives: {app: 1.0 0, cudnn: 9.10 h0, libcudnn: 9.10 h0}
-      says: [taking libcudnn 9.10, Set aside libcudnn 9.11, code for 7.0, OLDER app 1.0]
+      says: [libcudnn 9.10, your Fake GPU 70, 9.11 needs a newer GPU, app is held back to 1.0]
     - run: update -n x --all
       gives: {app: 1.0 0, libcudnn: 9.10 h0}
-      says: [Set aside libcudnn 9.11]
+      says: [Keeping libcudnn 9.10, "9.11"]
 
 an Ampere card gets the newest of everything, in silence:
   gpus: "8.6"
@@ -32,13 +33,13 @@ install and update stop at what fits:
   steps:
     - run: install -n x cudnn
       gives: {cudnn: 9.10 h0, plain: 1.0 0}
-      says: [taking libcudnn 9.10]
+      says: [cudnn 9.10]
     - run: update -n x cudnn
       gives: {cudnn: 9.10 h0}
-      says: [Set aside libcudnn 9.11]
-    - run: install -n x cudnn=9.11
+      says: [Keeping cudnn 9.10, "9.11"]
+    - run: install cudnn=9.11 -v --name x
       fails: true
-      says: [no build of libcudnn, GPU 6.1, sm_75, cudnn=9.10, GPU_ARCH_MODE=warn]
+      says: [libcudnn 9.11, your Fake GPU 61, install -v --name x cudnn=9.10, GPU_ARCH_MODE=warn, sm_75]
     - run: install -n x cudnn=9.11
       env: {GPU_ARCH_MODE: warn}
       gives: {libcudnn: 9.11 h0}
@@ -49,23 +50,27 @@ environment files are filtered:
   files:
     first.yml: "{name: x, dependencies: [cudnn]}"
     second.yml: "{name: x, dependencies: [cudnn, cupy]}"
+    third.yml: "{name: x, dependencies: [cudnn=9.11]}"
   steps:
     - run: env create -f first.yml
       gives: {libcudnn: 9.10 h0}
-      says: [taking libcudnn 9.10]
+      says: [cudnn 9.10]
     - run: env update -f second.yml
       gives: {libcudnn: 9.10 h0, cupy: 13.6 cuda12}
-      says: [cuda-version 12.9, OLDER cupy]
+      says: [cupy is held back to 13.6, cuda-version]
+    - run: env update -f third.yml
+      fails: true
+      says: [cudnn=9.10 in third.yml]
 
 a refusal offers a command that works:
   gpus: "6.1"
   steps:
-    - run: create -n x app=2.0 plain=1.0
+    - run: create -n x app=2.0 plain[version='^1\.0$']  # a spec that only conda reads
       fails: true
-      says: [no build of libcudnn, needed by app=2.0]
-    - follow: "newest that fits:"
+      says: [Refusing libcudnn, needed by app=2.0]
+    - follow: "This fits:"
       gives: {app: 1.0 0, plain: 1.0 0, libcudnn: 9.10 h0}
-      says: [taking libcudnn 9.10]
+      says: [cudnn 9.10]
 
 a failure that is not ours is left as it is:
   gpus: "6.1"
@@ -77,14 +82,11 @@ mixed GPUs are told what would fit each:
   steps:
     - run: create -n x pytorch=*=cuda*
       fails: true
-      says:
-        - GPU_ARCH_OVERRIDE=6.1
-        - pytorch=2.4=cuda120_0
-        - GPU_ARCH_OVERRIDE=12.0
-        - pytorch=2.8=cuda129_0
-        - CPU only
-    - follow: "CPU only:"
-      gives: {pytorch: 2.8 cpu_0}
+      says: [GPU_ARCH_OVERRIDE=6.1, GPU_ARCH_OVERRIDE=12.0]
+    - follow: "GPU_ARCH_OVERRIDE=6.1:"
+      env: {GPU_ARCH_OVERRIDE: "6.1"}
+      gives: {pytorch: 2.4 cuda120_0}
+      says: [pytorch 2.4]
 
 a pin holds:
   gpus: "6.1"
@@ -93,7 +95,7 @@ a pin holds:
   steps:
     - run: install -n x app
       fails: true
-      says: [no build of libcudnn]
+      says: [Refusing libcudnn]
 
 strict channel priority holds:
   gpus: "6.1"
@@ -101,24 +103,24 @@ strict channel priority holds:
   steps:
     - run: create -n x --strict-channel-priority libcudnn
       fails: true
-      says: [no build of libcudnn]
+      says: [Refusing libcudnn]
     - run: create -n x libcudnn
       gives: {libcudnn: 9.10 h0}
-      says: [taking libcudnn 9.10]
+      says: [cudnn 9.10]
 
 every GPU is held to a declared range:
   gpus: 8.6,12.0
   steps:
     - run: create -n x ranged needy
       gives: {ranged: 1.0 0, needy: 1.0 0}
-      says: [leaves out 12.0]
+      says: [ranged 1.0, Fake GPU 120]
 
 a declared range has its own switch:
   gpus: "6.1"
   steps:
     - run: create -n x ranged=2.0
       fails: true
-      says: [GPU 6.1, __cuda_arch >=7.0, ranged=1.0, CONDA_OVERRIDE_CUDA_ARCH=""]
+      says: [__cuda_arch >=7.0, leaves out 6.1, ranged=1.0, CONDA_OVERRIDE_CUDA_ARCH=""]
     - run: create -n x ranged=2.0
       env: {CONDA_OVERRIDE_CUDA_ARCH: ""}
       gives: {ranged: 2.0 0}
@@ -126,7 +128,7 @@ a declared range has its own switch:
       gives: {ranged: 2.0 0, plain: 2.0 0}
     - run: install -n x ranged
       gives: {ranged: 1.0 0}
-      says: [taking ranged 1.0]
+      says: [Installing ranged 1.0]
 
 the newest toolkit that fits is taken, unless it costs a release:
   gpus: "6.1"
@@ -134,10 +136,10 @@ the newest toolkit that fits is taken, unless it costs a release:
   steps:
     - run: create -n x cupy
       gives: {cupy: 13.6 cuda12}
-      says: [taking cuda-version 12.9]
+      says: [Installing cuda-version 12.9]
     - run: create -n x legacy
       gives: {legacy: 2.0 cuda11}
-      says: [taking cuda-version 11.8]
+      says: [Installing cuda-version 11.8]
 
 a toolkit that the user names is kept:
   gpus: "6.1"
@@ -166,7 +168,7 @@ an installed misfit stays until it is asked for:
       says: [libcudnn 9.11 h0 will not run, addon depends on it]
     - run: install -n x cudnn
       gives: {cudnn: 9.10 h0, libcudnn: 9.10 h0, addon: 1.0 0, plain: 2.0 0}
-      says: [taking libcudnn 9.10]
+      says: [cudnn 9.10]
 
 update goes down to a fit:
   gpus: "6.1"
@@ -174,10 +176,10 @@ update goes down to a fit:
   steps:
     - run: update -n x cupy
       gives: {cupy: 13.6 cuda12, cuda-version: 12.9 0, libcudnn: 9.11 h0}
-      says: [taking cuda-version 12.9]
+      says: [Installing cuda-version 12.9]
     - run: update -n x --all
       gives: {app: 1.0 0, libcudnn: 9.10 h0, cupy: 13.6 cuda12, plain: 2.0 0}
-      says: [taking libcudnn 9.10, OLDER app]
+      says: [libcudnn 9.10, app is held back]
 
 nothing is removed to make room for a fit:
   gpus: "6.1"
@@ -185,7 +187,7 @@ nothing is removed to make room for a fit:
   steps:
     - run: install -n x cudnn
       fails: true
-      says: [no build of libcudnn, modern]
+      says: [Refusing libcudnn, modern]
     - run: update -n x --all
       gives: {modern: 1.0 0, libcudnn: 9.11 h0}
       says: [libcudnn 9.11 h0 will not run]
@@ -197,7 +199,7 @@ ending on the CPU comes with the command for a CUDA build:
   steps:
     - run: create -n x pytorch
       gives: {pytorch: 2.8 cpu_0}
-      says: [Set aside libtorch 2.8 cuda129_0, pytorch 2.8 cpu_0 is a CPU build]
+      says: [libtorch 2.8 cuda129_0 will not run, pytorch 2.8 cpu_0 is a CPU build]
     - follow: "For a CUDA build:"
       gives: {pytorch: 2.4 cuda120_0, libtorch: 2.4 cuda120_0}
 
@@ -217,7 +219,7 @@ a build whose cuda-arch no longer holds is replaced once it is asked for:
   steps:
     - run: create -n x libbar=2
       fails: true
-      says: [no build of libbar, cuda-arch >=7.5, libbar=1.0]
+      says: [Refusing libbar, cuda-arch >=7.5, libbar=1.0]
     - run: create -n x libbar plain=1
       env: {FAKE_GPUS: "9.0"}
       gives: {cuda-arch: 9.0 h0_3}
@@ -225,4 +227,4 @@ a build whose cuda-arch no longer holds is replaced once it is asked for:
       gives: {plain: 2.0 0, cuda-arch: 9.0 h0_3}
     - run: install -n x libbar
       gives: {libbar: 1.0 h12, cuda-arch: 7.0 h0_3}
-      says: [Set aside libbar 2.0, cuda-arch >=7.5]
+      says: [libbar 1.0, your Fake GPU 70, "2.0"]

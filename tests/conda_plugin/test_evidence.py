@@ -20,9 +20,9 @@ def test_the_start_of_an_unknown_build_is_read(host, new_conda, machine, serve, 
         conda_package(tmp_path / "far", "libtorch", version, "cuda120_0", files)
     server = serve(tmp_path / "far")
     conda = new_conda(host, [server.url.replace("//", "//me:secret@")])
-    done = plan(conda, "libtorch", env=machine("6.1"))
+    done = plan(conda, "-v", "libtorch", env=machine("6.1"))
     assert chosen(done) == {"libtorch": "1"}
-    assert "[read from the start of the file]" in done.said[0]
+    assert "[read from the start of the file]" in done.stderr
     assert "secret" not in done.stderr
     assert 0 < server.sent["libtorch-3-cuda120_0.conda"] < 1 << 19
 
@@ -47,9 +47,9 @@ def test_twins_are_judged_without_reading_them(new_conda, machine, serve, gpu_ar
     }
     server = serve(write_channel(tmp_path / "far", published))
     env = machine("6.1") | {"GPU_ARCH_CATALOG": catalog}
-    done = plan(new_conda(using=[server.url]), "libtorch", "libcudnn", env=env)
+    done = plan(new_conda(using=[server.url]), "-v", "libtorch", "libcudnn", env=env)
     assert (chosen(done)["libtorch"], chosen(done)["libcudnn"]) == ("1", "9.10.2.21")
-    assert done.stderr.count("[measured on a twin of this file]") == 1
+    assert done.stderr.count("[measured on a twin of this file]") == 2
     assert not any(name.endswith(".conda") for name in server.sent)
 
 
@@ -70,7 +70,7 @@ def test_probing_stops_after_a_few_unfit_builds(new_conda, machine, serve, tmp_p
     server = serve(write_channel(tmp_path / "far", builds))
     done = new_conda(using=[server.url])("create", "-n", "x", "libtorch", env=machine("6.1"))
     assert done.returncode == 1
-    assert "it was not read" in done.stderr
+    assert "unread" in done.stderr
     assert sum(name.endswith(".conda") for name in server.sent) == 6
 
 
@@ -107,7 +107,7 @@ def test_conda_doctor_finds_misfits_and_their_cure(host, new_conda, machine):
     conda("create", "-n", "x", "cudnn=9.11", "cupy", "pytorch", "ranged", env=machine(""))
     report = conda("doctor", "-n", "x", env=pascal).stdout
     for misfit in ("libcudnn 9.11", "cuda-version 13.0", "libtorch 2.8", "ranged 2.0"):
-        assert misfit in report.partition("will not run on GPU 6.1")[2]
+        assert misfit in report.partition("will not run on your Fake GPU 61")[2]
     cure = shlex.split(report.partition("To replace them: ")[2].splitlines()[0])
     assert conda(*cure[1:], env=pascal).returncode == 0
     assert conda.installed("x")["pytorch"] == "2.4 cuda120_0"

@@ -52,7 +52,7 @@ def test_a_new_kind_of_flaw_is_acted_on(strength, taken, is_refused, new_conda, 
     assert chosen(free) == {"plain": taken}
     assert pinned.returncode == is_refused
     for done in (free, pinned):
-        assert done.stderr.count("plain 2.0 0 is cursed") == 1
+        assert done.stderr.count("is cursed") == 1
 
     conda("create", "-n", "y", "plain", env=machine(""))
     report = conda("doctor", "-n", "y", env=env).stdout
@@ -75,7 +75,7 @@ def test_a_measured_build_gives_way_to_a_cuda_build_that_fits(host, measured, ne
     conda, env = new_conda(host, [channel]), machine("6.1") | {"GPU_ARCH_CATALOG": catalog}
     done = plan(conda, "llm", env=env)
     assert (chosen(done)["llm"], done.solves) == ("1", 2)
-    assert ["Set aside llm 3 cuda129_0" in line for line in done.said] == [True]
+    assert ["llm 1, the newest that runs" in line for line in done.said] == [True]
 
     # Its dependent is not to fall to the CPU either.
     assert chosen(plan(conda, "chat", env=env))["chat"] == "1"
@@ -109,11 +109,26 @@ def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machi
         True,
     )
     report = conda("doctor", "-n", "x", env=pascal).stdout
-    assert "llm 3 cuda129_0 fails" in report
+    assert "llm 3: it needs a newer GPU" in report
     conda(*remedy(report), env=pascal).check_returncode()
     assert conda.installed("x")["llm"] == "1 cuda126_0"
     conda("update", "-n", "x", "--all", env=pascal)
     assert conda.installed("x")["llm"] == "1 cuda126_0"
+
+
+def test_the_doctor_reports_a_cpu_build_unless_it_was_asked_for(new_conda, machine):
+    conda, ampere = (
+        new_conda(using=["newer-on-cpu", "main"], channel_priority="disabled"),
+        machine("8.6"),
+    )
+    conda("create", "-n", "asked", "pytorch=*=cpu*", env=machine(""))
+    assert "CPU build" not in conda("doctor", "-n", "asked", env=ampere).stdout
+
+    conda("create", "-n", "x", "pytorch", env=machine(""))
+    report = conda("doctor", "-n", "x", env=ampere).stdout
+    assert "2.9 cpu_0 is a CPU build" in report.partition("will not run")[2]
+    conda(*remedy(report), env=ampere).check_returncode()
+    assert conda.installed("x")["pytorch"] == "2.8 cuda129_0"
 
 
 def test_the_doctor_goes_by_what_packages_ask_of_cuda_arch(new_conda, machine):
@@ -123,7 +138,7 @@ def test_the_doctor_goes_by_what_packages_ask_of_cuda_arch(new_conda, machine):
     assert "No package is known not" in conda("doctor", "-n", "x", env=machine("9.0")).stdout
 
     report = conda("doctor", "-n", "x", env=volta).stdout
-    assert "libbar 2.0 h13 fails: it asks for cuda-arch >=7.5" in report
+    assert "libbar 2.0: it asks for cuda-arch >=7.5" in report
     conda(*remedy(report), env=volta).check_returncode()
     assert {"libbar": "1.0 h12", "cuda-arch": "7.0 h0_3"}.items() <= conda.installed("x").items()
     # The solver took the highest cuda-arch that it could, and no package needs it.
@@ -143,8 +158,8 @@ def test_an_nvrtc_that_the_driver_can_follow_is_preferred(host, new_conda, machi
     conda, older_driver = new_conda(host, ["nvrtc"]), machine("8.6", "12.4")
     done = plan(conda, "openmm", env=older_driver)
     assert chosen(done) == {"openmm": "8.1", "cuda-nvrtc": "12.4.127", "cuda-version": "12.4"}
-    assert "taking cuda-nvrtc 12.4.127 0, since" in done.said[0]
-    assert "OLDER openmm 8.1 in place of 8.2" in done.said[1]
+    assert "Installing cuda-nvrtc 12.4.127 0, since" in done.said[0]
+    assert "openmm is held back to 8.1, from 8.2" in done.said[1]
 
     done = plan(conda, "openmm=8.2", env=older_driver)
     assert chosen(done)["cuda-nvrtc"] == "12.9.86"

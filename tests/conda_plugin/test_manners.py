@@ -111,7 +111,9 @@ def test_a_failed_probe_rejects_nothing_and_is_not_remembered(new_conda, machine
 def test_a_refusal_is_valid_json(host, new_conda, machine):
     done = plan(new_conda(host), "cudnn=9.11", env=machine("6.1"))
     assert done.returncode == 1
-    assert done.json["message"].startswith("gpu-arch: no build of libcudnn")
+    assert done.json["message"].startswith("gpu-arch: Refusing libcudnn")
+    assert "create -n x --dry-run --json cudnn=9.10\n" in done.json["message"]
+    assert "sm_75" in done.json["message"]
 
 
 @pytest.mark.parametrize("host", HOSTS[:3])
@@ -166,7 +168,7 @@ def test_a_cpu_build_that_is_merely_newer_comes_with_a_command(host, new_conda, 
     conda = new_conda(host, ["newer-on-cpu", "main"], channel_priority="disabled")
     done = plan(conda, "pytorch", env=machine("8.6"))
     assert chosen(done)["pytorch"] == "2.9"
-    assert done.stderr.strip().endswith("pytorch=2.8=cuda129_0")
+    assert done.stderr.strip().endswith("--dry-run --json 'pytorch=2.8=cuda129*'")
     assert not plan(conda, "pytorch=*=cpu*", env=machine("8.6")).said
 
 

@@ -98,7 +98,7 @@ def test_after_a_fault_the_result_is_ours_or_wholly_conda_s(
     for call in calls:
         installed, said = install(TEST_FAILING_CALL=call)
         assert installed in (ours, own), call
-        assert any("taking" in line for line in said) == (installed == ours), (call, said)
+        assert any("Installing" in line for line in said) == (installed == ours), (call, said)
         warnings = [line for line in said if "RuntimeError" in line]
         assert len(warnings) == 1 or (installed == ours and not warnings), (call, said)
 

@@ -54,6 +54,8 @@ def play(scenario, host, new_conda, machine, **settings):
         )
         assert re.search(".*".join(map(re.escape, step.get("says", ()))), done.stderr, re.S), shown
         assert bool(done.said) == ("says" in step), shown
+        if "-v" not in arguments:
+            assert not re.search(r"sm_\d|^gpu-arch: .*(\n  .*){3}", done.stderr, re.M), shown
         assert "nothing more is filtered" not in done.stderr, shown
 
     for file in meta.glob("*"):

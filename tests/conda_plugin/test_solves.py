@@ -1,5 +1,7 @@
 """How often conda solves, and that only what it really chose is set aside."""
 
+import shlex
+
 import pytest
 
 from tests.conda_plugin.channels import HOSTS, chosen, plan, write_channel
@@ -25,7 +27,7 @@ def pascal(machine, catalog):
 def test_a_request_that_is_held_back_is_solved_twice(host, specs, expected, new_conda, pascal):
     done = plan(new_conda(host), *specs.split(), env=pascal)
     assert expected.items() <= chosen(done).items()
-    assert (done.solves, "Set aside" in done.stderr) == (2, True)
+    assert (done.solves, "the newest that runs" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("specs", ["cudnn<9.11", "cudnn capped", "picky plain=1", "plain"])
@@ -58,8 +60,8 @@ def test_a_lesser_channel_is_not_set_aside(host, priority, new_conda, pascal, tm
 @pytest.mark.parametrize(
     ("specs", "expected", "words"),
     [
-        ("cudnn deep", {"deep": "1.0", "libcudnn": "9.10"}, "OLDER deep 1.0, because deep 2.0"),
-        ("patchy", {"patchy": "1.0", "libcudnn": "9.10"}, "OLDER patchy 1.0, because patchy 3.0"),
+        ("cudnn deep", {"deep": "1.0", "libcudnn": "9.10"}, "deep is held back to 1.0: deep 2.0"),
+        ("patchy", {"patchy": "1.0", "libcudnn": "9.10"}, "patchy is held back to 1.0: patchy 3.0"),
         ("cupy trainer", {"cupy": "13.6", "pytorch": "2.8"}, "cpu_0 is a CPU build"),
     ],
 )
@@ -99,8 +101,9 @@ def test_build_strings_may_end_in_their_variant(host, new_conda, machine, tmp_pa
         "libtorch 3 h3_0_cpu": {},
     }
     conda, pascal = new_conda(host, [write_channel(tmp_path / "own", builds)]), machine("6.1")
-    assert plan(conda, "libtorch", env=pascal).stderr.strip().endswith("libtorch=1=h1_0_cuda")
+    assert plan(conda, "libtorch", env=pascal).stderr.strip().endswith("'libtorch=1=*_cuda'")
     refusal = plan(conda, "libtorch=2", env=pascal).json["message"]
-    assert ("libtorch=1=h1_0_cuda" in refusal, "h3_0_cpu" in refusal) == (True, False)
+    assert ("libtorch=1=*_cuda" in refusal, "_cpu" in refusal) == (True, False)
     too_old = plan(conda, "libtorch=2", env=machine("3.5")).json["message"]
-    assert "libtorch=3=h3_0_cpu" in too_old.partition("For the CPU only")[2]
+    _, *words = shlex.split(too_old.partition("For the CPU only:")[2].splitlines()[0])
+    assert chosen(conda(*words, env=machine("3.5"))) == {"libtorch": "3"}

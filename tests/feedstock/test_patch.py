@@ -282,3 +282,12 @@ def test_v3_records_are_patched_in_their_own_table(cli, channel):
     assert instructions(channel)["v3"] == {"conda": {stem: {"constrains": [JIT, spec]}}}
     assert list(instructions(channel)["packages.conda"]) == [OLD]
     assert specs(cli("patch", "--channel", channel, "-o", channel, "--json")) == {}
+
+
+def test_a_build_is_barred_for_the_cudnn_inside_it_as_the_plugin_bars_it(cli, tmp_path):
+    files = {"lib/libtorch_cuda.so": binary("maxwell_to_blackwell")}
+    files["lib/libcudnn_ops.so.9"] = binary("with_strays")
+    package = conda_package(tmp_path / "channel", "libtorch", "99", files=files)
+    assert cli("check", package, "--gpu", "7.0").returncode == 1
+    done = cli("patch", "--channel", tmp_path / "channel", "--format=conda-forge", "--json")
+    assert specs(done) == {package.name: TURING_UP}

@@ -8,9 +8,8 @@ import rattler
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from conda_gpu_arch.feedstock.claims import Claim
 from conda_gpu_arch.feedstock.reach import Reach
-from conda_gpu_arch.feedstock.spec import exact_spec
+from conda_gpu_arch.feedstock.spec import Claim, exact_spec
 from gpu_arch.errors import InputError
 from gpu_arch.model import Capability, Gpu, Group, KernelSet, Machine, Target, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES

@@ -138,7 +138,8 @@ def test_check_and_fix_advise_the_same_build_and_say_that_it_is_jit(
     file = environment_file("pytorch=2.1.0", "pytorch-cuda=12.1", channels="pytorch, conda-forge")
     checked = cli("check", "-r", file, "--gpu", "12.0")
     assert "fails    pytorch 2.1.0" in checked.out
-    assert "[declared, not measured]" in checked.out  # a remote file of that channel is not read
+    result = cli("check", "-r", file, "--gpu", "12.0", "--json").json["results"][0]
+    assert result["evidence"] == "declared"  # a remote file of that channel is not read
     assert "this fits: no pytorch-cuda, pytorch=92.0=cuda129*" in checked.out
     assert "+  - pytorch=92.0=cuda129*" in cli("fix", file, "--gpu", "12.0").out
 

@@ -1,1 +1,1 @@
-"""conda's records, from their verdicts to a solution without flaws. No solver is imported here."""
+"""Judges conda's records, and searches for a solution without flaws. It imports no solver."""

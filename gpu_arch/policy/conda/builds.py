@@ -1,4 +1,4 @@
-"""Verdicts on conda's records: by declared range, by toolkit, and by the code that they hold."""
+"""Judges conda's records: by their declared range, by their toolkit, and by their code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpu_arch.context import Context
-from gpu_arch.evidence import Effort
+from gpu_arch.evidence import Effort, contents_of_row
 from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
 from gpu_arch.names import CONDA
@@ -46,7 +46,7 @@ def artifact_of(record: Record) -> Artifact:
 
 
 def installed_files(record: Record, prefix: str) -> InstalledFiles:
-    """Only an environment's own record of a package lists its files."""
+    """List a package's files. Only an environment's own record has them."""
     sha256 = record.get("sha256", None) or None
     return InstalledFiles(package_of(record), prefix, record.files, sha256)
 
@@ -58,7 +58,7 @@ def is_for_cuda(package: Package) -> bool:
 
 
 class CondaBuilds:
-    """Each method gives None for a build that is none of our business.
+    """Judges single builds. Each method returns None for a build that needs no verdict.
 
     `is_choosing` is False where an environment is only reported on. No GPU is then left out, and
     there is time to read a CUDA package that has no rule.
@@ -71,16 +71,24 @@ class CondaBuilds:
         self._is_choosing = is_choosing
 
     def for_machine(self, machine: Machine) -> CondaBuilds:
-        """One that says nothing, for trying out what other GPUs would get."""
+        """Return a silent copy, for trying out what other GPUs would get."""
         silent = replace(self.context.for_machine(machine), say=lambda _: None)
         return CondaBuilds(silent, self._allows)
 
     def family(self, name: str) -> tuple[str, ...]:
-        """The packages of a covered project."""
+        """Return the packages of a covered project."""
         return self.context.rules.family(CONDA, name)
 
+    def is_judged(self, name: str) -> bool:
+        """Tell whether a package is covered, or has no rule and is known to hold kernels."""
+        rules = self.context.rules
+        if rules.of(CONDA, name):
+            return bool(self.family(name))
+        rows = self.context.catalog.builds(CONDA, name)
+        return any(contents_of_row(row, rules).kernels.groups for row in rows)
+
     def by_metadata(self, record: Record) -> Assessment | None:
-        """A build that its own record rules out."""
+        """Return a failing verdict if the record alone rules the build out."""
         verdict = self.out_of_range(record) or self._dropped(record)
         if not verdict:
             return None
@@ -88,7 +96,7 @@ class CondaBuilds:
         return Assessment(artifact_of(record), KernelSet.unmeasured(), verdict, rejected)
 
     def offered(self, record: Record, read: bool = False) -> Assessment | None:
-        """With `read`, a covered file that neither the catalog nor a twin speaks for is read."""
+        """Judge a channel's build. With `read`, a covered file that the catalog lacks is read."""
         if ruled_out := self.by_metadata(record):
             return ruled_out
         if self.family(record.name):
@@ -96,7 +104,7 @@ class CondaBuilds:
         return self.without_rule(record)
 
     def installed(self, record: Record, prefix: str) -> Assessment | None:
-        """A build is judged by its installed files if its hash is new to us."""
+        """Judge an installed build, by its files if its hash is new to us."""
         if ruled_out := self.by_metadata(record):
             return ruled_out
         if self.family(record.name):
@@ -106,7 +114,7 @@ class CondaBuilds:
         return self.without_rule(record)
 
     def without_rule(self, record: Record, effort: Effort = Effort.RECALL) -> Assessment | None:
-        """A build that has been measured, though its package has no rule."""
+        """Judge a build that has been measured, though its package has no rule."""
         if record.subdir == "noarch":
             return None
         return self.filter.assess_without_rule(artifact_of(record), effort)

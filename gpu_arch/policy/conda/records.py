@@ -1,9 +1,11 @@
-"""conda's package records, and the dependencies among those of one environment."""
+"""Reads conda's package records, and follows the dependencies among them."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpu_arch.names import required_name
@@ -23,7 +25,7 @@ Spec = Any
 
 
 class Solution(NamedTuple):
-    """The result of one solve."""
+    """Holds the result of one solve."""
 
     packages: Environment
     #: What the solver returned, for handing back to conda.
@@ -40,12 +42,8 @@ def stem(record: Record) -> str:
     return f"{record.name}-{record.version}-{record.build}"
 
 
-def label(record: Record) -> str:
-    return f"{record.name} {record.version} {record.build}"
-
-
 def same_file(record: Record, other: Record | None) -> bool:
-    """Two channels can have different files under one name, version and build."""
+    """Tell whether two records are one file. Two channels can share a name, version and build."""
     if other is None or stem(record) != stem(other):
         return False
     for algorithm in ("sha256", "md5"):
@@ -56,18 +54,18 @@ def same_file(record: Record, other: Record | None) -> bool:
 
 
 def is_toolchain(name: str) -> bool:
-    """Whoever names one of these has chosen the toolkit, perhaps to build for other machines."""
+    """Tell whether naming a package chooses the toolkit, perhaps to build for other machines."""
     return bool(_TOOLCHAIN.fullmatch(name))
 
 
 def toolkit_major(record: Record) -> int | None:
-    """The CUDA major that a build of cuda-version stands for."""
+    """Return the CUDA major of a `cuda-version` record, and None for any other."""
     major = record.version.partition(".")[0]
     return int(major) if record.name == TOOLKIT and major.isdecimal() else None
 
 
 def is_fallback(record: Record) -> bool:
-    """Whether it is the build of `cuda-arch` for clients that have no `__cuda_arch`.
+    """Tell whether this is the build of `cuda-arch` for clients that have no `__cuda_arch`.
 
     Its constraint, which no version meets, only turns the other clients away.
     """
@@ -75,7 +73,7 @@ def is_fallback(record: Record) -> bool:
 
 
 def declared_ranges(record: Record) -> list[str]:
-    """Its specs on `__cuda_arch`, and its dependencies on `cuda-arch`."""
+    """Return a record's specs on `__cuda_arch`, and its dependencies on `cuda-arch`."""
     if is_fallback(record):
         return []
     direct = _specs_on(ARCH, (*record.depends, *record.constrains))
@@ -83,12 +81,12 @@ def declared_ranges(record: Record) -> list[str]:
 
 
 def needs_arch(record: Record) -> bool:
-    """Whether it cannot be installed where `__cuda_arch` is absent."""
+    """Tell whether a build cannot be installed where `__cuda_arch` is absent."""
     return bool(_specs_on(ARCH, record.depends))
 
 
 def _specs_on(name: str, specs: Iterable[str]) -> list[str]:
-    """One under a condition is left to the solver."""
+    """Return the specs on one package. A spec with a condition is left to the solver."""
     return [
         spec
         for spec in specs
@@ -101,7 +99,7 @@ def reach(
     names: Iterable[str],
     through: Callable[[Record, Record], bool] = lambda parent, child: True,
 ) -> set[str]:
-    """Some packages and all that they depend on."""
+    """Return some packages and all that they depend on."""
     reached = {name for name in names if name in environment}
     pending = list(reached)
     while pending:
@@ -111,3 +109,36 @@ def reach(
                 reached.add(name)
                 pending.append(name)
     return reached
+
+
+class IndexRecord:
+    """Reads like a `PackageRecord`, which takes too long to make for each build of an index.
+
+    Every field but `depends` comes from `describe`, when one is first asked for.
+    """
+
+    def __init__(
+        self, depends: Sequence[str], describe: Callable[[Any], Mapping[str, Any]], native: Any
+    ) -> None:
+        self.depends = depends
+        #: The solver's own object for this build.
+        self.native = native
+        self._describe = describe
+
+    @cached_property
+    def _fields(self) -> Mapping[str, Any]:
+        return {"constrains": (), **self._describe(self.native)}
+
+    def __getattr__(self, field: str) -> Any:
+        if field.startswith("_") or field not in self._fields:
+            raise AttributeError(field)
+        self.__dict__.update(self._fields)
+        return self._fields[field]
+
+    def get(self, field: str, default: Any) -> Any:
+        return self._fields.get(field, default)
+
+
+def from_rattler(native: Any) -> IndexRecord:
+    """Wrap py-rattler's `RepoDataRecord`, whose JSON has conda's names for the fields."""
+    return IndexRecord(native.depends, lambda record: json.loads(record.to_json()), native)

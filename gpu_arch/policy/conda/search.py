@@ -1,4 +1,4 @@
-"""How a conda solver tries again. Which flaw goes next, and when to give up, is for `settle`."""
+"""Has a conda solver solve again without the builds that `settle` excludes."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from gpu_arch.settings import FILTER
 
 
 class Solver(Protocol):
-    """One request, to be solved several times."""
+    """Solves one request, as often as it is asked to."""
 
     def offered(self, name: str) -> list[Record]:
-        """A package's builds in the index."""
+        """Return a package's builds in the index."""
 
     def solve(self, excluded: Sequence[Record], replaced: Sequence[Record]) -> Solution | None:
-        """The best solution without some builds of the index, and some that are installed."""
+        """Solve without some builds of the index, and without some that are installed."""
 
     def widen(self) -> bool:
-        """Use all builds from now on. False if the index had them already."""
+        """Use all builds from now on. Return False if the index had them already."""
 
 
 class Found(NamedTuple):
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, solver: Solver, members: Members) -> None:
+    def __init__(self, solver: Solver, members: Members, first: ReleaseSet | None = None) -> None:
         self.solver = solver
         self.members = members
         #: The builds that the solver chose and that no result may hold, in its order of preference.
@@ -46,9 +46,10 @@ class Search:
         #: What an earlier search has ruled out, for a trial.
         self._inherited: list[Exclusion] = []
         self._unwanted: list[Record] = []
-        self._first: ReleaseSet | None = None
+        #: The solver's own result, with which later ones are compared.
+        self._first = first
         self._solutions: dict[ReleaseSet, Solution] = {}
-        self._swept: dict[tuple[object, ...], list[Record]] = {}
+        self._known_barred: dict[tuple[object, ...], list[Record]] = {}
 
     def as_it_is(self, solution: Solution) -> Found:
         releases = self.members.of(solution.packages)
@@ -56,16 +57,16 @@ class Search:
         return Found(solution, Settled(releases, (), tuple(found)))
 
     def improve(self, solution: Solution) -> Found:
-        """The solver's best solution without flaws, starting from its own."""
+        """Return the solver's best solution without flaws, starting from its own."""
         first = self._first = self.members.of(solution.packages)
         self._solutions[first] = solution
         return self._settle(first)
 
     def trial(self, solver: Solver, without: Iterable[Record] = ()) -> Found | None:
-        """What another request would get, unless it is refused. This search is left as it is."""
-        other = Search(solver, self.members)
+        """Return what another request would get, or None if it would be refused."""
+        other = Search(solver, self.members, self._first)
         other._inherited, other._unwanted = list(self.set_aside), list(without)
-        other._first, other._swept = self._first, self._swept
+        other._known_barred = self._known_barred
         first = other._try_again(())
         if first is None:
             return None
@@ -102,7 +103,7 @@ class Search:
         return releases
 
     def _solve(self, exclusions: list[Exclusion], replaced: list[Record]) -> Solution | None:
-        """Each round excludes a build that the solver had been free to take, so the loop ends."""
+        """Solve, and exclude more builds for as long as a preference leads to no better ones."""
         preferences = [one for one in exclusions if one.flaw.strength is Strength.PREFER]
         excluded = list(self._unwanted)
         while True:
@@ -115,13 +116,13 @@ class Search:
             for preference in preferences:
                 if preference.flaw.of_kernels and preference.name not in solution.packages:
                     return None  # doing without a package is no way to make it fit
-                poor += self._poor_exchanges(preference, solution)
+                poor += self._no_better_builds(preference, solution)
             if not poor:
                 return solution
             excluded += poor
 
     def _installed_to_replace(self, exclusions: list[Exclusion]) -> Iterator[Record]:
-        """A solver keeps an installed build whatever the index allows, unless told to remove it."""
+        """Yield the installed builds to remove. A solver keeps them whatever the index allows."""
         members = self.members
         for exclusion in exclusions:
             installed = members.installed.get(exclusion.name)
@@ -135,7 +136,7 @@ class Search:
                 yield installed
 
     def _barred(self, exclusion: Exclusion) -> list[Record]:
-        """All of a package's builds that are known to have the flaw, or each would cost a solve."""
+        """Return all builds that are known to have the flaw. Otherwise each would cost a solve."""
         flaw, member = exclusion.flaw, exclusion.move.member
         # A build is rejected without failing once the limit on probes is reached. From then on
         # asking to read the others fetches nothing, and rejects those that are unknown.
@@ -143,13 +144,13 @@ class Search:
         read = bool(assessment and assessment.rejected and not assessment.verdict.fails)
         others = [str(party) for party in flaw.parties if party.key != member.key]
         offered = list(filter(self.members.is_new, self.solver.offered(member.name)))
-        # The count tells a widened index from the one that was swept.
+        # The number of builds is in the key, so that a widened index is searched again.
         key = (member.name, len(offered), flaw.kind, exclusion.move.within, read, *others)
-        if key not in self._swept:
-            self._swept[key] = [one for one in offered if self._bars(exclusion, one, read)]
+        if key not in self._known_barred:
+            self._known_barred[key] = [one for one in offered if self._bars(exclusion, one, read)]
 
-        # The build itself may have been read only after that sweep.
-        barred = list(self._swept[key])
+        # The excluded build itself may have been read only after that search.
+        barred = list(self._known_barred[key])
         for record in offered:
             is_namesake = (record.version, record.build) == (member.version, member.package.build)
             if is_namesake and self._bars(exclusion, record, read):
@@ -167,8 +168,8 @@ class Search:
             return not assessment.verdict.works
         return is_cpu_build(record.build) or not artifact_of(record).is_local
 
-    def _poor_exchanges(self, preference: Exclusion, solution: Solution) -> Iterator[Record]:
-        """What to exclude as well, if a preference has led to builds that are no better."""
+    def _no_better_builds(self, preference: Exclusion, solution: Solution) -> Iterator[Record]:
+        """Yield the builds to exclude as well, if a preference has led to no better ones."""
         taken = solution.packages.get(preference.name)
         if preference.flaw.of_kernels and self.members.is_new(taken):
             assessment = self.members.builds.without_rule(taken, Effort.READ)
@@ -186,7 +187,7 @@ class Search:
                 yield after
 
     def _set_of(self, exclusion: Exclusion) -> ReleaseSet:
-        """The set in which its flaw was found."""
+        """Return the set in which an exclusion's flaw was found."""
         culprit = exclusion.flaw.culprit
         return next(one for one in self._solutions if one.counterpart(culprit) is culprit)
 

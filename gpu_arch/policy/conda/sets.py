@@ -1,4 +1,4 @@
-"""A conda solution or environment, as the set that the judge is asked about."""
+"""Turns a conda solution or environment into the `ReleaseSet` that the judge takes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CPU_ONLY = "cpuonly"
 
 
 class Request(NamedTuple):
-    """What a command asks for. Every new build must fit, but for the exception here."""
+    """Says what a command asks for."""
 
     #: The packages that it names, or means to update.
     named: Collection[str] = ()
@@ -29,8 +29,8 @@ class Request(NamedTuple):
     reinstalled: Collection[str] = ()
     #: The packages whose specs ask for a CPU build. `CPU_ONLY` stands for every package.
     for_cpu: Collection[str] = ()
-    #: Lists a package's builds in the channels.
-    offered: Callable[[str], Sequence[Record]] = lambda name: ()
+    #: Lists a package's builds in the channels. None where the channels are not read.
+    offered: Callable[[str], Sequence[Record]] | None = None
 
 
 def asks_for_cpu(name: str, build: str) -> bool:
@@ -39,7 +39,7 @@ def asks_for_cpu(name: str, build: str) -> bool:
 
 
 class Members:
-    """`installed` is what the environment at `prefix` holds before the command."""
+    """Makes the sets of one command. `installed` is what `prefix` holds before it."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Members:
         return not same_file(record, self.installed.get(record.name))
 
     def assess(self, record: Record) -> Assessment | None:
-        """The verdict on a build that is about to be taken, or to stay."""
+        """Judge a build that is about to be installed, or to stay."""
         if record.name == ARCH_FLOOR and ARCH_FLOOR not in self.request.replace:
             return None  # a solver takes the highest that it can, whatever the packages need
         if self.is_new(record):
@@ -72,7 +72,7 @@ class Members:
     def of(
         self, packages: Environment, first: ReleaseSet | None = None, stuck: Collection[str] = ()
     ) -> ReleaseSet:
-        """`first` is the solver's own result, where `packages` is a later one.
+        """Make a solution's set. For a later solution, `first` is the solver's own.
 
         `stuck` names installed packages that the command does not let change, as with --no-deps.
         """
@@ -86,7 +86,7 @@ class Members:
 
         members = []
         for name, record in sorted(packages.items()):
-            # A bystander's verdict may cost a read, and the command has no part in it.
+            # A package that the command does not involve gets no verdict, which may cost a read.
             member = Member(package_of(record), standing=Standing.BYSTANDER)
             if name in involved:
                 member = Member(
@@ -95,8 +95,8 @@ class Members:
             if name in new or (name in free_to_follow and member.outcome is not Outcome.FAILS):
                 member = replace(member, standing=Standing.NEW)
             rival = first.counterpart(member) if first else None
-            if rival and member.is_new and str(rival) != str(member):
-                member = replace(member, displaced=rival)
+            if first and member.is_new and str(rival) != str(member):
+                member = replace(member, displaced=rival or member)
             may_be_cpu = member.outcome is Outcome.CPU or is_cpu_build(record.build)
             if may_be_cpu and member.is_new and (member.assessment or member.is_requested):
                 member = replace(member, is_cpu_expected=self._expects_cpu(name, packages))
@@ -108,4 +108,5 @@ class Members:
         project = {name, *self.builds.family(name)}
         if CPU_ONLY in for_cpu or project & reach(packages, for_cpu):
             return True
-        return not any(is_for_cuda(package_of(record)) for record in self.request.offered(name))
+        offered = self.request.offered
+        return offered is not None and not any(map(is_for_cuda, map(package_of, offered(name))))

@@ -1,0 +1,118 @@
+"""Words what conda's plugin tells the user: its choices, warnings, refusals and health check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_arch.model import Gpu, Machine, Outcome
+from gpu_arch.packages.conda_spec import is_cpu_build
+from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.sets import Member
+from gpu_arch.report import installs
+from gpu_arch.report.commands import render
+from gpu_arch.report.words import card, details, listed, why, your_gpus
+
+ASK_THE_DOCTOR = "`conda doctor` shows what would fit."
+NOT_SOLVED = "It was named by its file, so conda does not look for another build."
+TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."
+LET_RANGE_THROUGH = 'To install it anyway, set CONDA_OVERRIDE_CUDA_ARCH="".'
+THIS_FITS = "This fits: {}"
+TO_REPLACE = "  To replace them: {}"
+FOR_CPU = "For the CPU only: {}"
+NO_CUDA = (
+    "warning: the GPUs are named, but conda sees no __cuda, so it may take CPU builds "
+    "or those for a newer driver; set GPU_ARCH_DRIVER to the driver's CUDA version"
+)
+_PASSED, _FAILED = "\N{WHITE HEAVY CHECK MARK}", "\N{CROSS MARK}"
+
+
+def choice(taken: Member | None, flaw: Flaw, machine: Machine) -> str:
+    """Say which build is installed in place of conda's own choice, which had the flaw."""
+    misfit = flaw.culprit.assessment if flaw.of_kernels else None
+    if not taken or not misfit:
+        return installs.escape(taken, flaw)
+    if taken.version == flaw.culprit.version or is_cpu_build(taken.package.build):
+        return installs.escape(taken, flaw)  # only the build strings tell the two apart
+    release = replace(taken, package=replace(taken.package, build=""))
+    return installs.choice(release, [misfit], machine)
+
+
+def downgrade(name: str, taken: str, wanted: str, flaw: Flaw, machine: Machine) -> str:
+    if flaw.of_kernels:
+        return installs.downgrade(name, taken, wanted, flaw.culprit.name, machine)
+    return f"warning: {name} is held back to {taken}, from {wanted}, for the same reason."
+
+
+def with_details(lines: Iterable[str], flaws: Iterable[Flaw], verbose: bool) -> str:
+    """Join a message's lines. conda's `-v` adds the targets and the kinds of evidence."""
+    more = [f"{flaw.culprit}: {text}" for flaw in flaws for text in flaw.evidence]
+    return "\n".join(filter(None, [*lines, *(more if verbose else ())]))
+
+
+def refusal(
+    flaw: Flaw, needed_by: Sequence[str], ways_out: Sequence[str], switch: str
+) -> list[str]:
+    """Give the problem, what to run instead, and the `switch` that overrules us."""
+    problem = installs.flawed(flaw, [])
+    if flaw.of_kernels and flaw.culprit.assessment:
+        problem = installs.misfit([flaw.culprit.assessment])
+    if needed_by:
+        problem += f" It is needed by {listed(needed_by)}."
+    if len(ways_out) > 1:
+        return [f"{problem} {switch}", *ways_out]
+    return [problem, *ways_out, switch]
+
+
+def cure(flaw: Flaw) -> str:
+    """Say what helps, besides another build."""
+    if flaw.additions:
+        return f"Install {listed(flaw.additions)} too. {flaw.cure}".strip()
+    return flaw.cure
+
+
+def already_installed(dependents: Sequence[str]) -> str:
+    needs = f", and {dependents[0]} depends on it" if dependents else ""
+    return f"It is already installed{needs}. {ASK_THE_DOCTOR}"
+
+
+def cuda_build(advice: str | None) -> str:
+    return f"For a CUDA build: {advice}" if advice else "No CUDA build is known to fit."
+
+
+def for_one_gpu(gpu: Gpu, advice: str) -> str:
+    return f"For your {card(gpu)} alone, set GPU_ARCH_OVERRIDE={gpu.capability}: {advice}"
+
+
+def edit_of(files: Sequence[str], changes: Mapping[str, object]) -> str:
+    """Advise a change of the specs in some files, which no word beside them can overrule."""
+    edits = [render([spec]) if spec else f"no {name}" for name, spec in changes.items()]
+    return f"{listed(edits) or 'the same specs'} in {listed(files)}"
+
+
+def health(
+    members: Iterable[Member], flaws: Sequence[Flaw], machine: Machine, verbose: bool
+) -> Iterator[str]:
+    """Yield the lines of our part of `conda doctor`."""
+    if any(flaw.fails for flaw in flaws):
+        yield f"{_FAILED} These packages will not run on {your_gpus(machine)}:"
+    else:
+        yield f"{_PASSED} No package is known not to run on {your_gpus(machine)}."
+    unmentioned = [Outcome.CPU] if verbose else [Outcome.CPU, Outcome.RUNS]
+    for member in members:
+        if member.assessment and member.outcome not in unmentioned:
+            verdict = member.assessment.verdict
+            if verbose:
+                yield f"  {member} {member.outcome.value}: {details(verdict)}"
+            else:
+                yield f"  {member.name} {member.version}: {why(verdict)}"
+    for flaw in flaws:
+        if not flaw.of_kernels:
+            yield f"  {flaw}. {cure(flaw)}".rstrip()
+
+
+def loss_of_plugin(python: str, command: Sequence[str]) -> str:
+    return (
+        f"warning: with Python {python} this conda will no longer check builds against the GPU.\n"
+        f"Afterwards, run: {render(command)}"
+    )
