@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from datetime import timedelta
 
 from gpu_arch.errors import GpuArchError
 from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted, beside
+from gpu_arch.manifests.uv_settings import parse_cutoff
 from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.names import normalize
 from gpu_arch.packages.interpreter import allows
@@ -19,7 +21,9 @@ def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
         return None
     try:
         (lock,) = read_listings([lock_path], blank)
-        is_current = _meets(lock, project) and _has_no_more(read_toml(lock_path), project)
+        document = read_toml(lock_path)
+        is_current = _meets(lock, project) and _has_no_more(document, project)
+        is_current = is_current and _has_same_settings(document.table("options"), project)
     except (GpuArchError, *UNREADABLE):
         return None
     return lock if is_current and project.installer == "uv" else None
@@ -41,6 +45,19 @@ def _meets(lock: Listing, project: Listing) -> bool:
             if is_limited and not allows(limit, one.asked.partition("==")[2]):
                 return False
     return True
+
+
+def _has_same_settings(options: Table, project: Listing) -> bool:
+    """Tell whether the lock was made with the project's `resolution` and `exclude-newer`."""
+    if (options.text("resolution-mode") or "highest") != (project.resolution or "highest"):
+        return False
+    if set(options.table("exclude-newer-package")) != set(project.cutoffs.by_package):
+        return False
+    written = options.text("exclude-newer-span") or options.text("exclude-newer")
+    locked, wanted = parse_cutoff(written) if written else None, project.cutoffs.usual
+    if locked and wanted:
+        return abs(locked - wanted) < timedelta(minutes=1)  # a span counts back from now
+    return locked is wanted
 
 
 def _has_no_more(lock: Table, project: Listing) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NamedTuple
@@ -40,6 +41,21 @@ class ToolLocation(NamedTuple):
         """
         os.environ["_GPU_ARCH_RUNNER"] = json.dumps([pip_script, list(installer), is_named, self])
         return self.path("pip_gpu_arch", "hook", "runner.py")
+
+
+def patch(module: ModuleType, *_: object) -> None:
+    """Tell the user of a retired start-up file, which calls this, to run `setup`."""
+    from .loader import warn_at_each_command
+
+    # Such a file may be lending gpu-arch's dependencies to the whole process.
+    for finder in sys.meta_path:
+        if type(finder).__name__ == "_PipFinder":
+            vars(finder)["_folders"] = {}
+    warn_at_each_command(
+        module,
+        "nothing is filtered, because this hook is from an older gpu-arch; "
+        "activate this environment and run `gpu-arch setup`",
+    )
 
 
 def attach(module: ModuleType, installer: Sequence[str], tool: ToolLocation) -> None:

@@ -52,7 +52,7 @@ class _HookingLoader:
         except Exception as error:
             obstacle = "nothing is filtered: " + repr(error)
         if obstacle:
-            _warn_at_each_command(module, obstacle)
+            warn_at_each_command(module, obstacle)
 
 
 def _obstacle() -> str:
@@ -111,7 +111,7 @@ def _renamed(code: "Any", label: str) -> "Any":
     return code.replace(co_filename=label, co_consts=tuple(constants))
 
 
-def _warn_at_each_command(module: "Any", text: str) -> None:
+def warn_at_each_command(module: "Any", text: str) -> None:
     """Make the commands that resolve print a warning. `pip list` stays silent."""
     commands = getattr(module, "RequirementCommand", None)
     if commands is None or os.environ.get("GPU_ARCH_MODE", "").strip().lower() == "off":
