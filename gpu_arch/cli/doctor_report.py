@@ -70,8 +70,9 @@ def print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> Non
 
 
 def _needs_attention(note: Finding) -> bool:
-    """Tell whether a note has something to do, was not checked, or says that no GPU is used."""
-    return bool(str(note.action)) or note.status is not Status.PASS or note.id == BUILD
+    """Tell whether a note has something to do, or is about something that is not well."""
+    is_well = note.status is Status.PASS and not note.is_accepted and note.id != BUILD
+    return bool(str(note.action)) or not is_well
 
 
 def _print_problems(report: Report, is_verbose: bool) -> None:

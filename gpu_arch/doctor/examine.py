@@ -86,7 +86,12 @@ def _accepting(findings: Sequence[Finding], accepted: Sequence[str]) -> list[Fin
             ids.add(finding.id)
             summary = f"accepted: {finding.summary}"
             finding = replace(
-                finding, status=Status.PASS, summary=summary, action=Action(), note=True
+                finding,
+                status=Status.PASS,
+                summary=summary,
+                action=Action(),
+                note=True,
+                is_accepted=True,
             )
         result.append(finding)
     return result

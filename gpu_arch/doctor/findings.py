@@ -66,6 +66,8 @@ class Finding:
     cause: str | None = None
     verify: str = ""
     note: bool = False
+    #: Whether it is a problem that the `accept` setting has turned into a note.
+    is_accepted: bool = False
     #: Whether this note stands for kernels that do not fit, but that need not.
     is_excused: bool = False
     #: More evidence, such as targets, which the text shows only with `--verbose`.

@@ -18,9 +18,11 @@ from gpu_arch.doctor.installers import Installer
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Machine, Outcome
+from gpu_arch.model.architectures import is_jetson
 from gpu_arch.names import CONDA, PYPI
 from gpu_arch.plan.advice import Advice
 from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.report.advice import JETSON_WHEELS
 from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import framework_in
@@ -144,6 +146,8 @@ class Repair:
                 f"No known release of {name} that fits goes with the other packages here. "
                 f"`gpu-arch suggest {name}` gives one for a new environment."
             )
+        if any(is_jetson(gpu.capability) for gpu in context.machine.gpus):
+            return Action(f"No known build of {name} fits. {JETSON_WHEELS}")
         if would_fit:
             return Action(f"Update the NVIDIA driver: no known build of {name} fits this one.")
         return Action(

@@ -179,7 +179,17 @@ class Advice:
             return None
         pins = [Wanted(pinned(Requirement(name), versions[name])) for name in names]
         fit = self._timer.by(self._deadline, partial(self._planner.working_set, pins))
-        return fit if fit and fit.moved and not fit.flaws else None
+        if not fit or not fit.moved or fit.flaws:
+            return None
+        # The request must then work as it stands.
+        planner = self._planner
+        listing = replace(
+            planner.listing, overrides=[*planner.listing.overrides, *fit.requirements()]
+        )
+        overridden = Planner(planner.context, listing, planner.offers, planner.fit)
+        whole = self._alternative(overridden, "", may_move=False)
+        is_enough = whole and not (whole.failures or whole.changes or whole.additions)
+        return fit if is_enough else None
 
     def with_other_python(self) -> tuple[str, WorkingSet] | None:
         if self.incurable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -13,10 +14,11 @@ from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.report.commands import Invocation, fix_command, index_words, render
 from gpu_arch.report.words import card, driver, listed, some_of
 
-_JETSON_WHEELS = (
+JETSON_WHEELS = (
     "For a Jetson, take NVIDIA's wheels for your JetPack: "
     "https://developer.nvidia.com/embedded/downloads"
 )
+_SOURCE_OPTION = re.compile(r"-[if]|--.*index|--find-links")
 _OVERRIDES_FILE = "overrides.txt"
 
 
@@ -74,7 +76,7 @@ def _without_a_fit(advice: Advice, invocation: Invocation) -> Iterator[str]:
             f"and run: {command_for(fit, invocation)}"
         )
     if any(is_jetson(gpu.capability) for gpu in advice.machine.gpus):
-        yield _JETSON_WHEELS
+        yield JETSON_WHEELS
     elif found := advice.with_newer_driver():
         cuda = max((package.cuda or 0 for package in found.packages), default=0)
         has_major = advice.machine.driver and advice.machine.driver.major >= cuda
@@ -126,7 +128,7 @@ def command_for(fit: WorkingSet, invocation: Invocation) -> str:
     if not fit.index_url:
         return render(invocation.words(requirements))
     # That index has the framework and its companions, but not all that is built on them.
-    is_bare = not invocation.kept and not invocation.options
+    is_bare = not invocation.kept and not any(map(_SOURCE_OPTION.match, invocation.options))
     has_all = is_bare and set(requirements.values()).issubset(fit.from_index)
     index = index_words(fit.index_url, has_all, "uv" in invocation.installer)
     return render(invocation.words(requirements, index))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from gpu_arch.catalog.store import Catalog, update_hint
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Flaw
+from gpu_arch.policy.flaw import Certainty, Flaw
 from gpu_arch.policy.sets import Member
 from gpu_arch.report import words
 from gpu_arch.report.words import LET_THROUGH, listed, why, your_gpus
@@ -26,18 +26,28 @@ def details(builds: Iterable[Assessment], flaws: Iterable[Flaw] = ()) -> list[st
     lines = [f"{build.artifact}: {words.details(build.verdict)}" for build in builds]
     for flaw in flaws:
         lines += flaw.evidence
+        if flaw.certainty is Certainty.DECLARED:
+            lines.append(f"{flaw.headline} [declared, not measured]")
     return list(dict.fromkeys(lines))
 
 
 # About a result.
 
 
-def choice(taken: Member, passed_over: Sequence[Assessment], machine: Machine) -> str:
+def choice(
+    taken: Member, passed_over: Sequence[Assessment], machine: Machine, is_newest: bool = True
+) -> str:
+    """Explain a release that was taken in place of misfits. A requirement may hold it lower."""
     first = cause_among(passed_over)
+    which = "the newest that" if is_newest else "which"
     return (
-        f"{_taking(taken)}, the newest that runs on {your_gpus(machine)} "
+        f"{_taking(taken)}, {which} runs on {your_gpus(machine)} "
         f"({first.artifact.version} {words.lack(first.verdict)})."
     )
+
+
+def chosen_too(members: Sequence[Member]) -> list[str]:
+    return [f"Also chosen to fit: {listed(list(map(str, members)))}."] if members else []
 
 
 def escape(taken: Member | None, flaw: Flaw) -> str:
@@ -105,6 +115,9 @@ def misfit(rejections: Sequence[Assessment]) -> str:
     """State the problem of a requirement that only rejected builds would have met."""
     first = cause_among(rejections)
     problem = f"Refusing {first.artifact}: {why(first.verdict)}."
+    for other in rejections:
+        if not other.verdict.fails:
+            return f"{problem} {other.artifact.version} is no way out: {other.verdict.reason}."
     if any(other.artifact.version != first.artifact.version for other in rejections):
         return f"{problem} No other release that is allowed fits."
     return problem

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from gpu_arch import terminal
@@ -12,7 +13,7 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.detect import Detection
 from gpu_arch.errors import describe
-from gpu_arch.evidence import Effort, contents_of
+from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.model import Machine
 from gpu_arch.names import PYPI
 from gpu_arch.net.http import Opener
@@ -64,10 +65,11 @@ class Install:
     def active(self) -> bool:
         return self._filter.builds.active
 
-    def _adviser(self, asked: Asked | None = None) -> Adviser:
+    def _adviser(self, asked: Callable[[], Asked] | None = None) -> Adviser:
         from pip_gpu_arch.helper.advice import Adviser  # an install that fits needs no advice
 
-        return Adviser(self._filter.builds, self._interpreter, asked or self._asked(), self._files)
+        request = asked() if asked else self._asked()
+        return Adviser(self._filter.builds, self._interpreter, request, self._files)
 
     # Which builds the installer may take.
 
@@ -146,11 +148,7 @@ class Install:
         # A framework comes first, and the libraries under it last.
         members = sorted(releases, key=self._rank)
         held = list(filter(self._is_held_back, members))
-        messages = []
-        for member in held:
-            # That companions and libraries follow their framework goes without saying.
-            if member is held[0] or not self._is_follower(member):
-                messages.append(self._choice(member, releases))
+        messages = [self._choice(held, releases)] if held else []
 
         causes = {flaw.culprit.name: flaw for flaw in reversed(escaped)}
         for exclusion in settled.exclusions:
@@ -188,14 +186,34 @@ class Install:
         rejections = self._filter.rejections(member.name)
         return [build for build in rejections if version_of(build.artifact.version) >= taken]
 
-    def _choice(self, member: Member, releases: ReleaseSet) -> str:
-        passed_over = self._passed_over(member)
-        lines = [installs.choice(member, passed_over, self._machine(member.name))]
+    def _choice(self, held: Sequence[Member], releases: ReleaseSet) -> str:
+        """Give the reason for the first package that is held back, and name what follows it."""
+        member, rules = held[0], self.context.rules
+        machine, is_newest = self._machine(member.name), self._is_newest_fit(member)
+        lines = [installs.choice(member, self._passed_over(member), machine, is_newest)]
+        others = [one for one in held[1:] if not rules.is_support_library(*one.key)]
+        for one in releases:
+            if one.is_new and rules.framework_of(one.name) == member.name and one not in others:
+                others.append(one)
+        lines += installs.chosen_too(others)
         settings = self.context.settings
         is_undecided = settings.offers_publisher_index and not settings.publisher_index
         if self._rule(member).indexes and is_undecided:
             lines += self._advice(lambda adviser: adviser.newer_elsewhere(member, releases))
-        return self._message(lines, passed_over)
+        return self._message(lines, chain.from_iterable(map(self._passed_over, held)))
+
+    def _is_newest_fit(self, member: Member) -> bool:
+        """Tell whether the catalog has no later release that fits."""
+        machine, rules = self._machine(member.name), self.context.rules
+        for row in self.context.catalog.builds(PYPI, member.name):
+            if row.index or row.yanked or version_of(row.version) <= version_of(member.version):
+                continue
+            if (
+                row.installs_on(self._interpreter)
+                and contents_of_row(row, rules).verdict(machine).works
+            ):
+                return False
+        return True
 
     def _remark(self, member: Member) -> str | None:
         assessment = member.assessment
@@ -242,7 +260,9 @@ class Install:
         ways = self._advice(lambda adviser: adviser.for_refusal(culprit, flaw.beside), culprit.name)
         return self._refusal(installs.flawed(flaw, self._rejections()), ways)
 
-    def explain_projects_flaw(self, flaw: Flaw, project: Asked, file: str, is_locked: bool) -> str:
+    def explain_projects_flaw(
+        self, flaw: Flaw, project: Callable[[], Asked], file: str, is_locked: bool
+    ) -> str:
         """Explain a flaw that a uv project brings by itself, whatever the command line says."""
         culprit = flaw.culprit.package
         ways = self._advice(
@@ -274,7 +294,10 @@ class Install:
         return "\n".join([*lines, *details])
 
     def _advice(
-        self, search: Callable[[Adviser], list[str]], refused: str = "", asked: Asked | None = None
+        self,
+        search: Callable[[Adviser], list[str]],
+        refused: str = "",
+        asked: Callable[[], Asked] | None = None,
     ) -> list[str]:
         """Search for advice. If a package is `refused`, there is always a next step."""
         try:
@@ -290,12 +313,9 @@ class Install:
     def _rule(self, member: Member) -> Rule:
         return self.context.rules.covering(*member.key) or Rule(member.name)
 
-    def _rank(self, member: Member) -> tuple[bool, bool]:
-        return self._is_follower(member), not self._rule(member).foundation
-
-    def _is_follower(self, member: Member) -> bool:
+    def _rank(self, member: Member) -> tuple[bool, bool, bool]:
         rule = self._rule(member)
-        return rule.support_library or bool(rule.built_against)
+        return rule.support_library, not rule.foundation, bool(rule.built_against)
 
     def _rejections(self) -> list[Assessment]:
         rejections = list(self._filter.builds.rejections)

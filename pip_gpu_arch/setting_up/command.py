@@ -60,7 +60,8 @@ def _run(args: argparse.Namespace) -> int:
     show(f"{done} `gpu-arch setup --undo` takes it all back.")
 
     lacks_cuda_torch = os.name == "nt" and not args.torch_index
-    if lacks_cuda_torch and not read_host_settings().settings.publisher_index:
+    settings = read_host_settings().settings
+    if lacks_cuda_torch and settings.offers_publisher_index and not settings.publisher_index:
         show(_OFFER)
     show("", *_what_is_protected())
 

@@ -143,7 +143,7 @@ class Narrowing:
         question = self._question
         if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
             file = os.path.relpath(question.project_file)
-            project = self._view.asked_by_project(file)
+            project = partial(self._view.asked_by_project, file)
             is_locked = not question.may_move(flaw.culprit.name)
             return self._install.explain_projects_flaw(flaw, project, file, is_locked)
         if not flaw.of_kernels:

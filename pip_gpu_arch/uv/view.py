@@ -81,7 +81,9 @@ class View:
         """Return what the members of a project's workspace require of the covered packages."""
         requirements, files = [], {}
         for file in workspace_files(path):
-            (listing,) = read_listings([file], Listing(self.interpreter, installer="uv"))
+            listing = Listing(self.interpreter, installer="uv")
+            with contextlib.suppress(GpuArchError):  # a workspace's root may list nothing
+                (listing,) = read_listings([file], listing)
             wanted = [one.requirement for one in listing.wanted(*listing.groups_seen)]
             for requirement in (*wanted, *listing.constraints, *listing.overrides):
                 name = normalize(requirement.name)

@@ -15,6 +15,8 @@ CHIEF = ("torch", "torchvision", "torchaudio", "torchcodec", "xformers", "numpy"
 _COMMAND = re.compile(
     r"(?:: |^ +)((?:gpu-arch )?(?:uv )?pip (?:--python \S+ )?install .*|gpu-arch fix .*)"
 )
+#: Advice that takes more than its command. test_own_command.py follows it.
+_WITH_MORE = "(?i)with a (CUDA .*|newer )driver|CPU only|have not tested"
 
 
 def chief(pins):
@@ -32,7 +34,7 @@ def commands_in(text):
     lines = [
         line for line in text.splitlines() if "/whl/" not in line and "--torch-index" not in line
     ]
-    for_this_machine = [line for line in lines if not re.search("(?i)with a driver|CPU only", line)]
+    for_this_machine = [line for line in lines if not re.search(_WITH_MORE, line)]
     return [found[1] for found in map(_COMMAND.search, for_this_machine) if found]
 
 

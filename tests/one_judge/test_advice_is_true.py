@@ -68,8 +68,9 @@ def test_for_generated_requests(seed, commands, monkeypatch):
             )
         for command in commands_in(checked.out + commands.ours("suggest", *request).out):
             advised += 1
-            taken = commands.run_advice(command) - asked_for
-            assert not what_is_wrong(taken, gpu, driver), (request, command)
+            taken = commands.run_advice(command)
+            assert taken, (request, command)
+            assert not what_is_wrong(taken - asked_for, gpu, driver), (request, command)
     assert advised > 5
 
 

@@ -91,15 +91,16 @@ def test_an_application_that_pins_a_misfit_is_offered_with_an_override(commands,
 def test_a_workspace_with_an_unfit_lock_is_cured_from_its_root(commands, requirement):
     Path("member").mkdir()
     write_project([requirement], folder=Path("member"))
-    Path("pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["member"]\n')
+    root = "" if "==" in requirement else '[project]\nname = "root"\nversion = "1"\n'
+    Path("pyproject.toml").write_text(root + '[tool.uv.workspace]\nmembers = ["member"]\n')
     commands.uv("lock").check_returncode()
-    words = advised(commands.filtered_uv("sync").stderr)
+    words = advised(commands.filtered_uv("sync", "--all-packages").stderr)
     if words[0] == "fix":
         assert (words[1], commands.ours(*words).code) == ("member/pyproject.toml", 0)
     else:
         assert advised(commands.ours("fix", "pyproject.toml").out) == words
         commands.filtered_uv(*words[1:]).check_returncode()
-    assert "+ torch==2.7.1" in commands.uv("sync").stderr
+    assert "+ torch==2.7.1" in commands.uv("sync", "--all-packages").stderr
 
 
 def test_details_come_with_v_and_an_index_that_is_off_is_not_named(commands, run):
@@ -115,7 +116,7 @@ def test_details_come_with_v_and_an_index_that_is_off_is_not_named(commands, run
 def test_a_search_that_runs_out_of_time_still_names_the_next_step(commands):
     (commands.tool.site_packages / "last.pth").write_text(
         "import gpu_arch.plan.timer as timer; timer.SearchTimer.deadline = "
-        "lambda self: timer.Deadline(0)\n"
+        "lambda self, none=timer.Deadline(0): none\n"
     )
     words = advised(commands.uv_pip("torch==2.16.0")[1])
     assert "pip install torch==2.7.1" in commands.ours(*words).out

@@ -63,7 +63,7 @@ def test_an_old_resolvelib_costs_only_the_advice(index, venv, run, driver):
     assert "torch==2.7.1" in venv.installed()
     assert "Installing torch 2.7.1" in done.stderr
     refused = venv.pip("install", "torch==2.16.0", env=env)
-    assert (refused.returncode, "6.1" in refused.said[0]) == (1, True)
+    assert (refused.returncode, "2.16.0" in refused.said[0]) == (1, True)
     assert "is filtered" not in done.stderr + refused.stderr
     run(sys.executable, "-c", "import pip_gpu_arch.provider", env=env).check_returncode()
 
@@ -93,6 +93,6 @@ def test_after_any_fault_the_result_is_ours_and_explained_or_pips_own(
         else:
             assert taken == sound["out"].partition("Would install")[2], outcome["fault"]
             assert outcome["code"] == sound["code"], outcome["fault"]
-            assert "torch 2.16.0" in said, (outcome["fault"], said)
+            assert "2.16.0" in said, (outcome["fault"], said)
             assert "is filtered" not in said, (outcome["fault"], said)
     assert 0 < stepped_aside < len(faulty)

@@ -96,4 +96,5 @@ def test_another_python_is_not_advised_for_a_strangers_release(public, private, 
     wheel(private, "app", "3", FILES, [UNFIT], tag="cp311-none-any")
     wheel(public, "app", "2", FILES)
     done = gpu_arch("suggest", "app", "--python-version", "3.11")
-    assert (done.returncode, "pip install" in done.stdout + done.stderr) == (1, False)
+    assert (done.returncode, "install app" in done.stdout + done.stderr) == (1, False)
+    assert "another Python" not in done.stdout

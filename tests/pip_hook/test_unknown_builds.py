@@ -24,7 +24,7 @@ def test_only_what_pip_is_about_to_take_is_probed_and_only_once(venv, driver, us
     release(tmp_path, "90.2", "maxwell_to_hopper")
     unfit = release(tmp_path, "90.3", "with_strays")
     server = use_index(tmp_path)
-    done = venv.install(CUDNN, "--dry-run", env=driver("6.1"))
+    done = venv.install(CUDNN, "--dry-run", "-v", env=driver("6.1"))
     assert f"Would install {CUDNN}-90.2" in done.stdout.replace("_", "-")
     assert "read from the start of the file" in done.stderr
     assert 0 < server.sent[unfit.name] <= 0.12 * unfit.stat().st_size
@@ -61,7 +61,7 @@ def test_a_cuda_major_that_has_dropped_the_gpu_needs_no_probe(venv, driver, use_
     cudnn_wheel(tmp_path, "90.1", "turing_to_blackwell", cuda=13)
     use_index(tmp_path)
     done = venv.install("nvidia-cudnn-cu13", env=driver("6.1"))
-    assert (done.returncode, "a CUDA 13 build holds no code" in done.stderr) == (1, True)
+    assert (done.returncode, "needs a newer GPU" in done.stderr) == (1, True)
     assert f"{CUDNN}==9.10.2.21" in done.stderr
 
 

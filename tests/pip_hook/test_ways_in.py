@@ -72,7 +72,7 @@ def test_the_wheel_that_pip_would_really_take_is_judged(
     both = ("torch==2.7.0", "--extra-index-url", serve(tmp_path / "cu128", ranges=ranges).index_url)
     assert venv.would_install(*both, env=driver("12.0")) == {"torch==2.7.0+cu128"}
     assert venv.would_install(*both, env=driver("6.1")) == {"torch==2.7.0+cu118"}
-    done = venv.install("torch==2.7.0", env=driver("12.0"))
+    done = venv.install("-v", "torch==2.7.0", env=driver("12.0"))
     assert done.returncode == 1
     assert ("declared, not measured]" in done.stderr) is not ranges
 
@@ -112,7 +112,7 @@ def test_a_cpu_build_that_was_not_asked_for_is_said_loudly(venv, driver, use_ind
     windows = ("--platform", "win_amd64", "--no-deps", "--gpu", "8.6", "-d", tmp_path / "to")
     said = venv.gpu_arch("pip", "download", "torch", *windows).stderr
     assert "warning: torch 2.10.0 is a CPU build" in said
-    assert re.search(r"pip install torch==[\d.]+\+cu\d+ --index-url", said)
+    assert re.search(r"pip download --platform win_amd64 .* torch==[\d.]+\+cu\d+ --index-url", said)
     torch_wheel(tmp_path, "2.10.0+cpu", None)
     assert venv.install("torch", env=driver("8.6")).said == []
 

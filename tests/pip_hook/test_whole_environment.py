@@ -29,8 +29,10 @@ def cuda_packages(venv):
 def test_the_set_fits_and_is_reported_once(gpu, version, request_, result, ecosystem, venv, driver):
     done = venv.install(*request_.split(), env=driver(gpu, version))
     assert cuda_packages(venv) == result, done.stderr
-    (report,) = done.said
-    assert all(pin.replace("==", " ") in report for pin in result.split())
+    assert len(done.said) == 1, done.stderr
+    assert all(pin.replace("==", " ") in done.stderr for pin in result.split())
+    # xformers holds torch below the newest release that fits.
+    assert "2.7.0, the newest" not in done.stderr
 
 
 def test_no_byte_of_a_rejected_wheel_is_fetched(ecosystem, any_venv, driver):
@@ -111,7 +113,7 @@ def test_a_pair_that_is_forced_or_let_through_gets_a_warning(ecosystem, new_envi
     pair = ("torch==2.7.1", "torchaudio==2.11.0")
     for options, variables in ((["--no-deps"], {}), ([], {"GPU_ARCH_MODE": "warn"})):
         venv = new_environment()
-        done = venv.install(*options, *pair, env=driver("8.6") | variables)
+        done = venv.install("-v", *options, *pair, env=driver("8.6") | variables)
         assert cuda_packages(venv) == " ".join(pair)
         assert "cannot be imported beside torch 2.7.1 [declared" in done.stderr
 

@@ -29,8 +29,8 @@ def installed():
 def test_the_set_fits_and_is_reported_once(ours, gpu, version, request_, result):
     done = ours(f"pip install -q {request_}", gpu, version)
     assert installed() == result, done.stderr
-    (report,) = done.said
-    assert all(pin.replace("==", " ") in report for pin in result.split())
+    assert len(done.said) == 1, done.stderr
+    assert all(pin.replace("==", " ") in done.stderr for pin in result.split())
 
 
 @pytest.mark.parametrize(("gpu", "env"), [("8.6", {}), ("", {}), ("6.1", {"GPU_ARCH_MODE": "off"})])

@@ -21,7 +21,10 @@ def test_add_locks_a_fit_with_no_edit_of_ours(ours, uv, request_):
     FILE.write_text(PROJECT % "")
     done = ours(f"add {request_}")
     assert "torch==2.7.1" in installed().split(), done.stderr
-    assert ("Installing torch 2.7.1" in done.said[0], "constraint" in FILE.read_text()) == (True, False)
+    assert ("Installing torch 2.7.1" in done.said[0], "constraint" in FILE.read_text()) == (
+        True,
+        False,
+    )
     assert uv("lock", "--check").returncode == 0
 
 
