@@ -144,7 +144,8 @@ def step_aside(error: Exception, *lines: str) -> None:
     if session.detection.machine.gpus:
         from gpu_arch.report.words import stepped_aside
 
-        session.say("\n".join([stepped_aside(error), *lines]))
+        cure = "; reinstall gpu-arch" if isinstance(error, ModuleNotFoundError) else ""
+        session.say("\n".join([stepped_aside(error) + cure, *lines]))
 
 
 def conda_meta(prefix: str) -> set[tuple[str, int]]:

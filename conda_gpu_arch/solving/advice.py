@@ -25,7 +25,7 @@ from gpu_arch.packages.conda_spec import (
     is_cuda_build,
     variant_glob,
 )
-from gpu_arch.plan.conda_changes import SpecSearch, with_pins, with_specs_restored
+from gpu_arch.plan.conda_changes import SpecSearch, uses_gpu, with_pins, with_specs_restored
 from gpu_arch.plan.conda_request import CondaRequest, reach
 from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution, Spec, needs_arch
 from gpu_arch.policy.conda.sets import Members
@@ -93,7 +93,7 @@ class Adviser:
         """Return the nearest command that uses the GPUs, to run after this one or in its place."""
         search = SpecSearch(self, self._request, self._plain)
         goal = search.keeping_pins() or search.moving_pins()
-        if not goal:
+        if not goal or (is_carried_out and not uses_gpu(goal.releases)):
             return None
         request, unmet = with_specs_restored(self._request, goal)
         request = with_pins(request, unmet | goal.barred, goal, self.builds.context.rules)

@@ -124,7 +124,8 @@ class SpecSearch:
             low, high = sorted([asked, taken])
             between = [version for version in versions if low < conda_version_key(version) < high]
             between.sort(key=conda_version_key, reverse=taken < asked)
-            for version in between[:_MOST_RELEASES_TRIED]:
+            # Holding even the solution's own release spares the pins that newer ones called for.
+            for version in [*between[:_MOST_RELEASES_TRIED], member.version]:
                 yield name, version
 
     def _working_releases(self, name: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ environment files are filtered:
 a refusal offers a command that works:
   gpus: "6.1"
   steps:
-    - run: create -n x app=2.0 plain[version='^1\.0$']  # a spec that only conda reads
+    - run: create -n x app=2.0 plain>=1 plain<2
       fails: true
       says: [Refusing libcudnn, needed by app=2.0]
     - follow: "This fits:"
@@ -228,3 +228,14 @@ a build whose cuda-arch no longer holds is replaced once it is asked for:
     - run: install -n x libbar
       gives: {libbar: 1.0 h12, cuda-arch: 7.0 h0_3}
       says: [libbar 1.0, your Fake GPU 70, "2.0"]
+
+advice moves an earlier request that is in the way, and keeps to CUDA builds:
+  gpus: "6.1"
+  given: app=2.0 pytorch=*=cpu*
+  steps:
+    - run: install -n x cudnn pytorch=2.8=cuda*
+      fails: true
+      says: [Refusing, pytorch=2.4=cuda120*, app=1.0]
+    - follow: "This fits:"
+      gives: {app: 1.0 0, libcudnn: 9.10 h0, pytorch: 2.4 cuda120_0}
+      says: [cudnn 9.10]

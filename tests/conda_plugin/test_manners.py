@@ -72,7 +72,7 @@ def test_a_solver_we_cannot_steer_gives_one_warning(source, solver, beside, mach
 def test_rattler_needs_no_copy_where_versions_and_build_strings_tell(beside, machine):
     no_copies = "import conda_gpu_arch.solvers.rattler as ours; del ours.copy_repodata"
     conda, env = beside(no_copies, solver="rattler")
-    conda("create", "-n", "x", "cudnn", "pytorch=2.8", env=env | machine("6.1"))
+    conda("create", "-n", "x", "cudnn", "pytorch", env=env | machine("6.1"))
     assert {"cudnn": "9.10 h0", "pytorch": "2.8 cpu_0"}.items() <= conda.installed("x").items()
 
 

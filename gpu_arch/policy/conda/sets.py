@@ -109,4 +109,6 @@ class Members:
         if CPU_ONLY in for_cpu or project & reach(packages, for_cpu):
             return True
         offered = self.request.offered
-        return offered is not None and not any(map(is_for_cuda, map(package_of, offered(name))))
+        if not offered:
+            return not is_cpu_build(packages[name].build)
+        return not any(map(is_for_cuda, map(package_of, offered(name))))
