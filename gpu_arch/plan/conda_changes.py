@@ -47,7 +47,7 @@ class TrialSolver(Protocol):
 
 
 class Goal(NamedTuple):
-    """A working set that `request` allows, but to which a solver may not come by itself."""
+    """Holds a working set that `request` allows, but that a solver may not choose by itself."""
 
     request: CondaRequest
     releases: ReleaseSet
