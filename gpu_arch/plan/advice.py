@@ -222,7 +222,8 @@ class Advice:
         return self._timer.by(self._deadline, lambda: Advice(planner, self.request).best)
 
     def _best_for(self, machine: Machine) -> WorkingSet | None:
-        return self._best_of(self._planner.with_fit(Fit(self._context.for_machine(machine))))
+        fit = Fit(self._context.for_machine(machine), measured=self._planner.fit.measured)
+        return self._best_of(self._planner.with_fit(fit))
 
     def _framework_version(self, fit: WorkingSet) -> str | None:
         """Of the package whose publisher has indexes of its own."""

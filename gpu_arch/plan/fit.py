@@ -29,12 +29,13 @@ class Fit:
         context: Context,
         on_cpu: bool = False,
         installed: Mapping[Release, Contents] | None = None,
+        measured: dict[str, Contents] | None = None,
     ) -> None:
         self.context = context
         self.installed = installed or {}
         self.on_cpu = on_cpu
         #: What `check` has read in this run, by file name.
-        self.measured: dict[str, Contents] = {}
+        self.measured = measured or {}
         quiet = replace(context, settings=context.settings._replace(mode=FILTER), say=_say_nothing)
         self._filter = BuildFilter(quiet)
         self._admitted: dict[Release, bool] = {}

@@ -56,7 +56,7 @@ def test_a_hostile_version_stays_text(env, form, shown):
     env.install("torchvision==1")
     metadata = env.site_packages / "torchvision-1.dist-info" / "METADATA"
     metadata.write_text("Name: torchvision\nVersion: 1\x1b[2J|<b>\n")
-    report = env.doctor("12.0", "--format", form).out
+    report = env.doctor("12.0", "--format", form, "--verbose").out
     assert shown in report
     assert "\x1b" not in report
 

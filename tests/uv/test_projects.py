@@ -1,6 +1,5 @@
 """Where uv resolves for a project it takes a fit, and an existing lock is never changed by us."""
 
-import shlex
 from pathlib import Path
 
 import pytest
@@ -121,13 +120,12 @@ def test_on_request_add_takes_torch_from_its_publisher_index(ours, mirror):
 
 
 @pytest.mark.parametrize("command", ["sync", "run viewer"])
-def test_an_unfit_lock_stops_and_names_a_fix_that_works(ours, uv, gpu_arch, command):
+def test_an_unfit_lock_stops_and_names_a_fix_that_works(ours, uv, command):
     FILE.write_text(PROJECT % '"viewer"')
     uv("lock")
     done = ours(command)
     assert (done.returncode, installed()) == (1, "")
-    fix = done.stderr.partition("so that it fits: gpu-arch ")[2].splitlines()[0]
-    gpu_arch(*shlex.split(fix), "--gpu", "6.1").check_returncode()
+    ours(done.stderr.partition("fits: gpu-arch uv ")[2].splitlines()[0]).check_returncode()
     assert (ours(command).returncode, installed()) == (0, "torch==2.7.1 viewer==1.0")
 
 
