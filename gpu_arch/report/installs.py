@@ -47,7 +47,7 @@ def choice(
 
 
 def chosen_too(members: Sequence[Member]) -> list[str]:
-    return [f"Also chosen to fit: {listed(list(map(str, members)))}."] if members else []
+    return [f"With it: {listed(list(map(str, members)))}."] if members else []
 
 
 def escape(taken: Member | None, flaw: Flaw) -> str:

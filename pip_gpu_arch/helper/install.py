@@ -148,7 +148,7 @@ class Install:
         # A framework comes first, and the libraries under it last.
         members = sorted(releases, key=self._rank)
         held = list(filter(self._is_held_back, members))
-        messages = [self._choice(held, releases, downgrades)] if held else []
+        messages = [self._choice(held, releases)] if held else []
 
         causes = {flaw.culprit.name: flaw for flaw in reversed(escaped)}
         for exclusion in settled.exclusions:
@@ -186,19 +186,15 @@ class Install:
         rejections = self._filter.rejections(member.name)
         return [build for build in rejections if version_of(build.artifact.version) >= taken]
 
-    def _choice(
-        self, held: Sequence[Member], releases: ReleaseSet, downgrades: Sequence[Downgrade]
-    ) -> str:
-        """Give the reason for the first package that is held back, and name what follows it."""
+    def _choice(self, held: Sequence[Member], releases: ReleaseSet) -> str:
+        """Give the reason for the first package that is held back, and name what comes with it."""
         member, rules = held[0], self.context.rules
         machine, is_newest = self._machine(member.name), self._is_newest_fit(member)
         lines = [installs.choice(member, self._passed_over(member), machine, is_newest)]
-        moved = {one.name for one in held[1:]} | {one.name for one in downgrades}
         others = []
         for one in releases:
-            is_companion = one.is_new and rules.framework_of(one.name) == member.name
             is_chief = rules.covering(*one.key) and not rules.is_support_library(*one.key)
-            if is_companion or (is_chief and one.name in moved and one is not member):
+            if is_chief and one.is_new and one is not member:
                 others.append(one)
         lines += installs.chosen_too(others)
         settings = self.context.settings

@@ -21,7 +21,9 @@ def test_a_healthy_report_is_a_few_lines(env):
 def test_the_problem_comes_first_with_its_effects_in_a_line_and_a_command_to_paste(env):
     env.install("torch")
     lines = env.doctor("6.1", "--format", "text").out.splitlines()
-    assert lines[2].startswith(f"fail     torch {NEW} will not run: it needs a newer GPU than your ")
+    assert lines[2].startswith(
+        f"fail     torch {NEW} will not run: it needs a newer GPU than your "
+    )
     assert "nvidia-cudnn-cu13" in lines[3]
     assert [line[9:] for line in lines[4:7]] == [
         f"Install torch {OLD}, which fits:",

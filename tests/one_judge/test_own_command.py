@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.one_judge.conftest import assert_is_short, chief, write_project
-from tests.pip_hook.sources import CODE
+from tests.pip_hook.sources import CODE, source_release
 from tests.support.packages import wheel
 
 
@@ -21,8 +21,9 @@ def commands(commands, monkeypatch):
 
 @pytest.fixture
 def application(monkeypatch, tmp_path):
-    """Its only release pins a torch that does not fit."""
-    wheel(tmp_path / "more", "docext", "1", {"docext.py": CODE}, ["torch==2.16.0"])
+    """Its only release pins a torch that does not fit, which only a build of its sdist shows."""
+    built = wheel(tmp_path, "docext", "1", {"docext.py": CODE}, ["torch==2.16.0"])
+    source_release(tmp_path / "more", "docext", "1", sources={built.name: built.read_bytes()})
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "more"))
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "more"))
 
@@ -84,7 +85,11 @@ def test_an_application_that_pins_a_misfit_is_offered_with_an_override(commands,
     assert "not tested: put torch==2.7.1 in overrides.txt" in said
     Path("overrides.txt").write_text("torch==2.7.1\n")
     assert {"docext==1", "torch==2.7.1"} <= commands.run_advice(shlex.join(advised(said)))
-    assert "then run: pip install torch==2.7.1" in commands.ours("suggest", "docext").out
+    _, said = commands.pip("docext")
+    assert ("with GPU_ARCH_MODE=warn, then run" in said, advised(said)[-1]) == (
+        True,
+        "torch==2.7.1",
+    )
 
 
 @pytest.mark.parametrize("requirement", ["torch", "torch==2.16.0"])
