@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -15,10 +17,24 @@ from gpu_arch.check.conda import CondaCheck
 from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.locations import is_url
-from gpu_arch.manifests.listing import FROM_SOURCE, ListingEntry, Located, Locked, Unjudged, Wanted
+from gpu_arch.manifests import read_listings
+from gpu_arch.manifests.listing import (
+    FROM_SOURCE,
+    UNREADABLE,
+    Listing,
+    ListingEntry,
+    Located,
+    Locked,
+    Unjudged,
+    Wanted,
+    beside,
+)
+from gpu_arch.manifests.uv_settings import parse_cutoff
+from gpu_arch.manifests.values import Table, read_toml
 from gpu_arch.model import Outcome
-from gpu_arch.names import CONDA, PYPI
+from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.metadata import Package
 from gpu_arch.plan.candidates import pinned_version
 from gpu_arch.plan.conda_request import has_version_of_cuda
@@ -208,3 +224,66 @@ def _ecosystem(entry: ListingEntry) -> str:
     if isinstance(entry.what, Locked):
         return entry.what.files[0].ecosystem
     return CONDA if isinstance(entry.what, CondaSpec) else PYPI
+
+
+def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
+    """Read the lock beside a `pyproject.toml`. Return None if uv would resolve again."""
+    lock_path = beside(path, "uv.lock")
+    if os.path.basename(path) != "pyproject.toml" or not os.path.isfile(lock_path):
+        return None
+    try:
+        (lock,) = read_listings([lock_path], blank)
+        document = read_toml(lock_path)
+        is_current = _meets(lock, project) and _has_no_more(document, project)
+        is_current = is_current and _has_same_settings(document.table("options"), project)
+    except (GpuArchError, *UNREADABLE):
+        return None
+    return lock if is_current and project.installer == "uv" else None
+
+
+def _meets(lock: Listing, project: Listing) -> bool:
+    for entry in project.entries:
+        locked = [one for one in lock.entries if one.name == entry.name]
+        versions = [
+            one.asked.partition("==")[2] for one in locked if one.group in ("", entry.group)
+        ]
+        if not isinstance(entry.what, Wanted):
+            return False  # a URL or a path may have changed under the same version
+        if not any(allows(entry.what.requirement, version) for version in versions):
+            return False
+    for limit in (*project.constraints, *project.overrides):
+        for one in lock.entries:
+            is_limited = one.name == normalize(limit.name)
+            if is_limited and not allows(limit, one.asked.partition("==")[2]):
+                return False
+    return True
+
+
+def _has_same_settings(options: Table, project: Listing) -> bool:
+    """Tell whether the lock was made with the project's `resolution` and `exclude-newer`."""
+    if (options.text("resolution-mode") or "highest") != (project.resolution or "highest"):
+        return False
+    if set(options.table("exclude-newer-package")) != set(project.cutoffs.by_package):
+        return False
+    written = options.text("exclude-newer-span") or options.text("exclude-newer")
+    locked, wanted = parse_cutoff(written) if written else None, project.cutoffs.usual
+    if locked and wanted:
+        return abs(locked - wanted) < timedelta(minutes=1)  # a span counts back from now
+    return locked is wanted
+
+
+def _has_no_more(lock: Table, project: Listing) -> bool:
+    """Tell whether the project still has every requirement that the lock was made from."""
+    names = {entry.name for entry in project.entries}
+    groups = project.groups_seen if project.groups is None else project.groups
+    for package in lock.tables("package"):
+        metadata = package.table("metadata")
+        requirements = metadata.tables("requires-dist")
+        for group in groups:
+            requirements += metadata.table("requires-dev").tables(group)
+        for requirement in requirements:
+            marker = requirement.text("marker")
+            applies = any(project.holds(marker, extra=extra) for extra in ("", *groups))
+            if applies and normalize(requirement.text("name")) not in names:
+                return False
+    return True

@@ -3,24 +3,116 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_arch.check.arguments import listing_of_arguments
+from packaging.requirements import Requirement
+
+from gpu_arch.check.beside import beside_environment
 from gpu_arch.check.checker import Checker
-from gpu_arch.check.current_lock import current_lock
-from gpu_arch.check.listed import ListingCheck
-from gpu_arch.check.result import Result
+from gpu_arch.check.listed import ListingCheck, current_lock
+from gpu_arch.check.result import Result, with_flaws
 from gpu_arch.check.summary import Part
 from gpu_arch.cli import command, listings, output
-from gpu_arch.cli.check_wheels import beside_active_environment
-from gpu_arch.cli.sdists import build_notes
+from gpu_arch.cli.listings import build_notes
+from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
+from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.linking.site import TORCH
+from gpu_arch.locations import is_url, local_path, redact, url_filename
+from gpu_arch.manifests.listing import UNREADABLE, Listing, Located, Wanted
 from gpu_arch.model import Outcome
+from gpu_arch.names import normalize, required_name
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.pythons import default_python
 from gpu_arch.report.commands import fix_command
 from gpu_arch.report.words import details, some_of, why
+from gpu_arch.scan.library import named_like_library
 
+_ARCHIVES = (".whl", ".conda", ".tar.bz2", ".zip", ".tar.gz")
+_LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")
 _MARGIN = 9
+
+
+def listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
+    """Each is a path, a URL or a requirement."""
+    listing = replace(blank, entries=[])
+    for text in arguments:
+        if text.lower().endswith(_LISTS) and os.path.isfile(text):
+            raise InputError(f"{text} is not a package; to check what it lists, write -r before it")
+        if _is_location(text):
+            listing.add("", text, "", Located(text))
+            continue
+        requirement = _parsed(text)
+        name = normalize(requirement.name)
+        if requirement.url:
+            listing.add("", text, name, Located(requirement.url))
+        else:
+            listing.add("", text, name, Wanted(requirement, listing.indexes))
+    return listing
+
+
+def _is_location(text: str) -> bool:
+    """A folder needs a slash, as it does for pip."""
+    if os.path.isfile(text) or named_like_library(text) or text in (".", ".."):
+        return True
+    is_named_url = "@" in text.partition("/")[0] and not os.path.exists(text)
+    if is_named_url:
+        return False
+    before_marker = text.partition(";")[0]
+    return "/" in before_marker or os.sep in before_marker or text.lower().endswith(_ARCHIVES)
+
+
+def _parsed(text: str) -> Requirement:
+    try:
+        return Requirement(text.strip())
+    except UNREADABLE:
+        raise InputError(
+            f"{redact(text)!r} is neither a file nor a requirement; write it like torch==2.4.1"
+        ) from None
+
+
+def beside_active_environment(
+    results: Sequence[Result], arguments: Sequence[str], checker: Checker
+) -> tuple[list[Result], list[str]]:
+    """The results, with the flaws that the wheels among `arguments` would have there; and notes.
+
+    Nothing is added where the question is about another Python, platform or torch.
+    """
+    context, interpreter = checker.context, checker.interpreter
+    wheels = list(filter(None, map(_wheel_at, arguments)))
+    names = {wheel.name for wheel in wheels}.union(map(required_name, arguments))
+    if not wheels or TORCH in names:
+        return list(results), []
+    python = probe(default_python(), context.settings.timeout)
+    if not python or python.interpreter != interpreter:
+        return list(results), []
+
+    packages = installed_packages(python.folders, python.prefixes)
+    by_name = {wheel.name: wheel for wheel in wheels if interpreter.rank(wheel) is not None}
+    judged = []
+    notes: list[str] = []
+    for result in results:
+        if result.artifact and result.name in by_name:
+            wheel = replace(by_name[result.name], requires=result.artifact.requires)
+            beside = beside_environment(wheel, packages, context)
+            notes += beside.notes
+            worst = with_flaws(result, {(result.ecosystem, result.name): beside.flaws})
+            result = replace(worst, flaws=(*result.flaws, *beside.flaws))
+        judged.append(result)
+    return judged, notes
+
+
+def _wheel_at(location: str) -> Artifact | None:
+    if is_url(location):
+        filename = url_filename(location)
+    elif os.path.isfile(local_path(location)):
+        filename = os.path.basename(local_path(location))
+    else:
+        return None
+    return Artifact.named(filename, None, location) if filename.endswith(".whl") else None
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change
 from gpu_arch.doctor.conda_transaction import CondaTransaction
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Report
+from gpu_arch.doctor.findings import Change, Report
 from gpu_arch.doctor.journal import Journal, interruptible
 from gpu_arch.doctor.python import probe
-from gpu_arch.doctor.search import NoReleaseError
+from gpu_arch.doctor.stage import NoReleaseError
 from gpu_arch.doctor.transaction import Effects, Transaction
 from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
 from gpu_arch.doctor.wheel_transaction import WheelTransaction

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpu_arch import __version__
-from gpu_arch.cli import markdown, output
+from gpu_arch.cli import output
 from gpu_arch.doctor.findings import Action, Finding, Report, Status
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.locations import redact
@@ -161,24 +161,22 @@ def as_markdown(reports: Sequence[Report], catalog: str) -> str:
     parts = [f"## gpu-arch doctor {__version__}", f"By the {catalog}."]
     for report in reports:
         heading = f"{report.description} at {report.python}" if report.python else None
-        parts.append(f"### {markdown.text(_shared(heading or f'For {report.description}'))}")
+        parts.append(f"### {output.text(_shared(heading or f'For {report.description}'))}")
         for finding, _ in _problems(report):
-            parts.append(f"**{finding.status.value}**: {markdown.text(_shared(finding.summary))}")
+            parts.append(f"**{finding.status.value}**: {output.text(_shared(finding.summary))}")
             evidence = (*finding.evidence, *finding.details)
-            parts.append("\n".join(f"- {markdown.text(_shared(one))}" for one in evidence))
+            parts.append("\n".join(f"- {output.text(_shared(one))}" for one in evidence))
             for line in (finding.action.advice, *_details(finding.action)):
-                parts.append(markdown.text(_shared(line)))
+                parts.append(output.text(_shared(line)))
             if command := _short_command(finding.action):
-                parts.append(markdown.code_block([_shared(command)]))
+                parts.append(output.code_block([_shared(command)]))
         rows = [
             (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
             for one in report.findings
             if one.status is not Status.NOT_APPLICABLE or one.note
         ]
         if rows:
-            parts.append(
-                markdown.table(("Check", "Status", "Confidence", "Finding", "Cause"), rows)
-            )
+            parts.append(output.table(("Check", "Status", "Confidence", "Finding", "Cause"), rows))
     return "\n\n".join(filter(None, parts))
 
 

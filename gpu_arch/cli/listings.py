@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from gpu_arch.check.checker import Checker
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
@@ -17,9 +18,13 @@ from gpu_arch.manifests import read_listings
 from gpu_arch.manifests.conda_files import add_spec_text
 from gpu_arch.manifests.listing import Listing, Unjudged
 from gpu_arch.manifests.pip_file import PipReader
+from gpu_arch.model import CudaVersion
 from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.net.index import IndexOptions
+from gpu_arch.packages.platforms import this_platform
+from gpu_arch.pythons import default_python
 from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import listed
 
 #: How each installer is told to install some wheels.
 INSTALLERS = {
@@ -160,3 +165,38 @@ def _is_in_uv_environment() -> bool:
             return any(line.startswith(b"uv =") for line in file)
     except (KeyError, OSError):
         return False
+
+
+#: A package's name, its version, and the CUDA major that it was built with.
+Built = tuple[str, str, int | None]
+
+
+def build_notes(
+    unfollowed: Collection[str], packages: Iterable[Built], checker: Checker
+) -> list[str]:
+    """What an index has no wheel of is among the `unfollowed`. `packages` come with it."""
+    context = checker.context
+    compiling = {name for rule in context.rules for name in rule.cuda_sdists}
+    names = sorted(compiling.intersection(unfollowed))
+    is_for_here = checker.interpreter.platform == this_platform() and context.machine.gpus
+    if not names or not is_for_here or not context.opener:
+        return []
+
+    from gpu_arch.doctor.python import probe
+    from gpu_arch.toolkit.answer import Compilers
+    from gpu_arch.toolkit.demand import Framework
+    from gpu_arch.toolkit.frameworks import framework_in, framework_rule
+
+    rule = framework_rule(context.rules)
+    framework = None
+    for name, version, cuda in packages:
+        if rule and name in rule.pypi:
+            framework = Framework(name, version, CudaVersion(cuda, 0) if cuda else None)
+    if not framework:
+        python = probe(default_python(), context.settings.timeout)
+        framework = framework_in(python.folders, context.rules) if python else None
+
+    compilers = Compilers(context, framework, os.environ)
+    if compilers.trouble:
+        return [f"{listed(names)} must be compiled, and {compilers.trouble}. {compilers.cure()}"]
+    return [f"{listed(names)} must be compiled, and {compilers.used} serves for that."]

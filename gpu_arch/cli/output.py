@@ -1,8 +1,9 @@
-"""JSON, tables and progress bars."""
+"""Prints JSON, tables, progress bars and Markdown."""
 
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 JSON_SCHEMA = 1
 STYLES = {"runs": "green", "jit": "cyan", "doubtful": "yellow", "fails": "bold red", "cpu": "blue"}
 _WIDTH_OF_A_PIPE = 10_000
+# An underscore inside a word, as in sm_86, has no meaning.
+_MEANINGFUL = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def print_json(**fields: object) -> None:
@@ -85,3 +88,18 @@ def progress_bar(description: str) -> Iterator[Progress | None]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(printable(description), total=None)
         yield lambda amount, total: bar.update(task, advance=amount, total=total or None)
+
+
+def text(words: str) -> str:
+    return _MEANINGFUL.sub(r"\\\g<0>", printable(words))
+
+
+def code_block(lines: Iterable[str]) -> str:
+    body = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}\n{body}\n{fence}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [map(text, headings), ["---"] * len(headings), *(map(text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpu_arch.check.checker import Checker
 from gpu_arch.check.conda import CondaCheck
 from gpu_arch.cli import command, listings, output, suggest_conda
-from gpu_arch.cli.sdists import build_notes
+from gpu_arch.cli.listings import build_notes
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.manifests.listing import Listing, Unjudged, Wanted

@@ -12,9 +12,8 @@ import os
 from typing import Any
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Command
+from gpu_arch.doctor.findings import Change, Command, Pin
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.doctor.transaction import (

@@ -7,9 +7,8 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin, Search
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action
+from gpu_arch.doctor.findings import Action, Change, Pin, Search
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence import contents_of_row

@@ -15,7 +15,7 @@ from gpu_arch.doctor.overlap import OVERLAP
 from gpu_arch.doctor.packages import check_packages
 from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
-from gpu_arch.doctor.running import run_packages
+from gpu_arch.doctor.runtime import run_packages
 from gpu_arch.doctor.unfinished import UNFINISHED, check_unfinished
 from gpu_arch.pythons import locate
 from gpu_arch.settings import AUTO

@@ -9,9 +9,8 @@ from functools import cached_property
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action
+from gpu_arch.doctor.findings import Action, Change, Pin
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.transaction import is_published
 from gpu_arch.evidence import Contents, contents_of

@@ -6,9 +6,8 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Command
+from gpu_arch.doctor.findings import Action, Change, Command, Pin
 from gpu_arch.doctor.python import script_path
 from gpu_arch.manifests.listing import Listing
 from gpu_arch.manifests.uv_settings import UvSettings

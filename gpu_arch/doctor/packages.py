@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
+from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
-from gpu_arch.doctor import flaws, kernels, torch
-from gpu_arch.doctor.change import Change
+from gpu_arch.doctor import kernels, torch
 from gpu_arch.doctor.cures import Cures
 from gpu_arch.doctor.driver import check_driver
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Finding, Status, first_failure
-from gpu_arch.doctor.overlap import Overlaps
-from gpu_arch.doctor.plugins import check_plugins
+from gpu_arch.doctor.findings import Action, Change, Confidence, Finding, Status, first_failure
+from gpu_arch.doctor.overlap import Overlaps, is_overlap
 from gpu_arch.doctor.repair import Repair
+from gpu_arch.evidence.installed import Installed
+from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.policy import judge
 from gpu_arch.policy.disk import installed_set
 from gpu_arch.policy.flaw import Flaw, Mend
+from gpu_arch.policy.kinds import loading
+from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.toolkit.answer import Compilers
+
+_UNCHECKED = "packages.loading"
+
 
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
@@ -45,14 +54,14 @@ def check_packages(context: Context, environment: Environment) -> list[Finding]:
     findings += [overlap, *builds]
 
     # Every other kind of flaw.
-    for flaw, finding in flaws.findings_of(found, Cures(context, environment, repair)):
+    for flaw, finding in findings_of(found, Cures(context, environment, repair)):
         if cause := _cause_of(flaw, found, environment, findings):
             finding = finding.caused_by(cause)
         findings.append(finding)
     if context.machine.gpus:
         findings += check_plugins(environment, repair)
         findings += _check_compiler(repair.compilers)
-    findings += flaws.notes(releases, context, taken={finding.id for finding in findings})
+    findings += notes(releases, context, taken={finding.id for finding in findings})
     return _joined_by_repair(findings)
 
 
@@ -109,3 +118,77 @@ def _joined_by_repair(findings: Sequence[Finding]) -> list[Finding]:
 
 def _precedence(finding: Finding) -> tuple[bool, bool]:
     return finding.status is not Status.FAIL, finding.id not in _ABOUT_TORCH
+
+
+def findings_of(flaws: Iterable[Flaw], cures: Cures) -> Iterator[tuple[Flaw, Finding]]:
+    """One for each id, with the worst flaw that has it."""
+    by_id: dict[str, list[Flaw]] = {}
+    for flaw in flaws:
+        # Kernels, torch's build and overlaps have findings that are there even when all is well.
+        if not (flaw.of_kernels or flaw.leaves_gpu_unused or is_overlap(flaw)):
+            by_id.setdefault(flaw.finding_id, []).append(flaw)
+    for name, same in by_id.items():
+        worst, *others = sorted(same, key=lambda flaw: not flaw.fails)
+        finding = _finding(name, worst)
+        evidence = (*finding.evidence, *map(str, others))
+        yield worst, replace(finding, evidence=evidence, action=cures.action_for(worst))
+
+
+def notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Finding]:
+    """What healthy environments have too, and what could not be checked."""
+    found = {}
+    for flaw in loading.harmless(releases, context.machine, context.rules):
+        name = flaw.finding_id
+        if name not in taken:
+            found[name] = replace(_finding(name, flaw), status=Status.PASS, note=True)
+    if unchecked := loading.unchecked(releases, context.rules):
+        summary = "whether some packages load was not checked"
+        found[_UNCHECKED] = Finding(_UNCHECKED, Status.NOT_TESTED, summary, tuple(unchecked))
+    return list(found.values())
+
+
+def _finding(name: str, flaw: Flaw) -> Finding:
+    status = Status.FAIL if flaw.fails else Status.WARN
+    confidence = Confidence.HIGH if flaw.is_measured else Confidence.MEDIUM
+    return Finding(name, status, str(flaw), flaw.evidence, confidence=confidence)
+
+
+def check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]:
+    for rule in environment.rules.covered():
+        if not rule.requested_as:
+            continue
+        _, usual_request = rule.requested_as[0]
+        request = Requirement(usual_request)
+        if not request.extras:
+            continue
+        name = normalize(request.name)
+
+        for conda_name in rule.conda:
+            package = environment.find(CONDA, conda_name)
+            if package and is_cpu_build(package.package.build):
+                summary = f"{package} is a CPU build, which cannot use the GPU"
+                action = Action(f"Install a CUDA build: `conda install '{conda_name}=*=cuda*'`.")
+                yield Finding(f"{name}.build", Status.WARN, summary, action=action)
+
+        package = environment.find(PYPI, name)
+        has_plugin = any(environment.find(PYPI, plugin) for plugin in rule.pypi)
+        if package and not has_plugin:
+            summary = f"{package} has no CUDA plugin, and cannot use the GPU"
+            action = _add_plugin(package, rule, environment, repair)
+            yield Finding(f"{name}.build", Status.WARN, summary, action=action)
+
+
+def _add_plugin(package: Installed, rule: Rule, environment: Environment, repair: Repair) -> Action:
+    # The framework's CUDA major comes first, since libraries of two write over each other.
+    framework = environment.framework
+    major = framework.package.stated_cuda if framework else None
+    ways = sorted(rule.requested_as, key=lambda way: f"cuda{major}" not in way[1])
+    for plugin, request in ways:
+        (extra,) = Requirement(request).extras
+        wanted = list(environment.requirements(package, extra, only=plugin))
+        for requirement in wanted:
+            requirement.marker = None
+        if wanted and (action := repair.add(wanted)):
+            return action
+    _, best_request = ways[0]
+    return Action(f"Install {best_request} with `gpu-arch pip install`.")

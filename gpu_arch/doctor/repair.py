@@ -10,10 +10,9 @@ from functools import cached_property
 from packaging.requirements import Requirement
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.exchange import Exchange, only_on_request
-from gpu_arch.doctor.findings import Action
+from gpu_arch.doctor.findings import Action, Change, Pin
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.manifests.listing import Listing, Wanted

@@ -10,15 +10,22 @@ import os
 import tempfile
 from collections.abc import Iterable, Sequence
 
-from gpu_arch.doctor.change import Pin
+from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
+from gpu_arch.doctor.findings import Pin, Search
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.doctor.transaction import InstallerError, run_installer
+from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.files import read_text
+from gpu_arch.names import PYPI
+from gpu_arch.policy import judge
+from gpu_arch.policy.disk import installed_set
+from gpu_arch.report.words import listed
 
 _STAND_IN = "gpu-arch-stand-in"
+_RELEASES_TRIED = 5
 
 
 class Stage:
@@ -81,3 +88,63 @@ def _sites_below(prefix: str) -> list[str]:
             below.clear()
     # `local` and `lib64` come before `lib`, where a stand-in may remain and hide its successor.
     return sorted(sites, reverse=True)
+
+
+class NoReleaseError(GpuArchError):
+    """The search has ended without a result, which need not stop other repairs."""
+
+
+def find_release(
+    search: Search,
+    context: Context,
+    environment: Environment,
+    stage: Stage,
+    present: Sequence[Installed],
+    limits: Sequence[str],
+) -> list[Installed]:
+    """Stage the newest release that works, with what it brings, within the requirements `limits`.
+
+    The installer skips the releases for another torch.
+    """
+    installer = Installer(environment)
+    tried = [package for package in present if package.name == search.name]
+    for _ in range(_RELEASES_TRIED):
+        request = installer.to_try(search.name, [Pin.of(package) for package in tried])
+        try:
+            staged = stage.install([*request, *limits], present)
+        except InstallerError:
+            break
+        arrivals = {package.name: package for package in staged}
+        if _works(search, arrivals, context, environment):
+            return staged
+        tried.append(arrivals[search.name])
+
+    versions = listed([package.package.version for package in tried])
+    raise NoReleaseError(
+        f"found no release of {search.name} that works here (tried: {versions}). "
+        + search.otherwise.removesuffix(".")
+    )
+
+
+def _works(
+    search: Search, arrivals: dict[str, Installed], context: Context, environment: Environment
+) -> bool:
+    packages = list(arrivals.values())
+    for package in environment.packages:
+        if package.is_conda or package.name not in arrivals:
+            packages.append(package)
+    releases = installed_set(packages, context, new=list(arrivals.values()))
+
+    # An early release from before it had compiled code loads, and is not what the user had.
+    candidate = releases.get(search.name, PYPI)
+    is_extension = candidate and candidate.on_disk and candidate.on_disk.extensions
+    if search.needs_extension and not is_extension:
+        return False
+    for flaw in judge.flaws(releases, context.machine, context.rules):
+        if flaw.culprit is not candidate:
+            continue
+        # On the stage its search paths lead nowhere, so only what needs another release counts.
+        needs_another_release = bool(flaw.moves) or flaw.of_kernels
+        if needs_another_release and (flaw.fails or flaw.finding_id == search.finding_id):
+            return False
+    return True

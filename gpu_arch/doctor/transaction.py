@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Command
+from gpu_arch.doctor.findings import Change, Command, Pin
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed

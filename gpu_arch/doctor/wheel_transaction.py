@@ -12,13 +12,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpu_arch.context import Context
-from gpu_arch.doctor.change import Change, Pin
 from gpu_arch.doctor.environment import Environment
+from gpu_arch.doctor.findings import Change, Pin
 from gpu_arch.doctor.installers import Installer
-from gpu_arch.doctor.journal import Journal, move, remove_files
-from gpu_arch.doctor.permissions import check_may_change
-from gpu_arch.doctor.search import find_release
-from gpu_arch.doctor.stage import Stage
+from gpu_arch.doctor.journal import Journal, check_may_change, move, remove_files
+from gpu_arch.doctor.stage import Stage, find_release
 from gpu_arch.doctor.transaction import Effects, InstallerError, bytecode_of, is_published
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import contents_of

@@ -20,9 +20,8 @@ from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, release_of, version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.plan.metadata import requirements_of
+from gpu_arch.plan.metadata import Requires, requirements_of, sdist_requirements
 from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.sdists import Requires, sdist_requirements
 from gpu_arch.policy.kinds.companions import is_published_beside
 from gpu_arch.policy.sources import Sources
 from gpu_arch.settings import AUTO

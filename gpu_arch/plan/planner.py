@@ -11,15 +11,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.plan.candidates import Candidates, Release, nearest_first, pinned_version
-from gpu_arch.plan.fit import Fit
-from gpu_arch.plan.members import Members
-from gpu_arch.plan.names import under_fitting_name
+from gpu_arch.plan.fit import Fit, Members
 from gpu_arch.plan.offers import Offers
 from gpu_arch.plan.pin_search import Conflict, move_pins
 from gpu_arch.plan.pins import Pinner, Solution, broken_pins, clashing_pins
@@ -322,3 +321,36 @@ def _unpinned(requirement: Requirement) -> Requirement:
     free = Requirement(str(requirement))
     free.specifier = SpecifierSet()
     return free
+
+
+def under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
+    """The same requirement, unless nothing fits under its name and something does under another."""
+    for rule in fit.context.rules.covered():
+        by_own_name = {name: name for name in rule.pypi}
+        for requests in (dict(rule.requested_as), by_own_name):
+            package = _package_asked_for(wanted, requests)
+            if not package or fit.has_fit(package):
+                continue
+            for other, request in requests.items():
+                if fit.has_fit(other):
+                    return _renamed(wanted, requests[package], request, rule)
+    return wanted
+
+
+def _package_asked_for(wanted: Wanted, requests: dict[str, str]) -> str | None:
+    """`requests` has, for each package, the requirement by which people install it."""
+    extras = set(map(normalize, wanted.requirement.extras))
+    for package, text in requests.items():
+        request = Requirement(text)
+        if request.name == wanted.name and request.extras <= extras:
+            return package
+    return None
+
+
+def _renamed(wanted: Wanted, old: str, new: str, rule: Rule) -> Wanted:
+    renamed = Requirement(new)
+    renamed.extras |= wanted.requirement.extras - Requirement(old).extras
+    # A vendor numbers the releases under each of its names apart, so those lose their pin.
+    if not rule.vendor_binaries:
+        renamed.specifier = wanted.requirement.specifier
+    return Wanted(renamed, wanted.indexes)

@@ -10,9 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from gpu_arch.linking.facts import Linking
 from gpu_arch.model import Outcome
 from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.filter import Assessment
 
@@ -103,3 +107,17 @@ class ReleaseSet:
     def counterpart(self, member: Member) -> Member | None:
         """This set's release of the package that a member of another set is."""
         return self._members.get(member.key)
+
+
+def is_within(version: str, wanted: SpecifierSet) -> bool:
+    """A build from source, like 2.8.0a0+git1234, counts as the release that it leads up to."""
+    exact = version_of(version)
+    return wanted.contains(exact, prereleases=True) or Version(exact.base_version) in wanted
+
+
+def value_for(version: str, by_range: Iterable[tuple[str, str]]) -> str:
+    """That of the first range that holds a release. Empty if none does."""
+    for releases, value in by_range:
+        if is_within(version, SpecifierSet(releases)):
+            return value
+    return ""

@@ -1,21 +1,104 @@
-"""How pip tries again, until the judge finds no flaw in its set that another round could end."""
+"""Takes pip's resolver through its rounds, until the judge accepts or refuses its set."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from gpu_arch.errors import describe
+from gpu_arch.names import PYPI
 from gpu_arch.packages.metadata import Package
 from gpu_arch.policy.flaw import Flaw
 from gpu_arch.policy.judge import Situation
 from gpu_arch.policy.search import Exclusion, Settled
-from gpu_arch.policy.sets import ReleaseSet
-from pip_gpu_arch.helper.limits import Limits
-from pip_gpu_arch.helper.members import release_set
-from pip_gpu_arch.helper.releases import Result
-from pip_gpu_arch.helper.remote import PipFailedError
-from pip_gpu_arch.helper.screen import NoSolutionError, Screen
+from gpu_arch.policy.sets import Member, ReleaseSet, Standing
+from pip_gpu_arch.helper.history import History
+from pip_gpu_arch.helper.job import Purpose
+from pip_gpu_arch.helper.releases import Described, Result
+from pip_gpu_arch.helper.remote import PipFailedError, printable_lines
+from pip_gpu_arch.helper.screen import Limits, NoSolutionError, Screen
+from pip_gpu_arch.helper.sources import SourceGuard
 from pip_gpu_arch.hook.channel import StopError
+
+
+def release_set(screen: Screen, result: Result) -> ReleaseSet:
+    members = {}
+    for name, release in result.chosen.items():
+        members[name] = replace(
+            release.member,
+            standing=Standing.NEW if name in result.new else Standing.KEPT,
+            is_requested=name in screen.request.asked_for,
+            extras_asked=frozenset(release.extras_asked),
+        )
+    if screen.rejected:
+        _add_what_we_displaced(members, screen)
+
+    finished = _bystanders(screen, members)
+    for name, member in members.items():
+        file = result.chosen[name].distribution if name in screen.covered else None
+        finished.append(screen.install.with_verdict(member, file))
+    return ReleaseSet(finished)
+
+
+def history_of(screen: Screen) -> History:
+    return _history(*screen.pip.history(), screen)
+
+
+def _history(tried: Sequence[Described], chosen: Sequence[Described], screen: Screen) -> History:
+    return History(
+        [release.tried for release in tried], [release.tried for release in chosen], screen.rejected
+    )
+
+
+def _bystanders(screen: Screen, chosen: Collection[str]) -> list[Member]:
+    """Only the metadata of those with a rule is read, since an environment has hundreds."""
+    members = []
+    for name, version in screen.pip.installed.items():
+        if name in chosen:
+            continue
+        if screen.rules.of(PYPI, name):
+            package = screen.pip.installed_package(name)
+        else:
+            package = Package(PYPI, name, version)
+        members.append(Member(package, standing=Standing.BYSTANDER))
+    return members
+
+
+def _add_what_we_displaced(members: dict[str, Member], screen: Screen) -> None:
+    """pip's history shows most of it. Only a second resolve is sure, and that may be slow."""
+    tried, chosen = screen.pip.history()
+    history = _history(tried, chosen, screen)
+    by_version = {(release.name, release.version): release for release in tried}
+    for downgrade in history.downgrades():
+        wanted = by_version[downgrade.name, downgrade.wanted].member
+        members[downgrade.name] = replace(members[downgrade.name], displaced=wanted)
+
+    # A release that lacks an extra, or holds nothing, is refused if we led pip to it.
+    hollow = []
+    for release in chosen:
+        name, member = release.name, members[release.name]
+        if history.given_up(name) and _is_placeholder(release, screen):
+            members[name] = replace(member, is_placeholder=True)
+            hollow.append(name)
+        elif member.extras_asked - member.extras_provided and history.may_have_moved(name, set()):
+            hollow.append(name)
+    unfiltered = screen.pip.unfiltered() if hollow else {}
+    for name in hollow:
+        plain = unfiltered.get(name)
+        displaced = plain.member if plain and plain.version != members[name].version else None
+        members[name] = replace(members[name], displaced=displaced)
+
+
+def _is_placeholder(release: Described, screen: Screen) -> bool:
+    # A release with no files but with requirements is a metapackage.
+    file = release.distribution
+    if release.name in screen.covered or release.dependencies or not file:
+        return False
+    from gpu_arch.evidence.placeholders import is_placeholder_at
+
+    return is_placeholder_at(release.path or file.location or "", screen.pip.opener)
 
 
 class Rounds:
@@ -93,3 +176,69 @@ class Rounds:
             if is_given_up and not self._screen.rules.framework_of(release.name):
                 return True
         return False
+
+
+class Ending:
+    def __init__(self, screen: Screen, guard: SourceGuard, purpose: Purpose) -> None:
+        self._screen = screen
+        self._guard = guard
+        self._install = screen.install
+        self._rounds = Rounds(screen)
+        self._is_for_build = purpose is Purpose.BUILD
+
+    def finish(self, has_result: bool) -> dict[str, Any]:
+        """`has_result` is of the first round."""
+        try:
+            self._rounds.run(has_result)
+            self._screen.pip.complete()
+        except StopError as stop:
+            return self._failure(str(stop))
+        except PipFailedError:
+            return self._failure("")
+        return _orders(self._worded(self._describe_result))
+
+    def explain_late_failure(self) -> list[str]:
+        if not self._screen.rejected:
+            return []
+        # Every install that we changed words this, so it must not cost a search for advice.
+        return self._worded(lambda: [self._install.explain_failure(with_advice=False)])
+
+    def _failure(self, stop: str) -> dict[str, Any]:
+        screen = self._screen
+        if not screen.rejected and not screen.refusal:
+            return _orders([], stop)
+        if self._is_for_build:
+            explain = self._install.explain_build_requirement
+            return _orders(self._worded(lambda: [explain(True)]), is_unfiltered=True)
+        explain_failure = screen.refusal or self._install.explain_failure
+        return _orders(self._worded(lambda: [explain_failure(), *self._guard.notes()]), stop)
+
+    def _describe_result(self) -> list[str]:
+        screen, settled = self._screen, self._rounds.settled
+        if self._is_for_build:
+            return [self._install.explain_build_requirement(False)] if screen.rejected else []
+        if not settled:
+            return []
+        downgrades = history_of(screen).downgrades() if screen.rejected else []
+        return self._install.describe_result(settled, downgrades, self._rounds.escaped)
+
+    def _worded(self, explain: Callable[[], list[str]]) -> list[str]:
+        """A fault in mere wording must not undo a right choice."""
+        try:
+            messages = explain()
+        except Exception as error:
+            messages = [self._bare_account(error)]
+        return list(map(printable_lines, messages))
+
+    def _bare_account(self, error: Exception) -> str:
+        lines = [f"warning: the choice cannot be explained in full: {describe(error)}"]
+        for name, versions in self._screen.rejected.items():
+            lines.append(f"Set aside {name} {', '.join(versions)} for the sake of the GPU.")
+        if self._screen.rejected:
+            lines.append("To let pip choose, set GPU_ARCH_MODE=warn.")
+        return "\n".join(lines)
+
+
+def _orders(messages: Sequence[str], stop: str = "", is_unfiltered: bool = False) -> dict[str, Any]:
+    """pip fails with `stop`, or resolves again unfiltered. Otherwise its last round stands."""
+    return {"messages": messages, "stop": stop, "is_unfiltered": is_unfiltered}

@@ -45,7 +45,7 @@ def watch_calls(faulty, log):
 
 def run_pip(faulty, log):
     start = f"import runpy; runpy.run_path({__file__!r})['watch_calls']({faulty!r}, {log!r}); "
-    load = "import pip_gpu_arch.helper.session; "
+    load = "import pip_gpu_arch.helper.serve; "
     client._PROGRAM = client._PROGRAM.replace("main(sys.argv", f"{load}{start}main(sys.argv")
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

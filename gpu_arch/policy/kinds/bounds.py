@@ -13,8 +13,7 @@ from gpu_arch.model import Machine
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
-from gpu_arch.policy.ranges import is_within
-from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.policy.sets import Member, ReleaseSet, is_within
 
 DECLARED_BOUND, STATED_BOUND = "declared-bound", "stated-bound"
 

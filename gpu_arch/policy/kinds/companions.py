@@ -14,8 +14,7 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.model import Machine
 from gpu_arch.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.policy.flaw import Certainty, Flaw, Mend, Move, Strength
-from gpu_arch.policy.ranges import is_within, value_for
-from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.policy.sets import Member, ReleaseSet, is_within, value_for
 
 COMPANION = "companion"
 

@@ -13,8 +13,7 @@ from gpu_arch.model import Machine, Outcome
 from gpu_arch.names import PYPI, normalize, required_name
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.policy.flaw import Certainty, Flaw, Move, Strength
-from gpu_arch.policy.ranges import value_for
-from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.policy.sets import Member, ReleaseSet, value_for
 
 REFUSED_CUDA, ABSENT_CUDA = "refused-cuda", "absent-cuda"
 
