@@ -13,9 +13,9 @@ from pathlib import Path
 
 from wheels import REQUIREMENTS, fetch
 
+from gpu_arch.base.source import LocalFile
 from gpu_arch.scan.fatbin import read_fatbins
 from gpu_arch.scan.stream import Budget, stream_of
-from gpu_arch.source import LocalFile
 
 FATBIN_HEADER = 16
 

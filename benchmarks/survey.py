@@ -18,8 +18,8 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.survey_requests import OPERATIONS, PRELUDE, REQUESTS
-from gpu_arch.files import write_atomically
-from gpu_arch.names import normalize, required_name
+from gpu_arch.base.files import write_atomically
+from gpu_arch.base.names import normalize, required_name
 
 #: A GPU, and the CUDA of its driver.
 MACHINES = [("8.6", "12.8"), ("6.1", "12.9"), ("7.0", "12.9"), ("12.0", "13.5"), ("8.6", "11.8")]

@@ -17,14 +17,14 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_arch.check.checker import Checker
+from gpu_arch.base.settings import load_settings
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
-from gpu_arch.manifests.listing import Listing
 from gpu_arch.model import Machine, Outcome, Verdict
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.interpreter import Interpreter
-from gpu_arch.settings import load_settings
+from gpu_arch.projects.check.checker import Checker
+from gpu_arch.projects.manifests.listing import Listing
 
 H100 = Machine.of("9.0", driver="13.0")
 SUPPORTS = "supports_"

@@ -10,8 +10,7 @@ from contextlib import suppress
 from conda.base.context import context
 from conda.exceptions import CondaError
 
-from gpu_arch.errors import GpuArchError, InputError
-from gpu_arch.settings import (
+from gpu_arch.base.settings import (
     KEYS,
     OFF,
     HostSettings,
@@ -20,7 +19,8 @@ from gpu_arch.settings import (
     read_host_settings,
     switched_off,
 )
-from gpu_arch.terminal import printable
+from gpu_arch.base.terminal import printable
+from gpu_arch.errors import GpuArchError, InputError
 
 
 class GpuSettingError(CondaError):  # type: ignore[misc]

@@ -9,16 +9,16 @@ from conda.history import History
 
 from conda_gpu_arch.host import options_for
 from conda_gpu_arch.session import allows, current
+from gpu_arch.base.settings import FILTER
+from gpu_arch.base.terminal import printable
+from gpu_arch.judge import decision
+from gpu_arch.judge.conda.builds import CondaBuilds
+from gpu_arch.judge.conda.records import TOOLKIT, Environment, by_name
+from gpu_arch.judge.conda.sets import Members, Request, asks_for_cpu
+from gpu_arch.judge.flaw import Flaw
 from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build, variant_glob
-from gpu_arch.policy import judge
-from gpu_arch.policy.conda.builds import CondaBuilds
-from gpu_arch.policy.conda.records import TOOLKIT, Environment, by_name
-from gpu_arch.policy.conda.sets import Members, Request, asks_for_cpu
-from gpu_arch.policy.flaw import Flaw
 from gpu_arch.report import conda as report
 from gpu_arch.report.commands import render
-from gpu_arch.settings import FILTER
-from gpu_arch.terminal import printable
 
 
 def check(prefix: str, verbose: bool) -> None:
@@ -44,7 +44,7 @@ def check(prefix: str, verbose: bool) -> None:
     # Each package is judged as if it were installed now, so that a CPU build counts too.
     request = Request(reinstalled=packages, for_cpu=for_cpu)
     releases = Members(builds, request, packages, prefix).of(packages)
-    flaws = judge.flaws(releases, context.machine, context.rules)
+    flaws = decision.flaws(releases, context.machine, context.rules)
     if not (of_concern or flaws or any(member.assessment for member in releases)):
         return
 
@@ -53,7 +53,7 @@ def check(prefix: str, verbose: bool) -> None:
     for flaw in flaws:
         specs += _specs_to_replace(flaw, builds, packages)
     # A preference moves no package that conda would leave alone.
-    preferences = [one for one in flaws if judge.is_avoided(one) and not judge.is_barred(one)]
+    preferences = [one for one in flaws if decision.is_avoided(one) and not decision.is_barred(one)]
     if any(flaw.moves and not flaw.moves[0].within for flaw in preferences):
         options.append("--force-reinstall")
     if specs:
@@ -67,7 +67,7 @@ def _specs_to_replace(flaw: Flaw, builds: CondaBuilds, packages: Environment) ->
     member = flaw.moves[0].member if flaw.moves else flaw.culprit
     if flaw.moves and flaw.moves[0].within:
         return [member.name + flaw.moves[0].within]
-    if not flaw.leaves_gpu_unused and not (flaw.moves and judge.is_avoided(flaw)):
+    if not flaw.leaves_gpu_unused and not (flaw.moves and decision.is_avoided(flaw)):
         return []
     if member.name == TOOLKIT:
         return [f"{TOOLKIT}<{member.version.partition('.')[0]}"]

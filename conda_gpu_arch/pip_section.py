@@ -16,9 +16,9 @@ from typing import Any
 from conda.env import pip_util
 
 from conda_gpu_arch.session import Session
+from gpu_arch.base.pythons import locate
 from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
-from gpu_arch.pythons import locate
 from pip_gpu_arch.hook.messages import NOTES_VARIABLE
 from pip_gpu_arch.setting_up import hook_files, steps
 
@@ -61,7 +61,9 @@ class PipSection:
             "GPU_ARCH_MODE": settings.mode,
             "GPU_ARCH_CATALOG": os.pathsep.join(map(os.path.abspath, settings.catalogs)),
             "GPU_ARCH_CACHE": os.path.abspath(settings.cache) if settings.cache else "",
-            "GPU_ARCH_TORCH_INDEX": settings.publisher_index,
+            "GPU_ARCH_TORCH_INDEX": settings.publisher_index
+            if settings.offers_publisher_index
+            else "off",
         }
 
     def close(self) -> None:

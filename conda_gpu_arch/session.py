@@ -14,16 +14,16 @@ from conda.base.context import context
 
 from conda_gpu_arch import configuration
 from conda_gpu_arch.host import native_subdir
-from gpu_arch import terminal
-from gpu_arch.names import CONDA
-from gpu_arch.policy.conda.records import TOOLKIT, Record, declared_ranges
-from gpu_arch.settings import OFF, Settings
+from gpu_arch.base import terminal
+from gpu_arch.base.names import CONDA
+from gpu_arch.base.settings import OFF, Settings
+from gpu_arch.judge.conda.records import TOOLKIT, Record, declared_ranges
 
 if TYPE_CHECKING:
     from gpu_arch.catalog.store import Catalog
     from gpu_arch.detect import Detection
+    from gpu_arch.judge.conda.builds import CondaBuilds
     from gpu_arch.net.http import Response
-    from gpu_arch.policy.conda.builds import CondaBuilds
 
 
 #: Set by a fault of ours, for the rest of the process.
@@ -62,7 +62,7 @@ class Session:
     @cached_property
     def builds(self) -> CondaBuilds:
         from gpu_arch.context import Context
-        from gpu_arch.policy.conda.builds import CondaBuilds
+        from gpu_arch.judge.conda.builds import CondaBuilds
 
         shared = Context.create(
             self.settings, self.say, catalog=self.catalog, detect=lambda: self.detection

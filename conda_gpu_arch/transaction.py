@@ -17,7 +17,7 @@ from conda_gpu_arch.configuration import GpuSettingError
 from conda_gpu_arch.host import flag, spec_files
 from conda_gpu_arch.session import Session, conda_meta, current, has_stepped_aside
 from gpu_arch.errors import GpuArchError
-from gpu_arch.policy.conda.records import ARCH_FLOOR, Record, stem
+from gpu_arch.judge.conda.records import ARCH_FLOOR, Record, stem
 
 if TYPE_CHECKING:
     from conda_gpu_arch.pip_section import PipSection
@@ -77,8 +77,8 @@ def _judge_installed(session: Session, prefix: str, stems: set[str]) -> None:
     new = [record for record in new if session.concerns(record) or record.subdir != "noarch"]
     if not new or not session.applies({record.subdir for record in new}) or not session.has_gpus():
         return
-    from gpu_arch.check.after_install import warnings_after_conda
-    from gpu_arch.policy.conda.builds import installed_files
+    from gpu_arch.judge.conda.builds import installed_files
+    from gpu_arch.projects.check.after_install import warnings_after_conda
     from gpu_arch.report.conda import ASK_THE_DOCTOR
     from gpu_arch.report.installs import remark
 
@@ -104,7 +104,7 @@ def _explicit_records() -> Iterator[Record]:
     """Yield the packages that the command or its files name by URL. No hook is shown them."""
     lines = list(flag("packages") or ())
     for path in filter(os.path.isfile, spec_files()):  # reading a pipe would leave conda nothing
-        from gpu_arch.files import read_text
+        from gpu_arch.base.files import read_text
 
         with suppress(GpuArchError):  # conda says what is wrong with the file
             lines += read_text(path).splitlines()

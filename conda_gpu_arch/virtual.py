@@ -12,7 +12,7 @@ from conda.plugins.types import CondaVirtualPackage
 from conda_gpu_arch.configuration import override_of
 from conda_gpu_arch.session import Session, current, has_stepped_aside
 from conda_gpu_arch.solvers.base import running_plan
-from gpu_arch.settings import OFF
+from gpu_arch.base.settings import OFF
 
 
 def with_gpu_packages(packages: list[Any]) -> list[Any]:

@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from gpu_arch import terminal
+from gpu_arch.base import terminal
+from gpu_arch.base.settings import AUTO, Settings
+from gpu_arch.base.source import LocalFile, Progress
 from gpu_arch.catalog.cache import ScanCache
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.catalog.store import Catalog
@@ -16,8 +18,6 @@ from gpu_arch.model import Machine
 from gpu_arch.net.deadline import Deadline, LimitedOpener
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.settings import AUTO, Settings
-from gpu_arch.source import LocalFile, Progress
 
 #: Shows that something long, with this description, is under way.
 Activity = Callable[[str], AbstractContextManager[Progress | None]]

@@ -8,13 +8,13 @@ from itertools import groupby
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.model import Capability, Evidence, Gpu, KernelSet, Machine, Outcome
 from gpu_arch.model.architectures import canonical, generation
-from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 

@@ -11,6 +11,9 @@ from itertools import dropwhile
 
 from packaging.version import Version
 
+from gpu_arch.base.files import check_replaceable, save
+from gpu_arch.base.names import CONDA, PYPI, required_name
+from gpu_arch.base.terminal import printable
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import FILTER, Rule
 from gpu_arch.cli import command, output
@@ -18,16 +21,13 @@ from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.releases import unfit_releases
-from gpu_arch.files import check_replaceable, save
+from gpu_arch.judge.conda.records import TOOLKIT
+from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.model import CudaVersion, Machine
 from gpu_arch.model.architectures import oldest_capability
-from gpu_arch.names import CONDA, PYPI, required_name
 from gpu_arch.packages.conda_spec import conda_version_key
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
-from gpu_arch.policy.conda.records import TOOLKIT
-from gpu_arch.policy.filter import BuildFilter
-from gpu_arch.terminal import printable
 
 _CUDA_MAJORS = range(11, 20)
 _LIMITS = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from gpu_arch.settings import Value, check_flags, switched_off
+from gpu_arch.base.settings import Value, check_flags, switched_off
 
 #: Maps each option to the key of its setting.
 OWN_OPTIONS = {"--gpu": "override", "--driver": "driver", "--torch-index": "torch_index"}

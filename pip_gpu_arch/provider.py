@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from resolvelib import AbstractProvider
 
-from gpu_arch import errors, terminal
+from gpu_arch import errors
+from gpu_arch.base import terminal
+from gpu_arch.base.settings import read_host_settings
 from gpu_arch.context import Context
+from gpu_arch.judge.wheels import Distribution, WheelFilter
 from gpu_arch.model import Machine, Verdict
 from gpu_arch.net.http import requests_opener
-from gpu_arch.policy.wheels import Distribution, WheelFilter
-from gpu_arch.settings import read_host_settings
 
 __all__ = ["Distribution", "GpuArchProvider", "Rejection"]
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpu_arch.base.terminal import say
 from gpu_arch.detect import detect
 from gpu_arch.errors import GpuArchError
 from gpu_arch.model import (
@@ -29,7 +30,6 @@ from gpu_arch.model import (
     architectures,
     judge,
 )
-from gpu_arch.terminal import say
 
 __all__ = ["VariantProvider"]
 

@@ -9,10 +9,10 @@ import sys
 from importlib.util import find_spec
 from typing import NoReturn
 
+from gpu_arch.base.pythons import default_python, is_activated, is_in, locate
+from gpu_arch.base.terminal import say
 from gpu_arch.cli.command import Command
 from gpu_arch.errors import InputError
-from gpu_arch.pythons import default_python, is_activated, is_in, locate
-from gpu_arch.terminal import say
 from pip_gpu_arch.hook import runner
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
 from pip_gpu_arch.setting_up.hook_files import this_tool

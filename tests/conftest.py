@@ -17,7 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 #: `--quick` takes the tests of these folders that use none of the fixtures which start programs.
-QUICK = "catalog evidence manifests model packages plan policy scan".split()
+QUICK = "catalog evidence judge manifests model packages resolve scan".split()
 SLOW_FIXTURES = {"run", "driver", "make_environment", "venv", "conda_says"}
 
 

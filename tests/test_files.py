@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from gpu_arch.base.files import read_text, save
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text, save
 
 MARKED = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 

@@ -11,21 +11,22 @@ from tests.support.hosts import ROOT
 
 #: From the bottom up. A module imports only from its own package and from lower rows.
 LAYERS = [
-    {"gpu_arch", "gpu_arch.errors", "gpu_arch.names", "gpu_arch.terminal", "gpu_arch.pythons"},
-    {"gpu_arch.processes"},
-    {"gpu_arch.files", "gpu_arch.locations", "gpu_arch.source", "gpu_arch.model"},
-    {"gpu_arch.settings", "gpu_arch.packages", "gpu_arch.report.words", "gpu_arch.report.commands"},
+    {"gpu_arch", "gpu_arch.errors"},
+    {"gpu_arch.base"},
+    {"gpu_arch.model"},
+    {"gpu_arch.base.settings", "gpu_arch.packages"},
+    {"gpu_arch.report.words", "gpu_arch.report.commands"},
     {"gpu_arch.net", "gpu_arch.detect"},
-    {"gpu_arch.scan", "gpu_arch.manifests"},
+    {"gpu_arch.scan", "gpu_arch.projects.manifests"},
     {"gpu_arch.catalog"},
     {"gpu_arch.context"},
     {"gpu_arch.evidence"},
     {"gpu_arch.linking"},
-    {"gpu_arch.policy"},
-    {"gpu_arch.plan", "gpu_arch.toolkit"},
+    {"gpu_arch.judge"},
+    {"gpu_arch.resolve", "gpu_arch.toolkit"},
     {"gpu_arch.report"},
-    {"gpu_arch.check", "gpu_arch.doctor", "gpu_arch.matrix"},
-    {"gpu_arch.fix"},
+    {"gpu_arch.projects.check", "gpu_arch.doctor", "gpu_arch.matrix"},
+    {"gpu_arch.projects.fix"},
     {"gpu_arch.cli"},
     {"gpu_arch.__main__", "pip_gpu_arch"},
     {"conda_gpu_arch"},
@@ -35,7 +36,7 @@ PACKAGES = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
 
 
 #: The packages that may look inside a flaw: the judge, and the one that words its messages.
-FLAW_READERS = ("gpu_arch.policy.", "gpu_arch.report.")
+FLAW_READERS = ("gpu_arch.judge.", "gpu_arch.report.")
 _OF_A_FLAW, _OF_A_TEXT = {"kind", "reason", "identity"}, {"startswith", "endswith", "partition"}
 
 
@@ -76,7 +77,7 @@ def test_imports_point_down():
 
 def looks_inside_a_flaw(node):
     """Tell a flaw by its name, and by the fields that it alone has, since types are not known."""
-    if isinstance(node, ast.ImportFrom) and "gpu_arch.policy" in (node.module or ""):
+    if isinstance(node, ast.ImportFrom) and "gpu_arch.judge" in (node.module or ""):
         names = [alias.name for alias in node.names]
         is_of_kind = ".kinds" in node.module and any(map(str.isupper, names))
         return is_of_kind or bool({"Strength", "Certainty"}.intersection(names))
@@ -92,7 +93,7 @@ def looks_inside_a_flaw(node):
 
 def test_only_the_judge_reads_a_flaws_kind_strength_certainty_or_wording():
     readers = {module for module, node in nodes() if looks_inside_a_flaw(node)}
-    assert {"gpu_arch.policy.judge", "gpu_arch.policy.wheels"} <= readers
+    assert {"gpu_arch.judge.decision", "gpu_arch.judge.wheels"} <= readers
     assert [module for module in readers if not module.startswith(FLAW_READERS)] == []
 
 

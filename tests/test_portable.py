@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from gpu_arch.base.terminal import command_line
 from gpu_arch.detect import detect
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.scan import scan
 from gpu_arch.scan.result import is_core
-from gpu_arch.terminal import command_line
 from tests.support.packages import BINARIES, wheel
 
 HOSTILE = ["torch[a]>=2", "a b; rm $(x) `y`", "it's"]

@@ -1,7 +1,7 @@
 import pytest
 
+from gpu_arch.base.settings import Value, load_settings, read_host_settings
 from gpu_arch.errors import InputError
-from gpu_arch.settings import Value, load_settings, read_host_settings
 
 FILE = "# our cluster\nschema = 1\noverride = 6.1, 12.0\ndriver = 12.8\ncatalog = site.json\n"
 

@@ -7,12 +7,12 @@ import argparse
 from conda_gpu_arch.feedstock import subject
 from conda_gpu_arch.feedstock.reach import Reach
 from conda_gpu_arch.feedstock.spec import exact_spec, floor_spec
+from gpu_arch.base.terminal import say
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
+from gpu_arch.judge.conda.records import ARCH_FLOOR
 from gpu_arch.model import Outcome
 from gpu_arch.model.archlist import NVCC_FLAGS, parse_archlist
-from gpu_arch.policy.conda.records import ARCH_FLOOR
-from gpu_arch.terminal import say
 
 _CONSTRAINT, _DEPENDENCY = "constraint", "dependency"
 _CONSTRAINTS_KEY = {"meta.yaml": "run_constrained", "recipe.yaml": "run_constraints"}

@@ -28,9 +28,9 @@ from conda_gpu_arch.feedstock.repodata import (
     parse_tables,
     table_of,
 )
+from gpu_arch.base.files import read_text, save
+from gpu_arch.base.source import unreadable
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text, save
-from gpu_arch.source import unreadable
 
 _TARBALL = ".tar.bz2"
 _MAX_TARBALL_CONTENT = 1 << 30

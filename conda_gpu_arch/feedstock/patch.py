@@ -12,22 +12,22 @@ from conda_gpu_arch.feedstock.formats import Patch
 from conda_gpu_arch.feedstock.reach import WITHOUT_JETSON, Reach
 from conda_gpu_arch.feedstock.repodata import Channel, Json, Record, table_of
 from conda_gpu_arch.feedstock.spec import Claim, spec_for
+from gpu_arch.base.locations import redact
+from gpu_arch.base.names import CONDA, required_name
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence import Contents, contents_of_scan
 from gpu_arch.evidence.ladder import measured_contents_of
 from gpu_arch.evidence.reading import scan_whole
-from gpu_arch.fix.saved import save_text
-from gpu_arch.locations import redact
+from gpu_arch.judge.conda.records import ARCH_FLOOR
+from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.model import Capability, Gpu, KernelSet, Machine, Outcome
 from gpu_arch.model.architectures import is_jetson
-from gpu_arch.names import CONDA, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import ANY_PLATFORM, subdir_of
-from gpu_arch.policy.conda.records import ARCH_FLOOR
-from gpu_arch.policy.filter import BuildFilter
+from gpu_arch.projects.fix.saved import save_text
 
 _INDEX, _FORGE = "conda-index", "conda-forge"
 # IBM's POWER machines had GPUs too, and conda-forge still has their builds.

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
+from gpu_arch.base.locations import is_url, local_path, redact
+from gpu_arch.base.names import CONDA
+from gpu_arch.base.source import unreadable
 from gpu_arch.errors import DamagedError, InputError
-from gpu_arch.locations import is_url, local_path, redact
-from gpu_arch.names import CONDA
 from gpu_arch.net.http import Opener
 from gpu_arch.net.remote import check_status, retrying
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.scan.inflate import unzstd
 from gpu_arch.scan.stream import Allowance
-from gpu_arch.source import unreadable
 
 INSTRUCTIONS = "patch_instructions.json"
 TARBALLS, CONDAS = TABLES = ("packages", "packages.conda")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from conda_gpu_arch.feedstock.reach import MINORS, Reach
+from gpu_arch.base.names import required_name
 from gpu_arch.errors import InputError
+from gpu_arch.judge.conda.records import ARCH, ARCH_FLOOR
 from gpu_arch.model import Capability
-from gpu_arch.names import required_name
 from gpu_arch.packages.conda_spec import CondaSpec
-from gpu_arch.policy.conda.records import ARCH, ARCH_FLOOR
 
 #: The build string of the virtual package.
 _VIRTUAL_BUILD = "0"

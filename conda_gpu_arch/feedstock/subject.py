@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from conda_gpu_arch.feedstock.reach import Reach
+from gpu_arch.base.files import read_text
+from gpu_arch.base.locations import is_url, redact
+from gpu_arch.base.names import normalize
 from gpu_arch.cli import command, output
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.evidence import Contents, contents_of_scan
 from gpu_arch.evidence.reading import scan_installed_whole
-from gpu_arch.files import read_text
-from gpu_arch.locations import is_url, redact
 from gpu_arch.model import KernelSet
-from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.metadata import conda_package
 from gpu_arch.packages.platforms import platform_of, this_platform

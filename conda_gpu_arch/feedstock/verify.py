@@ -11,10 +11,10 @@ from conda_gpu_arch.feedstock import subject
 from conda_gpu_arch.feedstock.reach import Reach
 from conda_gpu_arch.feedstock.spec import Claim, exact_spec, floor_spec
 from conda_gpu_arch.feedstock.subject import Subject
+from gpu_arch.base.names import CONDA
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
 from gpu_arch.model import Capability, Outcome
-from gpu_arch.names import CONDA
 from gpu_arch.report.words import some_of
 
 ERROR, WARNING, NOTE = "error", "warning", "note"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from gpu_arch.policy.conda.records import Record
+    from gpu_arch.judge.conda.records import Record
 
     Backend = Any
 else:
@@ -46,7 +46,7 @@ class Plan:
         self.names = sorted({name for name, _, _ in self._excluded})
 
     def excludes(self, record: Record) -> bool:
-        from gpu_arch.policy.conda.records import same_file
+        from gpu_arch.judge.conda.records import same_file
 
         namesakes = self._excluded.get(_key(record), ())
         return any(same_file(record, excluded) for excluded in namesakes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from conda_gpu_arch.solvers.base import UNMET, Filtered, running_plan
 
 if TYPE_CHECKING:
-    from gpu_arch.policy.conda.records import Record
+    from gpu_arch.judge.conda.records import Record
 
 _WHOLE = "repodata.json"
 

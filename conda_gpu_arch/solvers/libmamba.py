@@ -9,7 +9,7 @@ from conda_gpu_arch.solvers.base import IndexKeeping, running_plan
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from gpu_arch.policy.conda.records import Record
+    from gpu_arch.judge.conda.records import Record
 
 #: The fields of conda's record, and libmamba's names for them.
 _FIELDS = {
@@ -32,7 +32,7 @@ class FilteredLibmamba(IndexKeeping):
             return list(index.search(name))
         from libmambapy.specs import MatchSpec
 
-        from gpu_arch.policy.conda.records import IndexRecord
+        from gpu_arch.judge.conda.records import IndexRecord
 
         packages = index.db.packages_matching(MatchSpec.parse(name))
         return [IndexRecord(package.dependencies, _describe, package) for package in packages]

@@ -13,7 +13,7 @@ from conda_gpu_arch.solvers.base import UNMET, IndexKeeping, running_plan
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
 
-    from gpu_arch.policy.conda.records import Record
+    from gpu_arch.judge.conda.records import Record
 
 _LONGEST_RECORD = 1 << 18
 
@@ -94,7 +94,7 @@ def _records_in(source: Any, name: str) -> list[Record]:
     """Return a package's builds in one subdir of one channel."""
     import rattler
 
-    from gpu_arch.policy.conda.records import from_rattler
+    from gpu_arch.judge.conda.records import from_rattler
 
     return list(map(from_rattler, source.repo.load_matching_records([rattler.MatchSpec(name)])))
 
@@ -131,7 +131,7 @@ def _constraint(records: list[Record], installed: Record | None) -> Any:
 
 
 def _unfit_stems(source: Any) -> set[str]:
-    from gpu_arch.policy.conda.records import stem
+    from gpu_arch.judge.conda.records import stem
 
     plan = running_plan()
     stems: set[str] = set()

@@ -16,26 +16,26 @@ from conda.models.match_spec import MatchSpec
 
 from conda_gpu_arch import host
 from conda_gpu_arch.solving.attempts import CommandSearch
+from gpu_arch.base.locations import redact
+from gpu_arch.base.terminal import printable
 from gpu_arch.errors import InputError
-from gpu_arch.locations import redact
-from gpu_arch.manifests.listing import CondaEnvironment
+from gpu_arch.judge.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution, Spec, needs_arch
+from gpu_arch.judge.conda.sets import Members
+from gpu_arch.judge.decision import is_barred
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.search import Settled
 from gpu_arch.packages.conda_spec import (
     CondaSpec,
     conda_version_key,
     is_cuda_build,
     variant_glob,
 )
-from gpu_arch.plan.conda_changes import SpecSearch, uses_gpu, with_pins, with_specs_restored
-from gpu_arch.plan.conda_request import CondaRequest, reach
-from gpu_arch.policy.conda.records import ARCH_FLOOR, TOOLKIT, Record, Solution, Spec, needs_arch
-from gpu_arch.policy.conda.sets import Members
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.judge import is_barred
-from gpu_arch.policy.search import Settled
+from gpu_arch.projects.manifests.listing import CondaEnvironment
 from gpu_arch.report import conda as report
 from gpu_arch.report.commands import render
 from gpu_arch.report.words import LET_THROUGH
-from gpu_arch.terminal import printable
+from gpu_arch.resolve.conda_changes import SpecSearch, uses_gpu, with_pins, with_specs_restored
+from gpu_arch.resolve.conda_request import CondaRequest, reach
 
 
 class UnfitError(UnsatisfiableError):  # type: ignore[misc]

@@ -25,7 +25,7 @@ from conda.history import History
 from conda_gpu_arch.host import no_update_notice
 from conda_gpu_arch.solvers.base import PLAN, Filtered, Plan
 from gpu_arch.errors import GpuArchError
-from gpu_arch.policy.conda.records import (
+from gpu_arch.judge.conda.records import (
     ARCH_FLOOR,
     Environment,
     Record,
@@ -35,8 +35,8 @@ from gpu_arch.policy.conda.records import (
     same_file,
     stem,
 )
-from gpu_arch.policy.conda.search import Found, Search
-from gpu_arch.policy.conda.sets import Members
+from gpu_arch.judge.conda.search import Found, Search
+from gpu_arch.judge.conda.sets import Members
 
 #: The ways in which solvers say that there is no solution.
 UNSOLVABLE = (

@@ -11,12 +11,11 @@ from conda.models.version import VersionOrder
 from conda_gpu_arch.session import Session, step_aside
 from conda_gpu_arch.solving.advice import Adviser, UnfitError, refusal
 from conda_gpu_arch.solving.attempts import Attempts, CommandSearch
+from gpu_arch.base.names import CONDA, required_name
 from gpu_arch.errors import GpuArchError
-from gpu_arch.model import Outcome
-from gpu_arch.names import CONDA, required_name
-from gpu_arch.policy import judge
-from gpu_arch.policy.conda.builds import CondaBuilds
-from gpu_arch.policy.conda.records import (
+from gpu_arch.judge import decision
+from gpu_arch.judge.conda.builds import CondaBuilds
+from gpu_arch.judge.conda.records import (
     ARCH_FLOOR,
     TOOLKIT,
     Environment,
@@ -28,9 +27,10 @@ from gpu_arch.policy.conda.records import (
     stem,
     toolkit_major,
 )
-from gpu_arch.policy.conda.search import Found
-from gpu_arch.policy.conda.sets import Members, Request, asks_for_cpu
-from gpu_arch.policy.flaw import Flaw
+from gpu_arch.judge.conda.search import Found
+from gpu_arch.judge.conda.sets import Members, Request, asks_for_cpu
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.model import Outcome
 from gpu_arch.report import conda as report
 from gpu_arch.report.installs import remark
 
@@ -221,7 +221,7 @@ def _warnings(search: CommandSearch, own: Solution, found: Found, told: set[str]
             if member.is_new and member.outcome in (Outcome.JIT, Outcome.UNKNOWN):
                 yield from filter(None, [remark(assessment)])
 
-    for flaw in judge.flaws(releases, shared.machine, shared.rules):
+    for flaw in decision.flaws(releases, shared.machine, shared.rules):
         name = flaw.culprit.name
         if name == TOOLKIT and request.any_toolkit:
             if name in names:

@@ -15,8 +15,8 @@ from conda_gpu_arch.configuration import GpuSettingError
 from conda_gpu_arch.session import Session, current, has_stepped_aside
 from conda_gpu_arch.solvers.base import PLAN, Filtered, Plan
 from conda_gpu_arch.solving.attempts import UNSOLVABLE, Attempts
-from gpu_arch.names import CONDA_LINK
-from gpu_arch.policy.conda.records import (
+from gpu_arch.base.names import CONDA_LINK
+from gpu_arch.judge.conda.records import (
     ARCH,
     ARCH_FLOOR,
     Environment,

@@ -9,10 +9,10 @@ import hashlib
 import json
 import os
 
+from gpu_arch.base.files import is_root_in_foreign, write_atomically
+from gpu_arch.base.terminal import Say
 from gpu_arch.catalog.fields import MALFORMED
-from gpu_arch.files import is_root_in_foreign, write_atomically
 from gpu_arch.scan import Scan
-from gpu_arch.terminal import Say
 
 SCHEMA = 2
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gpu_arch.base.files import save
 from gpu_arch.catalog import fields
 from gpu_arch.catalog.file import (
     BUILDS,
@@ -31,7 +32,6 @@ from gpu_arch.catalog.rows import CatalogBuild, File, Yank, parse_row, stored_fi
 from gpu_arch.catalog.rules import Rule, WeakenedRule
 from gpu_arch.catalog.store import DELETE_USER_COPY, SHIPPED, user_copy_path
 from gpu_arch.errors import InputError
-from gpu_arch.files import save
 
 
 class _ParsedRow(NamedTuple):

@@ -15,11 +15,11 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from gpu_arch.base.files import MAX_TEXT, read_stored, read_text
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.catalog import fields
 from gpu_arch.catalog.rules import Rule, WeakenedRule, parse_published_rule, parse_rule
 from gpu_arch.errors import InputError
-from gpu_arch.files import MAX_TEXT, read_stored, read_text
-from gpu_arch.names import CONDA, PYPI
 
 SCHEMA = 2
 BUILDS, DECLARED, YANKED = SECTIONS = ("builds", "declared", "yanked")

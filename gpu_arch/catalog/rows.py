@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.catalog import fields
 from gpu_arch.catalog.file import BUILDS, DECLARED, YANKED, StoredRow
 from gpu_arch.model import CudaVersion, Evidence, Group, KernelSet
 from gpu_arch.model.architectures import isa_of
-from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.metadata import Package

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
+from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.catalog import fields
-from gpu_arch.names import CONDA, PYPI, normalize, required_name
 
 FILTER, WARN, IGNORE = ACTIONS = ("filter", "warn", "ignore")
 _REQUEST = re.compile(r"\w[\w.-]*(\[[\w.-]+\])?", re.ASCII)

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.terminal import Say, say
 from gpu_arch.catalog.file import SCHEMA, CatalogFile, CatalogFolder, PackageKey, open_catalog
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import InputError
-from gpu_arch.names import PYPI
-from gpu_arch.terminal import Say, say
 
 if TYPE_CHECKING:
     from packaging.version import Version

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from gpu_arch import __version__
+from gpu_arch.base.files import leave_no_foreign_bytecode
+from gpu_arch.base.terminal import printable, say
 from gpu_arch.cli.command import FAILED, Command
 from gpu_arch.errors import GpuArchError, InputError, describe
-from gpu_arch.files import leave_no_foreign_bytecode
-from gpu_arch.terminal import printable, say
 
 _INTERRUPTED = 130
 
@@ -26,8 +26,8 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from gpu_arch.base.settings import read_host_settings
         from gpu_arch.catalog.store import Catalog, describe_age
-        from gpu_arch.settings import read_host_settings
 
         # A mistake in the settings must not hide the version, which a bug report starts with.
         catalog = Catalog(read_host_settings().settings.catalogs)
@@ -77,7 +77,7 @@ def _failed(message: str) -> int:
 
 def _with_arguments_redacted(message: str, arguments: list[str]) -> str:
     """argparse quotes the arguments that it refuses, as they are or by `repr`."""
-    from gpu_arch.locations import redact
+    from gpu_arch.base.locations import redact
 
     for argument in sorted(arguments, key=len, reverse=True):
         value = argument

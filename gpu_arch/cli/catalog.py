@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpu_arch.base.locations import is_url, redact
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.cli import catalog_update, command
@@ -15,8 +17,6 @@ from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.builder import Builder, folder_packages, twins
 from gpu_arch.evidence.unmeasured import channel_builds, worth_reading
-from gpu_arch.locations import is_url, redact
-from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of

@@ -6,6 +6,8 @@ import argparse
 import datetime
 import os
 
+from gpu_arch.base.files import MAX_TEXT
+from gpu_arch.base.locations import is_url, local_path, redact
 from gpu_arch.catalog.document import Document, UserCopy
 from gpu_arch.catalog.file import INDEX_DATE
 from gpu_arch.catalog.store import Catalog, describe_age
@@ -14,8 +16,6 @@ from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.builder import Builder
 from gpu_arch.evidence.unmeasured import newer_wheels
-from gpu_arch.files import MAX_TEXT
-from gpu_arch.locations import is_url, local_path, redact
 from gpu_arch.net.deadline import Deadline, DeadlineError, LimitedOpener
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import downloaded

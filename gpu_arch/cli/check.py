@@ -10,23 +10,23 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from gpu_arch.check.beside import beside_environment
-from gpu_arch.check.checker import Checker
-from gpu_arch.check.listed import ListingCheck, current_lock
-from gpu_arch.check.result import Result, with_flaws
-from gpu_arch.check.summary import Part
+from gpu_arch.base.locations import is_url, local_path, redact, url_filename
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.pythons import default_python
 from gpu_arch.cli import command, listings, output
 from gpu_arch.cli.listings import build_notes
 from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.site import TORCH
-from gpu_arch.locations import is_url, local_path, redact, url_filename
-from gpu_arch.manifests.listing import UNREADABLE, Listing, Located, Wanted
 from gpu_arch.model import Outcome
-from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.pythons import default_python
+from gpu_arch.projects.check.beside import beside_environment
+from gpu_arch.projects.check.checker import Checker
+from gpu_arch.projects.check.listed import ListingCheck, current_lock
+from gpu_arch.projects.check.result import Result, with_flaws
+from gpu_arch.projects.check.summary import Part
+from gpu_arch.projects.manifests.listing import UNREADABLE, Listing, Located, Wanted
 from gpu_arch.report.commands import fix_command
 from gpu_arch.report.words import details, some_of, why
 from gpu_arch.scan.library import named_like_library

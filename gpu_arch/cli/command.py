@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpu_arch import terminal
+from gpu_arch.base import terminal
+from gpu_arch.base.settings import Value, load_settings
 from gpu_arch.errors import GpuArchError, InputError
-from gpu_arch.settings import Value, load_settings
 
 if TYPE_CHECKING:
     from gpu_arch.context import Context
@@ -85,8 +85,8 @@ def _python(text: str) -> tuple[int, int]:
 
 def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -> Interpreter:
     """That of the active environment, which is not our own if we are installed as a tool."""
+    from gpu_arch.base.pythons import default_python
     from gpu_arch.packages.interpreter import Interpreter
-    from gpu_arch.pythons import default_python
 
     here = Interpreter()
     python = args.python_version

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from gpu_arch.base.terminal import say
 from gpu_arch.cli import command, output
 from gpu_arch.detect import Status
 from gpu_arch.model.architectures import generation
-from gpu_arch.terminal import say
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:

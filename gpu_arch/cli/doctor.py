@@ -7,17 +7,17 @@ import contextlib
 import os
 from collections.abc import Sequence
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.pythons import default_python
 from gpu_arch.catalog.store import describe_age
 from gpu_arch.cli import command, doctor_report, output
 from gpu_arch.cli.doctor_fix import Fixer, changes_of, is_unfinished
 from gpu_arch.context import Context
-from gpu_arch.doctor.environment import conda_environment
 from gpu_arch.doctor.examine import examine
 from gpu_arch.doctor.findings import Report, Status
+from gpu_arch.doctor.installers import conda_environment
 from gpu_arch.doctor.python import is_conda_without_python
 from gpu_arch.errors import InputError
-from gpu_arch.locations import redact
-from gpu_arch.pythons import default_python
 
 _RUNTIME_TIMEOUT, _LONGEST_TIMEOUT = 120.0, 86_400
 

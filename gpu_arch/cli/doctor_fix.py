@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.terminal import say
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.conda_transaction import CondaTransaction
@@ -16,8 +18,6 @@ from gpu_arch.doctor.transaction import Effects, Transaction
 from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
 from gpu_arch.doctor.wheel_transaction import WheelTransaction
 from gpu_arch.errors import GpuArchError
-from gpu_arch.locations import redact
-from gpu_arch.terminal import say
 
 _MARGIN = 11
 #: No environment needs so many, and two cures that undid each other would never end.

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpu_arch import __version__
+from gpu_arch.base.locations import redact
+from gpu_arch.base.terminal import command_line
 from gpu_arch.cli import output
 from gpu_arch.doctor.findings import Action, Finding, Report, Status
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
-from gpu_arch.locations import redact
 from gpu_arch.report.words import listed, some_of
-from gpu_arch.terminal import command_line
 
 _STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
 _MARGIN = 9

@@ -6,13 +6,13 @@ import argparse
 import re
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.locations import redact
 from gpu_arch.cli import command, listings, output
 from gpu_arch.errors import GpuArchError
-from gpu_arch.locations import redact
 from gpu_arch.report.words import listed
 
 if TYPE_CHECKING:
-    from gpu_arch.fix.proposal import Proposal
+    from gpu_arch.projects.fix.proposal import Proposal
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _URL = re.compile(r"""\w+://[^\s"']+""")
@@ -35,7 +35,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from gpu_arch.fix.proposal import propose, usual_file  # `--help` needs no editor
+    from gpu_arch.projects.fix.proposal import propose, usual_file  # `--help` needs no editor
 
     path = args.file or usual_file()
     context = command.context_of(args)

@@ -10,19 +10,19 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from gpu_arch.check.checker import Checker
+from gpu_arch.base.names import CONDA, normalize, required_name
+from gpu_arch.base.pythons import default_python
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.conda_files import add_spec_text
-from gpu_arch.manifests.listing import Listing, Unjudged
-from gpu_arch.manifests.pip_file import PipReader
 from gpu_arch.model import CudaVersion
-from gpu_arch.names import CONDA, normalize, required_name
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.platforms import this_platform
-from gpu_arch.pythons import default_python
+from gpu_arch.projects.check.checker import Checker
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.conda_files import add_spec_text
+from gpu_arch.projects.manifests.listing import Listing, Unjudged
+from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed
 

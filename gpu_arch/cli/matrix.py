@@ -9,14 +9,14 @@ from itertools import groupby
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpu_arch.base.names import CONDA, PYPI
+from gpu_arch.base.terminal import printable
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
 from gpu_arch.matrix import Column, Matrix, Row, draw
 from gpu_arch.model import Outcome
 from gpu_arch.model.cards import best_known_card
-from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.platforms import this_platform
-from gpu_arch.terminal import printable
 
 #: A cell's word, its meaning, and its fill and ink in a picture.
 _CARDS_IN_A_LINE = 6

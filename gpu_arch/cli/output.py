@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from gpu_arch.terminal import printable
+from gpu_arch.base.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+    from gpu_arch.base.source import Progress
     from gpu_arch.model import Machine, Outcome
-    from gpu_arch.source import Progress
 
 JSON_SCHEMA = 1
 STYLES = {"runs": "green", "jit": "cyan", "doubtful": "yellow", "fails": "bold red", "cpu": "blue"}

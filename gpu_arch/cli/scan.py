@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from gpu_arch.base.locations import is_url, redact
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.contents import core_libraries_of, measured_kernels
-from gpu_arch.locations import is_url, redact
 from gpu_arch.model import KernelSet
 from gpu_arch.scan import Library, Scan, scan
 

@@ -6,20 +6,20 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from gpu_arch.check.checker import Checker
-from gpu_arch.check.conda import CondaCheck
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.cli import command, listings, output, suggest_conda
 from gpu_arch.cli.listings import build_notes
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError, InputError
-from gpu_arch.manifests.listing import Listing, Unjudged, Wanted
-from gpu_arch.names import PYPI, normalize
 from gpu_arch.packages.platforms import ANY_PLATFORM
-from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.projects.check.checker import Checker
+from gpu_arch.projects.check.conda import CondaCheck
+from gpu_arch.projects.manifests.listing import Listing, Unjudged, Wanted
 from gpu_arch.report.advice import caveats, command_for, file_to_change, rebuild_notes, ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import some_of
+from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.working_set import WorkingSet
 
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.names import CONDA
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
-from gpu_arch.manifests.listing import Listing
-from gpu_arch.names import CONDA
-from gpu_arch.policy.sets import Member
+from gpu_arch.judge.sets import Member
+from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.report import conda_advice as report
 from gpu_arch.report.commands import fix_command
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.conda_advice import CondaAdvice
-    from gpu_arch.plan.conda_fit import CondaFit
+    from gpu_arch.resolve.conda_advice import CondaAdvice
+    from gpu_arch.resolve.conda_fit import CondaFit
 
 _PIXI_NEEDS_CUDA = "pixi takes a CUDA build only if its file has [system-requirements] cuda."
 

@@ -6,12 +6,12 @@ import argparse
 import os
 import sys
 
+from gpu_arch.base.pythons import default_python, locate
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.python import inspect
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.model import CudaVersion
-from gpu_arch.pythons import default_python, locate
 from gpu_arch.toolkit import fetch
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Framework

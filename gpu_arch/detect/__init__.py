@@ -12,10 +12,10 @@ from enum import Enum
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from gpu_arch import processes
+from gpu_arch.base import processes
+from gpu_arch.base.settings import Settings, load_settings
 from gpu_arch.model import Capability, CudaVersion, Gpu, Machine
 from gpu_arch.model.architectures import canonical, generation
-from gpu_arch.settings import Settings, load_settings
 
 _LIBRARIES = ("nvml", "cuda")
 _HARMLESS = ("no-driver", "no-device")

@@ -11,6 +11,9 @@ import json
 import os
 from typing import Any
 
+from gpu_arch.base.files import read_text
+from gpu_arch.base.locations import redact
+from gpu_arch.base.names import CONDA
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Command, Pin
@@ -23,9 +26,6 @@ from gpu_arch.doctor.transaction import (
     run_installer,
 )
 from gpu_arch.errors import GpuArchError
-from gpu_arch.files import read_text
-from gpu_arch.locations import redact
-from gpu_arch.names import CONDA
 
 #: The later steps solve again. With the index that the first one read, they get its answer.
 _SAME_INDEX = {"CONDA_LOCAL_REPODATA_TTL": "86400", "MAMBA_LOCAL_REPODATA_TTL": "86400"}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Change, Pin, Search
@@ -13,10 +14,9 @@ from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.judge.decision import is_avoided
+from gpu_arch.judge.flaw import Flaw, Mend, Move
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.policy.flaw import Flaw, Mend, Move
-from gpu_arch.policy.judge import is_avoided
 from gpu_arch.report.words import listed
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,19 +10,14 @@ from functools import cached_property
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.doctor.findings import Change
-from gpu_arch.doctor.installers import conda_list_environments
 from gpu_arch.doctor.python import Python
-from gpu_arch.errors import InputError
 from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.names import CONDA, PYPI, normalize, required_name
+from gpu_arch.judge.sets import Member
 from gpu_arch.packages.interpreter import allows
-from gpu_arch.policy.sets import Member
-from gpu_arch.processes import output_of
 from gpu_arch.toolkit.frameworks import framework_rule
-
-_SECONDS = 120
 
 
 class Environment:
@@ -147,19 +141,3 @@ class Environment:
 
     def _required_names(self, wheel: Installed, extra: str = "") -> set[str]:
         return {normalize(wanted.name) for wanted in self.requirements(wheel, extra)}
-
-
-def conda_environment(name: str) -> str:
-    """Its folder. Only conda knows where all of its settings put environments."""
-    command = conda_list_environments()
-    try:
-        folders: list[str] = json.loads(output_of(*command, timeout=_SECONDS))["envs"]
-    except (ValueError, LookupError):
-        raise InputError(
-            f"-n: `{command[0]} env list` failed; name the environment's folder with --python"
-        ) from None
-    for folder in folders:
-        is_base = os.path.isdir(os.path.join(folder, "condabin"))
-        if name == ("base" if is_base else os.path.basename(folder)):
-            return folder
-    raise InputError(f"-n: there is no environment {name!r}; `{command[0]} env list` shows them")

@@ -6,6 +6,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpu_arch.base.pythons import locate
+from gpu_arch.base.settings import AUTO
+from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.driver import cards_on_bus, check_driver, check_library
@@ -17,9 +20,6 @@ from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.runtime import run_packages
 from gpu_arch.doctor.unfinished import UNFINISHED, check_unfinished
-from gpu_arch.pythons import locate
-from gpu_arch.settings import AUTO
-from gpu_arch.terminal import command_line
 
 _ON_PATH = "python.on-path"
 _NEED_AN_INTERPRETER = (_ON_PATH, torch.INSTALLED, torch.BUILD, OVERLAP, torch.RUNTIME)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Change, Pin
@@ -15,22 +16,21 @@ from gpu_arch.doctor.installers import Installer
 from gpu_arch.doctor.transaction import is_published
 from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.manifests.listing import Listing, Wanted
+from gpu_arch.judge.disk import flaw_of_build, flaw_of_cpu_build
+from gpu_arch.judge.filter import Assessment
 from gpu_arch.model import Outcome
-from gpu_arch.names import PYPI, normalize
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
-from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.candidates import Release
-from gpu_arch.plan.fit import Fit
-from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.working_set import CudaPackage, WorkingSet, pinned
-from gpu_arch.policy.disk import flaw_of_build, flaw_of_cpu_build
-from gpu_arch.policy.filter import Assessment
+from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.advice import caveats
 from gpu_arch.report.words import listed
+from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.candidates import Release
+from gpu_arch.resolve.fit import Fit
+from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.working_set import CudaPackage, WorkingSet, pinned
 
 
 def only_on_request(action: Action, context: Context) -> Action:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.terminal import command_line
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.locations import redact
-from gpu_arch.terminal import command_line
 
 
 @dataclass(frozen=True)

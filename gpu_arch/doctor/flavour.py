@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from gpu_arch.base.files import read_text
+from gpu_arch.base.names import CONDA
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Confidence
 from gpu_arch.errors import GpuArchError
-from gpu_arch.files import read_text
-from gpu_arch.names import CONDA
 from gpu_arch.packages.metadata import Package
 
 TORCH, CONDA_TORCH = "torch", "pytorch"

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Sequence
 
+from gpu_arch.base.names import PYPI, required_name
+from gpu_arch.base.processes import output_of
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Change, Command, Pin
 from gpu_arch.doctor.python import script_path
-from gpu_arch.manifests.listing import Listing
-from gpu_arch.manifests.uv_settings import UvSettings
-from gpu_arch.names import PYPI, required_name
+from gpu_arch.errors import InputError
 from gpu_arch.net.index import IndexOptions
+from gpu_arch.projects.manifests.listing import Listing
+from gpu_arch.projects.manifests.uv_settings import UvSettings
 from gpu_arch.report.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
@@ -170,3 +173,19 @@ def _conda() -> str:
 def _requirement(pin: Pin) -> str:
     extras = f"[{','.join(pin.extras)}]" if pin.extras else ""
     return f"{pin.name}{extras}=={pin.version}"
+
+
+def conda_environment(name: str) -> str:
+    """Return a named environment's folder. Only conda knows where its settings put them."""
+    command = conda_list_environments()
+    try:
+        folders: list[str] = json.loads(output_of(*command, timeout=120))["envs"]
+    except (ValueError, LookupError):
+        raise InputError(
+            f"-n: `{command[0]} env list` failed; name the environment's folder with --python"
+        ) from None
+    for folder in folders:
+        is_base = os.path.isdir(os.path.join(folder, "condabin"))
+        if name == ("base" if is_base else os.path.basename(folder)):
+            return folder
+    raise InputError(f"-n: there is no environment {name!r}; `{command[0]} env list` shows them")

@@ -20,10 +20,10 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gpu_arch.base.files import lock, read_text, write_atomically
+from gpu_arch.base.names import normalize
+from gpu_arch.base.terminal import command_line
 from gpu_arch.errors import GpuArchError
-from gpu_arch.files import lock, read_text, write_atomically
-from gpu_arch.names import normalize
-from gpu_arch.terminal import command_line
 
 WORK_FOLDER = ".gpu-arch-repair"
 _FORMAT = 1

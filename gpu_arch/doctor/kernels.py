@@ -16,9 +16,9 @@ from gpu_arch.errors import DamagedError
 from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.evidence.reading import deciding_files
+from gpu_arch.judge.disk import flaw_of_build
+from gpu_arch.judge.filter import Assessment
 from gpu_arch.model import Outcome
-from gpu_arch.policy.disk import flaw_of_build
-from gpu_arch.policy.filter import Assessment
 from gpu_arch.report.words import why
 
 _LIBRARIES_SHOWN = 3

@@ -8,9 +8,9 @@ from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.policy.flaw import Flaw, Mend
-from gpu_arch.policy.kinds.overwritten import is_required
-from gpu_arch.policy.sets import ReleaseSet
+from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.kinds.overwritten import is_required
+from gpu_arch.judge.sets import ReleaseSet
 
 OVERLAP = "packages.overlap"
 

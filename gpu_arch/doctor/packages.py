@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.doctor import kernels, torch
@@ -17,13 +18,12 @@ from gpu_arch.doctor.findings import Action, Change, Confidence, Finding, Status
 from gpu_arch.doctor.overlap import Overlaps, is_overlap
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.judge import decision
+from gpu_arch.judge.disk import installed_set
+from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.kinds import loading
+from gpu_arch.judge.sets import ReleaseSet
 from gpu_arch.packages.conda_spec import is_cpu_build
-from gpu_arch.policy import judge
-from gpu_arch.policy.disk import installed_set
-from gpu_arch.policy.flaw import Flaw, Mend
-from gpu_arch.policy.kinds import loading
-from gpu_arch.policy.sets import ReleaseSet
 from gpu_arch.toolkit.answer import Compilers
 
 _UNCHECKED = "packages.loading"
@@ -34,7 +34,7 @@ _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
 def check_packages(context: Context, environment: Environment) -> list[Finding]:
     releases = installed_set(environment.packages, context)
-    found = judge.flaws(releases, context.machine, context.rules)
+    found = decision.flaws(releases, context.machine, context.rules)
     overlaps = Overlaps(environment, releases, found)
     repair = Repair(context, environment)
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 
+from gpu_arch.base.files import is_own, read_text
+from gpu_arch.base.pythons import locate
+from gpu_arch.base.terminal import command_line
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.doctor.python import (
     OLDEST_CONDA_PYTHON,
@@ -16,9 +19,6 @@ from gpu_arch.doctor.python import (
 )
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, read_record, shim_folder
 from gpu_arch.errors import InputError
-from gpu_arch.files import is_own, read_text
-from gpu_arch.pythons import locate
-from gpu_arch.terminal import command_line
 
 _IDS = {"pip": "python.protected", "conda": "conda.protected", "uv": "uv.protected"}
 _SET_UP = "run `gpu-arch setup`"

@@ -8,12 +8,12 @@ import shutil
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu_arch import processes
+from gpu_arch.base import processes
+from gpu_arch.base.pythons import locate, shell_python
+from gpu_arch.base.terminal import command_line
 from gpu_arch.doctor.findings import Action, Finding, Status
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of
-from gpu_arch.pythons import locate, shell_python
-from gpu_arch.terminal import command_line
 
 OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
 #: The plugin runs inside conda, so conda's Python must be one that gpu-arch supports.

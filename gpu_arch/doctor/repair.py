@@ -9,20 +9,20 @@ from functools import cached_property
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.exchange import Exchange, only_on_request
 from gpu_arch.doctor.findings import Action, Change, Pin
 from gpu_arch.doctor.installers import Installer
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.manifests.listing import Listing, Wanted
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.model.architectures import is_jetson
-from gpu_arch.names import CONDA, PYPI
-from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.working_set import WorkingSet
+from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.advice import JETSON_WHEELS
 from gpu_arch.report.words import listed
+from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.working_set import WorkingSet
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.frameworks import framework_in
 
@@ -117,7 +117,7 @@ class Repair:
         return Action(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
 
     def _from_conda(self, name: str) -> Action:
-        from gpu_arch.plan.conda_advice import catalogued_pins  # loads rattler
+        from gpu_arch.resolve.conda_advice import catalogued_pins  # loads rattler
 
         specs = catalogued_pins(self._context, name, self._python.interpreter)
         if not specs:
@@ -132,7 +132,7 @@ class Repair:
         context, interpreter = self._context, self._python.interpreter
         any_driver = Machine(context.machine.gpus)
         if ecosystem == CONDA:
-            from gpu_arch.plan.conda_advice import catalogued_pins  # loads rattler
+            from gpu_arch.resolve.conda_advice import catalogued_pins  # loads rattler
 
             would_fit = bool(catalogued_pins(context.for_machine(any_driver), name, interpreter))
             fits = False

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpu_arch import detect
+from gpu_arch.base.processes import ProcessResult, run
 from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.environment import Environment
@@ -22,8 +23,7 @@ from gpu_arch.doctor.python import Python, script_path
 from gpu_arch.doctor.wheel_transaction import recorded_files
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.policy.disk import cuda_contents
-from gpu_arch.processes import ProcessResult, run
+from gpu_arch.judge.disk import cuda_contents
 
 #: Beside the framework, the projects that `scripts/exercise.py` can run. Each names its module.
 OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")

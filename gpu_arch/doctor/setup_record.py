@@ -7,8 +7,8 @@ import os
 from enum import Enum
 from typing import NamedTuple
 
+from gpu_arch.base.files import read_text
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text
 
 SCHEMA = 1
 #: Ends each line that `setup` adds to a file of the user's.

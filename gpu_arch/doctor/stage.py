@@ -10,6 +10,8 @@ import os
 import tempfile
 from collections.abc import Iterable, Sequence
 
+from gpu_arch.base.files import read_text
+from gpu_arch.base.names import PYPI
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Pin, Search
@@ -18,10 +20,8 @@ from gpu_arch.doctor.journal import Journal
 from gpu_arch.doctor.transaction import InstallerError, run_installer
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.files import read_text
-from gpu_arch.names import PYPI
-from gpu_arch.policy import judge
-from gpu_arch.policy.disk import installed_set
+from gpu_arch.judge import decision
+from gpu_arch.judge.disk import installed_set
 from gpu_arch.report.words import listed
 
 _STAND_IN = "gpu-arch-stand-in"
@@ -140,7 +140,7 @@ def _works(
     is_extension = candidate and candidate.on_disk and candidate.on_disk.extensions
     if search.needs_extension and not is_extension:
         return False
-    for flaw in judge.flaws(releases, context.machine, context.rules):
+    for flaw in decision.flaws(releases, context.machine, context.rules):
         if flaw.culprit is not candidate:
             continue
         # On the stage its search paths lead nowhere, so only what needs another release counts.

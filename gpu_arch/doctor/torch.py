@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Action, Confidence, Finding, Status
@@ -21,9 +22,8 @@ from gpu_arch.doctor.flavour import (
     torch_folder,
 )
 from gpu_arch.doctor.repair import Repair
-from gpu_arch.names import CONDA, PYPI
+from gpu_arch.judge.disk import flaw_of_cpu_build
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.disk import flaw_of_cpu_build
 
 INSTALLED, BUILD, RUNTIME = "torch.installed", "torch.build", "torch.runtime"
 #: The findings that are about its own CUDA code.

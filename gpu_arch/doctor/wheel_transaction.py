@@ -11,6 +11,8 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from gpu_arch.base.files import read_text
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Pin
@@ -21,11 +23,9 @@ from gpu_arch.doctor.transaction import Effects, InstallerError, bytecode_of, is
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.files import read_text
-from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.interpreter import allows
-from gpu_arch.plan.offers import Offers
 from gpu_arch.report.words import why
+from gpu_arch.resolve.offers import Offers
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 _REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or uninstall it"

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.rows import CatalogBuild, File, stored_files
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import reading
-from gpu_arch.locations import local_path
-from gpu_arch.names import PYPI
 from gpu_arch.net.remote import identify
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.platforms import platform_of

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rule, Rules, Unsupported
 from gpu_arch.errors import GpuArchError
@@ -20,7 +21,6 @@ from gpu_arch.model import (
     judge,
 )
 from gpu_arch.model.architectures import canonical
-from gpu_arch.names import normalize, required_name
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.scan import Library, Scan

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from gpu_arch.base.files import read_text
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.fields import MALFORMED, is_word
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.reading import is_library
-from gpu_arch.files import read_text
-from gpu_arch.locations import local_path
-from gpu_arch.names import CONDA, PYPI, normalize
 from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.metadata import Package, conda_package, is_version_module, wheel_package
 

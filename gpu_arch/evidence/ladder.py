@@ -8,14 +8,14 @@ from __future__ import annotations
 from dataclasses import replace
 from enum import IntEnum
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.names import CONDA
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import lookup, reading
 from gpu_arch.evidence.contents import Contents, interpret, unmeasured
-from gpu_arch.locations import redact
 from gpu_arch.model import Evidence, KernelSet
-from gpu_arch.names import CONDA
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.scan import Scan
 

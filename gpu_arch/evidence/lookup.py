@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.contents import contents_of_row
-from gpu_arch.names import CONDA, PYPI
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 

@@ -12,17 +12,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpu_arch.base.locations import is_url, local_path
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.source import LocalFile, unreadable
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import is_url, local_path
 from gpu_arch.model import Evidence
-from gpu_arch.names import PYPI
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.packages.metadata import cuda_of_version_module, is_version_module
 from gpu_arch.scan import Scan, scan
 from gpu_arch.scan.library import may_hold_code, named_like_library, read_binary
 from gpu_arch.scan.result import is_core
-from gpu_arch.source import LocalFile, unreadable
 
 #: The cached result of a probe that found nothing, so that it is not repeated.
 INCONCLUSIVE = Scan(evidence=Evidence.NONE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.catalog.store import Catalog, newest_release
@@ -15,7 +16,6 @@ from gpu_arch.evidence.builder import twins
 from gpu_arch.model import Capability, KernelSet
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
 from gpu_arch.model.kernels import KernelPart
-from gpu_arch.names import CONDA, PYPI
 from gpu_arch.net.channel import cuda_packages
 from gpu_arch.net.index import Index
 from gpu_arch.net.remote import identify

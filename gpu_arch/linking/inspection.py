@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from gpu_arch.base.source import Source
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence.installed import Installed
@@ -20,7 +21,6 @@ from gpu_arch.linking.site import Site, removed_files
 from gpu_arch.packages.metadata import Package, is_metadata
 from gpu_arch.scan import zips
 from gpu_arch.scan.packages import Findings, zip_files
-from gpu_arch.source import Source
 
 _CUDA_DEPENDENCY = re.compile(r"(__)?cuda|(py|lib)torch")
 

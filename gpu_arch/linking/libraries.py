@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.linking import nvidia
 from gpu_arch.linking.facts import Linking, MissingLibraries, MissingLibrary, Sureness
@@ -19,7 +20,6 @@ from gpu_arch.linking.nvidia import cuda_major, nvidia_library
 from gpu_arch.linking.older import older_libraries
 from gpu_arch.linking.site import VERSIONS, Site, alternatives
 from gpu_arch.linking.symbols import extension_libraries
-from gpu_arch.names import PYPI, required_name
 from gpu_arch.scan.pe import PeTables
 from gpu_arch.scan.tables import Tables
 

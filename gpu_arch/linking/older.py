@@ -7,9 +7,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from gpu_arch.base.files import read_text
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.files import read_text
 from gpu_arch.linking.facts import OlderLibrary, Sureness
 from gpu_arch.linking.loader import Link
 from gpu_arch.linking.nvidia import nvidia_library

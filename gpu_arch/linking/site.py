@@ -9,16 +9,16 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, modified
 from gpu_arch.linking.facts import RemovedFiles, SharedFiles, Sureness
-from gpu_arch.names import normalize, required_name
 from gpu_arch.scan import headers
 from gpu_arch.scan.elf import ElfTables
 from gpu_arch.scan.pe import PeTables
 from gpu_arch.scan.tables import Tables
-from gpu_arch.source import LocalFile
 
 TORCH = "torch"
 #: The library that every build of torch has, and nearly every extension links.

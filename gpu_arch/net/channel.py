@@ -14,8 +14,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gpu_arch.base.locations import redact
 from gpu_arch.errors import FetchError, InputError
-from gpu_arch.locations import redact
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 from gpu_arch.packages.platforms import subdir_of

@@ -19,12 +19,12 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 from unearth.utils import parse_netloc
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.source import CHUNK
 from gpu_arch.errors import FetchError, InputError
-from gpu_arch.locations import redact
 from gpu_arch.net import http
 from gpu_arch.net.deadline import BackgroundRequest, finishes_within
 from gpu_arch.net.pip_settings import IndexOptions
-from gpu_arch.source import CHUNK
 
 _MAX_REDIRECTS = 10
 #: A page must be whole after this many timeouts, even if it keeps coming.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.source import CHUNK
 from gpu_arch.errors import FetchError, GpuArchError
-from gpu_arch.locations import redact
-from gpu_arch.source import CHUNK
 
 TIMEOUT = 15.0
 MAX_DOWNLOAD = 16 << 30

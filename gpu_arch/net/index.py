@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpu_arch.base.locations import is_url, local_path
+from gpu_arch.base.names import normalize
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import is_url, local_path
-from gpu_arch.names import normalize
 from gpu_arch.net.http import Response
 from gpu_arch.net.pip_settings import IndexOptions
 from gpu_arch.packages.artifact import Artifact

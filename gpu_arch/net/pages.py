@@ -11,8 +11,8 @@ from urllib.parse import unquote, urljoin
 
 from unearth import Link, collector
 
+from gpu_arch.base.locations import is_url, local_path, redact
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import is_url, local_path, redact
 from gpu_arch.net.client import Client, Page
 from gpu_arch.net.remote import check_status, retrying
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from gpu_arch.base.files import read_text
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text
 
 _ALIASES = {"pypi-url": "index-url", "default-timeout": "timeout"}
 _TRUE = ("1", "y", "yes", "t", "true", "on")

@@ -13,12 +13,12 @@ from datetime import timezone
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple, TypeVar
 
+from gpu_arch.base.locations import is_url, local_path, redact, url_filename
+from gpu_arch.base.source import LocalFile, Progress
 from gpu_arch.errors import FetchError
-from gpu_arch.locations import is_url, local_path, redact, url_filename
 from gpu_arch.net import http
 from gpu_arch.net.deadline import LimitedOpener, in_background
 from gpu_arch.net.http import MAX_DOWNLOAD, Opener, Response, TransientError, cannot_fetch
-from gpu_arch.source import LocalFile, Progress
 
 _T = TypeVar("_T")
 

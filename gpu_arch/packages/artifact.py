@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gpu_arch.locations import is_url
-from gpu_arch.names import CONDA, PYPI, normalize
+from gpu_arch.base.locations import is_url
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import ANY_PLATFORM, platform_of

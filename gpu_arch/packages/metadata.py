@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.errors import DamagedError
-from gpu_arch.names import CONDA, PYPI, normalize
 
 _METADATA_FILE = re.compile(r"[^/]+\.dist-info/METADATA|info/index\.json")
 _VERSION_MODULE = re.compile(r"(?:(?:.*/)?site-packages/)?[^/]+/version\.py")

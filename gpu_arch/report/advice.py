@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gpu_arch.base.names import normalize
 from gpu_arch.model import CudaVersion, Evidence, Outcome
 from gpu_arch.model.architectures import is_jetson
-from gpu_arch.names import normalize
-from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.working_set import WorkingSet
 from gpu_arch.report.commands import Invocation, fix_command, index_words, render
 from gpu_arch.report.words import card, driver, listed, some_of
+from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.working_set import WorkingSet
 
 JETSON_WHEELS = (
     "For a Jetson, take NVIDIA's wheels for your JetPack: "

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpu_arch.locations import redact
-from gpu_arch.names import normalize, required_name
-from gpu_arch.terminal import command_line
+from gpu_arch.base.locations import redact
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.terminal import command_line
 
 PIP = ("pip", "install")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.sets import Member
 from gpu_arch.model import Gpu, Machine, Outcome
 from gpu_arch.packages.conda_spec import is_cpu_build
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.sets import Member
 from gpu_arch.report import installs
 from gpu_arch.report.commands import render
 from gpu_arch.report.words import card, details, listed, why, your_gpus

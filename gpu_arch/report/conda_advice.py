@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gpu_arch.locations import redact
+from gpu_arch.base.locations import redact
 from gpu_arch.model import Evidence, Machine, Outcome
 from gpu_arch.packages.platforms import subdir_of
-from gpu_arch.plan.conda_request import CONDA_FORGE
 from gpu_arch.report.commands import render
 from gpu_arch.report.words import listed, why, your_gpus
+from gpu_arch.resolve.conda_request import CONDA_FORGE
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.conda_advice import CondaAdvice
-    from gpu_arch.plan.conda_fit import CondaFit
+    from gpu_arch.resolve.conda_advice import CondaAdvice
+    from gpu_arch.resolve.conda_fit import CondaFit
 
 
 def heading(fit: CondaFit, machine: Machine) -> str:

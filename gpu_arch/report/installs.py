@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gpu_arch.catalog.store import Catalog, update_hint
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.judge.flaw import Certainty, Flaw
+from gpu_arch.judge.sets import Member
 from gpu_arch.model import Machine, Outcome
-from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Certainty, Flaw
-from gpu_arch.policy.sets import Member
 from gpu_arch.report import words
 from gpu_arch.report.words import LET_THROUGH, listed, why, your_gpus
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from gpu_arch.scan.result import Library, Scan
 
 if TYPE_CHECKING:
+    from gpu_arch.base.source import Progress
     from gpu_arch.net.http import Opener
-    from gpu_arch.source import Progress
 
 __all__ = ["Library", "Scan", "scan"]
 
@@ -22,10 +22,10 @@ def scan(
 ) -> Scan:
     """Read the CUDA code in a wheel, conda package, library or folder, by path or by URL."""
     # Imported here, since pip and conda import this package for its result types alone.
+    from gpu_arch.base.locations import is_url, local_path, redact
+    from gpu_arch.base.source import LocalFile
     from gpu_arch.errors import InputError
-    from gpu_arch.locations import is_url, local_path, redact
     from gpu_arch.scan import packages
-    from gpu_arch.source import LocalFile
 
     location = os.fspath(location)
     if is_url(location):

@@ -10,10 +10,10 @@ from itertools import compress, count
 from operator import not_
 from typing import NamedTuple
 
+from gpu_arch.base.source import LocalFile
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan import headers
 from gpu_arch.scan.tables import Symbol, Tables, string_at, whole_rows
-from gpu_arch.source import LocalFile
 
 DT_NEEDED, DT_STRTAB = 1, 5
 _DT_NULL, _DT_RPATH, _DT_RUNPATH = 0, 15, 29

@@ -8,9 +8,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from gpu_arch.base.source import CHUNK
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan.stream import MAX_ZSTD_WINDOW_LOG, Allowance
-from gpu_arch.source import CHUNK
 
 # The first chunk is small, since most members are skipped after their first bytes.
 _FIRST_CHUNK = 1 << 13

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import chain
 
+from gpu_arch.base.source import LocalFile
 from gpu_arch.errors import DamagedError
 from gpu_arch.model import Group, Target
 from gpu_arch.model.targets import FatbinEntry, UnknownEntry, merge_groups
@@ -16,7 +17,6 @@ from gpu_arch.scan.elf import ElfTables
 from gpu_arch.scan.links import LinkSearch, is_cuda_library
 from gpu_arch.scan.result import Library
 from gpu_arch.scan.stream import Budget, Stream, stream_of
-from gpu_arch.source import LocalFile
 
 _MAGICS = (headers.ELF_MAGIC, headers.PE_MAGIC, b"!<arch>\n", fatbin.MAGIC)
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dll|pyd|fatbin|cubin)$", re.IGNORECASE)

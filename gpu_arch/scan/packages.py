@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from typing import IO, cast
 
+from gpu_arch.base.source import LocalFile, Progress, Source, unreadable
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.packages.metadata import (
     Package,
@@ -24,7 +25,6 @@ from gpu_arch.scan.library import is_binary, may_hold_code, read_library
 from gpu_arch.scan.links import is_cuda_library
 from gpu_arch.scan.result import Library, Scan
 from gpu_arch.scan.stream import MAX_METADATA, Budget, Stream, stream_of
-from gpu_arch.source import LocalFile, Progress, Source, unreadable
 
 _BZIP2_MAGIC = b"BZh"
 _MAX_THREADS = 4

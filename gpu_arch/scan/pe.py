@@ -6,10 +6,10 @@ import struct
 from collections.abc import Iterator
 from functools import cached_property
 
+from gpu_arch.base.source import LocalFile
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan.headers import Segment, offset_of
 from gpu_arch.scan.tables import Symbol, Tables, string_at, whole_rows
-from gpu_arch.source import LocalFile
 
 _SECTION = struct.Struct("<8s4xIII16x")  # name, address, size, offset
 _PE32_PLUS = b"\x0b\x02"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from gpu_arch.base.source import Source
 from gpu_arch.model import Evidence
 from gpu_arch.packages.metadata import describes_package
 from gpu_arch.scan import fatbin, headers, zips
@@ -14,7 +15,6 @@ from gpu_arch.scan.links import LinkSearch
 from gpu_arch.scan.packages import Files, Findings, is_conda_component, zip_files
 from gpu_arch.scan.result import Library, Scan, is_core
 from gpu_arch.scan.stream import Budget
-from gpu_arch.source import Source
 
 FATBINS = 16
 MAX_SHARE = 0.11

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from gpu_arch.base.source import Source
 from gpu_arch.errors import DamagedError
-from gpu_arch.source import Source
 
 #: A callback that gets (buffer, start, end, base) for the bytes that a search passes over, without
 #: a copy. `base` is the position of the buffer in the stream.

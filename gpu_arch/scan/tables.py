@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import NamedTuple
 
+from gpu_arch.base.source import CHUNK, LocalFile
 from gpu_arch.errors import DamagedError
-from gpu_arch.source import CHUNK, LocalFile
 
 _LONGEST_TEXT = 128
 

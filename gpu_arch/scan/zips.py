@@ -10,10 +10,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from gpu_arch.base.source import Source
 from gpu_arch.errors import DamagedError
 from gpu_arch.scan.inflate import checked, inflate
 from gpu_arch.scan.stream import Budget, Stream, stream_of
-from gpu_arch.source import Source
 
 ZIP_MAGIC = b"PK"
 _END = struct.Struct("<4s6xHIIH")

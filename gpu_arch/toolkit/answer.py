@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from functools import cached_property
 
+from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
-from gpu_arch.terminal import command_line
 from gpu_arch.toolkit.demand import Demand, Framework, Objection
 from gpu_arch.toolkit.installed import (
     CHOOSING_VARIABLES,

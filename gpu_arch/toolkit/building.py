@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from gpu_arch.base.locations import redact
+from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import installed_packages
-from gpu_arch.locations import redact
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.terminal import command_line
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Fault, Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name

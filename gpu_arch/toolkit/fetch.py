@@ -14,13 +14,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpu_arch.base.files import lock
+from gpu_arch.base.locations import redact
 from gpu_arch.errors import FetchError, GpuArchError
-from gpu_arch.files import lock
-from gpu_arch.locations import redact
-from gpu_arch.manifests.conda_files import Condarc
 from gpu_arch.model import CudaVersion
 from gpu_arch.net.channel import cause_of, run_rattler
 from gpu_arch.net.http import MIN_SPEED
+from gpu_arch.projects.manifests.conda_files import Condarc
 from gpu_arch.toolkit.demand import Demand
 from gpu_arch.toolkit.installed import READY, is_complete, our_folder
 

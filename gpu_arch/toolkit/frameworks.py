@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.model import CudaVersion
-from gpu_arch.names import PYPI
 from gpu_arch.toolkit.demand import Framework
 
 _CUDA_ASSIGNMENT = re.compile(r"^cuda\b[^=\n]*=\s*['\"](\d+\.\d+)", re.MULTILINE)

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpu_arch.base.processes import output_of
 from gpu_arch.model import Capability, CudaVersion
-from gpu_arch.processes import output_of
 
 #: The variables that choose a toolkit. CMake's CUDACXX names nvcc itself, and not its folder.
 CHOOSING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX")

@@ -8,24 +8,24 @@ from functools import cache
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.catalog.rules import FILTER
 from gpu_arch.context import Context
-from gpu_arch.manifests.listing import UNREADABLE, Listing, Wanted
-from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.judge.filter import BuildFilter
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.net.index import IndexOptions, ProjectFiles
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.metadata import Package
-from gpu_arch.plan.advice import Advice
-from gpu_arch.plan.fit import Fit
-from gpu_arch.plan.offers import Offers
-from gpu_arch.plan.planner import Planner
-from gpu_arch.plan.timer import SearchTimer
-from gpu_arch.policy.filter import BuildFilter
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.sets import Member, ReleaseSet
+from gpu_arch.projects.manifests.listing import UNREADABLE, Listing, Wanted
 from gpu_arch.report.advice import offer, override, ways_out
 from gpu_arch.report.commands import fix_command, relock_command, render
 from gpu_arch.report.installs import newer_elsewhere
+from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.fit import Fit
+from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.timer import SearchTimer
 from pip_gpu_arch.helper.job import Asked
 
 

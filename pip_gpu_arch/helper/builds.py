@@ -9,16 +9,16 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpu_arch.check.beside import beside_environment
+from gpu_arch.base.names import normalize
+from gpu_arch.base.settings import FILTER
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import Outcome
-from gpu_arch.names import normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
-from gpu_arch.policy.wheels import Distribution, artifact_of
+from gpu_arch.projects.check.beside import beside_environment
 from gpu_arch.report.words import why
-from gpu_arch.settings import FILTER
 from gpu_arch.toolkit.building import SourceBuild, explain_isolation
 from gpu_arch.toolkit.frameworks import framework_name
 from pip_gpu_arch.helper.remote import printable_lines

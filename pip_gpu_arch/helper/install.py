@@ -7,27 +7,27 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from gpu_arch import terminal
+from gpu_arch.base import terminal
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.settings import FILTER
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.detect import Detection
 from gpu_arch.errors import describe
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
+from gpu_arch.judge.decision import Situation, by_kind, is_barred
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.model import Machine
-from gpu_arch.names import PYPI
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.filter import Assessment
-from gpu_arch.policy.flaw import Flaw, Mend
-from gpu_arch.policy.judge import Situation, by_kind, is_barred
-from gpu_arch.policy.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
-from gpu_arch.policy.sets import Member, ReleaseSet, Standing
-from gpu_arch.policy.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.report import installs
-from gpu_arch.settings import FILTER
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.job import Asked, Job, Purpose
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpu_arch.base.settings import HostSettings, Settings
 from gpu_arch.errors import InputError
 from gpu_arch.report.commands import Invocation
-from gpu_arch.settings import HostSettings, Settings
 
 
 class Purpose(Enum):

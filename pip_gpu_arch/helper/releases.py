@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpu_arch.names import PYPI
+from gpu_arch.base.names import PYPI
+from gpu_arch.judge.sets import Member
+from gpu_arch.judge.sources import OfferedFile
+from gpu_arch.judge.wheels import Distribution
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.sets import Member
-from gpu_arch.policy.sources import OfferedFile
-from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.history import Dependency, Tried
 
 

@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from wsgiref.headers import Headers
 
+from gpu_arch.base.source import CHUNK
+from gpu_arch.base.terminal import printable
+from gpu_arch.judge.sources import OfferedFile
 from gpu_arch.net import http
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.sources import OfferedFile
 from gpu_arch.report.commands import Invocation
-from gpu_arch.source import CHUNK
-from gpu_arch.terminal import printable
 from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.helper.releases import Archive, Described, Result, offered_file
 from pip_gpu_arch.hook.channel import JsonChannel

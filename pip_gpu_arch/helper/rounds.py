@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gpu_arch.base.names import PYPI
 from gpu_arch.errors import describe
-from gpu_arch.names import PYPI
+from gpu_arch.judge.decision import Situation
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.search import Exclusion, Settled
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.judge import Situation
-from gpu_arch.policy.search import Exclusion, Settled
-from gpu_arch.policy.sets import Member, ReleaseSet, Standing
 from pip_gpu_arch.helper.history import History
 from pip_gpu_arch.helper.job import Purpose
 from pip_gpu_arch.helper.releases import Described, Result

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from gpu_arch.names import PYPI
+from gpu_arch.base.names import PYPI
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.search import Exclusion
+from gpu_arch.judge.wheels import Distribution
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.search import Exclusion
-from gpu_arch.policy.wheels import Distribution
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.releases import Archive, Described, Result, allows, wheel_version
 from pip_gpu_arch.helper.remote import PipFailedError, RemotePip, Request

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
 
+from gpu_arch.base.settings import OFF, read_host_settings
+from gpu_arch.base.terminal import printable
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.errors import describe
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of, this_platform
-from gpu_arch.settings import OFF, read_host_settings
-from gpu_arch.terminal import printable
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.helper.remote import RemotePip, Request, printable_lines
@@ -99,7 +99,7 @@ def _about_builds(builds: Callable[[], object], question: str, *arguments: Any) 
 
 def _look_over(install: Install, job: Job, folders: list[str], names: list[str]) -> list[str]:
     """`names` are the new packages that may hold libraries, and `folders` where they may be."""
-    from gpu_arch.check.after_install import warnings_after_install
+    from gpu_arch.projects.check.after_install import warnings_after_install
 
     # Whatever there was to say of the machine and the cache has been said.
     known = install.context

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from gpu_arch.base.locations import is_url, redact
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.catalog.store import Catalog
-from gpu_arch.locations import is_url, redact
+from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
+from gpu_arch.judge.wheels import artifact_of
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.policy.sources import OfferedFile, Sources, is_known_project
-from gpu_arch.policy.wheels import artifact_of
 from pip_gpu_arch.helper.releases import Described, offered_file
 from pip_gpu_arch.helper.remote import RemotePip
 from pip_gpu_arch.helper.screen import Screen
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.publisher_index import IndexChoice
+    from gpu_arch.resolve.publisher_index import IndexChoice
 
 
 class SourceGuard:
@@ -87,7 +87,7 @@ class PublisherIndex:
 
     @cached_property
     def _index(self) -> IndexChoice:
-        from gpu_arch.plan.publisher_index import IndexChoice
+        from gpu_arch.resolve.publisher_index import IndexChoice
 
         return IndexChoice(self._context, self._pip.versions_at)
 
@@ -104,7 +104,7 @@ class PublisherIndex:
         if not page:
             return None
 
-        from gpu_arch.plan.publisher_index import gives_way
+        from gpu_arch.resolve.publisher_index import gives_way
 
         versions = self._pip.versions_at(page)
         displaced = []

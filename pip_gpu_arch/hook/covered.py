@@ -83,7 +83,7 @@ def _may_name_catalog(path: str) -> bool:
 
 
 def _configuration_files() -> list[str]:
-    """Return the same paths as `gpu_arch.settings.configuration_files`."""
+    """Return the same paths as `gpu_arch.base.settings.configuration_files`."""
     if os.environ.get("GPU_ARCH_CONFIG"):
         return [os.environ["GPU_ARCH_CONFIG"]]
     if os.name == "nt":

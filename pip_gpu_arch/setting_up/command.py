@@ -6,14 +6,14 @@ import argparse
 import os
 import sys
 
+from gpu_arch.base.files import bytecode_files, is_root_in_foreign
+from gpu_arch.base.pythons import default_python, shell_python
+from gpu_arch.base.settings import Value, check_flags, read_host_settings
+from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.doctor import protection
 from gpu_arch.doctor.setup_record import Entry, Kind, Record, data_folder, read_record
 from gpu_arch.errors import InputError
-from gpu_arch.files import bytecode_files, is_root_in_foreign
-from gpu_arch.pythons import default_python, shell_python
-from gpu_arch.settings import Value, check_flags, read_host_settings
-from gpu_arch.terminal import show
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import site_folders
 

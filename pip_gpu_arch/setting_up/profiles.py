@@ -8,8 +8,8 @@ import re
 import struct
 from itertools import compress
 
-from gpu_arch.files import read_bytes, save
-from gpu_arch.processes import output_of
+from gpu_arch.base.files import read_bytes, save
+from gpu_arch.base.processes import output_of
 
 SHELLS = ("bash", "zsh", "sh", "fish", "powershell")
 _OTHER_NAMES = {"pwsh": "powershell", "dash": "sh", "ash": "sh", "ksh": "sh"}

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from gpu_arch.base.files import is_own
+from gpu_arch.base.locations import redact
+from gpu_arch.base.pythons import is_tool, shell_python
+from gpu_arch.base.settings import configuration_files
 from gpu_arch.doctor.python import Python, probe, users_conda_base
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.errors import InputError
-from gpu_arch.files import is_own
-from gpu_arch.locations import redact
-from gpu_arch.pythons import is_tool, shell_python
-from gpu_arch.settings import configuration_files
 from pip_gpu_arch.setting_up import hook_files, profiles, uv_path, venvs
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, site_folders
 from pip_gpu_arch.setting_up.steps import Step, take_back

@@ -11,10 +11,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_arch.base.files import is_own, read_bytes, save
 from gpu_arch.doctor.journal import interruptible
 from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, record_path, record_text
 from gpu_arch.errors import InputError
-from gpu_arch.files import is_own, read_bytes, save
 from pip_gpu_arch.setting_up import profiles
 
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH

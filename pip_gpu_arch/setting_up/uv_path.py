@@ -8,8 +8,8 @@ import shlex
 import shutil
 import sysconfig
 
+from gpu_arch.base.processes import output_of
 from gpu_arch.doctor.setup_record import Entry, Kind, data_folder, shim_folder
-from gpu_arch.processes import output_of
 from pip_gpu_arch.setting_up.profiles import fish_quoted, powershell_quoted
 from pip_gpu_arch.setting_up.steps import Step
 from pip_gpu_arch.uv.shim import shim_text

@@ -9,8 +9,8 @@ import threading
 from collections import deque
 from typing import NamedTuple
 
+from gpu_arch.base.files import read_text
 from gpu_arch.errors import InputError
-from gpu_arch.files import read_text
 from gpu_arch.net.deadline import finishes_within, in_background
 from pip_gpu_arch.setting_up.inherit import PEP_829
 

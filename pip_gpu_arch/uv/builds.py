@@ -11,9 +11,9 @@ from typing import NamedTuple
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.judge.disk import cuda_contents
+from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import CudaVersion
-from gpu_arch.policy.disk import cuda_contents
-from gpu_arch.policy.wheels import Distribution, artifact_of
 from gpu_arch.toolkit.building import CudaBuild, explain_isolation, imports, speaks_of_cuda
 from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name

@@ -7,7 +7,7 @@ import os
 import time
 from importlib import import_module
 
-from gpu_arch.settings import OFF, written_value
+from gpu_arch.base.settings import OFF, written_value
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
 from pip_gpu_arch.uv import signs
 from pip_gpu_arch.uv.arguments import Arguments, parse
@@ -45,7 +45,10 @@ def main(program: str, words: list[str]) -> int:
             question.arguments = uv.pipes.drain(question.arguments)
             is_needed = question.is_needed()
             if signs.names_cuda(question):
-                uv.import_meanwhile += [f"{__package__}.filtering", "gpu_arch.manifests.pylock"]
+                uv.import_meanwhile += [
+                    f"{__package__}.filtering",
+                    "gpu_arch.projects.manifests.pylock",
+                ]
             first = question.ask_first() if is_needed else Trial(Answer(True), {})
             involves_cuda = is_needed and signs.involves_cuda(question, first)
         except Exception as error:
@@ -104,7 +107,7 @@ def _look_over(question: Question, first: Trial, names: set[str]) -> None:
 
         look_over_unfiltered(question, first, names)
     except Exception as error:
-        from gpu_arch.terminal import say
+        from gpu_arch.base.terminal import say
 
         say(f"warning: what was installed has not been checked: {_describe(error)}")
 

@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterator
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.evidence.releases import has_fit, unfit_releases
-from gpu_arch.manifests.listing import merged
-from gpu_arch.names import PYPI, required_name
+from gpu_arch.judge.search import Exclusion
+from gpu_arch.judge.sources import is_known_project
+from gpu_arch.judge.wheels import Distribution
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.search import Exclusion
-from gpu_arch.policy.sources import is_known_project
-from gpu_arch.policy.wheels import Distribution
+from gpu_arch.projects.manifests.listing import merged
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.uv.question import Limits, Trial
 from pip_gpu_arch.uv.view import View

@@ -8,12 +8,12 @@ import time
 from collections.abc import Collection
 from functools import partial
 
+from gpu_arch.base.settings import OFF, read_host_settings
+from gpu_arch.base.terminal import say
 from gpu_arch.context import Context
 from gpu_arch.errors import describe
-from gpu_arch.policy.filter import BuildFilter
+from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.report.words import listed
-from gpu_arch.settings import OFF, read_host_settings
-from gpu_arch.terminal import say
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
@@ -55,7 +55,7 @@ def run_filtered(question: Question, first: Trial) -> int:
         uv.become(words, limits.variables)
 
     start = time.time()
-    uv.import_meanwhile.append("gpu_arch.check.after_install")
+    uv.import_meanwhile.append("gpu_arch.projects.check.after_install")
     install = partial(question.install, limits)
     if builds:
         install = partial(builds.run, install)
@@ -83,7 +83,7 @@ def look_over_unfiltered(question: Question, first: Trial, names: Collection[str
     context = Context.create(job.settings)
     unchecked = sorted(cuda_names(names), key=lambda name: (name.startswith("nvidia-"), name))
     if unchecked and not first.answer.succeeded and BuildFilter(context).active:
-        from gpu_arch.manifests.secrets import shown
+        from gpu_arch.projects.manifests.secrets import shown
 
         which = listed(unchecked[:3]) + (", among others," if unchecked[3:] else "")
         cause = shown(first.answer.cause)
@@ -96,7 +96,7 @@ def _look_over(
 ) -> None:
     if question.arguments.has("--dry-run"):
         return
-    from gpu_arch.check.after_install import warnings_after_install
+    from gpu_arch.projects.check.after_install import warnings_after_install
 
     folders = question.folders()
     installer = ["uv", "pip", "install"]

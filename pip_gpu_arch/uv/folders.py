@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from gpu_arch.names import normalize
+from gpu_arch.base.names import normalize
 
 
 def records_in(folders: Sequence[str]) -> dict[str, str]:

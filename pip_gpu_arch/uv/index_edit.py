@@ -8,14 +8,14 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
+from gpu_arch.base.files import decode, save
+from gpu_arch.base.terminal import say
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
-from gpu_arch.files import decode, save
-from gpu_arch.fix import tables
-from gpu_arch.fix.proposal import propose
-from gpu_arch.fix.saved import with_text
-from gpu_arch.manifests.listing import Listing, merged
-from gpu_arch.terminal import say
+from gpu_arch.projects.fix import tables
+from gpu_arch.projects.fix.proposal import propose
+from gpu_arch.projects.fix.saved import with_text
+from gpu_arch.projects.manifests.listing import Listing, merged
 from pip_gpu_arch.uv.copies import original_of
 from pip_gpu_arch.uv.project_question import LockQuestion
 from pip_gpu_arch.uv.view import View

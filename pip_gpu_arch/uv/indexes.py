@@ -11,15 +11,15 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing, Wanted, beside
-from gpu_arch.manifests.pip_file import PipReader
-from gpu_arch.manifests.uv_settings import UvSettings, index_table
-from gpu_arch.manifests.values import Table, parse_toml
-from gpu_arch.names import PYPI
 from gpu_arch.net.index import IndexOptions
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
+from gpu_arch.projects.manifests.pip_file import PipReader
+from gpu_arch.projects.manifests.uv_settings import UvSettings, index_table
+from gpu_arch.projects.manifests.values import Table, parse_toml
 from pip_gpu_arch.uv.arguments import CONNECTION
 from pip_gpu_arch.uv.output import Pin
 from pip_gpu_arch.uv.project_question import ProjectQuestion

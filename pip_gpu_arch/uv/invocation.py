@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpu_arch.locations import url_filename
-from gpu_arch.manifests.uv import root_of
-from gpu_arch.manifests.values import read_toml
-from gpu_arch.names import normalize, required_name
+from gpu_arch.base.locations import url_filename
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.projects.manifests.uv import root_of
+from gpu_arch.projects.manifests.values import read_toml
 from gpu_arch.report.commands import Invocation, Tool
 from pip_gpu_arch.uv.arguments import Arguments
 from pip_gpu_arch.uv.question import Question

@@ -36,7 +36,7 @@ def _launch(program: str, words: list[str]) -> int:
     try:
         return main(program, words)
     except GpuArchError as error:
-        from gpu_arch.terminal import printable, say
+        from gpu_arch.base.terminal import printable, say
 
         say(printable(f"error: {error}"))
         return 2

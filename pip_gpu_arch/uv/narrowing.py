@@ -9,18 +9,18 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.placeholders import is_placeholder_at
-from gpu_arch.names import PYPI, normalize, required_name
+from gpu_arch.judge.decision import Situation
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.search import Exclusion, Settled
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.policy.flaw import Flaw
-from gpu_arch.policy.judge import Situation
-from gpu_arch.policy.search import Exclusion, Settled
-from gpu_arch.policy.sets import Member, ReleaseSet, Standing
-from gpu_arch.policy.wheels import Distribution, artifact_of
 from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job
@@ -33,7 +33,7 @@ from pip_gpu_arch.uv.view import View
 if TYPE_CHECKING:
     from pip_gpu_arch.uv.index_edit import IndexEdit
 
-_FOR_SECOND_ANSWER = ("gpu_arch.plan.metadata", "pip_gpu_arch.helper.advice")
+_FOR_SECOND_ANSWER = ("gpu_arch.resolve.metadata", "pip_gpu_arch.helper.advice")
 _REQUESTS_AT_ONCE = 8
 
 
@@ -177,7 +177,7 @@ class Narrowing:
     # A publisher's own index.
 
     def _add_publishers_index(self) -> None:
-        from gpu_arch.plan.publisher_index import IndexChoice, gives_way
+        from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
 
         if any(version_of(self.trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index

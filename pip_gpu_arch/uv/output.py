@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from gpu_arch.names import normalize
+from gpu_arch.base.names import normalize
 
 #: A line of a dry run, or of a compiled file.
 _PIN = (

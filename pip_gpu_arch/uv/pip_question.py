@@ -142,7 +142,7 @@ class CompileQuestion(Question):
         path = self._output_file()
         if not path.endswith(".toml") or not os.path.isfile(path):
             return content_of(path).split("\n")
-        from gpu_arch.manifests import read_listings
+        from gpu_arch.projects.manifests import read_listings
 
         (lock,) = read_listings([path])
         return [entry.asked for entry in lock.entries]

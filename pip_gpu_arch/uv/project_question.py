@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.errors import InputError
-from gpu_arch.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.copies import Copy, original_of
 from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders
@@ -341,7 +341,7 @@ def _releases_in(lock: str) -> set[Pin]:
 
 def _for_this_platform(releases: set[Pin], lock: str) -> dict[str, Pin]:
     """Leave out the releases for other platforms, and those that only rival extras choose."""
-    from gpu_arch.manifests import read_listings
+    from gpu_arch.projects.manifests import read_listings
 
     (listing,) = read_listings([lock])
     here = {entry.asked for entry in listing.entries if not entry.group}

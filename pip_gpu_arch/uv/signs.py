@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from gpu_arch.names import PYPI, normalize, required_name
-from gpu_arch.settings import written_value
+from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.base.settings import written_value
 from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.output import Pin
 from pip_gpu_arch.uv.question import Question, Trial
@@ -65,8 +65,8 @@ def cuda_names(names: Iterable[str]) -> list[str]:
     if not has_newer and not written_value("catalog"):
         return []
 
+    from gpu_arch.base.settings import read_host_settings
     from gpu_arch.catalog.store import Catalog
-    from gpu_arch.settings import read_host_settings
 
     rules = Catalog(read_host_settings().settings.catalogs, warn=lambda _: None).rules
     return [name for name in names if rules.covering(PYPI, name)]
@@ -77,7 +77,7 @@ def cuda_trees(pins: Iterable[Pin]) -> list[str]:
     trees = []
     for pin in pins:
         if pin.url.startswith("file:") and not pin.url.endswith(".whl"):
-            from gpu_arch.locations import local_path
+            from gpu_arch.base.locations import local_path
 
             path = local_path(pin.url)
             if os.path.isdir(path) and may_compile_any([path]):

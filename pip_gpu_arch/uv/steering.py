@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
-from gpu_arch.locations import local_path
-from gpu_arch.settings import FILTER
 from gpu_arch.toolkit.frameworks import framework_name
 from pip_gpu_arch.uv.output import Answer
 from pip_gpu_arch.uv.question import Limits, Question, Trial

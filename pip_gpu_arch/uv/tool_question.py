@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from gpu_arch.names import normalize, required_name
+from gpu_arch.base.names import normalize, required_name
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Part
 from pip_gpu_arch.uv.folders import content_of, records_in, site_folders
 from pip_gpu_arch.uv.output import Answer, pins_in
@@ -197,8 +197,8 @@ def _lines_of(paths: Sequence[str]) -> list[str]:
     """Return the requirements in some files of constraints."""
     if not paths:
         return []
-    from gpu_arch.manifests.listing import Listing
-    from gpu_arch.manifests.pip_file import PipReader
+    from gpu_arch.projects.manifests.listing import Listing
+    from gpu_arch.projects.manifests.pip_file import PipReader
 
     listing = Listing()
     for path in paths:

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
+from gpu_arch.base.locations import url_filename
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.locations import url_filename
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing, Locked
-from gpu_arch.manifests.pip_file import PipReader
-from gpu_arch.manifests.uv_settings import UvSettings
-from gpu_arch.names import PYPI, normalize
+from gpu_arch.judge.wheels import Distribution
 from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
-from gpu_arch.policy.wheels import Distribution
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.listing import Listing, Locked
+from gpu_arch.projects.manifests.pip_file import PipReader
+from gpu_arch.projects.manifests.uv_settings import UvSettings
 from gpu_arch.report.commands import Invocation
 from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.uv.folders import records_in
@@ -35,7 +35,7 @@ from pip_gpu_arch.uv.output import Answer, Pin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 if TYPE_CHECKING:
-    from gpu_arch.plan.offers import Offer, Offers
+    from gpu_arch.resolve.offers import Offer, Offers
 
 
 class View:
@@ -148,7 +148,7 @@ class View:
         """Yield locks that may name the files of some releases, the cheapest first."""
         path = self._question.lock_with(limits)
         if not path:
-            from gpu_arch.manifests.pylock import read_pylock
+            from gpu_arch.projects.manifests.pylock import read_pylock
 
             listing = self._blank()
             for document in self.indexes.lock_of(pins, limits):
@@ -191,7 +191,7 @@ class View:
 
     def with_requirements(self, wheel: Artifact) -> Package:
         """Return a release with what it requires, which uv does not tell. Nothing is downloaded."""
-        from gpu_arch.plan.metadata import requirements_of
+        from gpu_arch.resolve.metadata import requirements_of
 
         opener = None if self._is_offline else self.client.opener
         context = replace(self._context, opener=opener, download=None)
@@ -251,8 +251,8 @@ class View:
 
     @cached_property
     def offers(self) -> Offers:
-        from gpu_arch.plan.offers import Offers
-        from gpu_arch.plan.timer import SearchTimer
+        from gpu_arch.resolve.offers import Offers
+        from gpu_arch.resolve.timer import SearchTimer
 
         # The advice that asks for the pages shows its own progress.
         return Offers(self._context, self._is_offline, SearchTimer(lambda _: None))

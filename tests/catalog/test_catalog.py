@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_arch.base.settings import load_settings
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.store import SHIPPED, Catalog
 from gpu_arch.context import Context
@@ -12,7 +13,6 @@ from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of, contents_of_row
 from gpu_arch.model import Machine, judge
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.settings import load_settings
 from tests.support.packages import binary, conda_package, torch_wheel, wheel
 
 TORCH = "torch-2.4.1-cp311-cp311-manylinux1_x86_64.whl"

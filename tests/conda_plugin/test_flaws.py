@@ -8,7 +8,7 @@ import pytest
 from tests.conda_plugin.channels import HOSTS, chosen, plan, scanned, write_channel
 
 A_NEW_KIND = """
-from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.judge.flaw import Flaw, Move, Strength
 
 def cursed(releases, machine, rules):
     for member in releases:
@@ -18,10 +18,10 @@ def cursed(releases, machine, rules):
 KINDS = [cursed]
 """
 WITH_ITS_FILE = """
-from gpu_arch.policy import judge, kinds
+from gpu_arch.judge import decision, kinds
 
 kinds.__path__.append({!r})
-judge.KINDS = judge.find_kinds()
+decision.KINDS = decision.find_kinds()
 """
 CUDA_129 = ["cuda-version >=12.9,<13"]
 WITHOUT_A_RULE = {

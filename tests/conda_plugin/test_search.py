@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_arch.base.settings import Settings
 from gpu_arch.catalog.rules import Rules
+from gpu_arch.judge.conda.builds import artifact_of
+from gpu_arch.judge.conda.records import Solution, by_name
+from gpu_arch.judge.conda.search import Search
+from gpu_arch.judge.conda.sets import Members, Request
+from gpu_arch.judge.filter import Assessment
 from gpu_arch.model import Evidence, KernelSet, Machine, Outcome, Verdict
-from gpu_arch.policy.conda.builds import artifact_of
-from gpu_arch.policy.conda.records import Solution, by_name
-from gpu_arch.policy.conda.search import Search
-from gpu_arch.policy.conda.sets import Members, Request
-from gpu_arch.policy.filter import Assessment
-from gpu_arch.settings import Settings
 
 
 class Build(NamedTuple):

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpu_arch.policy import judge
-from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.judge import decision
+from gpu_arch.judge.flaw import Flaw, Move, Strength
 from tests.doctor.faults import contents
 from tests.linking import compiled
 from tests.support.packages import LINUX, wheel
@@ -66,7 +66,7 @@ def test_any_kind_of_flaw_is_reported_and_cured_with_what_it_would_break(env, pu
         if base.version == "2":
             yield Flaw("novel", base, "is too new", Strength.PREFER, moves=(Move(base, "<2"),))
 
-    monkeypatch.setattr(judge, "KINDS", [*judge.KINDS, too_new])
+    monkeypatch.setattr(decision, "KINDS", [*decision.KINDS, too_new])
     for version in "12":
         publish("base", version, {"base.py": ""})
         publish("user", version, {"user.py": ""}, [f"base>={version}"])

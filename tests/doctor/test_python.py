@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpu_arch.pythons import default_python
+from gpu_arch.base.pythons import default_python
 from tests.doctor.environments import OLD
 
 MACHINE = ("--gpu", "8.6", "--driver", "13.0", "--json")

@@ -1,10 +1,10 @@
 import pytest
 
+from gpu_arch.base.settings import load_settings
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
 from gpu_arch.model import Machine
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.settings import load_settings
 from tests.support.packages import cuda_wheel
 
 

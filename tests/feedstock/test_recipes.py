@@ -8,7 +8,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from gpu_arch import __version__
-from gpu_arch.names import normalize
+from gpu_arch.base.names import normalize
 from tests.support.hosts import ROOT
 
 if sys.version_info >= (3, 11):

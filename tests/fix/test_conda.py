@@ -9,7 +9,7 @@ import tomlkit
 import yaml
 
 from tests.doctor.environments import cli  # noqa: F401
-from tests.plan.conda_channel import _conda_site, conda_site  # noqa: F401
+from tests.resolve.conda_channel import _conda_site, conda_site  # noqa: F401
 from tests.support.conda import Conda
 from tests.support.hosts import conda_prefix
 

@@ -7,24 +7,24 @@ import contextlib
 import json
 from pathlib import Path
 
+from gpu_arch.base.files import decode
+from gpu_arch.base.settings import parse_file
+from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog import cache
 from gpu_arch.catalog.document import Document
 from gpu_arch.catalog.store import SHIPPED, Catalog
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import contents_of_row
-from gpu_arch.files import decode
-from gpu_arch.manifests import read_listings
 from gpu_arch.model import CudaVersion, Machine, judge
 from gpu_arch.model.archlist import parse_archlist
 from gpu_arch.model.versions import parse_capabilities
+from gpu_arch.projects.manifests import read_listings
 from gpu_arch.scan import Scan, scan
 from gpu_arch.scan.fatbin import read_fatbins
 from gpu_arch.scan.library import read_binary, tally
 from gpu_arch.scan.probe import probe
 from gpu_arch.scan.result import Library
 from gpu_arch.scan.stream import Budget, Stream
-from gpu_arch.settings import parse_file
-from gpu_arch.source import LocalFile
 from tests.support.packages import binary, conda_package, wheel
 
 MACHINE = Machine.of("6.1", "12.0", driver="12.8")

@@ -5,15 +5,15 @@ import shlex
 
 import pytest
 
-from gpu_arch.check.after_install import warnings_after_conda, warnings_after_install
+from gpu_arch.base.settings import read_host_settings
 from gpu_arch.context import Context
 from gpu_arch.evidence.installed import installed_packages
+from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.disk import installed_set
+from gpu_arch.judge.kinds.loading import harmless, unchecked
+from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Machine
-from gpu_arch.policy.disk import installed_set
-from gpu_arch.policy.judge import flaws
-from gpu_arch.policy.kinds.loading import harmless, unchecked
-from gpu_arch.policy.sets import Member, ReleaseSet
-from gpu_arch.settings import read_host_settings
+from gpu_arch.projects.check.after_install import warnings_after_conda, warnings_after_install
 from tests.linking import compiled
 from tests.linking.compiled import (
     CUBLAS,

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.facts import Linking, Sureness
 from gpu_arch.linking.inspection import inspect_wheel
-from gpu_arch.source import LocalFile
 from tests.linking.compiled import (
     NEW,
     OLD,

@@ -3,9 +3,9 @@
 import pytest
 
 from gpu_arch.errors import InputError
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Listing
 from gpu_arch.packages.interpreter import Interpreter
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.listing import Listing
 
 WORKSPACE = '[workspace]\nchannels = ["conda-forge"]\nplatforms = [%s]\n'
 LINUX = WORKSPACE % '"linux-64"'

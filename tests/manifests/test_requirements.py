@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_arch.errors import GpuArchError, InputError
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.listing import Unjudged, Wanted
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.listing import Unjudged, Wanted
 
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
 INDEX = "https://wheels.example.org/whl/cu118"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpu_arch.manifests import read_listings
-from gpu_arch.manifests.uv_settings import parse_cutoff
+from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests.uv_settings import parse_cutoff
 from tests.doctor.environments import cli  # noqa: F401
 
 PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch==2.8.0"]\n'

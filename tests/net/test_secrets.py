@@ -1,8 +1,8 @@
 import pytest
 
 from gpu_arch import cli
+from gpu_arch.base.locations import redact, url_filename
 from gpu_arch.errors import InputError, describe
-from gpu_arch.locations import redact, url_filename
 from tests.support.packages import torch_wheel
 
 PASSWORDS = [f"hun{character}ter2" for character in "'\"/@#?% :"]

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from gpu_arch.policy import judge, kinds
+from gpu_arch.judge import decision, kinds
 from tests.one_judge.conftest import commands_in, write_project
 
 REASON = "is cursed beside torch"
 #: As docs/contributing.md says to write it.
 NEW_FILE = """
-from gpu_arch.policy.flaw import Flaw, Move, Strength
+from gpu_arch.judge.flaw import Flaw, Move, Strength
 
 def curses(releases, machine, rules):
     culprit, torch = releases.get("charm"), releases.get("torch")
@@ -28,13 +28,13 @@ KINDS = [curses]
 
 @pytest.fixture
 def add_kind(commands, monkeypatch, tmp_path_factory):
-    """Adds a file to `policy/kinds`, for this process and for the tool that runs pip and uv."""
+    """Adds a file to `judge/kinds`, for this process and for the tool that runs pip and uv."""
 
     def add(strength):
         folder = tmp_path_factory.mktemp("kinds")
         (folder / "curses.py").write_text(NEW_FILE.format(REASON, strength))
         monkeypatch.setattr(kinds, "__path__", [*kinds.__path__, str(folder)])
-        monkeypatch.setattr(judge, "KINDS", judge.find_kinds())
+        monkeypatch.setattr(decision, "KINDS", decision.find_kinds())
         del sys.modules[f"{kinds.__name__}.curses"]
         (commands.tool.site_packages / "last.pth").write_text(
             f"import {kinds.__name__} as kinds; kinds.__path__.append({str(folder)!r})\n"

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.settings import configuration_files
 from gpu_arch.catalog.store import Catalog, user_copy_path
-from gpu_arch.names import PYPI
-from gpu_arch.settings import configuration_files
 from pip_gpu_arch.hook import covered
 from pip_gpu_arch.hook.cuda_code import wheel_has_cuda_code
 from pip_gpu_arch.setting_up.hook_files import this_tool

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from gpu_arch.policy.filter import MAX_UNFIT_READS
+from gpu_arch.judge.filter import MAX_UNFIT_READS
 from tests.support.packages import binary, cudnn_wheel, torch_wheel
 from tests.support.server import delayed
 

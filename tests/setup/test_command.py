@@ -10,8 +10,8 @@ import threading
 
 import pytest
 
-from gpu_arch.settings import load_settings
-from gpu_arch.terminal import command_line
+from gpu_arch.base.settings import load_settings
+from gpu_arch.base.terminal import command_line
 from pip_gpu_arch.setting_up import venvs
 from tests.setup.homes import LINK, conda_base, contents, users_venv
 

@@ -160,7 +160,7 @@ def test_conda_keeps_its_own_packages_in_memory_too(home, as_user):
     program = """
 from conda.plugins.manager import get_plugin_manager
 get_plugin_manager()
-import conda_gpu_arch.pip_section, gpu_arch.policy.sets, sys
+import conda_gpu_arch.pip_section, gpu_arch.judge.sets, sys
 import packaging
 print(packaging.__version__)
 print(sys.modules["_gpu_arch_packaging"].__version__ != packaging.__version__)

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from gpu_arch.base.settings import load_settings
 from gpu_arch.context import Context
 from gpu_arch.model import CudaVersion, Machine
-from gpu_arch.settings import load_settings
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.building import explain_compiler
 from gpu_arch.toolkit.demand import Demand, Framework

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
+from gpu_arch.base.settings import load_settings
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
-from gpu_arch.settings import load_settings
 from gpu_arch.toolkit.building import SourceBuild
 from tests.linking import compiled
 from tests.pip_hook.sources import source_release

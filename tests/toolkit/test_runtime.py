@@ -3,8 +3,8 @@
 import os
 import sys
 
+from gpu_arch.base.settings import load_settings
 from gpu_arch.context import Context
-from gpu_arch.settings import load_settings
 from gpu_arch.toolkit.building import CudaBuild
 
 

@@ -3,8 +3,8 @@ import re
 import pytest
 from uv import find_uv_bin
 
+from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.store import Catalog
-from gpu_arch.names import PYPI
 from pip_gpu_arch.own_options import OWN_OPTIONS
 from pip_gpu_arch.uv.arguments import parse
 from pip_gpu_arch.uv.dispatch import QUESTIONS

@@ -15,7 +15,7 @@ CODE = {"module.py": "def work():\n    return 1\n"}
 WITH_A_KIND = """
 import sys
 from gpu_arch.cli import main
-from gpu_arch.policy import flaw, judge
+from gpu_arch.judge import decision, flaw
 
 def too_new(releases, machine, rules):
     one, torch = releases.get("addon"), releases.get("torch")
@@ -23,7 +23,7 @@ def too_new(releases, machine, rules):
         strength, moves = flaw.Strength(sys.argv[1]), (flaw.Move(one),)
         yield flaw.Flaw("too-new", one, "is too new", strength, beside=(torch,), moves=moves)
 
-judge.KINDS.append(too_new)
+decision.KINDS.append(too_new)
 sys.exit(main(["uv", *sys.argv[2:]]))
 """
 

@@ -138,4 +138,4 @@ def test_no_catalog_and_no_judge_is_loaded(uv, run, line):
     words = [sys.executable, "-X", "importtime", "-c", program, *line.split()]
     done = run(*words, env={"GPU_ARCH_CATALOG": "", "GPU_ARCH_OVERRIDE": "6.1"}, input="")
     assert "pip_gpu_arch.uv.dispatch" in done.stderr
-    assert not re.findall(r"gpu_arch\.(?:catalog|model|detect|policy|cli)", done.stderr)
+    assert not re.findall(r"gpu_arch\.(?:catalog|model|detect|judge|cli)", done.stderr)

@@ -1,0 +1,1 @@
+"""What every part needs: settings, files, processes, names and the terminal."""

@@ -1,0 +1,114 @@
+"""Turns a conda solution or environment into the `ReleaseSet` that the judge takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_arch.judge.conda.builds import CondaBuilds, is_for_cuda, package_of
+from gpu_arch.judge.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.model import Outcome
+from gpu_arch.packages.conda_spec import is_cpu_build
+
+CPU_ONLY = "cpuonly"
+
+
+class Request(NamedTuple):
+    """Says what a command asks for."""
+
+    #: The packages that it names, or means to update.
+    named: Collection[str] = ()
+    #: The installed packages that must fit too. The others stay as they are.
+    replace: Collection[str] = ()
+    #: Whether the user chose the toolkit, which then stays even if it has dropped a GPU.
+    any_toolkit: bool = False
+    #: The packages that are installed anew even if they are there.
+    reinstalled: Collection[str] = ()
+    #: The packages whose specs ask for a CPU build. `CPU_ONLY` stands for every package.
+    for_cpu: Collection[str] = ()
+    #: Lists a package's builds in the channels. None where the channels are not read.
+    offered: Callable[[str], Sequence[Record]] | None = None
+
+
+def asks_for_cpu(name: str, build: str) -> bool:
+    """Tell whether a spec is like `cpuonly`, `pytorch-cpu` or `jaxlib=*=cpu*`."""
+    return "cpu" in name.replace("cpuinfo", "") or "cpu" in build
+
+
+class Members:
+    """Makes the sets of one command. `installed` is what `prefix` holds before it."""
+
+    def __init__(
+        self,
+        builds: CondaBuilds,
+        request: Request,
+        installed: Environment | None = None,
+        prefix: str = "",
+    ) -> None:
+        self.builds = builds
+        self.request = request
+        self.installed = installed or {}
+        self.prefix = prefix
+
+    def is_new(self, record: Record) -> bool:
+        return not same_file(record, self.installed.get(record.name))
+
+    def assess(self, record: Record) -> Assessment | None:
+        """Judge a build that is about to be installed, or to stay."""
+        if record.name == ARCH_FLOOR and ARCH_FLOOR not in self.request.replace:
+            return None  # a solver takes the highest that it can, whatever the packages need
+        if self.is_new(record):
+            assessment = self.builds.offered(record, read=True)
+        else:
+            # Only the environment's own record lists the installed files.
+            assessment = self.builds.installed(self.installed[record.name], self.prefix)
+        if assessment and record.name == TOOLKIT and self.request.any_toolkit:
+            return replace(assessment, rejected=False)
+        return assessment
+
+    def of(
+        self, packages: Environment, first: ReleaseSet | None = None, stuck: Collection[str] = ()
+    ) -> ReleaseSet:
+        """Make a solution's set. For a later solution, `first` is the solver's own.
+
+        `stuck` names installed packages that the command does not let change, as with --no-deps.
+        """
+        request = self.request
+        new = {name for name, record in packages.items() if self.is_new(record)}
+        new.update(request.reinstalled)
+        requested = new.intersection(request.named).union(request.replace).difference(stuck)
+        involved = reach(packages, [*request.named, *request.replace, *new])
+        # Another build of a reinstalled package may need other releases of its dependencies.
+        free_to_follow = reach(packages, request.reinstalled)
+
+        members = []
+        for name, record in sorted(packages.items()):
+            # A package that the command does not involve gets no verdict, which may cost a read.
+            member = Member(package_of(record), standing=Standing.BYSTANDER)
+            if name in involved:
+                member = Member(
+                    member.package, self.assess(record), Standing.KEPT, name in requested
+                )
+            if name in new or (name in free_to_follow and member.outcome is not Outcome.FAILS):
+                member = replace(member, standing=Standing.NEW)
+            rival = first.counterpart(member) if first else None
+            if first and member.is_new and str(rival) != str(member):
+                member = replace(member, displaced=rival or member)
+            may_be_cpu = member.outcome is Outcome.CPU or is_cpu_build(record.build)
+            if may_be_cpu and member.is_new and (member.assessment or member.is_requested):
+                member = replace(member, is_cpu_expected=self._expects_cpu(name, packages))
+            members.append(member)
+        return ReleaseSet(members)
+
+    def _expects_cpu(self, name: str, packages: Environment) -> bool:
+        for_cpu = self.request.for_cpu
+        project = {name, *self.builds.family(name)}
+        if CPU_ONLY in for_cpu or project & reach(packages, for_cpu):
+            return True
+        offered = self.request.offered
+        if not offered:
+            return not is_cpu_build(packages[name].build)
+        return not any(map(is_for_cuda, map(package_of, offered(name))))

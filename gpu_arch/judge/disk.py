@@ -1,0 +1,73 @@
+"""An environment on disk, as the set that the judge is asked about."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_arch.context import Context
+from gpu_arch.evidence import Contents, contents_of
+from gpu_arch.evidence.installed import Installed
+from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.linking.facts import Linking
+from gpu_arch.linking.inspection import inspect_environment
+from gpu_arch.model import KernelSet
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.metadata import Package
+
+
+def installed_set(
+    packages: Sequence[Installed],
+    context: Context,
+    new: Collection[Installed] | None = None,
+    variables: Mapping[str, str] = os.environ,
+    judged: Collection[str] = (),
+) -> ReleaseSet:
+    """With `new`, only those and what they may have broken are read; the rest stand by.
+
+    `judged` names those whose kernels have had their verdict. The driver is asked only if another
+    has some.
+    """
+    facts = inspect_environment(packages, context.rules, variables, new)
+    members = []
+    for package in packages:
+        is_new = new is None or package in new
+        contents = (
+            cuda_contents(package, context) if is_new and package.name not in judged else None
+        )
+        assessment = None
+        if contents and context.machine.gpus:
+            assessment = Assessment.of(package.files.artifact, contents, context.machine)
+        standing = Standing.NEW if is_new else Standing.BYSTANDER
+        on_disk = facts.get(package, Linking())
+        members.append(Member(package.package, assessment, standing, on_disk=on_disk))
+    return ReleaseSet(members)
+
+
+def flaw_of_build(package: Package, assessment: Assessment, context: Context) -> Flaw | None:
+    """Judge an installed build by its own code, whatever stands beside it."""
+    alone = ReleaseSet([Member(package, assessment)])
+    for flaw in flaws(alone, context.machine, context.rules):
+        if flaw.of_kernels or flaw.leaves_gpu_unused:
+            return flaw
+    return None
+
+
+def flaw_of_cpu_build(package: Package, context: Context) -> Flaw | None:
+    """Judge an installed CPU build. On disk, a `+cpu` does not show that anybody chose it."""
+    unlabelled = replace(Artifact.of_package(package), version=package.version.partition("+")[0])
+    assessment = Assessment.of(unlabelled, Contents(KernelSet()), context.machine)
+    return flaw_of_build(package, assessment, context)
+
+
+def cuda_contents(package: Installed, context: Context) -> Contents | None:
+    """None if it neither holds nor links CUDA code, or if its rule says to ignore that."""
+    rule = context.rules.of(package.package.ecosystem, package.name)
+    if not package.libraries or (rule and not rule.covers):
+        return None
+    contents = contents_of(package.files, context)
+    return contents if contents.kernels.groups or contents.kernels.links_runtime else None

@@ -1,0 +1,290 @@
+"""Decides which builds a host must not take."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.settings import FILTER, OFF
+from gpu_arch.base.source import LocalFile
+from gpu_arch.catalog import rules
+from gpu_arch.catalog.rules import Rule
+from gpu_arch.context import Context
+from gpu_arch.detect import Status
+from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
+from gpu_arch.evidence.contents import unmeasured
+from gpu_arch.model import Evidence, Gpu, KernelSet, Machine, Outcome, Verdict
+from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.report.words import card
+
+#: After this many remote builds of a project have been read and found unfit, no more are read.
+MAX_UNFIT_READS = 6
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A build's verdict. `rejected` says that the host must not take it."""
+
+    artifact: Artifact
+    kernels: KernelSet
+    verdict: Verdict
+    rejected: bool = False
+    #: Whether the host is to take another build if one fits.
+    avoided: bool = False
+
+    @classmethod
+    def of(cls, artifact: Artifact, contents: Contents, machine: Machine) -> Assessment:
+        return cls(artifact, contents.kernels, contents.verdict(machine))
+
+
+class BuildFilter:
+    """Judges builds of covered projects for one command, and remembers what it set aside.
+
+    Its methods give None for a build that is none of our business, and for one whose kernels are
+    in a dependency, which is judged in its own right.
+    """
+
+    def __init__(self, context: Context, is_choosing: bool = True) -> None:
+        self.context = context
+        #: True for a host that calls `tell_unserved` on its result. A companion that it only
+        #: considered is then not worth a warning.
+        self.tells_of_result = False
+        #: False where builds are only reported on, so that no GPU is left out.
+        self._is_choosing = is_choosing
+        self._assessments: dict[Artifact, Assessment | None] = {}
+        self._served: dict[tuple[str, str], tuple[Gpu, ...]] = {}
+        self._unfit_reads: Counter[str] = Counter()
+        self._downloaded: set[Artifact] = set()
+        self._warned_of_reading = False
+
+    @property
+    def active(self) -> bool:
+        """Whether there is a GPU to filter for. A failed detection is told once."""
+        if self.context.settings.mode == OFF:
+            return False
+        detection = self.context.detection
+        if detection.status is Status.ERROR:
+            self.context.say(
+                f"warning: cannot detect the GPUs ({detection.trouble}), so nothing is filtered; "
+                "name them in GPU_ARCH_OVERRIDE"
+            )
+        elif detection.trouble:
+            self.context.say(f"warning: {detection.trouble}; going by {detection.machine}")
+        for notice in detection.notices:
+            self.context.say(notice)
+        return bool(detection.machine.gpus)
+
+    @property
+    def rejections(self) -> list[Assessment]:
+        """What was set aside, in the order in which the host asked."""
+        assessments = filter(None, self._assessments.values())
+        return [assessment for assessment in assessments if assessment.rejected]
+
+    def machine_for(self, ecosystem: str, name: str) -> Machine:
+        """The machine, less the GPUs that no release of a package's project serves.
+
+        Filtering cannot help those, and must not stand in the way of the others.
+        """
+        rule = self.context.rules.covering(ecosystem, name)
+        if not rule:
+            return self.context.machine
+        machine = self._machine_served(ecosystem, name, rule)
+        if not (self.tells_of_result and rule.built_against):
+            self._warn_of_gpus_beyond(machine, rule)
+        return machine
+
+    def may_set_aside(self, ecosystem: str, name: str) -> bool:
+        """Tell whether an installer would keep a covered package's misfits from these GPUs."""
+        rule = self.context.rules.covering(ecosystem, name)
+        if not rule or rule.action != rules.FILTER:
+            return False
+        return bool(self._machine_served(ecosystem, name, rule).gpus)
+
+    def tell_unserved(self, ecosystem: str, name: str) -> None:
+        """Warn of each GPU that `machine_for` leaves out."""
+        rule = self.context.rules.covering(ecosystem, name)
+        if rule and self.active:
+            self._warn_of_gpus_beyond(self._machine_served(ecosystem, name, rule), rule)
+
+    def _warn_of_gpus_beyond(self, served: Machine, rule: Rule) -> None:
+        consequence = "that GPU is left out of the choice" if served.gpus else "none is set aside"
+        for gpu in self.context.machine.distinct:
+            if gpu not in served.gpus:
+                self.context.say(
+                    f"warning: no known release of {rule.name} runs on your {card(gpu)}, "
+                    f"so {consequence}"
+                )
+
+    def _machine_served(self, ecosystem: str, name: str, rule: Rule) -> Machine:
+        machine = self.context.machine
+        if rule.action != rules.FILTER or not self._is_choosing:
+            return machine
+        is_all_or_nothing = len(machine.distinct) == 1 and _is_only_for_gpus(ecosystem, rule)
+        if is_all_or_nothing or self.is_of_no_use(ecosystem, name):
+            return machine
+        return replace(machine, gpus=self._served_gpus(ecosystem, rule))
+
+    def is_of_no_use(self, ecosystem: str, name: str) -> bool:
+        """Whether a package is only for GPUs, and no release of its project serves these."""
+        rule = self.context.rules.covering(ecosystem, name)
+        if not rule or not _is_only_for_gpus(ecosystem, rule):
+            return False
+        return not self._served_gpus(ecosystem, rule)
+
+    def _served_gpus(self, ecosystem: str, rule: Rule) -> tuple[Gpu, ...]:
+        if (ecosystem, rule.name) not in self._served:
+            gpus = self.context.machine.distinct
+            served = tuple(gpu for gpu in gpus if self._may_be_served(gpu, ecosystem, rule))
+            self._served[ecosystem, rule.name] = served
+        return self._served[ecosystem, rule.name]
+
+    def assess(self, artifact: Artifact, read: bool = True) -> Assessment | None:
+        """Judge a published build. `read` is for one that the host is about to take."""
+        rule = self._rule_to_apply(artifact)
+        if not rule:
+            return None
+        if artifact in self._assessments:
+            return self._assessments[artifact]
+
+        contents = contents_of(artifact, self.context, Effort.RECALL)
+        if not contents.settled:
+            by_cuda_major = self._ruled_out_by_cuda_major(artifact)
+            if by_cuda_major:
+                contents = by_cuda_major
+            elif not read:
+                # A stand-in is no ground for a rejection while the file itself could be read.
+                guess = self._assessment(artifact, contents, rule)
+                return replace(guess, rejected=False) if guess else None
+            elif self._may_read(artifact, rule):
+                contents = self._read(artifact, rule, Effort.READ)
+            else:
+                contents = self._read(artifact, rule, Effort.RECOGNISE)
+                if not contents.kernels.known and not contents.unknown_because:
+                    return self._pass_over_unread(artifact, contents, rule)
+
+        self._assessments[artifact] = self._assessment(artifact, contents, rule)
+        return self._assessments[artifact]
+
+    def awaits_download(self, artifact: Artifact) -> bool:
+        """Whether only the whole of a remote file can give the verdict that it still lacks."""
+        rule = self.context.rules.covering(artifact.ecosystem, artifact.name)
+        assessment = self._assessments.get(artifact)
+        if not rule or rule.probe or not assessment or artifact in self._downloaded:
+            return False
+        return not (assessment.kernels.known or assessment.verdict.fails or assessment.rejected)
+
+    def assess_download(self, artifact: Artifact, path: str) -> Assessment | None:
+        """Judge a file that `awaits_download`, by the copy that the host has fetched."""
+        self._downloaded.add(artifact)
+        rule = self._rule_to_apply(artifact)
+        if rule:
+            context = replace(self.context, download=lambda *_: nullcontext(LocalFile(path)))
+            contents = self._read(artifact, rule, Effort.READ, context)
+            self._assessments[artifact] = self._assessment(artifact, contents, rule)
+        return self._assessments[artifact]
+
+    def assess_installed(self, installed: InstalledFiles) -> Assessment | None:
+        artifact = installed.artifact
+        rule = self._rule_to_apply(artifact)
+        if not rule:
+            return None
+        contents = contents_of(installed, self.context)
+        if contents.error:
+            self.context.say(f"warning: {artifact} could not be read: {contents.error}")
+        return self._assessment(artifact, contents, rule)
+
+    def assess_without_rule(
+        self, build: Artifact | InstalledFiles, effort: Effort = Effort.RECALL
+    ) -> Assessment | None:
+        """Judge a build that is known to hold CUDA code, though no rule names its package.
+
+        Nobody has said which of its libraries decide, so it is never rejected.
+        """
+        artifact = build.artifact if isinstance(build, InstalledFiles) else build
+        if self.context.rules.of(artifact.ecosystem, artifact.name):
+            return None
+        contents = contents_of(build, self.context, effort)
+        if not contents.kernels.groups or not self.active:
+            return None
+        verdict = contents.verdict(self.context.machine)
+        avoided = verdict.fails and self.context.settings.mode == FILTER
+        return Assessment(artifact, contents.kernels, verdict, avoided=avoided)
+
+    def set_aside(self, artifact: Artifact, reason: str) -> Assessment:
+        """Reject a build that has not been judged, but is no way round those that were."""
+        verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE)
+        assessment = Assessment(artifact, KernelSet.unmeasured(), verdict, rejected=True)
+        self._assessments[artifact] = assessment
+        return assessment
+
+    def _rule_to_apply(self, artifact: Artifact) -> Rule | None:
+        rule = self.context.rules.covering(artifact.ecosystem, artifact.name)
+        if rule and self.active and self.machine_for(artifact.ecosystem, artifact.name).gpus:
+            return rule
+        return None
+
+    def _may_be_served(self, gpu: Gpu, ecosystem: str, rule: Rule) -> bool:
+        alone = Machine((gpu,))
+        has_cuda_builds = False
+        # The newest come first, since they are the likeliest to end the search.
+        for build in reversed(self.context.catalog.builds(ecosystem, *rule.names(ecosystem))):
+            contents = contents_of_row(build, self.context.rules)
+            if contents.verdict_of_code(alone).works:
+                return True
+            has_cuda_builds |= bool(contents.kernels.groups)
+        return not has_cuda_builds
+
+    def _ruled_out_by_cuda_major(self, artifact: Artifact) -> Contents | None:
+        """Spares a read where the CUDA in a remote build's name rules out a GPU or the driver."""
+        if artifact.is_local:
+            return None
+        contents = unmeasured(artifact, self.context.rules)
+        machine = self.machine_for(artifact.ecosystem, artifact.name)
+        return contents if contents.verdict_of_code(machine).fails else None
+
+    def _may_read(self, artifact: Artifact, rule: Rule) -> bool:
+        if rule.action != rules.FILTER:
+            return True  # nothing is set aside, so there is no run of reads
+        return artifact.is_local or self._unfit_reads[rule.name] < MAX_UNFIT_READS
+
+    def _read(
+        self, artifact: Artifact, rule: Rule, effort: Effort, context: Context | None = None
+    ) -> Contents:
+        contents = contents_of(artifact, context or self.context, effort)
+        if contents.error and not self._warned_of_reading:
+            self._warned_of_reading = True
+            self.context.say(f"warning: {artifact} could not be read: {contents.error}")
+        machine = self.machine_for(artifact.ecosystem, artifact.name)
+        if contents.fetched and contents.verdict_of_code(machine).fails:
+            self._unfit_reads[rule.name] += 1
+        return contents
+
+    def _pass_over_unread(
+        self, artifact: Artifact, contents: Contents, rule: Rule
+    ) -> Assessment | None:
+        """After a run of misfits, taking the next build unread would be taking another."""
+        if not self._filters(rule):
+            return self._assessment(artifact, contents, rule)
+        self.context.say(
+            f"note: after {MAX_UNFIT_READS} builds of {rule.name} that do not fit, the others "
+            "are passed over unread; run the command again to read further"
+        )
+        reason = f"it was not read, since the {MAX_UNFIT_READS} before it did not fit"
+        return self.set_aside(artifact, reason)
+
+    def _filters(self, rule: Rule) -> bool:
+        return rule.action == rules.FILTER and self.context.settings.mode == FILTER
+
+    def _assessment(self, artifact: Artifact, contents: Contents, rule: Rule) -> Assessment | None:
+        if contents.in_dependency:
+            return None
+        machine = self.machine_for(artifact.ecosystem, artifact.name)
+        rejected = self._filters(rule) and contents.verdict_of_code(machine).fails
+        return Assessment(artifact, contents.kernels, contents.verdict(machine), rejected)
+
+
+def _is_only_for_gpus(ecosystem: str, rule: Rule) -> bool:
+    """The catalog has too few of a channel's builds to say that none of them serves a GPU."""
+    return ecosystem == PYPI and not rule.foundation and not rule.built_against

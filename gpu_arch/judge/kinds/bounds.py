@@ -1,0 +1,102 @@
+"""Limits that one package puts on another without requiring them, which no installer sees."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.catalog.rules import Bound, Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.judge.sets import Member, ReleaseSet, is_within
+from gpu_arch.model import Machine
+from gpu_arch.packages.interpreter import release_of, version_of
+
+DECLARED_BOUND, STATED_BOUND = "declared-bound", "stated-bound"
+
+_ONLY_AN_EXTRA = re.compile(r'extra == "([^"]+)"')
+
+
+def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Those that a rule knows. Of its bounds on one package, the first that is broken counts."""
+    for member in releases.wheels():
+        rule = rules.of(PYPI, member.name)
+        # Its own files may have shown the same of NumPy.
+        reported = {fact.numpy.name for fact in member.on_disk.numpy} if member.on_disk else set()
+        for bound in rule.bounds if rule else ():
+            other = releases.get(bound.package)
+            if not other or not other.version or other.name in reported:
+                continue
+            if _holds_for(bound, member) and not is_within(
+                other.version, SpecifierSet(bound.within)
+            ):
+                reported.add(other.name)
+                yield _broken_bound(member, other, bound, rules)
+
+
+def _holds_for(bound: Bound, member: Member) -> bool:
+    release = release_of(version_of(member.version).base_version)
+    if bound.since and release < release_of(bound.since):
+        return False
+    return not bound.below or release < release_of(bound.below)
+
+
+def _broken_bound(member: Member, other: Member, bound: Bound, rules: Rules) -> Flaw:
+    # The framework was chosen for the GPU, so it is the other that gives way.
+    if rules.is_framework(other.name):
+        move = Move(member, f"<{bound.since}" if bound.since else "")
+    else:
+        move = Move(other, bound.within)
+    reason = f"needs {other.name}{bound.within}: beside {other}, {bound.reason}"
+    return Flaw(
+        DECLARED_BOUND, member, reason, Strength.PREFER, Certainty.DECLARED, (other,), (move,)
+    )
+
+
+def stated_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Beside a framework that we held back, packages whose extra for it asks for a later one.
+
+    A package that can do without the framework states there what it needs in order to use it.
+    What else the user has put together is theirs to answer for.
+    """
+    for framework in releases.wheels():
+        if not framework.displaced or not rules.is_framework(framework.name):
+            continue
+        for member in releases.wheels():
+            least = _least_in_extra(member, framework.name)
+            if not is_within(framework.version, least):
+                reason = f"asks for {framework.name}{least}, and may not work with {framework}"
+                yield Flaw(
+                    STATED_BOUND,
+                    member,
+                    reason,
+                    Strength.PREFER,
+                    Certainty.POSSIBLE,
+                    beside=(framework,),
+                    moves=(Move(member),),
+                )
+
+
+def _least_in_extra(member: Member, name: str) -> SpecifierSet:
+    """The lower bound on a package in the extra of that name. One for tests would say nothing."""
+    least = SpecifierSet()
+    for text in member.package.requires:
+        if normalize(required_name(text)) != name:
+            continue
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        extra = _ONLY_AN_EXTRA.fullmatch(str(requirement.marker))
+        if not extra or normalize(extra[1]) != name:
+            continue
+        for part in requirement.specifier:
+            if part.operator in (">=", ">"):
+                least &= str(part)
+    return least
+
+
+KINDS = [declared_bounds, stated_bounds]

@@ -1,0 +1,73 @@
+"""CPU builds that leave the GPU unused, though the user did not ask for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpu_arch.base.names import CONDA, PYPI
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Strength
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
+
+
+def cpu_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Yield one flaw for each project. Only a framework's CPU build counts as a failure."""
+    for member in releases:
+        if not machine.gpus or not _is_unwanted(member):
+            continue
+        rule = rules.covering(*member.key)
+        project = _project_of(member, releases, rules)
+        is_framework = rule and rule.foundation and not rule.support_library
+        # Many a small conda package needs another's CPU build, so not every one counts.
+        is_named = any(other.is_requested for other in project)
+        matters = member.key[0] == CONDA and (is_named or _is_our_doing(member))
+        if not (is_framework or matters) or _follows_cpu_framework(member, releases, rules):
+            continue
+        if member is next(filter(_is_unwanted, project)):
+            reason = "is a CPU build, and will not use the GPU"
+            certainty = Certainty.MEASURED if is_framework else Certainty.POSSIBLE
+            yield Flaw(
+                "cpu-build", member, reason, Strength.WARN, certainty, leaves_gpu_unused=True
+            )
+
+
+def _is_unwanted(member: Member) -> bool:
+    if not member.is_new or member.is_cpu_expected:
+        return False
+    if not member.assessment:
+        return _is_cpu(member) and member.is_requested and _is_our_doing(member)
+    # A wheel like `2.7.1+cpu` comes from an index that the user has chosen.
+    is_chosen = member.key[0] == PYPI and member.assessment.artifact.says_cpu
+    return _is_cpu(member) and (not is_chosen or _is_our_doing(member))
+
+
+def _is_cpu(member: Member) -> bool:
+    if member.key[0] == PYPI:
+        return member.outcome is Outcome.CPU
+    build = member.package.build
+    return is_cpu_build(build) or (member.outcome is Outcome.CPU and not is_cuda_build(build))
+
+
+def _is_our_doing(member: Member) -> bool:
+    return member.displaced is not None and not _is_cpu(member.displaced)
+
+
+def _project_of(member: Member, releases: ReleaseSet, rules: Rules) -> list[Member]:
+    """Return the members of the same project, the one that people ask for first."""
+    ecosystem = member.key[0]
+    found = [releases.get(name, ecosystem) for name in rules.family(*member.key)]
+    return [*filter(None, found), member]
+
+
+def _follows_cpu_framework(member: Member, releases: ReleaseSet, rules: Rules) -> bool:
+    rule = rules.covering(*member.key)
+    if not rule or not rule.built_against:
+        return False
+    framework = rules.covering(PYPI, rule.built_against.package)
+    builds = [releases.get(name, CONDA) for name in framework.conda] if framework else []
+    return any(map(_is_cpu, filter(None, builds)))
+
+
+KINDS = [cpu_builds]

@@ -1,0 +1,147 @@
+"""Wheels that are built for another CUDA than the rest of their set.
+
+conda's own dependencies keep its packages on one CUDA.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.catalog.rules import BuiltAgainst, Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.judge.sets import Member, ReleaseSet, value_for
+from gpu_arch.model import Machine, Outcome
+from gpu_arch.packages.interpreter import version_of
+
+REFUSED_CUDA, ABSENT_CUDA = "refused-cuda", "absent-cuda"
+
+#: Like `+cu126`.
+_LOCAL_TAG = re.compile(r"\+cu(\d\d)(\d)(?!\d)")
+#: The wheel of the CUDA runtime, and the metapackage that brings it.
+_RUNTIME_NAME = r"(?:nvidia-cuda-runtime(?:-cu\d\d)?|cuda-toolkit)"
+_RUNTIME = re.compile(_RUNTIME_NAME)
+_RUNTIME_REQUIRED = re.compile(rf"{_RUNTIME_NAME}(?:\[[^]]*\])?[ (]*[=~]= *(\d+)\.(\d+)")
+
+
+def refused_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Companions that compare their CUDA with their framework's when they are imported."""
+    for companion in releases.wheels():
+        rule = rules.covering(PYPI, companion.name)
+        against = rule.built_against if rule else None
+        if not against or not against.checks_cuda:
+            continue
+        framework = releases.get(against.package)
+        if framework and (cudas := _differing_cudas(companion, framework, against)):
+            ours, theirs = cudas
+            reason = (
+                f"is built for CUDA {ours}, and refuses to be imported beside {framework}, "
+                f"which is for {theirs}"
+            )
+            yield Flaw(
+                REFUSED_CUDA,
+                companion,
+                reason,
+                Strength.PREFER,
+                Certainty.DECLARED,
+                beside=(framework,),
+                moves=(Move(companion), Move(framework)),
+            )
+
+
+def _differing_cudas(
+    companion: Member, framework: Member, against: BuiltAgainst
+) -> tuple[str, str] | None:
+    """The companion's and the framework's, as closely as the companion compares them."""
+    ours, theirs = _major(companion), _major(framework)
+    if not ours or not theirs:
+        return None
+    if ours != theirs:
+        return str(ours), str(theirs)
+
+    on_pypi = value_for(companion.version, against.checks_cuda_minor)
+    if not on_pypi:
+        return None
+    our_minor = _tagged_cuda(companion) if "+" in companion.version else on_pypi
+    their_minor = _tagged_cuda(framework) or _required_cuda(framework)
+    if our_minor and their_minor and our_minor != their_minor:
+        return our_minor, their_minor
+    return None
+
+
+def absent_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Wheels that count on others to bring CUDA's libraries, where those bring another major.
+
+    The system may have theirs, so this is never certain. Where nothing brings any, it must.
+    Once a wheel is on disk, the loader's own search tells more.
+    """
+    lenders = _lenders(releases, rules)
+    for borrower in releases.wheels():
+        rule = rules.covering(PYPI, borrower.name)
+        needed = _major(borrower) if rule and rule.borrows_cuda else None
+        if not needed or not lenders or needed in lenders or borrower.on_disk:
+            continue
+        major, lender = next(iter(lenders.items()))
+        reason = f"needs the libraries of CUDA {needed}, and {lender} brings those of CUDA {major}"
+        yield Flaw(
+            ABSENT_CUDA,
+            borrower,
+            reason,
+            Strength.PREFER,
+            Certainty.POSSIBLE,
+            beside=(lender,),
+            moves=_ways_to_one_cuda(borrower, lender, rules),
+        )
+
+
+def _lenders(releases: ReleaseSet, rules: Rules) -> dict[int, Member]:
+    """For each CUDA major whose libraries a set has, what brings them. A framework comes first."""
+    lenders: dict[int, Member] = {}
+    for member in releases.wheels():
+        if rules.is_framework(member.name) and (major := _major(member)):
+            lenders.setdefault(major, member)
+    for member in releases:
+        if _RUNTIME.fullmatch(member.name):
+            major = member.package.built_for_cuda or version_of(member.version).major
+            if major:
+                lenders.setdefault(major, member)
+    return lenders
+
+
+def _ways_to_one_cuda(borrower: Member, lender: Member, rules: Rules) -> tuple[Move, ...]:
+    if not rules.is_framework(lender.name):
+        return (Move(borrower),)
+    required = {normalize(required_name(text)) for text in borrower.package.requires}
+    if lender.name in required and not rules.framework_of(borrower.name):
+        # An earlier release would only bring an earlier framework with it.
+        return (Move(lender),)
+    return Move(borrower), Move(lender)
+
+
+def _major(member: Member) -> int | None:
+    """The CUDA that a wheel is built for. None for a CPU build, and where nothing says."""
+    if member.outcome is Outcome.CPU:
+        return None
+    if member.assessment and member.assessment.kernels.cuda:
+        return member.assessment.kernels.cuda
+    # A CPU build for Windows has the requirements of its namesake for Linux, so an installed wheel
+    # that nobody has looked into is known only by its name.
+    required = _required_cuda(member) if member.assessment or member.is_new else ""
+    return member.package.built_for_cuda or int(required.partition(".")[0] or 0) or None
+
+
+def _tagged_cuda(member: Member) -> str:
+    tag = _LOCAL_TAG.search(member.version)
+    return f"{tag[1]}.{tag[2]}" if tag else ""
+
+
+def _required_cuda(member: Member) -> str:
+    """That of the runtime that a wheel asks for, if only in an extra."""
+    for text in member.package.requires:
+        if required := _RUNTIME_REQUIRED.match(text.replace("_", "-")):
+            return f"{required[1]}.{required[2]}"
+    return ""
+
+
+KINDS = [refused_cudas, absent_cudas]

@@ -1,0 +1,33 @@
+"""Releases without kernels, of projects that people install only for their kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpu_arch.base.names import PYPI
+from gpu_arch.catalog.rules import FILTER, Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.judge.sets import ReleaseSet
+from gpu_arch.model import Machine, Outcome
+
+LOST_KERNELS = "lost-kernels"
+
+
+def lost_kernels(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """The kernels may have moved to another package, so this is never certain.
+
+    Frameworks and their companions have CPU builds on purpose, as has whoever labels one so.
+    """
+    for member in releases.wheels():
+        rule = rules.covering(PYPI, member.name)
+        if not rule or rule.action != FILTER or rule.foundation or rule.built_against:
+            continue
+        if not machine.gpus or not member.assessment or member.assessment.artifact.says_cpu:
+            continue
+        if member.outcome is Outcome.CPU:
+            reason = "has no GPU kernels"
+            moves = (Move(member),)
+            yield Flaw(LOST_KERNELS, member, reason, Strength.PREFER, Certainty.POSSIBLE, (), moves)
+
+
+KINDS = [lost_kernels]

@@ -1,0 +1,223 @@
+"""Packages that are installed, and do not load. Only a set on disk has the facts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.judge import providers
+from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
+from gpu_arch.judge.kinds.companions import mismatches
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.linking.facts import (
+    Linking,
+    MissingLibraries,
+    MissingSymbols,
+    OlderLibrary,
+    Sureness,
+)
+from gpu_arch.model import Machine
+from gpu_arch.packages.metadata import Package
+from gpu_arch.report.words import listed
+
+SYMBOLS, LIBRARY, OLDER, NUMPY_ABI = "symbols", "library", "older-library", "numpy-abi"
+_MOST_NAMED = 3
+
+
+class _Weighed(NamedTuple):
+    flaw: Flaw
+    sureness: Sureness
+
+
+def missing_symbols(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    return _harmful(_symbols(releases, machine, rules))
+
+
+def missing_libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    return _harmful(_libraries(releases, machine, rules))
+
+
+def older_libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    return _harmful(_older(releases, machine, rules))
+
+
+def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    for member, facts in _read(releases):
+        for fact in facts.numpy:
+            numpy = member_for(fact.numpy, releases)
+            yield Flaw(
+                NUMPY_ABI,
+                member,
+                f"was built for NumPy 1, and cannot use {numpy}",
+                Strength.WARN,
+                beside=(numpy,),
+                moves=(Move(numpy, "<2"), Move(member)),
+                additions=("numpy<2",),
+                evidence=(f"{fact.file} asks for the C interface of NumPy 1 alone",),
+                needs_files=True,
+            )
+
+
+def harmless(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """What healthy environments have too. These are no flaws, and are worth a note at most."""
+    for kind in (_symbols, _libraries, _older):
+        for flaw, sureness in kind(releases, machine, rules):
+            if sureness is Sureness.POSSIBLE:
+                yield replace(flaw, certainty=Certainty.POSSIBLE)
+
+
+def unchecked(releases: ReleaseSet, rules: Rules) -> list[str]:
+    """Sentences on what the judge could not check, for want of files."""
+    sentences = []
+    for member, facts in _read(releases):
+        for reason in facts.unchecked:
+            sentences.append(f"Whether {member} loads was not checked: {reason}.")
+    absent = [member for member in releases if member.on_disk is None]
+    if any(rules.covering(*member.key) for member in absent):
+        sentences.append(
+            "Symbols and libraries are read from installed files; `gpu-arch doctor` checks them."
+        )
+    return sentences
+
+
+def member_for(package: Package, releases: ReleaseSet) -> Member:
+    return releases.counterpart(Member(package)) or Member(package)
+
+
+def _read(releases: ReleaseSet) -> Iterator[tuple[Member, Linking]]:
+    for member in releases:
+        if member.on_disk:
+            yield member, member.on_disk
+
+
+def _harmful(weighed: Iterable[_Weighed]) -> Iterator[Flaw]:
+    for flaw, sureness in weighed:
+        if sureness is Sureness.CERTAIN:
+            yield flaw
+        elif sureness is Sureness.LIKELY:
+            yield replace(flaw, certainty=Certainty.POSSIBLE)
+
+
+def _weigh(flaw: Flaw, sureness: Sureness, machine: Machine, rules: Rules) -> _Weighed:
+    member = flaw.culprit
+    rule = rules.of(*member.key)
+    if rule and rule.needed_only_for:
+        reason = f"{flaw.reason}; that matters only for {rule.needed_only_for}"
+        return _Weighed(replace(flaw, reason=reason), Sureness.POSSIBLE)
+    # With no GPU, only torch and its extensions need NVIDIA's libraries, to be imported at all.
+    is_needed_to_import = (rule and rule.foundation) or (member.on_disk or Linking()).extensions
+    if not machine.gpus and not is_needed_to_import:
+        return _Weighed(flaw, Sureness.POSSIBLE)
+    return _Weighed(flaw, sureness)
+
+
+def _symbols(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
+    for member, facts in _read(releases):
+        for fact in facts.symbols:
+            # The metadata says the same, and names the releases that belong together.
+            if all(flaw.culprit is not member for flaw in mismatches(releases, machine, rules)):
+                flaw = _symbols_flaw(member, member_for(fact.torch, releases), fact)
+                yield _weigh(flaw, fact.sureness, machine, rules)
+
+
+def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
+    file = os.path.basename(fact.file)
+    if fact.libraries:
+        reason = f"is built for another kind of torch: {torch} lacks the {fact.libraries[0]}"
+        reason += f" that its {file} links"
+    else:
+        reason = f"is built for another torch: beside {torch}, its {file} has an undefined symbol"
+    evidence = [fact.file, *(f"undefined: {symbol}" for symbol in fact.symbols[:_MOST_NAMED])]
+    if len(fact.symbols) > _MOST_NAMED:
+        evidence.append(f"and {len(fact.symbols) - _MOST_NAMED} more")
+    return Flaw(
+        SYMBOLS,
+        member,
+        reason,
+        Strength.WARN,
+        beside=(torch,),
+        moves=(Move(member), Move(torch)),
+        cure=f"Install a build of {member.name} for {torch}, or build it from source again.",
+        needs_files=True,
+        mend=Mend.REPLACE_EXTENSION,
+        evidence=tuple(evidence),
+    )
+
+
+def _libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
+    for member, facts in _read(releases):
+        for fact in facts.libraries:
+            yield _weigh(_libraries_flaw(member, fact, releases), fact.sureness, machine, rules)
+
+
+def _libraries_flaw(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Flaw:
+    names = [library.name for library in fact.libraries]
+    named = names
+    if len(names) > _MOST_NAMED:
+        named = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
+    verb = "links" if fact.is_linked else "opens, once it uses the GPU,"
+    if all(library.folder for library in fact.libraries):
+        reason = f"{verb} {listed(named)}, which the loader does not find by itself"
+    else:
+        reason = f"{verb} {listed(named)}, which nothing here provides"
+    evidence = [f"{fact.file} needs {listed(names)}"]
+    if fact.is_for_another_cuda:
+        evidence.append(f"the environment has the runtime of CUDA {fact.installed_cuda}")
+    remedy = providers.remedy(member, fact, releases)
+    return Flaw(
+        LIBRARY,
+        member,
+        reason,
+        Strength.WARN,
+        moves=(Move(member),) if remedy.wants_another_release else (),
+        additions=remedy.additions,
+        cure=remedy.cure,
+        needs_files=True,
+        mend=Mend.PROVIDE_LIBRARY,
+        finding="links",
+        evidence=tuple(evidence),
+    )
+
+
+def _older(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
+    for member, facts in _read(releases):
+        for fact in facts.older:
+            yield _weigh(_older_flaw(member, fact, releases), fact.sureness, machine, rules)
+
+
+def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Flaw:
+    folder, name = os.path.split(fact.path)
+    beside = (member_for(fact.holder, releases),) if fact.holder else ()
+    additions: tuple[str, ...] = ()
+    if fact.is_from_variable:
+        reason = f"gets an older {name}, which LD_LIBRARY_PATH puts first"
+        cure = f"Take {folder} out of LD_LIBRARY_PATH."
+        if not beside:
+            cure = f"Put a later {name} before {folder} on LD_LIBRARY_PATH."
+    elif beside:
+        reason = f"needs a later {name} than that of {beside[0]}"
+        additions = (providers.later_release(beside[0], member, releases),)
+        cure = ""
+    else:
+        reason = f"needs a later {name} than the system's"
+        cure = f"Update the CUDA toolkit in {folder}."
+    evidence = [fact.path]
+    evidence += (f"{fact.needed_by} needs {symbol}" for symbol in fact.symbols[:_MOST_NAMED])
+    return Flaw(
+        OLDER,
+        member,
+        reason,
+        Strength.WARN,
+        beside=beside,
+        additions=additions,
+        cure=cure,
+        needs_files=True,
+        mend=Mend.PROVIDE_LIBRARY,
+        evidence=tuple(evidence),
+    )
+
+
+KINDS = [missing_symbols, missing_libraries, older_libraries, numpy_abis]

@@ -1,0 +1,85 @@
+"""Whether the NVRTC with which a package compiles its kernels suits the driver and the GPUs.
+
+A driver loads the machine code of any toolkit of its major, but no PTX that is newer than itself
+(openmm/openmm#3585). So installers allow an NVRTC that such a package then fails with.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.model import CudaVersion, Machine
+from gpu_arch.model.architectures import first_toolkit_for
+
+NVRTC = "nvrtc"
+_PACKAGE = re.compile(r"(nvidia-)?cuda-nvrtc(-cu\d+)?")
+
+
+def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Whether a program asks for PTX or for machine code is not known, so none is sure to fail."""
+    for compiler in releases:
+        number = re.match(r"(\d+)\.(\d+)", compiler.version)
+        if not machine.gpus or not number or not _PACKAGE.fullmatch(compiler.name):
+            continue
+        cuda = CudaVersion(int(number[1]), int(number[2]))
+        user = _user_of(cuda, releases, rules)
+        if not user:
+            continue
+
+        driver = machine.driver
+        if driver and cuda > driver:
+            reason = (
+                f"is newer than the driver (CUDA {driver}), so the PTX that it writes for "
+                f"{user.name} may not load"
+            )
+            cure = f"Install a {compiler.name} of CUDA {driver} or earlier, or update the driver."
+            move = Move(compiler, f"<{driver.major}.{driver.minor + 1}")
+            # A framework brings its own NVRTC, and is not to be held back for a doubt.
+            strength = Strength.WARN if _has_framework(releases, rules) else Strength.PREFER
+            yield _flaw(move, user, reason, strength, cure)
+            continue
+        for gpu in reversed(machine.distinct):
+            first = first_toolkit_for(gpu.capability)
+            if first and cuda < first:
+                reason = f"is older than GPU {gpu}, for which {user.name} compiles with it"
+                cure = f"Install a {compiler.name} of CUDA {first} or later."
+                yield _flaw(Move(compiler, f">={first}"), user, reason, Strength.WARN, cure)
+                break
+
+
+def _flaw(move: Move, user: Member, reason: str, strength: Strength, cure: str) -> Flaw:
+    return Flaw(
+        NVRTC,
+        move.member,
+        reason,
+        strength,
+        Certainty.POSSIBLE,
+        (user,),
+        (move,),
+        cure=cure,
+        finding=NVRTC,
+    )
+
+
+def _user_of(cuda: CudaVersion, releases: ReleaseSet, rules: Rules) -> Member | None:
+    """A build for one CUDA major loads the NVRTC of that major alone."""
+    for member in releases:
+        rule = rules.of(*member.key)
+        if rule and rule.uses_nvrtc and member.package.stated_cuda in (None, cuda.major):
+            return member
+    return None
+
+
+def _has_framework(releases: ReleaseSet, rules: Rules) -> bool:
+    for member in releases:
+        rule = rules.covering(*member.key)
+        if rule and rule.foundation and not rule.support_library:
+            return True
+    return False
+
+
+KINDS = [unsuited_compilers]

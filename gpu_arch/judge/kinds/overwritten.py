@@ -1,0 +1,103 @@
+"""GPU builds whose files another package has replaced, or has taken with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.catalog.rules import Rules
+from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Strength
+from gpu_arch.judge.kinds.loading import member_for
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.linking.facts import SharedFiles, Sureness, is_named_for_cuda
+from gpu_arch.model import Machine
+from gpu_arch.report.words import listed
+
+_overwritten = partial(Flaw, "overwritten", needs_files=True, mend=Mend.REINSTALL)
+
+
+def overwritten_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """The culprit is the build to install again. The others that share its files are beside it."""
+    shared: dict[SharedFiles, None] = {}
+    for member in releases:
+        if not member.on_disk:
+            continue
+        shared |= dict.fromkeys(member.on_disk.shared)
+        for removed in member.on_disk.removed:
+            if removed.sureness is Sureness.CERTAIN and not member.on_disk.shared:
+                reason = "has lost its files, as happens when a package that shared them is removed"
+                evidence = (f"{removed.paths[0]} is gone",)
+                yield _overwritten(member, reason, Strength.WARN, evidence=evidence)
+    for fact in shared:
+        if flaw := _of_shared_files(fact, releases, rules):
+            yield flaw
+
+
+def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> Flaw | None:
+    sharers = [member_for(package, releases) for package in fact.sharers]
+    on_top = sharers[0]
+    under_framework = _under_frameworks(releases, rules)
+
+    def claim(member: Member) -> tuple[bool, ...]:
+        """A GPU build comes before its CPU twin, even if only the twin is required."""
+        is_gpu_build = _is_gpu_build(member, rules)
+        return member.name in under_framework, is_gpu_build, is_required(member, releases, rules)
+
+    # Of equal claims the first wins, which is that of the one on top.
+    keeper = max(sharers, key=claim)
+    others = tuple(member for member in sharers if member is not keeper)
+    evidence = (f"both install {fact.paths[0]}",)
+    if keeper is not on_top and fact.sureness is not Sureness.POSSIBLE:
+        reason = f"has been overwritten by {on_top}"
+        rule = rules.of(*keeper.key)
+        # Another CUDA's build of a side library serves most programs as well.
+        is_minor = rule and rule.needed_only_for and _is_gpu_build(on_top, rules)
+        certainty = Certainty.POSSIBLE if is_minor else Certainty.MEASURED
+        if not _is_gpu_build(on_top, rules):
+            reason += ", which cannot use the GPU"
+        return _overwritten(keeper, reason, Strength.WARN, certainty, others, evidence=evidence)
+
+    # A CPU twin that is required belongs beneath: no other state meets every requirement.
+    if all(is_required(m, releases, rules) and not _is_gpu_build(m, rules) for m in others):
+        return None
+    reason = f"and {listed([str(other) for other in others])} overwrite each other's files"
+    return _overwritten(
+        keeper, reason, Strength.WARN, Certainty.POSSIBLE, others, evidence=evidence
+    )
+
+
+def is_required(member: Member, releases: ReleaseSet, rules: Rules) -> bool:
+    """NVIDIA's libraries require one another, which is no reason to keep any."""
+    for other in releases:
+        if member.name in _required_names(other) and not rules.is_support_library(*other.key):
+            return True
+    return False
+
+
+def _is_gpu_build(member: Member, rules: Rules) -> bool:
+    return is_named_for_cuda(*member.key, rules)
+
+
+def _required_names(member: Member, with_extras: bool = False) -> set[str]:
+    names = set()
+    for text in member.package.requires:
+        if with_extras or "extra" not in text.partition(";")[2]:
+            names.add(normalize(required_name(text)))
+    return names
+
+
+def _under_frameworks(releases: ReleaseSet, rules: Rules) -> set[str]:
+    """The frameworks, and what they bring. They ask for the toolkit's libraries as its extras."""
+    pending = [member for member in releases if rules.is_framework(member.name)]
+    names = {member.name for member in pending}
+    while pending:
+        member = pending.pop()
+        for name in _required_names(member, rules.is_support_library(*member.key)) - names:
+            names.add(name)
+            if required := releases.get(name):
+                pending.append(required)
+    return names
+
+
+KINDS = [overwritten_builds]

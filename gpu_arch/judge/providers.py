@@ -1,0 +1,117 @@
+"""What to install, or to set, so that a package gets the libraries of NVIDIA's that it lacks."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpu_arch.base.names import CONDA, normalize, required_name
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.linking.facts import MissingLibraries, Provider
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.report.words import listed
+
+
+class Remedy(NamedTuple):
+    additions: tuple[str, ...] = ()
+    cure: str = ""
+    #: Whether another release of the package is the better way, or the only one.
+    wants_another_release: bool = False
+
+
+def remedy(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Remedy:
+    is_windows = fact.libraries[0].name.endswith(".dll")
+    absent = list(dict.fromkeys(one.provider for one in fact.libraries if not one.folder))
+    if not absent:
+        folders = list(dict.fromkeys(library.folder for library in fact.libraries))
+        return Remedy(cure=_search_path_line(folders, is_windows))
+    if member.package.ecosystem == CONDA:
+        return Remedy(tuple(provider.conda for provider in absent))
+
+    if any(not provider.wheel for provider in absent):
+        return Remedy((), _another_release(member, fact) or "Install the CUDA toolkit.", True)
+    for provider in absent:
+        if blocked := _blocked_by_installed(provider, member, releases):
+            return blocked
+
+    pins = [_pin(provider.wheel, member, releases) for provider in absent]
+    additions = [pin or provider.requirement for pin, provider in zip(pins, absent, strict=True)]
+    sentences = [_another_release(member, fact)]
+    # A package that names a wheel knows where to look for its libraries.
+    if not any(pins):
+        variable = "PATH" if is_windows else "LD_LIBRARY_PATH"
+        sentences.append(
+            f"A wheel's library is found only once its folder is on {variable}; "
+            "`gpu-arch doctor` gives the line for that."
+        )
+    return Remedy(tuple(additions), " ".join(sentences).strip(), fact.is_for_another_cuda)
+
+
+def later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
+    """A requirement that replaces a library that is too old for its user."""
+    pin = _pin(holder.name, user, releases)
+    if pin and not _allows(str(Requirement(pin).specifier), holder):
+        return pin
+    return f"{holder.name}>{holder.version}"
+
+
+def _another_release(member: Member, fact: MissingLibraries) -> str:
+    if not fact.is_for_another_cuda:
+        return ""
+    return (
+        f"It is for CUDA {fact.cuda}, and the rest for CUDA {fact.installed_cuda}; "
+        f"`gpu-arch matrix {member.name}` shows whether it has a release for that."
+    )
+
+
+def _blocked_by_installed(
+    provider: Provider, member: Member, releases: ReleaseSet
+) -> Remedy | None:
+    """Where the wheel is there already, and yet its library is not."""
+    installed = releases.get(provider.wheel)
+    if not installed:
+        return None
+    if _allows(provider.releases, installed):
+        return Remedy(cure=f"Reinstall {installed}, whose files are gone.")
+    pin = _pin(provider.wheel, member, ReleaseSet([]))
+    if pin and not _allows(str(Requirement(pin).specifier), installed):
+        return None
+    cure = f"Install a release of {member.name} that is built for {installed}."
+    return Remedy((), cure, wants_another_release=True)
+
+
+def _allows(specifier: str, member: Member) -> bool:
+    return SpecifierSet(specifier).contains(version_of(member.version), prereleases=True)
+
+
+def _pin(wheel: str, member: Member, releases: ReleaseSet) -> str:
+    """What a package asks of a wheel, itself or through one of its requirements in `releases`."""
+    askers = [member]
+    for text in member.package.requires:
+        if required := releases.get(normalize(required_name(text))):
+            askers.append(required)
+    for asker in askers:
+        for text in asker.package.requires:
+            if normalize(required_name(text)) != wheel:
+                continue
+            try:
+                specifier = Requirement(text).specifier
+            except InvalidRequirement:
+                continue
+            if specifier:
+                return f"{wheel}{specifier}"
+    return ""
+
+
+def _search_path_line(folders: Sequence[str], is_windows: bool) -> str:
+    if is_windows:
+        return f"Add {listed(folders)} to PATH."
+    joined = shlex.quote(os.pathsep.join(folders))
+    # An empty entry would put the working folder on the path.
+    kept = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    return f'Before you start Python, run: export LD_LIBRARY_PATH={joined}"{kept}"'

@@ -1,0 +1,123 @@
+"""A set of releases that are installed together: resolved, locked, listed or on disk.
+
+These values hold facts, which each host gathers in its own way. `judge.flaws` says what they mean.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpu_arch.base.names import CONDA, PYPI, normalize
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.linking.facts import Linking
+from gpu_arch.model import Outcome
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.metadata import Package
+
+_EXTRA_IN_MARKER = re.compile(r"""extra *== *["']([^"']+)""")
+
+
+class Standing(Enum):
+    """What a command has to do with a release."""
+
+    #: The command brings it. So does every release of a lock, a list or a plan.
+    NEW = auto()
+    #: It is installed, the request leads to it, and it stays.
+    KEPT = auto()
+    #: It is installed, and the request does not lead to it.
+    BYSTANDER = auto()
+
+
+@dataclass(frozen=True)
+class Member:
+    """One release of a set. A fact that a host has not gathered keeps its default."""
+
+    package: Package
+    #: The verdict on its kernels.
+    assessment: Assessment | None = None
+    standing: Standing = Standing.NEW
+    #: Whether the user named it.
+    is_requested: bool = False
+    #: The extras that the user or another member asks of it.
+    extras_asked: frozenset[str] = frozenset()
+    #: Its `Provides-Extra` fields. Those that bring something also show in its requirements.
+    extras_declared: frozenset[str] = frozenset()
+    #: Whether a CPU build of it is what the user asked for, or all that is published.
+    is_cpu_expected: bool = False
+    #: Whether its archive has been read, and holds nothing.
+    is_placeholder: bool = False
+    #: The release that the installer would have taken, if we led it to this one instead.
+    displaced: Member | None = None
+    #: What its files show, once they are on disk.
+    on_disk: Linking | None = None
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def version(self) -> str:
+        return self.package.version
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """A wheel and a conda package of one name can both be installed."""
+        return self.package.ecosystem or PYPI, self.name
+
+    @property
+    def is_new(self) -> bool:
+        return self.standing is Standing.NEW
+
+    @property
+    def extras_provided(self) -> frozenset[str]:
+        in_markers = _EXTRA_IN_MARKER.findall(" ".join(self.package.requires))
+        return self.extras_declared.union(map(normalize, in_markers))
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.assessment.verdict.outcome if self.assessment else Outcome.UNKNOWN
+
+    def __str__(self) -> str:
+        build = self.package.build if self.package.ecosystem == CONDA else ""
+        return f"{self.name} {self.version} {build}".strip()
+
+
+class ReleaseSet:
+    """At most one release of each package. Of two that are given, the later counts."""
+
+    def __init__(self, members: Iterable[Member]) -> None:
+        self._members = {member.key: member for member in members}
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self._members.values())
+
+    def wheels(self) -> Iterator[Member]:
+        """The members from PyPI of which the release is known."""
+        return (member for member in self if member.key[0] == PYPI and member.version)
+
+    def get(self, name: str, ecosystem: str = PYPI) -> Member | None:
+        return self._members.get((ecosystem, name))
+
+    def counterpart(self, member: Member) -> Member | None:
+        """This set's release of the package that a member of another set is."""
+        return self._members.get(member.key)
+
+
+def is_within(version: str, wanted: SpecifierSet) -> bool:
+    """A build from source, like 2.8.0a0+git1234, counts as the release that it leads up to."""
+    exact = version_of(version)
+    return wanted.contains(exact, prereleases=True) or Version(exact.base_version) in wanted
+
+
+def value_for(version: str, by_range: Iterable[tuple[str, str]]) -> str:
+    """That of the first range that holds a release. Empty if none does."""
+    for releases, value in by_range:
+        if is_within(version, SpecifierSet(releases)):
+            return value
+    return ""

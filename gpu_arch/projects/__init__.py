@@ -1,0 +1,1 @@
+"""Projects' files: `manifests` reads them, `check` judges them, and `fix` edits them."""

@@ -1,0 +1,126 @@
+"""Looks over what an install has brought, and what it may have broken, rule or no rule."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gpu_arch.base.names import CONDA, PYPI
+from gpu_arch.context import Context
+from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
+from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.disk import cuda_contents, installed_set
+from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.search import flaws_of_command
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.linking.facts import is_named_for_cuda
+from gpu_arch.linking.inspection import is_cuda_involved
+from gpu_arch.report.commands import PIP, render
+
+_REINSTALL = ("--force-reinstall", "--no-deps")
+_SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
+
+
+def warnings_after_install(
+    context: Context,
+    names: Collection[str],
+    folders: Sequence[str],
+    judged: Collection[str] = (),
+    installer: Sequence[str] = PIP,
+    is_verbose: bool = False,
+) -> list[str]:
+    """For wheels. `folders` are those that were installed into, and that Python imports from.
+
+    `judged` names those whose kernels have had their verdict.
+    """
+    prefixes = []
+    for folder in folders:
+        # lib/python3.12/site-packages lies three levels down.
+        for parent in list(Path(folder).parents)[:3]:
+            if (parent / "conda-meta").is_dir():
+                prefixes.append(str(parent))
+    new = {(PYPI, name) for name in names}
+    prefixes = list(dict.fromkeys(prefixes))
+    return _warnings(context, new, folders, prefixes, judged, installer, is_verbose)
+
+
+def warnings_after_conda(
+    context: Context, names: Collection[str], prefix: str, judged: Collection[str] = ()
+) -> list[str]:
+    folders = []
+    for pattern in _SITE_PATTERNS:
+        folders += glob.glob(os.path.join(glob.escape(prefix), pattern))
+    new = {(CONDA, name) for name in names}
+    return _warnings(
+        context, new, sorted(set(map(os.path.realpath, folders))), [prefix], judged, PIP
+    )
+
+
+def _warnings(
+    context: Context,
+    new_keys: Collection[tuple[str, str]],
+    folders: Sequence[str],
+    prefixes: Sequence[str],
+    judged: Collection[str],
+    installer: Sequence[str],
+    is_verbose: bool = False,
+) -> list[str]:
+    # Most installs have nothing to do with CUDA. That is found from a few records, and without
+    # asking the driver.
+    few = {name for _, name in new_keys}
+    for ecosystem, name in installed_names(folders, prefixes):
+        if is_named_for_cuda(ecosystem, name, context.rules):
+            few.add(name)
+    packages = installed_packages(folders, prefixes, few)
+    new = _among(packages, new_keys)
+    has_cuda_code = any(cuda_contents(package, context) for package in new)
+    if not has_cuda_code and not is_cuda_involved(packages, context.rules, new):
+        return []
+    if not context.machine.gpus:
+        return []
+
+    packages = installed_packages(folders, prefixes)
+    releases = installed_set(packages, context, _among(packages, new_keys), judged=judged)
+    direct = {package.name for package in packages if package.direct}
+    # What the metadata shows of the same packages has been told before the download.
+    resolved = ReleaseSet(Member(member.package) for member in releases)
+    told = set()
+    for flaw in flaws(resolved, context.machine, context.rules):
+        if flaw.fails and flaw.beside:
+            told.add(tuple(map(str, flaw.parties)))
+    warnings = []
+    for flaw in flaws_of_command(releases, context.machine, context.rules):
+        if _is_news(flaw) and tuple(map(str, flaw.parties)) not in told:
+            remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
+            details = flaw.evidence if is_verbose else ()
+            warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy), *details]))
+    return warnings
+
+
+def _among(packages: Sequence[Installed], keys: Collection[tuple[str, str]]) -> list[Installed]:
+    return [package for package in packages if (package.package.ecosystem, package.name) in keys]
+
+
+def _is_news(flaw: Flaw) -> bool:
+    if flaw.mend is Mend.REINSTALL and not flaw.fails:
+        return False  # files that are shared, and do no harm, are left to the doctor
+    return flaw.needs_files or flaw.of_kernels
+
+
+def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
+    culprit = flaw.culprit
+    if flaw.of_kernels:
+        return ["`gpu-arch doctor` shows what would fit."]
+    if flaw.mend is Mend.REINSTALL:
+        if is_direct or "+" in culprit.version:
+            return [f"To restore it, install the same file again, with {' '.join(_REINSTALL)}."]
+        pin = f"{culprit.name}=={culprit.version}"
+        return [f"To restore it: {render([*installer, *_REINSTALL, pin])}"]
+    if flaw.additions:
+        # The package to add, or to replace, comes from where its user or its holder came from.
+        if flaw.parties[-1].package.ecosystem == CONDA:
+            installer = ("conda", "install")
+        return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
+    return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]

@@ -1,0 +1,66 @@
+"""Whether a wheel that is not installed yet would load beside the torch that is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.names import PYPI, required_name
+from gpu_arch.base.source import LocalFile, Progress
+from gpu_arch.context import Context
+from gpu_arch.evidence.installed import Installed
+from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.kinds.loading import unchecked
+from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.linking.inspection import inspect_wheel
+from gpu_arch.linking.site import TORCH, Site
+from gpu_arch.packages.artifact import Artifact
+
+
+class Beside(NamedTuple):
+    flaws: tuple[Flaw, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: Context) -> Beside:
+    """The installed packages stay as they are, as with `--no-deps`."""
+    rules = context.rules
+    torch = Site(packages, rules).torch
+    rule = rules.of(PYPI, wheel.name)
+    if not torch or (rule and (rule.foundation or rule.support_library)):
+        return Beside()
+    requires = [required_name(text) for text in wheel.requires]
+    if not wheel.is_local and not (context.download and TORCH in requires):
+        return Beside()  # only an extension is worth a download
+
+    activity = context.activity(f"reading the symbols of {wheel.filename}")
+    with activity as progress, _opened(wheel, context, progress) as file:
+        package, facts = inspect_wheel(file, packages, rules)
+    member = Member(package, on_disk=facts)
+    others = [Member(other.package, standing=Standing.BYSTANDER) for other in packages]
+    releases = ReleaseSet([*others, member])
+
+    brings_libraries = any(rules.is_support_library(PYPI, name) for name in requires)
+    found = []
+    for flaw in flaws(releases, context.machine, rules):
+        if flaw.mend is Mend.PROVIDE_LIBRARY and brings_libraries:
+            continue  # its own requirements may bring what is missing now
+        is_of_torch = any(other.package == torch[0].package for other in flaw.beside)
+        if flaw.culprit is member and (flaw.needs_files or is_of_torch):
+            found.append(flaw)
+
+    notes = unchecked(ReleaseSet([member]), rules)
+    if facts.extensions and not facts.symbols and not notes:
+        notes.append(f"{torch[0]}, which is installed, has every symbol that {member} needs.")
+    return Beside(tuple(found), tuple(notes))
+
+
+def _opened(
+    wheel: Artifact, context: Context, progress: Progress | None
+) -> AbstractContextManager[LocalFile]:
+    if context.download and not wheel.is_local:
+        return context.download(wheel, progress)
+    return nullcontext(LocalFile(local_path(wheel.location or ""), progress))

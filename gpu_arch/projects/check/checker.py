@@ -1,0 +1,256 @@
+"""The verdict on the build that one requirement, file or URL stands for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpu_arch.base.locations import is_url, local_path, redact, url_filename
+from gpu_arch.base.names import CONDA, PYPI, normalize
+from gpu_arch.context import Context
+from gpu_arch.errors import FetchError, GpuArchError, InputError
+from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row, contents_of_scan
+from gpu_arch.evidence.lookup import carriers
+from gpu_arch.evidence.reading import scan_local
+from gpu_arch.model import Evidence, GpuVerdict, KernelSet, Outcome, Verdict
+from gpu_arch.net.index import Index
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import version_of
+from gpu_arch.projects.check.result import Result
+from gpu_arch.projects.manifests.listing import Listing, Wanted
+from gpu_arch.resolve.candidates import Release, pinned_version
+from gpu_arch.resolve.offers import Offer, Offers
+from gpu_arch.resolve.pin_search import Conflict
+from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.resolver import Resolution
+from gpu_arch.scan import scan
+
+_ONLY_AN_SDIST = "it has only an sdist here, so its kernels depend on the build"
+
+
+class Checker:
+    """Judges by a listing's interpreter, indexes and constraints."""
+
+    def __init__(
+        self, context: Context, listing: Listing, offline: bool, follows: bool = True
+    ) -> None:
+        self.listing = listing
+        self.follows = follows and not listing.is_lock
+        self.interpreter = listing.interpreter
+        self._offers = Offers(
+            context, offline, cutoffs=listing.cutoffs, platform=self.interpreter.platform
+        )
+        # Files are fetched with the credentials of every index that the listing names.
+        wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
+        urls = {index.index_url for one in wanted for index in one.indexes if index.index_url}
+        extra = (*listing.options.extra_index_urls, *sorted(urls))
+        index = Index(replace(listing.options, extra_index_urls=extra))
+        self.context = context if offline else context.fetching_with(index.opener)
+        self._overrides = _specifiers(listing.overrides)
+        self._constraints = _specifiers(listing.constraints)
+        self._brought: dict[Release, Result] = {}
+        self.planner = Planner(self.context, listing, self._offers)
+
+    def resolution(self, wanted: Sequence[Wanted]) -> Resolution | None:
+        """What an installer would take; None if it would fail, or dependencies do not count."""
+        return self.planner.unfiltered(wanted) if self.follows else None
+
+    def check_location(self, location: str) -> Result:
+        context, asked = self.context, redact(location)
+        if is_url(location):
+            sha256 = location.partition("#sha256=")[2][:64] or None
+            subdir = location.partition("?")[0].split("/")[-2]
+            filename = url_filename(location)
+            if artifact := Artifact.named(filename, sha256, location, subdir):
+                return self.check_artifact(asked, artifact)
+            if not context.opener:
+                raise InputError(f"cannot fetch {asked} with --offline")
+        else:
+            location = local_path(location)
+            filename = os.path.basename(location)
+        if os.path.isfile(location):
+            found = scan_local(location, context)
+        else:
+            with context.activity(f"reading {asked}") as progress:
+                found = scan(location, progress=progress, opener=context.opener)
+        package = found.package
+        name = package.name or filename or asked
+        identity = (package.ecosystem or PYPI, name, package.version, package.build)
+        artifact = Artifact(*identity, self.interpreter.platform, filename)
+        return self._result(asked, artifact, contents_of_scan(found, context.rules))
+
+    def check_requirement(self, wanted: Wanted, resolution: Resolution | None) -> Result:
+        """Judge the wheel that an unfiltered installer would take, and all that it brings."""
+        name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
+        if not resolution:
+            return self._check_alone(wanted)
+        if doubt := self._doubt_of_age(name, [self._specifier_of(wanted)]):
+            return self.unknown(asked, name, doubt)
+        wheel = resolution.releases[name].wheel
+        result = self.check_artifact(asked, wheel) if wheel else self._check_alone(wanted)
+
+        rules = self.context.rules
+        brought = resolution.brought_by(wanted.requirement)
+        brings = []
+        for release in brought.values():
+            if rules.covering(PYPI, release.name):
+                brings.append(self._check_brought_in(resolution, release))
+        unfollowed = []
+        for other in resolution.unfollowed.intersection([name, *brought]):
+            if not rules.is_support_library(PYPI, other):
+                unfollowed.append(other)
+        return replace(result, brings=tuple(brings), unfollowed=tuple(sorted(unfollowed)))
+
+    def _check_brought_in(self, resolution: Resolution, release: Release) -> Result:
+        """Its release is in doubt if that of any package on the way to it is."""
+        if self._offers.undated or self._offers.dates_unread:
+            for level in Conflict.among([release.name], resolution.parents).suspects:
+                for name in sorted(level):
+                    if doubt := self._doubt_of_age(name, self._asked_of(name, resolution)):
+                        return self.unknown(release.name, release.name, doubt)
+        return self.check_brought(release)
+
+    def _asked_of(self, name: str, resolution: Resolution) -> list[SpecifierSet]:
+        specifiers = [self._constraints.get(name, SpecifierSet())]
+        for entry in self.listing.entries:
+            if entry.name == name and isinstance(entry.what, Wanted):
+                specifiers.append(self._specifier_of(entry.what))
+        for (parent, _), needs in resolution.needs.items():
+            specifiers += [need.specifier for need in needs if need.name == name != parent]
+        return specifiers
+
+    def _specifier_of(self, wanted: Wanted) -> SpecifierSet:
+        own = self._overrides.get(wanted.name) or wanted.requirement.specifier
+        return own & self._constraints.get(wanted.name, SpecifierSet())
+
+    def _doubt_of_age(self, name: str, specifiers: Sequence[SpecifierSet]) -> str:
+        """Why it is not known what `exclude-newer` leaves of a package. It cannot move a pin."""
+        start = f"could not tell which {name} exclude-newer allows"
+        if name in self._offers.undated:
+            return f"{start}: the index gives no upload times"
+        if name in self._offers.dates_unread and not any(map(pinned_version, specifiers)):
+            return f"{start}: the index, which has the upload times, was not read"
+        return ""
+
+    def check_brought(self, release: Release) -> Result:
+        asked = f"{release.name}=={release.version}" if release.version else release.name
+        if not release.wheel:
+            return self.unknown(asked, release.name, "no wheel of it was found")
+        if release not in self._brought:
+            try:
+                self._brought[release] = self.check_artifact(asked, release.wheel)
+            except GpuArchError as error:
+                self._brought[release] = self.unknown(asked, release.name, str(error))
+        return self._brought[release]
+
+    def _check_alone(self, wanted: Wanted) -> Result:
+        """Also for a release that an installer would not take, such as one for another Python."""
+        name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
+        offer = self._offers.first_of(name, wanted.indexes or (self.listing.options,))
+        overrides = self._overrides.get(name, SpecifierSet())
+        own = overrides or wanted.requirement.specifier
+        constraints = self._constraints.get(name, SpecifierSet())
+        if offer.doubt and "+" not in str(own & constraints):
+            reason = f"{offer.doubt} was not read, and the catalog does not know its builds"
+            return self.unknown(asked, name, reason)
+        if doubt := self._doubt_of_age(name, [own, constraints]):
+            return self.unknown(asked, name, doubt)
+        for specifier in (own & constraints, own):
+            if wheel := self._choose(name, specifier, offer, wanted.hashes):
+                if constraints and specifier is own:
+                    self.context.say(
+                        f"warning: the constraint {name}{constraints} rules out {asked}, "
+                        "so pip would refuse to install it"
+                    )
+                return self.check_artifact(asked, wheel)
+        if offer.error:
+            raise offer.error
+        if offer.unread or (self.context.opener is None and not offer.wheels):
+            return self.unknown(asked, name, "it has not been measured, and no index was read")
+        if sdists := sorted(own.filter(offer.sdists), key=version_of):
+            return self._check_sdist(asked, name, sdists[-1])
+        if offer.has_newer:
+            raise InputError(f"no wheel of {asked} is as old as exclude-newer asks; move that date")
+        remedy = "check the name, the version and --platform"
+        if other := self._choose(name, SpecifierSet(), offer, frozenset()):
+            remedy = f"{other} has one"
+        raise InputError(
+            f"the index has no wheel of {asked} for {self.interpreter.platform}; {remedy}"
+        )
+
+    def _check_sdist(self, asked: str, name: str, version: str) -> Result:
+        sdist = Artifact(PYPI, name, version, "", self.interpreter.platform, "")
+        contents = contents_of(sdist, self.context, Effort.RECALL)
+        if not contents.kernels.known and not contents.unknown_because:
+            contents = replace(contents, unknown_because=_ONLY_AN_SDIST)
+        return self._result(asked, sdist, contents)
+
+    def _choose(
+        self, name: str, specifier: SpecifierSet, offer: Offer, hashes: frozenset[str]
+    ) -> Artifact | None:
+        pools = [[wheel for wheel in offer.wheels if wheel.sha256 in hashes], offer.wheels]
+        if not offer.is_whole:
+            pools.append(self._offers.catalogued(name))
+        if "+" in str(specifier):
+            pools.append(self._offers.declared(name))
+        pre = self.listing.options.pre
+        if self.listing.takes_lowest(is_direct=True):
+            pools = [self._of_lowest_release(pool, specifier) for pool in pools]
+        return next(filter(None, (self.interpreter.choose(p, specifier, pre) for p in pools)), None)
+
+    def _of_lowest_release(self, wheels: list[Artifact], specifier: SpecifierSet) -> list[Artifact]:
+        usable = [w for w in wheels if self.interpreter.rank(w) is not None and not w.yanked]
+        versions = [version_of(wheel.version) for wheel in usable]
+        lowest = min(specifier.filter(versions, self.listing.options.pre or None), default=None)
+        return [wheel for wheel in usable if version_of(wheel.version) == lowest] or wheels
+
+    def check_artifact(self, asked: str, artifact: Artifact) -> Result:
+        contents = contents_of(artifact, self.context, Effort.READ_WHOLE)
+        if contents.error:
+            if not contents.kernels.known or not isinstance(contents.error, FetchError):
+                raise contents.error
+            self.context.say(f"warning: {artifact} was not read: {contents.error}")
+        self.planner.fit.measured[artifact.filename] = contents
+        if not artifact.location and not artifact.sha256:
+            artifact = replace(artifact, filename="")  # a declared build stands in for a file
+        return self._result(asked, artifact, contents)
+
+    def unknown(self, asked: str, name: str, reason: str) -> Result:
+        gpus = tuple(
+            GpuVerdict(one, Outcome.UNKNOWN, reason) for one in self.context.machine.distinct
+        )
+        verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE, gpus)
+        return Result(asked, name, "", "", KernelSet.unmeasured(), verdict)
+
+    def _from_carriers(self, artifact: Artifact, contents: Contents) -> Contents:
+        """The kernels of a conda build's dependency, if it makes no difference which it gets."""
+        catalog = self.context.catalog
+        rows = carriers(replace(artifact, requires=contents.requires), catalog)
+        candidates = [contents_of_row(row, catalog.rules).of_twin() for row in rows]
+        outcomes = {candidate.verdict(self.context.machine).outcome for candidate in candidates}
+        if len(outcomes) != 1:
+            return contents
+        return replace(candidates[0], requires=contents.requires)
+
+    def _result(self, asked: str, artifact: Artifact, contents: Contents) -> Result:
+        if contents.in_dependency and artifact.ecosystem == CONDA:
+            contents = self._from_carriers(artifact, contents)
+        verdict = contents.verdict(self.context.machine)
+        identity = (asked, artifact.name, artifact.version, artifact.filename)
+        judged = replace(artifact, requires=contents.requires)
+        return Result(
+            *identity, contents.kernels, verdict, ecosystem=artifact.ecosystem, artifact=judged
+        )
+
+
+def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:
+    """All that is asked of each package."""
+    joined: dict[str, SpecifierSet] = {}
+    for requirement in requirements:
+        name = normalize(requirement.name)
+        joined[name] = joined.get(name, SpecifierSet()) & requirement.specifier
+    return joined

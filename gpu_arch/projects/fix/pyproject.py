@@ -1,0 +1,190 @@
+"""Edits `pyproject.toml`: the standard tables, and those of uv and PDM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+from packaging.requirements import Requirement
+
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.projects.fix import tables
+from gpu_arch.projects.fix.conditions import ALWAYS, NEVER, Condition
+from gpu_arch.projects.fix.edit import Addition, Edit, NamedIndex, with_condition
+
+
+def edit_standard(document: Any, edit: Edit) -> None:
+    # A parent may be renamed by the edit.
+    places = [array_of_parent(document, added) for added in edit.additions]
+    for group, array in arrays_in(document):
+        _edit_array(array, group, edit)
+    for added, array in zip(edit.additions, places, strict=True):
+        if array is None:
+            array = dict(arrays_in(document)).get(added.group)
+        if array is None:
+            array = tables.ensure(document, "project").setdefault("dependencies", tomlkit.array())
+        array.append(str(added))
+
+
+def array_of_parent(document: Any, added: Addition) -> Any | None:
+    """Find the array that lists a pin's parent. An extra and a group can share a name."""
+    for group, array in arrays_in(document):
+        names = {normalize(required_name(item)) for item in array if isinstance(item, str)}
+        if group == added.group and names.intersection(added.parents):
+            return array
+    return None
+
+
+def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
+    """Edit a uv project. Where a constraint is enough, the requirement stays as written.
+
+    `root` is the workspace's root, if the project is a member. The constraints go there.
+    """
+    root = document if root is None else root
+    own = tables.find(root, "tool", "uv")
+    constraints = own.get("constraint-dependencies", tomlkit.array())
+    constrained = {edit.name_changed_in(text) for text in constraints}
+    _edit_array(constraints, "", edit)
+
+    # A constraint will not do for a package from another index, since uv applies sources only to
+    # direct dependencies. Nor will it with conflicting extras, since it applies to all of them.
+    def is_constraint(name: str) -> bool:
+        return not edit.index_for(name) and not edit.listing.conflicts
+
+    changes, additions, pins = {}, [], []
+    for name, new in edit.changes.items():
+        if new and is_constraint(name) and _allows_as_written(document, name, new):
+            if name not in constrained:
+                where = edit.scope.narrowed(_where_required(document, name, edit))
+                pins.append(with_condition(f"{new.name}{new.specifier}", where))
+        else:
+            changes[name] = new
+    for added in edit.additions:
+        if is_constraint(added.pin.name):
+            pins.append(str(added))
+        else:
+            additions.append(added)
+
+    edit_standard(document, replace(edit, changes=changes, additions=tuple(additions)))
+    for text in dict.fromkeys(pins):
+        constraints.append(text)
+    if pins and "constraint-dependencies" not in own:
+        tables.ensure(root, "tool", "uv")["constraint-dependencies"] = constraints
+    if edit.index:
+        _add_uv_index(document, edit.index, edit)
+
+
+def edit_pdm(document: Any, edit: Edit) -> None:
+    edit_standard(document, edit)
+    if edit.index:
+        name, url, packages = edit.index
+        pdm = tables.ensure(document, "tool", "pdm")
+        for source in pdm.get("source", ()):
+            included = source.get("include_packages", [])
+            for package in set(included).intersection(packages):
+                included.remove(package)
+        fields = {"include_packages": list(packages), "exclude_packages": ["*"]}
+        tables.add_named(pdm, "source", name=name, url=url, **fields)
+
+
+def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each group's name and its array of requirements."""
+    if "dependencies" in tables.find(document, "project"):
+        yield "", document["project"]["dependencies"]
+    yield from tables.groups_in(tables.find(document, "project", "optional-dependencies"))
+    yield from tables.groups_in(tables.find(document, "dependency-groups"))
+    yield from tables.groups_in(tables.find(document, "tool", "pdm", "dev-dependencies"))
+    if "dev-dependencies" in tables.find(document, "tool", "uv"):
+        yield "dev", document["tool"]["uv"]["dev-dependencies"]
+
+
+def requirements_in(document: Any) -> Iterator[tuple[str, str]]:
+    """Yield the group and the text of each requirement in the arrays."""
+    for group, array in arrays_in(document):
+        for item in array:
+            if isinstance(item, str):
+                yield group, item
+
+
+def _edit_array(array: Any, group: str, edit: Edit) -> None:
+    for number in reversed(range(len(array))):
+        item = array[number]
+        if not isinstance(item, str) or not edit.name_changed_in(item, group):
+            continue
+        is_literal = item.as_string().startswith("'")  # type: ignore[attr-defined]
+        new = []
+        for text in edit.in_place_of(str(item)):
+            new.append(tomlkit.string(text, literal=is_literal and "'" not in text))
+        if not new:
+            del array[number]
+            continue
+        array[number] = new[0]
+        for other in new[1:]:
+            array.insert(number + 1, other)
+
+
+def _where_required(document: Any, name: str, edit: Edit) -> Condition:
+    """Combine the markers of the requirements on a package that apply here."""
+    where = NEVER
+    for group, text in requirements_in(document):
+        if edit.name_changed_in(text, group) == name:
+            where |= Condition.of(Requirement(text).marker).given_extras([group])
+    return ALWAYS if where == NEVER else where
+
+
+def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
+    if normalize(new.name) != name or len(new.specifier) != 1:
+        return False
+    version = next(iter(new.specifier)).version
+    # A dynamic requirement is not written here, and is changed in its own file.
+    is_written = False
+    for _, text in requirements_in(document):
+        if normalize(required_name(text)) == name:
+            old = Requirement(text)
+            if old.extras != new.extras or not old.specifier.contains(version, prereleases=True):
+                return False
+            is_written = True
+    return is_written
+
+
+def _add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
+    sources = tables.ensure(document, "tool", "uv", "sources")
+    for name in index.packages:
+        key = tables.key_for(sources, name)
+        old = sources[key].unwrap() if key in sources else []
+        new = _uv_sources(old if isinstance(old, list) else [old], index, edit)
+        sources[key] = new[0] if len(new) == 1 else tomlkit.array()
+        if len(new) > 1:
+            sources[key].extend(new)
+    uv = tables.ensure(document, "tool", "uv")
+    tables.add_named(uv, "index", name=index.name, url=index.url, explicit=True)
+
+
+def _uv_sources(old: list[dict[str, Any]], index: NamedIndex, edit: Edit) -> list[Any]:
+    """Return a package's new sources. Those for other platforms and extras stay."""
+    here = edit.listing.interpreter.markers
+    new: list[dict[str, Any]] = []
+    kept = []
+    for source in old:
+        condition = Condition.of(source.get("marker"))
+        only_for: dict[str, Any] = {key: source[key] for key in ("extra", "group") if key in source}
+        is_edited = all(normalize(group) in edit.groups for group in only_for.values())
+        if not is_edited or not condition.holds(here):
+            kept.append(source)
+            continue
+        new.append({"index": index.name, **only_for, "marker": edit.scope.narrowed(condition)})
+        if edit.scope.cuts(condition):  # uv rejects sources whose markers overlap
+            kept.append({**source, "marker": condition & edit.scope.elsewhere})
+    if not new:
+        where = edit.scope.here
+        if kept:
+            where &= Condition.of(f"sys_platform == '{here.get('sys_platform')}'")
+        new.append({"index": index.name, "marker": where})
+
+    sources = []
+    for source in [*new, *kept]:
+        marker = str(source.pop("marker", ""))
+        sources.append(tables.inline(**source, **({"marker": marker} if marker else {})))
+    return sources

@@ -1,0 +1,264 @@
+"""The wheels that pip could choose from: its indexes', or the catalog's where they are unread."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import lru_cache
+
+from gpu_arch.base.locations import is_url, redact, url_filename
+from gpu_arch.base.names import PYPI
+from gpu_arch.catalog.rows import CatalogBuild
+from gpu_arch.context import Context
+from gpu_arch.errors import FetchError
+from gpu_arch.judge.sources import OfferedFile, Sources
+from gpu_arch.judge.wheels import Distribution
+from gpu_arch.net.deadline import in_background
+from gpu_arch.net.index import Index, IndexOptions, ProjectFiles
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import Interpreter
+from gpu_arch.projects.manifests.listing import Cutoffs, parse_time
+from gpu_arch.resolve.timer import SearchTimer
+
+_VARIANT = re.compile(r"cpu|xpu|cu\d+|rocm[\d.]+")
+_PRERELEASES = ("nightly", "test")
+#: An index kept in a storage bucket refuses the pages that it does not have.
+_REFUSAL = 403
+_PAGES_AT_ONCE = 16
+
+
+@dataclass
+class Offer:
+    """`unread` are the indexes that were not read, and `error` is why, unless it is `--offline`.
+
+    `doubt` is one of them that is likely to have a build which the catalog does not know.
+    `exclusive` says that the main index has variants of its own in place of the ordinary builds.
+    `has_newer` says that files were left out for being newer than the cutoff.
+    """
+
+    wheels: list[Artifact] = field(default_factory=list)
+    sdists: dict[str, str] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+    error: FetchError | None = None
+    doubt: str = ""
+    exclusive: bool = False
+    has_newer: bool = False
+    #: The indexes and folders that list each file, by its location.
+    sources: dict[str, set[str]] = field(default_factory=dict)
+
+    def add(self, files: ProjectFiles, source: str) -> None:
+        self.wheels += files.wheels
+        self.sdists |= files.sdists
+        locations = [wheel.location or "" for wheel in files.wheels]
+        for location in (*locations, *files.sdists.values()):
+            listed_by = files.sources.get(location, {source})
+            self.sources.setdefault(location, set()).update(listed_by)
+
+    def by_source(self, interpreter: Interpreter) -> Sources:
+        """Return the files that an interpreter can install, each with where it is listed."""
+        files = []
+        for version, location in self.sdists.items():
+            files.append((version, Distribution(url_filename(location), location)))
+        for wheel in self.wheels:
+            if interpreter.rank(wheel) is not None:
+                file = Distribution(wheel.filename, wheel.location, wheel.sha256)
+                files.append((wheel.version, file))
+
+        offered = []
+        for version, file in files:
+            for source in self.sources.get(file.location or "", ()):
+                offered.append(OfferedFile(version, file, source))
+        return Sources(offered)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the catalog's ordinary builds must not be added to it."""
+        return self.exclusive or self.has_newer
+
+
+def stand_in(build: CatalogBuild) -> Artifact:
+    """A declared build in the shape of a wheel, so that it competes with real ones."""
+    filename = f"{build.name.replace('-', '_')}-{build.version}-py3-none-{build.platform}.whl"
+    identity = (PYPI, build.name, build.version, "", build.platform, filename)
+    return Artifact(*identity, requires=build.requires, requires_python=build.requires_python)
+
+
+class Offers:
+    """When `offline`, only folders are read. A `platform` spares the parsing of others' wheels."""
+
+    #: Whether pages can be fetched in the background, before the resolver asks for them.
+    reads_ahead = True
+
+    def __init__(
+        self,
+        context: Context,
+        offline: bool,
+        timer: SearchTimer | None = None,
+        cutoffs: Cutoffs | None = None,
+        platform: str = "",
+    ) -> None:
+        self._platform = platform
+        self.sdist_hashes: dict[str, str] = {}
+        self._cutoffs = cutoffs or Cutoffs()
+        #: The packages that a cutoff could not be held against: since their index gives no upload
+        #: times, and since it was not read.
+        self.undated: set[str] = set()
+        self.dates_unread: set[str] = set()
+        self._context = context
+        self.offline = offline
+        self.timer = timer or SearchTimer(context.say)
+        self._catalogued: dict[str, list[Artifact]] = {}
+        self._indexes: dict[IndexOptions, Index] = {}
+        self._pages: dict[tuple[IndexOptions, str], Future[ProjectFiles]] = {}
+        self._turns = threading.Semaphore(_PAGES_AT_ONCE)
+        self._down: dict[IndexOptions, FetchError] = {}
+
+    def catalogued(self, name: str) -> list[Artifact]:
+        if name not in self._catalogued:
+            builds = [row for row in self._context.catalog.builds(PYPI, name) if not row.index]
+            self._catalogued[name] = [wheel for build in builds for wheel in build.artifacts()]
+        return self._catalogued[name]
+
+    def declared(self, name: str) -> list[Artifact]:
+        """What the catalog has of a publisher's indexes."""
+        wheels = []
+        for build in self._context.catalog.builds(PYPI, name):
+            if build.is_declared:
+                wheels.append(stand_in(build))
+            elif build.index:
+                wheels += build.artifacts()
+        return wheels
+
+    def listed(self, name: str, index: IndexOptions) -> list[Artifact]:
+        """What one index has, with no stand-in from the catalog."""
+        files = self._read(name, index.index_url or "", index, Offer())
+        return files.wheels if files else []
+
+    def expect(self, name: str, options: IndexOptions) -> None:
+        """Start on the pages of a package that will soon be asked for."""
+        for url, place in _places(options):
+            if self.reads_ahead and self._may_read(url) and place not in self._down:
+                self._page(name, place)
+
+    def first_of(self, name: str, indexes: Sequence[IndexOptions]) -> Offer:
+        """From the first of some indexes that has the package, as uv does it."""
+        offer = Offer()
+        for options in indexes:
+            offer = self.of(name, options)
+            if offer.wheels or offer.doubt or offer.has_newer:
+                break
+        return offer
+
+    def of(self, name: str, options: IndexOptions) -> Offer:
+        offer = Offer()
+        project = self._context.rules.covering(PYPI, name)
+        pattern = project.indexes if project else ""
+        for number, (url, place) in enumerate(_places(options)):
+            is_main = number == 0 and not options.no_index
+            parts = url.rstrip("/").split("/")
+            is_own = bool(pattern) and (
+                bool(_VARIANT.fullmatch(parts[-1])) or parts[2:3] == pattern.split("/")[2:3]
+            )
+            offer.exclusive |= is_main and is_own and bool(_VARIANT.fullmatch(parts[-1]))
+            files = self._read(name, url, place, offer)
+            # uv holds no cutoff against a flat list of files.
+            cutoff = None if place.find_links else self._cutoffs.of(name, url)
+            if cutoff and files is None:
+                self.dates_unread.add(name)
+            elif cutoff and files:
+                files = self._before(cutoff, name, files, offer)
+            if files is not None:
+                offer.add(files, url)
+                continue
+            offer.unread.append(url)
+            if is_own:
+                rows = [w for w in self.declared(name) if w.version.endswith(f"+{parts[-1]}")]
+                if rows and not set(parts).intersection(_PRERELEASES):
+                    offer.wheels += rows
+                else:
+                    offer.doubt = redact(url)
+            elif is_main:
+                offer.wheels += self.catalogued(name)
+            elif self.offline and project:
+                self._context.say(f"warning: {redact(url)} was not read, and may have other builds")
+        return offer
+
+    def _before(
+        self, cutoff: datetime, name: str, files: ProjectFiles, offer: Offer
+    ) -> ProjectFiles:
+        """With no times at all it keeps everything, for advice that then says so."""
+        if not files.uploaded:
+            if files.wheels or files.sdists:
+                self.undated.add(name)
+            return files
+        earlier = {url for url, time in files.uploaded.items() if _is_before(time, cutoff)}
+        wheels = [wheel for wheel in files.wheels if wheel.location in earlier]
+        sdists = {version: url for version, url in files.sdists.items() if url in earlier}
+        offer.has_newer |= len(earlier) < len(files.uploaded)
+        return ProjectFiles(wheels, sdists, sources=files.sources)
+
+    def _may_read(self, url: str) -> bool:
+        """No `url` stands for the default index."""
+        is_remote = is_url(url) or not url
+        return not (self.offline and is_remote)
+
+    def _read(self, name: str, url: str, place: IndexOptions, offer: Offer) -> ProjectFiles | None:
+        if not self._may_read(url):
+            return None
+        if place in self._down and not _has_come(self._pages.get((place, name))):
+            offer.error = self._down[place]
+            return None
+        try:
+            files = self._files(name, place)
+        except FetchError as error:
+            offer.error = error
+            if error.status != _REFUSAL:
+                self._down[place] = error
+                self._context.say(f"warning: going by the catalog in place of an index: {error}")
+            elif not _VARIANT.fullmatch(url.strip("/").split("/")[-1]):
+                self._context.say(
+                    f"warning: {redact(url) or 'the index'} refuses some pages with HTTP 403; "
+                    "if it has those packages, check the credentials"
+                )
+            return None
+        self.sdist_hashes.update(files.sdist_hashes)
+        return files
+
+    def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
+        """Inside an installer, its own finder answers this."""
+        return self.timer.result_of(self._page(name, place), name)
+
+    def _page(self, name: str, place: IndexOptions) -> Future[ProjectFiles]:
+        if (place, name) not in self._pages:
+            index = self._indexes.setdefault(place, Index(place))
+
+            def read() -> ProjectFiles:
+                with self._turns:
+                    return index.files(name, self._platform)
+
+            self._pages[place, name] = in_background(read)
+        return self._pages[place, name]
+
+
+def _is_before(time: str, cutoff: datetime) -> bool:
+    try:
+        return parse_time(time) < cutoff
+    except ValueError:
+        return False
+
+
+def _has_come(page: Future[ProjectFiles] | None) -> bool:
+    return page is not None and page.done() and not page.exception()
+
+
+@lru_cache(maxsize=64)
+def _places(options: IndexOptions) -> list[tuple[str, IndexOptions]]:
+    """Each index is asked apart, since pip carries on when one of them is down."""
+    bare = replace(options, pre=False, constraints=())
+    urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
+    places = [(url or "", bare.for_index(url)) for url in urls]
+    return places + [(links, bare.for_links(links)) for links in options.find_links]

@@ -1,0 +1,356 @@
+"""Finds the set that works and lies nearest to a request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpu_arch.base.names import PYPI, normalize
+from gpu_arch.catalog.rules import Rule
+from gpu_arch.context import Context
+from gpu_arch.judge.search import Exclusion, settle
+from gpu_arch.judge.sets import ReleaseSet
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
+from gpu_arch.projects.manifests.listing import Listing, Wanted
+from gpu_arch.resolve.candidates import Candidates, Release, nearest_first, pinned_version
+from gpu_arch.resolve.fit import Fit, Members
+from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.pin_search import Conflict, move_pins
+from gpu_arch.resolve.pins import Pinner, Solution, broken_pins, clashing_pins
+from gpu_arch.resolve.resolver import Resolution, Terms, resolve
+from gpu_arch.resolve.working_set import WorkingSet, pinned
+
+# Where nothing fits, a resolver would go back through every release of an application, at a
+# request or two each. A publisher's index is worth offering only for the latest.
+_RELEASES_TRIED = 40
+_RELEASES_TRIED_ON_PUBLISHER_INDEX = 3
+
+
+class Planner:
+    """`context` is for reading metadata. `fit` says what may be advised; by default, in it too."""
+
+    def __init__(
+        self, context: Context, listing: Listing, offers: Offers, fit: Fit | None = None
+    ) -> None:
+        self.context = context
+        self.listing = listing
+        self.offers = offers
+        self.fit = fit or Fit(context)
+        self.candidates = Candidates(context, listing, offers, self.fit.installed)
+        self._unfiltered: dict[object, Resolution | None] = {}
+        #: The planner for the user's own Python, which says where each package belongs.
+        self._original = self
+        #: The pinned packages that would have to move, and whose releases could not be listed.
+        self.undecided: set[str] = set()
+
+    @property
+    def is_original(self) -> bool:
+        return self.listing is self._original.listing
+
+    def with_interpreter(self, interpreter: Interpreter) -> Planner:
+        listing = replace(self.listing, interpreter=interpreter)
+        other = Planner(self.context, listing, self.offers, self.fit)
+        other._original = self._original
+        return other
+
+    def with_fit(self, fit: Fit) -> Planner:
+        """For another machine. What has been learnt of the index holds there too."""
+        if fit.installed != self.fit.installed:
+            return Planner(self.context, self.listing, self.offers, fit)
+        other = copy(self)
+        other.fit = fit
+        return other
+
+    def unfiltered(self, wanted: Sequence[Wanted], tag: str = "") -> Resolution | None:
+        """What an installer would take without us."""
+        key = (tag, *wanted)
+        if key not in self._unfiltered:
+            # Later resolves find most of their pages fetched.
+            is_first = self.is_original and not self._unfiltered
+            terms = Terms(tag, reads_ahead=is_first and self.offers.reads_ahead)
+            result = resolve(wanted, self.listing, self.candidates, terms)
+            self._unfiltered[key] = result if isinstance(result, Resolution) else None
+        return self._unfiltered[key]
+
+    def outline(self, wanted: Sequence[Wanted]) -> Resolution | None:
+        """Return roughly what a request brings. For another Python, this spares a resolve."""
+        return self._original.unfiltered(wanted) or self.unfiltered(wanted)
+
+    def homes(self, wanted: Sequence[Wanted]) -> dict[str, set[str]]:
+        """Return the sources that an installer takes each package from, where it has a choice.
+
+        If the request has no solution, each requested package counts by itself.
+        """
+        planner = self._original
+        if plain := planner.unfiltered(wanted):
+            releases = list(plain.releases.values())
+        else:
+            releases = []
+            for asked in wanted:
+                offered = planner.candidates.releases(asked.name, asked) or []
+                allowed = [one for one in offered if allows(asked.requirement, one.version)]
+                releases += (allowed or offered)[:1]
+        homes = {}
+        for release in releases:
+            if sources := planner.candidates.sources_of(release):
+                homes[release.name] = sources
+        return homes
+
+    def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
+        """What `unfiltered` has given, for the judge."""
+        requested = {asked.name for asked in wanted}
+        return Members(self.candidates, self.fit, requested, None, "").set_of(resolution)
+
+    def working_set(
+        self, request: Sequence[Wanted], tag: str = "", may_move: bool = True
+    ) -> WorkingSet | None:
+        """`tag` names one of a publisher's indexes. With `may_move`, pins may give way."""
+        wanted = list(request)
+        if may_move:
+            wanted = [under_fitting_name(asked, self.fit) for asked in request]
+        plan = _Plan(self, wanted, tag)
+        pins = {asked.name for asked in wanted if may_move and asked.requirement.specifier}
+        libraries = {name for name in pins if self.context.rules.is_support_library(PYPI, name)}
+        solution = move_pins(plan, pins, libraries)
+        if not solution:
+            return None
+        if undecided := clashing_pins(wanted, solution.resolution, self.listing) - libraries:
+            self.undecided |= undecided
+            return None
+        pinner = Pinner(self.listing, self.fit, self.unfiltered, plan.changes_source)
+        return pinner.describe(request, wanted, solution, tag)
+
+    def wheels_of(self, fit: WorkingSet, request: Sequence[Wanted]) -> dict[str, Artifact | None]:
+        """Return the file of each package that an installer takes for a set's requirements."""
+        indexes = {wanted.name: wanted.indexes for wanted in request}
+        edited = []
+        for requirement in fit.requirements():
+            name = normalize(requirement.name)
+            edited.append(Wanted(requirement, indexes.get(name, self.listing.indexes)))
+        resolution = self.unfiltered(edited, fit.index_tag)
+        releases = resolution.releases if resolution else {}
+        return {name: release.wheel for name, release in releases.items()}
+
+    def release_meant(self, wanted: Wanted, request: Sequence[Wanted], tag: str = "") -> Version:
+        """The release that a request's pins and ranges on one of its packages stand for."""
+        specifier = SpecifierSet()
+        for asked in request:
+            if asked.name == wanted.name:
+                specifier &= asked.requirement.specifier
+        if pin := pinned_version(specifier):
+            return release_of(pin)
+        for release in self.candidates.releases(wanted.name, wanted, tag) or ():
+            if specifier.contains(version_of(release.version), prereleases=True):
+                return release_of(release.version)
+        return max(release_of(part.version.rstrip(".*")) for part in specifier)
+
+
+class _Plan:
+    """One request, on one index."""
+
+    def __init__(self, planner: Planner, wanted: Sequence[Wanted], tag: str) -> None:
+        self._planner = planner
+        self._wanted = wanted
+        self._tag = tag
+        self._fit = planner.fit
+        self._rules = planner.context.rules
+        self._plain = planner.outline(wanted)
+        self._homes = planner.homes(wanted)
+        self._taken_plainly = self._plain.releases if self._plain and planner.is_original else {}
+        self._foreign_versions: dict[str, set[Version]] = {}
+        self._applications = self._leading_to_cuda()
+
+    @cached_property
+    def _members(self) -> Members:
+        requested = {asked.name for asked in self._wanted}
+        plain = self._planner.unfiltered(self._wanted)
+        return Members(self._planner.candidates, self._fit, requested, plain, self._tag)
+
+    def _leading_to_cuda(self) -> set[str]:
+        """The packages without a rule that bring one with a rule, or that may."""
+        if not self._plain:
+            names = {asked.name for asked in self._wanted}
+        else:
+            covered = [name for name in self._plain.releases if self._rules.covering(PYPI, name)]
+            names = set().union(*Conflict.among(covered, self._plain.parents).suspects)
+        return {name for name in names if not self._rules.covering(PYPI, name)}
+
+    def changes_source(self, release: Release) -> bool:
+        """Tell whether a release may be of another project than the one that the request means."""
+        name = release.name
+        if name not in self._homes or release == self._taken_plainly.get(name):
+            return False
+        if name not in self._foreign_versions:
+            candidates = self._planner.candidates
+            self._foreign_versions[name] = candidates.foreign_versions(name, self._homes[name])
+        return version_of(release.version) in self._foreign_versions[name]
+
+    # One attempt.
+
+    def solve(self, freed: set[str], held: Mapping[str, str]) -> Solution | Conflict:
+        wanted = []
+        near = {}
+        for asked in self._wanted:
+            if asked.name in held:
+                asked = Wanted(pinned(asked.requirement, held[asked.name]), asked.indexes)
+            elif asked.name in freed:
+                near[asked.name] = self._planner.release_meant(asked, self._wanted, self._tag)
+                asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
+            wanted.append(asked)
+
+        # Where every build fits, the installer's own resolution is the first.
+        plain = self._plain if self._planner.is_original else None
+        is_as_asked = not (freed or held or self._tag)
+        if plain and is_as_asked and all(map(partial(self._admits, ()), plain.releases.values())):
+            first: Resolution | Conflict = plain
+        else:
+            first = self._resolve(wanted, near, ())
+        if isinstance(first, Conflict):
+            return first
+        first_set = self._members.set_of(first)
+        resolutions = {first_set: first}
+
+        def try_again(exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
+            result = self._resolve(wanted, near, exclusions)
+            if isinstance(result, Conflict):
+                return None
+            releases = self._members.set_of(result)
+            resolutions[releases] = result
+            return releases
+
+        settled = settle(first_set, try_again, self._fit.context.machine, self._rules)
+        resolution = resolutions[settled.releases]
+        if settled.refusal:
+            names = [member.name for member in settled.refusal.parties]
+            return Conflict.among(names, resolution.parents)
+        return Solution(resolution, settled)
+
+    def _resolve(
+        self, wanted: Sequence[Wanted], near: Mapping[str, Version], exclusions: Sequence[Exclusion]
+    ) -> Resolution | Conflict:
+        freed = frozenset(near)
+        terms = Terms(
+            self._tag,
+            near=near,
+            turn_of=cache(partial(self._turn_of, freed)),
+            admits=cache(partial(self._admits, exclusions)),
+            most_releases=partial(self._most_releases, freed),
+        )
+        return resolve(wanted, self._planner.listing, self._planner.candidates, terms)
+
+    def _turn_of(self, freed: frozenset[str], name: str) -> int:
+        """A framework decides for the others. A publisher's index has each of its releases,
+        though, so there it can follow the applications, and keep those at their newest.
+
+        What has nothing to do with CUDA comes last, or each conflict would undo all of it.
+        """
+        if self._rules.is_framework(name):
+            return 0 if name in freed else 2
+        if name in self._applications:
+            return 1 if self._tag else 3
+        return 3 if self._rules.covering(PYPI, name) else 4
+
+    def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
+        if self.changes_source(release):
+            return False
+        if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
+            return False
+        if self._hides_its_requirements(release):
+            return False
+        for exclusion in exclusions:
+            if exclusion.name == release.name and self._is_barred(release, exclusion):
+                return False
+        return True
+
+    def _hides_its_requirements(self, release: Release) -> bool:
+        """An application's sdist would only seem to bring no misfit, since it is never built."""
+        taken = self._plain.releases.get(release.name) if self._plain else None
+        is_in_place_of_wheel = bool(taken and taken.wheel and not release.wheel)
+        return is_in_place_of_wheel and release.name in self._applications
+
+    def _is_barred(self, release: Release, exclusion: Exclusion) -> bool:
+        # Its version alone may settle it, which spares the fetching of its metadata.
+        if exclusion.bars(release.identity):
+            return True
+        member = self._members.of(release)
+        return exclusion.bars(member.package, member.assessment)
+
+    def _most_releases(self, freed: frozenset[str], name: str) -> int | None:
+        if self._rules.covering(PYPI, name):
+            return None  # the catalog answers for these
+        most = _RELEASES_TRIED
+        if self._tag and name in self._applications and name not in freed:
+            most = _RELEASES_TRIED_ON_PUBLISHER_INDEX
+        return most + self._passed_by_installer(name)
+
+    def _passed_by_installer(self, name: str) -> int:
+        """How many releases of a package a plain installer goes back, for reasons of its own."""
+        taken = self._plain.releases.get(name) if self._plain else None
+        if not taken or any(asked.name == name for asked in self._wanted):
+            return 0
+        releases = self._planner.candidates.releases(name, None, self._tag) or []
+        versions = [release.version for release in releases]
+        return versions.index(taken.version) if taken.version in versions else 0
+
+    # Moving pins.
+
+    def broken_pins(self, solution: Solution) -> set[str]:
+        return broken_pins(self._wanted, solution.resolution, self._planner.listing)
+
+    def nearer_releases(self, freed: set[str], solution: Solution) -> Iterator[tuple[str, str]]:
+        for asked in self._wanted:
+            if asked.name not in freed or not self._rules.is_framework(asked.name):
+                continue
+            releases = self._planner.candidates.releases(asked.name, asked, self._tag) or []
+            meant = self._planner.release_meant(asked, self._wanted, self._tag)
+            for release in nearest_first(releases, meant):
+                if release == solution.resolution.releases[asked.name]:
+                    break
+                if self._fit.admits(release):
+                    yield release.name, release.version
+
+
+def _unpinned(requirement: Requirement) -> Requirement:
+    free = Requirement(str(requirement))
+    free.specifier = SpecifierSet()
+    return free
+
+
+def under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
+    """The same requirement, unless nothing fits under its name and something does under another."""
+    for rule in fit.context.rules.covered():
+        by_own_name = {name: name for name in rule.pypi}
+        for requests in (dict(rule.requested_as), by_own_name):
+            package = _package_asked_for(wanted, requests)
+            if not package or fit.has_fit(package):
+                continue
+            for other, request in requests.items():
+                if fit.has_fit(other):
+                    return _renamed(wanted, requests[package], request, rule)
+    return wanted
+
+
+def _package_asked_for(wanted: Wanted, requests: dict[str, str]) -> str | None:
+    """`requests` has, for each package, the requirement by which people install it."""
+    extras = set(map(normalize, wanted.requirement.extras))
+    for package, text in requests.items():
+        request = Requirement(text)
+        if request.name == wanted.name and request.extras <= extras:
+            return package
+    return None
+
+
+def _renamed(wanted: Wanted, old: str, new: str, rule: Rule) -> Wanted:
+    renamed = Requirement(new)
+    renamed.extras |= wanted.requirement.extras - Requirement(old).extras
+    # A vendor numbers the releases under each of its names apart, so those lose their pin.
+    if not rule.vendor_binaries:
+        renamed.specifier = wanted.requirement.specifier
+    return Wanted(renamed, wanted.indexes)

@@ -1,0 +1,103 @@
+"""A set of releases that works, and the requirements that lead an installer to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpu_arch.base.names import normalize
+from gpu_arch.base.settings import AUTO
+from gpu_arch.judge.decision import is_avoided
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.model import Evidence, Outcome
+from gpu_arch.packages.interpreter import release_of, version_of
+
+
+class CudaPackage(NamedTuple):
+    name: str
+    version: str
+    outcome: Outcome
+    evidence: Evidence
+    cuda: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+def pinned(requirement: Requirement, version: str) -> Requirement:
+    """The same requirement, on one version."""
+    exact = Requirement(str(requirement))
+    exact.name = normalize(exact.name)
+    exact.specifier = SpecifierSet(f"=={version_of(version)}")
+    return exact
+
+
+@dataclass(frozen=True)
+class WorkingSet:
+    #: The packages in it that have a rule, those that were asked for first.
+    packages: tuple[CudaPackage, ...]
+    #: The request as it was.
+    request: tuple[Requirement, ...]
+    #: What must stand in place of a requirement, by its name. None drops it.
+    changes: Mapping[str, Requirement | None]
+    #: Pins on what the request only brings.
+    additions: tuple[Requirement, ...]
+    #: The requirements that allowed no fit as they were written.
+    moved: frozenset[str]
+    unfollowed: tuple[str, ...] = ()
+    #: The unfollowed packages that are not sdists: no file of them was found, or could be read.
+    unlisted: frozenset[str] = frozenset()
+    #: The version of each requested package, except frameworks and their companions.
+    applications: Mapping[str, str] = field(default_factory=dict)
+    #: One of a publisher's indexes, and the packages that come from there.
+    index_url: str = ""
+    from_index: tuple[str, ...] = ()
+    #: The setting that has such an index used.
+    index_setting: str = AUTO
+    #: Those that no choice of releases has got round.
+    flaws: tuple[Flaw, ...] = ()
+    #: The requested packages without a rule that are older than a plain installer's.
+    held_back: frozenset[str] = frozenset()
+    #: Where a framework has moved, the compiled packages that nothing ties to its release.
+    dependents: tuple[str, ...] = ()
+
+    @property
+    def release(self) -> Version:
+        """That of the framework, in a set from its publisher's index."""
+        return release_of(self.version_of(self.from_index[0]) or "0")
+
+    @property
+    def failures(self) -> list[Flaw]:
+        return [flaw for flaw in self.flaws if flaw.fails]
+
+    @property
+    def unmet(self) -> list[Flaw]:
+        """The preferences that it does not meet."""
+        return list(filter(is_avoided, self.flaws))
+
+    def version_of(self, name: str) -> str | None:
+        for package in self.packages:
+            if package.name == name:
+                return package.version
+        return None
+
+    def requirements(self) -> list[Requirement]:
+        """The whole request, with every CUDA package in it pinned."""
+        requirements = []
+        for asked in self.request:
+            changed = self.changes.get(normalize(asked.name), asked)
+            version = self.version_of(normalize(changed.name)) if changed else None
+            if changed:
+                requirements.append(pinned(changed, version) if version else changed)
+        return list(dict.fromkeys([*requirements, *self.additions]))
+
+    @property
+    def index_tag(self) -> str:
+        if not self.index_url:
+            return ""
+        return (self.version_of(self.from_index[0]) or "").partition("+")[2]
