@@ -179,9 +179,9 @@ class Rules:
         rule = self.covering(PYPI, name)
         return rule.built_against.package if rule and rule.built_against else None
 
-    def is_framework(self, name: str) -> bool:
-        """Tell whether a PyPI package is a framework, like torch, that others are built on."""
-        rule = self.covering(PYPI, name)
+    def is_framework(self, name: str, ecosystem: str = PYPI) -> bool:
+        """Tell whether a package is a framework, like torch, that others are built on."""
+        rule = self.covering(ecosystem, name)
         return bool(rule and rule.foundation and not rule.support_library)
 
     def publisher_of(self, name: str) -> Rule | None:

@@ -1,1 +1,1 @@
-"""Which builds to set aside, and what to tell the user. Both hosts call this."""
+"""Finds the flaws of a set of releases, and decides what an installer does about them."""

@@ -1,4 +1,4 @@
-"""Whether a set works, and what to do if not. Every command asks here, and nothing reads a file."""
+"""Collects the flaws of a set, and picks an installer's action for each. Nothing here does I/O."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Action(Enum):
 
 
 class Situation(NamedTuple):
-    """What a command allows. The host states it."""
+    """What the user's command allows an installer to do."""
 
     #: False where the user only wants warnings, or cannot choose.
     may_choose: bool = True
@@ -77,13 +77,13 @@ class Situation(NamedTuple):
 
 
 class _Role(Enum):
-    """What a command has to do with a flaw."""
+    """How a command is involved in a flaw."""
 
-    #: It asks for the culprit, or installs one of the parties.
+    #: It asks for the culprit, or installs a member that is involved.
     CAUSES = auto()
     #: The same, but the user has told the installer not to keep the set whole.
     NO_DEPS = auto()
-    #: It breaks an installed package that the user did not name. That is theirs to break.
+    #: It breaks an installed package that the user did not name, which installers allow.
     LEAVES_BEHIND = auto()
 
 
@@ -122,7 +122,7 @@ def allowed_moves(flaw: Flaw, situation: Situation) -> list[Move]:
         if flaw.strength is Strength.PREFER:
             is_allowed = move.member.is_new
         elif move.member.standing is Standing.BYSTANDER:
-            # It follows only where we, and not the user, moved what it was installed with.
+            # Move it only if we, and not the user, changed the package that it depends on.
             is_our_doing = any(other.displaced for other in flaw.beside)
             is_allowed = move.member is flaw.culprit and is_our_doing
         else:

@@ -1,4 +1,4 @@
-"""An environment on disk, as the set that the judge is asked about."""
+"""Turns an installed environment into a `ReleaseSet`, with the facts that its files show."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ def installed_set(
     variables: Mapping[str, str] = os.environ,
     judged: Collection[str] = (),
 ) -> ReleaseSet:
-    """With `new`, only those and what they may have broken are read; the rest stand by.
+    """Build the set of some installed packages.
 
-    `judged` names those whose kernels have had their verdict. The driver is asked only if another
-    has some.
+    With `new`, read only those packages and the ones that they may have broken. `judged` names the
+    packages whose kernels already have a verdict. The driver is asked only if another has kernels.
     """
     facts = inspect_environment(packages, context.rules, variables, new)
     members = []
@@ -49,7 +49,7 @@ def installed_set(
 
 
 def flaw_of_build(package: Package, assessment: Assessment, context: Context) -> Flaw | None:
-    """Judge an installed build by its own code, whatever stands beside it."""
+    """Judge an installed build by its own code, ignoring all other packages."""
     alone = ReleaseSet([Member(package, assessment)])
     for flaw in flaws(alone, context.machine, context.rules):
         if flaw.of_kernels or flaw.leaves_gpu_unused:
@@ -65,7 +65,7 @@ def flaw_of_cpu_build(package: Package, context: Context) -> Flaw | None:
 
 
 def cuda_contents(package: Installed, context: Context) -> Contents | None:
-    """None if it neither holds nor links CUDA code, or if its rule says to ignore that."""
+    """Return a package's CUDA code. None if it holds and links none, or its rule ignores it."""
     rule = context.rules.of(package.package.ecosystem, package.name)
     if not package.libraries or (rule and not rule.covers):
         return None

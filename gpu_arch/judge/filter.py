@@ -1,4 +1,4 @@
-"""Decides which builds a host must not take."""
+"""Judges single builds against the GPUs, and decides which of them an installer must reject."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ MAX_UNFIT_READS = 6
 
 @dataclass(frozen=True)
 class Assessment:
-    """A build's verdict. `rejected` says that the host must not take it."""
+    """The verdict on one build. `rejected` says that the host must not take it."""
 
     artifact: Artifact
     kernels: KernelSet
@@ -40,10 +40,10 @@ class Assessment:
 
 
 class BuildFilter:
-    """Judges builds of covered projects for one command, and remembers what it set aside.
+    """Judges the builds of covered projects for one command, and remembers its rejections.
 
-    Its methods give None for a build that is none of our business, and for one whose kernels are
-    in a dependency, which is judged in its own right.
+    Its methods return None for a build that no rule covers, and for one whose kernels are in a
+    dependency, since that dependency gets its own verdict.
     """
 
     def __init__(self, context: Context, is_choosing: bool = True) -> None:
@@ -61,7 +61,7 @@ class BuildFilter:
 
     @property
     def active(self) -> bool:
-        """Whether there is a GPU to filter for. A failed detection is told once."""
+        """Tell whether there is a GPU to filter for. Warn once if detection failed."""
         if self.context.settings.mode == OFF:
             return False
         detection = self.context.detection
@@ -78,14 +78,14 @@ class BuildFilter:
 
     @property
     def rejections(self) -> list[Assessment]:
-        """What was set aside, in the order in which the host asked."""
+        """Return the rejected builds, in the order in which the host asked about them."""
         assessments = filter(None, self._assessments.values())
         return [assessment for assessment in assessments if assessment.rejected]
 
     def machine_for(self, ecosystem: str, name: str) -> Machine:
-        """The machine, less the GPUs that no release of a package's project serves.
+        """Return the machine without the GPUs that no release of a package's project runs on.
 
-        Filtering cannot help those, and must not stand in the way of the others.
+        Filtering cannot help those GPUs, and they must not block a build for the others.
         """
         rule = self.context.rules.covering(ecosystem, name)
         if not rule:
@@ -127,7 +127,7 @@ class BuildFilter:
         return replace(machine, gpus=self._served_gpus(ecosystem, rule))
 
     def is_of_no_use(self, ecosystem: str, name: str) -> bool:
-        """Whether a package is only for GPUs, and no release of its project serves these."""
+        """Tell whether a package needs a GPU, and no release of it runs on any of these."""
         rule = self.context.rules.covering(ecosystem, name)
         if not rule or not _is_only_for_gpus(ecosystem, rule):
             return False
@@ -141,7 +141,7 @@ class BuildFilter:
         return self._served[ecosystem, rule.name]
 
     def assess(self, artifact: Artifact, read: bool = True) -> Assessment | None:
-        """Judge a published build. `read` is for one that the host is about to take."""
+        """Judge a published build. With `read`, fetch from the file if the catalog lacks it."""
         rule = self._rule_to_apply(artifact)
         if not rule:
             return None
@@ -150,14 +150,15 @@ class BuildFilter:
 
         contents = contents_of(artifact, self.context, Effort.RECALL)
         if not contents.settled:
+            has_reads_left = self._unfit_reads[rule.name] < MAX_UNFIT_READS
             by_cuda_major = self._ruled_out_by_cuda_major(artifact)
             if by_cuda_major:
                 contents = by_cuda_major
             elif not read:
-                # A stand-in is no ground for a rejection while the file itself could be read.
+                # Do not reject on a guess while the file itself could still be read.
                 guess = self._assessment(artifact, contents, rule)
                 return replace(guess, rejected=False) if guess else None
-            elif self._may_read(artifact, rule):
+            elif rule.action != rules.FILTER or artifact.is_local or has_reads_left:
                 contents = self._read(artifact, rule, Effort.READ)
             else:
                 contents = self._read(artifact, rule, Effort.RECOGNISE)
@@ -168,7 +169,7 @@ class BuildFilter:
         return self._assessments[artifact]
 
     def awaits_download(self, artifact: Artifact) -> bool:
-        """Whether only the whole of a remote file can give the verdict that it still lacks."""
+        """Tell whether a remote file has no verdict yet, and must be downloaded to get one."""
         rule = self.context.rules.covering(artifact.ecosystem, artifact.name)
         assessment = self._assessments.get(artifact)
         if not rule or rule.probe or not assessment or artifact in self._downloaded:
@@ -213,7 +214,7 @@ class BuildFilter:
         return Assessment(artifact, contents.kernels, verdict, avoided=avoided)
 
     def set_aside(self, artifact: Artifact, reason: str) -> Assessment:
-        """Reject a build that has not been judged, but is no way round those that were."""
+        """Reject a build without judging its kernels, because it is no useful fallback."""
         verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE)
         assessment = Assessment(artifact, KernelSet.unmeasured(), verdict, rejected=True)
         self._assessments[artifact] = assessment
@@ -237,17 +238,12 @@ class BuildFilter:
         return not has_cuda_builds
 
     def _ruled_out_by_cuda_major(self, artifact: Artifact) -> Contents | None:
-        """Spares a read where the CUDA in a remote build's name rules out a GPU or the driver."""
+        """Return a remote build's contents by its name alone, if its CUDA major already fails."""
         if artifact.is_local:
             return None
         contents = unmeasured(artifact, self.context.rules)
         machine = self.machine_for(artifact.ecosystem, artifact.name)
         return contents if contents.verdict_of_code(machine).fails else None
-
-    def _may_read(self, artifact: Artifact, rule: Rule) -> bool:
-        if rule.action != rules.FILTER:
-            return True  # nothing is set aside, so there is no run of reads
-        return artifact.is_local or self._unfit_reads[rule.name] < MAX_UNFIT_READS
 
     def _read(
         self, artifact: Artifact, rule: Rule, effort: Effort, context: Context | None = None
@@ -264,7 +260,7 @@ class BuildFilter:
     def _pass_over_unread(
         self, artifact: Artifact, contents: Contents, rule: Rule
     ) -> Assessment | None:
-        """After a run of misfits, taking the next build unread would be taking another."""
+        """Reject an unread build: after many misfits in a row, it is probably one too."""
         if not self._filters(rule):
             return self._assessment(artifact, contents, rule)
         self.context.say(
@@ -286,5 +282,5 @@ class BuildFilter:
 
 
 def _is_only_for_gpus(ecosystem: str, rule: Rule) -> bool:
-    """The catalog has too few of a channel's builds to say that none of them serves a GPU."""
+    """Tell whether a wheel is useless without a GPU. Too few conda builds are measured to say."""
     return ecosystem == PYPI and not rule.foundation and not rule.built_against

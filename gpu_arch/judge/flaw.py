@@ -1,4 +1,4 @@
-"""What can be wrong with a set."""
+"""Defines `Flaw`: one problem in a set of releases, with its cause and the ways to avoid it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from gpu_arch.model import Evidence, GpuVerdict, Outcome, Verdict
 
 
 class Strength(Enum):
-    """How much a flaw weighs. `judge.action_for` says what follows from that."""
+    """How hard an installer tries to avoid a flaw. See `decision.action_for`."""
 
     #: It is never installed. With no other way, the install is refused.
     FILTER = "filter"
-    #: A result without it is tried for. If there is none, the host's own stands, with a warning.
+    #: A result without it is tried for. If there is none, the host's own is kept, with a warning.
     PREFER = "prefer"
     #: It is installed, and the cure is named.
     WARN = "warn"
@@ -47,7 +47,7 @@ class Mend(Enum):
 
 
 class Move(NamedTuple):
-    """A way out of a flaw: another release of one of the members that have a part in it.
+    """A way to avoid a flaw: take another release of one of the members involved.
 
     `within` is a range like `<2` that is free of the flaw. Without one, each release is judged in
     that member's place.
@@ -61,8 +61,8 @@ class Move(NamedTuple):
 class Flaw:
     """One thing that is wrong with a set.
 
-    `reason` completes a sentence that starts with the culprit: `cannot be imported ...`. Only this
-    package reads `kind`, `reason`, `strength` and `certainty`.
+    `reason` completes a sentence that starts with the culprit: `cannot be imported ...`. Only
+    `judge` and `report` read `kind`, `reason`, `strength` and `certainty`.
     """
 
     kind: str
@@ -92,7 +92,7 @@ class Flaw:
 
     @property
     def fails(self) -> bool:
-        """Whether `check` and the doctor count it as a failure."""
+        """Tell whether `check` and the doctor count it as a failure."""
         return self.certainty is not Certainty.POSSIBLE
 
     @property
@@ -101,13 +101,13 @@ class Flaw:
 
     @property
     def finding_id(self) -> str:
-        """The doctor's id. A wheel and a conda package of one name can both be installed."""
+        """Return the doctor's id, which tells a wheel from a conda package of the same name."""
         start = f"{self.kind}.conda" if self.culprit.key[0] == CONDA else self.kind
         return f"{self.finding or start}.{self.culprit.name}"
 
     @property
     def headline(self) -> str:
-        """The sentence without its details, such as the list of targets."""
+        """Return the flaw's sentence without its details, such as the list of targets."""
         return f"{self.culprit} {self.reason.partition(': ')[0]}"
 
     def verdict_beside(self, of_kernels: Verdict) -> Verdict:
@@ -126,7 +126,7 @@ class Flaw:
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """The same for the same flaw in two sets."""
+        """Return a key that is equal for the same flaw in two sets."""
         return self.kind, *map(str, self.parties)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""What to install, or to set, so that a package gets the libraries of NVIDIA's that it lacks."""
+"""Works out what to install or set so that a package finds the NVIDIA libraries that it lacks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.names import CONDA, normalize, required_name
@@ -42,7 +42,7 @@ def remedy(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Reme
     pins = [_pin(provider.wheel, member, releases) for provider in absent]
     additions = [pin or provider.requirement for pin, provider in zip(pins, absent, strict=True)]
     sentences = [_another_release(member, fact)]
-    # A package that names a wheel knows where to look for its libraries.
+    # A package that requires a wheel finds that wheel's libraries by itself.
     if not any(pins):
         variable = "PATH" if is_windows else "LD_LIBRARY_PATH"
         sentences.append(
@@ -53,7 +53,7 @@ def remedy(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Reme
 
 
 def later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
-    """A requirement that replaces a library that is too old for its user."""
+    """Return a requirement that upgrades `holder`, whose library is too old for `user`."""
     pin = _pin(holder.name, user, releases)
     if pin and not _allows(str(Requirement(pin).specifier), holder):
         return pin
@@ -72,7 +72,7 @@ def _another_release(member: Member, fact: MissingLibraries) -> str:
 def _blocked_by_installed(
     provider: Provider, member: Member, releases: ReleaseSet
 ) -> Remedy | None:
-    """Where the wheel is there already, and yet its library is not."""
+    """Return the remedy for a library that is missing although its wheel is installed."""
     installed = releases.get(provider.wheel)
     if not installed:
         return None
@@ -90,21 +90,15 @@ def _allows(specifier: str, member: Member) -> bool:
 
 
 def _pin(wheel: str, member: Member, releases: ReleaseSet) -> str:
-    """What a package asks of a wheel, itself or through one of its requirements in `releases`."""
+    """Return a package's requirement on a wheel: its own, or that of a direct dependency."""
     askers = [member]
     for text in member.package.requires:
         if required := releases.get(normalize(required_name(text))):
             askers.append(required)
     for asker in askers:
-        for text in asker.package.requires:
-            if normalize(required_name(text)) != wheel:
-                continue
-            try:
-                specifier = Requirement(text).specifier
-            except InvalidRequirement:
-                continue
-            if specifier:
-                return f"{wheel}{specifier}"
+        for requirement in asker.requirements_on(wheel):
+            if requirement.specifier:
+                return f"{wheel}{requirement.specifier}"
     return ""
 
 

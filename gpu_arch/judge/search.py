@@ -1,11 +1,10 @@
-"""The loop from an installer's result to one without flaws: judge, exclude, try again.
+"""Turns an installer's result into one without flaws: judge it, exclude releases, resolve again.
 
-Each host supplies only the last step.
+`settle` runs this loop for pip, uv, conda and our own resolver. Each supplies only the last step.
 """
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -21,14 +20,14 @@ from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 
-#: A round can undo an earlier exclusion, so nothing else shows that the loop ends.
+#: A round can undo an earlier exclusion, so only this limit ensures that the loop ends.
 _MOST_ROUNDS = 100
 _ORDINARY = Situation()
 
 
 @dataclass(frozen=True)
 class Exclusion:
-    """The releases of one package that would have a flaw, in the place of the one that has it."""
+    """Excludes the releases of one package that would repeat a flaw."""
 
     flaw: Flaw
     move: Move
@@ -41,11 +40,11 @@ class Exclusion:
 
     @property
     def is_of_bystander(self) -> bool:
-        """Whether the package must be added to the request, or it would stay as it is."""
+        """Tell whether the package must be added to the request before an installer changes it."""
         return self.move.member.standing is Standing.BYSTANDER
 
     def bars(self, package: Package, assessment: Assessment | None = None) -> bool:
-        """A release of which too little is known passes, and is judged if it is taken."""
+        """Tell whether a release is excluded. An unknown one passes, and is judged if taken."""
         member = self.move.member
         is_namesake = (package.version, package.build) == (member.version, member.package.build)
         if is_namesake and not _is_of_another_channel(assessment, member):
@@ -63,7 +62,7 @@ class Exclusion:
 
 
 def _is_of_another_channel(assessment: Assessment | None, member: Member) -> bool:
-    """Two conda channels can have different files under one name, version and build."""
+    """Tell apart two conda channels' files that share a name, version and build."""
     if member.package.ecosystem != CONDA or not assessment or not member.assessment:
         return False
     return assessment.artifact.sha256 != member.assessment.artifact.sha256
@@ -92,12 +91,13 @@ def settle(
     situation: Situation = _ORDINARY,
     at_once: bool = False,
 ) -> Settled:
-    """Carry out the judge's action for each flaw.
+    """Resolve again until each flaw is avoided, accepted or refused.
 
-    `at_once` spares a host tries: all releases that must go whatever stands beside them go in one
-    round. A refusal then names the first of them, though another may be what left no result.
+    `at_once` saves rounds: all releases that are unacceptable in any set are excluded together. A
+    refusal then names the first of them, though another may be the one that left no result.
     """
-    search = _Search(first, try_again, machine, rules, situation, at_once)
+    found = flaws_of_command(first, machine, rules)
+    search = _Search(try_again, machine, rules, situation, at_once, first, found)
     for _ in range(_MOST_ROUNDS):
         flaw = search.next_flaw()
         if not flaw:
@@ -109,7 +109,7 @@ def settle(
             action = action_for(flaw, situation, has_retried=True)
         if action is Action.REFUSE:
             return search.settled(refusal=flaw)
-        search.accept(flaw)
+        search.accepted.add(flaw.identity)
     return search.settled()
 
 
@@ -119,97 +119,79 @@ def flaws_of_command(releases: ReleaseSet, machine: Machine, rules: Rules) -> li
     return [flaw for flaw in found if action_for(flaw, _ORDINARY) is not Action.ACCEPT]
 
 
+@dataclass
 class _Search:
-    def __init__(
-        self,
-        first: ReleaseSet,
-        try_again: TryAgain,
-        machine: Machine,
-        rules: Rules,
-        situation: Situation,
-        at_once: bool,
-    ) -> None:
-        self._situation = situation
-        self._at_once = at_once
-        self._try_again = try_again
-        self._machine = machine
-        self._rules = rules
-        self._releases = first
-        self._flaws = flaws_of_command(first, machine, rules)
-        self._exclusions: list[Exclusion] = []
-        self._accepted: set[tuple[str, ...]] = set()
+    """The state of `settle`: the best result so far, and the exclusions that led to it."""
+
+    try_again: TryAgain
+    machine: Machine
+    rules: Rules
+    situation: Situation
+    at_once: bool
+    releases: ReleaseSet
+    flaws: list[Flaw]
+    exclusions: list[Exclusion] = field(default_factory=list)
+    accepted: set[tuple[str, ...]] = field(default_factory=set)
 
     def settled(self, refusal: Flaw | None = None) -> Settled:
-        return Settled(self._releases, tuple(self._exclusions), tuple(self._flaws), refusal)
+        return Settled(self.releases, tuple(self.exclusions), tuple(self.flaws), refusal)
 
     def next_flaw(self) -> Flaw | None:
-        """A preference waits until nothing is left that must go, since that may settle it."""
+        """Return the next flaw to avoid. Preferences come last, since a filter may resolve them."""
         for strength in (Strength.FILTER, Strength.PREFER):
-            for flaw in self._flaws:
-                if flaw.strength is strength and flaw.identity not in self._accepted:
+            for flaw in self.flaws:
+                if flaw.strength is strength and flaw.identity not in self.accepted:
                     return flaw
         return None
 
-    def accept(self, flaw: Flaw) -> None:
-        self._accepted.add(flaw.identity)
-
     def escape(self, flaw: Flaw) -> bool:
-        """Go on from the first of a flaw's moves that the host has a result for."""
-        for move in allowed_moves(flaw, self._situation):
-            after = self._after(self._exclusions_with(flaw, move))
-            if not after:
+        """Try a flaw's moves in order, and keep the first good result. Return False if none is."""
+        for move in allowed_moves(flaw, self.situation):
+            exclusions = self._exclusions_with(flaw, move)
+            releases = self.try_again(exclusions)
+            if releases is None:
                 continue
+            found = flaws_of_command(releases, self.machine, self.rules)
+            after = replace(self, releases=releases, flaws=found, exclusions=exclusions)
             if flaw.strength is Strength.PREFER:
                 after._escape_what_must_go()
-            releases, found = after._releases, after._flaws
+            releases, found = after.releases, after.flaws
             if flaw.identity in {other.identity for other in found}:
                 continue  # the host was not free to change it
             if flaw.strength is Strength.PREFER and not self._is_fair_trade(releases, found):
                 continue
-            self._releases, self._flaws, self._exclusions = releases, found, after._exclusions
+            self.releases, self.flaws, self.exclusions = releases, found, after.exclusions
             return True
         return False
 
-    def _after(self, exclusions: list[Exclusion]) -> _Search | None:
-        """This search as it would stand with other exclusions. None if the host has no result."""
-        releases = self._try_again(exclusions)
-        if releases is None:
-            return None
-        after = copy.copy(self)
-        after._releases, after._exclusions = releases, exclusions
-        after._flaws = flaws_of_command(releases, self._machine, self._rules)
-        return after
-
     def _escape_what_must_go(self) -> None:
-        """What a preference leads to first may not fit the GPU, though a release behind it does."""
+        """Filter the result of a preference: its first release may be a misfit, the next not."""
         for _ in range(_MOST_ROUNDS):
             flaw = self.next_flaw()
-            if not flaw or flaw.strength is not Strength.FILTER:
-                return
-            if not self.escape(flaw):
+            if not flaw or flaw.strength is not Strength.FILTER or not self.escape(flaw):
                 return
 
     def _exclusions_with(self, flaw: Flaw, move: Move) -> list[Exclusion]:
-        """What was left out to suit a package no longer holds once that package moves."""
+        """Add a move's exclusion, and drop those that were made to suit the package that moves."""
         exclusions = []
-        for earlier in self._exclusions:
+        for earlier in self.exclusions:
             suited = {member.key for member in earlier.flaw.parties} - {earlier.move.member.key}
             if move.member.key not in suited:
                 exclusions.append(earlier)
-        exclusions.append(Exclusion(flaw, move, self._machine, self._rules))
-        for other in self._flaws if self._at_once else ():
+        exclusions.append(Exclusion(flaw, move, self.machine, self.rules))
+        for other in self.flaws if self.at_once else ():
             is_unconditional = is_barred(other) and not other.beside
-            if other is not flaw and is_unconditional and allowed_moves(other, self._situation):
-                exclusions.append(Exclusion(other, other.moves[0], self._machine, self._rules))
+            if other is not flaw and is_unconditional and allowed_moves(other, self.situation):
+                exclusions.append(Exclusion(other, other.moves[0], self.machine, self.rules))
         return exclusions
 
     def _is_fair_trade(self, releases: ReleaseSet, found: Sequence[Flaw]) -> bool:
-        """Whether a result that meets a preference costs nothing that matters more."""
-        known = {flaw.identity for flaw in self._flaws}
+        """Tell whether a result meets a preference without losing anything more important."""
+        known = {flaw.identity for flaw in self.flaws}
         for flaw in found:
             if flaw.fails and flaw.strength is not Strength.PREFER and flaw.identity not in known:
                 return False
-        for before in self._releases:
+        for before in self.releases:
             after = releases.counterpart(before)
             if not before.is_new and after and after.is_new:
                 return False

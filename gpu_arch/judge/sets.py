@@ -1,19 +1,21 @@
-"""A set of releases that are installed together: resolved, locked, listed or on disk.
+"""Defines `ReleaseSet`: releases that are installed together, as resolved, locked or on disk.
 
-These values hold facts, which each host gathers in its own way. `judge.flaws` says what they mean.
+These values hold only facts, which each host gathers in its own way. `decision.flaws` judges them.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpu_arch.base.names import CONDA, PYPI, normalize
+from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.linking.facts import Linking
 from gpu_arch.model import Outcome
@@ -24,7 +26,7 @@ _EXTRA_IN_MARKER = re.compile(r"""extra *== *["']([^"']+)""")
 
 
 class Standing(Enum):
-    """What a command has to do with a release."""
+    """Whether a command installs a release, keeps it, or has nothing to do with it."""
 
     #: The command brings it. So does every release of a lock, a list or a plan.
     NEW = auto()
@@ -67,7 +69,7 @@ class Member:
 
     @property
     def key(self) -> tuple[str, str]:
-        """A wheel and a conda package of one name can both be installed."""
+        """Return the ecosystem and name, since a wheel and a conda package can share a name."""
         return self.package.ecosystem or PYPI, self.name
 
     @property
@@ -83,13 +85,20 @@ class Member:
     def outcome(self) -> Outcome:
         return self.assessment.verdict.outcome if self.assessment else Outcome.UNKNOWN
 
+    def requirements_on(self, name: str) -> Iterator[Requirement]:
+        """Yield its valid requirements on one package, whatever their markers say."""
+        for text in self.package.requires:
+            if normalize(required_name(text)) == name:
+                with suppress(InvalidRequirement):
+                    yield Requirement(text)
+
     def __str__(self) -> str:
         build = self.package.build if self.package.ecosystem == CONDA else ""
         return f"{self.name} {self.version} {build}".strip()
 
 
 class ReleaseSet:
-    """At most one release of each package. Of two that are given, the later counts."""
+    """Holds one release of each package. If two are given, the later one wins."""
 
     def __init__(self, members: Iterable[Member]) -> None:
         self._members = {member.key: member for member in members}
@@ -98,25 +107,25 @@ class ReleaseSet:
         return iter(self._members.values())
 
     def wheels(self) -> Iterator[Member]:
-        """The members from PyPI of which the release is known."""
+        """Yield the members from PyPI whose version is known."""
         return (member for member in self if member.key[0] == PYPI and member.version)
 
     def get(self, name: str, ecosystem: str = PYPI) -> Member | None:
         return self._members.get((ecosystem, name))
 
     def counterpart(self, member: Member) -> Member | None:
-        """This set's release of the package that a member of another set is."""
+        """Return this set's release of the same package as a member of another set."""
         return self._members.get(member.key)
 
 
 def is_within(version: str, wanted: SpecifierSet) -> bool:
-    """A build from source, like 2.8.0a0+git1234, counts as the release that it leads up to."""
+    """Tell whether a version is in a range. A source build like 2.8.0a0+git12 counts as 2.8.0."""
     exact = version_of(version)
     return wanted.contains(exact, prereleases=True) or Version(exact.base_version) in wanted
 
 
 def value_for(version: str, by_range: Iterable[tuple[str, str]]) -> str:
-    """That of the first range that holds a release. Empty if none does."""
+    """Return the value of the first range that contains a version, or an empty string."""
     for releases, value in by_range:
         if is_within(version, SpecifierSet(releases)):
             return value

@@ -1,4 +1,4 @@
-"""Keeps a package with its source, when holding a build back leads to another of its releases.
+"""Keeps a package on its own source when we hold it back to an earlier release.
 
 A source is one index or one `--find-links` location. A name does not identify a project across
 sources: below the user's own `app 2` in a folder may lie a stranger's `app 1` on PyPI.

@@ -1,4 +1,4 @@
-"""The filter that every host of PyPI's packages shares."""
+"""Filters the wheels and sdists that pip, uv or a provider is about to choose from."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def artifact_of(file: Distribution) -> Artifact:
 
 
 class WheelFilter:
-    """Give it files in the order in which the resolver would take them."""
+    """Judges files for one command. Pass them in the order in which the resolver prefers them."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -42,10 +42,10 @@ class WheelFilter:
         self._relics: dict[str, Artifact] = {}
 
     def assess(self, file: Distribution) -> Assessment | None:
-        """None for a file that is none of our business."""
+        """Judge a file. Return None if no rule applies to it."""
         artifact = artifact_of(file)
         assessment = None
-        # What its name alone shows spares the reading of it.
+        # Try the file name first, which may make reading the wheel unnecessary.
         reason = self._fallback_reason(artifact, None)
         if not reason and _is_wheel(artifact):
             assessment = self.builds.assess(artifact)
@@ -62,16 +62,15 @@ class WheelFilter:
         return [rejected for rejected in self.builds.rejections if rejected.artifact.name == name]
 
     def member(self, artifact: Artifact, assessment: Assessment | None) -> Member:
-        """A release in a set, with the first build of its package that was rejected, if any."""
-        displaced = None
-        for rejection in self.rejections(artifact.name)[:1]:
-            displaced = Member(rejection.artifact.package, rejection)
+        """Make a release's member, displacing the first rejected build of its package, if any."""
+        rejections = self.rejections(artifact.name)
+        displaced = Member(rejections[0].artifact.package, rejections[0]) if rejections else None
         return Member(artifact.package, assessment, displaced=displaced)
 
     def _fallback_reason(self, artifact: Artifact, assessment: Assessment | None) -> str | None:
-        """Why a file that a resolver falls back on after a rejection would only seem to help.
+        """Say why a file is a useless fallback after a rejection. Return None if it may help.
 
-        The finished set would show it too, but by then pip may have downloaded the file.
+        Judging the finished set would show the same, but by then pip may have downloaded the file.
         """
         rule = self.context.rules.covering(PYPI, artifact.name)
         rejections = self.rejections(artifact.name)

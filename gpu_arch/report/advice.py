@@ -1,4 +1,4 @@
-"""Words the plan's advice for wheels: the user's own command, changed as little as will work."""
+"""Words the advice for wheels: the user's own command, changed as little as will work."""
 
 from __future__ import annotations
 

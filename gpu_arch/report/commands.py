@@ -14,7 +14,7 @@ PIP = ("pip", "install")
 
 
 class Tool(NamedTuple):
-    """What `uv tool install` or `uvx` is given, after all options."""
+    """The arguments of `uv tool install` or `uvx` that follow the options."""
 
     #: The package that it comes from.
     name: str
@@ -43,7 +43,7 @@ class Invocation:
 
     @property
     def edits_project(self) -> bool:
-        """Whether it writes its requirements into the project, as `uv add` and `poetry add` do."""
+        """Tell whether it writes requirements into the project, like `uv add` and `poetry add`."""
         return "add" in self.installer
 
     def alone(self) -> Invocation:

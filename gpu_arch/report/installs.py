@@ -1,4 +1,4 @@
-"""What a user of pip or uv is told about a choice, a flaw or a refusal."""
+"""Words what a user of pip or uv is told about a choice, a flaw or a refusal."""
 
 from __future__ import annotations
 
@@ -29,9 +29,6 @@ def details(builds: Iterable[Assessment], flaws: Iterable[Flaw] = ()) -> list[st
         if flaw.certainty is Certainty.DECLARED:
             lines.append(f"{flaw.headline} [declared, not measured]")
     return list(dict.fromkeys(lines))
-
-
-# About a result.
 
 
 def choice(
@@ -75,7 +72,7 @@ def downgrade(name: str, taken: str, wanted: str, cause: str, machine: Machine) 
 
 
 def warning(flaws: Sequence[Flaw], remedy: Sequence[str]) -> list[str]:
-    """Tell of installed flaws of one kind, and of the first remedy for them."""
+    """Word a warning about installed flaws of one kind, with the first remedy for them."""
     first, *others = flaws
     lines = [f"warning: {first}"]
     if len(others) > 1:
@@ -86,7 +83,7 @@ def warning(flaws: Sequence[Flaw], remedy: Sequence[str]) -> list[str]:
 
 
 def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None:
-    """Say what there is to say of a build that is being installed. If it runs, that is nothing."""
+    """Word the warning or note on a build that is being installed. None if it simply runs."""
     artifact, verdict = assessment.artifact, assessment.verdict
     if verdict.outcome is Outcome.FAILS:
         return f"warning: {artifact} will not run: {why(verdict)}"
@@ -99,9 +96,6 @@ def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None
     if verdict.outcome is Outcome.JIT:
         return f"note: {artifact} will run, but {why(verdict)}"
     return None
-
-
-# About a failure.
 
 
 def refusal(problem: str, ways_out: Sequence[str]) -> list[str]:
@@ -128,7 +122,7 @@ def no_use(name: str, machine: Machine) -> str:
 
 
 def flawed(flaw: Flaw, rejections: Sequence[Assessment]) -> str:
-    """State the problem of a flaw that no other result is free of."""
+    """State the problem of a flaw that no other result avoids."""
     if not flaw.beside and flaw.culprit.displaced and rejections:
         return f"{set_aside(rejections)}. That leaves {flaw.culprit}, which {flaw.reason}."
     return f"Refusing {flaw.culprit}, which {flaw.reason}."

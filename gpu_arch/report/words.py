@@ -1,4 +1,4 @@
-"""Phrases about GPUs, drivers, verdicts and names, from which the messages are made."""
+"""Makes the phrases about GPUs, drivers, verdicts and names that all messages share."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Requirements in; a set that works, or the reason that there is none, out."""
+"""Resolves requirements to a set that works on the GPUs, or explains why there is none."""

@@ -1,4 +1,8 @@
-"""What to run instead. Every refusal, `suggest`, `check`, `fix` and the doctor ask here."""
+"""Finds what to install instead of a request for wheels that does not work.
+
+It tries the user's own index first, then a publisher's indexes, and then other GPUs, drivers and
+Pythons. Refusals, `suggest`, `check`, `fix` and the doctor all use it.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +13,20 @@ from functools import cached_property, partial
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpu_arch.base.names import PYPI
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
+from gpu_arch.evidence.releases import has_fit
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.model import Gpu, Machine
 from gpu_arch.net.deadline import Deadline
-from gpu_arch.packages.interpreter import Interpreter, release_of
+from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.words import listed
 from gpu_arch.resolve.fit import Fit
 from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.pins import frameworks_and_companions
 from gpu_arch.resolve.planner import Planner
-from gpu_arch.resolve.publisher_index import allowed_rows, fitting_rows
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 _PYTHON_MINORS = range(8, 16)
@@ -30,9 +35,9 @@ _ALTERNATIVES = 2
 
 
 class Advice:
-    """For one request. Each way out is worked out only when it is asked for.
+    """The alternatives to one request. Each is computed only when it is asked for.
 
-    The set from the user's own index takes as long as it needs. All others share one deadline.
+    The search on the user's own index has no time limit. All other searches share one deadline.
     """
 
     def __init__(
@@ -51,11 +56,9 @@ class Advice:
 
     @classmethod
     def offline(cls, context: Context, listing: Listing, request: Sequence[Wanted]) -> Advice:
-        """From the catalog alone."""
+        """Make advice from the catalog alone, without the network."""
         context = replace(context, opener=None, download=None, say=lambda _: None)
         return cls(Planner(context, listing, Offers(context, offline=True)), request)
-
-    # The sets.
 
     @cached_property
     def _nearest(self) -> WorkingSet | None:
@@ -63,17 +66,17 @@ class Advice:
 
     @property
     def ordinary(self) -> WorkingSet | None:
-        """From the user's own index."""
+        """Return the working set from the user's own index, if it is worth installing."""
         return self._nearest if _is_worth_running(self._nearest) else None
 
     @property
     def incurable(self) -> list[Flaw]:
-        """What fails whichever releases are taken."""
+        """Return the failures that no choice of releases avoids."""
         return self._nearest.failures if self._nearest else []
 
     @cached_property
     def elsewhere(self) -> list[WorkingSet]:
-        """From a publisher's indexes, the best first, where that beats the user's own index."""
+        """Return the sets from a publisher's indexes that beat `ordinary`, the best first."""
         if self.incurable and not self.ordinary:
             return []
         if self.ordinary and not self.ordinary.moved:
@@ -105,7 +108,7 @@ class Advice:
 
     @property
     def best(self) -> WorkingSet | None:
-        """Unless the user has asked for other indexes, one is taken only to keep the pins."""
+        """Return the set to advise. Another index wins only to keep pins, or by a setting."""
         ordinary = self.ordinary
         is_asked_for = bool(self._context.settings.publisher_index)
         if ordinary and not ordinary.moved and not is_asked_for:
@@ -115,7 +118,7 @@ class Advice:
         return ordinary
 
     def fits(self) -> list[WorkingSet]:
-        """The user's own index's, and another's if that is nearer to what was asked for."""
+        """Return the set from the user's own index, and another index's if that is nearer."""
         if self._context.settings.publisher_index:
             return [self.best] if self.best else []
         fits = [fit for fit in (self.ordinary, *self.elsewhere[:1]) if fit]
@@ -124,7 +127,7 @@ class Advice:
         return fits
 
     def newer_elsewhere(self, version: str, count: int = 1) -> list[WorkingSet]:
-        """Sets on a publisher's indexes that have a later release of its framework."""
+        """Return sets from a publisher's indexes whose framework is later than `version`."""
         fits = self._on_indexes(self._tags_by_age(version), may_move=False, count=count)
         # A later release is not worth a flaw that the earlier one was taken to avoid.
         fits = [fit for fit in fits if fit.release > release_of(version) and not fit.unmet]
@@ -147,12 +150,10 @@ class Advice:
         return f"Cannot tell what fits: {names} must move too, and no index was read for that."
 
     def publisher_index_tags(self) -> Iterator[str]:
-        """The indexes that have a set for the request as it stands, the best first."""
+        """Yield the indexes that have a set for the unchanged request, the best first."""
         for tag in list(dict.fromkeys(self._tags_by_age())):
             if self._on_indexes([tag], may_move=False, count=1):
                 yield tag
-
-    # What would fit elsewhere, where nothing does here.
 
     def for_each_gpu(self) -> Iterator[tuple[Gpu, WorkingSet]]:
         if len(self.machine.distinct) < 2:
@@ -169,12 +170,11 @@ class Advice:
 
         `brought` has the versions that an installer has met, which the plan may not find.
         """
-        rules = self._context.rules
         plain = self._timer.by(self._deadline, partial(self._planner.outline, self.request))
         versions = dict(brought)
         for name, release in plain.releases.items() if plain else ():
             versions.setdefault(name, release.version)
-        names = [*filter(rules.is_framework, versions), *filter(rules.framework_of, versions)]
+        names = frameworks_and_companions(versions, self._context.rules)
         if not names or all(asked.name in names for asked in self.request):
             return None
         pins = [Wanted(pinned(Requirement(name), versions[name])) for name in names]
@@ -194,10 +194,13 @@ class Advice:
     def with_other_python(self) -> tuple[str, WorkingSet] | None:
         if self.incurable:
             return None
-        planner = self._planner
-        for interpreter in _other_pythons_nearest_first(planner.listing.interpreter):
-            if fit := self._best_of(planner.with_interpreter(interpreter)):
-                return "{}.{}".format(*interpreter.python), fit
+        current = self._planner.listing.interpreter
+        minors = [minor for minor in _PYTHON_MINORS if minor != current.python[1]]
+        minors.sort(key=lambda minor: abs(minor - current.python[1]))
+        for minor in minors:
+            planner = self._planner.with_interpreter(replace(current, python=(3, minor)))
+            if fit := self._best_of(planner):
+                return f"3.{minor}", fit
         return None
 
     def on_cpu(self) -> WorkingSet | None:
@@ -207,8 +210,6 @@ class Advice:
             if found and self._framework_version(found) and not found.failures:
                 return found
         return None
-
-    # The parts.
 
     @cached_property
     def _deadline(self) -> Deadline:
@@ -226,7 +227,7 @@ class Advice:
         return self._best_of(self._planner.with_fit(fit))
 
     def _framework_version(self, fit: WorkingSet) -> str | None:
-        """Of the package whose publisher has indexes of its own."""
+        """Return the version of the set's package whose publisher has its own indexes."""
         for package in fit.packages:
             rule = self._context.rules.covering(PYPI, package.name)
             if rule and rule.indexes:
@@ -234,10 +235,12 @@ class Advice:
         return None
 
     def _on_indexes(self, tags: Sequence[str], may_move: bool, count: int) -> list[WorkingSet]:
-        """The first that have a set. Better is one that meets every preference, and then one that
-        keeps the rest of the request newest.
-        """
-        if not self._may_offer_index or not self._may_use_other_indexes():
+        """Return the best `count` sets: fewest unmet preferences, then fewest held back."""
+        if not self._may_offer_index:
+            return []
+        # A request that does not resolve may be for a build that only a publisher has.
+        plain = self._timer.by(self._deadline, partial(self._planner.outline, self.request))
+        if plain and not any(map(self._context.rules.publisher_of, plain.releases)):
             return []
         fits = []
         unbeatable = 0
@@ -254,23 +257,32 @@ class Advice:
         fits.sort(key=lambda fit: (len(fit.unmet), len(fit.held_back)))
         return fits[:count]
 
-    def _may_use_other_indexes(self) -> bool:
-        """A request that an installer cannot resolve may be for a build that only they have."""
-        plain = self._timer.by(self._deadline, partial(self._planner.outline, self.request))
-        return not plain or any(map(self._context.rules.publisher_of, plain.releases))
-
     @cached_property
     def _fitting_rows(self) -> list[CatalogBuild]:
-        return fitting_rows(self._context, self._planner.listing.interpreter)
+        """Return the builds on publishers' indexes that run on every GPU, the newest first."""
+        rules = self._context.rules
+        names = [name for rule in rules.covered() if rule.indexes for name in rule.pypi]
+        rows = []
+        for row in self._context.catalog.builds(PYPI, *names):
+            is_offered = row.index and row.installs_on(self._planner.listing.interpreter)
+            if is_offered and has_fit([row], self.machine, rules):
+                rows.append(row)
+        return sorted(rows, key=lambda row: version_of(row.version), reverse=True)
 
     def _tags_by_age(self, above: str = "0") -> list[str]:
-        """The indexes that have a fit which the request allows, that with the newest first."""
+        """Return the indexes with an allowed build that runs, the newest build first."""
         requirements = [asked.requirement for asked in self.request]
-        rows = allowed_rows(self._fitting_rows, [*requirements, *self._planner.listing.constraints])
-        return [row.index for row in rows if release_of(row.version) > release_of(above)]
+        requirements += self._planner.listing.constraints
+        tags = []
+        for row in self._fitting_rows:
+            own = [one for one in requirements if normalize(one.name) == row.name]
+            is_allowed = all(allows(requirement, row.version) for requirement in own)
+            if is_allowed and release_of(row.version) > release_of(above):
+                tags.append(row.index)
+        return tags
 
     def _release_meant(self) -> Version | None:
-        """The release of a framework that the request limits it to, if it does."""
+        """Return the framework release that the request pins or limits, if any."""
         frameworks = {row.name for row in self._fitting_rows}
         for asked in self.request:
             if asked.name in frameworks and asked.requirement.specifier:
@@ -279,21 +291,14 @@ class Advice:
 
 
 def _is_worth_running(fit: WorkingSet | None) -> bool:
-    """A set in which something fails is offered only for the sake of the rest, which it mends."""
+    """Tell whether to offer a set. One with a failure is offered only if it changes something."""
     if not fit:
         return False
     return not fit.failures or bool(fit.changes or fit.additions)
 
 
-def _other_pythons_nearest_first(interpreter: Interpreter) -> list[Interpreter]:
-    current = interpreter.python[1]
-    minors = [minor for minor in _PYTHON_MINORS if minor != current]
-    minors.sort(key=lambda minor: abs(minor - current))
-    return [replace(interpreter, python=(3, minor)) for minor in minors]
-
-
 def _distance(version: str, meant: Version | None) -> tuple[int, ...]:
-    """How far a release is from the one that was meant. Going up comes first."""
+    """Return a sort key for the distance from the release meant. Later releases sort first."""
     release = release_of(version)
     if meant and release >= meant:
         return 0, *release.release

@@ -1,4 +1,4 @@
-"""The releases that a resolver can choose from, and what each of them needs."""
+"""Lists the releases that our resolver can choose from, and the requirements of each."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from gpu_arch.resolve.offers import Offers
 
 
 class Release(NamedTuple):
-    """With no `wheel` it cannot be looked into; with no `version`, any will do."""
+    """A candidate. Without a `wheel` its code is unknown. An empty `version` means any."""
 
     name: str
     version: str
@@ -42,7 +42,7 @@ class Release(NamedTuple):
 
     @property
     def identity(self) -> Package:
-        """Its name and version, for which nothing has to be fetched."""
+        """Return the name and version alone, which needs no metadata to be fetched."""
         return Package(PYPI, self.name, self.version)
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ class Release(NamedTuple):
 
 @dataclass(eq=False)
 class Need:
-    """A requirement that holds here. It keeps its answers, since each round of a resolve asks."""
+    """A requirement whose marker holds. It caches `allows`, which every resolver round calls."""
 
     name: str
     extras: frozenset[str]
@@ -92,14 +92,14 @@ def pinned_version(specifier: SpecifierSet) -> str | None:
 
 
 def nearest_first(releases: Sequence[Release], meant: Version) -> list[Release]:
-    """The same release, then later ones going up, then earlier ones in their own order."""
+    """Sort releases: the one meant, then later ones ascending, then earlier ones as given."""
     later = [release for release in releases if release_of(release.version) >= meant]
     later.sort(key=lambda release: release_of(release.version))
     return later + [release for release in releases if release_of(release.version) < meant]
 
 
 class Candidates:
-    """Goes by a listing's interpreter, indexes and overrides. It never builds an sdist."""
+    """Finds candidates for a listing's interpreter, indexes and overrides. It builds no sdist."""
 
     def __init__(
         self,
@@ -124,9 +124,10 @@ class Candidates:
         self.overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
 
     def releases(self, name: str, wanted: Wanted | None, tag: str = "") -> list[Release] | None:
-        """An installed one, and then the newest first. None for a package that is not followed.
+        """Return a package's releases, the installed one first and then the newest.
 
-        `wanted` is the user's own requirement on it. `tag` names one of a publisher's indexes.
+        Return None for a package whose releases are not looked up. `wanted` is the user's own
+        requirement on it. `tag` names one of a publisher's indexes.
         """
         key = (name, tag, wanted.indexes, wanted.hashes) if wanted else (name, tag)
         if key not in self._answers:
@@ -135,19 +136,17 @@ class Candidates:
         if name not in self._installed:
             return offered
         installed = self._installed[name]
-        return [
-            installed,
-            *(other for other in offered or () if other.version != installed.version),
-        ]
+        others = [other for other in offered or () if other.version != installed.version]
+        return [installed, *others]
 
     def expect(self, name: str, wanted: Wanted | None) -> None:
-        """Lets the pages of several packages be fetched at once."""
+        """Start fetching a package's index pages in the background."""
         if name not in self._expected and not self._is_left_to_framework(name):
             self._expected.add(name)
             self._offers.expect(name, self._indexes_for(wanted)[0])
 
     def _is_left_to_framework(self, name: str) -> bool:
-        """A framework pins such a library, and it brings nothing that is judged."""
+        """Tell whether a library can be skipped: a framework pins it, and we do not judge it."""
         rule = self._context.rules.of(PYPI, name)
         return bool(rule and rule.support_library and not rule.covers)
 
@@ -175,22 +174,12 @@ class Candidates:
 
         releases = self._on_users_indexes(name, wanted)
         framework = self._context.rules.framework_of(name)
-        if advised_tag and framework and releases:
-            return self._expected_on_publisher_index(releases, framework, advised_tag)
-        return releases
-
-    def _expected_on_publisher_index(
-        self, releases: Sequence[Release], framework: str, tag: str
-    ) -> list[Release]:
-        """Of a companion's ordinary releases, those that can stand in for an unread index's."""
-        rules = self._context.rules
-        rows = self._context.catalog.builds(PYPI, framework)
-        lead_versions = {row.version for row in rows if row.index == tag}
-        return [
-            release
-            for release in releases
-            if is_published_beside(release.name, release.version, lead_versions, rules)
-        ]
+        if not (advised_tag and framework and releases):
+            return releases
+        # The publisher's index is unread. Keep the companion's releases that it is likely to have.
+        rules, rows = self._context.rules, self._context.catalog.builds(PYPI, framework)
+        versions = {row.version for row in rows if row.index == advised_tag}
+        return [one for one in releases if is_published_beside(name, one.version, versions, rules)]
 
     def _on_users_indexes(self, name: str, wanted: Wanted | None) -> list[Release] | None:
         listing = self._listing
@@ -229,7 +218,7 @@ class Candidates:
             if version_of(version) not in for_other_pythons:
                 releases[version_of(version)] = Release(name, version, sdist=location)
         for number, rivals in by_version.items():
-            best = max(rivals, key=interpreter.preference) if rivals[1:] else rivals[0]
+            best = max(rivals, key=interpreter.preference) if len(rivals) > 1 else rivals[0]
             releases[number] = Release(name, best.version, best)
         return [releases[number] for number in sorted(releases, reverse=True)]
 

@@ -1,4 +1,4 @@
-"""Solves conda specs as they stand, and finds what to advise in their place."""
+"""Solves conda specs as they are written, and finds what to advise if the result does not work."""
 
 from __future__ import annotations
 
@@ -28,8 +28,13 @@ from gpu_arch.packages.platforms import subdir_of
 from gpu_arch.projects.manifests.listing import CondaEnvironment
 from gpu_arch.resolve.conda_changes import Goal, SpecSearch, uses_gpu
 from gpu_arch.resolve.conda_fit import AdvisedBuilds, CondaFit, CondaSets, pinned
-from gpu_arch.resolve.conda_request import CondaRequest, is_companion, is_framework
-from gpu_arch.resolve.conda_solver import ChannelListing, NoSolutionError, Solver, build_string
+from gpu_arch.resolve.conda_request import CondaRequest, is_companion
+from gpu_arch.resolve.conda_solver import (
+    ChannelListing,
+    ChannelSolver,
+    NoSolutionError,
+    build_string,
+)
 
 #: rattler wants a URL. Nothing is ever fetched from one with this scheme.
 _ADDRESS = "catalog://rows"
@@ -40,7 +45,9 @@ _BUILD_NUMBER = re.compile(r"_(\d+)(?:_[a-z]+)?$")
 def advice_on(
     requests: Sequence[CondaRequest], context: Context, offline: bool = False
 ) -> list[CondaAdvice]:
-    sets = CondaSets(AdvisedBuilds(context), CatalogSolver(context) if offline else Solver(context))
+    sets = CondaSets(
+        AdvisedBuilds(context), CatalogSolver(context) if offline else ChannelSolver(context)
+    )
     return [CondaAdvice(context, sets, request) for request in requests]
 
 
@@ -109,9 +116,9 @@ class CondaAdvice:
         return None if fit and fit.from_catalog and not uses_gpu(fit.releases) else fit
 
     def _search(self) -> CondaFit | None:
-        """Try the user's versions with each change of surroundings, and only then move them."""
+        """Try the user's versions with each CUDA and channel, and only then move the versions."""
         sets = replace(self._sets, baseline=self._meant or ReleaseSet([]))
-        *earlier, widest = self._surroundings()
+        *earlier, widest = self._requests_to_try()
         for request in earlier:
             with contextlib.suppress(FetchError):  # a later request may do without that channel
                 fit = self._pinned(SpecSearch(sets, request, self._meant).keeping_pins())
@@ -123,7 +130,7 @@ class CondaAdvice:
     def _pinned(self, goal: Goal | None) -> CondaFit | None:
         return pinned(self._sets, self.request, goal) if goal else None
 
-    def _surroundings(self) -> list[CondaRequest]:
+    def _requests_to_try(self) -> list[CondaRequest]:
         """Return the request as it is, then with the driver's CUDA, then on conda-forge."""
         solver, environment = self._sets.solver, self.request.environment
         requests = [self.request]
@@ -186,14 +193,16 @@ def catalogued_pins(context: Context, name: str, interpreter: Interpreter) -> li
     return []
 
 
-class CatalogSolver(Solver):
+class CatalogSolver(ChannelSolver):
+    """Solves from the catalog's rows, for when no channel can be read."""
+
     reads_channels = False
 
     def _specs_to_solve(self, request: CondaRequest) -> Sequence[CondaSpec]:
         """Replace each package that has no rows by the first of its project that has some."""
         specs = []
         rules = self._context.rules
-        has_framework = any(is_framework(name, rules) for name in request.names)
+        has_framework = any(rules.is_framework(name, CONDA) for name in request.names)
         for spec in request.specs:
             if has_framework and is_companion(spec.name, rules):
                 continue  # few of its builds are measured, and conda ties it to its framework

@@ -25,7 +25,6 @@ from gpu_arch.resolve.conda_request import (
     CondaRequest,
     has_version_of_cuda,
     is_cuda_selector,
-    is_framework,
     reach,
 )
 from gpu_arch.resolve.pin_search import Conflict, move_pins
@@ -70,7 +69,7 @@ class SpecSearch:
         self._plain = plain or ReleaseSet([])
         self._for_any_cuda = request.with_specs(self._specs_for_any_cuda())
         self._goal = cache(self._find_goal)
-        #: The pins that were freed in vain. A nearer release of another package must keep them.
+        #: The freed pins that the solution meets anyway. Later tries must keep them.
         self._still_met: set[str] = set()
 
     def keeping_pins(self) -> Goal | None:
@@ -96,8 +95,6 @@ class SpecSearch:
         culprits = {flaw.culprit.name for flaw in flaws(self._plain, self._machine, self._rules)}
         return bool(names & culprits) or self._rules.is_support_library(CONDA, spec.name)
 
-    # What `move_pins` asks.
-
     def solve(self, freed: set[str], held: Mapping[str, str]) -> Goal | Conflict:
         request = self._for_any_cuda
         for name in sorted((freed - self._still_met).union(held)):
@@ -112,7 +109,7 @@ class SpecSearch:
         """Yield the releases between a pin and the solution. The other packages follow that one."""
         broken = sorted(self.broken_pins(solution))
         self._still_met = freed.difference(broken)
-        frameworks = [name for name in broken if is_framework(name, self._rules)]
+        frameworks = [name for name in broken if self._rules.is_framework(name, CONDA)]
         for name in (frameworks or broken)[-1:]:
             spec, member = self._request.spec_of(name), solution.releases.get(name, CONDA)
             assert member
@@ -132,8 +129,6 @@ class SpecSearch:
         for relative in self._builds.family(name) or [name]:
             for record in self._builds_of(relative, Outcome.RUNS, Outcome.JIT):
                 yield record.version
-
-    # One request.
 
     def _find_goal(self, request: CondaRequest) -> Goal | None:
         """Find a set that the request allows, and whose CUDA builds are known to run."""
@@ -173,7 +168,7 @@ class SpecSearch:
             names = {flaw.culprit.name for flaw in found if flaw.leaves_gpu_unused} - tried
             if not names:
                 break
-            frameworks = {name for name in names if is_framework(name, self._rules)}
+            frameworks = {name for name in names if self._rules.is_framework(name, CONDA)}
             name = min(frameworks or names)
             tried.add(name)
             offered = self._solver.offered(request, name)

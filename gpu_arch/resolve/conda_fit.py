@@ -24,10 +24,14 @@ from gpu_arch.model import Evidence, Outcome, Verdict
 from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build
 from gpu_arch.resolve.conda_changes import Goal, with_pin, with_pins, with_specs_restored
 from gpu_arch.resolve.conda_request import CondaRequest, is_companion, reach
-from gpu_arch.resolve.conda_solver import NoSolutionError, Solver
+from gpu_arch.resolve.conda_solver import ChannelSolver, NoSolutionError
 from gpu_arch.resolve.pin_search import fewest_pins
 
 _BEST_FIRST = list(Outcome)
+
+
+def _allows(spec: str, version: str) -> bool:
+    return CondaSpec.parse(spec).matches(version, "0")
 
 
 class AdvisedBuilds(CondaBuilds):
@@ -54,10 +58,10 @@ class AdvisedBuilds(CondaBuilds):
 
 
 @dataclass(frozen=True)
-class _Retries:
+class _RepeatedSolve:
     """Solves one request again and again, for `Search`."""
 
-    solver: Solver
+    solver: ChannelSolver
     request: CondaRequest
 
     def offered(self, name: str) -> list[Record]:
@@ -78,7 +82,7 @@ class CondaSets:
     """Solves requests with py-rattler, and has the results judged. It is a `TrialSolver`."""
 
     builds: CondaBuilds
-    solver: Solver
+    solver: ChannelSolver
     #: What the user's own request gives. `settled` marks each other build as our choice.
     baseline: ReleaseSet | None = None
 
@@ -86,19 +90,20 @@ class CondaSets:
         return self.solver.offered(request, name)
 
     def plain(self, request: CondaRequest) -> ReleaseSet:
-        """Return what a solver takes with no plugin. Raises as `Solver.solve` does."""
-        return Members(self.builds, self._asked(request)).of(by_name(self.solver.solve(request)))
+        """Return what a solver takes with no plugin. Raises as `ChannelSolver.solve` does."""
+        return self._members(request).of(by_name(self.solver.solve(request)))
 
-    def _asked(self, request: CondaRequest) -> Request:
+    def _members(self, request: CondaRequest) -> Members:
         for_cpu = [CPU_ONLY] if request.environment.is_for_cpu else []
         for spec in request.specs:
             if asks_for_cpu(spec.name, " ".join([spec.build, *spec.flags])):
                 for_cpu.append(spec.name)
-        return Request(request.names, for_cpu=for_cpu, offered=partial(self.offered, request))
+        asked = Request(request.names, for_cpu=for_cpu, offered=partial(self.offered, request))
+        return Members(self.builds, asked)
 
     def settled(self, request: CondaRequest, without: Sequence[Record]) -> Settled | None:
-        retries = _Retries(self.solver, request)
-        search = Search(retries, Members(self.builds, self._asked(request)), self.baseline)
+        retries = _RepeatedSolve(self.solver, request)
+        search = Search(retries, self._members(request), self.baseline)
         found = search.trial(retries, without)
         if not found or any(one.fails and not one.leaves_gpu_unused for one in found.settled.flaws):
             return None
@@ -113,12 +118,8 @@ class CondaSets:
                 has_unfit = True
             else:
                 others.append(record)
-        solution = _Retries(self.solver, request).solve(others, ()) if has_unfit else None
+        solution = _RepeatedSolve(self.solver, request).solve(others, ()) if has_unfit else None
         return bool(solution and member.name in solution.packages)
-
-
-def _allows(spec: str, version: str) -> bool:
-    return CondaSpec.parse(spec).matches(version, "0")
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class CondaFit:
     releases: ReleaseSet
     #: False if `asked` gives a set that is as good.
     needs_change: bool
-    #: Whether the catalog stood in for the channels.
+    #: Whether the catalog was used in place of the channels.
     from_catalog: bool
 
     @property
@@ -164,12 +165,8 @@ class CondaFit:
         """Return the members that have a verdict, or that a changed spec names."""
         # The catalog's `cuda-version` is no real build.
         changes = {} if self.from_catalog else self.changes
-        members = [
-            member for member in self.releases if member.assessment or member.name in changes
-        ]
-        return sorted(
-            members, key=lambda member: (member.name not in self.asked.names, member.name)
-        )
+        members = [one for one in self.releases if one.assessment or one.name in changes]
+        return sorted(members, key=lambda one: (one.name not in self.asked.names, one.name))
 
     def verdict_of(self, member: Member) -> Verdict:
         """Return a member's own verdict, or else the worst among its dependencies."""
@@ -232,9 +229,8 @@ def _with_exact_builds(sets: CondaSets, request: CondaRequest, goal: Goal) -> Co
         exact = request
         for name in names:
             version, build = members[name].version, members[name].package.build
-            exact = exact.changing(
-                name, replace(exact.spec_of(name), versions=version, build=build)
-            )
+            spec = replace(exact.spec_of(name), versions=version, build=build)
+            exact = exact.changing(name, spec)
         return exact
 
     def differing(names: list[str]) -> set[str]:

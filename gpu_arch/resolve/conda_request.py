@@ -118,11 +118,6 @@ def has_version_of_cuda(name: str, rules: Rules) -> bool:
     return name in _TOOLKITS or is_cuda_selector(name, rules)
 
 
-def is_framework(name: str, rules: Rules) -> bool:
-    rule = rules.covering(CONDA, name)
-    return bool(rule and rule.foundation and not rule.support_library)
-
-
 def is_companion(name: str, rules: Rules) -> bool:
     rule = rules.covering(CONDA, name)
     return bool(rule and rule.built_against)

@@ -52,7 +52,7 @@ class NoSolutionError(GpuArchError):
     """Says that the specs cannot be met."""
 
 
-class Solver:
+class ChannelSolver:
     """Solves the requests of one command, and reads each channel once."""
 
     #: Whether its solutions are whole, and so are what an installer would take.
@@ -73,13 +73,6 @@ class Solver:
     def driver(self) -> str:
         """Return the driver's CUDA version. An unknown driver is taken to be new enough."""
         return str(self._context.machine.driver or NEWEST_TOOLKIT)
-
-    def channels_of(self, request: CondaRequest) -> list[str]:
-        environment = request.environment
-        configured = self.condarc.channels if environment.adds_configured_channels else ()
-        channels = [*environment.channels, *configured] or [CONDA_FORGE]
-        channels += [spec.channel for spec in request.specs if spec.channel]
-        return list(dict.fromkeys(channels))
 
     def offered(self, request: CondaRequest, name: str) -> list[Record]:
         """Return the builds of a package that the request may lead to."""
@@ -178,13 +171,15 @@ class Solver:
         """List the files that `channel::name` bars. rattler would use another address for it."""
         alone = self._read([spec.channel], request, [spec.name], recursive=False)
         wanted = {record.url for listing in alone for record in listing.get(spec.name, ())}
-        everywhere = self._listings_for(request)
-        return {
-            record.url for listing in everywhere for record in listing.get(spec.name, ())
-        } - wanted
+        urls = {record.url for record in self.offered(request, spec.name)}
+        return urls - wanted
 
     def _listings_for(self, request: CondaRequest) -> list[ChannelListing]:
-        channels = self.channels_of(request)
+        environment = request.environment
+        configured = self.condarc.channels if environment.adds_configured_channels else ()
+        channels = [*environment.channels, *configured] or [CONDA_FORGE]
+        channels += [spec.channel for spec in request.specs if spec.channel]
+        channels = list(dict.fromkeys(channels))
         key = (*channels, request.platform, request.names)
         if key not in self._listings:
             self._listings[key] = self._read(channels, request, sorted(request.names), True)

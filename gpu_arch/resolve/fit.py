@@ -1,9 +1,12 @@
-"""Which builds may be advised. Advice asks more than the filter does: it allows no doubt."""
+"""Decides which wheels may be advised, and turns a resolution into a set for the judge.
+
+Advice is stricter than the install-time filter: a build must be known to run.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.settings import FILTER
@@ -22,9 +25,10 @@ from gpu_arch.resolve.resolver import Resolution
 
 
 class Fit:
-    """For one machine. With `on_cpu`, a framework's CPU builds are wanted and no others.
+    """Admits the builds that may be advised for one machine.
 
-    `installed` holds the releases that are in place and have been found sound, with their contents.
+    With `on_cpu`, it admits only a framework's CPU builds. `installed` holds the releases that are
+    in place and known to work, with their contents.
     """
 
     def __init__(
@@ -39,17 +43,17 @@ class Fit:
         self.on_cpu = on_cpu
         #: What `check` has read in this run, by file name.
         self.measured = measured or {}
-        quiet = replace(context, settings=context.settings._replace(mode=FILTER), say=_say_nothing)
-        self._filter = BuildFilter(quiet)
+        settings = context.settings._replace(mode=FILTER)
+        self._filter = BuildFilter(replace(context, settings=settings, say=lambda _: None))
         self._admitted: dict[Release, bool] = {}
         self._has_fit: dict[str, bool] = {}
 
     def is_stand_in(self, release: Release, tag: str) -> bool:
-        """A publisher's index has its companions too, built like it. PyPI's give their pins."""
+        """Tell whether a companion's PyPI wheel represents its build on a publisher's index."""
         return bool(tag and release.wheel and self.context.rules.framework_of(release.name))
 
     def contents(self, release: Release) -> Contents | None:
-        """Of a package with no rule, only what has been measured already."""
+        """Return a release's CUDA code. A package with no rule is never read for this."""
         if not release.wheel or release in self.installed:
             return self.installed.get(release)
         if not self.context.rules.covering(PYPI, release.name):
@@ -63,7 +67,7 @@ class Fit:
         return contents_of(release.wheel, self.context, effort)
 
     def assessment(self, release: Release) -> Assessment | None:
-        """None for a build whose kernels do not count, or are in a dependency."""
+        """Judge a release. Return None if its kernels do not count, or are in a dependency."""
         rule = self.context.rules.of(PYPI, release.name)
         if not release.version or (rule and not rule.covers):
             return None
@@ -105,7 +109,7 @@ class Fit:
         return outcome in (Outcome.RUNS, Outcome.JIT)
 
     def has_fit(self, name: str) -> bool:
-        """Whether the catalog has a build of a package that uses every GPU."""
+        """Tell whether the catalog has a build of a package that runs on every GPU."""
         if name not in self._has_fit:
             context = self.context
             rows = reversed(context.catalog.builds(PYPI, name))
@@ -113,66 +117,53 @@ class Fit:
         return self._has_fit[name]
 
 
-def _say_nothing(_: str) -> None:
-    pass
+@dataclass(frozen=True)
+class SetBuilder:
+    """Turns the resolutions of one request into the sets that the judge takes."""
 
-
-class Members:
-    """For one request. `plain` is what an installer takes for it without us, if anything."""
-
-    def __init__(
-        self,
-        candidates: Candidates,
-        fit: Fit,
-        requested: Collection[str],
-        plain: Resolution | None,
-        tag: str,
-    ) -> None:
-        self._candidates = candidates
-        self._fit = fit
-        self._requested = requested
-        self._plain = plain.releases if plain else {}
-        self._tag = tag
+    candidates: Candidates
+    fit: Fit
+    requested: Collection[str]
+    #: What an installer takes for the request without us.
+    plain: Resolution | None = None
+    tag: str = ""
 
     def set_of(self, resolution: Resolution) -> ReleaseSet:
         extras = resolution.extras_asked
         members = []
         for name, release in resolution.releases.items():
-            displaced = self._displaced_by(release)
+            displaced = None
+            other = self.plain.releases.get(name) if self.plain else None
+            if other and release_of(other.version) > release_of(release.version):
+                displaced = self.of(other)
             member = replace(
                 self.of(release),
-                is_requested=name in self._requested,
+                is_requested=name in self.requested,
                 extras_asked=extras[name] if self._has_metadata(release) else frozenset(),
                 is_placeholder=bool(displaced) and self._is_placeholder(release),
                 displaced=displaced,
-                is_cpu_expected=self._fit.on_cpu,
+                is_cpu_expected=self.fit.on_cpu,
             )
             members.append(member)
         return ReleaseSet(members)
 
     def of(self, release: Release) -> Member:
-        package = self._candidates.package(release)
-        if self._fit.is_stand_in(release, self._tag):
-            return Member(package)  # its kernels are not those of the wheel that stands in
-        return Member(package, self._fit.assessment(release))
+        package = self.candidates.package(release)
+        if self.fit.is_stand_in(release, self.tag):
+            return Member(package)  # the publisher's build has other kernels than PyPI's
+        return Member(package, self.fit.assessment(release))
 
     def _has_metadata(self, release: Release) -> bool:
-        """A declared build has only the requirements that matter to the GPU."""
+        """Tell whether all requirements are known. A declared build lists only the CUDA ones."""
         is_file = release.wheel and (release.wheel.location or release.wheel.sha256)
-        return bool(is_file) and self._candidates.is_followed(release)
-
-    def _displaced_by(self, release: Release) -> Member | None:
-        other = self._plain.get(release.name)
-        if not other or release_of(other.version) <= release_of(release.version):
-            return None
-        return self.of(other)
+        return bool(is_file) and self.candidates.is_followed(release)
 
     def _is_placeholder(self, release: Release) -> bool:
-        """A release with no files but with requirements is a metapackage."""
-        if self._fit.context.rules.covering(PYPI, release.name):
+        """Tell whether a release is empty. One that has requirements is a metapackage instead."""
+        if self.fit.context.rules.covering(PYPI, release.name):
             return False  # its rule says which releases are
-        if not release.location or any(self._candidates.needs(release)):
+        if not release.location or any(self.candidates.needs(release)):
             return False
         if release.wheel and (release.wheel.size or 0) > placeholders.MAX_SIZE:
             return False
-        return self._candidates.holds_nothing(release.location)
+        return self.candidates.holds_nothing(release.location)

@@ -32,7 +32,7 @@ _AND_MORE = "..."
 
 
 def requirements_of(wheel: Artifact, context: Context) -> tuple[str, ...] | None:
-    """From its row, the cache, its index, or the end of the file. None if it is out of reach."""
+    """Return a wheel's requirements, from the catalog, cache, index or file. None if all fail."""
     if not wheel.location:
         return wheel.requires
     key = f"metadata {wheel.sha256}"
@@ -47,7 +47,11 @@ def requirements_of(wheel: Artifact, context: Context) -> tuple[str, ...] | None
         return None
 
     try:
-        requires = _read(wheel, context)
+        published = _published_apart(wheel, context)
+        try:
+            requires = published.requires if published else requirements_in(wheel, context)
+        except NoRangesError:
+            requires = scan_whole(wheel, context).scan.package.requires
     except GpuArchError:
         return None
     if wheel.sha256:
@@ -55,19 +59,10 @@ def requirements_of(wheel: Artifact, context: Context) -> tuple[str, ...] | None
     return requires
 
 
-def _read(wheel: Artifact, context: Context) -> tuple[str, ...]:
-    if published := _published_apart(wheel, context):
-        return published.requires
-    try:
-        return requirements_in(wheel, context)
-    except NoRangesError:
-        return scan_whole(wheel, context).scan.package.requires
-
-
 def _published_apart(wheel: Artifact, context: Context) -> Package | None:
-    """From the file that an index keeps beside a wheel (PEP 658).
+    """Read the metadata file that an index keeps beside a wheel (PEP 658).
 
-    It is asked for unannounced, since mirrors often serve it and drop the page's mention of it.
+    Try it even if the page does not announce it, since mirrors often drop the announcement.
     """
     if wheel.is_local or not wheel.location or not context.opener:
         return None
@@ -134,7 +129,7 @@ class _Recorded(Distribution):
 
 
 def _in_pkg_info(files: dict[str, str]) -> Requires:
-    """Read what the author's build recorded. It binds ours only as PEP 643 says."""
+    """Read the requirements that an sdist records. They are complete only as PEP 643 says."""
     if not files.get("PKG-INFO"):
         return Requires()
     fields = HeaderParser().parsestr(files["PKG-INFO"])

@@ -1,4 +1,4 @@
-"""The wheels that pip could choose from: its indexes', or the catalog's where they are unread."""
+"""Lists the files that pip could choose from. The catalog fills in for an unread index."""
 
 from __future__ import annotations
 
@@ -33,11 +33,12 @@ _PAGES_AT_ONCE = 16
 
 @dataclass
 class Offer:
-    """`unread` are the indexes that were not read, and `error` is why, unless it is `--offline`.
+    """The files of one package, on a set of indexes.
 
-    `doubt` is one of them that is likely to have a build which the catalog does not know.
-    `exclusive` says that the main index has variants of its own in place of the ordinary builds.
-    `has_newer` says that files were left out for being newer than the cutoff.
+    `unread` lists the indexes that were not read, and `error` says why, unless it is `--offline`.
+    `doubt` is an unread index that probably has a build which the catalog lacks. `exclusive` says
+    that the main index has its own variants in place of the ordinary builds. `has_newer` says that
+    files were left out for being newer than the cutoff.
     """
 
     wheels: list[Artifact] = field(default_factory=list)
@@ -76,19 +77,19 @@ class Offer:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the catalog's ordinary builds must not be added to it."""
+        """Tell whether the offer is final, so that the catalog's builds must not be added."""
         return self.exclusive or self.has_newer
 
 
-def stand_in(build: CatalogBuild) -> Artifact:
-    """A declared build in the shape of a wheel, so that it competes with real ones."""
+def _as_wheel(build: CatalogBuild) -> Artifact:
+    """Make up a wheel for a declared build, so that it can be ranked with real ones."""
     filename = f"{build.name.replace('-', '_')}-{build.version}-py3-none-{build.platform}.whl"
     identity = (PYPI, build.name, build.version, "", build.platform, filename)
     return Artifact(*identity, requires=build.requires, requires_python=build.requires_python)
 
 
 class Offers:
-    """When `offline`, only folders are read. A `platform` spares the parsing of others' wheels."""
+    """Reads and caches index pages. `offline` reads only folders. `platform` skips other wheels."""
 
     #: Whether pages can be fetched in the background, before the resolver asks for them.
     reads_ahead = True
@@ -124,28 +125,28 @@ class Offers:
         return self._catalogued[name]
 
     def declared(self, name: str) -> list[Artifact]:
-        """What the catalog has of a publisher's indexes."""
+        """Return the wheels that the catalog knows on a publisher's indexes."""
         wheels = []
         for build in self._context.catalog.builds(PYPI, name):
             if build.is_declared:
-                wheels.append(stand_in(build))
+                wheels.append(_as_wheel(build))
             elif build.index:
                 wheels += build.artifacts()
         return wheels
 
     def listed(self, name: str, index: IndexOptions) -> list[Artifact]:
-        """What one index has, with no stand-in from the catalog."""
+        """Return the wheels on one index, without falling back on the catalog."""
         files = self._read(name, index.index_url or "", index, Offer())
         return files.wheels if files else []
 
     def expect(self, name: str, options: IndexOptions) -> None:
-        """Start on the pages of a package that will soon be asked for."""
+        """Start fetching the pages of a package that will soon be asked for."""
         for url, place in _places(options):
             if self.reads_ahead and self._may_read(url) and place not in self._down:
                 self._page(name, place)
 
     def first_of(self, name: str, indexes: Sequence[IndexOptions]) -> Offer:
-        """From the first of some indexes that has the package, as uv does it."""
+        """Return the offer of the first index that has the package, as uv does."""
         offer = Offer()
         for options in indexes:
             offer = self.of(name, options)
@@ -190,7 +191,7 @@ class Offers:
     def _before(
         self, cutoff: datetime, name: str, files: ProjectFiles, offer: Offer
     ) -> ProjectFiles:
-        """With no times at all it keeps everything, for advice that then says so."""
+        """Drop the files uploaded after a cutoff. If the index has no times, note that instead."""
         if not files.uploaded:
             if files.wheels or files.sdists:
                 self.undated.add(name)
@@ -202,14 +203,16 @@ class Offers:
         return ProjectFiles(wheels, sdists, sources=files.sources)
 
     def _may_read(self, url: str) -> bool:
-        """No `url` stands for the default index."""
+        """Tell whether a location may be read. An empty `url` means the default index."""
         is_remote = is_url(url) or not url
         return not (self.offline and is_remote)
 
     def _read(self, name: str, url: str, place: IndexOptions, offer: Offer) -> ProjectFiles | None:
         if not self._may_read(url):
             return None
-        if place in self._down and not _has_come(self._pages.get((place, name))):
+        page = self._pages.get((place, name))
+        has_arrived = page is not None and page.done() and not page.exception()
+        if place in self._down and not has_arrived:
             offer.error = self._down[place]
             return None
         try:
@@ -229,7 +232,7 @@ class Offers:
         return files
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
-        """Inside an installer, its own finder answers this."""
+        """Fetch a package's files. Inside an installer, a subclass asks the installer's finder."""
         return self.timer.result_of(self._page(name, place), name)
 
     def _page(self, name: str, place: IndexOptions) -> Future[ProjectFiles]:
@@ -251,13 +254,9 @@ def _is_before(time: str, cutoff: datetime) -> bool:
         return False
 
 
-def _has_come(page: Future[ProjectFiles] | None) -> bool:
-    return page is not None and page.done() and not page.exception()
-
-
 @lru_cache(maxsize=64)
 def _places(options: IndexOptions) -> list[tuple[str, IndexOptions]]:
-    """Each index is asked apart, since pip carries on when one of them is down."""
+    """Split options into one for each index, since pip carries on when one index is down."""
     bare = replace(options, pre=False, constraints=())
     urls = [] if options.no_index else [options.index_url, *options.extra_index_urls]
     places = [(url or "", bare.for_index(url)) for url in urls]

@@ -12,7 +12,7 @@ _Solution = TypeVar("_Solution")
 
 
 class Conflict(NamedTuple):
-    """No set meets the requirements. The packages at fault come before those that need them."""
+    """A failure to resolve. `suspects` has the packages at fault, then each level of parents."""
 
     suspects: tuple[frozenset[str], ...]
 

@@ -1,8 +1,8 @@
-"""From a solution to the fewest pins that lead a plain installer to it."""
+"""Finds the fewest pins that make an installer without our hook take a chosen solution."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.base.settings import AUTO
+from gpu_arch.catalog.rules import Rules
 from gpu_arch.context import Context
 from gpu_arch.judge.search import Settled
 from gpu_arch.model import Evidence, Outcome
@@ -27,8 +28,8 @@ from gpu_arch.resolve.working_set import CudaPackage, WorkingSet, pinned
 Unfiltered = Callable[[Sequence[Wanted], str], Resolution | None]
 
 
-class Solution(NamedTuple):
-    """A resolution, and what the judge has made of it."""
+class JudgedResolution(NamedTuple):
+    """A resolution, with the flaws and exclusions that the judge found for it."""
 
     resolution: Resolution
     settled: Settled
@@ -58,7 +59,13 @@ def clashing_pins(wanted: Sequence[Wanted], result: Resolution, listing: Listing
     return clashing - {normalize(override.name) for override in listing.overrides}
 
 
+def frameworks_and_companions(names: Collection[str], rules: Rules) -> list[str]:
+    return [*filter(rules.is_framework, names), *filter(rules.framework_of, names)]
+
+
 class Pinner:
+    """Describes a solution as the changes that the user must make to a request."""
+
     def __init__(
         self,
         listing: Listing,
@@ -74,12 +81,16 @@ class Pinner:
         self._unfiltered = unfiltered
 
     def describe(
-        self, request: Sequence[Wanted], wanted: Sequence[Wanted], solution: Solution, tag: str
+        self,
+        request: Sequence[Wanted],
+        wanted: Sequence[Wanted],
+        solution: JudgedResolution,
+        tag: str,
     ) -> WorkingSet:
-        """`wanted` is the request, with some of its requirements under other names."""
+        """Describe a solution. `wanted` is `request` with packages renamed to ones that fit."""
         result = solution.resolution
 
-        # What cannot stay as it is written.
+        # Change the requirements that cannot stay as they are written.
         rewrite = _Rewrite(request)
         broken = broken_pins(wanted, result, self._listing)
         for asked, renamed in zip(request, wanted, strict=True):
@@ -91,12 +102,14 @@ class Pinner:
         moved = frozenset(rewrite.changes)
         stale = self._stale_libraries(request, result) if moved else []
         for name in (*stale, *sorted(clashing_pins(wanted, result, self._listing))):
-            rewrite.drop(name)
+            rewrite.limited.add(name)
+            rewrite.changes[name] = None
 
-        # What must be said besides. Only a pin tells an index's build from the ordinary one.
+        # Add pins. Only a pin tells a publisher's build from the ordinary one.
         packages = self._cuda_packages(wanted, result, tag)
         packages = [package for package in packages if package.name not in stale]
-        from_index = self._from_publisher(packages) if tag else []
+        names = [package.name for package in packages]
+        from_index = frameworks_and_companions(names, self._rules) if tag else []
         for name in from_index:
             rewrite.pin(name, result.releases[name].version)
         rewrite = self._with_the_rest_pinned(rewrite, solution, tag)
@@ -106,6 +119,14 @@ class Pinner:
         for name in sorted(result.unfollowed):
             if not self._rules.is_support_library(PYPI, name):
                 unfollowed.append(name)
+        applications = {}
+        for name in (asked.name for asked in wanted):
+            if not self._rules.is_framework(name) and not self._rules.framework_of(name):
+                applications[name] = result.releases[name].version
+        held_back = set()
+        for member in solution.settled.releases:
+            if member.is_requested and member.displaced and not self._rules.covering(*member.key):
+                held_back.add(member.name)
         return WorkingSet(
             packages=tuple(packages),
             request=tuple(asked.requirement for asked in request),
@@ -114,17 +135,17 @@ class Pinner:
             moved=moved,
             unfollowed=tuple(unfollowed),
             unlisted=frozenset(name for name in unfollowed if not result.releases[name].sdist),
-            applications=self._applications(wanted, result),
+            applications=applications,
             index_url=self._context.publisher_index_url(rule, tag) if rule else "",
             from_index=tuple(from_index),
             index_setting=self._context.settings.publisher_index or AUTO,
             flaws=solution.settled.flaws,
-            held_back=self._held_back(solution),
-            dependents=compiled_dependents(result, self._unfiltered(request, ""), self._context),
+            held_back=frozenset(held_back),
+            dependents=_compiled_dependents(result, self._unfiltered(request, ""), self._context),
         )
 
     def _stale_libraries(self, request: Sequence[Wanted], result: Resolution) -> list[str]:
-        """Those of a frozen list that only the earlier framework needed. They would clash."""
+        """Name the pinned libraries that only the replaced framework needed. They now clash."""
         frameworks = [asked for asked in request if self._rules.is_framework(asked.name)]
         before = self._unfiltered(frameworks, "")
         still_needed = result.parents
@@ -135,22 +156,6 @@ class Pinner:
             if self._rules.is_support_library(PYPI, asked.name):
                 stale.append(asked.name)
         return stale
-
-    def _applications(self, wanted: Sequence[Wanted], result: Resolution) -> dict[str, str]:
-        versions = {}
-        for asked in wanted:
-            if not self._rules.is_framework(asked.name) and not self._rules.framework_of(
-                asked.name
-            ):
-                versions[asked.name] = result.releases[asked.name].version
-        return versions
-
-    def _held_back(self, solution: Solution) -> frozenset[str]:
-        names = set()
-        for member in solution.settled.releases:
-            if member.is_requested and member.displaced and not self._rules.covering(*member.key):
-                names.add(member.name)
-        return frozenset(names)
 
     def _cuda_packages(
         self, wanted: Sequence[Wanted], result: Resolution, tag: str
@@ -177,18 +182,15 @@ class Pinner:
             packages.append(CudaPackage(name, release.version, verdict.outcome, evidence, cuda))
         return packages
 
-    def _from_publisher(self, packages: Sequence[CudaPackage]) -> list[str]:
-        """The framework, and then its companions."""
-        names = [package.name for package in packages]
-        return [*filter(self._rules.is_framework, names), *filter(self._rules.framework_of, names)]
-
     def _rank(self, name: str) -> tuple[bool, bool, bool, str]:
-        """A framework first, then the other CUDA packages, and the libraries under them last."""
+        """Return a sort key: frameworks, other CUDA packages, the rest, then support libraries."""
         rules = self._rules
         is_other = not rules.covering(PYPI, name)
         return not rules.is_framework(name), rules.is_support_library(PYPI, name), is_other, name
 
-    def _with_the_rest_pinned(self, rewrite: _Rewrite, solution: Solution, tag: str) -> _Rewrite:
+    def _with_the_rest_pinned(
+        self, rewrite: _Rewrite, solution: JudgedResolution, tag: str
+    ) -> _Rewrite:
         """Add the pins without which an installer would come to another set."""
         chosen = solution.resolution.releases
         ranges = {}
@@ -243,10 +245,6 @@ class _Rewrite:
         written_as, requirement = self._requirement_on(name)
         self._set(written_as, pinned(requirement, version))
 
-    def drop(self, name: str) -> None:
-        self.limited.add(name)
-        self.changes[name] = None
-
     def bound(self, name: str, within: SpecifierSet) -> None:
         written_as, requirement = self._requirement_on(name)
         bounded = Requirement(str(requirement))
@@ -263,7 +261,7 @@ class _Rewrite:
         return [*wanted, *map(Wanted, self.additions)]
 
     def _requirement_on(self, name: str) -> tuple[str | None, Requirement]:
-        """With the name that it has in the request, if it is there."""
+        """Return the name under which the request has a package, if any, and its requirement."""
         for asked in self.request:
             current = self.changes.get(asked.name, asked.requirement)
             if current and normalize(current.name) == name:
@@ -278,10 +276,10 @@ class _Rewrite:
             self.additions.append(requirement)
 
 
-def compiled_dependents(
+def _compiled_dependents(
     result: Resolution, plain: Resolution | None, context: Context
 ) -> tuple[str, ...]:
-    """`plain` is what an installer takes for the request as it was."""
+    """Name the compiled packages that may break, since their framework differs from `plain`'s."""
     dependents = set()
     for framework in result.releases.values():
         before = plain.releases.get(framework.name) if plain else None
@@ -308,7 +306,7 @@ def _may_break(release: Release, framework: str, result: Resolution, context: Co
 
 
 def _is_extension_on_conda(name: str, framework: str, context: Context) -> bool:
-    """An sdist's requirements are not known, but the catalog may have a channel's build of it."""
+    """Tell whether conda's build of a package needs the framework. Its sdist does not say."""
     rule = context.rules.covering(PYPI, framework)
     framework_names = rule.conda if rule else ()
     for build in context.catalog.builds(CONDA, name):

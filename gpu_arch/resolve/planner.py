@@ -1,4 +1,8 @@
-"""Finds the set that works and lies nearest to a request."""
+"""Finds the set of wheels that works on the GPUs and is nearest to a request.
+
+It resolves with only the builds that may be advised, has `settle` exclude the remaining flaws, and
+moves the user's pins only if that finds nothing.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +24,10 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.resolve.candidates import Candidates, Release, nearest_first, pinned_version
-from gpu_arch.resolve.fit import Fit, Members
+from gpu_arch.resolve.fit import Fit, SetBuilder
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.pin_search import Conflict, move_pins
-from gpu_arch.resolve.pins import Pinner, Solution, broken_pins, clashing_pins
+from gpu_arch.resolve.pins import JudgedResolution, Pinner, broken_pins, clashing_pins
 from gpu_arch.resolve.resolver import Resolution, Terms, resolve
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
@@ -34,7 +38,7 @@ _RELEASES_TRIED_ON_PUBLISHER_INDEX = 3
 
 
 class Planner:
-    """`context` is for reading metadata. `fit` says what may be advised; by default, in it too."""
+    """Resolves requests for one listing. `fit` may be for another machine than `context`."""
 
     def __init__(
         self, context: Context, listing: Listing, offers: Offers, fit: Fit | None = None
@@ -61,7 +65,7 @@ class Planner:
         return other
 
     def with_fit(self, fit: Fit) -> Planner:
-        """For another machine. What has been learnt of the index holds there too."""
+        """Return a planner for another machine, which reuses what was read from the indexes."""
         if fit.installed != self.fit.installed:
             return Planner(self.context, self.listing, self.offers, fit)
         other = copy(self)
@@ -69,7 +73,7 @@ class Planner:
         return other
 
     def unfiltered(self, wanted: Sequence[Wanted], tag: str = "") -> Resolution | None:
-        """What an installer would take without us."""
+        """Resolve as an installer would without us. Return None on a conflict."""
         key = (tag, *wanted)
         if key not in self._unfiltered:
             # Later resolves find most of their pages fetched.
@@ -104,17 +108,17 @@ class Planner:
         return homes
 
     def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
-        """What `unfiltered` has given, for the judge."""
+        """Turn a result of `unfiltered` into a set for the judge."""
         requested = {asked.name for asked in wanted}
-        return Members(self.candidates, self.fit, requested, None, "").set_of(resolution)
+        return SetBuilder(self.candidates, self.fit, requested).set_of(resolution)
 
     def working_set(
         self, request: Sequence[Wanted], tag: str = "", may_move: bool = True
     ) -> WorkingSet | None:
-        """`tag` names one of a publisher's indexes. With `may_move`, pins may give way."""
+        """Find the nearest working set. `tag` picks a publisher's index; `may_move` frees pins."""
         wanted = list(request)
         if may_move:
-            wanted = [under_fitting_name(asked, self.fit) for asked in request]
+            wanted = [_under_fitting_name(asked, self.fit) for asked in request]
         plan = _Plan(self, wanted, tag)
         pins = {asked.name for asked in wanted if may_move and asked.requirement.specifier}
         libraries = {name for name in pins if self.context.rules.is_support_library(PYPI, name)}
@@ -139,7 +143,7 @@ class Planner:
         return {name: release.wheel for name, release in releases.items()}
 
     def release_meant(self, wanted: Wanted, request: Sequence[Wanted], tag: str = "") -> Version:
-        """The release that a request's pins and ranges on one of its packages stand for."""
+        """Return the release that a request's pins and ranges on one package would select."""
         specifier = SpecifierSet()
         for asked in request:
             if asked.name == wanted.name:
@@ -153,7 +157,7 @@ class Planner:
 
 
 class _Plan:
-    """One request, on one index."""
+    """Solves one request on one index, for `move_pins`."""
 
     def __init__(self, planner: Planner, wanted: Sequence[Wanted], tag: str) -> None:
         self._planner = planner
@@ -168,13 +172,13 @@ class _Plan:
         self._applications = self._leading_to_cuda()
 
     @cached_property
-    def _members(self) -> Members:
+    def _members(self) -> SetBuilder:
         requested = {asked.name for asked in self._wanted}
         plain = self._planner.unfiltered(self._wanted)
-        return Members(self._planner.candidates, self._fit, requested, plain, self._tag)
+        return SetBuilder(self._planner.candidates, self._fit, requested, plain, self._tag)
 
     def _leading_to_cuda(self) -> set[str]:
-        """The packages without a rule that bring one with a rule, or that may."""
+        """Name the packages without a rule that depend, or may depend, on one with a rule."""
         if not self._plain:
             names = {asked.name for asked in self._wanted}
         else:
@@ -192,9 +196,7 @@ class _Plan:
             self._foreign_versions[name] = candidates.foreign_versions(name, self._homes[name])
         return version_of(release.version) in self._foreign_versions[name]
 
-    # One attempt.
-
-    def solve(self, freed: set[str], held: Mapping[str, str]) -> Solution | Conflict:
+    def solve(self, freed: set[str], held: Mapping[str, str]) -> JudgedResolution | Conflict:
         wanted = []
         near = {}
         for asked in self._wanted:
@@ -202,7 +204,9 @@ class _Plan:
                 asked = Wanted(pinned(asked.requirement, held[asked.name]), asked.indexes)
             elif asked.name in freed:
                 near[asked.name] = self._planner.release_meant(asked, self._wanted, self._tag)
-                asked = replace(asked, requirement=_unpinned(asked.requirement), hashes=frozenset())
+                unpinned = Requirement(str(asked.requirement))
+                unpinned.specifier = SpecifierSet()
+                asked = replace(asked, requirement=unpinned, hashes=frozenset())
             wanted.append(asked)
 
         # Where every build fits, the installer's own resolution is the first.
@@ -230,7 +234,7 @@ class _Plan:
         if settled.refusal:
             names = [member.name for member in settled.refusal.parties]
             return Conflict.among(names, resolution.parents)
-        return Solution(resolution, settled)
+        return JudgedResolution(resolution, settled)
 
     def _resolve(
         self, wanted: Sequence[Wanted], near: Mapping[str, Version], exclusions: Sequence[Exclusion]
@@ -246,10 +250,11 @@ class _Plan:
         return resolve(wanted, self._planner.listing, self._planner.candidates, terms)
 
     def _turn_of(self, freed: frozenset[str], name: str) -> int:
-        """A framework decides for the others. A publisher's index has each of its releases,
-        though, so there it can follow the applications, and keep those at their newest.
+        """Return a package's priority in the resolver. The lowest is chosen first.
 
-        What has nothing to do with CUDA comes last, or each conflict would undo all of it.
+        A framework comes before the applications, except on a publisher's index: that has every
+        release, so the applications can stay at their newest. Packages unrelated to CUDA come last,
+        or each conflict would undo all of them.
         """
         if self._rules.is_framework(name):
             return 0 if name in freed else 2
@@ -262,25 +267,20 @@ class _Plan:
             return False
         if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
             return False
-        if self._hides_its_requirements(release):
+        # An application's sdist is never built, so it would only seem to bring no misfit.
+        taken = self._plain.releases.get(release.name) if self._plain else None
+        if taken and taken.wheel and not release.wheel and release.name in self._applications:
             return False
         for exclusion in exclusions:
-            if exclusion.name == release.name and self._is_barred(release, exclusion):
+            if exclusion.name != release.name:
+                continue
+            # The version alone may decide, which saves fetching the metadata.
+            if exclusion.bars(release.identity):
+                return False
+            member = self._members.of(release)
+            if exclusion.bars(member.package, member.assessment):
                 return False
         return True
-
-    def _hides_its_requirements(self, release: Release) -> bool:
-        """An application's sdist would only seem to bring no misfit, since it is never built."""
-        taken = self._plain.releases.get(release.name) if self._plain else None
-        is_in_place_of_wheel = bool(taken and taken.wheel and not release.wheel)
-        return is_in_place_of_wheel and release.name in self._applications
-
-    def _is_barred(self, release: Release, exclusion: Exclusion) -> bool:
-        # Its version alone may settle it, which spares the fetching of its metadata.
-        if exclusion.bars(release.identity):
-            return True
-        member = self._members.of(release)
-        return exclusion.bars(member.package, member.assessment)
 
     def _most_releases(self, freed: frozenset[str], name: str) -> int | None:
         if self._rules.covering(PYPI, name):
@@ -288,23 +288,21 @@ class _Plan:
         most = _RELEASES_TRIED
         if self._tag and name in self._applications and name not in freed:
             most = _RELEASES_TRIED_ON_PUBLISHER_INDEX
-        return most + self._passed_by_installer(name)
 
-    def _passed_by_installer(self, name: str) -> int:
-        """How many releases of a package a plain installer goes back, for reasons of its own."""
+        # Releases that a plain installer backtracks past do not count against the limit.
         taken = self._plain.releases.get(name) if self._plain else None
         if not taken or any(asked.name == name for asked in self._wanted):
-            return 0
+            return most
         releases = self._planner.candidates.releases(name, None, self._tag) or []
         versions = [release.version for release in releases]
-        return versions.index(taken.version) if taken.version in versions else 0
+        return most + versions.index(taken.version) if taken.version in versions else most
 
-    # Moving pins.
-
-    def broken_pins(self, solution: Solution) -> set[str]:
+    def broken_pins(self, solution: JudgedResolution) -> set[str]:
         return broken_pins(self._wanted, solution.resolution, self._planner.listing)
 
-    def nearer_releases(self, freed: set[str], solution: Solution) -> Iterator[tuple[str, str]]:
+    def nearer_releases(
+        self, freed: set[str], solution: JudgedResolution
+    ) -> Iterator[tuple[str, str]]:
         for asked in self._wanted:
             if asked.name not in freed or not self._rules.is_framework(asked.name):
                 continue
@@ -317,14 +315,8 @@ class _Plan:
                     yield release.name, release.version
 
 
-def _unpinned(requirement: Requirement) -> Requirement:
-    free = Requirement(str(requirement))
-    free.specifier = SpecifierSet()
-    return free
-
-
-def under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
-    """The same requirement, unless nothing fits under its name and something does under another."""
+def _under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
+    """Rename a requirement if nothing fits under its name, but a sibling package does fit."""
     for rule in fit.context.rules.covered():
         by_own_name = {name: name for name in rule.pypi}
         for requests in (dict(rule.requested_as), by_own_name):
@@ -338,7 +330,7 @@ def under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
 
 
 def _package_asked_for(wanted: Wanted, requests: dict[str, str]) -> str | None:
-    """`requests` has, for each package, the requirement by which people install it."""
+    """Return the key of `requests` whose requirement, like `jax[cuda12]`, the user wrote."""
     extras = set(map(normalize, wanted.requirement.extras))
     for package, text in requests.items():
         request = Requirement(text)

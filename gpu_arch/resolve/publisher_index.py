@@ -1,53 +1,26 @@
-"""Which of a publisher's indexes to take it from, and which of the files there."""
+"""Chooses the publisher's index that an install uses, and which ordinary files it replaces."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from packaging.requirements import Requirement
-
 from gpu_arch.base.locations import redact
-from gpu_arch.base.names import PYPI, normalize
-from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
-from gpu_arch.evidence import Effort, contents_of, contents_of_row
+from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.model import Outcome
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
+from gpu_arch.packages.interpreter import release_of
 
 _INDEXES_TRIED = 3
 
 
-def fitting_rows(context: Context, interpreter: Interpreter) -> list[CatalogBuild]:
-    """The builds on publishers' indexes that use every GPU: the newest first, then by CUDA."""
-    names = [name for rule in context.rules.covered() if rule.indexes for name in rule.pypi]
-    rows = []
-    for row in context.catalog.builds(PYPI, *names):
-        if not row.index or not row.installs_on(interpreter):
-            continue
-        if contents_of_row(row, context.rules).verdict(context.machine).works:
-            rows.append(row)
-    return sorted(rows, key=lambda row: version_of(row.version), reverse=True)
-
-
-def allowed_rows(
-    rows: Iterable[CatalogBuild], requirements: Sequence[Requirement]
-) -> list[CatalogBuild]:
-    allowed = []
-    for row in rows:
-        own = [one for one in requirements if normalize(one.name) == row.name]
-        if all(allows(requirement, row.version) for requirement in own):
-            allowed.append(row)
-    return allowed
-
-
 def gives_way(file: Artifact, own_versions: Iterable[str], context: Context) -> bool:
-    """Whether a file of the user's index is left out for those of the project's own.
+    """Tell whether to hide a file of the user's index in favour of the publisher's builds.
 
-    The user's index fills the gaps, so that an old pin still installs. But a CPU build must not
-    win only because it is newer.
+    The user's index fills the gaps, so that an old pin still installs. But a CPU build must not win
+    only because it is newer.
     """
     releases = set(map(release_of, own_versions))
     if not releases or release_of(file.version) < min(releases):
@@ -71,7 +44,7 @@ class IndexChoice:
         self._urls: dict[str, str] = {}
 
     def page_of(self, name: str, tags: Callable[[Rule], Iterable[str]]) -> str | None:
-        """`tags` gives the indexes worth trying, the best first."""
+        """Return a package's URL on the chosen index. `tags` lists those to try, the best first."""
         rule = self._context.rules.publisher_of(name)
         if not rule or not self._context.settings.publisher_index:
             return None

@@ -25,7 +25,7 @@ _MAX_ROUNDS = 20_000
 
 
 class Choice(NamedTuple):
-    """As in pip, a release with extras is a choice of its own, which needs the plain release."""
+    """A release with extras. As in pip, it is a candidate of its own that needs the plain one."""
 
     release: Release
     extras: frozenset[str]
@@ -37,13 +37,13 @@ Key = tuple[str, frozenset[str]]
 
 @dataclass(frozen=True)
 class Terms:
-    """What one resolve goes by, beside the requirements. The defaults are a plain installer's."""
+    """The options of one resolve. The defaults are those of an installer without us."""
 
     #: One of a publisher's indexes, like `cu126`.
     tag: str = ""
     #: Whether to fetch the pages that will probably be needed first, all together.
     reads_ahead: bool = False
-    #: For a pin that has been lifted, the release to stay near.
+    #: For a pin that has been removed, the release to stay near.
     near: Mapping[str, Version] = field(default_factory=dict)
     #: A package with a lower number is chosen earlier, and so decides for the others.
     turn_of: Callable[[str], int] = lambda _: 0
@@ -62,7 +62,7 @@ class Resolution:
     unfollowed: frozenset[str]
 
     def brought_by(self, requirement: Requirement) -> dict[str, Release]:
-        """All that a requirement leads to, less its own package, the nearest first."""
+        """Return the direct and indirect dependencies of a requirement, the nearest first."""
         root = Need.of(requirement, {})
         keys = [(root.name, root.extras)]
         seen = set(keys)
@@ -82,7 +82,7 @@ class Resolution:
 
     @property
     def parents(self) -> dict[str, set[str]]:
-        """For each package, those that need it."""
+        """Map each package to the packages that require it."""
         parents = defaultdict(set)
         for (name, _), needs in self.needs.items():
             for need in needs:
@@ -99,7 +99,7 @@ def resolve(
     try:
         result = Resolver(provider, BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
     except ResolutionError as error:
-        return provider.conflict(getattr(error, "causes", ()))
+        return Conflict.among(_names_in(getattr(error, "causes", ())), provider.parents)
 
     releases = {name: Release(name, "") for name in provider.unlisted}
     needs = {}
@@ -124,7 +124,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         for constraint in listing.constraints:
             self._constraints[normalize(constraint.name)] &= constraint.specifier
         #: For each package, those of which any release that was tried needs it.
-        self._parents: dict[str, set[str]] = defaultdict(set)
+        self.parents: dict[str, set[str]] = defaultdict(set)
         self._clashing: set[str] = set()
         self._admitted = cache(self._start_admitted)
 
@@ -163,9 +163,6 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         for need in needs:
             self._candidates.expect(need.name, self._wanted.get(need.name))
 
-    def conflict(self, causes: Iterable[Any]) -> Conflict:
-        return Conflict.among(_names_in(causes), self._parents)
-
     def identify(self, requirement_or_candidate: Need | Choice) -> Key:
         if isinstance(requirement_or_candidate, Need):
             return requirement_or_candidate.name, requirement_or_candidate.extras
@@ -179,7 +176,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         return identifiers
 
     def get_preference(self, identifier: Key, *args: Any, **kwargs: Any) -> Any:
-        """Much as pip: what is pinned, has just clashed, is capped, or was asked for first."""
+        """Order as pip does: pinned, just in conflict, capped, and then as requested."""
         name, extras = identifier
         needs = [entry.requirement for entry in kwargs["information"][identifier]]
         is_pinned = any(need.is_pinned for need in needs)
@@ -245,13 +242,13 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
         self._candidates.timer.tick(release.name)
         needs = self._candidates.needs(release, extras)
         for need in needs:
-            self._parents[need.name].add(release.name)
+            self.parents[need.name].add(release.name)
         self._expect(needs)
         return needs
 
 
 def _names_in(causes: Iterable[Any]) -> set[str]:
-    """The packages in the requirements that resolvelib blames for a conflict."""
+    """Name the packages in the requirements that resolvelib blames for a conflict."""
     names = set()
     for cause in causes:
         names.add(cause.requirement.name)

@@ -1,4 +1,4 @@
-"""A set of releases that works, and the requirements that lead an installer to it."""
+"""Defines `WorkingSet`: releases that work, and the requirements that lead an installer to them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class CudaPackage(NamedTuple):
 
 
 def pinned(requirement: Requirement, version: str) -> Requirement:
-    """The same requirement, on one version."""
+    """Return a copy of a requirement that allows only one version."""
     exact = Requirement(str(requirement))
     exact.name = normalize(exact.name)
     exact.specifier = SpecifierSet(f"=={version_of(version)}")
@@ -45,7 +45,7 @@ class WorkingSet:
     request: tuple[Requirement, ...]
     #: What must stand in place of a requirement, by its name. None drops it.
     changes: Mapping[str, Requirement | None]
-    #: Pins on what the request only brings.
+    #: Pins on dependencies that the request does not name.
     additions: tuple[Requirement, ...]
     #: The requirements that allowed no fit as they were written.
     moved: frozenset[str]
@@ -57,9 +57,9 @@ class WorkingSet:
     #: One of a publisher's indexes, and the packages that come from there.
     index_url: str = ""
     from_index: tuple[str, ...] = ()
-    #: The setting that has such an index used.
+    #: The value of `--torch-index` that enables that index.
     index_setting: str = AUTO
-    #: Those that no choice of releases has got round.
+    #: The flaws that no choice of releases avoids.
     flaws: tuple[Flaw, ...] = ()
     #: The requested packages without a rule that are older than a plain installer's.
     held_back: frozenset[str] = frozenset()
@@ -68,7 +68,7 @@ class WorkingSet:
 
     @property
     def release(self) -> Version:
-        """That of the framework, in a set from its publisher's index."""
+        """Return the framework's release, for a set from its publisher's index."""
         return release_of(self.version_of(self.from_index[0]) or "0")
 
     @property
@@ -77,7 +77,7 @@ class WorkingSet:
 
     @property
     def unmet(self) -> list[Flaw]:
-        """The preferences that it does not meet."""
+        """Return the flaws that an installer would have tried to avoid."""
         return list(filter(is_avoided, self.flaws))
 
     def version_of(self, name: str) -> str | None:
@@ -87,7 +87,7 @@ class WorkingSet:
         return None
 
     def requirements(self) -> list[Requirement]:
-        """The whole request, with every CUDA package in it pinned."""
+        """Return the whole request, with every CUDA package in it pinned."""
         requirements = []
         for asked in self.request:
             changed = self.changes.get(normalize(asked.name), asked)

@@ -1,4 +1,4 @@
-"""Judges conda's records: by their declared range, by their toolkit, and by their code."""
+"""Judges single conda builds: by their declared GPU range, their toolkit and their code."""
 
 from __future__ import annotations
 

@@ -87,11 +87,11 @@ def needs_arch(record: Record) -> bool:
 
 def _specs_on(name: str, specs: Iterable[str]) -> list[str]:
     """Return the specs on one package. A spec with a condition is left to the solver."""
-    return [
-        spec
-        for spec in specs
-        if spec.startswith(name) and required_name(spec) == name and "when=" not in spec
-    ]
+    found = []
+    for spec in specs:
+        if spec.startswith(name) and required_name(spec) == name and "when=" not in spec:
+            found.append(spec)
+    return found
 
 
 def reach(

@@ -1,4 +1,4 @@
-"""Has a conda solver solve again without the builds that `settle` excludes."""
+"""Runs `settle` on a conda solver, by solving again without the builds that it excludes."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from gpu_arch.judge.sets import ReleaseSet
 from gpu_arch.packages.conda_spec import is_cpu_build
 
 
-class Solver(Protocol):
-    """Solves one request, as often as it is asked to."""
+class RetrySolver(Protocol):
+    """Solves one request repeatedly, each time without some builds."""
 
     def offered(self, name: str) -> list[Record]:
         """Return a package's builds in the index."""
@@ -37,7 +37,11 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, solver: Solver, members: Members, first: ReleaseSet | None = None) -> None:
+    """Searches for a solution of one request that has no flaws."""
+
+    def __init__(
+        self, solver: RetrySolver, members: Members, first: ReleaseSet | None = None
+    ) -> None:
         self.solver = solver
         self.members = members
         #: The builds that the solver chose and that no result may hold, in its order of preference.
@@ -62,7 +66,7 @@ class Search:
         self._solutions[first] = solution
         return self._settle(first)
 
-    def trial(self, solver: Solver, without: Iterable[Record] = ()) -> Found | None:
+    def trial(self, solver: RetrySolver, without: Iterable[Record] = ()) -> Found | None:
         """Return what another request would get, or None if it would be refused."""
         other = Search(solver, self.members, self._first)
         other._inherited, other._unwanted = list(self.set_aside), list(without)
@@ -176,7 +180,9 @@ class Search:
             if not assessment or not assessment.verdict.works:
                 yield taken
 
-        for before in self._set_of(preference):
+        culprit = preference.flaw.culprit
+        flawed_set = next(one for one in self._solutions if one.counterpart(culprit) is culprit)
+        for before in flawed_set:
             after = solution.packages.get(before.name)
             if not after or not self.members.is_new(after) or not is_for_cuda(before.package):
                 continue
@@ -185,11 +191,6 @@ class Search:
                     if not is_for_cuda(package_of(record)):
                         yield record
                 yield after
-
-    def _set_of(self, exclusion: Exclusion) -> ReleaseSet:
-        """Return the set in which an exclusion's flaw was found."""
-        culprit = exclusion.flaw.culprit
-        return next(one for one in self._solutions if one.counterpart(culprit) is culprit)
 
 
 def _is_unconditional(exclusion: Exclusion) -> bool:

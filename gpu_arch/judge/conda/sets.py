@@ -39,7 +39,7 @@ def asks_for_cpu(name: str, build: str) -> bool:
 
 
 class Members:
-    """Makes the sets of one command. `installed` is what `prefix` holds before it."""
+    """Builds the sets of one command. `installed` is what `prefix` holds before the command."""
 
     def __init__(
         self,

@@ -1,14 +1,13 @@
-"""Limits that one package puts on another without requiring them, which no installer sees."""
+"""Finds broken version limits that are not requirements, and that no installer therefore checks."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.catalog.rules import Bound, Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet, is_within
@@ -21,7 +20,7 @@ _ONLY_AN_EXTRA = re.compile(r'extra == "([^"]+)"')
 
 
 def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Those that a rule knows. Of its bounds on one package, the first that is broken counts."""
+    """Yield the broken bounds that rules declare: the first for each pair of packages."""
     for member in releases.wheels():
         rule = rules.of(PYPI, member.name)
         # Its own files may have shown the same of NumPy.
@@ -30,9 +29,8 @@ def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Ite
             other = releases.get(bound.package)
             if not other or not other.version or other.name in reported:
                 continue
-            if _holds_for(bound, member) and not is_within(
-                other.version, SpecifierSet(bound.within)
-            ):
+            is_met = is_within(other.version, SpecifierSet(bound.within))
+            if _holds_for(bound, member) and not is_met:
                 reported.add(other.name)
                 yield _broken_bound(member, other, bound, rules)
 
@@ -57,10 +55,10 @@ def _broken_bound(member: Member, other: Member, bound: Bound, rules: Rules) -> 
 
 
 def stated_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Beside a framework that we held back, packages whose extra for it asks for a later one.
+    """Yield the packages whose extra asks for a later framework than the one we held back to.
 
-    A package that can do without the framework states there what it needs in order to use it.
-    What else the user has put together is theirs to answer for.
+    A package that can do without the framework states in that extra what it needs in order to use
+    it. Combinations that the user chose are not reported.
     """
     for framework in releases.wheels():
         if not framework.displaced or not rules.is_framework(framework.name):
@@ -81,15 +79,9 @@ def stated_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Itera
 
 
 def _least_in_extra(member: Member, name: str) -> SpecifierSet:
-    """The lower bound on a package in the extra of that name. One for tests would say nothing."""
+    """Return the lower bound on a package in the extra of the same name, like `app[torch]`."""
     least = SpecifierSet()
-    for text in member.package.requires:
-        if normalize(required_name(text)) != name:
-            continue
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:
-            continue
+    for requirement in member.requirements_on(name):
         extra = _ONLY_AN_EXTRA.fullmatch(str(requirement.marker))
         if not extra or normalize(extra[1]) != name:
             continue

@@ -1,4 +1,4 @@
-"""Whether a companion is the release that was built for the framework beside it.
+"""Finds companions that were built for another release of the framework than the set has.
 
 A compiled extension beside another release of its framework fails on import, on any GPU.
 """
@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
+from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet, is_within, value_for
@@ -20,14 +19,15 @@ COMPANION = "companion"
 
 
 def mismatches(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """conda's own dependencies tie its companions to their framework."""
-    for member in releases:
-        if member.package.ecosystem == CONDA or not member.version:
-            continue
+    """Yield the mismatched wheels. conda's own dependencies already match its companions."""
+    for member in releases.wheels():
         framework = releases.get(rules.framework_of(member.name) or "")
         if not framework or not framework.version:
             continue
-        required = _required_range(member.package.requires, framework.name)
+        required = SpecifierSet()
+        for requirement in member.requirements_on(framework.name):
+            if not requirement.marker:
+                required &= requirement.specifier
         declared = _declared_range(member, rules)
         if not is_within(framework.version, required):
             yield _mismatch(member, framework, required, Certainty.MEASURED)
@@ -56,7 +56,7 @@ def _mismatch(
 def is_published_beside(
     name: str, version: str, framework_versions: Iterable[str], rules: Rules
 ) -> bool:
-    """Whether an index that has some releases of a framework would have this of its companion."""
+    """Tell whether an index with these framework versions would have this companion version."""
     rule = rules.covering(PYPI, name)
     pairs = rule.built_against.published_with if rule and rule.built_against else ()
     current = SpecifierSet(value_for(version, pairs))
@@ -64,24 +64,10 @@ def is_published_beside(
 
 
 def _declared_range(companion: Member, rules: Rules) -> SpecifierSet:
-    """The releases of its framework that its rule pairs it with. Any, if that says nothing."""
+    """Return the framework releases that a companion's rule allows. By default that is all."""
     rule = rules.covering(PYPI, companion.name)
     pairs = rule.built_against.releases if rule and rule.built_against else ()
     return SpecifierSet(value_for(companion.version, pairs))
-
-
-def _required_range(requires: Iterable[str], name: str) -> SpecifierSet:
-    wanted = SpecifierSet()
-    for text in requires:
-        if normalize(required_name(text)) != name:
-            continue
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:
-            continue
-        if not requirement.marker:
-            wanted &= requirement.specifier
-    return wanted
 
 
 KINDS = [mismatches]

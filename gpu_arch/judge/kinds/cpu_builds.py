@@ -1,4 +1,4 @@
-"""CPU builds that leave the GPU unused, though the user did not ask for them."""
+"""Finds CPU builds that leave the GPU unused, though the user did not ask for them."""
 
 from __future__ import annotations
 
@@ -17,17 +17,16 @@ def cpu_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
     for member in releases:
         if not machine.gpus or not _is_unwanted(member):
             continue
-        rule = rules.covering(*member.key)
         project = _project_of(member, releases, rules)
-        is_framework = rule and rule.foundation and not rule.support_library
-        # Many a small conda package needs another's CPU build, so not every one counts.
+        fails = rules.is_framework(member.name, member.key[0])
+        # Small conda packages often need another's CPU build, so only some CPU builds count.
         is_named = any(other.is_requested for other in project)
         matters = member.key[0] == CONDA and (is_named or _is_our_doing(member))
-        if not (is_framework or matters) or _follows_cpu_framework(member, releases, rules):
+        if not (fails or matters) or _follows_cpu_framework(member, releases, rules):
             continue
         if member is next(filter(_is_unwanted, project)):
             reason = "is a CPU build, and will not use the GPU"
-            certainty = Certainty.MEASURED if is_framework else Certainty.POSSIBLE
+            certainty = Certainty.MEASURED if fails else Certainty.POSSIBLE
             yield Flaw(
                 "cpu-build", member, reason, Strength.WARN, certainty, leaves_gpu_unused=True
             )

@@ -1,4 +1,4 @@
-"""Wheels that are built for another CUDA than the rest of their set.
+"""Finds wheels that are built for another CUDA than the rest of their set.
 
 conda's own dependencies keep its packages on one CUDA.
 """
@@ -26,7 +26,7 @@ _RUNTIME_REQUIRED = re.compile(rf"{_RUNTIME_NAME}(?:\[[^]]*\])?[ (]*[=~]= *(\d+)
 
 
 def refused_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Companions that compare their CUDA with their framework's when they are imported."""
+    """Yield the companions that refuse to be imported beside a framework for another CUDA."""
     for companion in releases.wheels():
         rule = rules.covering(PYPI, companion.name)
         against = rule.built_against if rule else None
@@ -53,7 +53,7 @@ def refused_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Itera
 def _differing_cudas(
     companion: Member, framework: Member, against: BuiltAgainst
 ) -> tuple[str, str] | None:
-    """The companion's and the framework's, as closely as the companion compares them."""
+    """Return the two CUDA versions if they differ, at the precision that the companion checks."""
     ours, theirs = _major(companion), _major(framework)
     if not ours or not theirs:
         return None
@@ -71,56 +71,56 @@ def _differing_cudas(
 
 
 def absent_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Wheels that count on others to bring CUDA's libraries, where those bring another major.
+    """Yield the wheels that rely on others for CUDA's libraries, and get another major.
 
-    The system may have theirs, so this is never certain. Where nothing brings any, it must.
-    Once a wheel is on disk, the loader's own search tells more.
+    This is never certain, since the system may have the right libraries. For a wheel on disk,
+    `loading.py` has better evidence.
     """
-    lenders = _lenders(releases, rules)
-    for borrower in releases.wheels():
-        rule = rules.covering(PYPI, borrower.name)
-        needed = _major(borrower) if rule and rule.borrows_cuda else None
-        if not needed or not lenders or needed in lenders or borrower.on_disk:
+    suppliers = _cuda_suppliers(releases, rules)
+    for wheel in releases.wheels():
+        rule = rules.covering(PYPI, wheel.name)
+        needed = _major(wheel) if rule and rule.borrows_cuda else None
+        if not needed or not suppliers or needed in suppliers or wheel.on_disk:
             continue
-        major, lender = next(iter(lenders.items()))
-        reason = f"needs the libraries of CUDA {needed}, and {lender} brings those of CUDA {major}"
+        major, other = next(iter(suppliers.items()))
+        reason = f"needs the libraries of CUDA {needed}, and {other} brings those of CUDA {major}"
         yield Flaw(
             ABSENT_CUDA,
-            borrower,
+            wheel,
             reason,
             Strength.PREFER,
             Certainty.POSSIBLE,
-            beside=(lender,),
-            moves=_ways_to_one_cuda(borrower, lender, rules),
+            beside=(other,),
+            moves=_ways_to_one_cuda(wheel, other, rules),
         )
 
 
-def _lenders(releases: ReleaseSet, rules: Rules) -> dict[int, Member]:
-    """For each CUDA major whose libraries a set has, what brings them. A framework comes first."""
-    lenders: dict[int, Member] = {}
+def _cuda_suppliers(releases: ReleaseSet, rules: Rules) -> dict[int, Member]:
+    """Map each CUDA major in a set to the member that brings its libraries, frameworks first."""
+    suppliers: dict[int, Member] = {}
     for member in releases.wheels():
         if rules.is_framework(member.name) and (major := _major(member)):
-            lenders.setdefault(major, member)
+            suppliers.setdefault(major, member)
     for member in releases:
         if _RUNTIME.fullmatch(member.name):
             major = member.package.built_for_cuda or version_of(member.version).major
             if major:
-                lenders.setdefault(major, member)
-    return lenders
+                suppliers.setdefault(major, member)
+    return suppliers
 
 
-def _ways_to_one_cuda(borrower: Member, lender: Member, rules: Rules) -> tuple[Move, ...]:
-    if not rules.is_framework(lender.name):
-        return (Move(borrower),)
-    required = {normalize(required_name(text)) for text in borrower.package.requires}
-    if lender.name in required and not rules.framework_of(borrower.name):
+def _ways_to_one_cuda(wheel: Member, supplier: Member, rules: Rules) -> tuple[Move, ...]:
+    if not rules.is_framework(supplier.name):
+        return (Move(wheel),)
+    required = {normalize(required_name(text)) for text in wheel.package.requires}
+    if supplier.name in required and not rules.framework_of(wheel.name):
         # An earlier release would only bring an earlier framework with it.
-        return (Move(lender),)
-    return Move(borrower), Move(lender)
+        return (Move(supplier),)
+    return Move(wheel), Move(supplier)
 
 
 def _major(member: Member) -> int | None:
-    """The CUDA that a wheel is built for. None for a CPU build, and where nothing says."""
+    """Return the CUDA major that a wheel is built for. None for a CPU build, or if unknown."""
     if member.outcome is Outcome.CPU:
         return None
     if member.assessment and member.assessment.kernels.cuda:
@@ -137,7 +137,7 @@ def _tagged_cuda(member: Member) -> str:
 
 
 def _required_cuda(member: Member) -> str:
-    """That of the runtime that a wheel asks for, if only in an extra."""
+    """Return the version of the CUDA runtime that a wheel requires, even if only in an extra."""
     for text in member.package.requires:
         if required := _RUNTIME_REQUIRED.match(text.replace("_", "-")):
             return f"{required[1]}.{required[2]}"

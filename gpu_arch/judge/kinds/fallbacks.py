@@ -1,6 +1,6 @@
-"""Releases that a resolver falls back on once we have denied it others, and that only seem to help.
+"""Finds old releases that a resolver falls back on after our rejections, and that do not help.
 
-What the installer would take without us is never one of these: the user has asked for it.
+A release that the installer would take without us is never reported: the user asked for it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ LOST_FRAMEWORK = "lost-framework"
 
 
 def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """An extra that the displaced release lacks too is a slip of whoever asked for it."""
+    """Yield the releases that lack a requested extra which the displaced release had."""
     for member in releases:
         if not member.displaced:
             continue
@@ -33,9 +33,9 @@ def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterato
 
 
 def lost_frameworks(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """An old release may escape a conflict only by not stating what it needs.
+    """Yield the old releases that avoid a conflict only by not requiring their framework.
 
-    It may also be from before its project used the framework, so it is not refused.
+    Such a release may be from before its project used the framework, so it is not refused.
     """
     for member in releases.wheels():
         if not member.displaced:
@@ -52,7 +52,7 @@ def lost_frameworks(releases: ReleaseSet, machine: Machine, rules: Rules) -> Ite
 
 
 def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """A covered project's rule says which releases only reserve its name, so those are not read."""
+    """Yield the releases that only reserve a name. A covered project's rule lists its own."""
     for member in releases:
         if not member.displaced:
             continue
@@ -68,7 +68,7 @@ def placeholders(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
 
 
 def relics(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """A build from a CUDA major before the GPU's own is years old, though its PTX loads."""
+    """Yield the builds from a CUDA major before the GPU's own. They run only by their PTX."""
     for member in releases:
         assessment = member.assessment
         if not member.displaced or not assessment or not assessment.kernels.cuda:

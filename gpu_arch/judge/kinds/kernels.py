@@ -1,4 +1,4 @@
-"""Releases without kernels, of projects that people install only for their kernels."""
+"""Finds releases without kernels, of projects that people install only for their kernels."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ LOST_KERNELS = "lost-kernels"
 
 
 def lost_kernels(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """The kernels may have moved to another package, so this is never certain.
+    """Yield a possible flaw for each: the kernels may have moved to another package.
 
-    Frameworks and their companions have CPU builds on purpose, as has whoever labels one so.
+    Frameworks, their companions and builds labelled `cpu` are skipped, as they lack kernels on
+    purpose.
     """
     for member in releases.wheels():
         rule = rules.covering(PYPI, member.name)

@@ -1,24 +1,17 @@
-"""Packages that are installed, and do not load. Only a set on disk has the facts."""
+"""Finds installed packages that will not load. Only a set on disk has the facts for this."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge import providers
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.judge.kinds.companions import mismatches
 from gpu_arch.judge.sets import Member, ReleaseSet
-from gpu_arch.linking.facts import (
-    Linking,
-    MissingLibraries,
-    MissingSymbols,
-    OlderLibrary,
-    Sureness,
-)
+from gpu_arch.linking.facts import Linking, MissingLibraries, MissingSymbols, OlderLibrary, Sureness
 from gpu_arch.model import Machine
 from gpu_arch.packages.metadata import Package
 from gpu_arch.report.words import listed
@@ -27,21 +20,13 @@ SYMBOLS, LIBRARY, OLDER, NUMPY_ABI = "symbols", "library", "older-library", "num
 _MOST_NAMED = 3
 
 
-class _Weighed(NamedTuple):
-    flaw: Flaw
-    sureness: Sureness
-
-
-def missing_symbols(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    return _harmful(_symbols(releases, machine, rules))
-
-
-def missing_libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    return _harmful(_libraries(releases, machine, rules))
-
-
-def older_libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    return _harmful(_older(releases, machine, rules))
+def load_failures(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    """Yield the missing symbols, missing libraries and old libraries that may break a package."""
+    for flaw, sureness in _suspicions(releases, machine, rules):
+        if sureness is Sureness.CERTAIN:
+            yield flaw
+        elif sureness is Sureness.LIKELY:
+            yield replace(flaw, certainty=Certainty.POSSIBLE)
 
 
 def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -62,15 +47,14 @@ def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
 
 
 def harmless(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """What healthy environments have too. These are no flaws, and are worth a note at most."""
-    for kind in (_symbols, _libraries, _older):
-        for flaw, sureness in kind(releases, machine, rules):
-            if sureness is Sureness.POSSIBLE:
-                yield replace(flaw, certainty=Certainty.POSSIBLE)
+    """Yield the oddities that healthy environments have too. They deserve a note at most."""
+    for flaw, sureness in _suspicions(releases, machine, rules):
+        if sureness is Sureness.POSSIBLE:
+            yield replace(flaw, certainty=Certainty.POSSIBLE)
 
 
 def unchecked(releases: ReleaseSet, rules: Rules) -> list[str]:
-    """Sentences on what the judge could not check, for want of files."""
+    """Return a sentence on each check that was skipped because files were not available."""
     sentences = []
     for member, facts in _read(releases):
         for reason in facts.unchecked:
@@ -93,34 +77,38 @@ def _read(releases: ReleaseSet) -> Iterator[tuple[Member, Linking]]:
             yield member, member.on_disk
 
 
-def _harmful(weighed: Iterable[_Weighed]) -> Iterator[Flaw]:
-    for flaw, sureness in weighed:
-        if sureness is Sureness.CERTAIN:
-            yield flaw
-        elif sureness is Sureness.LIKELY:
-            yield replace(flaw, certainty=Certainty.POSSIBLE)
+def _suspicions(
+    releases: ReleaseSet, machine: Machine, rules: Rules
+) -> Iterator[tuple[Flaw, Sureness]]:
+    """Yield each fact as a flaw, with the confidence that it matters on this machine."""
+    for flaw, sureness in _facts_as_flaws(releases, machine, rules):
+        rule = rules.of(*flaw.culprit.key)
+        # With no GPU, only torch and its extensions need NVIDIA's libraries, to be imported at all.
+        extensions = (flaw.culprit.on_disk or Linking()).extensions
+        if rule and rule.needed_only_for:
+            reason = f"{flaw.reason}; that matters only for {rule.needed_only_for}"
+            yield replace(flaw, reason=reason), Sureness.POSSIBLE
+        elif machine.gpus or extensions or (rule and rule.foundation):
+            yield flaw, sureness
+        else:
+            yield flaw, Sureness.POSSIBLE
 
 
-def _weigh(flaw: Flaw, sureness: Sureness, machine: Machine, rules: Rules) -> _Weighed:
-    member = flaw.culprit
-    rule = rules.of(*member.key)
-    if rule and rule.needed_only_for:
-        reason = f"{flaw.reason}; that matters only for {rule.needed_only_for}"
-        return _Weighed(replace(flaw, reason=reason), Sureness.POSSIBLE)
-    # With no GPU, only torch and its extensions need NVIDIA's libraries, to be imported at all.
-    is_needed_to_import = (rule and rule.foundation) or (member.on_disk or Linking()).extensions
-    if not machine.gpus and not is_needed_to_import:
-        return _Weighed(flaw, Sureness.POSSIBLE)
-    return _Weighed(flaw, sureness)
-
-
-def _symbols(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
+def _facts_as_flaws(
+    releases: ReleaseSet, machine: Machine, rules: Rules
+) -> Iterator[tuple[Flaw, Sureness]]:
     for member, facts in _read(releases):
-        for fact in facts.symbols:
-            # The metadata says the same, and names the releases that belong together.
+        for symbols in facts.symbols:
+            # A companion's mismatch says the same, and names the releases that belong together.
             if all(flaw.culprit is not member for flaw in mismatches(releases, machine, rules)):
-                flaw = _symbols_flaw(member, member_for(fact.torch, releases), fact)
-                yield _weigh(flaw, fact.sureness, machine, rules)
+                torch = member_for(symbols.torch, releases)
+                yield _symbols_flaw(member, torch, symbols), symbols.sureness
+    for member, facts in _read(releases):
+        for missing in facts.libraries:
+            yield _libraries_flaw(member, missing, releases), missing.sureness
+    for member, facts in _read(releases):
+        for older in facts.older:
+            yield _older_flaw(member, older, releases), older.sureness
 
 
 def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
@@ -145,12 +133,6 @@ def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
         mend=Mend.REPLACE_EXTENSION,
         evidence=tuple(evidence),
     )
-
-
-def _libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
-    for member, facts in _read(releases):
-        for fact in facts.libraries:
-            yield _weigh(_libraries_flaw(member, fact, releases), fact.sureness, machine, rules)
 
 
 def _libraries_flaw(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Flaw:
@@ -180,12 +162,6 @@ def _libraries_flaw(member: Member, fact: MissingLibraries, releases: ReleaseSet
         finding="links",
         evidence=tuple(evidence),
     )
-
-
-def _older(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[_Weighed]:
-    for member, facts in _read(releases):
-        for fact in facts.older:
-            yield _weigh(_older_flaw(member, fact, releases), fact.sureness, machine, rules)
 
 
 def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Flaw:
@@ -220,4 +196,4 @@ def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Fla
     )
 
 
-KINDS = [missing_symbols, missing_libraries, older_libraries, numpy_abis]
+KINDS = [load_failures, numpy_abis]

@@ -1,4 +1,4 @@
-"""Builds whose kernels do not run on the GPUs."""
+"""Finds builds whose kernels do not run on the GPUs."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Whether the NVRTC with which a package compiles its kernels suits the driver and the GPUs.
+"""Finds an NVRTC, CUDA's run-time compiler, that is too new for the driver or too old for a GPU.
 
 A driver loads the machine code of any toolkit of its major, but no PTX that is newer than itself
-(openmm/openmm#3585). So installers allow an NVRTC that such a package then fails with.
+(openmm/openmm#3585). So installers allow an NVRTC that then fails when a package compiles with it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _PACKAGE = re.compile(r"(nvidia-)?cuda-nvrtc(-cu\d+)?")
 
 
 def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Whether a program asks for PTX or for machine code is not known, so none is sure to fail."""
+    """Yield a possible flaw for each: a program that asks for machine code, not PTX, may work."""
     for compiler in releases:
         number = re.match(r"(\d+)\.(\d+)", compiler.version)
         if not machine.gpus or not number or not _PACKAGE.fullmatch(compiler.name):
@@ -39,7 +39,8 @@ def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
             cure = f"Install a {compiler.name} of CUDA {driver} or earlier, or update the driver."
             move = Move(compiler, f"<{driver.major}.{driver.minor + 1}")
             # A framework brings its own NVRTC, and is not to be held back for a doubt.
-            strength = Strength.WARN if _has_framework(releases, rules) else Strength.PREFER
+            has_framework = any(rules.is_framework(one.name, one.key[0]) for one in releases)
+            strength = Strength.WARN if has_framework else Strength.PREFER
             yield _flaw(move, user, reason, strength, cure)
             continue
         for gpu in reversed(machine.distinct):
@@ -66,20 +67,12 @@ def _flaw(move: Move, user: Member, reason: str, strength: Strength, cure: str) 
 
 
 def _user_of(cuda: CudaVersion, releases: ReleaseSet, rules: Rules) -> Member | None:
-    """A build for one CUDA major loads the NVRTC of that major alone."""
+    """Return a member that compiles with this NVRTC. A build loads only that of its own major."""
     for member in releases:
         rule = rules.of(*member.key)
         if rule and rule.uses_nvrtc and member.package.stated_cuda in (None, cuda.major):
             return member
     return None
-
-
-def _has_framework(releases: ReleaseSet, rules: Rules) -> bool:
-    for member in releases:
-        rule = rules.covering(*member.key)
-        if rule and rule.foundation and not rule.support_library:
-            return True
-    return False
 
 
 KINDS = [unsuited_compilers]

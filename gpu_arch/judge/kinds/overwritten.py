@@ -1,4 +1,4 @@
-"""GPU builds whose files another package has replaced, or has taken with it."""
+"""Finds GPU builds whose files another package has overwritten, or deleted when it was removed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _overwritten = partial(Flaw, "overwritten", needs_files=True, mend=Mend.REINSTAL
 
 
 def overwritten_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """The culprit is the build to install again. The others that share its files are beside it."""
+    """Yield a flaw for each build that must be installed again."""
     shared: dict[SharedFiles, None] = {}
     for member in releases:
         if not member.on_disk:
@@ -39,36 +39,36 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
     on_top = sharers[0]
     under_framework = _under_frameworks(releases, rules)
 
-    def claim(member: Member) -> tuple[bool, ...]:
-        """A GPU build comes before its CPU twin, even if only the twin is required."""
+    def priority(member: Member) -> tuple[bool, ...]:
+        """Rank a GPU build above its CPU counterpart, even if only the latter is required."""
         is_gpu_build = _is_gpu_build(member, rules)
         return member.name in under_framework, is_gpu_build, is_required(member, releases, rules)
 
-    # Of equal claims the first wins, which is that of the one on top.
-    keeper = max(sharers, key=claim)
-    others = tuple(member for member in sharers if member is not keeper)
+    # In a tie the first wins, which is the package whose files are on disk.
+    wanted = max(sharers, key=priority)
+    others = tuple(member for member in sharers if member is not wanted)
     evidence = (f"both install {fact.paths[0]}",)
-    if keeper is not on_top and fact.sureness is not Sureness.POSSIBLE:
+    if wanted is not on_top and fact.sureness is not Sureness.POSSIBLE:
         reason = f"has been overwritten by {on_top}"
-        rule = rules.of(*keeper.key)
+        rule = rules.of(*wanted.key)
         # Another CUDA's build of a side library serves most programs as well.
         is_minor = rule and rule.needed_only_for and _is_gpu_build(on_top, rules)
         certainty = Certainty.POSSIBLE if is_minor else Certainty.MEASURED
         if not _is_gpu_build(on_top, rules):
             reason += ", which cannot use the GPU"
-        return _overwritten(keeper, reason, Strength.WARN, certainty, others, evidence=evidence)
+        return _overwritten(wanted, reason, Strength.WARN, certainty, others, evidence=evidence)
 
-    # A CPU twin that is required belongs beneath: no other state meets every requirement.
+    # A required CPU build must stay installed under the GPU build, or a requirement is unmet.
     if all(is_required(m, releases, rules) and not _is_gpu_build(m, rules) for m in others):
         return None
     reason = f"and {listed([str(other) for other in others])} overwrite each other's files"
     return _overwritten(
-        keeper, reason, Strength.WARN, Certainty.POSSIBLE, others, evidence=evidence
+        wanted, reason, Strength.WARN, Certainty.POSSIBLE, others, evidence=evidence
     )
 
 
 def is_required(member: Member, releases: ReleaseSet, rules: Rules) -> bool:
-    """NVIDIA's libraries require one another, which is no reason to keep any."""
+    """Tell whether another member requires this one. NVIDIA's libraries do not count as such."""
     for other in releases:
         if member.name in _required_names(other) and not rules.is_support_library(*other.key):
             return True
@@ -88,7 +88,7 @@ def _required_names(member: Member, with_extras: bool = False) -> set[str]:
 
 
 def _under_frameworks(releases: ReleaseSet, rules: Rules) -> set[str]:
-    """The frameworks, and what they bring. They ask for the toolkit's libraries as its extras."""
+    """Name the frameworks and their dependencies, including the extras of `cuda-toolkit`."""
     pending = [member for member in releases if rules.is_framework(member.name)]
     names = {member.name for member in pending}
     while pending:
