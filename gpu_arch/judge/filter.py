@@ -151,9 +151,11 @@ class BuildFilter:
         contents = contents_of(artifact, self.context, Effort.RECALL)
         if not contents.settled:
             has_reads_left = self._unfit_reads[rule.name] < MAX_UNFIT_READS
-            by_cuda_major = self._ruled_out_by_cuda_major(artifact)
-            if by_cuda_major:
-                contents = by_cuda_major
+            # The CUDA major in a remote build's name may already rule it out, with no read.
+            by_name = unmeasured(artifact, self.context.rules)
+            machine = self.machine_for(artifact.ecosystem, artifact.name)
+            if not artifact.is_local and by_name.verdict_of_code(machine).fails:
+                contents = by_name
             elif not read:
                 # Do not reject on a guess while the file itself could still be read.
                 guess = self._assessment(artifact, contents, rule)
@@ -236,14 +238,6 @@ class BuildFilter:
                 return True
             has_cuda_builds |= bool(contents.kernels.groups)
         return not has_cuda_builds
-
-    def _ruled_out_by_cuda_major(self, artifact: Artifact) -> Contents | None:
-        """Return a remote build's contents by its name alone, if its CUDA major already fails."""
-        if artifact.is_local:
-            return None
-        contents = unmeasured(artifact, self.context.rules)
-        machine = self.machine_for(artifact.ecosystem, artifact.name)
-        return contents if contents.verdict_of_code(machine).fails else None
 
     def _read(
         self, artifact: Artifact, rule: Rule, effort: Effort, context: Context | None = None

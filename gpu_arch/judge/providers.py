@@ -33,15 +33,21 @@ def remedy(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Reme
     if member.package.ecosystem == CONDA:
         return Remedy(tuple(provider.conda for provider in absent))
 
+    other_release = ""
+    if fact.is_for_another_cuda:
+        other_release = (
+            f"It is for CUDA {fact.cuda}, and the rest for CUDA {fact.installed_cuda}; "
+            f"`gpu-arch matrix {member.name}` shows whether it has a release for that."
+        )
     if any(not provider.wheel for provider in absent):
-        return Remedy((), _another_release(member, fact) or "Install the CUDA toolkit.", True)
+        return Remedy((), other_release or "Install the CUDA toolkit.", True)
     for provider in absent:
         if blocked := _blocked_by_installed(provider, member, releases):
             return blocked
 
     pins = [_pin(provider.wheel, member, releases) for provider in absent]
     additions = [pin or provider.requirement for pin, provider in zip(pins, absent, strict=True)]
-    sentences = [_another_release(member, fact)]
+    sentences = [other_release]
     # A package that requires a wheel finds that wheel's libraries by itself.
     if not any(pins):
         variable = "PATH" if is_windows else "LD_LIBRARY_PATH"
@@ -58,15 +64,6 @@ def later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
     if pin and not _allows(str(Requirement(pin).specifier), holder):
         return pin
     return f"{holder.name}>{holder.version}"
-
-
-def _another_release(member: Member, fact: MissingLibraries) -> str:
-    if not fact.is_for_another_cuda:
-        return ""
-    return (
-        f"It is for CUDA {fact.cuda}, and the rest for CUDA {fact.installed_cuda}; "
-        f"`gpu-arch matrix {member.name}` shows whether it has a release for that."
-    )
 
 
 def _blocked_by_installed(

@@ -32,13 +32,17 @@ def details(builds: Iterable[Assessment], flaws: Iterable[Flaw] = ()) -> list[st
 
 
 def choice(
-    taken: Member, passed_over: Sequence[Assessment], machine: Machine, is_newest: bool = True
+    taken: Member,
+    passed_over: Sequence[Assessment],
+    machine: Machine,
+    is_newest: bool = True,
+    verb: str = "Installing",
 ) -> str:
     """Explain a release that was taken in place of misfits. A requirement may hold it lower."""
     first = cause_among(passed_over)
     which = "the newest that" if is_newest else "which"
     return (
-        f"{_taking(taken)}, {which} runs on {your_gpus(machine)} "
+        f"{_taking(taken, verb)}, {which} runs on {your_gpus(machine)} "
         f"({first.artifact.version} {words.lack(first.verdict)})."
     )
 
@@ -47,13 +51,13 @@ def chosen_too(members: Sequence[Member]) -> list[str]:
     return [f"With it: {listed(list(map(str, members)))}."] if members else []
 
 
-def escape(taken: Member | None, flaw: Flaw) -> str:
+def escape(taken: Member | None, flaw: Flaw, verb: str = "Installing") -> str:
     """Explain a release that was taken to keep clear of a flaw."""
-    return f"{_taking(taken) if taken else 'Installing other releases'}, since {flaw}."
+    return f"{_taking(taken, verb) if taken else verb + ' other releases'}, since {flaw}."
 
 
-def _taking(member: Member) -> str:
-    return f"{'Installing' if member.is_new else 'Keeping'} {member}"
+def _taking(member: Member, verb: str) -> str:
+    return f"{verb if member.is_new else 'Keeping'} {member}"
 
 
 def newer_elsewhere(name: str, version: str | None) -> str:

@@ -119,16 +119,16 @@ class CondaAdvice:
         """Try the user's versions with each CUDA and channel, and only then move the versions."""
         sets = replace(self._sets, baseline=self._meant or ReleaseSet([]))
         *earlier, widest = self._requests_to_try()
+
+        def advice_for(goal: Goal | None) -> CondaFit | None:
+            return pinned(self._sets, self.request, goal) if goal else None
+
         for request in earlier:
             with contextlib.suppress(FetchError):  # a later request may do without that channel
-                fit = self._pinned(SpecSearch(sets, request, self._meant).keeping_pins())
-                if fit:
+                if fit := advice_for(SpecSearch(sets, request, self._meant).keeping_pins()):
                     return fit
         search = SpecSearch(sets, widest, self._meant)
-        return self._pinned(search.keeping_pins()) or self._pinned(search.moving_pins())
-
-    def _pinned(self, goal: Goal | None) -> CondaFit | None:
-        return pinned(self._sets, self.request, goal) if goal else None
+        return advice_for(search.keeping_pins()) or advice_for(search.moving_pins())
 
     def _requests_to_try(self) -> list[CondaRequest]:
         """Return the request as it is, then with the driver's CUDA, then on conda-forge."""

@@ -10,7 +10,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import rattler
@@ -62,7 +62,7 @@ class ChannelSolver:
         self._context = context
         self._listings: dict[tuple[object, ...], list[ChannelListing]] = {}
         self._records: dict[str, Record] = {}
-        self._solutions: dict[tuple[CondaRequest, frozenset[Record]], list[Record]] = {}
+        self._solutions = cache(self._solve_without)
         self._unread: dict[tuple[str, ...], FetchError] = {}
 
     @cached_property
@@ -83,10 +83,7 @@ class ChannelSolver:
 
     def solve(self, request: CondaRequest, without: Collection[Record] = ()) -> list[Record]:
         """Solve a request. Raises NoSolutionError, or FetchError if a channel cannot be read."""
-        key = request, frozenset(without)
-        if key not in self._solutions:
-            self._solutions[key] = self._solve_without(request, without)
-        return self._solutions[key]
+        return self._solutions(request, frozenset(without))
 
     def _solve_without(self, request: CondaRequest, without: Collection[Record]) -> list[Record]:
         barred = defaultdict(set)
@@ -211,8 +208,8 @@ class ChannelSolver:
 
     @cached_property
     def _gateway(self) -> rattler.Gateway:
-        cache = self._context.settings.cache
-        folder: Any = os.path.join(cache, "repodata") if cache else None
+        root = self._context.settings.cache
+        folder: Any = os.path.join(root, "repodata") if root else None
         return rattler.Gateway(folder, client=rattler.Client([AuthenticationMiddleware()]))
 
 

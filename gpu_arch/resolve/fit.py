@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.settings import FILTER
@@ -45,10 +46,10 @@ class Fit:
         self.measured = measured or {}
         settings = context.settings._replace(mode=FILTER)
         self._filter = BuildFilter(replace(context, settings=settings, say=lambda _: None))
-        self._admitted: dict[Release, bool] = {}
-        self._has_fit: dict[str, bool] = {}
+        self.admits = cache(self._admits)
+        self.has_fit = cache(self._has_fit)
 
-    def is_stand_in(self, release: Release, tag: str) -> bool:
+    def is_proxy(self, release: Release, tag: str) -> bool:
         """Tell whether a companion's PyPI wheel represents its build on a publisher's index."""
         return bool(tag and release.wheel and self.context.rules.framework_of(release.name))
 
@@ -78,12 +79,7 @@ class Fit:
             return None
         return Assessment.of(artifact, contents, self.context.machine)
 
-    def admits(self, release: Release) -> bool:
-        if release not in self._admitted:
-            self._admitted[release] = self._may_be_advised(release)
-        return self._admitted[release]
-
-    def _may_be_advised(self, release: Release) -> bool:
+    def _admits(self, release: Release) -> bool:
         rule = self.context.rules.covering(PYPI, release.name)
         if not rule or not release.version or release in self.installed:
             return True
@@ -108,13 +104,10 @@ class Fit:
             return is_optional or bool(contents.unknown_because)
         return outcome in (Outcome.RUNS, Outcome.JIT)
 
-    def has_fit(self, name: str) -> bool:
+    def _has_fit(self, name: str) -> bool:
         """Tell whether the catalog has a build of a package that runs on every GPU."""
-        if name not in self._has_fit:
-            context = self.context
-            rows = reversed(context.catalog.builds(PYPI, name))
-            self._has_fit[name] = has_fit(rows, context.machine, context.rules)
-        return self._has_fit[name]
+        rows = reversed(self.context.catalog.builds(PYPI, name))
+        return has_fit(rows, self.context.machine, self.context.rules)
 
 
 @dataclass(frozen=True)
@@ -149,7 +142,7 @@ class SetBuilder:
 
     def of(self, release: Release) -> Member:
         package = self.candidates.package(release)
-        if self.fit.is_stand_in(release, self.tag):
+        if self.fit.is_proxy(release, self.tag):
             return Member(package)  # the publisher's build has other kernels than PyPI's
         return Member(package, self.fit.assessment(release))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from gpu_arch.base.locations import is_url, redact, url_filename
 from gpu_arch.base.names import PYPI
@@ -105,24 +105,22 @@ class Offers:
         self._platform = platform
         self.sdist_hashes: dict[str, str] = {}
         self._cutoffs = cutoffs or Cutoffs()
-        #: The packages that a cutoff could not be held against: since their index gives no upload
-        #: times, and since it was not read.
+        #: The packages that a cutoff could not be applied to: those whose index gives no upload
+        #: times, and those whose index was not read.
         self.undated: set[str] = set()
         self.dates_unread: set[str] = set()
         self._context = context
         self.offline = offline
         self.timer = timer or SearchTimer(context.say)
-        self._catalogued: dict[str, list[Artifact]] = {}
+        self.catalogued = cache(self._catalogued)
         self._indexes: dict[IndexOptions, Index] = {}
         self._pages: dict[tuple[IndexOptions, str], Future[ProjectFiles]] = {}
         self._turns = threading.Semaphore(_PAGES_AT_ONCE)
         self._down: dict[IndexOptions, FetchError] = {}
 
-    def catalogued(self, name: str) -> list[Artifact]:
-        if name not in self._catalogued:
-            builds = [row for row in self._context.catalog.builds(PYPI, name) if not row.index]
-            self._catalogued[name] = [wheel for build in builds for wheel in build.artifacts()]
-        return self._catalogued[name]
+    def _catalogued(self, name: str) -> list[Artifact]:
+        builds = [row for row in self._context.catalog.builds(PYPI, name) if not row.index]
+        return [wheel for build in builds for wheel in build.artifacts()]
 
     def declared(self, name: str) -> list[Artifact]:
         """Return the wheels that the catalog knows on a publisher's indexes."""
@@ -161,12 +159,11 @@ class Offers:
         for number, (url, place) in enumerate(_places(options)):
             is_main = number == 0 and not options.no_index
             parts = url.rstrip("/").split("/")
-            is_own = bool(pattern) and (
-                bool(_VARIANT.fullmatch(parts[-1])) or parts[2:3] == pattern.split("/")[2:3]
-            )
-            offer.exclusive |= is_main and is_own and bool(_VARIANT.fullmatch(parts[-1]))
+            is_variant = bool(pattern and _VARIANT.fullmatch(parts[-1]))
+            is_own = is_variant or (pattern and parts[2:3] == pattern.split("/")[2:3])
+            offer.exclusive |= is_main and is_variant
             files = self._read(name, url, place, offer)
-            # uv holds no cutoff against a flat list of files.
+            # uv applies no cutoff to a flat list of files.
             cutoff = None if place.find_links else self._cutoffs.of(name, url)
             if cutoff and files is None:
                 self.dates_unread.add(name)

@@ -165,7 +165,7 @@ class Pinner:
         packages = []
         for name in dict.fromkeys(names):
             release = result.releases[name]
-            if self._fit.is_stand_in(release, tag):
+            if self._fit.is_proxy(release, tag):
                 packages.append(CudaPackage(name, release.version, Outcome.RUNS, Evidence.DECLARED))
                 continue
             is_covered = self._rules.covering(PYPI, name)

@@ -265,7 +265,7 @@ class _Plan:
     def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
         if self.changes_source(release):
             return False
-        if not self._fit.is_stand_in(release, self._tag) and not self._fit.admits(release):
+        if not self._fit.is_proxy(release, self._tag) and not self._fit.admits(release):
             return False
         # An application's sdist is never built, so it would only seem to bring no misfit.
         taken = self._plain.releases.get(release.name) if self._plain else None

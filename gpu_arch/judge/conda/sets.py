@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpu_arch.judge.conda.builds import CondaBuilds, is_for_cuda, package_of
@@ -38,20 +38,14 @@ def asks_for_cpu(name: str, build: str) -> bool:
     return "cpu" in name.replace("cpuinfo", "") or "cpu" in build
 
 
+@dataclass(eq=False)
 class Members:
     """Builds the sets of one command. `installed` is what `prefix` holds before the command."""
 
-    def __init__(
-        self,
-        builds: CondaBuilds,
-        request: Request,
-        installed: Environment | None = None,
-        prefix: str = "",
-    ) -> None:
-        self.builds = builds
-        self.request = request
-        self.installed = installed or {}
-        self.prefix = prefix
+    builds: CondaBuilds
+    request: Request
+    installed: Environment = field(default_factory=dict)
+    prefix: str = ""
 
     def is_new(self, record: Record) -> bool:
         return not same_file(record, self.installed.get(record.name))

@@ -14,8 +14,6 @@ from gpu_arch.judge.sets import Member, ReleaseSet, is_within
 from gpu_arch.model import Machine
 from gpu_arch.packages.interpreter import release_of, version_of
 
-DECLARED_BOUND, STATED_BOUND = "declared-bound", "stated-bound"
-
 _ONLY_AN_EXTRA = re.compile(r'extra == "([^"]+)"')
 
 
@@ -50,7 +48,7 @@ def _broken_bound(member: Member, other: Member, bound: Bound, rules: Rules) -> 
         move = Move(other, bound.within)
     reason = f"needs {other.name}{bound.within}: beside {other}, {bound.reason}"
     return Flaw(
-        DECLARED_BOUND, member, reason, Strength.PREFER, Certainty.DECLARED, (other,), (move,)
+        "declared-bound", member, reason, Strength.PREFER, Certainty.DECLARED, (other,), (move,)
     )
 
 
@@ -68,7 +66,7 @@ def stated_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Itera
             if not is_within(framework.version, least):
                 reason = f"asks for {framework.name}{least}, and may not work with {framework}"
                 yield Flaw(
-                    STATED_BOUND,
+                    "stated-bound",
                     member,
                     reason,
                     Strength.PREFER,

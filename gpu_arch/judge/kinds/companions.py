@@ -15,8 +15,6 @@ from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet, is_within, value_for
 from gpu_arch.model import Machine
 
-COMPANION = "companion"
-
 
 def mismatches(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield the mismatched wheels. conda's own dependencies already match its companions."""
@@ -42,7 +40,7 @@ def _mismatch(
     # A companion follows its framework. Only if it cannot does the framework follow it.
     moves = (Move(companion), Move(framework, str(wanted)))
     return Flaw(
-        COMPANION,
+        "companion",
         companion,
         reason,
         Strength.FILTER,

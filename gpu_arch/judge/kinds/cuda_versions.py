@@ -15,8 +15,6 @@ from gpu_arch.judge.sets import Member, ReleaseSet, value_for
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.interpreter import version_of
 
-REFUSED_CUDA, ABSENT_CUDA = "refused-cuda", "absent-cuda"
-
 #: Like `+cu126`.
 _LOCAL_TAG = re.compile(r"\+cu(\d\d)(\d)(?!\d)")
 #: The wheel of the CUDA runtime, and the metapackage that brings it.
@@ -40,7 +38,7 @@ def refused_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Itera
                 f"which is for {theirs}"
             )
             yield Flaw(
-                REFUSED_CUDA,
+                "refused-cuda",
                 companion,
                 reason,
                 Strength.PREFER,
@@ -85,7 +83,7 @@ def absent_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
         major, other = next(iter(suppliers.items()))
         reason = f"needs the libraries of CUDA {needed}, and {other} brings those of CUDA {major}"
         yield Flaw(
-            ABSENT_CUDA,
+            "absent-cuda",
             wheel,
             reason,
             Strength.PREFER,

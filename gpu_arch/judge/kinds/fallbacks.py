@@ -17,7 +17,6 @@ from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.report.words import card
 
 LOST_EXTRA, PLACEHOLDER, RELIC = FALLBACKS = ("lost-extra", "placeholder", "relic")
-LOST_FRAMEWORK = "lost-framework"
 
 
 def lost_extras(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -47,7 +46,7 @@ def lost_frameworks(releases: ReleaseSet, machine: Machine, rules: Rules) -> Ite
                 continue
             if not any(map(releases.get, rules.family(PYPI, name))):
                 reason = f"brings no {name}, unlike {member.displaced}, and may fail without one"
-                yield Flaw(LOST_FRAMEWORK, member, reason, Strength.WARN, Certainty.POSSIBLE)
+                yield Flaw("lost-framework", member, reason, Strength.WARN, Certainty.POSSIBLE)
                 break
 
 

@@ -10,8 +10,6 @@ from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.judge.sets import ReleaseSet
 from gpu_arch.model import Machine, Outcome
 
-LOST_KERNELS = "lost-kernels"
-
 
 def lost_kernels(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield a possible flaw for each: the kernels may have moved to another package.
@@ -28,7 +26,9 @@ def lost_kernels(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
         if member.outcome is Outcome.CPU:
             reason = "has no GPU kernels"
             moves = (Move(member),)
-            yield Flaw(LOST_KERNELS, member, reason, Strength.PREFER, Certainty.POSSIBLE, (), moves)
+            yield Flaw(
+                "lost-kernels", member, reason, Strength.PREFER, Certainty.POSSIBLE, moves=moves
+            )
 
 
 KINDS = [lost_kernels]

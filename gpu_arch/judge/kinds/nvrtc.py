@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
@@ -15,7 +16,6 @@ from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import CudaVersion, Machine
 from gpu_arch.model.architectures import first_toolkit_for
 
-NVRTC = "nvrtc"
 _PACKAGE = re.compile(r"(nvidia-)?cuda-nvrtc(-cu\d+)?")
 
 
@@ -29,6 +29,9 @@ def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
         user = _user_of(cuda, releases, rules)
         if not user:
             continue
+        flaw = partial(
+            Flaw, "nvrtc", compiler, certainty=Certainty.POSSIBLE, beside=(user,), finding="nvrtc"
+        )
 
         driver = machine.driver
         if driver and cuda > driver:
@@ -41,29 +44,15 @@ def unsuited_compilers(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
             # A framework brings its own NVRTC, and is not to be held back for a doubt.
             has_framework = any(rules.is_framework(one.name, one.key[0]) for one in releases)
             strength = Strength.WARN if has_framework else Strength.PREFER
-            yield _flaw(move, user, reason, strength, cure)
+            yield flaw(reason, strength, moves=(move,), cure=cure)
             continue
         for gpu in reversed(machine.distinct):
             first = first_toolkit_for(gpu.capability)
             if first and cuda < first:
                 reason = f"is older than GPU {gpu}, for which {user.name} compiles with it"
                 cure = f"Install a {compiler.name} of CUDA {first} or later."
-                yield _flaw(Move(compiler, f">={first}"), user, reason, Strength.WARN, cure)
+                yield flaw(reason, Strength.WARN, moves=(Move(compiler, f">={first}"),), cure=cure)
                 break
-
-
-def _flaw(move: Move, user: Member, reason: str, strength: Strength, cure: str) -> Flaw:
-    return Flaw(
-        NVRTC,
-        move.member,
-        reason,
-        strength,
-        Certainty.POSSIBLE,
-        (user,),
-        (move,),
-        cure=cure,
-        finding=NVRTC,
-    )
 
 
 def _user_of(cuda: CudaVersion, releases: ReleaseSet, rules: Rules) -> Member | None:

@@ -41,7 +41,7 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
 
     def priority(member: Member) -> tuple[bool, ...]:
         """Rank a GPU build above its CPU counterpart, even if only the latter is required."""
-        is_gpu_build = _is_gpu_build(member, rules)
+        is_gpu_build = is_named_for_cuda(*member.key, rules)
         return member.name in under_framework, is_gpu_build, is_required(member, releases, rules)
 
     # In a tie the first wins, which is the package whose files are on disk.
@@ -52,14 +52,16 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
         reason = f"has been overwritten by {on_top}"
         rule = rules.of(*wanted.key)
         # Another CUDA's build of a side library serves most programs as well.
-        is_minor = rule and rule.needed_only_for and _is_gpu_build(on_top, rules)
+        is_minor = rule and rule.needed_only_for and is_named_for_cuda(*on_top.key, rules)
         certainty = Certainty.POSSIBLE if is_minor else Certainty.MEASURED
-        if not _is_gpu_build(on_top, rules):
+        if not is_named_for_cuda(*on_top.key, rules):
             reason += ", which cannot use the GPU"
         return _overwritten(wanted, reason, Strength.WARN, certainty, others, evidence=evidence)
 
     # A required CPU build must stay installed under the GPU build, or a requirement is unmet.
-    if all(is_required(m, releases, rules) and not _is_gpu_build(m, rules) for m in others):
+    if all(
+        is_required(m, releases, rules) and not is_named_for_cuda(*m.key, rules) for m in others
+    ):
         return None
     reason = f"and {listed([str(other) for other in others])} overwrite each other's files"
     return _overwritten(
@@ -73,10 +75,6 @@ def is_required(member: Member, releases: ReleaseSet, rules: Rules) -> bool:
         if member.name in _required_names(other) and not rules.is_support_library(*other.key):
             return True
     return False
-
-
-def _is_gpu_build(member: Member, rules: Rules) -> bool:
-    return is_named_for_cuda(*member.key, rules)
 
 
 def _required_names(member: Member, with_extras: bool = False) -> set[str]:
