@@ -150,7 +150,7 @@ def refusal(
     flaws = [exclusion.flaw for exclusion in search.set_aside]
     if last not in flaws:
         flaws.append(last)
-    unfit = {member.name for flaw in flaws for member in flaw.parties}
+    unfit = {member.name for flaw in flaws for member in flaw.involved}
     # The last exclusion left no solution. A metapackage is named only if nothing else is unfit.
     with_code = [flaw for flaw in flaws if flaw.culprit.name not in (TOOLKIT, ARCH_FLOOR)]
     name = (with_code or flaws)[-1].culprit.name

@@ -230,7 +230,7 @@ def _warnings(search: CommandSearch, own: Solution, found: Found, told: set[str]
             command = Adviser(search, own).for_gpus(is_carried_out=True)
             if command or flaw.fails or flaw.culprit.displaced:
                 yield _warning(flaw, report.cuda_build(command))
-        elif any(member.is_new for member in flaw.parties):
+        elif any(member.is_new for member in flaw.involved):
             yield _warning(flaw, report.cure(flaw))
         elif flaw.fails and name in names:
             dependents = [other for other in new if name in reach(packages, [other])]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge import kinds
 from gpu_arch.judge.flaw import Flaw, Move, Strength
-from gpu_arch.judge.sets import ReleaseSet, Standing
+from gpu_arch.judge.sets import Presence, ReleaseSet
 from gpu_arch.model import Machine
 
 Kind = Callable[[ReleaseSet, Machine, Rules], Iterable[Flaw]]
@@ -104,7 +104,7 @@ _ACTIONS = {
 
 def action_for(flaw: Flaw, situation: Situation, has_retried: bool = False) -> Action:
     """Decide what to do about a flaw. `has_retried` says that none of its moves gave a result."""
-    if not any(member.is_new or member.is_requested for member in flaw.parties):
+    if not any(member.is_new or member.is_requested for member in flaw.involved):
         return Action.ACCEPT
     *cures, last_resort = _ACTIONS[flaw.strength, _role(flaw, situation)]
     for action in cures if situation.may_choose else ():
@@ -121,7 +121,7 @@ def allowed_moves(flaw: Flaw, situation: Situation) -> list[Move]:
     for move in flaw.moves:
         if flaw.strength is Strength.PREFER:
             is_allowed = move.member.is_new
-        elif move.member.standing is Standing.BYSTANDER:
+        elif move.member.presence is Presence.BYSTANDER:
             # Move it only if we, and not the user, changed the package that it depends on.
             is_our_doing = any(other.displaced for other in flaw.beside)
             is_allowed = move.member is flaw.culprit and is_our_doing
@@ -143,8 +143,8 @@ def is_barred(flaw: Flaw) -> bool:
 
 
 def _role(flaw: Flaw, situation: Situation) -> _Role:
-    is_asked_for = flaw.culprit.is_requested or any(member.is_new for member in flaw.parties)
-    if not is_asked_for or flaw.culprit.standing is Standing.BYSTANDER:
+    is_asked_for = flaw.culprit.is_requested or any(member.is_new for member in flaw.involved)
+    if not is_asked_for or flaw.culprit.presence is Presence.BYSTANDER:
         return _Role.LEAVES_BEHIND
     if flaw.beside and not situation.follows_dependencies:
         return _Role.NO_DEPS

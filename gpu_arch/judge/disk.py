@@ -12,7 +12,7 @@ from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.linking.facts import Linking
 from gpu_arch.linking.inspection import inspect_environment
 from gpu_arch.model import KernelSet
@@ -42,9 +42,9 @@ def installed_set(
         assessment = None
         if contents and context.machine.gpus:
             assessment = Assessment.of(package.files.artifact, contents, context.machine)
-        standing = Standing.NEW if is_new else Standing.BYSTANDER
+        presence = Presence.NEW if is_new else Presence.BYSTANDER
         on_disk = facts.get(package, Linking())
-        members.append(Member(package.package, assessment, standing, on_disk=on_disk))
+        members.append(Member(package.package, assessment, presence, on_disk=on_disk))
     return ReleaseSet(members)
 
 

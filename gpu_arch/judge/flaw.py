@@ -121,13 +121,13 @@ class Flaw:
         return Verdict(outcome, reason, evidence, gpus)
 
     @property
-    def parties(self) -> tuple[Member, ...]:
+    def involved(self) -> tuple[Member, ...]:
         return self.culprit, *self.beside
 
     @property
     def identity(self) -> tuple[str, ...]:
         """Return a key that is equal for the same flaw in two sets."""
-        return self.kind, *map(str, self.parties)
+        return self.kind, *map(str, self.involved)
 
     def __str__(self) -> str:
         return f"{self.culprit} {self.reason}"

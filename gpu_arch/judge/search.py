@@ -15,7 +15,7 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.decision import Action, Situation, action_for, allowed_moves, flaws, is_barred
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw, Move, Strength
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
@@ -41,7 +41,7 @@ class Exclusion:
     @property
     def is_of_bystander(self) -> bool:
         """Tell whether the package must be added to the request before an installer changes it."""
-        return self.move.member.standing is Standing.BYSTANDER
+        return self.move.member.presence is Presence.BYSTANDER
 
     def bars(self, package: Package, assessment: Assessment | None = None) -> bool:
         """Tell whether a release is excluded. An unknown one passes, and is judged if taken."""
@@ -53,11 +53,11 @@ class Exclusion:
             within = SpecifierSet(self.move.within)
             return not within.contains(version_of(package.version), prereleases=True)
         candidate = replace(member, package=package, assessment=assessment)
-        found = flaws(ReleaseSet([*self.flaw.parties, candidate]), self.machine, self.rules)
+        found = flaws(ReleaseSet([*self.flaw.involved, candidate]), self.machine, self.rules)
         # A lesser flaw of the same kind, such as a doubt beside a misfit, bars nothing.
         same = (self.flaw.kind, self.flaw.strength)
         return any(
-            (flaw.kind, flaw.strength) == same and candidate in flaw.parties for flaw in found
+            (flaw.kind, flaw.strength) == same and candidate in flaw.involved for flaw in found
         )
 
 
@@ -175,7 +175,7 @@ class _Search:
         """Add a move's exclusion, and drop those that were made to suit the package that moves."""
         exclusions = []
         for earlier in self.exclusions:
-            suited = {member.key for member in earlier.flaw.parties} - {earlier.move.member.key}
+            suited = {member.key for member in earlier.flaw.involved} - {earlier.move.member.key}
             if move.member.key not in suited:
                 exclusions.append(earlier)
         exclusions.append(Exclusion(flaw, move, self.machine, self.rules))

@@ -25,7 +25,7 @@ from gpu_arch.packages.metadata import Package
 _EXTRA_IN_MARKER = re.compile(r"""extra *== *["']([^"']+)""")
 
 
-class Standing(Enum):
+class Presence(Enum):
     """Whether a command installs a release, keeps it, or has nothing to do with it."""
 
     #: The command brings it. So does every release of a lock, a list or a plan.
@@ -43,7 +43,7 @@ class Member:
     package: Package
     #: The verdict on its kernels.
     assessment: Assessment | None = None
-    standing: Standing = Standing.NEW
+    presence: Presence = Presence.NEW
     #: Whether the user named it.
     is_requested: bool = False
     #: The extras that the user or another member asks of it.
@@ -74,7 +74,7 @@ class Member:
 
     @property
     def is_new(self) -> bool:
-        return self.standing is Standing.NEW
+        return self.presence is Presence.NEW
 
     @property
     def extras_provided(self) -> frozenset[str]:

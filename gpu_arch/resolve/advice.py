@@ -23,10 +23,10 @@ from gpu_arch.net.deadline import Deadline
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.words import listed
-from gpu_arch.resolve.fit import Fit
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.pins import frameworks_and_companions
 from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 _PYTHON_MINORS = range(8, 16)
@@ -46,7 +46,7 @@ class Advice:
         """`is_index_named` says that the user's own files name one of a publisher's indexes."""
         self._planner = planner
         self.request = request
-        self._context = planner.fit.context
+        self._context = planner.policy.context
         self._timer = planner.offers.timer
         self.machine = self._context.machine
         # Whoever pins a build like 2.8.0+cu126 has chosen its index already.
@@ -186,7 +186,7 @@ class Advice:
         listing = replace(
             planner.listing, overrides=[*planner.listing.overrides, *fit.requirements()]
         )
-        overridden = Planner(planner.context, listing, planner.offers, planner.fit)
+        overridden = Planner(planner.context, listing, planner.offers, planner.policy)
         whole = self._alternative(overridden, "", may_move=False)
         is_enough = whole and not (whole.failures or whole.changes or whole.additions)
         return fit if is_enough else None
@@ -204,7 +204,7 @@ class Advice:
         return None
 
     def on_cpu(self) -> WorkingSet | None:
-        other = self._planner.with_fit(Fit(self._context, on_cpu=True))
+        other = self._planner.with_policy(BuildPolicy(self._context, on_cpu=True))
         for tag in ("", _CPU_TAG) if self._may_offer_index else ("",):
             found = self._alternative(other, tag, may_move=False)
             if found and self._framework_version(found) and not found.failures:
@@ -223,8 +223,10 @@ class Advice:
         return self._timer.by(self._deadline, lambda: Advice(planner, self.request).best)
 
     def _best_for(self, machine: Machine) -> WorkingSet | None:
-        fit = Fit(self._context.for_machine(machine), measured=self._planner.fit.measured)
-        return self._best_of(self._planner.with_fit(fit))
+        policy = BuildPolicy(
+            self._context.for_machine(machine), measured=self._planner.policy.measured
+        )
+        return self._best_of(self._planner.with_policy(policy))
 
     def _framework_version(self, fit: WorkingSet) -> str | None:
         """Return the version of the set's package whose publisher has its own indexes."""

@@ -19,8 +19,8 @@ from gpu_arch.packages.interpreter import allows, version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.resolve.candidates import Release
-from gpu_arch.resolve.fit import Fit
 from gpu_arch.resolve.pin_search import fewest_pins
+from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.resolver import Resolution
 from gpu_arch.resolve.working_set import CudaPackage, WorkingSet, pinned
 
@@ -69,15 +69,15 @@ class Pinner:
     def __init__(
         self,
         listing: Listing,
-        fit: Fit,
+        policy: BuildPolicy,
         unfiltered: Unfiltered,
         changes_source: Callable[[Release], bool],
     ) -> None:
         self._changes_source = changes_source
         self._listing = listing
-        self._fit = fit
-        self._context = fit.context
-        self._rules = fit.context.rules
+        self._policy = policy
+        self._context = policy.context
+        self._rules = policy.context.rules
         self._unfiltered = unfiltered
 
     def describe(
@@ -165,13 +165,13 @@ class Pinner:
         packages = []
         for name in dict.fromkeys(names):
             release = result.releases[name]
-            if self._fit.is_proxy(release, tag):
+            if self._policy.is_proxy(release, tag):
                 packages.append(CudaPackage(name, release.version, Outcome.RUNS, Evidence.DECLARED))
                 continue
             is_covered = self._rules.covering(PYPI, name)
             if not is_covered and not self._context.catalog.builds(PYPI, name):
                 continue
-            contents = self._fit.contents(release)
+            contents = self._policy.contents(release)
             if not contents or not (is_covered or contents.kernels.groups):
                 continue
             verdict = contents.verdict(self._context.machine)

@@ -24,10 +24,10 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.resolve.candidates import Candidates, Release, nearest_first, pinned_version
-from gpu_arch.resolve.fit import Fit, SetBuilder
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.pin_search import Conflict, move_pins
 from gpu_arch.resolve.pins import JudgedResolution, Pinner, broken_pins, clashing_pins
+from gpu_arch.resolve.policy import BuildPolicy, SetBuilder
 from gpu_arch.resolve.resolver import Resolution, Terms, resolve
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
@@ -38,16 +38,16 @@ _RELEASES_TRIED_ON_PUBLISHER_INDEX = 3
 
 
 class Planner:
-    """Resolves requests for one listing. `fit` may be for another machine than `context`."""
+    """Resolves requests for one listing. `policy` may be for another machine than `context`."""
 
     def __init__(
-        self, context: Context, listing: Listing, offers: Offers, fit: Fit | None = None
+        self, context: Context, listing: Listing, offers: Offers, policy: BuildPolicy | None = None
     ) -> None:
         self.context = context
         self.listing = listing
         self.offers = offers
-        self.fit = fit or Fit(context)
-        self.candidates = Candidates(context, listing, offers, self.fit.installed)
+        self.policy = policy or BuildPolicy(context)
+        self.candidates = Candidates(context, listing, offers, self.policy.installed)
         self._unfiltered: dict[object, Resolution | None] = {}
         #: The planner for the user's own Python, which says where each package belongs.
         self._original = self
@@ -60,16 +60,16 @@ class Planner:
 
     def with_interpreter(self, interpreter: Interpreter) -> Planner:
         listing = replace(self.listing, interpreter=interpreter)
-        other = Planner(self.context, listing, self.offers, self.fit)
+        other = Planner(self.context, listing, self.offers, self.policy)
         other._original = self._original
         return other
 
-    def with_fit(self, fit: Fit) -> Planner:
+    def with_policy(self, policy: BuildPolicy) -> Planner:
         """Return a planner for another machine, which reuses what was read from the indexes."""
-        if fit.installed != self.fit.installed:
-            return Planner(self.context, self.listing, self.offers, fit)
+        if policy.installed != self.policy.installed:
+            return Planner(self.context, self.listing, self.offers, policy)
         other = copy(self)
-        other.fit = fit
+        other.policy = policy
         return other
 
     def unfiltered(self, wanted: Sequence[Wanted], tag: str = "") -> Resolution | None:
@@ -110,7 +110,7 @@ class Planner:
     def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
         """Turn a result of `unfiltered` into a set for the judge."""
         requested = {asked.name for asked in wanted}
-        return SetBuilder(self.candidates, self.fit, requested).set_of(resolution)
+        return SetBuilder(self.candidates, self.policy, requested).set_of(resolution)
 
     def working_set(
         self, request: Sequence[Wanted], tag: str = "", may_move: bool = True
@@ -118,7 +118,7 @@ class Planner:
         """Find the nearest working set. `tag` picks a publisher's index; `may_move` frees pins."""
         wanted = list(request)
         if may_move:
-            wanted = [_under_fitting_name(asked, self.fit) for asked in request]
+            wanted = [_under_fitting_name(asked, self.policy) for asked in request]
         plan = _Plan(self, wanted, tag)
         pins = {asked.name for asked in wanted if may_move and asked.requirement.specifier}
         libraries = {name for name in pins if self.context.rules.is_support_library(PYPI, name)}
@@ -128,7 +128,7 @@ class Planner:
         if undecided := clashing_pins(wanted, solution.resolution, self.listing) - libraries:
             self.undecided |= undecided
             return None
-        pinner = Pinner(self.listing, self.fit, self.unfiltered, plan.changes_source)
+        pinner = Pinner(self.listing, self.policy, self.unfiltered, plan.changes_source)
         return pinner.describe(request, wanted, solution, tag)
 
     def wheels_of(self, fit: WorkingSet, request: Sequence[Wanted]) -> dict[str, Artifact | None]:
@@ -163,7 +163,7 @@ class _Plan:
         self._planner = planner
         self._wanted = wanted
         self._tag = tag
-        self._fit = planner.fit
+        self._policy = planner.policy
         self._rules = planner.context.rules
         self._plain = planner.outline(wanted)
         self._homes = planner.homes(wanted)
@@ -175,7 +175,7 @@ class _Plan:
     def _members(self) -> SetBuilder:
         requested = {asked.name for asked in self._wanted}
         plain = self._planner.unfiltered(self._wanted)
-        return SetBuilder(self._planner.candidates, self._fit, requested, plain, self._tag)
+        return SetBuilder(self._planner.candidates, self._policy, requested, plain, self._tag)
 
     def _leading_to_cuda(self) -> set[str]:
         """Name the packages without a rule that depend, or may depend, on one with a rule."""
@@ -229,10 +229,10 @@ class _Plan:
             resolutions[releases] = result
             return releases
 
-        settled = settle(first_set, try_again, self._fit.context.machine, self._rules)
+        settled = settle(first_set, try_again, self._policy.context.machine, self._rules)
         resolution = resolutions[settled.releases]
         if settled.refusal:
-            names = [member.name for member in settled.refusal.parties]
+            names = [member.name for member in settled.refusal.involved]
             return Conflict.among(names, resolution.parents)
         return JudgedResolution(resolution, settled)
 
@@ -265,7 +265,7 @@ class _Plan:
     def _admits(self, exclusions: Sequence[Exclusion], release: Release) -> bool:
         if self.changes_source(release):
             return False
-        if not self._fit.is_proxy(release, self._tag) and not self._fit.admits(release):
+        if not self._policy.is_proxy(release, self._tag) and not self._policy.admits(release):
             return False
         # An application's sdist is never built, so it would only seem to bring no misfit.
         taken = self._plain.releases.get(release.name) if self._plain else None
@@ -311,20 +311,20 @@ class _Plan:
             for release in nearest_first(releases, meant):
                 if release == solution.resolution.releases[asked.name]:
                     break
-                if self._fit.admits(release):
+                if self._policy.admits(release):
                     yield release.name, release.version
 
 
-def _under_fitting_name(wanted: Wanted, fit: Fit) -> Wanted:
+def _under_fitting_name(wanted: Wanted, policy: BuildPolicy) -> Wanted:
     """Rename a requirement if nothing fits under its name, but a sibling package does fit."""
-    for rule in fit.context.rules.covered():
+    for rule in policy.context.rules.covered():
         by_own_name = {name: name for name in rule.pypi}
         for requests in (dict(rule.requested_as), by_own_name):
             package = _package_asked_for(wanted, requests)
-            if not package or fit.has_fit(package):
+            if not package or policy.has_fit(package):
                 continue
             for other, request in requests.items():
-                if fit.has_fit(other):
+                if policy.has_fit(other):
                     return _renamed(wanted, requests[package], request, rule)
     return wanted
 

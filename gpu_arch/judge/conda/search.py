@@ -146,7 +146,7 @@ class Search:
         # asking to read the others fetches nothing, and rejects those that are unknown.
         assessment = member.assessment
         read = bool(assessment and assessment.rejected and not assessment.verdict.fails)
-        others = [str(party) for party in flaw.parties if party.key != member.key]
+        others = [str(other) for other in flaw.involved if other.key != member.key]
         offered = list(filter(self.members.is_new, self.solver.offered(member.name)))
         # The number of builds is in the key, so that a widened index is searched again.
         key = (member.name, len(offered), flaw.kind, exclusion.move.within, read, *others)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_arch.judge.conda.builds import CondaBuilds, is_for_cuda, package_of
 from gpu_arch.judge.conda.records import ARCH_FLOOR, TOOLKIT, Environment, Record, reach, same_file
 from gpu_arch.judge.filter import Assessment
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.model import Outcome
 from gpu_arch.packages.conda_spec import is_cpu_build
 
@@ -81,13 +81,13 @@ class Members:
         members = []
         for name, record in sorted(packages.items()):
             # A package that the command does not involve gets no verdict, which may cost a read.
-            member = Member(package_of(record), standing=Standing.BYSTANDER)
+            member = Member(package_of(record), presence=Presence.BYSTANDER)
             if name in involved:
                 member = Member(
-                    member.package, self.assess(record), Standing.KEPT, name in requested
+                    member.package, self.assess(record), Presence.KEPT, name in requested
                 )
             if name in new or (name in free_to_follow and member.outcome is not Outcome.FAILS):
-                member = replace(member, standing=Standing.NEW)
+                member = replace(member, presence=Presence.NEW)
             rival = first.counterpart(member) if first else None
             if first and member.is_new and str(rival) != str(member):
                 member = replace(member, displaced=rival or member)

@@ -135,16 +135,16 @@ class SetBuilder:
                 extras_asked=extras[name] if self._has_metadata(release) else frozenset(),
                 is_placeholder=bool(displaced) and self._is_placeholder(release),
                 displaced=displaced,
-                is_cpu_expected=self.fit.on_cpu,
+                is_cpu_expected=self.policy.on_cpu,
             )
             members.append(member)
         return ReleaseSet(members)
 
     def of(self, release: Release) -> Member:
         package = self.candidates.package(release)
-        if self.fit.is_proxy(release, self.tag):
+        if self.policy.is_proxy(release, self.tag):
             return Member(package)  # the publisher's build has other kernels than PyPI's
-        return Member(package, self.fit.assessment(release))
+        return Member(package, self.policy.assessment(release))
 
     def _has_metadata(self, release: Release) -> bool:
         """Tell whether all requirements are known. A declared build lists only the CUDA ones."""
@@ -153,7 +153,7 @@ class SetBuilder:
 
     def _is_placeholder(self, release: Release) -> bool:
         """Tell whether a release is empty. One that has requirements is a metapackage instead."""
-        if self.fit.context.rules.covering(PYPI, release.name):
+        if self.policy.context.rules.covering(PYPI, release.name):
             return False  # its rule says which releases are
         if not release.location or any(self.candidates.needs(release)):
             return False
