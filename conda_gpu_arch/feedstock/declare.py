@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 
 from conda_gpu_arch.feedstock import subject
-from conda_gpu_arch.feedstock.reach import Reach
-from conda_gpu_arch.feedstock.spec import exact_spec, floor_spec
+from conda_gpu_arch.feedstock.spec import Coverage, exact_spec, floor_spec
 from gpu_arch.base.terminal import say
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
@@ -56,17 +55,17 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    reach = _measured(args) if any(map(subject.is_location, args.words)) else _listed(args)
-    spec = exact_spec(reach)
+    coverage = _coverage_of(args)
+    spec = exact_spec(coverage)
     if not spec:
         raise InputError(
             "no GPU can load enough of its code to be declared; "
             "name the libraries that it cannot work without with --core"
         )
-    if doubtful := reach.with_outcome(Outcome.DOUBTFUL):
-        reason = reach.verdicts[doubtful[0]].reason
-        say(f"note: left out as doubtful: {reach.describe(doubtful)}; {reason}")
-    floor, let_in = reach.served[0], reach.describe(reach.wronged_by_floor)
+    if doubtful := coverage.with_outcome(Outcome.DOUBTFUL):
+        reason = coverage.verdicts[doubtful[0]].reason
+        say(f"note: left out as doubtful: {coverage.describe(doubtful)}; {reason}")
+    floor, let_in = coverage.served[0], coverage.describe(coverage.let_in_by_floor)
     as_floor = f"{ARCH_FLOOR} >={floor}"
     if let_in:
         trouble = f"a floor cannot say this: `{as_floor}` would also let in {let_in}"
@@ -78,21 +77,23 @@ def _run(args: argparse.Namespace) -> int:
             f"note: a floor is right for every GPU that exists, so conda-forge's `{as_floor}` "
             f"would do (--as {ARCH_FLOOR})"
         )
-    elif reach.future not in reach.served:
+    elif coverage.future not in coverage.served:
         say(f"note: `{as_floor}` also lets in future GPUs, for which it has no PTX")
 
     if args.format == "spec":
         text = as_floor if args.form == ARCH_FLOOR else spec
     elif args.form == ARCH_FLOOR:
-        text = _snippet("host", f"{ARCH_FLOOR} {floor}.*")  # its run export is the floor
+        # The metapackage's run export is the floor.
+        text = f"requirements:\n  host:\n    - {ARCH_FLOOR} {floor}.*"
     else:
-        text = _snippet("run" if args.form == _DEPENDENCY else _CONSTRAINTS_KEY[args.format], spec)
+        section = "run" if args.form == _DEPENDENCY else _CONSTRAINTS_KEY[args.format]
+        text = f"requirements:\n  {section}:\n    - {spec}"
     if args.json:
         output.print_json(
             spec=spec,
-            cuda_arch=floor_spec(reach),
-            targets=list(map(str, reach.kernels.targets)),
-            evidence=reach.kernels.evidence.value,
+            cuda_arch=floor_spec(coverage),
+            targets=list(map(str, coverage.kernels.targets)),
+            evidence=coverage.kernels.evidence.value,
             text=text,
         )
     else:
@@ -100,21 +101,16 @@ def _run(args: argparse.Namespace) -> int:
     return command.FINE
 
 
-def _snippet(section: str, line: str) -> str:
-    return f"requirements:\n  {section}:\n    - {line}"
-
-
-def _listed(args: argparse.Namespace) -> Reach:
-    if args.core:
-        raise InputError("--core names libraries of a package; give a package, or leave it out")
-    found = parse_archlist(" ".join([*(args.flags or ()), *args.words]))
-    for notice in found.notices:
-        say(f"note: {notice}")
-    return Reach(found.kernels, subject.target_platform(args))
-
-
-def _measured(args: argparse.Namespace) -> Reach:
-    location = next(filter(subject.is_location, args.words))
+def _coverage_of(args: argparse.Namespace) -> Coverage:
+    """Judge the list of targets, or the package, that the arguments give."""
+    location = next(filter(subject.is_location, args.words), None)
+    if not location:
+        if args.core:
+            raise InputError("--core names libraries of a package; give a package, or leave it out")
+        listed = parse_archlist(" ".join([*(args.flags or ()), *args.words]))
+        for notice in listed.notices:
+            say(f"note: {notice}")
+        return Coverage(listed.kernels, subject.target_platform(args))
     if len(args.words) > 1 or args.flags:
         raise InputError(f"{location!r} is a path; give either one package or one list")
     found = subject.load(location, args)
@@ -124,7 +120,7 @@ def _measured(args: argparse.Namespace) -> Reach:
             f"{found.label} holds {holds}, so there is nothing to declare; "
             "give the package that has the kernels"
         )
-    return found.reach
+    return found.coverage
 
 
 COMMAND = command.Command("write a recipe's line on __cuda_arch", _configure, _run)

@@ -9,10 +9,9 @@ import json
 import os
 import tarfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import yaml
 
@@ -22,8 +21,8 @@ from conda_gpu_arch.feedstock.repodata import (
     TARBALLS,
     V3,
     Channel,
+    ChannelRecord,
     Json,
-    Record,
     conda_twin,
     parse_tables,
     table_of,
@@ -42,27 +41,13 @@ _HEADING = "# Written by `gpu-arch patch`: these builds have no code for the GPU
 class Patch:
     """Adds one constraint to a record."""
 
-    record: Record
+    record: ChannelRecord
     spec: str
 
 
-class _ForgePatch(NamedTuple):
-    """Holds one constraint on one file, which conda-forge names by a glob."""
-
-    subdir: object
-    pattern: object
-    spec: object
-
-
-class _ForgeGroup(NamedTuple):
-    """Holds what the files in one YAML document have in common."""
-
-    name: str
-    subdir: str
-    spec: str
-
-
-def index_instructions(existing: Json, patches: Sequence[Patch], records: Sequence[Record]) -> Json:
+def index_instructions(
+    existing: Json, patches: Sequence[Patch], records: Sequence[ChannelRecord]
+) -> Json:
     """Return one subdir's instructions. They replace whole fields, so each list is in full."""
     instructions: Json = {TARBALLS: {}, CONDAS: {}, "revoke": [], "remove": []}
     instructions.update(copy.deepcopy(existing))
@@ -114,21 +99,17 @@ def save_instructions(output: str, subdirs: Mapping[str, Json]) -> None:
     for subdir, instructions in subdirs.items():
         text = json.dumps(instructions, indent=2, sort_keys=True) + "\n"
         files[f"{subdir}/{INSTRUCTIONS}"] = text.encode()
-    if output.endswith(_TARBALL):
-        save(output, _tarball(_read_tarball(output) | files))
+    if not output.endswith(_TARBALL):
+        for name, data in files.items():
+            save(os.path.join(output, name), data)
         return
-    for name, data in files.items():
-        save(os.path.join(output, name), data)
-
-
-def _tarball(files: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:bz2") as archive:
-        for name, data in files.items():
+        for name, data in (_read_tarball(output) | files).items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()
+    save(output, buffer.getvalue())
 
 
 def _read_tarball(path: str) -> dict[str, bytes]:
@@ -160,41 +141,49 @@ def _read_tarball(path: str) -> dict[str, bytes]:
 def forge_yaml(patches: Sequence[Patch], path: str | None = None) -> str:
     """Return a file for conda-forge's `patch_yaml`: the text at `path`, and the new patches."""
     text = ""
-    present: set[_ForgePatch] = set()
+    present: set[tuple[object, ...]] = set()
     if path and os.path.isfile(path):
         text = read_text(path)
         present = _read_forge_patches(text, path)
 
-    groups: dict[_ForgeGroup, list[str]] = {}
+    # One YAML document has the files that share a name, a subdir and a spec.
+    groups: dict[tuple[str, str, str], list[str]] = {}
     for patch in patches:
         record = patch.record
         pattern = glob.escape(record.artifact.filename)
-        if _ForgePatch(record.subdir, pattern, patch.spec) not in present:
-            group = _ForgeGroup(record.artifact.name, record.subdir, patch.spec)
+        if (record.subdir, pattern, patch.spec) not in present:
+            group = (record.artifact.name, record.subdir, patch.spec)
             groups.setdefault(group, []).append(pattern)
     if not groups:
         return text
 
-    documents = [_forge_document(group, groups[group]) for group in sorted(groups)]
+    documents = []
+    for (name, subdir, spec), patterns in sorted(groups.items()):
+        condition = {
+            "name": glob.escape(name),
+            "subdir_in": subdir,
+            "artifact_in": sorted(patterns),
+            "timestamp_lt": int(time.time() * 1000),  # conda-forge requires a time limit
+        }
+        documents.append({"if": condition, "then": [{"add_constrains": spec}]})
     added = _HEADING + yaml.safe_dump_all(documents, sort_keys=False, width=float("inf"))
     if not text.strip():
         return added
     return f"{text.rstrip()}\n---\n{added}"
 
 
-def _forge_document(group: _ForgeGroup, patterns: list[str]) -> Json:
-    condition = {
-        "name": glob.escape(group.name),
-        "subdir_in": group.subdir,
-        "artifact_in": sorted(patterns),
-        "timestamp_lt": int(time.time() * 1000),  # conda-forge requires a time limit
-    }
-    return {"if": condition, "then": [{"add_constrains": group.spec}]}
-
-
-def _read_forge_patches(text: str, path: str) -> set[_ForgePatch]:
+def _read_forge_patches(text: str, path: str) -> set[tuple[object, ...]]:
+    """Return the subdir, the file pattern and the spec of each patch in a YAML file."""
+    patches: set[tuple[object, ...]] = set()
     try:
-        return set(_forge_patches(text))
+        for document in yaml.safe_load_all(text):
+            if document is None:
+                continue
+            subdirs = _as_list(document["if"].get("subdir_in"))
+            patterns = _as_list(document["if"].get("artifact_in"))
+            for step in document["then"]:
+                patches.update(product(subdirs, patterns, _as_list(step.get("add_constrains"))))
+        return patches
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}," if mark else path
@@ -203,18 +192,6 @@ def _read_forge_patches(text: str, path: str) -> set[_ForgePatch]:
         raise InputError(
             f"{path} is not a file of conda-forge's patches; correct it, or name another"
         ) from None
-
-
-def _forge_patches(text: str) -> Iterator[_ForgePatch]:
-    for document in yaml.safe_load_all(text):
-        if document is None:
-            continue
-        subdirs = _as_list(document["if"].get("subdir_in"))
-        patterns = _as_list(document["if"].get("artifact_in"))
-        for step in document["then"]:
-            specs = _as_list(step.get("add_constrains"))
-            for subdir, pattern, spec in product(subdirs, patterns, specs):
-                yield _ForgePatch(subdir, pattern, spec)
 
 
 def _as_list(value: object) -> list[object]:

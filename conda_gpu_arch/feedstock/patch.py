@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from conda_gpu_arch.feedstock import formats, subject
 from conda_gpu_arch.feedstock.formats import Patch
-from conda_gpu_arch.feedstock.reach import WITHOUT_JETSON, Reach
-from conda_gpu_arch.feedstock.repodata import Channel, Json, Record, table_of
-from conda_gpu_arch.feedstock.spec import Claim, spec_for
+from conda_gpu_arch.feedstock.repodata import Channel, ChannelRecord, Json, table_of
+from conda_gpu_arch.feedstock.spec import WITHOUT_JETSON, Claim, Coverage, spec_for
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import CONDA, required_name
 from gpu_arch.cli import command, output
@@ -22,7 +22,7 @@ from gpu_arch.evidence.ladder import measured_contents_of
 from gpu_arch.evidence.reading import scan_whole
 from gpu_arch.judge.conda.records import ARCH_FLOOR
 from gpu_arch.judge.filter import BuildFilter
-from gpu_arch.model import Capability, Gpu, KernelSet, Machine, Outcome
+from gpu_arch.model import Capability, Gpu, Machine, Outcome
 from gpu_arch.model.architectures import is_jetson
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
@@ -33,14 +33,12 @@ _INDEX, _FORGE = "conda-index", "conda-forge"
 # IBM's POWER machines had GPUs too, and conda-forge still has their builds.
 _PLATFORMS = (*command.PLATFORMS, "linux_ppc64le", ANY_PLATFORM)
 
-Wanted = tuple[str, CondaSpec]
-
 
 def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "packages",
         nargs="*",
-        type=_wanted,
+        type=_parse_package,
         metavar="PACKAGE",
         help="like libcudnn or 'libcudnn>=9.11' (default: all in a local channel, otherwise "
         "those that the catalog has a rule for)",
@@ -68,7 +66,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_json_option(parser)
 
 
-def _wanted(text: str) -> Wanted:
+def _parse_package(text: str) -> CondaSpec:
     not_a_package = InputError(
         f"{redact(text)!r} is not a package; write it like 'libcudnn>=9.11', "
         "and give a channel with --channel"
@@ -82,12 +80,12 @@ def _wanted(text: str) -> Wanted:
     # On this command line `libcudnn 9.11` means the whole series, as `libcudnn=9.11` does.
     if spec.versions and spec.versions == spec.plain_version and not spec.build:
         spec = replace(spec, versions=f"={spec.versions}")
-    return spec.name, spec
+    return spec
 
 
 def _run(args: argparse.Namespace) -> int:
     for_index = (args.format or (_INDEX if args.channel else _FORGE)) == _INDEX
-    _check(args, for_index)
+    _check_options(args, for_index)
     index = command.index_of(args) if args.channel else None
     context = command.context_of(args, index)
     channel = Channel(args.channel, index.opener if index else None) if args.channel else None
@@ -108,29 +106,30 @@ def _run(args: argparse.Namespace) -> int:
 
     text = ""
     if for_index:
-        subdirs = {
-            subdir: formats.index_instructions(
-                instructions,
-                [patch for patch in patches if patch.record.subdir == subdir],
-                [record for record in records if record.subdir == subdir],
-            )
-            for subdir, instructions in existing.items()
-            if instructions or any(patch.record.subdir == subdir for patch in patches)
-        }
+        subdirs = {}
+        for subdir, instructions in existing.items():
+            new = [patch for patch in patches if patch.record.subdir == subdir]
+            if instructions or new:
+                listed = [record for record in records if record.subdir == subdir]
+                subdirs[subdir] = formats.index_instructions(instructions, new, listed)
         formats.save_instructions(args.output, subdirs)
     else:
         text = formats.forge_yaml(patches, args.output)
         if args.output and patches:
             save_text(args.output, text)
     if args.json:
-        output.print_json(patches=list(map(_patch_json, patches)))
+        rows = [
+            {"subdir": one.record.subdir, "file": one.record.artifact.filename, "spec": one.spec}
+            for one in patches
+        ]
+        output.print_json(patches=rows)
     elif not args.output:
         print(text, end="")
     _summarise(context, patches, patcher)
     return command.FAILED if patcher.failed else command.FINE
 
 
-def _check(args: argparse.Namespace, for_index: bool) -> None:
+def _check_options(args: argparse.Namespace, for_index: bool) -> None:
     if not args.channel and for_index:
         raise InputError(
             "conda-index's patches replace a record's constraints, which only the channel knows; "
@@ -146,22 +145,22 @@ def _check(args: argparse.Namespace, for_index: bool) -> None:
         )
 
 
-def _from_catalog(args: argparse.Namespace, context: Context) -> Iterator[Record]:
-    names = context.rules.covered_names(CONDA) | {name for name, _ in args.packages}
+def _from_catalog(args: argparse.Namespace, context: Context) -> Iterator[ChannelRecord]:
+    names = context.rules.covered_names(CONDA) | {spec.name for spec in args.packages}
     builds = context.catalog.builds(CONDA, *sorted(names))
-    # A patch knows a file by its name alone, so of two with one name the later catalog's holds.
+    # A patch names a file and not its hash, so the later catalog wins if two have that name.
     files = {}
     for build in builds:
         for artifact in build.artifacts():
             files[artifact.platform, artifact.filename] = artifact
     for artifact in files.values():
         if not args.platform or artifact.platform in args.platform:
-            yield Record(subdir_of(artifact.platform), artifact)
+            yield ChannelRecord(subdir_of(artifact.platform), artifact)
 
 
 def _from_channel(
     args: argparse.Namespace, channel: Channel, context: Context, subdir: str, for_index: bool
-) -> tuple[list[Record], Json] | None:
+) -> tuple[list[ChannelRecord], Json] | None:
     """Return a subdir's records, and its earlier patches: the output's, or else the channel's."""
     repodata = channel.repodata(subdir)
     unlisted = channel.unlisted(subdir, repodata or {})
@@ -169,7 +168,7 @@ def _from_channel(
         return None
     repodata = repodata or {}
     for artifact in unlisted:
-        if not args.packages or artifact.name in dict(args.packages):
+        if not args.packages or any(spec.name == artifact.name for spec in args.packages):
             whole = scan_whole(artifact, context)
             repodata.setdefault(table_of(artifact.filename), {})[artifact.filename] = {
                 "sha256": whole.sha256,
@@ -182,20 +181,20 @@ def _from_channel(
 
 
 def _choose(
-    records: Sequence[Record], args: argparse.Namespace, context: Context, everything: bool
-) -> list[Record]:
+    records: Sequence[ChannelRecord], args: argparse.Namespace, context: Context, everything: bool
+) -> list[ChannelRecord]:
     if not args.packages:
         covered = context.rules.covered_names(CONDA)
         return [record for record in records if everything or record.artifact.name in covered]
-    chosen: dict[Record, None] = {}
-    for name, spec in args.packages:
+    chosen: dict[ChannelRecord, None] = {}
+    for spec in args.packages:
         matching = []
         for record in records:
             artifact = record.artifact
-            if artifact.name == name and spec.matches(artifact.version, artifact.build):
+            if artifact.name == spec.name and spec.matches(artifact.version, artifact.build):
                 matching.append(record)
         if not matching:
-            asked = f"{name} {spec.versions} {spec.build}".strip()
+            asked = f"{spec.name} {spec.versions} {spec.build}".strip()
             source, hint = ("channel", "") if args.channel else ("catalog", ", or give --channel")
             raise InputError(f"the {source} has no build of {asked}; check the name{hint}")
         chosen.update(dict.fromkeys(matching))
@@ -207,12 +206,12 @@ class _Patcher:
 
     def __init__(self, context: Context, core: Sequence[str], scan: bool) -> None:
         self._context, self._core, self._scan = context, core, scan
-        self._reaches: dict[KernelSet, Reach] = {}
+        self._coverage_of = functools.cache(Coverage)
         self._filters: dict[Capability, BuildFilter] = {}
         self._core_matched = False
         self.unmeasured = self.failed = 0
 
-    def patches(self, records: Sequence[Record]) -> list[Patch]:
+    def patches(self, records: Sequence[ChannelRecord]) -> list[Patch]:
         if self._core and not self._scan:
             raise InputError("--core needs the packages themselves; add --scan")
         found = []
@@ -227,40 +226,38 @@ class _Patcher:
             raise InputError("--core matches no library with CUDA code; check the pattern")
         return found
 
-    def _spec(self, record: Record) -> str | None:
+    def _spec(self, record: ChannelRecord) -> str | None:
         artifact = record.artifact
         contents = self._contents(artifact)
         if not contents or not contents.kernels.groups or contents.may_be_supplement:
             return None
         kernels = contents.kernels
-        if kernels not in self._reaches:
-            self._reaches[kernels] = Reach(kernels)
-        reach = self._reaches[kernels]
+        coverage = self._coverage_of(kernels)
         # A constraint on the metapackage binds nobody who has not installed it.
         binding = (spec for spec in record.constrains if required_name(spec) != ARCH_FLOOR)
-        claim = Claim.of([*artifact.requires, *binding])
-        doubtful = list(filter(claim.accepts, reach.with_outcome(Outcome.DOUBTFUL)))
+        claim = Claim([*artifact.requires, *binding])
+        doubtful = list(filter(claim.accepts, coverage.with_outcome(Outcome.DOUBTFUL)))
         if artifact.platform in WITHOUT_JETSON:
             doubtful = [gpu for gpu in doubtful if not is_jetson(gpu)]
         if doubtful:
             hint = "" if kernels.core else "; --core would settle it"
             self._context.say(
-                f"warning: {artifact} is doubtful on {reach.describe(doubtful)}, "
+                f"warning: {artifact} is doubtful on {coverage.describe(doubtful)}, "
                 f"and stays installable there{hint}"
             )
         barred = set()
-        for gpu, verdict in reach.verdicts.items():
+        for gpu, verdict in coverage.verdicts.items():
             if contents.bundled and not verdict.fails:
                 # The plugin also sets a build aside for another project's library inside it.
                 verdict = contents.verdict_of_code(Machine((Gpu(gpu),)))
             if verdict.fails and self._may_bar(artifact, gpu):
                 barred.add(gpu)
-        if not any(map(claim.accepts, barred.intersection(reach.gpus))):
+        if not any(map(claim.accepts, barred.intersection(coverage.gpus))):
             return None
-        return spec_for({gpu: gpu not in barred for gpu in reach.verdicts})
+        return spec_for({gpu: gpu not in barred for gpu in coverage.verdicts})
 
     def _may_bar(self, artifact: Artifact, gpu: Capability) -> bool:
-        """Tell whether a misfit may be barred from a GPU. Of some, the plugin only warns."""
+        """Tell whether a failing build may be barred, or is one that the plugin only warns of."""
         rule = self._context.rules.covering(CONDA, artifact.name)
         if not rule or rule.foundation:
             return True  # the channel's owner answers for a package that has no rule
@@ -280,11 +277,6 @@ class _Patcher:
         core = self._core if whole.scan.core_libraries(self._core) else ()
         self._core_matched |= bool(core)
         return contents_of_scan(whole.scan, self._context.rules, core)
-
-
-def _patch_json(patch: Patch) -> dict[str, object]:
-    record = patch.record
-    return {"subdir": record.subdir, "file": record.artifact.filename, "spec": patch.spec}
 
 
 def _summarise(context: Context, patches: Sequence[Patch], patcher: _Patcher) -> None:

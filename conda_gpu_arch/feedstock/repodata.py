@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Record:
+class ChannelRecord:
     """Describes a package in a channel. Its dependencies are `artifact.requires`."""
 
     subdir: str
@@ -104,7 +104,7 @@ class Channel:
                 packages.append(artifact)
         return packages
 
-    def records(self, subdir: str, repodata: Json, instructions: Json) -> Iterator[Record]:
+    def records(self, subdir: str, repodata: Json, instructions: Json) -> Iterator[ChannelRecord]:
         """Yield the records as they will be once `instructions` have been applied."""
         patches = {name: instructions.get(name, {}) for name in TABLES}
         inherited = {conda_twin(name): patch for name, patch in patches[TARBALLS].items()}
@@ -119,7 +119,7 @@ class Channel:
             record = self._record(subdir, name, fields | v3_patches.get(name, {}))
             yield replace(record, is_v3=True)
 
-    def _record(self, subdir: str, name: str, fields: Json) -> Record:
+    def _record(self, subdir: str, name: str, fields: Json) -> ChannelRecord:
         sha256 = fields.get("sha256") or ""
         depends = fields.get("depends") or []
         constrains = fields.get("constrains") or []
@@ -137,12 +137,21 @@ class Channel:
                 f"the record of {name!r} in {redact(self.path(subdir, ''))} is malformed; "
                 "correct its patch, or index the channel again"
             )
-        return Record(subdir, replace(artifact, requires=tuple(depends)), tuple(constrains))
+        return ChannelRecord(subdir, replace(artifact, requires=tuple(depends)), tuple(constrains))
 
     def _tables(self, subdir: str, filename: str) -> Json | None:
         path = self.path(subdir, filename)
-        data = retrying(lambda: self._fetch(path)) if self.remote else _read(path)
-        return None if data is None else parse_tables(data, redact(path))
+        if self.remote:
+            data = retrying(lambda: self._fetch(path))
+            return None if data is None else parse_tables(data, redact(path))
+        try:
+            # `read_text` has a size limit, which a large channel's repodata exceeds.
+            with open(path, "rb") as file:
+                return parse_tables(file.read(), redact(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise unreadable(path, error) from None
 
     def _fetch(self, url: str) -> bytes | None:
         if not self._opener:
@@ -197,17 +206,6 @@ def _unusable(path: str, cause: str) -> DamagedError:
 
 def _is_list_of_text(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
-
-
-def _read(path: str) -> bytes | None:
-    # Not `read_text`, whose limit a large channel's repodata exceeds.
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise unreadable(path, error) from None
 
 
 def _locate(channel: str) -> str:

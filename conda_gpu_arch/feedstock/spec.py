@@ -1,39 +1,111 @@
-"""Writes the match spec that accepts just some capabilities, and reads a record's own."""
+"""Works out which GPUs a build runs on, and writes or reads that as a spec on `__cuda_arch`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import groupby
 
-from conda_gpu_arch.feedstock.reach import MINORS, Reach
 from gpu_arch.base.names import required_name
 from gpu_arch.errors import InputError
 from gpu_arch.judge.conda.records import ARCH, ARCH_FLOOR
-from gpu_arch.model import Capability
+from gpu_arch.model import Capability, Gpu, KernelSet, Machine, Outcome, Verdict, judge
+from gpu_arch.model.architectures import KNOWN_CAPABILITIES, generation, is_jetson
 from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.report.words import listed
 
+_MINORS = range(10)
+_FIRST_MAJOR = 2
+#: No Jetson runs a package for these platforms.
+WITHOUT_JETSON = ("linux_x86_64", "linux_ppc64le", "win_amd64", "win_arm64")
 #: The build string of the virtual package.
 _VIRTUAL_BUILD = "0"
 _MAX_MAJOR = 100
 _PRE_RELEASE = re.compile(r"(?<=[\d.])(a|b|rc|dev)", re.IGNORECASE)
 
 
-def exact_spec(reach: Reach) -> str | None:
+class Coverage:
+    """Says which GPUs a kernel set runs on. The driver is left to `__cuda`.
+
+    `verdicts` has every `major.minor` up to a major that is newer than all known GPUs and all the
+    targets. That last major stands for every later one. `gpus` has those that messages name:
+    the real GPUs of the `platform`, if one is given, and `future`.
+    """
+
+    def __init__(self, kernels: KernelSet, platform: str = "") -> None:
+        self.kernels = kernels
+        built: set[Capability] = set()
+        for group in kernels.groups:
+            built.update(target.capability for target in group.targets)
+        newest = max([*KNOWN_CAPABILITIES, *built])
+        self.future = Capability(newest.major + 1, 0)
+
+        self.verdicts: dict[Capability, Verdict] = {}
+        self.gpus: list[Capability] = []
+        for major in range(_FIRST_MAJOR, self.future.major + 1):
+            for minor in _MINORS:
+                capability = Capability(major, minor)
+                verdict = judge(kernels, Machine((Gpu(capability),)))
+                is_absent = platform in WITHOUT_JETSON and is_jetson(capability)
+                if is_absent and capability not in built:
+                    if verdict.outcome is Outcome.DOUBTFUL:
+                        # A doubt about a GPU that cannot be there would put a hole in the spec.
+                        verdict = judge(kernels, Machine((Gpu(Capability(major, minor + 1)),)))
+                elif generation(capability) or capability in built or capability == self.future:
+                    self.gpus.append(capability)
+                self.verdicts[capability] = verdict
+
+    def verdict(self, capability: Capability) -> Verdict:
+        return self.verdicts.get(capability) or self.verdicts[self.future]
+
+    @property
+    def served(self) -> list[Capability]:
+        return [gpu for gpu in self.gpus if self.verdicts[gpu].works]
+
+    def with_outcome(self, outcome: Outcome) -> list[Capability]:
+        return [gpu for gpu in self.gpus if self.verdicts[gpu].outcome is outcome]
+
+    @property
+    def let_in_by_floor(self) -> list[Capability]:
+        """Return the existing GPUs that a lower bound alone would wrongly let in."""
+        served = self.served
+        if not served:
+            return []
+        return [gpu for gpu in self.gpus if served[0] < gpu != self.future and gpu not in served]
+
+    def describe(self, gpus: Iterable[Capability]) -> str:
+        """Name GPUs like `Pascal (6.0, 6.1), Volta (7.0) and future GPUs`."""
+        ordered = sorted(gpus)
+        by_generation: dict[str | None, list[str]] = {}
+        for gpu in ordered:
+            if gpu < self.future:
+                by_generation.setdefault(generation(gpu), []).append(str(gpu))
+
+        parts = []
+        for name, capabilities in by_generation.items():
+            numbers = ", ".join(capabilities)
+            parts.append(f"{name} ({numbers})" if name else numbers)
+        if self.future in ordered:
+            parts.append("future GPUs")
+        return listed(parts)
+
+
+def exact_spec(coverage: Coverage) -> str | None:
     """Return the spec for the GPUs that a build serves, or None if it serves none."""
-    return spec_for({capability: verdict.works for capability, verdict in reach.verdicts.items()})
+    return spec_for(
+        {capability: verdict.works for capability, verdict in coverage.verdicts.items()}
+    )
 
 
-def floor_spec(reach: Reach) -> str | None:
+def floor_spec(coverage: Coverage) -> str | None:
     """Return the spec as conda-forge writes it, or None if that would let in a GPU wrongly."""
-    if not reach.served or reach.wronged_by_floor:
+    if not coverage.served or coverage.let_in_by_floor:
         return None
-    return f"{ARCH_FLOOR} >={reach.served[0]}"
+    return f"{ARCH_FLOOR} >={coverage.served[0]}"
 
 
 def spec_for(accepted: Mapping[Capability, bool]) -> str | None:
-    """Write ascending ranges with the fewest comparisons. The keys are as in `Reach.verdicts`."""
+    """Write the fewest comparisons that accept just some of the keys of `Coverage.verdicts`."""
     runs = [list(run) for is_accepted, run in groupby(accepted, accepted.get) if is_accepted]
     if not runs:
         return None
@@ -67,7 +139,7 @@ def _range(first: Capability, last: Capability, accepted: Mapping[Capability, bo
     # The highest major stands for all later ones, so a range that reaches it has no end.
     if last.major == max(accepted).major:
         return ",".join([f">={first}", *holes])
-    if last.minor != MINORS[-1]:
+    if last.minor != _MINORS[-1]:
         return ",".join([f">={first}", *holes, f"<={last}"])
 
     # `12.*` is shorter, but it must not stand before holes unless no range follows.
@@ -86,34 +158,25 @@ def _holes(first: Capability, last: Capability, accepted: Mapping[Capability, bo
             missing_by_major.setdefault(capability.major, []).append(capability)
     holes = []
     for major, missing in missing_by_major.items():
-        if len(missing) == len(MINORS):
+        if len(missing) == len(_MINORS):
             holes.append(f"!={major}.*")
         else:
             holes.extend(f"!={capability}" for capability in missing)
     return holes
 
 
-@dataclass(frozen=True)
 class Claim:
-    """Holds the lines of a record that restrict the GPU. All of them must be met.
+    """Holds the lines of a record that restrict the GPU. All of them must be met."""
 
-    `specs` say the same as `lines`, but all in terms of `__cuda_arch`.
-    """
-
-    lines: tuple[str, ...]
-    specs: tuple[CondaSpec, ...]
-
-    @classmethod
-    def of(cls, lines: Iterable[str]) -> Claim:
-        restrictions = {}
+    def __init__(self, lines: Iterable[str]) -> None:
+        #: Each line, and what it means in terms of `__cuda_arch`.
+        self.lines: dict[str, CondaSpec] = {}
         for line in lines:
-            spec = _restriction(line)
-            if spec:
-                restrictions[line] = spec
-        return cls(tuple(restrictions), tuple(restrictions.values()))
+            if spec := _restriction(line):
+                self.lines[line] = spec
 
     def accepts(self, capability: Capability) -> bool:
-        return all(spec.matches(str(capability), _VIRTUAL_BUILD) for spec in self.specs)
+        return all(spec.matches(str(capability), _VIRTUAL_BUILD) for spec in self.lines.values())
 
     @property
     def is_floor(self) -> bool:
@@ -128,7 +191,15 @@ def _restriction(line: str) -> CondaSpec | None:
     """Return what a dependency or a constraint asks of `__cuda_arch`, if anything."""
     if required_name(line.rpartition("::")[2]) not in (ARCH, ARCH_FLOOR):
         return None
-    spec = _parse_declaration(line)
+    try:
+        spec = CondaSpec.parse(line)
+    except InputError:
+        spec = None
+    # conda would take `sm_75` or `8.x` for a version, and no GPU would be what the author meant.
+    if not spec or any(map(str.isalpha, _PRE_RELEASE.sub("", spec.versions))):
+        raise InputError(
+            f"cannot read the declaration {line[:100]!r}; write it like '{ARCH} >=7.5,<13'"
+        )
     if spec.name == ARCH_FLOOR:
         return _floor_of_metapackage(spec) if spec.versions else None
     if not spec.versions and spec.matches("0", _VIRTUAL_BUILD):
@@ -136,24 +207,10 @@ def _restriction(line: str) -> CondaSpec | None:
     return spec
 
 
-def _parse_declaration(line: str) -> CondaSpec:
-    unreadable = InputError(
-        f"cannot read the declaration {line[:100]!r}; write it like '{ARCH} >=7.5,<13'"
-    )
-    try:
-        spec = CondaSpec.parse(line)
-    except InputError:
-        raise unreadable from None
-    # conda would take `sm_75` or `8.x` for a version, and no GPU would be what the author meant.
-    if any(map(str.isalpha, _PRE_RELEASE.sub("", spec.versions))):
-        raise unreadable
-    return spec
-
-
 def _floor_of_metapackage(spec: CondaSpec) -> CondaSpec:
     """Return the floor of the lowest `cuda-arch` that a spec allows, which a solver may take."""
     for major in range(_MAX_MAJOR):
-        for minor in MINORS:
+        for minor in _MINORS:
             if spec.allows_version(f"{major}.{minor}"):
                 return CondaSpec(ARCH, f">={major}.{minor}")
     return CondaSpec(ARCH, "<0")

@@ -1,4 +1,4 @@
-"""Loads the package that a command is about, from a file or from an environment."""
+"""Scans the package that `declare` or `verify` is given, from a file or from an environment."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from conda_gpu_arch.feedstock.reach import Reach
+from conda_gpu_arch.feedstock.spec import Coverage
 from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import is_url, redact
 from gpu_arch.base.names import normalize
-from gpu_arch.cli import command, output
+from gpu_arch.cli import command
+from gpu_arch.cli.scan import scan_location
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.evidence import Contents, contents_of_scan
 from gpu_arch.evidence.reading import scan_installed_whole
@@ -22,10 +23,10 @@ from gpu_arch.model import KernelSet
 from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.metadata import conda_package
 from gpu_arch.packages.platforms import platform_of, this_platform
-from gpu_arch.scan import Library, Scan, scan
+from gpu_arch.scan import Library, Scan
 from gpu_arch.scan.library import named_like_library
 
-ARCHIVES = (".conda", ".tar.bz2", ".whl")
+_ARCHIVES = (".conda", ".tar.bz2", ".whl")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class Subject:
     platform: str
 
     @cached_property
-    def reach(self) -> Reach:
-        return Reach(self.contents.kernels, self.platform)
+    def coverage(self) -> Coverage:
+        return Coverage(self.contents.kernels, self.platform)
 
     @property
     def libraries(self) -> Sequence[Library]:
@@ -47,12 +48,12 @@ class Subject:
         return [library for library in self.contents.libraries if library.groups]
 
     @cached_property
-    def reach_of_libraries(self) -> dict[str, Reach]:
-        core = self.reach.kernels.core
-        reaches = {}
+    def library_coverage(self) -> dict[str, Coverage]:
+        core = self.coverage.kernels.core
+        by_name = {}
         for library in self.libraries:
-            reaches[library.name] = Reach(KernelSet(library.groups, core=core), self.platform)
-        return reaches
+            by_name[library.name] = Coverage(KernelSet(library.groups, core=core), self.platform)
+        return by_name
 
 
 def add_core_option(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +72,7 @@ def is_location(text: str) -> bool:
     return (
         "/" in text
         or text in (".", "..")
-        or text.lower().endswith(ARCHIVES)
+        or text.lower().endswith(_ARCHIVES)
         or named_like_library(text)
         or (os.sep in text and os.path.exists(text))
     )
@@ -82,12 +83,7 @@ def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subj
     context = command.context_of(args)
     if is_url(what) and args.offline:
         raise InputError(f"cannot fetch {what} with --offline")
-    if is_location(what):
-        index = command.index_of(args) if is_url(what) else None
-        with output.progress_bar(f"reading {redact(what).rpartition('/')[2]}") as progress:
-            scanned = scan(what, progress=progress, opener=index.opener if index else None)
-    else:
-        scanned = _scan_installed(what, prefix)
+    scanned = scan_location(what, args) if is_location(what) else _scan_installed(what, prefix)
     package = scanned.package
     label = " ".join(filter(None, (package.name, package.version, package.build))) or redact(what)
     unmatched = [pattern for pattern in args.core if not scanned.core_libraries([pattern])]
@@ -108,12 +104,21 @@ def target_platform(args: argparse.Namespace) -> str:
 
 
 def _scan_installed(name: str, prefix: str | None) -> Scan:
+    """Scan an installed package's files whole, to get the same result as from its archive."""
     # Both build tools name the environment under test in PREFIX.
     usual = (os.environ.get("PREFIX"), os.environ.get("CONDA_PREFIX"), sys.prefix)
     prefixes = [prefix] if prefix else list(dict.fromkeys(filter(None, usual)))
     for root in prefixes:
-        if record := _find_record(os.path.join(root, "conda-meta"), name):
-            return _scan_record(root, record)
+        path = _find_record(os.path.join(root, "conda-meta"), name)
+        if not path:
+            continue
+        try:
+            record = json.loads(read_text(path))
+            package = conda_package(record)
+            names = sorted({file.replace("\\", "/") for file in record["files"]})
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise DamagedError(f"{path} is not a package's record; install it again") from None
+        return scan_installed_whole(InstalledFiles(package, root, names))
     raise InputError(
         f"{name!r} is not installed in {' or '.join(prefixes)}; "
         "give its environment with --prefix, or the path of a built package"
@@ -129,14 +134,3 @@ def _find_record(folder: str, name: str) -> str | None:
     alike = (entry for other, entry in names.items() if normalize(other) == normalize(name))
     entry = names.get(name) or next(alike, None)
     return os.path.join(folder, entry) if entry else None
-
-
-def _scan_record(root: str, path: str) -> Scan:
-    """Scan an installed package's files whole, to get the same result as from its archive."""
-    try:
-        record = json.loads(read_text(path))
-        package = conda_package(record)
-        names = sorted({name.replace("\\", "/") for name in record["files"]})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise DamagedError(f"{path} is not a package's record; install it again") from None
-    return scan_installed_whole(InstalledFiles(package, root, names))

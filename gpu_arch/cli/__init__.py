@@ -1,4 +1,4 @@
-"""The `gpu-arch` command. Subcommands are entry points, and only the one that runs is loaded."""
+"""Runs the `gpu-arch` command. Each subcommand is an entry point, loaded only when it runs."""
 
 from __future__ import annotations
 
@@ -36,16 +36,16 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
-    """Exit codes: 0 fine, 1 something fails or nothing fits, 2 could not do the job."""
+    """Run a subcommand. Exit with 0 if all is fine, 1 for a finding, and 2 for an error."""
     leave_no_foreign_bytecode()
-    # Index pages become many objects that all stay in use, so frequent collections are in vain.
+    # Index pages become many objects that all stay in use, so frequent collections free nothing.
     gc.set_threshold(200_000)
     arguments = list(sys.argv[1:] if argv is None else argv)
     return _guarded(lambda: _run(arguments, prog), arguments)
 
 
 def run_one(command: Command, arguments: list[str], prog: str) -> int:
-    """As `main`, without the search of entry points, which is much of a quick command's time."""
+    """Run a known subcommand. This skips the search of entry points, which is slow."""
     return _guarded(lambda: _run_command(command, arguments, prog), arguments)
 
 
@@ -55,28 +55,23 @@ def _guarded(run: Callable[[], int], arguments: list[str]) -> int:
     try:
         code = run()
         sys.stdout.flush()
+        return code
     except GpuArchError as error:
-        return _failed(f"error: {_with_arguments_redacted(str(error), arguments)}")
+        say(printable(f"error: {_with_arguments_redacted(str(error), arguments)}"))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
         if sys.flags.dev_mode:
             raise
         # Python's own exit code would be 1, which scripts read as a verdict.
-        return _failed(f"internal error: {describe(error)}; PYTHONDEVMODE=1 shows the traceback")
-    return code
-
-
-def _failed(message: str) -> int:
-    say(printable(message))
+        say(printable(f"internal error: {describe(error)}; PYTHONDEVMODE=1 shows the traceback"))
     return FAILED
 
 
 def _with_arguments_redacted(message: str, arguments: list[str]) -> str:
-    """argparse quotes the arguments that it refuses, as they are or by `repr`."""
+    """Hide the passwords in the arguments that argparse quotes, plainly or by `repr`."""
     from gpu_arch.base.locations import redact
 
     for argument in sorted(arguments, key=len, reverse=True):

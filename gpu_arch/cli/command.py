@@ -1,4 +1,4 @@
-"""What every subcommand is made of, and the options that they share."""
+"""Defines a subcommand, the options that subcommands share, and how those options are read."""
 
 from __future__ import annotations
 
@@ -42,9 +42,13 @@ def add_machine_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", help="its CUDA version or its number, like 12.4 or 550.54.15")
 
 
-def add_interpreter_options(parser: argparse.ArgumentParser) -> None:
+def add_resolve_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say which machine and Python to resolve for, and from where."""
+    add_machine_options(parser)
     parser.add_argument("--platform", type=platform_option, help=f"one of {', '.join(PLATFORMS)}")
     parser.add_argument("--python-version", type=_python, metavar="X.Y", help="like 3.12")
+    add_publisher_index_option(parser)
+    add_offline_option(parser)
 
 
 def add_publisher_index_option(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +63,7 @@ def add_offline_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--offline", action="store_true", help="use only the catalog and the cache")
 
 
-def add_json_option(parser: argparse.ArgumentParser) -> None:
+def add_json_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -84,7 +88,7 @@ def _python(text: str) -> tuple[int, int]:
 
 
 def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -> Interpreter:
-    """That of the active environment, which is not our own if we are installed as a tool."""
+    """Describe the active environment's Python, which may not be the one that runs gpu-arch."""
     from gpu_arch.base.pythons import default_python
     from gpu_arch.packages.interpreter import Interpreter
 
@@ -104,7 +108,7 @@ def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -
 
 
 def own_options(args: argparse.Namespace) -> tuple[str, ...]:
-    """The options that another command of ours needs, to answer for the same machine."""
+    """Return the options that make another gpu-arch command answer for the same machine."""
     words = []
     for gpu in args.gpu or ():
         words += ["--gpu", gpu]
@@ -118,14 +122,14 @@ def own_options(args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def index_of(args: argparse.Namespace) -> Index | None:
-    """The index that pip is configured with; None with `--offline`."""
+    """Return the index that pip is configured with, or None with `--offline`."""
     from gpu_arch.net.index import Index, IndexOptions
 
     return None if getattr(args, "offline", False) else Index(IndexOptions.configured())
 
 
 def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
-    """Files are fetched with the client of `index`, and not at all without one."""
+    """Build a command's context. It downloads with the client of `index`, or else not at all."""
     from gpu_arch.cli.output import progress_bar
     from gpu_arch.context import Context
 
@@ -149,7 +153,7 @@ def agrees(question: str) -> bool:
 
 
 def has_gpu(context: Context) -> bool:
-    """Whether there is a GPU to judge for. A failed detection is an error."""
+    """Tell whether there is a GPU to judge for. Raise if the detection failed."""
     from gpu_arch.detect import Status
 
     if context.detection.status is Status.ERROR:

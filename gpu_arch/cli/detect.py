@@ -1,4 +1,4 @@
-"""`gpu-arch detect`."""
+"""Runs `gpu-arch detect`, which shows the GPUs and the driver."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The files that `check`, `suggest` and `fix` are given, and the installer that each is for."""
+"""Turns the arguments of `check`, `suggest` and `fix` into listings of what to install."""
 
 from __future__ import annotations
 
@@ -46,10 +46,6 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a requirements, project, environment or lock file; may be repeated",
     )
-    add_extra_option(parser)
-
-
-def add_extra_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--extra",
         action="append",
@@ -59,14 +55,14 @@ def add_extra_option(parser: argparse.ArgumentParser) -> None:
 
 
 def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
-    """An empty listing, with the options and constraints that pip would start from."""
+    """Return an empty listing, with the options and constraints that pip would start from."""
     groups = frozenset(map(normalize, args.extra)) if args.extra else None
     options = IndexOptions.configured()
     blank = Listing(
         command.interpreter_of(args, context.say), options, bool(args.python_version), groups
     )
-    at_hand = "uv" if _is_in_uv_environment() or _is_on_uvs_index(args.requirement) else "pip"
-    blank.installer = getattr(args, "installer", None) or at_hand
+    default = "uv" if _is_in_uv_environment() or _is_on_uvs_index(args.requirement) else "pip"
+    blank.installer = getattr(args, "installer", None) or default
     if options.uploaded_prior_to and blank.installer == "pip":
         blank.pass_over("pip's configuration, uploaded-prior-to")
     for path in options.constraints:
@@ -91,7 +87,7 @@ def listings_of(paths: list[str], blank: Listing) -> list[Listing]:
 
 
 def is_for_conda(typed: Sequence[str], installer: str | None, context: Context) -> bool:
-    """Names like `pytorch` and `cudnn` are, since on PyPI they are not what the user means."""
+    """Tell whether arguments are conda specs. `pytorch` and `cudnn` always mean conda's."""
     for text in typed:
         name = required_name(text.rpartition("::")[2])
         rule = context.rules.covering(CONDA, name)
@@ -103,10 +99,14 @@ def is_for_conda(typed: Sequence[str], installer: str | None, context: Context) 
 
 
 def with_conda_specs(typed: Sequence[str], listing: Listing) -> Listing:
-    """Adds them to a listing. With no file they are for the active environment and its Python."""
-    if not listing.entries and not listing.python_is_fixed and (python := _active_conda_python()):
-        listing.interpreter = replace(listing.interpreter, python=python)
-        listing.python_is_fixed = True
+    """Add conda specs to a listing. With no file, they are for the active environment's Python."""
+    prefix = os.environ.get("CONDA_PREFIX")
+    if prefix and not listing.entries and not listing.python_is_fixed:
+        for record in Path(prefix, "conda-meta").glob("python-[0-9]*.json"):
+            if version := re.match(r"python-(\d+)\.(\d+)", record.name):
+                python = int(version[1]), int(version[2])
+                listing.interpreter = replace(listing.interpreter, python=python)
+                listing.python_is_fixed = True
     for text in typed:
         add_spec_text("", text.strip(), listing)
         entry = listing.entries[-1]
@@ -115,16 +115,8 @@ def with_conda_specs(typed: Sequence[str], listing: Listing) -> Listing:
     return listing
 
 
-def _active_conda_python() -> tuple[int, int] | None:
-    prefix = os.environ.get("CONDA_PREFIX")
-    for record in Path(prefix, "conda-meta").glob("python-[0-9]*.json") if prefix else ():
-        if version := re.match(r"python-(\d+)\.(\d+)", record.name):
-            return int(version[1]), int(version[2])
-    return None
-
-
 def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
-    """How wheels are installed where this listing is, and from which requirements files."""
+    """Describe the command, and the requirements files, that install the wheels of a listing."""
     installer = INSTALLERS.get(listing.installer, INSTALLERS["pip"])
     if listing.installer == "uv" and listing.dry_run[:2] == ["uv", "sync"]:
         installer = ("uv", "add")
@@ -159,7 +151,7 @@ def _is_on_uvs_index(paths: Sequence[str]) -> bool:
 
 
 def _is_in_uv_environment() -> bool:
-    """Whether the active venv is one of uv's, which has no pip."""
+    """Tell whether uv made the active venv, which then has no pip."""
     try:
         with open(os.path.join(os.environ["VIRTUAL_ENV"], "pyvenv.cfg"), "rb") as file:
             return any(line.startswith(b"uv =") for line in file)
@@ -167,14 +159,13 @@ def _is_in_uv_environment() -> bool:
         return False
 
 
-#: A package's name, its version, and the CUDA major that it was built with.
-Built = tuple[str, str, int | None]
-
-
 def build_notes(
-    unfollowed: Collection[str], packages: Iterable[Built], checker: Checker
+    unfollowed: Collection[str], packages: Iterable[tuple[str, str, int | None]], checker: Checker
 ) -> list[str]:
-    """What an index has no wheel of is among the `unfollowed`. `packages` come with it."""
+    """Say whether a compiler here can build the CUDA sdists among `unfollowed`.
+
+    `packages` gives the name, version and CUDA major of all that is installed with them.
+    """
     context = checker.context
     compiling = {name for rule in context.rules for name in rule.cuda_sdists}
     names = sorted(compiling.intersection(unfollowed))

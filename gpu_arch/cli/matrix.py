@@ -1,4 +1,4 @@
-"""`gpu-arch matrix`."""
+"""Runs `gpu-arch matrix`, which prints releases against GPUs as text, Markdown, SVG or JSON."""
 
 from __future__ import annotations
 
@@ -13,15 +13,13 @@ from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.base.terminal import printable
 from gpu_arch.cli import command, output
 from gpu_arch.errors import InputError
-from gpu_arch.matrix import Column, Matrix, Row, draw
+from gpu_arch.matrix import Column, Matrix, draw
 from gpu_arch.model import Outcome
 from gpu_arch.model.cards import best_known_card
 from gpu_arch.packages.platforms import this_platform
 
-#: A cell's word, its meaning, and its fill and ink in a picture.
 _CARDS_IN_A_LINE = 6
-
-
+#: A cell's word, its meaning, and its background and text colours in the SVG.
 _CELLS = {
     Outcome.RUNS: ("yes", "runs", "#1a7f37", "#ffffff"),
     Outcome.JIT: ("jit", "runs through PTX, after a slow first start", "#b6e3ff", "#0a3069"),
@@ -32,10 +30,6 @@ _CELLS = {
 }
 _INK, _FAINT, _MARK = "#1f2328", "#59636e", "#0969da"
 _CELL_WIDTH, _ROW_HEIGHT, _PAD, _LETTER = 54, 24, 16, 7.6
-
-
-def _label(matrix: Matrix, row: Row) -> str:
-    return printable(f"{row.name} {row.releases}" if matrix.has_several_names else row.releases)
 
 
 def _heading(column: Column) -> str:
@@ -56,13 +50,13 @@ def _legend(matrix: Matrix) -> Iterator[str]:
 
 
 def _generations(matrix: Matrix) -> list[tuple[str, int]]:
-    """Each generation, and the number of its columns."""
+    """Return each generation with the number of its columns."""
     runs = groupby(column.generation for column in matrix.columns)
     return [(name, len(list(run))) for name, run in runs]
 
 
-def print_text(matrix: Matrix) -> None:
-    labels = [_label(matrix, row) for row in matrix.rows]
+def _print_text(matrix: Matrix) -> None:
+    labels = [row.label for row in matrix.rows]
     margin = max(map(len, ["Release", *labels])) + 1
     widths = [max(3, len(_heading(column))) + 1 for column in matrix.columns]
     # Generations take turns on two lines, which keeps the columns narrow enough for a terminal.
@@ -89,17 +83,12 @@ def print_text(matrix: Matrix) -> None:
         output.print_line(output.styled(line, "dim"))
 
 
-def as_markdown(matrix: Matrix) -> str:
+def _as_markdown(matrix: Matrix) -> str:
     gpus = (f"{column.generation} {_heading(column)}" for column in matrix.columns)
-    rows = (
-        (
-            _label(matrix, row),
-            str(row.cuda or ""),
-            *(_CELLS[c][0] for c in row.cells),
-            row.evidence.value,
-        )
-        for row in matrix.rows
-    )
+    rows = []
+    for row in matrix.rows:
+        words = [_CELLS[cell][0] for cell in row.cells]
+        rows.append((row.label, str(row.cuda or ""), *words, row.evidence.value))
     table = output.table(("Release", "CUDA", *gpus, "Evidence"), rows)
     legend = map(output.text, _legend(matrix))
     return "\n\n".join([f"**{output.text(matrix.title)}**", table, *legend])
@@ -109,9 +98,9 @@ def _text(x: float, y: float, words: str, ink: str = _INK, more: str = "") -> st
     return f'<text x="{x:g}" y="{y:g}" fill="{ink}"{more}>{escape(printable(words))}</text>'
 
 
-def as_svg(matrix: Matrix) -> str:
-    """On its own white card, so that it reads the same on light and dark pages."""
-    labels, legend = [_label(matrix, row) for row in matrix.rows], list(_legend(matrix))
+def _as_svg(matrix: Matrix) -> str:
+    """Draw the matrix on a white background, so that it reads on light and dark pages."""
+    labels, legend = [row.label for row in matrix.rows], list(_legend(matrix))
     cuda_x = _PAD + round(max(map(len, ["Release", *labels])) * _LETTER) + 8
     left, top = cuda_x + 48, 96
     right = left + _CELL_WIDTH * len(matrix.columns)
@@ -168,7 +157,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_offline_option(parser)
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--format", choices=("text", "markdown", "svg"), help="default: text")
-    formats.add_argument("--json", action="store_true", help="print one JSON object")
+    command.add_json_option(formats)
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -189,25 +178,23 @@ def _run(args: argparse.Namespace) -> int:
     if args.json:
         _print_json(matrix)
     elif args.format == "markdown":
-        print(as_markdown(matrix))
+        print(_as_markdown(matrix))
     elif args.format == "svg":
-        print(as_svg(matrix))
+        print(_as_svg(matrix))
     else:
-        print_text(matrix)
+        _print_text(matrix)
     return command.FINE
 
 
 def _print_json(matrix: Matrix) -> None:
+    capabilities = [str(column.capability) for column in matrix.columns]
     rows = [
         {
             "name": row.name,
             "versions": list(row.versions),
             "cuda": row.cuda,
             "evidence": row.evidence.value,
-            "verdicts": {
-                str(column.capability): cell.value
-                for column, cell in zip(matrix.columns, row.cells, strict=True)
-            },
+            "verdicts": dict(zip(capabilities, [cell.value for cell in row.cells], strict=True)),
         }
         for row in matrix.rows
     ]

@@ -1,4 +1,4 @@
-"""Prints JSON, tables, progress bars and Markdown."""
+"""Prints a command's output as JSON, lines, tables, progress bars or Markdown."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from gpu_arch.base.source import Progress
-    from gpu_arch.model import Machine, Outcome
+    from gpu_arch.model import Machine
 
 JSON_SCHEMA = 1
 STYLES = {"runs": "green", "jit": "cyan", "doubtful": "yellow", "fails": "bold red", "cpu": "blue"}
 _WIDTH_OF_A_PIPE = 10_000
-# An underscore inside a word, as in sm_86, has no meaning.
-_MEANINGFUL = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# An underscore inside a word, as in sm_86, needs no escape.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def print_json(**fields: object) -> None:
@@ -36,8 +36,8 @@ def machine_json(machine: Machine) -> dict[str, object]:
     }
 
 
-def console() -> Console:
-    """Standard output. Nothing is read as markup, and nothing is wrapped in a pipe."""
+def _console() -> Console:
+    """Open standard output. It reads nothing as markup, and wraps nothing in a pipe."""
     from rich.console import Console
 
     width = None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE
@@ -50,14 +50,10 @@ def styled(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def outcome_text(outcome: Outcome) -> Text:
-    return styled(outcome.value, STYLES.get(outcome.value, "dim"))
-
-
 def print_line(*parts: str | Text) -> None:
-    """One line, never wrapped, so that a command in it can be pasted."""
+    """Print one line without wrapping it, so that a command in it can be pasted."""
     texts = (styled(part) if isinstance(part, str) else part for part in parts)
-    console().print(*texts, sep="", soft_wrap=True)
+    _console().print(*texts, sep="", soft_wrap=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -68,7 +64,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
         table.add_column(styled(heading), overflow="fold")
     for row in rows:
         table.add_row(*(styled(cell) if isinstance(cell, str) else cell for cell in row))
-    output = console()
+    output = _console()
     with output.capture() as captured:
         output.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -76,7 +72,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Progress | None]:
-    """A bar on standard error, if that is a terminal."""
+    """Show a progress bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -91,7 +87,8 @@ def progress_bar(description: str) -> Iterator[Progress | None]:
 
 
 def text(words: str) -> str:
-    return _MEANINGFUL.sub(r"\\\g<0>", printable(words))
+    """Escape words for Markdown."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(words))
 
 
 def code_block(lines: Iterable[str]) -> str:

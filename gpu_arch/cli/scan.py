@@ -1,4 +1,4 @@
-"""`gpu-arch scan`."""
+"""Runs `gpu-arch scan`, which shows the GPU targets in a package, a library or a folder."""
 
 from __future__ import annotations
 
@@ -19,16 +19,14 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    remote = [location for location in args.locations if is_url(location)]
-    if remote and args.offline:
-        raise InputError(f"cannot fetch {redact(remote[0])} with --offline")
-    index = command.index_of(args) if remote else None
+    for location in args.locations:
+        if is_url(location) and args.offline:
+            raise InputError(f"cannot fetch {redact(location)} with --offline")
     rules = command.context_of(args).rules
     files = []
     for location in args.locations:
         path = redact(location)
-        with output.progress_bar(f"reading {path.rpartition('/')[2]}") as progress:
-            result = scan(location, progress=progress, opener=index.opener if index else None)
+        result = scan_location(location, args)
         core = core_libraries_of(result, rules)
         kernels = measured_kernels(result, rules)
         files.append(_file_json(path, result, kernels, core))
@@ -37,6 +35,13 @@ def _run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(files=files)
     return command.FINE
+
+
+def scan_location(location: str, args: argparse.Namespace) -> Scan:
+    """Scan a path or a URL, with a progress bar."""
+    index = command.index_of(args) if is_url(location) else None
+    with output.progress_bar(f"reading {redact(location).rpartition('/')[2]}") as progress:
+        return scan(location, progress=progress, opener=index.opener if index else None)
 
 
 def _isa_versions(library: Library) -> list[str]:
@@ -83,23 +88,16 @@ def _print(path: str, result: Scan, kernels: KernelSet, core: list[Library]) -> 
     if kernels.cuda:
         summary += f"; needs CUDA {kernels.cuda}"
     output.print_line(f"Kernel set: {summary}")
-    output.print_table(
-        ("Library", "Fatbins", "MB", "PTX ISA", "Targets (share of the bytes, if not all)"),
-        [_library_row(library, library in core) for library in result.libraries],
-    )
-
-
-def _library_row(library: Library, is_core: bool) -> tuple[str, ...]:
-    name = library.name.rpartition("/")[2]
-    if is_core:
-        name += " (core)"
-    return (
-        name,
-        str(library.fatbins),
-        f"{library.size / 1e6:.1f}",
-        " ".join(_isa_versions(library)) or "-",
-        " ".join(f"{target}{_share(share)}" for target, share in library.shares.items()),
-    )
+    rows = []
+    for library in result.libraries:
+        name = library.name.rpartition("/")[2]
+        if library in core:
+            name += " (core)"
+        isa = " ".join(_isa_versions(library)) or "-"
+        targets = " ".join(f"{target}{_share(share)}" for target, share in library.shares.items())
+        rows.append((name, str(library.fatbins), f"{library.size / 1e6:.1f}", isa, targets))
+    headings = ("Library", "Fatbins", "MB", "PTX ISA", "Targets (share of the bytes, if not all)")
+    output.print_table(headings, rows)
 
 
 def _share(share: float) -> str:

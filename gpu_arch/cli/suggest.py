@@ -1,26 +1,31 @@
-"""`gpu-arch suggest`."""
+"""Runs `gpu-arch suggest`, which finds a set that works and prints the command to install it."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from gpu_arch.base.names import PYPI, normalize
-from gpu_arch.cli import command, listings, output, suggest_conda
-from gpu_arch.cli.listings import build_notes
+from gpu_arch.base.names import CONDA, PYPI, normalize
+from gpu_arch.cli import command, listings, output
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.packages.platforms import ANY_PLATFORM
 from gpu_arch.projects.check.checker import Checker
 from gpu_arch.projects.check.conda import CondaCheck
 from gpu_arch.projects.manifests.listing import Listing, Unjudged, Wanted
+from gpu_arch.report import conda_advice
 from gpu_arch.report.advice import caveats, command_for, file_to_change, rebuild_notes, ways_out
-from gpu_arch.report.commands import Invocation
+from gpu_arch.report.commands import Invocation, fix_command
 from gpu_arch.report.words import some_of
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.working_set import WorkingSet
 
+if TYPE_CHECKING:
+    from gpu_arch.resolve.conda_advice import CondaAdvice
+
+_PIXI_NEEDS_CUDA = "pixi takes a CUDA build only if its file has [system-requirements] cuda."
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 
 
@@ -32,10 +37,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         choices=listings.INSTALLERS,
         help="whose command to give (default: the file's, or the active environment's)",
     )
-    command.add_machine_options(parser)
-    command.add_interpreter_options(parser)
-    command.add_publisher_index_option(parser)
-    command.add_offline_option(parser)
+    command.add_resolve_options(parser)
     command.add_json_option(parser)
 
 
@@ -49,26 +51,32 @@ def _run(args: argparse.Namespace) -> int:
     checker = Checker(context, listing, args.offline)
     request = listing.wanted(*(listing.groups or ()))
     solved = CondaCheck(checker).environments
-    # The conda specs beside a pip section are often no more than a Python.
-    environments = suggest_conda.about_gpus(solved, context) or ([] if request else solved[:1])
+    # The conda specs beside a pip section often name only Python, and then the wheels matter.
+    environments = [one for one in solved if _is_about_gpus(one, context)]
+    if not environments and not request:
+        environments = solved[:1]
     if environments:
-        fix_words = "".join(args.requirement[:1]), command.own_options(args)
-        return suggest_conda.suggest(environments, context, listing, fix_words, args.json)
+        return _suggest_conda(environments, checker, args)
     if not request:
         raise InputError("there is no requirement to go by; for a lock, give its project file")
 
     advice = Advice(checker.planner, request)
     if advice.best and _has_unfit_application(advice.best, request, checker):
         advice = Advice(checker.planner, request)
-    _refuse_absent(advice.best, request, args.offline)
+    best = advice.best
+
+    # A mistyped name must not come back as a set that works.
+    names = {wanted.name for wanted in request}
+    if best and not best.packages and names.issubset(best.unlisted):
+        remedy = "leave out --offline" if args.offline else "check the name"
+        raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
+
     invocation = listings.invocation_of(listing, args)
     if args.json:
         _print_json(advice, invocation)
     else:
-        _print_text(advice, context, listing, invocation)
-        for note in _notes(advice.best, checker) if advice.best else ():
-            output.print_line(note)
-    return command.FINE if advice.best and not advice.best.failures else command.FINDING
+        _print_text(advice, checker, invocation)
+    return command.FINE if best and not best.failures else command.FINDING
 
 
 def _listing(args: argparse.Namespace, context: Context) -> Listing:
@@ -81,7 +89,12 @@ def _listing(args: argparse.Namespace, context: Context) -> Listing:
     if listings.is_for_conda(args.requirements, args.installer, context):
         listings.with_conda_specs(args.requirements, listing)
     else:
-        _add_requirements(args.requirements, listing)
+        count = len(listing.entries)
+        for text in args.requirements:
+            listing.add_requirement("", text)
+        for entry in listing.entries[count:]:
+            if not isinstance(entry.what, Wanted):
+                raise InputError(f"{entry.asked!r} is not a requirement; write it like 'torch<2.9'")
     for entry in listing.entries:
         if isinstance(entry.what, Unjudged):
             context.say(f"warning: {entry.origin}: {entry.asked} is left out: {entry.what.reason}")
@@ -90,17 +103,11 @@ def _listing(args: argparse.Namespace, context: Context) -> Listing:
     return listing
 
 
-def _add_requirements(typed: Sequence[str], listing: Listing) -> None:
-    for text in typed:
-        count = len(listing.entries)
-        listing.add_requirement("", text)
-        for entry in listing.entries[count:]:
-            if not isinstance(entry.what, Wanted):
-                raise InputError(f"{entry.asked!r} is not a requirement; write it like 'torch<2.9'")
-
-
 def _has_unfit_application(fit: WorkingSet, request: Sequence[Wanted], checker: Checker) -> bool:
-    """Read the requested wheels that have no rule. The plan then knows their kernels too."""
+    """Measure the requested wheels that have no rule, and tell whether one fails.
+
+    The planner keeps the measurements, so its next advice avoids that wheel.
+    """
     fails = False
     for name, wheel in checker.planner.wheels_of(fit, request).items():
         is_unknown = name in fit.applications and not checker.context.rules.of(PYPI, name)
@@ -110,26 +117,13 @@ def _has_unfit_application(fit: WorkingSet, request: Sequence[Wanted], checker: 
     return fails
 
 
-def _refuse_absent(best: WorkingSet | None, request: Sequence[Wanted], offline: bool) -> None:
-    """A mistyped name must not come back as a set that works."""
-    names = {one.name for one in request}
-    if best and not best.packages and names.issubset(best.unlisted):
-        remedy = "leave out --offline" if offline else "check the name"
-        raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
-
-
-def _notes(fit: WorkingSet, checker: Checker) -> list[str]:
-    packages = [(package.name, package.version, package.cuda) for package in fit.packages]
-    return [*rebuild_notes(fit), *build_notes(fit.unfollowed, packages, checker)]
-
-
 def _alternatives(advice: Advice) -> list[WorkingSet]:
     fits = [advice.ordinary, *advice.elsewhere]
     return [fit for fit in fits if fit and fit is not advice.best]
 
 
 def _command(fit: WorkingSet, invocation: Invocation) -> str:
-    """It always installs. Where a file's own pins are in the way, it stands in for the file."""
+    """Render an install command. It leaves out a file whose pins are in the way."""
     if file_to_change(fit, invocation):
         invocation = invocation.alone()
     return command_for(fit, invocation)
@@ -168,10 +162,10 @@ def _print_json(advice: Advice, invocation: Invocation) -> None:
     )
 
 
-def _print_text(advice: Advice, context: Context, listing: Listing, invocation: Invocation) -> None:
-    best = advice.best
+def _print_text(advice: Advice, checker: Checker, invocation: Invocation) -> None:
+    best, context = advice.best, checker.context
     if not best:
-        interpreter = listing.interpreter
+        interpreter = checker.interpreter
         where = "{} with Python {}.{}".format(interpreter.platform, *interpreter.python)
         output.print_line(advice.doubt or f"No known build fits {context.machine} on {where}.")
         for line in [*map(str, advice.incurable), *ways_out(advice, invocation)]:
@@ -188,12 +182,78 @@ def _print_text(advice: Advice, context: Context, listing: Listing, invocation: 
         heading = "From your own index" if not other.index_url else "From another index"
         is_newer = other.index_url and not best.moved
         _print_set("Newer, from another index" if is_newer else heading, other, invocation)
+    packages = [(package.name, package.version, package.cuda) for package in best.packages]
+    for note in [*rebuild_notes(best), *listings.build_notes(best.unfollowed, packages, checker)]:
+        output.print_line(note)
 
 
 def _print_set(heading: str, fit: WorkingSet, invocation: Invocation) -> None:
     packages = ", ".join(map(str, fit.packages)) or "it brings no CUDA package that has a rule"
     output.print_line(f"{heading}: {packages}{caveats(fit)}")
     output.print_line("  ", output.styled(_command(fit, invocation), "bold"))
+
+
+def _is_about_gpus(advice: CondaAdvice, context: Context) -> bool:
+    """Tell whether an environment names or gets a covered package, and is not for the CPU."""
+    names_one = any(context.rules.covering(CONDA, name) for name in advice.request.names)
+    gets_one = any(member.assessment for member in advice.plain or ())
+    return (names_one or gets_one) and not advice.request.environment.is_for_cpu
+
+
+def _suggest_conda(
+    environments: Sequence[CondaAdvice], checker: Checker, args: argparse.Namespace
+) -> int:
+    context, listing = checker.context, checker.listing
+    for advice in environments:
+        if not advice.best and (advice.why_unread or not advice.is_in_need):
+            raise GpuArchError(conda_advice.why_unknown(advice, context.machine))
+
+    file = args.requirement[0] if args.requirement else None
+    for advice in environments[:1] if args.json else environments:
+        fit, line = advice.best, None
+        if fit and file and listing.installer == "pixi" and not fit.changes_only_specs:
+            line = fix_command(file, ["--write", *command.own_options(args)])
+        elif fit:
+            line = conda_advice.command_for(fit, listing.installer, is_for_file=bool(file))
+        if args.json:
+            _print_conda_json(advice, line)
+        elif fit and line:
+            output.print_line(conda_advice.heading(fit, context.machine))
+            output.print_line("  ", output.styled(line, "bold"))
+            for note in conda_advice.notes(fit):
+                output.print_line(note)
+            if listing.installer == "pixi" and not file:
+                output.print_line(_PIXI_NEEDS_CUDA)
+        else:
+            for text in conda_advice.why_nothing_fits(advice, context.machine):
+                output.print_line(text)
+    return command.FINE if all(advice.best for advice in environments) else command.FINDING
+
+
+def _print_conda_json(advice: CondaAdvice, line: str | None) -> None:
+    fit = advice.best
+    packages = []
+    if fit:
+        for member in fit.packages:
+            verdict = fit.verdict_of(member)
+            package = {
+                "name": member.name,
+                "version": member.version,
+                "build": member.package.build,
+            }
+            judged = {"evidence": verdict.evidence.value, "verdict": verdict.outcome.value}
+            packages.append(package | judged)
+    output.print_json(
+        packages=packages,
+        command=line,
+        index_url=None,
+        moved=fit.moved if fit else [],
+        unfollowed=sorted(fit.request.names) if fit and fit.from_catalog else [],
+        flaws=[],
+        alternatives=[],
+        gpus=[],
+        python=None if fit else advice.other_python(),
+    )
 
 
 COMMAND = command.Command("give a set that works, and its command", _configure, _run)

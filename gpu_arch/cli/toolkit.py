@@ -1,4 +1,4 @@
-"""`gpu-arch toolkit`."""
+"""Runs `gpu-arch toolkit`, which says which CUDA compiler a build needs, and can fetch it."""
 
 from __future__ import annotations
 
@@ -38,17 +38,24 @@ def _run(args: argparse.Namespace) -> int:
     if args.json and (args.install or args.remove):
         raise InputError("--json only describes; leave it out, and run this again afterwards")
     if args.remove:
-        removed = fetch.remove()
-        what = ", ".join(removed) or "no toolkit"
-        output.print_line(f"Removed {what} from {our_folder()}.")
+        removed = ", ".join(fetch.remove()) or "no toolkit"
+        output.print_line(f"Removed {removed} from {our_folder()}.")
         return command.FINE
 
     context = command.context_of(args)
     command.require_gpu(context)
     compilers = _compilers(args, context)
     if args.install and not compilers.serving:
-        if not _install(compilers, args.yes):
+        if not compilers.can_be_fetched:
+            raise GpuArchError(f"there is no toolkit to fetch. {compilers.cure()}")
+        offer = fetch.offer_for(compilers.demand)
+        output.print_line(
+            f"nvcc {offer.release}, a gcc that it accepts and cuBLAS come from {fetch.CHANNEL}: "
+            f"{offer.size / 1e6:,.0f} MB to download, and under four times that in {offer.prefix}."
+        )
+        if not args.yes and not command.agrees("Install it?"):
             return command.FINDING
+        fetch.install(offer, show_progress=sys.stderr.isatty())
         compilers = _compilers(args, context)
     if args.json:
         _print_json(compilers)
@@ -67,20 +74,6 @@ def _compilers(args: argparse.Namespace, context: Context) -> Compilers:
         cause = next(finding.summary for finding in findings if finding.is_problem)
         raise InputError(f"{path}: {cause}; check --python")
     return Compilers(context, framework_in(python.folders, context.rules), os.environ)
-
-
-def _install(compilers: Compilers, is_agreed: bool) -> bool:
-    if not compilers.can_be_fetched:
-        raise GpuArchError(f"there is no toolkit to fetch. {compilers.cure()}")
-    offer = fetch.offer_for(compilers.demand)
-    output.print_line(
-        f"nvcc {offer.release}, a gcc that it accepts and cuBLAS come from {fetch.CHANNEL}: "
-        f"{offer.size / 1e6:,.0f} MB to download, and under four times that in {offer.prefix}."
-    )
-    if not is_agreed and not command.agrees("Install it?"):
-        return False
-    fetch.install(offer, show_progress=sys.stderr.isatty())
-    return True
 
 
 def _print_text(compilers: Compilers) -> None:
@@ -102,15 +95,16 @@ def _print_text(compilers: Compilers) -> None:
 
 def _print_json(compilers: Compilers) -> None:
     demand, framework = compilers.demand, compilers.demand.framework
+    lowest = demand.lowest_release
     output.print_json(
         machine=output.machine_json(demand.machine),
         framework=framework
         and {
             "name": framework.name,
             "version": framework.version or None,
-            "cuda": _text(framework.cuda),
+            "cuda": str(framework.cuda) if framework.cuda else None,
         },
-        needed={"major": demand.major, "lowest": _text(demand.lowest_release)},
+        needed={"major": demand.major, "lowest": str(lowest) if lowest else None},
         toolkits=[_json(toolkit, compilers) for toolkit in all_toolkits(compilers.variables)],
         used=compilers.used.nvcc if compilers.used else None,
         trouble=compilers.trouble,
@@ -129,10 +123,6 @@ def _json(toolkit: Toolkit, compilers: Compilers) -> dict[str, object]:
         "serves": not objections,
         "objections": [{"kind": fault.value, "text": reason} for fault, reason in objections],
     }
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
 
 
 COMMAND = command.Command("say which CUDA compiler builds need, or fetch it", _configure, _run)

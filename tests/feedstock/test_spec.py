@@ -8,8 +8,7 @@ import rattler
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from conda_gpu_arch.feedstock.reach import Reach
-from conda_gpu_arch.feedstock.spec import Claim, exact_spec
+from conda_gpu_arch.feedstock.spec import Claim, Coverage, exact_spec
 from gpu_arch.errors import InputError
 from gpu_arch.model import Capability, Gpu, Group, KernelSet, Machine, Target, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
@@ -54,7 +53,7 @@ def accepted_by():
 
 
 def accepted_by_us(spec):
-    return list(map(str, filter(Claim.of([spec]).accepts, CAPABILITIES)))
+    return list(map(str, filter(Claim([spec]).accepts, CAPABILITIES)))
 
 
 targets = st.builds(
@@ -73,7 +72,7 @@ groups = st.builds(Group, st.frozensets(targets, min_size=1, max_size=9), st.int
 @example(KernelSet((Group.parse("sm_52 sm_61 sm_89 sm_90"),)))
 def test_every_client_accepts_exactly_what_the_model_accepts(accepted_by, kernels):
     model = [str(c) for c in CAPABILITIES if judge(kernels, Machine((Gpu(c),))).works]
-    spec = exact_spec(Reach(kernels))
+    spec = exact_spec(Coverage(kernels))
     assert bool(spec) == bool(model)
     if spec:
         assert accepted_by(spec, strict=True) == dict.fromkeys(
@@ -85,7 +84,7 @@ def test_every_client_accepts_exactly_what_the_model_accepts(accepted_by, kernel
 @settings(max_examples=40)
 @given(groups)
 def test_no_comparison_can_be_left_out(group):
-    spec = exact_spec(Reach(KernelSet((group,))))
+    spec = exact_spec(Coverage(KernelSet((group,))))
     ranges = [text.split(",") for text in spec.partition(" ")[2].split("|")]
     for comparisons in ranges:
         for index, comparison in enumerate(comparisons):
@@ -138,4 +137,4 @@ def test_parentheses_group():
 )
 def test_a_malformed_declaration_is_an_error(text):
     with pytest.raises(InputError, match="cannot read the declaration"):
-        Claim.of([f"__cuda_arch {text}"])
+        Claim([f"__cuda_arch {text}"])

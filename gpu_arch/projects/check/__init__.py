@@ -1,1 +1,1 @@
-"""Verdicts for requirements, files and URLs, before anything is installed."""
+"""Judges requirements, files and URLs before an install, and the environment after one."""

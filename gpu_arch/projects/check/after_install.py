@@ -1,4 +1,4 @@
-"""Looks over what an install has brought, and what it may have broken, rule or no rule."""
+"""Warns of flaws in the packages that an install added, and in those that it broke."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.context import Context
-from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
+from gpu_arch.evidence.installed import installed_names, installed_packages
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.disk import cuda_contents, installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
@@ -31,9 +31,9 @@ def warnings_after_install(
     installer: Sequence[str] = PIP,
     is_verbose: bool = False,
 ) -> list[str]:
-    """For wheels. `folders` are those that were installed into, and that Python imports from.
+    """Return the warnings after an install of wheels into `folders`.
 
-    `judged` names those whose kernels have had their verdict.
+    `judged` names the packages whose kernels were judged before the download.
     """
     prefixes = []
     for folder in folders:
@@ -74,7 +74,7 @@ def _warnings(
         if is_named_for_cuda(ecosystem, name, context.rules):
             few.add(name)
     packages = installed_packages(folders, prefixes, few)
-    new = _among(packages, new_keys)
+    new = [one for one in packages if (one.package.ecosystem, one.name) in new_keys]
     has_cuda_code = any(cuda_contents(package, context) for package in new)
     if not has_cuda_code and not is_cuda_involved(packages, context.rules, new):
         return []
@@ -82,31 +82,24 @@ def _warnings(
         return []
 
     packages = installed_packages(folders, prefixes)
-    releases = installed_set(packages, context, _among(packages, new_keys), judged=judged)
+    new = [one for one in packages if (one.package.ecosystem, one.name) in new_keys]
+    releases = installed_set(packages, context, new, judged=judged)
     direct = {package.name for package in packages if package.direct}
-    # What the metadata shows of the same packages has been told before the download.
+    # The flaws that metadata alone shows were reported before the download.
     resolved = ReleaseSet(Member(member.package) for member in releases)
     told = set()
     for flaw in flaws(resolved, context.machine, context.rules):
         if flaw.fails and flaw.beside:
-            told.add(tuple(map(str, flaw.parties)))
+            told.add(tuple(map(str, flaw.involved)))
     warnings = []
     for flaw in flaws_of_command(releases, context.machine, context.rules):
-        if _is_news(flaw) and tuple(map(str, flaw.parties)) not in told:
+        if flaw.mend is Mend.REINSTALL and not flaw.fails:
+            continue  # only the doctor reports shared files that do no harm
+        if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
             remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
             details = flaw.evidence if is_verbose else ()
             warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy), *details]))
     return warnings
-
-
-def _among(packages: Sequence[Installed], keys: Collection[tuple[str, str]]) -> list[Installed]:
-    return [package for package in packages if (package.package.ecosystem, package.name) in keys]
-
-
-def _is_news(flaw: Flaw) -> bool:
-    if flaw.mend is Mend.REINSTALL and not flaw.fails:
-        return False  # files that are shared, and do no harm, are left to the doctor
-    return flaw.needs_files or flaw.of_kernels
 
 
 def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
@@ -119,8 +112,8 @@ def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
         pin = f"{culprit.name}=={culprit.version}"
         return [f"To restore it: {render([*installer, *_REINSTALL, pin])}"]
     if flaw.additions:
-        # The package to add, or to replace, comes from where its user or its holder came from.
-        if flaw.parties[-1].package.ecosystem == CONDA:
+        # Use the installer of the package that needs the addition.
+        if flaw.involved[-1].package.ecosystem == CONDA:
             installer = ("conda", "install")
         return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
     return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]

@@ -1,20 +1,19 @@
-"""Whether a wheel that is not installed yet would load beside the torch that is."""
+"""Checks whether a wheel that is not installed yet would load beside the installed torch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from gpu_arch.base.locations import local_path
 from gpu_arch.base.names import PYPI, required_name
-from gpu_arch.base.source import LocalFile, Progress
+from gpu_arch.base.source import LocalFile
 from gpu_arch.context import Context
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.kinds.loading import unchecked
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.linking.inspection import inspect_wheel
 from gpu_arch.linking.site import TORCH, Site
 from gpu_arch.packages.artifact import Artifact
@@ -26,7 +25,7 @@ class Beside(NamedTuple):
 
 
 def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: Context) -> Beside:
-    """The installed packages stay as they are, as with `--no-deps`."""
+    """Find the flaws that a wheel would have if it were installed with `--no-deps`."""
     rules = context.rules
     torch = Site(packages, rules).torch
     rule = rules.of(PYPI, wheel.name)
@@ -36,11 +35,15 @@ def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: 
     if not wheel.is_local and not (context.download and TORCH in requires):
         return Beside()  # only an extension is worth a download
 
-    activity = context.activity(f"reading the symbols of {wheel.filename}")
-    with activity as progress, _opened(wheel, context, progress) as file:
-        package, facts = inspect_wheel(file, packages, rules)
+    with context.activity(f"reading the symbols of {wheel.filename}") as progress:
+        if context.download and not wheel.is_local:
+            with context.download(wheel, progress) as file:
+                package, facts = inspect_wheel(file, packages, rules)
+        else:
+            file = LocalFile(local_path(wheel.location or ""), progress)
+            package, facts = inspect_wheel(file, packages, rules)
     member = Member(package, on_disk=facts)
-    others = [Member(other.package, standing=Standing.BYSTANDER) for other in packages]
+    others = [Member(other.package, presence=Presence.BYSTANDER) for other in packages]
     releases = ReleaseSet([*others, member])
 
     brings_libraries = any(rules.is_support_library(PYPI, name) for name in requires)
@@ -56,11 +59,3 @@ def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: 
     if facts.extensions and not facts.symbols and not notes:
         notes.append(f"{torch[0]}, which is installed, has every symbol that {member} needs.")
     return Beside(tuple(found), tuple(notes))
-
-
-def _opened(
-    wheel: Artifact, context: Context, progress: Progress | None
-) -> AbstractContextManager[LocalFile]:
-    if context.download and not wheel.is_local:
-        return context.download(wheel, progress)
-    return nullcontext(LocalFile(local_path(wheel.location or ""), progress))

@@ -1,10 +1,10 @@
-"""The verdict on the build that one requirement, file or URL stands for."""
+"""Finds the build that an installer would take for a requirement, and judges its kernels."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,11 +16,13 @@ from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row, contents_of_scan
 from gpu_arch.evidence.lookup import carriers
 from gpu_arch.evidence.reading import scan_local
+from gpu_arch.judge.filter import Assessment
+from gpu_arch.judge.flaw import Flaw
+from gpu_arch.judge.sets import Member
 from gpu_arch.model import Evidence, GpuVerdict, KernelSet, Outcome, Verdict
 from gpu_arch.net.index import Index
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.projects.check.result import Result
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.resolve.candidates import Release, pinned_version
 from gpu_arch.resolve.offers import Offer, Offers
@@ -32,8 +34,75 @@ from gpu_arch.scan import scan
 _ONLY_AN_SDIST = "it has only an sdist here, so its kernels depend on the build"
 
 
+@dataclass(frozen=True)
+class CheckResult:
+    """The verdict on one requirement, file or URL."""
+
+    asked: str
+    name: str
+    version: str
+    filename: str
+    kernels: KernelSet
+    verdict: Verdict
+    #: The dependencies that have a rule or a flaw.
+    brings: tuple[CheckResult, ...] = ()
+    ecosystem: str = PYPI
+    origin: str = ""
+    #: A command that would settle an unknown verdict.
+    command: str = ""
+    #: Whether it is too ordinary for a line of its own in the output.
+    routine: bool = False
+    group: str = ""
+    #: The dependencies whose own requirements could not be read.
+    unfollowed: tuple[str, ...] = ()
+    #: The build that was judged, with its requirements.
+    artifact: Artifact | None = None
+    #: The flaws of it and its dependencies, other than those of their kernels.
+    flaws: tuple[Flaw, ...] = ()
+
+    @property
+    def release(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict.fails or any(flaw.fails for flaw in self.flaws)
+
+    @property
+    def member(self) -> Member | None:
+        if not self.artifact:
+            return None
+        assessment = Assessment(self.artifact, self.kernels, self.verdict)
+        # The user named this conda build by its build string, so a CPU build is no surprise.
+        return Member(self.artifact.package, assessment, is_cpu_expected=self.ecosystem == CONDA)
+
+
+def with_flaws(result: CheckResult, flaws: Mapping[tuple[str, str], Sequence[Flaw]]) -> CheckResult:
+    """Give a result the worst verdict of itself, its flaws and its dependencies.
+
+    `flaws` maps the ecosystem and name of each culprit to its flaws.
+    """
+    verdict = result.verdict
+    found = []
+    for flaw in flaws.get((result.ecosystem, result.name), ()):
+        verdict = max(verdict, flaw.verdict_beside(result.verdict), key=badness)
+        if not flaw.of_kernels:
+            found.append(flaw)
+
+    brings = tuple(with_flaws(brought, flaws) for brought in result.brings)
+    for brought in brings:
+        reason = f"it brings {brought.release}, and {brought.verdict.reason}"
+        verdict = max(verdict, replace(brought.verdict, reason=reason), key=badness)
+        found += brought.flaws
+    return replace(result, verdict=verdict, brings=brings, flaws=tuple(found))
+
+
+def badness(verdict: Verdict) -> int:
+    return list(Outcome).index(verdict.outcome)
+
+
 class Checker:
-    """Judges by a listing's interpreter, indexes and constraints."""
+    """Judges single builds, with a listing's interpreter, indexes and constraints."""
 
     def __init__(
         self, context: Context, listing: Listing, offline: bool, follows: bool = True
@@ -52,14 +121,14 @@ class Checker:
         self.context = context if offline else context.fetching_with(index.opener)
         self._overrides = _specifiers(listing.overrides)
         self._constraints = _specifiers(listing.constraints)
-        self._brought: dict[Release, Result] = {}
+        self._brought: dict[Release, CheckResult] = {}
         self.planner = Planner(self.context, listing, self._offers)
 
     def resolution(self, wanted: Sequence[Wanted]) -> Resolution | None:
-        """What an installer would take; None if it would fail, or dependencies do not count."""
+        """Resolve as a plain installer would. Return None on a conflict, or with `--no-deps`."""
         return self.planner.unfiltered(wanted) if self.follows else None
 
-    def check_location(self, location: str) -> Result:
+    def check_location(self, location: str) -> CheckResult:
         context, asked = self.context, redact(location)
         if is_url(location):
             sha256 = location.partition("#sha256=")[2][:64] or None
@@ -83,9 +152,9 @@ class Checker:
         artifact = Artifact(*identity, self.interpreter.platform, filename)
         return self._result(asked, artifact, contents_of_scan(found, context.rules))
 
-    def check_requirement(self, wanted: Wanted, resolution: Resolution | None) -> Result:
+    def check_requirement(self, wanted: Wanted, resolution: Resolution | None) -> CheckResult:
         """Judge the wheel that an unfiltered installer would take, and all that it brings."""
-        name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
+        name, asked = wanted.name, str(wanted.requirement)
         if not resolution:
             return self._check_alone(wanted)
         if doubt := self._doubt_of_age(name, [self._specifier_of(wanted)]):
@@ -105,8 +174,8 @@ class Checker:
                 unfollowed.append(other)
         return replace(result, brings=tuple(brings), unfollowed=tuple(sorted(unfollowed)))
 
-    def _check_brought_in(self, resolution: Resolution, release: Release) -> Result:
-        """Its release is in doubt if that of any package on the way to it is."""
+    def _check_brought_in(self, resolution: Resolution, release: Release) -> CheckResult:
+        """Judge a dependency. It is unknown if `exclude-newer` leaves it or a parent in doubt."""
         if self._offers.undated or self._offers.dates_unread:
             for level in Conflict.among([release.name], resolution.parents).suspects:
                 for name in sorted(level):
@@ -128,7 +197,7 @@ class Checker:
         return own & self._constraints.get(wanted.name, SpecifierSet())
 
     def _doubt_of_age(self, name: str, specifiers: Sequence[SpecifierSet]) -> str:
-        """Why it is not known what `exclude-newer` leaves of a package. It cannot move a pin."""
+        """Say why the release that `exclude-newer` allows is not known. Empty if it is known."""
         start = f"could not tell which {name} exclude-newer allows"
         if name in self._offers.undated:
             return f"{start}: the index gives no upload times"
@@ -136,7 +205,7 @@ class Checker:
             return f"{start}: the index, which has the upload times, was not read"
         return ""
 
-    def check_brought(self, release: Release) -> Result:
+    def check_brought(self, release: Release) -> CheckResult:
         asked = f"{release.name}=={release.version}" if release.version else release.name
         if not release.wheel:
             return self.unknown(asked, release.name, "no wheel of it was found")
@@ -147,12 +216,11 @@ class Checker:
                 self._brought[release] = self.unknown(asked, release.name, str(error))
         return self._brought[release]
 
-    def _check_alone(self, wanted: Wanted) -> Result:
-        """Also for a release that an installer would not take, such as one for another Python."""
-        name, asked = normalize(wanted.requirement.name), str(wanted.requirement)
+    def _check_alone(self, wanted: Wanted) -> CheckResult:
+        """Judge a requirement without resolving, even if its wheels are for another Python."""
+        name, asked = wanted.name, str(wanted.requirement)
         offer = self._offers.first_of(name, wanted.indexes or (self.listing.options,))
-        overrides = self._overrides.get(name, SpecifierSet())
-        own = overrides or wanted.requirement.specifier
+        own = self._overrides.get(name) or wanted.requirement.specifier
         constraints = self._constraints.get(name, SpecifierSet())
         if offer.doubt and "+" not in str(own & constraints):
             reason = f"{offer.doubt} was not read, and the catalog does not know its builds"
@@ -172,7 +240,11 @@ class Checker:
         if offer.unread or (self.context.opener is None and not offer.wheels):
             return self.unknown(asked, name, "it has not been measured, and no index was read")
         if sdists := sorted(own.filter(offer.sdists), key=version_of):
-            return self._check_sdist(asked, name, sdists[-1])
+            sdist = Artifact(PYPI, name, sdists[-1], "", self.interpreter.platform, "")
+            contents = contents_of(sdist, self.context, Effort.RECALL)
+            if not contents.kernels.known and not contents.unknown_because:
+                contents = replace(contents, unknown_because=_ONLY_AN_SDIST)
+            return self._result(asked, sdist, contents)
         if offer.has_newer:
             raise InputError(f"no wheel of {asked} is as old as exclude-newer asks; move that date")
         remedy = "check the name, the version and --platform"
@@ -181,13 +253,6 @@ class Checker:
         raise InputError(
             f"the index has no wheel of {asked} for {self.interpreter.platform}; {remedy}"
         )
-
-    def _check_sdist(self, asked: str, name: str, version: str) -> Result:
-        sdist = Artifact(PYPI, name, version, "", self.interpreter.platform, "")
-        contents = contents_of(sdist, self.context, Effort.RECALL)
-        if not contents.kernels.known and not contents.unknown_because:
-            contents = replace(contents, unknown_because=_ONLY_AN_SDIST)
-        return self._result(asked, sdist, contents)
 
     def _choose(
         self, name: str, specifier: SpecifierSet, offer: Offer, hashes: frozenset[str]
@@ -208,47 +273,43 @@ class Checker:
         lowest = min(specifier.filter(versions, self.listing.options.pre or None), default=None)
         return [wheel for wheel in usable if version_of(wheel.version) == lowest] or wheels
 
-    def check_artifact(self, asked: str, artifact: Artifact) -> Result:
+    def check_artifact(self, asked: str, artifact: Artifact) -> CheckResult:
         contents = contents_of(artifact, self.context, Effort.READ_WHOLE)
         if contents.error:
             if not contents.kernels.known or not isinstance(contents.error, FetchError):
                 raise contents.error
             self.context.say(f"warning: {artifact} was not read: {contents.error}")
-        self.planner.fit.measured[artifact.filename] = contents
+        self.planner.policy.measured[artifact.filename] = contents
         if not artifact.location and not artifact.sha256:
-            artifact = replace(artifact, filename="")  # a declared build stands in for a file
+            artifact = replace(artifact, filename="")  # a declared build has no real file
         return self._result(asked, artifact, contents)
 
-    def unknown(self, asked: str, name: str, reason: str) -> Result:
+    def unknown(self, asked: str, name: str, reason: str) -> CheckResult:
         gpus = tuple(
             GpuVerdict(one, Outcome.UNKNOWN, reason) for one in self.context.machine.distinct
         )
         verdict = Verdict(Outcome.UNKNOWN, reason, Evidence.NONE, gpus)
-        return Result(asked, name, "", "", KernelSet.unmeasured(), verdict)
+        return CheckResult(asked, name, "", "", KernelSet.unmeasured(), verdict)
 
-    def _from_carriers(self, artifact: Artifact, contents: Contents) -> Contents:
-        """The kernels of a conda build's dependency, if it makes no difference which it gets."""
-        catalog = self.context.catalog
-        rows = carriers(replace(artifact, requires=contents.requires), catalog)
-        candidates = [contents_of_row(row, catalog.rules).of_twin() for row in rows]
-        outcomes = {candidate.verdict(self.context.machine).outcome for candidate in candidates}
-        if len(outcomes) != 1:
-            return contents
-        return replace(candidates[0], requires=contents.requires)
-
-    def _result(self, asked: str, artifact: Artifact, contents: Contents) -> Result:
+    def _result(self, asked: str, artifact: Artifact, contents: Contents) -> CheckResult:
         if contents.in_dependency and artifact.ecosystem == CONDA:
-            contents = self._from_carriers(artifact, contents)
+            # Its kernels are in a dependency. Use them if all the candidates for that one agree.
+            catalog = self.context.catalog
+            rows = carriers(replace(artifact, requires=contents.requires), catalog)
+            candidates = [contents_of_row(row, catalog.rules).of_twin() for row in rows]
+            outcomes = {candidate.verdict(self.context.machine).outcome for candidate in candidates}
+            if len(outcomes) == 1:
+                contents = replace(candidates[0], requires=contents.requires)
         verdict = contents.verdict(self.context.machine)
         identity = (asked, artifact.name, artifact.version, artifact.filename)
         judged = replace(artifact, requires=contents.requires)
-        return Result(
+        return CheckResult(
             *identity, contents.kernels, verdict, ecosystem=artifact.ecosystem, artifact=judged
         )
 
 
 def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:
-    """All that is asked of each package."""
+    """Join the specifiers of each package's requirements."""
     joined: dict[str, SpecifierSet] = {}
     for requirement in requirements:
         name = normalize(requirement.name)

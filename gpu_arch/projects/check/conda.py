@@ -1,4 +1,4 @@
-"""Judges conda specs by the set that a solver takes for them, or else by the catalog."""
+"""Judges conda specs by the set that a solver chooses, or by the catalog if none is solved."""
 
 from __future__ import annotations
 
@@ -14,11 +14,10 @@ from gpu_arch.base.terminal import command_line
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
 from gpu_arch.judge.sets import Member, ReleaseSet
-from gpu_arch.model import Evidence, KernelSet, Outcome
+from gpu_arch.model import Evidence, KernelSet
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build
-from gpu_arch.projects.check.checker import Checker
-from gpu_arch.projects.check.result import Result, with_flaws
+from gpu_arch.projects.check.checker import Checker, CheckResult, badness, with_flaws
 from gpu_arch.projects.manifests.listing import CondaEnvironment, ListingEntry
 from gpu_arch.report.conda_advice import why_unsolved
 from gpu_arch.resolve.conda_request import (
@@ -31,9 +30,6 @@ from gpu_arch.resolve.conda_request import (
 
 if TYPE_CHECKING:
     from gpu_arch.resolve.conda_advice import CondaAdvice
-
-_BEST_FIRST = list(Outcome)
-_NO_CUDA = "it does not depend on CUDA"
 
 
 class CondaCheck:
@@ -54,18 +50,19 @@ class CondaCheck:
 
         return advice_on(requests, self._context, offline=self._context.opener is None)
 
-    def _holding(self, group: str) -> list[CondaAdvice]:
-        return [one for one in self.environments if group in one.request.environment.groups]
+    def _worst_first(self, group: str) -> list[CondaAdvice]:
+        """Return the environments that install a group, the one with the most flaws first."""
+        found = [one for one in self.environments if group in one.request.environment.groups]
+        return sorted(found, key=lambda advice: -len(advice.flaws))
 
     def members(self, group: str) -> list[Member]:
         """Return the set that a group is installed in; of several, the one with the most flaws."""
-        worst = max(self._holding(group), key=lambda advice: len(advice.flaws), default=None)
-        return list(worst.plain) if worst and worst.plain else []
+        environments = self._worst_first(group)
+        return list(environments[0].plain or ()) if environments else []
 
-    def judge(self, entry: ListingEntry, spec: CondaSpec) -> Result:
+    def judge(self, entry: ListingEntry, spec: CondaSpec) -> CheckResult:
         results = []
-        # Of results that are equally bad, the first is kept: that of the set with the most flaws.
-        for advice in sorted(self._holding(entry.group), key=lambda one: -len(one.flaws)):
+        for advice in self._worst_first(entry.group):
             member = advice.plain.get(spec.name, CONDA) if advice.plain else None
             if member:
                 results.append(self._of_solution(entry, member, advice))
@@ -73,14 +70,14 @@ class CondaCheck:
                 results.append(self._unsolved(entry, spec, advice.request))
         if not results:
             return self._unsolved(entry, spec, self._whole)
-        return max(results, key=_badness)
+        return max(results, key=lambda result: badness(with_flaws(result, {}).verdict))
 
     def notes(self) -> Iterator[str]:
         for reason in dict.fromkeys(map(why_unsolved, self.environments)):
             if reason and self._context.machine.gpus:
                 yield f"The catalog alone answers for the conda specs, as {reason}."
 
-    def in_need(self, results: Sequence[Result]) -> list[CondaAdvice]:
+    def in_need(self, results: Sequence[CheckResult]) -> list[CondaAdvice]:
         """Return the advice for each set that fails, or that would leave the GPU unused."""
         failing = [one for one in results if one.ecosystem == CONDA and one.verdict.fails]
         if not self.environments:
@@ -93,7 +90,7 @@ class CondaCheck:
                 in_need.append(advice)
         return in_need
 
-    def _replacements(self, failing: Sequence[Result]) -> list[CondaRequest]:
+    def _replacements(self, failing: Sequence[CheckResult]) -> list[CondaRequest]:
         """Ask for the failing projects of a lock or a package file, at any release."""
         rules = self._context.rules
         listed = {entry.name for entry in self._listing.entries}
@@ -114,19 +111,19 @@ class CondaCheck:
         environment = CondaEnvironment(channels=tuple(self._listing.channels))
         return CondaRequest(tuple(specs), environment, self._listing.interpreter.platform)
 
-    def _unsolved(self, entry: ListingEntry, spec: CondaSpec, request: CondaRequest) -> Result:
+    def _unsolved(self, entry: ListingEntry, spec: CondaSpec, request: CondaRequest) -> CheckResult:
         result = _CatalogCheck(self._checker, request).judge(entry.asked, spec)
         if result:
             return result
         command = command_line(self._listing.dry_run)
         reason = "could not tell which build conda takes"
-        if self._listing.is_lock or (spec.build and "*" not in spec.build):
+        if self._listing.is_lock or _is_exact(spec):
             reason, command = "it has not been measured", ""
         result = self._checker.unknown(entry.asked, entry.name, reason)
         is_covered = self._context.rules.covering(CONDA, entry.name) is not None
         return replace(result, command=command, routine=not is_covered, ecosystem=CONDA)
 
-    def _of_solution(self, entry: ListingEntry, member: Member, advice: CondaAdvice) -> Result:
+    def _of_solution(self, entry: ListingEntry, member: Member, advice: CondaAdvice) -> CheckResult:
         releases = advice.plain or ReleaseSet([])
         family = self._context.rules.family(CONDA, member.name)
         culprits = {flaw.culprit.name for flaw in advice.flaws}
@@ -146,32 +143,26 @@ class CondaCheck:
 
     def _of_member(
         self, asked: str, member: Member, advice: CondaAdvice, is_judged: bool
-    ) -> Result:
+    ) -> CheckResult:
         """Judge a member. With `is_judged`, its dependencies answer for it if it has no verdict."""
         artifact = advice.artifact_of(member)
         if member.assessment:
             kernels, verdict = member.assessment.kernels, member.assessment.verdict
         else:
-            contents = self._unassessed(artifact, is_judged)
+            is_toolkit = has_version_of_cuda(artifact.name, self._context.rules)
+            if is_judged or is_toolkit or not artifact.stated_cuda:
+                contents = Contents(KernelSet(evidence=Evidence.DECLARED))
+            else:
+                contents = contents_of(artifact, self._context, Effort.RECALL)
             kernels, verdict = contents.kernels, contents.verdict(self._context.machine)
             if not artifact.stated_cuda and not is_judged:
-                verdict = replace(verdict, reason=_NO_CUDA)
+                verdict = replace(verdict, reason="it does not depend on CUDA")
         rule = self._context.rules.of(CONDA, member.name)
         command = ""
         if not kernels.known and not verdict.fails and (not rule or rule.covers):
             command = command_line(["gpu-arch", "check", redact(artifact.location or "")])
         identity = (asked, member.name, member.version, artifact.filename)
-        return Result(*identity, kernels, verdict, ecosystem=CONDA, command=command)
-
-    def _unassessed(self, artifact: Artifact, is_judged: bool) -> Contents:
-        is_toolkit = has_version_of_cuda(artifact.name, self._context.rules)
-        if is_judged or is_toolkit or not artifact.stated_cuda:
-            return Contents(KernelSet(evidence=Evidence.DECLARED))
-        return contents_of(artifact, self._context, Effort.RECALL)
-
-
-def _badness(result: Result) -> int:
-    return _BEST_FIRST.index(with_flaws(result, {}).verdict.outcome)
+        return CheckResult(*identity, kernels, verdict, ecosystem=CONDA, command=command)
 
 
 class _CatalogCheck:
@@ -182,23 +173,36 @@ class _CatalogCheck:
         self._context = checker.context
         self._request = request
 
-    def judge(self, asked: str, spec: CondaSpec) -> Result | None:
+    def judge(self, asked: str, spec: CondaSpec) -> CheckResult | None:
         """Judge a spec, or return None if only a solve can tell."""
         rows = self._declared_rows(spec) or self._measured_rows(spec)
         results = [self._of_row(asked, row) for row in rows]
         if len({result.verdict.outcome for result in results}) == 1:
             if _is_exact(spec):
                 return results[0]
-            is_one_release = len({row.version for row in rows}) == 1
-            return _as_twin(results[-1], rows[0].version if is_one_release else "")
+            # conda may take a build that the catalog lacks, so the evidence is weaker.
+            verdict = results[-1].verdict
+            if verdict.evidence is Evidence.MEASURED:
+                verdict = replace(verdict, evidence=Evidence.SIBLING)
+            version = rows[0].version if len({row.version for row in rows}) == 1 else ""
+            return replace(
+                results[-1], version=version, filename="", verdict=verdict, artifact=None
+            )
 
-        contents = self._by_name(spec)
-        if contents.kernels.known or contents.verdict(self._context.machine).fails:
-            return self._result(asked, spec.name, spec.plain_version, contents)
-        return None
+        result = self._result(asked, spec.name, spec.plain_version, self._by_name(spec))
+        return result if result.kernels.known or result.verdict.fails else None
+
+    def _of_row(self, asked: str, row: CatalogBuild) -> CheckResult:
+        if not row.is_declared:
+            return self._checker.check_artifact(asked, row.artifact())
+        return self._result(asked, row.name, row.version, contents_of_row(row, self._context.rules))
+
+    def _result(self, asked: str, name: str, version: str, contents: Contents) -> CheckResult:
+        verdict = contents.verdict(self._context.machine)
+        return CheckResult(asked, name, version, "", contents.kernels, verdict, ecosystem=CONDA)
 
     def _by_name(self, spec: CondaSpec) -> Contents:
-        """Go by the spec's words, which may name a CPU build, a measured build's twin or a CUDA."""
+        """Infer the contents from a spec, which may name a CPU build, a known build or a CUDA."""
         words = spec.build or "_".join(spec.flags)
         named = Artifact(CONDA, spec.name, spec.plain_version, words, self._request.platform, "")
         if named.says_cpu or _is_exact(spec):
@@ -219,13 +223,16 @@ class _CatalogCheck:
 
     def _declared_rows(self, spec: CondaSpec) -> list[CatalogBuild]:
         """Return the rows of a project's own channel, like `cuda12.1`, that the request selects."""
+        toolkits = self._request.toolkits(self._context.rules)
         rows = []
         for row in self._rows(spec):
             if not row.is_declared:
                 continue
             if re.search(rf"(^|[_*]){re.escape(row.build)}($|[._*])", spec.build):
                 return [other for other in self._rows(spec) if other.build == row.build]
-            if not spec.build and self._is_from(row.index, spec) and self._selects(row):
+            cuda = row.build.removeprefix("cuda")
+            is_selected = toolkits and all(toolkit.allows_series(cuda) for toolkit in toolkits)
+            if is_selected and not spec.build and self._is_from(row.index, spec):
                 rows.append(row)
         return rows
 
@@ -235,11 +242,6 @@ class _CatalogCheck:
             return True
         channels = [spec.channel] if spec.channel else self._request.environment.channels
         return [name for name in channels if name in (channel, CONDA_FORGE)][:1] == [channel]
-
-    def _selects(self, row: CatalogBuild) -> bool:
-        cuda = row.build.removeprefix("cuda")
-        toolkits = self._request.toolkits(self._context.rules)
-        return bool(toolkits) and all(spec.allows_series(cuda) for spec in toolkits)
 
     def _measured_rows(self, spec: CondaSpec) -> list[CatalogBuild]:
         """Return the rows that a spec allows, or none if an unlisted CPU build might meet it."""
@@ -257,22 +259,6 @@ class _CatalogCheck:
                 rows.append(row)
         return rows
 
-    def _of_row(self, asked: str, row: CatalogBuild) -> Result:
-        if not row.is_declared:
-            return self._checker.check_artifact(asked, row.artifact())
-        return self._result(asked, row.name, row.version, contents_of_row(row, self._context.rules))
-
-    def _result(self, asked: str, name: str, version: str, contents: Contents) -> Result:
-        verdict = contents.verdict(self._context.machine)
-        return Result(asked, name, version, "", contents.kernels, verdict, ecosystem=CONDA)
-
 
 def _is_exact(spec: CondaSpec) -> bool:
     return bool(spec.build) and "*" not in spec.build
-
-
-def _as_twin(result: Result, version: str) -> Result:
-    """Weaken a result's evidence, since conda may take a build that the catalog lacks."""
-    is_measured = result.verdict.evidence is Evidence.MEASURED
-    verdict = replace(result.verdict, evidence=Evidence.SIBLING) if is_measured else result.verdict
-    return replace(result, version=version, filename="", verdict=verdict, artifact=None)

@@ -1,14 +1,20 @@
-"""Judges all that is installed together: what a file lists, or the arguments of `check`."""
+"""Judges a listing, which is all that is installed together, and says what to run instead.
+
+A listing holds the entries of a file, or the arguments of `check`. `Checker` judges each build,
+and the judge then looks for flaws in each set.
+"""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.locations import is_url
@@ -24,9 +30,8 @@ from gpu_arch.model import Outcome
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.metadata import Package
-from gpu_arch.projects.check.checker import Checker
+from gpu_arch.projects.check.checker import Checker, CheckResult, with_flaws
 from gpu_arch.projects.check.conda import CondaCheck
-from gpu_arch.projects.check.result import Result, with_flaws
 from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.listing import (
     FROM_SOURCE,
@@ -41,99 +46,188 @@ from gpu_arch.projects.manifests.listing import (
 )
 from gpu_arch.projects.manifests.uv_settings import parse_cutoff
 from gpu_arch.projects.manifests.values import Table, read_toml
+from gpu_arch.report import conda_advice
+from gpu_arch.report.advice import ways_out
+from gpu_arch.report.commands import Invocation
+from gpu_arch.report.words import listed, some_of
+from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.candidates import pinned_version
 from gpu_arch.resolve.conda_request import has_version_of_cuda
 from gpu_arch.resolve.resolver import Resolution
+from gpu_arch.resolve.working_set import pinned
+
+if TYPE_CHECKING:
+    from gpu_arch.resolve.conda_advice import CondaAdvice
 
 
 class ListingCheck:
-    """Entries are installed together if they are of one group, or if either has none.
+    """Holds a result for each entry of a listing, in the listing's order.
 
-    `is_typed` says that the user has named each entry on the command line. Then every one is
-    judged, and one that cannot be is an error.
+    Entries are installed together if they share a group, or if either has none. Without `is_file`
+    the user typed them, so each is judged, and one that cannot be judged is an error.
     """
 
-    def __init__(self, checker: Checker, is_typed: bool = False) -> None:
-        self._checker = checker
-        self._is_typed = is_typed
+    def __init__(self, checker: Checker, is_file: bool = True) -> None:
+        self.checker = checker
+        self.is_file = is_file
+        self.conda = CondaCheck(checker)
         self._listing = checker.listing
         self._rules = checker.context.rules
-        self.conda = CondaCheck(checker)
         self._resolutions: dict[str, Resolution | None] = {}
-        self.dry_run = command_line(self._listing.dry_run)
+
+        # Judge each build alone, and then add the flaws of the sets that the builds form.
+        entries = self._listing.entries
+        self.results = [self._judge_or_unknown(entry) for entry in entries]
+        flaws_by_group = {group: self._flaws(group) for group in {entry.group for entry in entries}}
+        for position, entry in enumerate(entries):
+            found = flaws_by_group[entry.group]
+            result = with_flaws(self._with_culprits(entry, self.results[position], found), found)
+            is_plain_cpu = result.verdict.outcome is Outcome.CPU and not self.is_covered(result)
+            is_routine = is_file and not result.flaws and (result.routine or is_plain_cpu)
+            self.results[position] = replace(
+                result, origin=entry.origin, group=entry.group, routine=is_routine
+            )
 
     @cached_property
     def _lists_framework(self) -> bool:
-        """Whether it names a framework, which answers for the libraries around it."""
+        """Tell whether the listing names a framework, whose verdict covers its libraries."""
         rules = map(self._rule, self._listing.entries)
         return any(rule and not rule.support_library for rule in rules)
 
     @property
     def conflicting_groups(self) -> list[str]:
-        """Those that no installer could resolve, and whose entries were judged one by one."""
+        """Return the groups that do not resolve, whose entries were judged one by one."""
         unresolved = [group for group, found in self._resolutions.items() if not found]
-        return unresolved if self._checker.follows else []
+        return unresolved if self.checker.follows else []
 
-    def results(self) -> list[Result]:
-        """In the listing's order."""
-        # Each build has its verdict first.
-        entries = self._listing.entries
-        results = [self._judge_or_excuse(entry) for entry in entries]
+    @cached_property
+    def other_extras(self) -> dict[str, list[str]]:
+        """Map each failing group to the groups that fit and can be installed in its place."""
+        failing = {result.group for result in self.results if result.fails}
+        return {group: self._listing.alternatives(group, failing) for group in failing}
 
-        # Then each set has its own.
-        flaws_by_group = {}
-        for group in {entry.group for entry in entries}:
-            flaws_by_group[group] = self._flaws(group, results)
-        finished = []
-        for entry, result in zip(entries, results, strict=True):
-            found = flaws_by_group[entry.group]
-            result = with_flaws(self._with_culprits(entry, result, found), found)
-            result = replace(result, origin=entry.origin, group=entry.group)
-            finished.append(replace(result, routine=self._is_routine(result)))
-        return finished
+    def _flawed(self) -> list[CheckResult]:
+        return [result for result in self.results if result.verdict.fails or result.flaws]
 
-    def _is_routine(self, result: Result) -> bool:
-        if self._is_typed or result.flaws:
+    def misfits(self) -> list[CheckResult]:
+        """Return the results with a flaw, except in an extra that another extra can replace."""
+        return [result for result in self._flawed() if not self.other_extras.get(result.group)]
+
+    @property
+    def fails(self) -> bool:
+        return not all(self.other_extras.values())
+
+    @cached_property
+    def conda_in_need(self) -> list[CondaAdvice]:
+        return self.conda.in_need(self.results)
+
+    def notes(self) -> Iterator[str]:
+        for group, others in sorted(self.other_extras.items()):
+            if others:
+                yield f"The extra {group} does not fit, but {listed(others)} does: use that."
+        if self.fails:
+            yield from self._listing.cutoffs.notes_on_advice()
+        unfollowed = sorted({name for result in self.results for name in result.unfollowed})
+        is_followed = all(self.is_covered(result) for result in self.results)
+        if unfollowed and not is_followed:
+            dry_run = command_line(self._listing.dry_run)
+            how = f" To see: {dry_run}" if dry_run else ""
+            yield f"Not followed, so what they bring is not judged: {some_of(unfollowed)}.{how}"
+
+    def is_covered(self, result: CheckResult) -> bool:
+        return self._rules.covering(result.ecosystem, result.name) is not None
+
+    def advice(self, invocation: Invocation) -> Iterator[str]:
+        """Yield a command for each set that has a flaw, or that would leave the GPU unused."""
+        for advice in self.conda_in_need:
+            yield from self._conda_lines(advice)
+
+        groups = {misfit.group for misfit in self._flawed() if misfit.ecosystem == PYPI}
+        for group in [""] if "" in groups else sorted(groups):
+            if self.other_extras.get(group) or self._names_failing_file(group):
+                continue
+            for request in self._requests(group):
+                for line in ways_out(
+                    Advice(self.checker.planner, request), invocation, most_fits=2
+                ):
+                    yield line[0].lower() + line[1:]
+
+    def _names_failing_file(self, group: str) -> bool:
+        """Tell whether the list names a failing wheel by its location, which no pin overrules."""
+        if not self.is_file or self._listing.is_lock:
             return False
-        is_covered = self._rules.covering(result.ecosystem, result.name)
-        return result.routine or (result.verdict.outcome is Outcome.CPU and not is_covered)
+        for entry, result in zip(self._listing.entries, self.results, strict=True):
+            if isinstance(entry.what, Located) and entry.group in ("", group) and result.fails:
+                return True
+        return False
 
-    # Sets.
+    def _conda_lines(self, advice: CondaAdvice) -> Iterator[str]:
+        fit = advice.best
+        if not fit:
+            yield from conda_advice.why_nothing_fits(advice, self.checker.context.machine)
+        elif fit.needs_change or not advice.plain:
+            is_edited = self.is_file and bool(self.conda.environments)
+            command = conda_advice.command_for(fit, self._listing.installer)
+            yield f"this fits: {conda_advice.summary(fit) if is_edited else command}"
+            yield from conda_advice.notes(fit)
 
-    def unchecked(self, results: Sequence[Result]) -> list[str]:
-        """Sentences on what only an installed set can show."""
-        if not self._checker.context.machine.gpus or not self._checker.follows:
+    def _requests(self, group: str) -> list[list[Wanted]]:
+        """Return one request for a group, or one for each failure if releases are compared."""
+        listing = self._listing
+        request = [] if listing.is_lock else listing.wanted(group)
+        # An entry of a lock, or a wheel's path, becomes a pin of its release.
+        found = [flaw for result in self.results for flaw in result.flaws]
+        culprits = {member.name for flaw in found for member in flaw.involved}
+        for entry, result in zip(listing.entries, self.results, strict=True):
+            if entry.what in request or entry.group not in ("", group):
+                continue
+            if not result.version or result.ecosystem != PYPI:
+                continue
+            # A framework brings the libraries under it.
+            is_support = self._rules.is_support_library(PYPI, result.name)
+            if is_support and len(self.results) > 1:
+                continue
+            if self.is_covered(result) or result.name in culprits:
+                request.append(Wanted(pinned(Requirement(result.name), result.version)))
+        if self.is_file or len({asked.name for asked in request}) == len(request):
+            return [request] if request else []
+        failing = {result.asked for result in self.results if result.fails}
+        return [[asked] for asked in request if str(asked.requirement) in failing]
+
+    def unchecked(self) -> list[str]:
+        """Say what can be checked only after the install."""
+        if not self.checker.context.machine.gpus or not self.checker.follows:
             return []
-        return loading.unchecked(self._set_of("", results), self._rules)
+        return loading.unchecked(self._set_of(""), self._rules)
 
-    def _flaws(self, group: str, results: Sequence[Result]) -> dict[tuple[str, str], list[Flaw]]:
-        """By culprit. With no GPU there is nothing to judge for."""
-        context = self._checker.context
+    def _flaws(self, group: str) -> dict[tuple[str, str], list[Flaw]]:
+        """Return the flaws of a group's set, by culprit."""
+        context = self.checker.context
         by_culprit = defaultdict(list)
         if context.machine.gpus:
-            for flaw in flaws(self._set_of(group, results), context.machine, self._rules):
+            for flaw in flaws(self._set_of(group), context.machine, self._rules):
                 by_culprit[flaw.culprit.key].append(flaw)
         return by_culprit
 
-    def _set_of(self, group: str, results: Sequence[Result]) -> ReleaseSet:
+    def _set_of(self, group: str) -> ReleaseSet:
         resolved = self.conda.members(group)
         if resolution := self._resolutions.get(group):
-            resolved += self._checker.planner.set_of(self._listing.wanted(group), resolution)
+            resolved += self.checker.planner.set_of(self._listing.wanted(group), resolution)
 
         listed = defaultdict(list)
-        for entry, result in zip(self._listing.entries, results, strict=True):
+        for entry, result in zip(self._listing.entries, self.results, strict=True):
             if entry.group not in ("", group) or (resolution and isinstance(entry.what, Wanted)):
                 continue
             if member := result.member or _as_listed(entry):
                 listed[member.key].append(replace(member, is_requested=True))
-        # Two releases of one package are there to be compared, and not to be installed together.
+        # A user who names two releases of one package wants to compare them, so leave both out.
         alone = [rivals[0] for rivals in listed.values() if len(set(map(str, rivals))) == 1]
         return ReleaseSet([*resolved, *alone])
 
     def _with_culprits(
-        self, entry: ListingEntry, result: Result, found: dict[tuple[str, str], list[Flaw]]
-    ) -> Result:
-        """A package without a rule is shown under the one that brings it only if it is flawed."""
+        self, entry: ListingEntry, result: CheckResult, found: dict[tuple[str, str], list[Flaw]]
+    ) -> CheckResult:
+        """Add the flawed dependencies that have no rule to what a result brings."""
         resolution = self._resolutions.get(entry.group)
         if not resolution or not isinstance(entry.what, Wanted):
             return result
@@ -141,34 +235,26 @@ class ListingCheck:
         culprits = []
         for name, release in resolution.brought_by(entry.what.requirement).items():
             if (PYPI, name) in found and name not in shown:
-                culprits.append(self._checker.check_brought(release))
+                culprits.append(self.checker.check_brought(release))
         return replace(result, brings=(*result.brings, *culprits))
-
-    # Builds.
-
-    def _resolution(self, entry: ListingEntry, wanted: Wanted) -> Resolution | None:
-        if entry.group not in self._resolutions:
-            together = self._listing.wanted(entry.group)
-            self._resolutions[entry.group] = self._checker.resolution(together)
-        return self._resolutions[entry.group] or self._checker.resolution([wanted])
 
     def _rule(self, entry: ListingEntry) -> Rule | None:
         return self._rules.covering(_ecosystem(entry), entry.name)
 
-    def _unknown(self, entry: ListingEntry, reason: str, routine: bool = False) -> Result:
-        result = self._checker.unknown(entry.asked, entry.name, reason)
+    def _unknown(self, entry: ListingEntry, reason: str, routine: bool = False) -> CheckResult:
+        result = self.checker.unknown(entry.asked, entry.name, reason)
         return replace(result, routine=routine, ecosystem=_ecosystem(entry))
 
-    def _judge_or_excuse(self, entry: ListingEntry) -> Result:
+    def _judge_or_unknown(self, entry: ListingEntry) -> CheckResult:
         try:
             return self._judge(entry)
         except (GpuArchError, ValueError) as error:  # urllib raises that on a malformed URL
-            if self._is_typed:
+            if not self.is_file:
                 raise
             return self._unknown(entry, describe(error))
 
-    def _judge(self, entry: ListingEntry) -> Result:
-        what, checker = entry.what, self._checker
+    def _judge(self, entry: ListingEntry) -> CheckResult:
+        what, checker = entry.what, self.checker
         if isinstance(what, Unjudged):
             return self._unknown(entry, what.reason)
         if self._is_harmless_library(entry):
@@ -176,27 +262,30 @@ class ListingCheck:
             return self._unknown(entry, reason, routine=True)
         if isinstance(what, Located):
             result = checker.check_location(what.location)
-            return result if self._is_typed else replace(result, asked=entry.asked)
+            return replace(result, asked=entry.asked) if self.is_file else result
         if isinstance(what, CondaSpec):
             return self.conda.judge(entry, what)
         if isinstance(what, Locked):
             return self._judge_locked(entry, what)
         if self._listing.from_source & {entry.name, ":all:"}:
             return self._unknown(entry, FROM_SOURCE)
-        result = checker.check_requirement(what, self._resolution(entry, what))
+        if entry.group not in self._resolutions:
+            self._resolutions[entry.group] = checker.resolution(self._listing.wanted(entry.group))
+        resolution = self._resolutions[entry.group] or checker.resolution([what])
+        result = checker.check_requirement(what, resolution)
         unread = not result.version and not result.brings and not self._rule(entry)
         return replace(result, routine=unread)
 
     def _is_harmless_library(self, entry: ListingEntry) -> bool:
         rule = self._rules.of(_ecosystem(entry), entry.name)
-        if not rule or rule.covers or self._is_typed:
+        if not rule or rule.covers or not self.is_file:
             return False
         return bool(rule.needed_only_for) or (rule.support_library and self._lists_framework)
 
-    def _judge_locked(self, entry: ListingEntry, locked: Locked) -> Result:
+    def _judge_locked(self, entry: ListingEntry, locked: Locked) -> CheckResult:
         file = locked.files[0]
         if file.ecosystem == PYPI:
-            interpreter = self._checker.interpreter
+            interpreter = self.checker.interpreter
             if not (wheel := interpreter.choose(locked.files, SpecifierSet(), pre=True)):
                 return self._unknown(entry, f"the lock has no wheel for {interpreter.platform}")
             file = wheel
@@ -205,13 +294,13 @@ class ListingCheck:
         elif is_url(file.location or "") and not file.stated_cuda and not self._rule(entry):
             reason = "nothing in its name speaks of CUDA, so it was not downloaded"
             return self._unknown(entry, reason, routine=True)
-        result = self._checker.check_artifact(entry.asked, file)
+        result = self.checker.check_artifact(entry.asked, file)
         unread = result.verdict.outcome is Outcome.UNKNOWN and not self._rule(entry)
         return replace(result, routine=unread)
 
 
 def _as_listed(entry: ListingEntry) -> Member | None:
-    """The release that an entry names, where no build of it has been judged."""
+    """Return the release that an entry names, for an entry with no judged build."""
     if isinstance(entry.what, Locked):
         return Member(entry.what.files[0].package)
     if isinstance(entry.what, Wanted):
@@ -231,11 +320,19 @@ def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
     lock_path = beside(path, "uv.lock")
     if os.path.basename(path) != "pyproject.toml" or not os.path.isfile(lock_path):
         return None
+    from gpu_arch.projects.manifests.formats import is_bare_workspace  # loads every reader
+
     try:
         (lock,) = read_listings([lock_path], blank)
         document = read_toml(lock_path)
-        is_current = _meets(lock, project) and _has_no_more(document, project)
-        is_current = is_current and _has_same_settings(document.table("options"), project)
+        is_current = _meets(lock, project) and _has_same_settings(
+            document.table("options"), project
+        )
+        if is_bare_workspace(read_toml(path)):
+            # Only the lock has the requirements of the workspace's members.
+            is_current = is_current or not project.entries
+        else:
+            is_current = is_current and _has_no_more(document, project)
     except (GpuArchError, *UNREADABLE):
         return None
     return lock if is_current and project.installer == "uv" else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpu_arch.errors import InputError
@@ -12,7 +12,7 @@ from gpu_arch.model import Machine
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.projects.fix import environment, pixi, tables
-from gpu_arch.projects.fix.pixi import subdirs_in
+from gpu_arch.projects.fix.needed import Proposal
 from gpu_arch.projects.manifests.formats import Format, Manifest, identify, read_manifest
 from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.report import conda_advice as report
@@ -23,51 +23,47 @@ if TYPE_CHECKING:
     from gpu_arch.resolve.conda_fit import CondaFit
 
 
-@dataclass
-class CondaEdit:
-    text: str
-    outcomes: list[str] = field(default_factory=list)
-    troubles: list[str] = field(default_factory=list)
-    moved: set[str] = field(default_factory=set)
-    #: Why it could not be told which edit would do.
-    doubt: str = ""
-
-
 def edit_conda(
-    manifest: Manifest, blank: Listing, in_need: Sequence[CondaAdvice], machine: Machine
-) -> CondaEdit:
-    edit = CondaEdit(manifest.text)
+    manifest: Manifest,
+    blank: Listing,
+    in_need: Sequence[CondaAdvice],
+    machine: Machine,
+    proposal: Proposal,
+) -> None:
+    """Fill an empty proposal with the edit of the conda specs, unless it breaks something."""
+    text = manifest.text
     for advice in in_need:
-        if edit.text != manifest.text:
+        if text != manifest.text:
             # An edit of what the environments share may have cured this one, or changed its needs.
-            requests = _requests(manifest, edit.text, blank)
+            requests = _requests(manifest, text, blank)
             advice = advice.anew(requests[advice.request.environment.groups])
             if advice.plain and not advice.is_in_need:
                 continue
         fit = advice.best
         if advice.why_unread:
-            edit.doubt = f"it does not fit, and no edit can be tried, since {advice.why_unread}"
+            proposal.doubt = f"it does not fit, and no edit can be tried, since {advice.why_unread}"
             if fit:
-                edit.outcomes.append(f"By the catalog alone, this fits: {report.summary(fit)}")
+                proposal.notes.append(f"By the catalog alone, this fits: {report.summary(fit)}")
         elif not fit:
-            edit.troubles += report.why_nothing_fits(advice, machine)
+            proposal.troubles += report.why_nothing_fits(advice, machine)
         elif fit.needs_change:
-            edit.text = _edited(manifest, edit.text, fit)
-            edit.outcomes += [report.heading(fit, machine), *report.notes(fit)]
-            edit.outcomes += _caveats(manifest, fit)
-            edit.moved.update(fit.moved)
+            text = _edited(manifest, text, fit)
+            proposal.notes += [report.heading(fit, machine), *report.notes(fit)]
+            proposal.notes += _caveats(manifest, fit)
+            proposal.moved.update(fit.moved)
         else:
             unused = [flaw.culprit for flaw in advice.flaws if flaw.leaves_gpu_unused]
-            edit.outcomes += [f"{cpu} is a CPU build, and stays so." for cpu in unused]
+            proposal.notes += [f"{cpu} is a CPU build, and stays so." for cpu in unused]
 
-    if edit.text == manifest.text:
-        return edit
-    harm = _harm(manifest, edit.text, blank, in_need[0])
-    harm = harm or _harm_elsewhere(manifest, edit.text, blank, in_need[0])
+    if text == manifest.text:
+        return
+    harm = _harm(manifest, text, blank, in_need[0])
+    harm = harm or _harm_elsewhere(manifest, text, blank, in_need[0])
     if harm:
-        trouble = f"No edit is made, since the one that fits would break {harm}."
-        return CondaEdit(manifest.text, troubles=[*edit.troubles, trouble])
-    return edit
+        proposal.notes, proposal.moved, proposal.doubt = [], set(), ""
+        proposal.troubles.append(f"No edit is made, since the one that fits would break {harm}.")
+    else:
+        proposal.new[manifest.path] = text
 
 
 def _requests(manifest: Manifest, text: str, blank: Listing) -> dict[tuple[str, ...], CondaRequest]:
@@ -99,16 +95,14 @@ def _harm_elsewhere(
     """Say which other platform an edit breaks. pixi's channels are for all platforms."""
     if advice.request.environment.cuda is None:
         return None
-    for subdir in subdirs_in(tables.parse(text)):
+    for subdir in pixi.subdirs_in(tables.parse(text)):
         elsewhere = replace(
             blank, interpreter=replace(blank.interpreter, platform=platform_of(subdir))
         )
         before = _requests(manifest, manifest.text, elsewhere)
         for groups, request in _requests(manifest, text, elsewhere).items():
-            if (
-                groups in before
-                and request.environment.channels != before[groups].environment.channels
-            ):
+            old = before.get(groups, request)
+            if request.environment.channels != old.environment.channels:
                 # Our name for macOS does not tell its two kinds of processor apart.
                 exact = replace(request, platform=subdir.replace("-", "_"))
                 if reason := advice.why_no_solution(exact):

@@ -1,12 +1,14 @@
-"""From a file to its new text, and to what the user must do besides."""
+"""Proposes new text for a project file so that it fits, and says what else the user must do.
+
+A generated file, such as a lock, is never edited. The proposal has the command that renews it.
+"""
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tomlkit
@@ -17,28 +19,24 @@ from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
-from gpu_arch.projects.check.listed import current_lock
-from gpu_arch.projects.check.result import Result
-from gpu_arch.projects.check.summary import Part
+from gpu_arch.projects.check.checker import Checker, CheckResult
+from gpu_arch.projects.check.listed import ListingCheck, current_lock
 from gpu_arch.projects.fix import environment, pip_files, pixi, poetry, pyproject, tables
 from gpu_arch.projects.fix.conda import edit_conda
 from gpu_arch.projects.fix.edit import Edit
 from gpu_arch.projects.fix.limits import written_in
-from gpu_arch.projects.fix.needed import EditFinder
-from gpu_arch.projects.fix.saved import save_text
+from gpu_arch.projects.fix.needed import EditFinder, Proposal
 from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.declared import dynamic_files
-from gpu_arch.projects.manifests.formats import Format, Manifest, identify
+from gpu_arch.projects.manifests.formats import Format, Manifest, identify, lists_requirements
 from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
 from gpu_arch.projects.manifests.uv import root_of
-from gpu_arch.projects.manifests.values import Table, read_toml
+from gpu_arch.projects.manifests.values import read_toml
 from gpu_arch.report.commands import relock_command
 from gpu_arch.report.conda_advice import why_unsolved
 from gpu_arch.report.words import listed, why
 
 _MOST_SHOWN = 3
-
-
 _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
     "pip": pyproject.edit_standard,
     "uv": pyproject.edit_uv,
@@ -55,35 +53,6 @@ _EDITABLE = (
 )
 
 
-@dataclass
-class Proposal:
-    #: The text of each file, before and after.
-    old: dict[str, str] = field(default_factory=dict)
-    new: dict[str, str] = field(default_factory=dict)
-    #: The requirements that allowed no fit as they were written.
-    moved: set[str] = field(default_factory=set)
-    notes: list[str] = field(default_factory=list)
-    #: What is still wrong once the files are written.
-    troubles: list[str] = field(default_factory=list)
-    #: Why it could not be told whether the file fits, or which edit would make it.
-    doubt: str = ""
-    #: The command that brings the project's lock up to date.
-    renewal: str | None = None
-
-    @property
-    def changed(self) -> list[str]:
-        return [path for path in self.new if self.new[path] != self.old[path]]
-
-    def diff(self) -> Iterator[str]:
-        for path in self.changed:
-            old, new = self.old[path].splitlines(), self.new[path].splitlines()
-            yield from difflib.unified_diff(old, new, path, path, lineterm="")
-
-    def write(self) -> None:
-        for path in self.changed:
-            save_text(path, self.new[path])
-
-
 def propose(
     path: str,
     context: Context,
@@ -94,29 +63,25 @@ def propose(
     manifest = identify(path, read_text(path))
     (listing,) = read_listings([path], blank)
     if current := current_lock(path, listing, blank):
-        finder = EditFinder(context, current, (), offline)
-        if not finder.misfits():
-            return _for_generated(manifest, finder)
-    finder = EditFinder(context, listing, blank.constraints, offline, own_options)
-    if is_generated(manifest, listing):
-        proposal = _for_generated(manifest, finder)
+        check = ListingCheck(Checker(context, current, offline))
+        if not check.misfits():
+            return _for_generated(manifest, check)
+    check = ListingCheck(Checker(context, listing, offline))
+    has_hashes = any(isinstance(one.what, Wanted) and one.what.hashes for one in listing.entries)
+    if listing.is_lock or has_hashes or _compiler(manifest):
+        proposal = _for_generated(manifest, check)
         proposal.notes += listing.notes
         return proposal
     if manifest.format not in _EDITABLE:
         raise InputError(f"{path} is of a kind that is not edited; try `gpu-arch suggest -r`")
 
     texts = _texts(manifest, listing)
-    needed = finder.find(written_in(manifest, texts, listing))
-    conda = edit_conda(manifest, blank, finder.part.conda_in_need, context.machine)
-    proposal = Proposal(
-        texts,
-        texts | {path: conda.text} if conda.text != manifest.text else texts,
-        conda.moved,
-        notes=[*conda.outcomes, *needed.outcomes],
-        troubles=[*conda.troubles, *needed.troubles],
-        doubt=conda.doubt,
-    )
-    for edit in needed.edits:
+    proposal = Proposal(texts, dict(texts))
+    edit_conda(manifest, blank, check.conda_in_need, context.machine, proposal)
+    conda_troubles = list(proposal.troubles)
+    finder = EditFinder(check, blank.constraints, own_options, proposal)
+    edits = finder.find(written_in(manifest, texts, listing))
+    for edit in edits:
         proposal.new = _edited(manifest, proposal.new, edit)
         proposal.moved |= edit.moved
         if edit.index and manifest.format is Format.PYPROJECT and listing.installer == "pip":
@@ -126,35 +91,37 @@ def propose(
             packages = listed(edit.index.packages)
             proposal.notes.append(f"PDM will look for {packages} only there, on every platform.")
     if not proposal.changed and not proposal.troubles and not proposal.doubt:
-        proposal.doubt = why_untold(finder.part)
-        proposal.notes += [] if proposal.doubt else reservations(finder.part)
-    if needed.edits or needed.troubles:
+        proposal.doubt = _why_unknown(check)
+        proposal.notes += [] if proposal.doubt else _caveats(check)
+    if edits or proposal.troubles != conda_troubles:
         proposal.notes += listing.cutoffs.notes_on_advice()
     proposal.notes += listing.notes
 
-    lock = lock_beside([*texts][-1] if listing.installer == "uv" else path, listing)
-    if lock and manifest.format is not Format.REQUIREMENTS:
+    lock_name = "conda-lock.yml" if listing.installer == "conda" else f"{listing.installer}.lock"
+    lock = beside([*texts][-1] if listing.installer == "uv" else path, lock_name)
+    has_lock = listing.installer != "pip" and os.path.isfile(lock)
+    if has_lock and manifest.format is not Format.REQUIREMENTS:
         (locked,) = read_listings([lock], blank)
-        names = [one.name for one in EditFinder(context, locked, (), offline).misfits()]
+        names = [one.name for one in ListingCheck(Checker(context, locked, offline)).misfits()]
         if names and not proposal.changed and listing.installer == "uv":
             proposal.renewal = relock_command(names, own_options)
         elif names or proposal.changed:
-            proposal.renewal = renewal_of(identify(lock, read_text(lock)), names)
+            proposal.renewal = _renewal_of(identify(lock, read_text(lock)), names)
     return proposal
 
 
-def _for_generated(manifest: Manifest, finder: EditFinder) -> Proposal:
-    misfits = finder.misfits()
+def _for_generated(manifest: Manifest, check: ListingCheck) -> Proposal:
+    misfits = check.misfits()
     if not misfits:
-        doubt = why_untold(finder.part)
-        return Proposal(notes=[] if doubt else reservations(finder.part), doubt=doubt)
+        doubt = _why_unknown(check)
+        return Proposal(notes=[] if doubt else _caveats(check), doubt=doubt)
     names = list(dict.fromkeys(misfit.name for misfit in misfits))
-    renewal = renewal_of(manifest, names)
+    renewal = _renewal_of(manifest, names)
     troubles = [
         f"{listed(names)} in {manifest.path} will not use the GPU: {why(misfits[0].verdict)}.",
         "A generated file is not edited.",
     ]
-    source = source_of(manifest) if renewal else None
+    source = _source_of(manifest) if renewal else None
     if source:
         troubles.append(f"First run: {command_line(['gpu-arch', 'fix', '--write', source])}")
     elif renewal:
@@ -173,7 +140,7 @@ def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
     for paths in dynamic_files(manifest.document).values():
         texts |= {path: read_text(path) for path in paths}
     texts[manifest.path] = manifest.text
-    # The last is the one that a lock lies beside.
+    # The workspace's root comes last, since `propose` looks for the lock beside the last file.
     if listing.installer == "uv" and (root := root_of(manifest.path)):
         texts[root.path] = read_text(root.path)
     return texts
@@ -198,59 +165,49 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
 
 
 def usual_file() -> str:
-    """A `pyproject.toml` that only configures tools gives way to a file beside it."""
+    """Find the file to fix in this folder. Skip a `pyproject.toml` that only configures tools."""
     names = ("pyproject.toml", "pixi.toml", "requirements.txt", "environment.yml")
     present = list(filter(os.path.isfile, names))
     if not present:
         raise InputError(f"this folder has no {', '.join(names)}; name the file to fix")
     for name in present[:-1]:
-        if name != "pyproject.toml" or _lists_requirements(read_toml(name)):
+        if name != "pyproject.toml" or lists_requirements(read_toml(name)):
             return name
     return present[-1]
 
 
-def _lists_requirements(document: Table) -> bool:
-    tools = document.table("tool")
-    is_standard = "project" in document or "dependency-groups" in document
-    return is_standard or "poetry" in tools or "pixi" in tools
-
-
-def why_untold(part: Part) -> str:
-    """Empty if enough was judged: every framework, and some build that uses the GPU."""
-    for advice in part.conda.environments:
+def _why_unknown(check: ListingCheck) -> str:
+    """Say why too little was judged. Empty if every framework and some GPU build were."""
+    for advice in check.conda.environments:
         if advice.has_no_solution:
             return why_unsolved(advice)
-    unjudged = _unjudged(part)
-    frameworks = [result for result in unjudged if _has_unknown_framework(result, part)]
-    builds = [build for result in part.results for build in (result, *result.brings)]
+    unjudged = _unjudged(check)
+    frameworks = [result for result in unjudged if _has_unknown_framework(result, check)]
+    builds = [build for result in check.results for build in (result, *result.brings)]
     if not unjudged or (not frameworks and any(build.verdict.works for build in builds)):
         return ""
-    unsolved = list(filter(None, map(why_unsolved, part.conda.environments)))
+    unsolved = list(filter(None, map(why_unsolved, check.conda.environments)))
     return unsolved[0] if unsolved else _reasons(frameworks or unjudged)
 
 
-def reservations(part: Part) -> list[str]:
-    """On what runs only slowly or perhaps, and on what was not judged beside what was."""
-    lines = list(part.conda.notes())
-    for result in part.results:
+def _caveats(check: ListingCheck) -> list[str]:
+    """Say which builds start slowly or may not run, and which were not judged."""
+    lines = list(check.conda.notes())
+    for result in check.results:
         if result.verdict.outcome in (Outcome.JIT, Outcome.DOUBTFUL):
-            subject = f"{result.name} {result.version}".strip()
-            lines.append(f"{result.verdict.outcome.value}: {subject}: {why(result.verdict)}")
-    unjudged = [result for result in _unjudged(part) if not result.routine]
+            lines.append(f"{result.verdict.outcome.value}: {result.release}: {why(result.verdict)}")
+    unjudged = [result for result in _unjudged(check) if not result.routine]
     return [*lines, f"Not judged: {_reasons(unjudged)}."] if unjudged else lines
 
 
-def _unjudged(part: Part) -> list[Result]:
-    """Of a package without a rule, it is enough to know what it brings."""
-    checker = part.checker
+def _unjudged(check: ListingCheck) -> list[CheckResult]:
+    """Return the unknown results that matter. With no rule, known dependencies are enough."""
     found = []
-    for result in part.results:
+    for result in check.results:
         if result.verdict.outcome is not Outcome.UNKNOWN:
             continue
-        is_covered = bool(
-            result.brings or checker.context.rules.covering(result.ecosystem, result.name)
-        )
-        if checker.listing.is_lock:
+        is_covered = result.brings or check.is_covered(result)
+        if check.checker.listing.is_lock:
             is_open = not result.version and not result.routine
         else:
             is_open = not result.version or bool(result.unfollowed)
@@ -259,67 +216,46 @@ def _unjudged(part: Part) -> list[Result]:
     return found
 
 
-def _has_unknown_framework(result: Result, part: Part) -> bool:
+def _has_unknown_framework(result: CheckResult, check: ListingCheck) -> bool:
     for build in (result, *result.brings):
-        rule = part.checker.context.rules.covering(build.ecosystem, build.name)
+        rule = check.checker.context.rules.covering(build.ecosystem, build.name)
         is_framework = rule and rule.foundation and not rule.support_library
         if is_framework and not build.kernels.known:
             return True
     return False
 
 
-def _reasons(results: list[Result]) -> str:
-    reasons = [f"{result.asked}: {_reason(result)}" for result in results[:_MOST_SHOWN]]
-    more = len(results) - _MOST_SHOWN
-    return "; ".join([*reasons, f"and {more} more"] if more > 0 else reasons)
-
-
-def _reason(result: Result) -> str:
-    if result.unfollowed:
-        return f"the requirements of {result.unfollowed[0]} could not be read"
-    return result.verdict.reason
+def _reasons(results: list[CheckResult]) -> str:
+    reasons = []
+    for result in results[:_MOST_SHOWN]:
+        reason = result.verdict.reason
+        if result.unfollowed:
+            reason = f"the requirements of {result.unfollowed[0]} could not be read"
+        reasons.append(f"{result.asked}: {reason}")
+    if len(results) > _MOST_SHOWN:
+        reasons.append(f"and {len(results) - _MOST_SHOWN} more")
+    return "; ".join(reasons)
 
 
 class _Tool(NamedTuple):
-    lock: str
-    project: str
     command: tuple[str, ...]
-    #: What stands before each package that is to move. None if packages cannot be named.
+    #: The option before each package to upgrade. None if the tool takes no package names.
     before_package: tuple[str, ...] | None = ()
+    project: str = "pyproject.toml"
 
 
 _TOOLS = {
-    Format.UV_LOCK: _Tool("uv.lock", "pyproject.toml", ("uv", "lock"), ("--upgrade-package",)),
-    Format.POETRY_LOCK: _Tool("poetry.lock", "pyproject.toml", ("poetry", "update", "--lock")),
-    Format.PDM_LOCK: _Tool("pdm.lock", "pyproject.toml", ("pdm", "update", "--no-sync")),
-    Format.PIXI_LOCK: _Tool("pixi.lock", "pixi.toml", ("pixi", "update")),
-    Format.CONDA_LOCK: _Tool(
-        "conda-lock.yml", "environment.yml", ("conda-lock", "--file", "environment.yml"), None
-    ),
-}
-_LOCK_OF_INSTALLER = {
-    "uv": Format.UV_LOCK,
-    "poetry": Format.POETRY_LOCK,
-    "pdm": Format.PDM_LOCK,
-    "pixi": Format.PIXI_LOCK,
-    "conda": Format.CONDA_LOCK,
+    Format.UV_LOCK: _Tool(("uv", "lock"), ("--upgrade-package",)),
+    Format.POETRY_LOCK: _Tool(("poetry", "update", "--lock")),
+    Format.PDM_LOCK: _Tool(("pdm", "update", "--no-sync")),
+    Format.PIXI_LOCK: _Tool(("pixi", "update"), project="pixi.toml"),
+    Format.CONDA_LOCK: _Tool(("conda-lock", "--file", "environment.yml"), None, "environment.yml"),
 }
 _COMPILED_BY = re.compile(r"^# +(?:gpu-arch )?(uv pip compile|pip-compile|uv export)\b", re.M)
 
 
-def is_generated(manifest: Manifest, listing: Listing) -> bool:
-    wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
-    return listing.is_lock or any(one.hashes for one in wanted) or bool(_compiler(manifest))
-
-
-def lock_beside(path: str, listing: Listing) -> str | None:
-    kind = _LOCK_OF_INSTALLER.get(listing.installer)
-    lock = beside(path, _TOOLS[kind].lock) if kind else ""
-    return lock if os.path.isfile(lock) else None
-
-
-def source_of(manifest: Manifest) -> str | None:
-    """The file that it was made from, if that is where it usually is."""
+def _source_of(manifest: Manifest) -> str | None:
+    """Find the file that a generated file was made from, if it is in the usual place."""
     names = [os.path.splitext(os.path.basename(manifest.path))[0] + ".in", "pyproject.toml"]
     if manifest.format in _TOOLS:
         names = [_TOOLS[manifest.format].project, "pyproject.toml"]
@@ -327,14 +263,14 @@ def source_of(manifest: Manifest) -> str | None:
     return next((path for path in paths if os.path.isfile(path)), None)
 
 
-def renewal_of(manifest: Manifest, packages: Sequence[str]) -> str | None:
-    """A tool keeps what it has locked, so the packages that must move are named."""
+def _renewal_of(manifest: Manifest, packages: Sequence[str]) -> str | None:
+    """Render the command that renews a lock. It names `packages`, or the tool would keep them."""
     tool = _TOOLS.get(manifest.format)
-    files = (source_of(manifest) or "requirements.in", "--output-file", manifest.path)
+    files = (_source_of(manifest) or "requirements.in", "--output-file", manifest.path)
     if manifest.format is Format.PYLOCK or _compiler(manifest).startswith("uv"):
-        tool = _Tool("", "", ("uv", "pip", "compile", *files), ("--upgrade-package",))
+        tool = _Tool(("uv", "pip", "compile", *files), ("--upgrade-package",))
     elif manifest.format is Format.REQUIREMENTS:
-        tool = _Tool("", "", ("pip-compile", *files), ("--upgrade-package",))
+        tool = _Tool(("pip-compile", *files), ("--upgrade-package",))
     if not tool:
         return None
     words = list(tool.command)

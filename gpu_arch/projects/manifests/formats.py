@@ -200,12 +200,25 @@ def _toml_format(document: Table) -> Format:
     if pixi.is_workspace(document) or os.path.basename(document.path) == "pixi.toml":
         return Format.PIXI
 
-    tools = document.table("tool")
-    if "project" in document or "dependency-groups" in document or {"poetry", "pixi"} & set(tools):
+    if lists_requirements(document):
         return Format.PYPROJECT
-    if "build-system" in document or tools.values:
+    if "build-system" in document or document.table("tool").values:
         raise _not_understood(document.path, "a pyproject.toml that lists no requirements", _BY_PIP)
     raise _not_understood(document.path, "TOML, but not in a format that is known")
+
+
+def lists_requirements(pyproject: Table) -> bool:
+    """Tell whether a `pyproject.toml` leads to packages, or only configures tools."""
+    tools = pyproject.table("tool")
+    is_standard = "project" in pyproject or "dependency-groups" in pyproject
+    return is_standard or "poetry" in tools or "pixi" in tools or is_bare_workspace(pyproject)
+
+
+def is_bare_workspace(pyproject: Table) -> bool:
+    """Tell whether a file is the root of a locked uv workspace, and is not a project itself."""
+    if "project" in pyproject or "workspace" not in pyproject.table("tool").table("uv"):
+        return False
+    return os.path.isfile(os.path.join(os.path.dirname(pyproject.path), "uv.lock"))
 
 
 def _yaml_format(document: Table) -> Format:
