@@ -1,4 +1,4 @@
-"""`gpu-arch doctor`."""
+"""Parses the options of `gpu-arch doctor`, and runs it."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from gpu_arch.base.locations import redact
 from gpu_arch.base.pythons import default_python
 from gpu_arch.catalog.store import describe_age
 from gpu_arch.cli import command, doctor_report, output
-from gpu_arch.cli.doctor_fix import Fixer, changes_of, is_unfinished
+from gpu_arch.cli.doctor_fix import Fixer
 from gpu_arch.context import Context
 from gpu_arch.doctor.examine import examine
-from gpu_arch.doctor.findings import Report, Status
+from gpu_arch.doctor.findings import Grade, Report
 from gpu_arch.doctor.installers import conda_environment
 from gpu_arch.doctor.python import is_conda_without_python
 from gpu_arch.errors import InputError
@@ -61,7 +61,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_verbose_option(parser)
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--format", choices=("text", "markdown"), help="default: text")
-    formats.add_argument("--json", action="store_true", help="print one JSON object")
+    command.add_json_option(formats)
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -87,11 +87,11 @@ def _run(args: argparse.Namespace) -> int:
     reports = examine(context, pythons, runtime, again)
     _print(args, context, reports)
 
-    if args.fix and _fix(context, reports, again, asks=not args.yes):
+    if args.fix and Fixer(context, again, asks=not args.yes).fix(reports):
         output.print_line("")
         reports = examine(context, pythons, runtime, again)
         _print(args, context, reports)
-    failed = any(one.status is Status.FAIL for report in reports for one in report.findings)
+    failed = any(one.status is Grade.FAIL for report in reports for one in report.findings)
     return command.FINDING if failed else command.FINE
 
 
@@ -101,32 +101,11 @@ def _pythons_meant(args: argparse.Namespace) -> list[str]:
         pythons.append(conda_environment(name))
     if pythons:
         return pythons
-    # Such an environment leaves another's Python first on PATH, usually that of conda's base.
+    # A conda environment with no Python leaves another first on PATH, usually the base's.
     active = os.environ.get("CONDA_PREFIX")
     if active and is_conda_without_python(active) and not os.environ.get("VIRTUAL_ENV"):
         return [active]
     return [default_python()]
-
-
-def _fix(context: Context, reports: Sequence[Report], again: Sequence[str], asks: bool) -> bool:
-    """Whether anything was changed."""
-    if not any(map(changes_of, reports)) and not any(map(is_unfinished, reports)):
-        output.print_line("There is no command to run.")
-
-    def examine_again(python: str) -> Report:
-        _, report = examine(context, [python], None, again)
-        return report
-
-    fixer = Fixer(context, asks)
-    has_changed = False
-    for report in reports:
-        if fixer.undo_unfinished(report):
-            has_changed = True
-            report = examine_again(str(report.python))
-        # A plan for a half-repaired environment would not hold for the whole one.
-        if not is_unfinished(report) and fixer.repair(report, examine_again):
-            has_changed = True
-    return has_changed
 
 
 def _print(args: argparse.Namespace, context: Context, reports: Sequence[Report]) -> None:

@@ -1,8 +1,12 @@
-"""`gpu-arch doctor --fix`: shows a repair, asks, and carries it out whole or not at all."""
+"""Runs `gpu-arch doctor --fix`: shows a repair, asks, and carries it out whole or not at all.
+
+A transaction's `prepare` resolves a change without touching the environment. Its `commit` then has
+exactly the effects that were shown, or raises and has none.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gpu_arch.base.locations import redact
 from gpu_arch.base.terminal import say
@@ -10,28 +14,42 @@ from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.conda_transaction import CondaTransaction
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Change, Report
+from gpu_arch.doctor.examine import UNFINISHED, examine, journals_left
+from gpu_arch.doctor.findings import Change, Effects, Report
 from gpu_arch.doctor.journal import Journal, interruptible
 from gpu_arch.doctor.python import probe
 from gpu_arch.doctor.stage import NoReleaseError
-from gpu_arch.doctor.transaction import Effects, Transaction
-from gpu_arch.doctor.unfinished import UNFINISHED, journals_left
 from gpu_arch.doctor.wheel_transaction import WheelTransaction
 from gpu_arch.errors import GpuArchError
 
 _MARGIN = 11
-#: No environment needs so many, and two cures that undid each other would never end.
+#: A limit, so that two changes that undo each other cannot loop forever.
 _MOST_CHANGES = 30
 
 
 class Fixer:
-    def __init__(self, context: Context, asks: bool) -> None:
+    def __init__(self, context: Context, again: Sequence[str], asks: bool) -> None:
         self._context = context
+        self._again = again
         self._asks = asks
 
-    def undo_unfinished(self, report: Report) -> bool:
-        """Whether there was something to undo, and it was undone."""
-        if not report.python or not is_unfinished(report):
+    def fix(self, reports: Sequence[Report]) -> bool:
+        """Repair each environment, and return whether anything was changed."""
+        if not any(map(_changes_of, reports)) and not any(map(_is_unfinished, reports)):
+            output.print_line("There is no command to run.")
+        has_changed = False
+        for report in reports:
+            if self._undo_unfinished(report):
+                has_changed = True
+                _, report = examine(self._context, [str(report.python)], None, self._again)
+            # A plan for a half-repaired environment would not hold for the whole one.
+            if not _is_unfinished(report) and self._repair(report):
+                has_changed = True
+        return has_changed
+
+    def _undo_unfinished(self, report: Report) -> bool:
+        """Offer to undo a repair that was killed, and return whether it was undone."""
+        if not report.python or not _is_unfinished(report):
             return False
         output.print_line(f"--fix would first undo the unfinished repair of {report.python}.")
         if not self._agrees():
@@ -45,13 +63,13 @@ class Fixer:
                 raise GpuArchError(f"{_cause(error)}; mend that, and run this again") from None
         return True
 
-    def repair(self, report: Report, examine_again: Callable[[str], Report]) -> bool:
-        """One change at a time, since each may end or alter the next. Whether any was made."""
+    def _repair(self, report: Report) -> bool:
+        """Make one change at a time, as each may alter the next. Return whether any was made."""
         path = str(report.python)
         has_changed = False
         tried: list[Change] = []
         while len(tried) < _MOST_CHANGES:
-            untried = [change for change in changes_of(report) if change not in tried]
+            untried = [change for change in _changes_of(report) if change not in tried]
             if not untried:
                 break
             change = untried[0]
@@ -60,15 +78,15 @@ class Fixer:
             _show_change(change)
             if self._agrees() and self._carry_out(change, path):
                 has_changed = True
-                report = examine_again(path)
+                _, report = examine(self._context, [path], None, self._again)
         return has_changed
 
     def _carry_out(self, change: Change, path: str) -> bool:
         python = probe(path, self._context.settings.timeout)
         if not python:
             raise GpuArchError(f"{path} no longer starts; run the doctor again")
-        environment = Environment(python, self._context.rules)
-        kind: type[Transaction]
+        environment = Environment(python, self._context)
+        kind: type[CondaTransaction | WheelTransaction]
         if change.is_conda:
             kind, journal = CondaTransaction, Journal(python.prefix)
         else:
@@ -76,33 +94,36 @@ class Fixer:
 
         try:
             with interruptible(), journal:
-                transaction = kind(self._context, environment, change, journal)
+                transaction = kind(environment, change, journal)
                 effects = transaction.prepare()
                 _show_effects(effects)
-                if effects.beyond(change) and not self._agrees():
+                # Ask again if a package goes that the user has not been told of.
+                if {pin.name for pin in effects.going} - change.names and not self._agrees():
                     return False
-                transaction.commit()
+                transaction.commit(effects)
         except KeyboardInterrupt:
             say("the repair was interrupted; what it had not finished is undone")
             raise
         except NoReleaseError as error:
             say(f"{error}.")
             return False
-        except OSError as error:
-            raise GpuArchError(f"{_cause(error)}. {_state_after(journal)}") from None
-        except GpuArchError as error:
-            raise GpuArchError(f"{error}. {_state_after(journal)}") from None
+        except (OSError, GpuArchError) as error:
+            cause = _cause(error) if isinstance(error, OSError) else error
+            state = "The environment is as it was"
+            if journal.is_half_done:
+                state = "The repair is half done; `gpu-arch doctor --fix` undoes it"
+            raise GpuArchError(f"{cause}. {state}") from None
         return True
 
     def _agrees(self) -> bool:
         return not self._asks or command.agrees("Run this?")
 
 
-def is_unfinished(report: Report) -> bool:
+def _is_unfinished(report: Report) -> bool:
     return any(finding.id == UNFINISHED for finding in report.findings)
 
 
-def changes_of(report: Report) -> list[Change]:
+def _changes_of(report: Report) -> list[Change]:
     changes = []
     for finding in report.findings:
         if finding.action.change and finding.is_problem and not finding.cause:
@@ -136,9 +157,3 @@ def _show(label: str, items: Sequence[object]) -> None:
 def _cause(error: OSError) -> str:
     where = f" {error.filename}" if error.filename else ""
     return f"cannot write{where}: {error.strerror or error}"
-
-
-def _state_after(journal: Journal) -> str:
-    if journal.is_half_done:
-        return "The repair is half done; `gpu-arch doctor --fix` undoes it"
-    return "The environment is as it was"

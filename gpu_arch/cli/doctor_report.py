@@ -1,4 +1,4 @@
-"""The doctor's findings for a terminal, for a bug report and for programs."""
+"""Formats the doctor's findings as text, Markdown and JSON."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from gpu_arch import __version__
 from gpu_arch.base.locations import redact
 from gpu_arch.base.terminal import command_line
 from gpu_arch.cli import output
-from gpu_arch.doctor.findings import Action, Finding, Report, Status
+from gpu_arch.doctor.findings import Cure, Finding, Grade, Report
+from gpu_arch.doctor.runtime import RAN
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.report.words import listed, some_of
 
@@ -40,7 +41,7 @@ def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
 
 
 def _problems(report: Report) -> Iterator[tuple[Finding, list[Finding]]]:
-    """Each problem that follows from no other in its report, with those that follow from it."""
+    """Yield each problem that has no cause in its report, with the problems that it causes."""
     roots: dict[str, str] = {}
     problems = [finding for finding in report.findings if finding.is_problem]
     for finding in problems:
@@ -71,7 +72,7 @@ def print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> Non
 
 def _needs_attention(note: Finding) -> bool:
     """Tell whether a note has something to do, or is about something that is not well."""
-    is_well = note.status is Status.PASS and not note.is_accepted and note.id != BUILD
+    is_well = note.status is Grade.PASS and not note.is_accepted and note.id != BUILD
     return bool(str(note.action)) or not is_well
 
 
@@ -93,12 +94,12 @@ def _print_problems(report: Report, is_verbose: bool) -> None:
         _print_action("fix", finding.action)
         if finding.action.alternative:
             _print_action("or", finding.action.alternative)
-        if finding.status is Status.FAIL and is_verbose:
+        if finding.status is Grade.FAIL and is_verbose:
             _line("verify", finding.verify)
         print()
 
 
-def _print_action(label: str, action: Action) -> None:
+def _print_action(label: str, action: Cure) -> None:
     _line(label, action.advice)
     for line in _details(action):
         _line("", line)
@@ -106,8 +107,8 @@ def _print_action(label: str, action: Action) -> None:
         _line("", command, "bold")
 
 
-def _details(action: Action) -> list[str]:
-    """What a change does beyond what its advice names."""
+def _details(action: Cure) -> list[str]:
+    """Describe what a change does beyond what its advice says."""
     change = action.change
     if not change:
         return []
@@ -125,21 +126,17 @@ def _details(action: Action) -> list[str]:
     return lines
 
 
-def _short_command(action: Action) -> str:
-    """The installer's own, if one does it all. Several could stop halfway."""
+def _short_command(action: Cure) -> str:
+    """Return the installer's command if one is enough, or else `--fix`, which is atomic."""
     is_the_installers = len(action.commands) == 1 and "--fix" not in action.commands[0]
     if is_the_installers or not action.fix_command:
         return action.script
     return command_line(action.fix_command)
 
 
-def _was_run(finding: Finding) -> bool:
-    return finding.id.endswith(".runtime") and "ran an operation" in finding.summary
-
-
 def _print_rest(findings: Sequence[Finding]) -> None:
-    passed = [one for one in findings if one.status is Status.PASS and not one.note]
-    words = [one.summary for one in passed if one.id == BUILD or _was_run(one)]
+    passed = [one for one in findings if one.status is Grade.PASS and not one.note]
+    words = [one.summary for one in passed if one.id == BUILD or RAN in one.summary]
     count = sum(one.id.startswith("kernels.") for one in passed)
     others = len(passed) - count - len(words)
     if count:
@@ -149,9 +146,9 @@ def _print_rest(findings: Sequence[Finding]) -> None:
     if words:
         _line("pass", "; ".join(words))
     for finding in findings:
-        if finding.id == INSTALLED and finding.status is Status.NOT_APPLICABLE:
+        if finding.id == INSTALLED and finding.status is Grade.NOT_APPLICABLE:
             _line("note", finding.summary)
-    untested = [one for one in findings if one.status is Status.NOT_TESTED and not one.cause]
+    untested = [one for one in findings if one.status is Grade.NOT_TESTED and not one.cause]
     if untested:
         names = (one.id + (" (add --runtime)" if one.id == RUNTIME else "") for one in untested)
         _line("untested", ", ".join(names))
@@ -173,14 +170,14 @@ def as_markdown(reports: Sequence[Report], catalog: str) -> str:
         rows = [
             (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
             for one in report.findings
-            if one.status is not Status.NOT_APPLICABLE or one.note
+            if one.status is not Grade.NOT_APPLICABLE or one.note
         ]
         if rows:
-            parts.append(output.table(("Check", "Status", "Confidence", "Finding", "Cause"), rows))
+            parts.append(output.table(("Check", "Grade", "Confidence", "Finding", "Cause"), rows))
     return "\n\n".join(filter(None, parts))
 
 
 def _shared(text: str) -> str:
-    """A bug report is public, so the user's name is taken out of paths."""
+    """Take the user's home folder out of paths, since a bug report is public."""
     home = os.path.expanduser("~").rstrip(os.sep)
     return re.sub(rf"(?<![\w/\\]){re.escape(home)}(?=[/\\])", "~", text) if home else text

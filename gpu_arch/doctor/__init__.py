@@ -1,1 +1,1 @@
-"""Checks of an installed environment, and of what is about to be installed."""
+"""Examines an installed environment, and repairs it: `gpu-arch doctor`."""

@@ -14,20 +14,13 @@ from typing import Any
 from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import CONDA
-from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Change, Command, Pin
-from gpu_arch.doctor.installers import Installer
+from gpu_arch.doctor.findings import Change, Command, Effects, PinSpec
+from gpu_arch.doctor.installers import Installer, conda_program
 from gpu_arch.doctor.journal import Journal
-from gpu_arch.doctor.transaction import (
-    Effects,
-    bytecode_of,
-    installer_variables,
-    run_installer,
-)
 from gpu_arch.errors import GpuArchError
 
-#: The later steps solve again. With the index that the first one read, they get its answer.
+#: Each step solves again. Reusing the cached index gives them all the same solution.
 _SAME_INDEX = {"CONDA_LOCAL_REPODATA_TTL": "86400", "MAMBA_LOCAL_REPODATA_TTL": "86400"}
 #: mamba keeps a package below the parts of its channel's URL.
 _CACHE_DEPTH = 12
@@ -36,15 +29,12 @@ _SET_ASIDE = ".c~"
 
 
 class CondaTransaction:
-    def __init__(
-        self, context: Context, environment: Environment, change: Change, journal: Journal
-    ) -> None:
+    def __init__(self, environment: Environment, change: Change, journal: Journal) -> None:
         self._environment = environment
         self._change = change
         self._journal = journal
         self._installer = Installer(environment)
         self._prefix = environment.python.prefix
-        self._effects = Effects((), ())
 
     def prepare(self) -> Effects:
         dry_run = self._installer.conda_install(self._change, "--yes", "--dry-run", "--json")
@@ -52,22 +42,21 @@ class CondaTransaction:
         going, coming = actions.get("UNLINK", []), actions.get("LINK", [])
         for record in coming:
             self._check_replaceable(record)
-        self._effects = Effects(tuple(map(_pin_of, going)), tuple(map(_pin_of, coming)))
-        return self._effects
+        return Effects(tuple(map(_pin_of, going)), tuple(map(_pin_of, coming)))
 
-    def commit(self) -> None:
+    def commit(self, effects: Effects) -> None:
         download = self._installer.conda_install(self._change, "--yes", "--download-only")
-        run_installer(self._journal, download, **_SAME_INDEX)
+        self._journal.install(download, **_SAME_INDEX)
 
-        records = [self._record_of(pin) for pin in (*self._effects.going, *self._effects.coming)]
+        records = [self._record_of(pin) for pin in (*effects.going, *effects.coming)]
         names = []
-        for pin in self._effects.going:
+        for pin in effects.going:
             names += _json_in(self._record_of(pin)).get("files", [])
-        info = self._ask(self._installer.conda_info())
-        for pin in self._effects.coming:
+        info = self._ask((conda_program(), "info", "--json"))
+        for pin in effects.coming:
             names += self._files_in(_unpacked(pin, info.get("pkgs_dirs") or info["package cache"]))
         paths = [os.path.normpath(os.path.join(self._prefix, name)) for name in names]
-        paths += bytecode_of(paths, self._environment.python.version) + records
+        paths += self._environment.python.bytecode_of(paths) + records
         paths += [path + _SET_ASIDE for path in paths]
         paths.append(os.path.join(self._prefix, "conda-meta", "conda-meta.lock"))  # mamba's
 
@@ -75,9 +64,9 @@ class CondaTransaction:
         paths.append(history + _SET_ASIDE)
         with self._journal.changing(paths, records, appended=[history]):
             install = self._installer.conda_install(self._change, "--yes")
-            run_installer(self._journal, install, **_SAME_INDEX)
+            self._journal.install(install, **_SAME_INDEX)
             # mamba exits with 0 when it is interrupted.
-            for pin in self._effects.coming:
+            for pin in effects.coming:
                 if not os.path.exists(self._record_of(pin)):
                     raise GpuArchError(f"the installer did not install {pin}; run this again")
 
@@ -94,7 +83,7 @@ class CondaTransaction:
             )
 
     def _ask(self, command: Command) -> dict[str, Any]:
-        done = self._journal.run(command, installer_variables(), capture=True)
+        done = self._journal.run(command, {}, capture=True)
         try:
             answer: dict[str, Any] = json.loads(done.stdout)
         except ValueError:
@@ -104,7 +93,7 @@ class CondaTransaction:
             raise GpuArchError(f"{command[0]} cannot make this repair: {' '.join(cause.split())}")
         return answer
 
-    def _record_of(self, pin: Pin) -> str:
+    def _record_of(self, pin: PinSpec) -> str:
         return os.path.join(self._prefix, "conda-meta", f"{_stem(pin)}.json")
 
     def _files_in(self, package: str) -> list[str]:
@@ -113,7 +102,7 @@ class CondaTransaction:
         if not _json_in(os.path.join(package, "info", "index.json")).get("noarch"):
             return names
 
-        # A package for any Python leaves its folders, and its commands, to the installer.
+        # conda chooses the folders of a noarch package, and generates its commands.
         scripts = "Scripts" if os.name == "nt" else "bin"
         folders = {"site-packages": self._environment.python.site, "python-scripts": scripts}
         placed = []
@@ -128,7 +117,7 @@ class CondaTransaction:
         return placed
 
 
-def _unpacked(pin: Pin, caches: list[str]) -> str:
+def _unpacked(pin: PinSpec, caches: list[str]) -> str:
     for depth in range(_CACHE_DEPTH):
         for cache in caches:
             parts = [glob.escape(cache), *["*"] * depth, glob.escape(_stem(pin)), "info", "files"]
@@ -137,11 +126,11 @@ def _unpacked(pin: Pin, caches: list[str]) -> str:
     raise GpuArchError(f"{pin} is not in the package cache after its download; run this again")
 
 
-def _pin_of(record: dict[str, Any]) -> Pin:
-    return Pin(record["name"], record["version"], record.get("build_string") or record["build"])
+def _pin_of(record: dict[str, Any]) -> PinSpec:
+    return PinSpec(record["name"], record["version"], record.get("build_string") or record["build"])
 
 
-def _stem(pin: Pin) -> str:
+def _stem(pin: PinSpec) -> str:
     return f"{pin.name}-{pin.version}-{pin.build}"
 
 

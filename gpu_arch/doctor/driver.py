@@ -1,4 +1,4 @@
-"""Checks of the driver and the GPUs."""
+"""Checks that the NVIDIA driver works, and that programs can see the GPUs."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from pathlib import Path
 
 from gpu_arch import detect
 from gpu_arch.detect import ask_cuda_library
-from gpu_arch.doctor.findings import Action, Confidence, Finding, Status
+from gpu_arch.doctor.findings import Confidence, Cure, Finding, Grade, first_problem
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _LIBRARY = "driver.library"
 _MISMATCH, _FORWARD_COMPATIBILITY = 803, 804
+_REBOOT = "Reboot. If that does not help, reinstall the driver; `nvidia-smi` may say more."
 _CONTAINER = "In a container, start it with `--gpus all`."
 #: NVIDIA's guide for WSL forbids a Linux driver there, which would overwrite the one from Windows.
 _ON_WSL = (
@@ -23,7 +24,7 @@ _ON_WSL = (
     "`wsl --shutdown`. Install no driver inside Linux, and remove any that is there. " + _CONTAINER
 )
 
-#: Id, kinds of problem, what is said with and without them, and the remedy. Causes come first.
+#: Each has an id, kinds of problem, summaries for failure and success, and a remedy. Causes first.
 _CHECKS = (
     (
         "driver.installed",
@@ -44,7 +45,7 @@ _CHECKS = (
         ("timeout", "failed"),
         "the driver is installed, but does not work",
         "the driver answers",
-        "Reboot. If that does not help, reinstall the driver; `nvidia-smi` may say more.",
+        _REBOOT,
     ),
     (
         "gpu.reachable",
@@ -65,7 +66,7 @@ _ABSENCES = ("driver.installed", "gpu.present")
 
 
 def cards_on_bus(devices: Path = Path("/sys/bus/pci/devices")) -> list[str]:
-    """The PCI addresses of NVIDIA's GPUs, where Linux lists them. It needs no driver."""
+    """Return the PCI addresses of NVIDIA's GPUs, which Linux lists even without a driver."""
     cards = []
     for vendor in sorted(devices.glob("*/vendor")):
         with contextlib.suppress(OSError):
@@ -76,27 +77,27 @@ def cards_on_bus(devices: Path = Path("/sys/bus/pci/devices")) -> list[str]:
 
 
 def check_driver(found: detect.Detection, cards: list[str], visible: str | None) -> list[Finding]:
-    """`visible` is the value of CUDA_VISIBLE_DEVICES."""
+    """Check the driver and its GPUs. `visible` is the value of CUDA_VISIBLE_DEVICES."""
     if found.status is detect.Status.OVERRIDE:
         ids = (*(check[0] for check in _CHECKS), "gpu.visible")
-        return [Finding(one, Status.NOT_APPLICABLE, "the GPUs were named") for one in ids]
+        return [Finding(one, Grade.NOT_APPLICABLE, "the GPUs were named") for one in ids]
     findings = list(_driver_findings(found, cards))
     if found.machine.gpus:
         lost = sum(problem.kind == "lost" for problem in found.problems)
         return [*findings, _visibility(visible, len(found.machine.gpus) + lost)]
-    cause = next((finding.id for finding in findings if finding.is_problem), None)
-    return [*findings, Finding("gpu.visible", Status.NOT_TESTED, "no GPU was found", cause=cause)]
+    cause = first_problem(findings)
+    return [*findings, Finding("gpu.visible", Grade.NOT_TESTED, "no GPU was found", cause=cause)]
 
 
 def check_library(found: detect.Detection, timeout: float) -> Finding:
-    """NVML can list the GPUs while the library that programs load refuses them, or is missing."""
+    """Check that libcuda starts. NVML can list GPUs while libcuda refuses them or is missing."""
     if found.status is not detect.Status.FOUND:
-        return Finding(_LIBRARY, Status.NOT_APPLICABLE, "no GPU of this machine is being judged")
+        return Finding(_LIBRARY, Grade.NOT_APPLICABLE, "no GPU of this machine is being judged")
     library = ask_cuda_library(timeout)
     path = (f"loaded: {library.path}",) if library.path else ()
     problems = [problem for problem in library.problems if problem.kind != "lost"]
     if not problems:
-        return Finding(_LIBRARY, Status.PASS, "CUDA starts", path)
+        return Finding(_LIBRARY, Grade.PASS, "CUDA starts", path)
 
     code = (f"cuInit gave error {library.status}",) if library.status else ()
     evidence = (*(problem.text for problem in problems), *code, *path)
@@ -121,15 +122,15 @@ def check_library(found: detect.Detection, timeout: float) -> Finding:
         )
     else:
         summary = "the driver sees a GPU, but CUDA does not start"
-        remedy = "Reboot. If that does not help, reinstall the driver; `nvidia-smi` may say more."
-    return Finding(_LIBRARY, Status.FAIL, summary, evidence, _action(remedy))
+        remedy = _REBOOT
+    return Finding(_LIBRARY, Grade.FAIL, summary, evidence, _action(remedy))
 
 
-def _action(remedy: str) -> Action:
+def _action(remedy: str) -> Cure:
     is_wsl = "microsoft" in platform.release().lower()
     if is_wsl and re.search(r"install (the|NVIDIA's) driver|driver's update", remedy):
-        return Action(_ON_WSL)
-    return Action(remedy)
+        return Cure(_ON_WSL)
+    return Cure(remedy)
 
 
 def _driver_findings(found: detect.Detection, cards: list[str]) -> Iterator[Finding]:
@@ -139,20 +140,20 @@ def _driver_findings(found: detect.Detection, cards: list[str]) -> Iterator[Find
         if evidence and name in _ABSENCES:
             # A machine without an NVIDIA card is not broken.
             evidence += tuple(f"there is an NVIDIA GPU at PCI address {card}" for card in cards)
-            status = Status.FAIL if cards else Status.WARN
+            status = Grade.FAIL if cards else Grade.WARN
             yield Finding(name, status, bad, evidence, _action(remedy), cause=cause)
         elif evidence:
-            yield Finding(name, Status.FAIL, bad, evidence, _action(remedy), cause=cause)
+            yield Finding(name, Grade.FAIL, bad, evidence, _action(remedy), cause=cause)
         elif cause and not found.machine.gpus:
-            yield Finding(name, Status.NOT_TESTED, "the driver found no GPU", cause=cause)
+            yield Finding(name, Grade.NOT_TESTED, "the driver found no GPU", cause=cause)
         else:
-            yield Finding(name, Status.PASS, good, (str(found.machine),))
+            yield Finding(name, Grade.PASS, good, (str(found.machine),))
         cause = cause or (name if evidence else None)
 
 
 def _visibility(visible: str | None, count: int) -> Finding:
     if visible is None:
-        return Finding("gpu.visible", Status.PASS, "CUDA_VISIBLE_DEVICES is not set")
+        return Finding("gpu.visible", Grade.PASS, "CUDA_VISIBLE_DEVICES is not set")
     evidence, shown = (f"CUDA_VISIBLE_DEVICES={visible!r}",), set()
     # CUDA stops reading the list at the first entry that names no GPU.
     for entry in map(str.strip, visible.split(",")):
@@ -166,13 +167,13 @@ def _visibility(visible: str | None, count: int) -> Finding:
     confidence = Confidence.MEDIUM if by_uuid else Confidence.HIGH
     if len(shown) >= count:
         summary = "CUDA_VISIBLE_DEVICES hides no GPU"
-        return Finding("gpu.visible", Status.PASS, summary, evidence, confidence=confidence)
+        return Finding("gpu.visible", Grade.PASS, summary, evidence, confidence=confidence)
     hidden = f"{count - len(shown)} of the {count} GPUs" if shown else "every GPU"
     return Finding(
         "gpu.visible",
-        Status.WARN if shown else Status.FAIL,
+        Grade.WARN if shown else Grade.FAIL,
         f"CUDA_VISIBLE_DEVICES hides {hidden}",
         evidence,
-        Action("Unset CUDA_VISIBLE_DEVICES, unless you or a job scheduler meant to set it."),
+        Cure("Unset CUDA_VISIBLE_DEVICES, unless you or a job scheduler meant to set it."),
         confidence,
     )

@@ -1,4 +1,4 @@
-"""An inspected environment: its packages, and which of them needs which."""
+"""Lists the packages of an environment, and follows the requirements between them."""
 
 from __future__ import annotations
 
@@ -11,22 +11,26 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
-from gpu_arch.catalog.rules import Rule, Rules
+from gpu_arch.catalog.rules import Rule
+from gpu_arch.context import Context
 from gpu_arch.doctor.findings import Change
 from gpu_arch.doctor.python import Python
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge.sets import Member
-from gpu_arch.packages.interpreter import allows
+from gpu_arch.packages.interpreter import allows, release_of
 from gpu_arch.toolkit.frameworks import framework_rule
+
+_PUBLISHERS_TAG = re.compile(r"cpu|cu\d+")
 
 
 class Environment:
-    """Its framework is the project that companions are built against."""
+    """The installed packages. The "framework" is torch, which others are built against."""
 
-    def __init__(self, python: Python, rules: Rules) -> None:
+    def __init__(self, python: Python, context: Context) -> None:
         self.python = python
-        self.rules = rules
-        self.framework_rule = framework_rule(rules)
+        self.context = context
+        self.rules = context.rules
+        self.framework_rule = framework_rule(self.rules)
         self.packages = installed_packages(python.folders, python.prefixes)
         self._by_name = {(found.package.ecosystem, found.name): found for found in self.packages}
         self._markers = python.interpreter.markers
@@ -38,33 +42,42 @@ class Environment:
         return self._by_name[member.key]
 
     def site_for(self, change: Change) -> str:
-        """Where wheels go: among the user's if those are at fault, or the prefix is read-only."""
+        """Choose the user's site if the fault is there or the prefix is read-only."""
         python = self.python
         if not python.user_site:
             return python.site
-        for pin in (*change.removed, *change.installed, *change.restored):
-            old = self.find(PYPI, pin.name)
+        for name in change.names:
+            old = self.find(PYPI, name)
             if old and old.root == python.user_site:
                 return python.user_site
         return python.site if os.access(python.site, os.W_OK) else python.user_site
 
     def rule_of(self, package: Installed) -> Rule | None:
-        """Its rule, if that says to filter or to warn."""
+        """Return a package's rule, if that says to filter or to warn."""
         return self.rules.covering(package.package.ecosystem, package.name)
 
     def is_support_library(self, package: Installed) -> bool:
         return self.rules.is_support_library(package.package.ecosystem, package.name)
 
+    def is_published(self, installed: Installed) -> bool:
+        """Tell whether the catalog has a release, which can therefore be downloaded again."""
+        package = installed.package
+        tag = package.version.partition("+")[2]
+        if tag and not _PUBLISHERS_TAG.fullmatch(tag):
+            return False  # somebody's own build of that release
+        rows = self.context.catalog.builds(package.ecosystem, package.name)
+        return release_of(package.version) in {release_of(row.version) for row in rows}
+
     @cached_property
     def framework(self) -> Installed | None:
-        """The record of the one that Python would import."""
+        """Return the installed framework that Python would import."""
         rule = self.framework_rule
         if not rule:
             return None
         return self.find(PYPI, rule.pypi[0]) or self.find(CONDA, next(iter(rule.conda), ""))
 
     def requirement(self, wheel: Installed, name: str) -> Requirement | None:
-        """What a wheel asks of another, here and without extras."""
+        """Return a wheel's requirement on a project, if one applies here without extras."""
         return next(self.requirements(wheel, "", name), None)
 
     def requirements(
@@ -82,22 +95,19 @@ class Environment:
             except (InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
                 continue
 
-    def needing(self, name: str) -> list[Installed]:
-        """The packages that cannot do without this one."""
+    def needs(self, package: Installed, name: str) -> bool:
+        """Tell whether a wheel or a conda package requires the project with this PyPI name."""
+        if not package.is_conda:
+            return bool(self.requirement(package, name))
         rule = self.rules.covering(PYPI, name)
         conda_name = rule.conda[0] if rule and rule.conda else name
-        needers = []
-        for package in self.packages:
-            if package.is_conda:
-                is_needer = conda_name in map(required_name, package.package.requires)
-            else:
-                is_needer = bool(self.requirement(package, name))
-            if is_needer:
-                needers.append(package)
-        return needers
+        return conda_name in map(required_name, package.package.requires)
+
+    def needing(self, name: str) -> list[Installed]:
+        return [package for package in self.packages if self.needs(package, name)]
 
     def brought_by(self, root: Installed) -> dict[Installed, bool]:
-        """All that a package depends on, and whether each is a version that was asked for."""
+        """Map all direct and indirect dependencies to whether their version meets the need."""
         found: dict[Installed, bool] = {}
         pending, seen = [(root, "")], {(root, "")}
         while pending:
@@ -126,7 +136,7 @@ class Environment:
         return self.brought_by(self.framework) if self.framework else {}
 
     def extras_in_use(self, package: Installed) -> set[str]:
-        """Its extras that bring CUDA's libraries, if nothing else explains what they brought."""
+        """Guess which extras were installed, from the CUDA libraries that only they bring."""
         markers = " ".join(package.package.requires)
         always = self._required_names(package)
         of_framework = {brought.name for brought in self.framework_brings}

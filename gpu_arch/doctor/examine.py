@@ -13,14 +13,15 @@ from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.driver import cards_on_bus, check_driver, check_library
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Finding, Report, Status, in_order
-from gpu_arch.doctor.overlap import OVERLAP
+from gpu_arch.doctor.findings import Cure, Finding, Grade, Report, first_problem, in_order
+from gpu_arch.doctor.journal import Journal
+from gpu_arch.doctor.kernels import OVERLAP
 from gpu_arch.doctor.packages import check_packages
 from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.runtime import run_packages
-from gpu_arch.doctor.unfinished import UNFINISHED, check_unfinished
 
+UNFINISHED = "repair.unfinished"
 _ON_PATH = "python.on-path"
 _NEED_AN_INTERPRETER = (_ON_PATH, torch.INSTALLED, torch.BUILD, OVERLAP, torch.RUNTIME)
 
@@ -28,7 +29,7 @@ _NEED_AN_INTERPRETER = (_ON_PATH, torch.INSTALLED, torch.BUILD, OVERLAP, torch.R
 def examine(
     context: Context, pythons: Sequence[str], runtime: float | None, again: Sequence[str]
 ) -> list[Report]:
-    """The machine's report, then one for each interpreter.
+    """Return the machine's report, followed by one for each interpreter.
 
     `runtime` is the time limit for each use of the GPU, or None for no use. `again` is the command
     that repeats this examination, less its interpreters.
@@ -37,6 +38,7 @@ def examine(
     accepted = context.settings.accepted
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     machine = check_driver(context.detection, cards_on_bus(), visible)
+    driver_problem = first_problem(machine)
     machine.append(check_library(context.detection, context.settings.timeout))
     machine = _accepting(in_order(machine), accepted)
 
@@ -44,14 +46,16 @@ def examine(
     for_all = list(again)
     for path in paths:
         python, findings = inspect(path, context.settings.timeout)
-        findings += check_unfinished(path, python)
+        findings += _check_unfinished(path, python)
         if python:
             findings += _check_interpreter(context, python, is_alone=len(paths) == 1)
-            environment = Environment(python, context.rules)
-            findings += check_packages(context, environment)
-            findings += run_packages(context, environment, runtime, [*machine, *findings])
+            environment = Environment(python, context)
+            findings += check_packages(environment, driver_problem)
+            findings += run_packages(environment, runtime, [*machine, *findings])
         else:
-            findings += _not_tested_because_of(findings)
+            cause, summary = first_problem(findings), "the interpreter cannot be inspected"
+            for name in _NEED_AN_INTERPRETER:
+                findings.append(Finding(name, Grade.NOT_TESTED, summary, cause=cause))
         findings = _accepting(in_order(findings), accepted)
         completed = _complete(in_order(findings), machine, [*again, "--python", path])
         reports.append(Report(path, str(python or "Python"), completed))
@@ -61,24 +65,20 @@ def examine(
 
 def _check_interpreter(context: Context, python: Python, is_alone: bool) -> list[Finding]:
     if not python.is_present:
-        return [Finding(_ON_PATH, Status.NOT_APPLICABLE, "the environment has no Python")]
+        return [Finding(_ON_PATH, Grade.NOT_APPLICABLE, "the environment has no Python")]
     if is_alone:
         on_path = check_on_path(python, context.settings.timeout)
     else:
-        on_path = Finding(_ON_PATH, Status.NOT_APPLICABLE, "several were inspected")
+        on_path = Finding(_ON_PATH, Grade.NOT_APPLICABLE, "several were inspected")
+    findings = [on_path, check_pip(python.executable), check_conda(), check_uv()]
+    if context.machine.gpus:
+        return findings
     # With no GPU there is nothing to be protected from, so it is not worth a note.
-    note = bool(context.machine.gpus)
-    return [on_path, check_pip(python.executable, note), check_conda(note), check_uv(note)]
-
-
-def _not_tested_because_of(findings: Sequence[Finding]) -> list[Finding]:
-    cause = next(finding.id for finding in findings if finding.is_problem)
-    summary = "the interpreter cannot be inspected"
-    return [Finding(name, Status.NOT_TESTED, summary, cause=cause) for name in _NEED_AN_INTERPRETER]
+    return [replace(finding, note=False) for finding in findings]
 
 
 def _accepting(findings: Sequence[Finding], accepted: Sequence[str]) -> list[Finding]:
-    """A problem that the user accepts is only a note, and so is all that follows from it."""
+    """Turn each problem that the user accepts into a note, and its effects too."""
     ids = set(accepted) - {UNFINISHED}
     result = []
     for finding in findings:
@@ -87,9 +87,9 @@ def _accepting(findings: Sequence[Finding], accepted: Sequence[str]) -> list[Fin
             summary = f"accepted: {finding.summary}"
             finding = replace(
                 finding,
-                status=Status.PASS,
+                status=Grade.PASS,
                 summary=summary,
-                action=Action(),
+                action=Cure(),
                 note=True,
                 is_accepted=True,
             )
@@ -122,8 +122,32 @@ def _complete(
     return tuple(done)
 
 
-def _with_fix_command(action: Action, again: Sequence[str]) -> Action:
-    """It is also the command to run where the installer has none that is safe."""
+def _with_fix_command(action: Cure, again: Sequence[str]) -> Cure:
+    """Add the `--fix` command, which also serves where the installer has no safe one."""
     fix_command = (*again, "--fix")
     commands = action.commands or ((*fix_command, "--yes"),)
     return replace(action, commands=commands, fix_command=fix_command)
+
+
+def journals_left(path: str, python: Python | None) -> list[Journal]:
+    """Return the journals of killed repairs. `python` is None if it no longer starts."""
+    if python:
+        parents = [python.prefix, python.site, python.user_site]
+    else:
+        parents = [os.path.dirname(path), os.path.dirname(os.path.dirname(path))]
+    journals = [Journal(parent) for parent in parents if parent]
+    return [journal for journal in journals if os.path.isdir(journal.folder)]
+
+
+def _check_unfinished(path: str, python: Python | None) -> list[Finding]:
+    journals = journals_left(path, python)
+    if not journals:
+        return []
+    evidence = tuple(journal.folder for journal in journals)
+    if any(journal.is_half_done for journal in journals):
+        summary = "a repair is half done, so packages may be missing or mixed"
+        action = Cure("Undo it, and repair again:")
+        return [Finding(UNFINISHED, Grade.FAIL, summary, evidence, action)]
+    summary = "a repair has not ended, and its work folder is still there"
+    action = Cure("Unless it is still running, delete the folder and repair again:")
+    return [Finding(UNFINISHED, Grade.WARN, summary, evidence, action)]

@@ -1,4 +1,4 @@
-"""The one exchange of wheels that leaves every covered package of an environment working."""
+"""Plans one exchange of wheels that leaves all CUDA packages of an environment working."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ from packaging.requirements import Requirement
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Change, Pin
+from gpu_arch.doctor.findings import Change, Cure, PinSpec
 from gpu_arch.doctor.installers import Installer
-from gpu_arch.doctor.transaction import is_published
 from gpu_arch.evidence import Contents, contents_of
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.disk import flaw_of_build, flaw_of_cpu_build
@@ -27,28 +26,28 @@ from gpu_arch.report.advice import caveats
 from gpu_arch.report.words import listed
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.candidates import Release
-from gpu_arch.resolve.fit import Fit
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import CudaPackage, WorkingSet, pinned
 
 
-def only_on_request(action: Action, context: Context) -> Action:
-    """An action that needs a publisher's index is only an alternative, unless that is asked for."""
+def only_on_request(action: Cure, context: Context) -> Cure:
+    """Demote an action to an alternative if it needs an index that the user has not allowed."""
     if context.settings.publisher_index or not action.change or not action.change.index_urls:
         return action
     advice = (
         f"The repair needs another index, {listed(action.change.index_urls)}. To allow that, "
         "add --torch-index auto, or a mirror's URL."
     )
-    return Action(advice, alternative=action)
+    return Cure(advice, alternative=action)
 
 
 class Exchange:
-    def __init__(self, context: Context, environment: Environment, installer: Installer) -> None:
-        self._context = replace(context, say=lambda _: None)
+    def __init__(self, environment: Environment) -> None:
+        self._context = replace(environment.context, say=lambda _: None)
         self._environment = environment
-        self._installer = installer
+        self._installer = Installer(environment)
         #: The wheels that have a rule, and those that have none.
         self._covered: list[Installed] = []
         self._others: list[Installed] = []
@@ -61,15 +60,15 @@ class Exchange:
                 self._others.append(package)
 
     def includes(self, package: Installed) -> bool:
-        """False for one that stays as it is, since no known release of it would fit."""
-        return package in self._covered and package not in self._hopeless
+        """Tell whether the exchange covers a package. It skips those with no fitting release."""
+        return package in self._covered and package not in self._unfixable
 
     @cached_property
-    def action(self) -> Action | None:
+    def action(self) -> Cure | None:
         return self.action_for(self._request())
 
-    def action_for(self, request: Sequence[Wanted]) -> Action | None:
-        """Other packages' requirements are kept if they can be. Otherwise those packages move."""
+    def action_for(self, request: Sequence[Wanted]) -> Cure | None:
+        """Plan an exchange, within other packages' requirements if that is possible."""
         fits = self._fits(request, self._requirements_of_others()) or self._fits(request, [])
         actions = list(filter(None, map(self._switch_to, fits)))
         if not actions:
@@ -78,11 +77,9 @@ class Exchange:
             return replace(actions[0], alternative=actions[1])
         return only_on_request(actions[0], self._context)
 
-    # What to ask the plan for.
-
     @cached_property
-    def _sound(self) -> dict[Installed, Contents]:
-        sound = {}
+    def _working(self) -> dict[Installed, Contents]:
+        working = {}
         for package in self._covered:
             contents = contents_of(package.files, self._context)
             assessment = Assessment.of(package.files.artifact, contents, self._context.machine)
@@ -91,18 +88,18 @@ class Exchange:
             else:
                 flaw = flaw_of_build(package.package, assessment, self._context)
             if not flaw:
-                sound[package] = contents
-        return sound
+                working[package] = contents
+        return working
 
     @cached_property
-    def _hopeless(self) -> set[Installed]:
-        fit = Fit(self._context)
-        hopeless = set()
+    def _unfixable(self) -> set[Installed]:
+        fit = BuildPolicy(self._context)
+        unfixable = set()
         for package in self._covered:
             family = self._context.rules.family(PYPI, package.name)
-            if package not in self._sound and not any(map(fit.has_fit, family)):
-                hopeless.add(package)
-        return hopeless
+            if package not in self._working and not any(map(fit.has_fit, family)):
+                unfixable.add(package)
+        return unfixable
 
     def _request(self) -> list[Wanted]:
         environment = self._environment
@@ -111,10 +108,10 @@ class Exchange:
             brought.update(environment.brought_by(package))
         request = []
         for package in self._covered:
-            # What another package pins moves with that one, perhaps to another name.
+            # A package that another pins follows that one, perhaps under another name.
             rule = environment.rule_of(package)
             can_follow = rule and (rule.support_library or len(rule.pypi) > 1)
-            if package in self._hopeless or (can_follow and package in brought):
+            if package in self._unfixable or (can_follow and package in brought):
                 continue
             wanted = Requirement(package.name)
             wanted.extras = environment.extras_in_use(package)
@@ -132,9 +129,9 @@ class Exchange:
         return requirements
 
     def _is_catalogued(self, package: Installed) -> bool:
-        """If not, the user's index has other releases than the catalog, and must be asked."""
+        """Tell whether the catalog knows a release. If not, the user's index must be asked."""
         rows = self._context.catalog.builds(PYPI, package.name)
-        return package.direct or not rows or is_published(package, self._context)
+        return package.direct or not rows or self._environment.is_published(package)
 
     def _fits(self, request: Sequence[Wanted], constraints: list[Requirement]) -> list[WorkingSet]:
         context = self._context
@@ -142,30 +139,22 @@ class Exchange:
         options = IndexOptions() if is_offline else IndexOptions.configured()
         listing = Listing(self._environment.python.interpreter, options, constraints=constraints)
         installed = {}
-        for package, contents in self._sound.items():
+        for package, contents in self._working.items():
             artifact = Artifact.of_package(package.package)
             installed[Release(package.name, package.package.version, artifact)] = contents
-        fit = Fit(context, installed=installed)
+        fit = BuildPolicy(context, installed=installed)
         planner = Planner(context, listing, Offers(context, is_offline), fit)
 
         framework = self._environment.framework
-        if not framework or framework not in self._sound:
+        if not framework or framework not in self._working:
             return Advice(planner, request).fits()
-        # A framework that is sound stays, and its companions come from where it did.
-        only = planner.working_set(request, self._index_tag_of(framework))
+        # A working framework stays, and its companions come from the same index.
+        tag = framework.package.version.partition("+")[2]
+        indexes = {row.index for row in context.catalog.builds(PYPI, framework.name)}
+        only = planner.working_set(request, tag if tag in indexes else "")
         return [only] if only else []
 
-    def _index_tag_of(self, package: Installed) -> str:
-        """Its version's local tag, if its publisher has an index of that name."""
-        tag = package.package.version.partition("+")[2]
-        for row in self._context.catalog.builds(PYPI, package.name):
-            if row.index == tag:
-                return tag
-        return ""
-
-    # From a set to its change.
-
-    def _switch_to(self, fit: WorkingSet) -> Action | None:
+    def _switch_to(self, fit: WorkingSet) -> Cure | None:
         new = [package for package in fit.packages if not self._is_in_place(package, fit)]
         if not new:
             return None
@@ -179,8 +168,8 @@ class Exchange:
                 removed.add(old)
 
         change = Change(
-            removed=tuple(Pin.of(old) for old in sorted(removed, key=str)),
-            installed=(*self._pins(new, named, fit), *map(Pin.of, recompiled)),
+            removed=tuple(PinSpec.of(old) for old in sorted(removed, key=str)),
+            installed=(*self._pins(new, named, fit), *map(PinSpec.of, recompiled)),
             unpinned=tuple(follower.name for follower in followers),
         )
         names = listed([f"{wanted.name} {fit.version_of(wanted.name)}" for wanted in named])
@@ -188,7 +177,7 @@ class Exchange:
         return self._installer.action(f"Install {names}, which {verb}{caveats(fit)}:", change)
 
     def _dependents(self, new: Sequence[CudaPackage]) -> tuple[list[Installed], list[Installed]]:
-        """Those that need another release, and those that need the same one built again."""
+        """Return the dependents that need another release, and those that need a rebuild."""
         environment = self._environment
         followers, recompiled = [], []
         for dependent in self._others:
@@ -212,35 +201,35 @@ class Exchange:
 
     def _pins(
         self, new: Sequence[CudaPackage], named: Sequence[Requirement], fit: WorkingSet
-    ) -> list[Pin]:
-        """Every release that was judged, so that the installer has no choice among them."""
+    ) -> list[PinSpec]:
+        """Pin every release that was judged, so that the installer cannot choose another."""
         extras = {normalize(wanted.name): tuple(sorted(wanted.extras)) for wanted in named}
         # A publisher's index also has all that its own packages require.
         has_all = all(name in fit.from_index for name in extras)
         pins = []
         for name, version, *_ in new:
             index_url = fit.index_url if has_all or name in fit.from_index else ""
-            pins.append(Pin(name, version, extras=extras.get(name, ()), index_url=index_url))
+            pins.append(PinSpec(name, version, extras=extras.get(name, ()), index_url=index_url))
         return pins
 
     def _is_in_place(self, package: CudaPackage, fit: WorkingSet) -> bool:
         old = self._environment.find(PYPI, package.name)
-        if not old or old not in self._sound:
+        if not old or old not in self._working:
             return False
         framework = self._context.rules.framework_of(package.name)
         for other in fit.packages:
             if other.name == framework and not self._is_in_place(other, fit):
-                return False  # it was compiled for the build that goes
+                return False  # it was compiled for the framework that is being replaced
         return version_of(old.package.version) == version_of(package.version)
 
     def _to_name(self, new: Sequence[CudaPackage], fit: WorkingSet) -> list[Requirement]:
-        """Those that an installer would not bring by itself."""
+        """Return the requirements that an installer would not bring in by itself."""
         asked = {normalize(wanted.name): wanted for wanted in fit.requirements()}
         named = [asked[package.name] for package in new if package.name in asked]
         return named or [pinned(Requirement(package.name), package.version) for package in new]
 
     def _leftovers(self, new: Sequence[CudaPackage], fit: WorkingSet) -> set[Installed]:
-        """Other names of a project, and CUDA libraries of another major. They share paths."""
+        """Return what must go because it shares paths: other names and other CUDA majors."""
         environment, rules = self._environment, self._context.rules
         leaving: set[Installed] = set()
         of_old_major = set()
@@ -254,7 +243,7 @@ class Exchange:
 
         leaving |= self._libraries_only_for(of_old_major)
 
-        # Whatever shares a file with them loses it, and an installer would not notice.
+        # Uninstalling deletes shared files too, so a wheel that shares one must also go.
         paths = _library_paths(leaving)
         for wheel in (*self._covered, *self._others):
             is_cpu_twin = wheel in self._others and not environment.is_support_library(wheel)
@@ -265,7 +254,7 @@ class Exchange:
         return leaving
 
     def _libraries_only_for(self, packages: set[Installed]) -> set[Installed]:
-        """NVIDIA's libraries that some packages brought, less what any other package needs."""
+        """Return NVIDIA's libraries that these packages brought and no other package needs."""
         environment = self._environment
         brought: set[Installed] = set()
         for package in packages:

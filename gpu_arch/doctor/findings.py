@@ -1,4 +1,4 @@
-"""What the doctor reports, and the repair that goes with each finding."""
+"""Defines the doctor's findings, and the cures and changes that go with them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from gpu_arch.base.locations import redact
-from gpu_arch.base.terminal import command_line
 from gpu_arch.evidence.installed import Installed
+from gpu_arch.report.commands import render
 
 
 @dataclass(frozen=True)
-class Pin:
-    """One release. `index_url` is a publisher's index or its mirror; without one, the user's."""
+class PinSpec:
+    """An exact release to install or remove. With no `index_url`, the user's index has it."""
 
     name: str
     version: str
@@ -24,7 +23,7 @@ class Pin:
     index_url: str = ""
 
     @classmethod
-    def of(cls, installed: Installed, index_url: str = "") -> Pin:
+    def of(cls, installed: Installed, index_url: str = "") -> PinSpec:
         package = installed.package
         return cls(package.name, package.version, package.build, index_url=index_url)
 
@@ -33,8 +32,8 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Search:
-    """For a package's release that is free of one flaw. Only its files can tell."""
+class ReleaseSearch:
+    """A search for a release that is free of one flaw, by downloading and reading a few."""
 
     name: str
     finding_id: str
@@ -46,17 +45,21 @@ class Search:
 
 @dataclass(frozen=True)
 class Change:
-    """For the wheels of one environment, or for its conda packages."""
+    """What a repair removes and installs: either wheels or conda packages."""
 
     is_conda: bool = False
-    removed: tuple[Pin, ...] = ()
+    removed: tuple[PinSpec, ...] = ()
     #: These come with what they require.
-    installed: tuple[Pin, ...] = ()
+    installed: tuple[PinSpec, ...] = ()
     #: Requirements whose release the installer picks, such as a package that pins the old torch.
     unpinned: tuple[str, ...] = ()
     #: Installed releases whose files are put back, alone and last, so that they lie on top.
-    restored: tuple[Pin, ...] = ()
-    searched: Search | None = None
+    restored: tuple[PinSpec, ...] = ()
+    searched: ReleaseSearch | None = None
+
+    @property
+    def names(self) -> set[str]:
+        return {pin.name for pin in (*self.removed, *self.installed, *self.restored)}
 
     @property
     def index_urls(self) -> list[str]:
@@ -64,12 +67,20 @@ class Change:
         return list(dict.fromkeys(urls))
 
 
+@dataclass(frozen=True)
+class Effects:
+    """The releases that go and come, once the installer has resolved a change."""
+
+    going: tuple[PinSpec, ...]
+    coming: tuple[PinSpec, ...]
+
+
 #: A program and its arguments.
 Command = tuple[str, ...]
 
 
-class Status(str, Enum):
-    """From worst to best."""
+class Grade(str, Enum):
+    """The result of a check, from worst to best."""
 
     FAIL = "fail"
     WARN = "warn"
@@ -86,19 +97,19 @@ class Confidence(str, Enum):
 
 
 @dataclass(frozen=True)
-class Action:
+class Cure:
     """Advice in words, and commands to paste if there are any."""
 
     advice: str = ""
     commands: tuple[Command, ...] = ()
-    alternative: Action | None = None
-    #: What the commands do, and the command that has the doctor do it, whole or not at all.
+    alternative: Cure | None = None
+    #: What the commands do, and the `--fix` command that does the same atomically.
     change: Change | None = None
     fix_command: Command = ()
 
     @property
     def script(self) -> str:
-        lines = [command_line(map(redact, command)) for command in self.commands]
+        lines = map(render, self.commands)
         # Windows PowerShell has no `&&`.
         return ("\n" if os.name == "nt" else " && ").join(lines)
 
@@ -108,31 +119,34 @@ class Action:
 
 @dataclass(frozen=True)
 class Finding:
-    """`cause` is the id of the finding that it follows from. A `note` is a pass worth reading."""
+    """The result of one check.
+
+    `cause` is the id of the finding that it follows from. A `note` is a pass worth showing.
+    """
 
     id: str
-    status: Status
+    status: Grade
     summary: str
     evidence: tuple[str, ...] = ()
-    action: Action = Action()
+    action: Cure = Cure()
     confidence: Confidence = Confidence.HIGH
     cause: str | None = None
     verify: str = ""
     note: bool = False
     #: Whether it is a problem that the `accept` setting has turned into a note.
     is_accepted: bool = False
-    #: Whether this note stands for kernels that do not fit, but that need not.
+    #: Whether this note is about kernels that do not fit, but that the user may never run.
     is_excused: bool = False
     #: More evidence, such as targets, which the text shows only with `--verbose`.
     details: tuple[str, ...] = ()
 
     @property
     def is_problem(self) -> bool:
-        return self.status in (Status.FAIL, Status.WARN, Status.UNKNOWN)
+        return self.status in (Grade.FAIL, Grade.WARN, Grade.UNKNOWN)
 
     def caused_by(self, cause: str) -> Finding:
-        """Its own action goes, since that of its cause will do."""
-        return replace(self, cause=cause, action=Action())
+        """Link this finding to its cause, whose cure replaces its own."""
+        return replace(self, cause=cause, action=Cure())
 
 
 @dataclass(frozen=True)
@@ -146,14 +160,18 @@ class Report:
 
 def first_failure(findings: Iterable[Finding]) -> str | None:
     for finding in findings:
-        if finding.status is Status.FAIL:
+        if finding.status is Grade.FAIL:
             return finding.id
     return None
 
 
+def first_problem(findings: Iterable[Finding]) -> str | None:
+    return next((finding.id for finding in findings if finding.is_problem), None)
+
+
 def in_order(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """The worst first, each followed by the findings that it causes."""
-    ranked = sorted(findings, key=lambda finding: list(Status).index(finding.status))
+    """Sort findings worst first, each followed by the findings that it causes."""
+    ranked = sorted(findings, key=lambda finding: list(Grade).index(finding.status))
     ids = {finding.id for finding in findings}
 
     ordered = []

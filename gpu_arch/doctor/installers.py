@@ -1,4 +1,4 @@
-"""Every command line of a repair, for the installer that made the environment."""
+"""Builds the pip, uv and conda commands of a repair, for pasting and for `--fix`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.base.processes import output_of
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Change, Command, Pin
+from gpu_arch.doctor.findings import Change, Command, Cure, PinSpec
 from gpu_arch.doctor.python import script_path
 from gpu_arch.errors import InputError
+from gpu_arch.evidence.installed import Installed
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.projects.manifests.uv_settings import UvSettings
@@ -35,10 +36,8 @@ class Installer:
         has_any_from_uv = any(package.installer == "uv" for package in environment.packages)
         self._is_uv = has_framework_from_uv or (has_any_from_uv and not self._has_pip)
 
-    # For the user to run.
-
-    def action(self, advice: str, change: Change) -> Action:
-        return Action(advice, tuple(self._commands(change)), change=change)
+    def action(self, advice: str, change: Change) -> Cure:
+        return Cure(advice, tuple(self._commands(change)), change=change)
 
     def _commands(self, change: Change) -> list[Command]:
         if change.is_conda:
@@ -83,10 +82,8 @@ class Installer:
         words = [word for word in request if word != "--force-reinstall"]
         return self._pip("wheel", "--wheel-dir", folder, *words)
 
-    # For `--fix` to run.
-
     def stage(self, request: Sequence[str], prefix: str, site: str) -> Command:
-        """Installs into another prefix, and takes only what is in its `site` to be installed."""
+        """Return a command that installs into `prefix`, seeing only the packages in `site`."""
         if self._is_uv:
             return self._pip("install", "--prefix", prefix, *request)
         hidden = os.pathsep.join(self._environment.python.folders)
@@ -109,26 +106,26 @@ class Installer:
             request += index_words(url, has_all, self._is_uv)
         return request
 
-    def to_try(self, name: str, excluded: Sequence[Pin]) -> list[str]:
-        """For the newest other wheel that goes with the framework. Nothing is compiled."""
-        specifier = ",".join(f"!={pin.version}" for pin in excluded)
+    def to_try(self, name: str, excluded: Sequence[Installed]) -> list[str]:
+        """Request the newest other wheel that goes with the framework, and never an sdist."""
+        specifier = ",".join(f"!={old.package.version}" for old in excluded)
         return [name + specifier, "--only-binary", name, *self.to_hold_framework()]
 
     def to_hold_framework(self) -> list[str]:
-        """The installer would otherwise be free to take a build that nobody has judged."""
+        """Pin the framework, or the installer could take a build that nobody has judged."""
         framework = self._environment.framework
         if not framework or framework.is_conda:
             return []
-        return [_requirement(Pin.of(framework))]
+        return [_requirement(PinSpec.of(framework))]
 
-    def to_restore(self, pin: Pin) -> list[str]:
+    def to_restore(self, pin: PinSpec) -> list[str]:
         request = ["--force-reinstall", "--no-deps", _requirement(pin)]
         if pin.index_url:
             request += index_words(pin.index_url, True, self._is_uv)
         return request
 
-    def to_find(self, pin: Pin) -> list[str]:
-        """A request that succeeds only if the user's index has a release."""
+    def to_find(self, pin: PinSpec) -> list[str]:
+        """Return a request that succeeds only if the user's index has a release."""
         request = ["--quiet", "--no-deps", _requirement(pin)]
         if self._is_uv:
             request.append("--dry-run")
@@ -139,10 +136,8 @@ class Installer:
             return ("uv", "pip", verb, "--python", self._python, *arguments)
         return (self._python, "-m", "pip", verb, *arguments)
 
-    # conda.
-
     def conda_install(self, change: Change, *options: str) -> Command:
-        command = [_conda(), "install", "-p", self._environment.python.prefix, *options]
+        command = [conda_program(), "install", "-p", self._environment.python.prefix, *options]
         # The catalog's builds are conda-forge's, which an environment from elsewhere lacks.
         if any(self.is_public(package.channel) for package in self._environment.packages):
             command += ["-c", "conda-forge"]
@@ -152,9 +147,6 @@ class Installer:
             command.append(f"{pin.name}={pin.version}={pin.build}")
         return (*command, *change.unpinned)
 
-    def conda_info(self) -> Command:
-        return (_conda(), "info", "--json")
-
     def is_public(self, channel: str) -> bool:
         public = set(_PUBLIC_CHANNELS)
         if rule := self._environment.framework_rule:
@@ -162,22 +154,18 @@ class Installer:
         return not public.isdisjoint(channel.split("/"))
 
 
-def conda_list_environments() -> Command:
-    return (_conda(), "env", "list", "--json")
-
-
-def _conda() -> str:
+def conda_program() -> str:
     return next(filter(shutil.which, _CONDAS), os.environ.get("CONDA_EXE") or _CONDAS[0])
 
 
-def _requirement(pin: Pin) -> str:
+def _requirement(pin: PinSpec) -> str:
     extras = f"[{','.join(pin.extras)}]" if pin.extras else ""
     return f"{pin.name}{extras}=={pin.version}"
 
 
 def conda_environment(name: str) -> str:
     """Return a named environment's folder. Only conda knows where its settings put them."""
-    command = conda_list_environments()
+    command = (conda_program(), "env", "list", "--json")
     try:
         folders: list[str] = json.loads(output_of(*command, timeout=120))["envs"]
     except (ValueError, LookupError):

@@ -31,8 +31,12 @@ _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _SECONDS_TO_STOP = 5
 
 
+class InstallerError(GpuArchError):
+    """The installer failed, and has printed the cause."""
+
+
 class Journal:
-    """Use it in a `with` block, which locks it. Paths are stored from its `parent`."""
+    """A locked work folder, for use in a `with` block. Paths are stored relative to `parent`."""
 
     def __init__(self, parent: str) -> None:
         self._parent = parent
@@ -63,10 +67,19 @@ class Journal:
             if sys.platform == "win32" and not self.is_half_done:
                 shutil.rmtree(self.folder, ignore_errors=True)  # an open file cannot be deleted
 
+    def install(self, command: Sequence[str], **variables: str) -> None:
+        sys.stdout.flush()
+        if self.run(command, variables).returncode:
+            raise InstallerError(
+                "the installer failed; mend the cause that it gives, and run again"
+            )
+
     def run(
         self, command: Sequence[str], variables: Mapping[str, str], capture: bool = False
     ) -> subprocess.CompletedProcess[bytes]:
         """Run an installer. It shares the lock, since it outlives a repair that is killed."""
+        # The builds have been chosen already, perhaps for other GPUs than this machine's.
+        variables = {**os.environ, "GPU_ARCH_MODE": "off", **variables}
         shared = [] if sys.platform == "win32" else [self._lock.fileno()]
         output = subprocess.PIPE if capture else None
         try:
@@ -129,13 +142,13 @@ class Journal:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             stored = json.loads(read_text(self._file))
             if stored["format"] == _FORMAT:
-                return [self._whole_paths(stored[key]) for key in ("old", "new", "records")]
+                return [self._absolute(stored[key]) for key in ("old", "new", "records")]
         raise GpuArchError(
             f"{self._file} is damaged, or is from a later gpu-arch; upgrade gpu-arch, or delete "
             f"{self.folder} to keep the environment as it is"
         )
 
-    def _whole_paths(self, paths: Iterable[str]) -> list[str]:
+    def _absolute(self, paths: Iterable[str]) -> list[str]:
         return [os.path.normpath(os.path.join(self._parent, path)) for path in paths]
 
     def _put_back(self, old: Sequence[str], new: Sequence[str]) -> None:
@@ -217,7 +230,7 @@ def _keep(path: str, kept: str, must_copy: bool) -> None:
 
 
 def _installed_since(records: Sequence[str]) -> str | None:
-    """The record of a third release of a project that was being changed."""
+    """Return the record of a release that someone installed after the repair was killed."""
     projects = set(map(_project_of, records))
     for folder in filter(os.path.isdir, set(map(os.path.dirname, records))):
         for name in os.listdir(folder):
@@ -229,12 +242,12 @@ def _installed_since(records: Sequence[str]) -> str | None:
 
 
 def _project_of(record: str) -> str:
-    """From `name-version.dist-info`, or conda's `name-version-build.json`."""
+    """Return the name in `name-version.dist-info`, or in conda's `name-version-build.json`."""
     return normalize(re.sub(r"(-[^-]+\.dist-info|-[^-]+-[^-]+\.json)$", "", record))
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
-    """An installer that is interrupted removes its temporary files, and one that is killed not."""
+    """Interrupt an installer before killing it, so that it can remove its temporary files."""
     with _on_signals(signal.SIG_IGN):
         if sys.platform != "win32":
             child.send_signal(signal.SIGINT)
@@ -245,7 +258,7 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
 
 
 def interruptible() -> contextlib.AbstractContextManager[None]:
-    """In this block, the signals that would end the process act as Ctrl-C does."""
+    """Make the signals that would end the process act as Ctrl-C does, within the block."""
     return _on_signals(signal.default_int_handler)
 
 
@@ -275,21 +288,16 @@ def check_may_change(paths: Iterable[str], root: str, written: Iterable[str] = (
         return
     obstacles = {path for path in written if os.path.exists(path) and not os.access(path, os.W_OK)}
     for path in paths:
-        folder = _nearest_folder(path)
+        # A new file's folder may not exist yet, so check the nearest one that does.
+        folder = os.path.dirname(os.path.abspath(path))
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
         if not os.access(folder, os.W_OK | os.X_OK):
             obstacles.add(folder)
         elif _is_protected_by_sticky_bit(path, folder):
             obstacles.add(path)
     if obstacles:
         raise GpuArchError(_explain(sorted(obstacles), root))
-
-
-def _nearest_folder(path: str) -> str:
-    """Return the folder that holds a path, or else the existing folder nearest above it."""
-    folder = os.path.dirname(os.path.abspath(path))
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return folder
 
 
 def _is_protected_by_sticky_bit(path: str, folder: str) -> bool:

@@ -11,11 +11,9 @@ from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.doctor import kernels, torch
-from gpu_arch.doctor.cures import Cures
-from gpu_arch.doctor.driver import check_driver
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Change, Confidence, Finding, Status, first_failure
-from gpu_arch.doctor.overlap import Overlaps, is_overlap
+from gpu_arch.doctor.findings import Change, Confidence, Cure, Finding, Grade, first_failure
+from gpu_arch.doctor.kernels import Overlaps, is_overlap
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge import decision
@@ -24,61 +22,62 @@ from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.kinds import loading
 from gpu_arch.judge.sets import ReleaseSet
 from gpu_arch.packages.conda_spec import is_cpu_build
-from gpu_arch.toolkit.answer import Compilers
 
 _UNCHECKED = "packages.loading"
-
-
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
 
-def check_packages(context: Context, environment: Environment) -> list[Finding]:
+def check_packages(environment: Environment, driver_problem: str | None) -> list[Finding]:
+    """Check every package. With no GPU, `driver_problem` is why kernels go untested."""
+    context = environment.context
     releases = installed_set(environment.packages, context)
     found = decision.flaws(releases, context.machine, context.rules)
     overlaps = Overlaps(environment, releases, found)
-    repair = Repair(context, environment)
+    repair = Repair(environment)
 
     # The framework and each build's kernels.
-    findings = torch.check(environment, context, repair)
-    check = kernels.KernelCheck(context, environment, repair)
+    findings = torch.check(environment, repair)
+    check = kernels.KernelCheck(environment, repair)
     builds = check.findings(overlaps, first_failure(findings))
     builds += torch.unrecorded_code(environment, [*findings, *builds])
     if not context.machine.gpus:
-        builds = _untested_for_want_of_a_gpu(builds, context)
+        for index, finding in enumerate(builds):
+            if finding.status is Grade.NOT_TESTED:
+                builds[index] = replace(finding, cause=driver_problem)
 
     # A framework's replacement also removes the libraries that overlap under it.
     overlap = overlaps.finding(repair)
     unfit = first_failure(one for one in builds if one.id in torch.KERNELS and not one.cause)
-    if unfit and overlap.is_problem and set(overlaps.keepers) <= set(environment.framework_brings):
+    if (
+        unfit
+        and overlap.is_problem
+        and set(overlaps.preferred) <= set(environment.framework_brings)
+    ):
         overlap = overlap.caused_by(unfit)
     findings += [overlap, *builds]
 
     # Every other kind of flaw.
-    for flaw, finding in findings_of(found, Cures(context, environment, repair)):
+    for flaw, finding in _findings_of(found, repair):
         if cause := _cause_of(flaw, found, environment, findings):
             finding = finding.caused_by(cause)
         findings.append(finding)
     if context.machine.gpus:
-        findings += check_plugins(environment, repair)
-        findings += _check_compiler(repair.compilers)
-    findings += notes(releases, context, taken={finding.id for finding in findings})
+        findings += _check_plugins(environment, repair)
+        compilers = repair.compilers
+        if compilers.default and compilers.trouble:
+            # Most environments never compile CUDA, so an unusable nvcc is only a note.
+            summary = f"a build from source would fail: {compilers.trouble}. {compilers.cure()}"
+            findings.append(Finding("toolkit.serves", Grade.PASS, summary, note=True))
+    findings += _notes(releases, context, taken={finding.id for finding in findings})
     return _joined_by_repair(findings)
-
-
-def _check_compiler(compilers: Compilers) -> list[Finding]:
-    """Most environments never compile CUDA, so an nvcc that cannot serve is only a note."""
-    if not compilers.default or not compilers.trouble:
-        return []
-    summary = f"a build from source would fail: {compilers.trouble}. {compilers.cure()}"
-    return [Finding("toolkit.serves", Status.PASS, summary, note=True)]
 
 
 def _cause_of(
     flaw: Flaw, found: Sequence[Flaw], environment: Environment, findings: Sequence[Finding]
 ) -> str | None:
-    """A failing build among its parties, whose repair comes first and may well end it."""
+    """Return the failure of a package in this flaw, whose repair may end the flaw too."""
     ids = set()
-    for member in flaw.parties:
+    for member in flaw.involved:
         package = environment.package_of(member)
         ids.add(kernels.finding_id(package))
         for other in found:
@@ -90,19 +89,8 @@ def _cause_of(
     return first_failure(mended)
 
 
-def _untested_for_want_of_a_gpu(findings: Iterable[Finding], context: Context) -> list[Finding]:
-    driver = check_driver(context.detection, [], None)
-    cause = next((finding.id for finding in driver if finding.is_problem), None)
-    linked = []
-    for finding in findings:
-        if finding.status is Status.NOT_TESTED:
-            finding = replace(finding, cause=cause)
-        linked.append(finding)
-    return linked
-
-
 def _joined_by_repair(findings: Sequence[Finding]) -> list[Finding]:
-    """Problems that one change mends are reported once, under the first of the worst."""
+    """Group the problems that one change repairs under the first of the worst."""
     first: dict[Change | None, str] = {}
     for finding in sorted(findings, key=_precedence):
         if finding.action.change and not finding.cause:
@@ -117,43 +105,43 @@ def _joined_by_repair(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _precedence(finding: Finding) -> tuple[bool, bool]:
-    return finding.status is not Status.FAIL, finding.id not in _ABOUT_TORCH
+    return finding.status is not Grade.FAIL, finding.id not in _ABOUT_TORCH
 
 
-def findings_of(flaws: Iterable[Flaw], cures: Cures) -> Iterator[tuple[Flaw, Finding]]:
-    """One for each id, with the worst flaw that has it."""
+def _findings_of(flaws: Iterable[Flaw], repair: Repair) -> Iterator[tuple[Flaw, Finding]]:
+    """Yield one finding for each id, with the worst flaw that has that id."""
     by_id: dict[str, list[Flaw]] = {}
     for flaw in flaws:
-        # Kernels, torch's build and overlaps have findings that are there even when all is well.
+        # Kernels, torch's build and overlaps have their own checks, which also report a pass.
         if not (flaw.of_kernels or flaw.leaves_gpu_unused or is_overlap(flaw)):
             by_id.setdefault(flaw.finding_id, []).append(flaw)
-    for name, same in by_id.items():
+    for same in by_id.values():
         worst, *others = sorted(same, key=lambda flaw: not flaw.fails)
-        finding = _finding(name, worst)
+        finding = _finding(worst)
         evidence = (*finding.evidence, *map(str, others))
-        yield worst, replace(finding, evidence=evidence, action=cures.action_for(worst))
+        yield worst, replace(finding, evidence=evidence, action=repair.action_for(worst))
 
 
-def notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Finding]:
-    """What healthy environments have too, and what could not be checked."""
+def _notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Finding]:
+    """Report harmless flaws, and the packages that could not be checked."""
     found = {}
     for flaw in loading.harmless(releases, context.machine, context.rules):
         name = flaw.finding_id
         if name not in taken:
-            found[name] = replace(_finding(name, flaw), status=Status.PASS, note=True)
+            found[name] = replace(_finding(flaw), status=Grade.PASS, note=True)
     if unchecked := loading.unchecked(releases, context.rules):
         summary = "whether some packages load was not checked"
-        found[_UNCHECKED] = Finding(_UNCHECKED, Status.NOT_TESTED, summary, tuple(unchecked))
+        found[_UNCHECKED] = Finding(_UNCHECKED, Grade.NOT_TESTED, summary, tuple(unchecked))
     return list(found.values())
 
 
-def _finding(name: str, flaw: Flaw) -> Finding:
-    status = Status.FAIL if flaw.fails else Status.WARN
+def _finding(flaw: Flaw) -> Finding:
+    status = Grade.FAIL if flaw.fails else Grade.WARN
     confidence = Confidence.HIGH if flaw.is_measured else Confidence.MEDIUM
-    return Finding(name, status, str(flaw), flaw.evidence, confidence=confidence)
+    return Finding(flaw.finding_id, status, str(flaw), flaw.evidence, confidence=confidence)
 
 
-def check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]:
+def _check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]:
     for rule in environment.rules.covered():
         if not rule.requested_as:
             continue
@@ -167,18 +155,18 @@ def check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]
             package = environment.find(CONDA, conda_name)
             if package and is_cpu_build(package.package.build):
                 summary = f"{package} is a CPU build, which cannot use the GPU"
-                action = Action(f"Install a CUDA build: `conda install '{conda_name}=*=cuda*'`.")
-                yield Finding(f"{name}.build", Status.WARN, summary, action=action)
+                action = Cure(f"Install a CUDA build: `conda install '{conda_name}=*=cuda*'`.")
+                yield Finding(f"{name}.build", Grade.WARN, summary, action=action)
 
         package = environment.find(PYPI, name)
         has_plugin = any(environment.find(PYPI, plugin) for plugin in rule.pypi)
         if package and not has_plugin:
             summary = f"{package} has no CUDA plugin, and cannot use the GPU"
             action = _add_plugin(package, rule, environment, repair)
-            yield Finding(f"{name}.build", Status.WARN, summary, action=action)
+            yield Finding(f"{name}.build", Grade.WARN, summary, action=action)
 
 
-def _add_plugin(package: Installed, rule: Rule, environment: Environment, repair: Repair) -> Action:
+def _add_plugin(package: Installed, rule: Rule, environment: Environment, repair: Repair) -> Cure:
     # The framework's CUDA major comes first, since libraries of two write over each other.
     framework = environment.framework
     major = framework.package.stated_cuda if framework else None
@@ -191,4 +179,4 @@ def _add_plugin(package: Installed, rule: Rule, environment: Environment, repair
         if wanted and (action := repair.add(wanted)):
             return action
     _, best_request = ways[0]
-    return Action(f"Install {best_request} with `gpu-arch pip install`.")
+    return Cure(f"Install {best_request} with `gpu-arch pip install`.")

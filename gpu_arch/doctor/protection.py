@@ -1,4 +1,4 @@
-"""Whether plain pip, conda and uv are filtered. `setup` and the doctor both say what this finds."""
+"""Checks whether plain pip, conda and uv are filtered, for `setup` and the doctor."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import shutil
 from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.pythons import locate
 from gpu_arch.base.terminal import command_line
-from gpu_arch.doctor.findings import Action, Finding, Status
+from gpu_arch.doctor.findings import Cure, Finding, Grade
 from gpu_arch.doctor.python import (
     OLDEST_CONDA_PYTHON,
     OLDEST_PYTHON,
@@ -24,13 +24,13 @@ _IDS = {"pip": "python.protected", "conda": "conda.protected", "uv": "uv.protect
 _SET_UP = "run `gpu-arch setup`"
 
 
-def check_pip(python: str, note: bool = True) -> Finding:
+def check_pip(python: str) -> Finding:
     answer = probe_hook(python)
     if not answer:
         summary = f"could not tell whether pip is protected: {python} gave no answer"
-        return Finding(_IDS["pip"], Status.NOT_TESTED, summary, note=note)
+        return Finding(_IDS["pip"], Grade.NOT_TESTED, summary, note=True)
     if answer.is_filtered:
-        return Finding(_IDS["pip"], Status.PASS, f"pip is protected: {python}", note=note)
+        return Finding(_IDS["pip"], Grade.PASS, f"pip is protected: {python}", note=True)
 
     if answer.python < OLDEST_PYTHON:
         cure = "this Python is older than 3.8; use `gpu-arch constraints` with pip's -c"
@@ -44,15 +44,15 @@ def check_pip(python: str, note: bool = True) -> Finding:
         cure = f"run `{command_line(['gpu-arch', 'enable', '--python', python])}`"
     else:
         cure = _SET_UP
-    return _unprotected("pip", cure, note)
+    return _unprotected("pip", cure)
 
 
-def check_conda(note: bool = True) -> Finding:
+def check_conda() -> Finding:
     base = users_conda_base()
     if not base:
-        return Finding(_IDS["conda"], Status.NOT_APPLICABLE, "conda was not found")
+        return Finding(_IDS["conda"], Grade.NOT_APPLICABLE, "conda was not found")
     if conda_loads_plugin(base):
-        return Finding(_IDS["conda"], Status.PASS, f"conda is protected: {base}", note=note)
+        return Finding(_IDS["conda"], Grade.PASS, f"conda is protected: {base}", note=True)
 
     python = probe(locate(base))
     if not python:
@@ -66,14 +66,14 @@ def check_conda(note: bool = True) -> Finding:
         cure = "it does not load the plugin; run `conda update -n base conda`"
     else:
         cure = _SET_UP
-    return _unprotected("conda", cure, note)
+    return _unprotected("conda", cure)
 
 
-def check_uv(note: bool = True) -> Finding:
-    """Check PATH and the profiles' text. To ask a shell would run all else that they hold."""
+def check_uv() -> Finding:
+    """Check PATH and the text of the shell's profiles. Starting a shell would run them."""
     uv = shutil.which("uv")
     if not uv:
-        return Finding(_IDS["uv"], Status.NOT_APPLICABLE, "uv was not found")
+        return Finding(_IDS["uv"], Grade.NOT_APPLICABLE, "uv was not found")
     shims = os.path.realpath(shim_folder())
     if shutil.which("uv", path=shims) and shims in map(os.path.realpath, os.get_exec_path()):
         if os.path.realpath(os.path.dirname(uv)) != shims:
@@ -81,9 +81,9 @@ def check_uv(note: bool = True) -> Finding:
                 f"{uv} comes before {shim_folder()} on PATH; "
                 f"{_SET_UP} and open a new shell, or type `gpu-arch uv` for `uv`"
             )
-            return _unprotected("uv", cure, note)
+            return _unprotected("uv", cure)
         if _live_record():
-            return Finding(_IDS["uv"], Status.PASS, f"uv is protected: {uv}", note=note)
+            return Finding(_IDS["uv"], Grade.PASS, f"uv is protected: {uv}", note=True)
 
     entries = _entries_in_place("uv")
     profiles = [entry.path for entry in entries if entry.kind is not Kind.FILE]
@@ -91,22 +91,22 @@ def check_uv(note: bool = True) -> Finding:
         summary = f"uv is protected in new shells that read {' or '.join(profiles)}"
         if os.name == "nt":
             summary += "; in cmd, type `gpu-arch uv` for `uv`"
-        return Finding(_IDS["uv"], Status.PASS, summary, note=note)
+        return Finding(_IDS["uv"], Grade.PASS, summary, note=True)
     cure = f"{_SET_UP}, or type `gpu-arch uv` for `uv`"
     if os.name == "nt" and _live_record():
         cure = "cmd and stock Windows PowerShell load no profile; type `gpu-arch uv` for `uv`"
-    return _unprotected("uv", cure, note)
+    return _unprotected("uv", cure)
 
 
-def _unprotected(installer: str, cure: str, note: bool) -> Finding:
-    """It passes all the same, since the environment may work."""
-    action = Action(f"To protect {installer}: {cure}.")
+def _unprotected(installer: str, cure: str) -> Finding:
+    """Report an unfiltered installer. This is a pass, since the environment may work."""
+    action = Cure(f"To protect {installer}: {cure}.")
     summary = f"{installer} is not protected: {cure}"
-    return Finding(_IDS[installer], Status.PASS, summary, action=action, note=note)
+    return Finding(_IDS[installer], Grade.PASS, summary, action=action, note=True)
 
 
 def _live_record() -> Record | None:
-    """A set-up outlives the gpu-arch that made it."""
+    """Return the record of `setup`, unless the gpu-arch that wrote it has been removed."""
     try:
         record = read_record()
     except InputError:
@@ -116,16 +116,15 @@ def _live_record() -> Record | None:
 
 def _entries_in_place(purpose: str) -> list[Entry]:
     record = _live_record()
-    if not record:
-        return []
-    return [entry for entry in record.entries if entry.purpose == purpose and _is_in_place(entry)]
-
-
-def _is_in_place(entry: Entry) -> bool:
-    try:
-        lines = read_text(entry.path).splitlines()
-    except InputError:
-        return False
-    if entry.kind is Kind.FILE:
-        return True
-    return any(MARK in line and not line.lstrip().startswith("#") for line in lines)
+    in_place = []
+    for entry in record.entries if record else ():
+        if entry.purpose != purpose:
+            continue
+        try:
+            lines = read_text(entry.path).splitlines()
+        except InputError:
+            continue
+        is_marked = any(MARK in line and not line.lstrip().startswith("#") for line in lines)
+        if entry.kind is Kind.FILE or is_marked:
+            in_place.append(entry)
+    return in_place

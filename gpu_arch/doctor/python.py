@@ -5,13 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpu_arch.base import processes
 from gpu_arch.base.pythons import locate, shell_python
 from gpu_arch.base.terminal import command_line
-from gpu_arch.doctor.findings import Action, Finding, Status
+from gpu_arch.doctor.findings import Cure, Finding, Grade
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of
 
@@ -45,7 +46,7 @@ class Python:
     user_site: str = ""
     #: Whether the system's package manager claims it (PEP 668).
     is_managed: bool = False
-    #: False for a conda environment with no Python, for which ours stands in.
+    #: False for a conda environment with no Python, which is given our Python's version.
     is_present: bool = True
 
     @property
@@ -71,6 +72,17 @@ class Python:
         if site in self.folders:
             return folder in self.folders[: self.folders.index(site)]
         return not folder.startswith((self.prefix + os.sep, self.base_prefix + os.sep))
+
+    def bytecode_of(self, paths: Iterable[str]) -> list[str]:
+        """Return the paths of the bytecode of modules. Not every installer records them."""
+        cached = []
+        for path in paths:
+            folder, name = os.path.split(path)
+            if name.endswith(".py"):
+                stem = f"{name.removesuffix('.py')}.cpython-{self.version[0]}{self.version[1]}"
+                for suffix in (".pyc", ".opt-1.pyc", ".opt-2.pyc"):
+                    cached.append(os.path.join(folder, "__pycache__", stem + suffix))
+        return cached
 
     def __str__(self) -> str:
         if not self.is_present:
@@ -141,13 +153,13 @@ def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
         evidence = [f"{path}: {error.strerror}"]
         if os.path.islink(path) and not os.path.exists(path):
             evidence.append(f"it is a link to {os.path.realpath(path)}, which is gone")
-        action = Action("Check the path. If its Python was removed, create the environment again.")
+        action = Cure("Check the path. If its Python was removed, create the environment again.")
         summary = "the interpreter cannot be started"
         return None, [
-            Finding("python.starts", Status.FAIL, summary, tuple(evidence), action),
-            Finding("python.inspected", Status.NOT_TESTED, summary, cause="python.starts"),
+            Finding("python.starts", Grade.FAIL, summary, tuple(evidence), action),
+            Finding("python.inspected", Grade.NOT_TESTED, summary, cause="python.starts"),
         ]
-    starts = Finding("python.starts", Status.PASS, "the interpreter starts", (path,))
+    starts = Finding("python.starts", Grade.PASS, "the interpreter starts", (path,))
     if result.code != 0 or not result.messages:
         return None, [starts, _no_answer(result)]
     answer = result.messages[-1]
@@ -165,31 +177,31 @@ def inspect(path: str, timeout: float) -> tuple[Python | None, list[Finding]]:
         answer["is_managed"],
     )
     summary = f"the interpreter is {python}"
-    return python, [starts, Finding("python.inspected", Status.PASS, summary, python.folders)]
+    return python, [starts, Finding("python.inspected", Grade.PASS, summary, python.folders)]
 
 
 def _no_answer(result: processes.ProcessResult) -> Finding:
     verb = {None: "hangs", 0: "is not a Python"}.get(result.code, "crashes")
     evidence = result.describe_failure()
-    action = Action("Check the path, or reinstall this Python.")
+    action = Cure("Check the path, or reinstall this Python.")
     if os.environ.get("PYTHONHOME"):
         evidence.append(f"PYTHONHOME={os.environ['PYTHONHOME']}")
-        action = Action("Unset PYTHONHOME.")
+        action = Cure("Unset PYTHONHOME.")
     summary = f"the interpreter starts, but {verb}"
-    return Finding("python.inspected", Status.FAIL, summary, tuple(evidence), action)
+    return Finding("python.inspected", Grade.FAIL, summary, tuple(evidence), action)
 
 
 def check_on_path(python: Python, timeout: float) -> Finding:
     shell = shell_python()
     if shell == python.executable or (shell and _is_same(python, probe(shell, timeout))):
-        return Finding("python.on-path", Status.PASS, "the shell runs this Python", (shell,))
+        return Finding("python.on-path", Grade.PASS, "the shell runs this Python", (shell,))
     advice = f"Activate this environment, or start your program with {python.executable}."
     if shell:
         other = command_line(["gpu-arch", "doctor", "--python", shell])
         advice += f" To inspect the shell's: {other}"
     summary = f"the shell runs another Python, {shell}" if shell else "the shell has no `python`"
     evidence = (f"inspected: {python.executable}", f"first on PATH: {shell or 'none'}")
-    return Finding("python.on-path", Status.WARN, summary, evidence, Action(advice))
+    return Finding("python.on-path", Grade.WARN, summary, evidence, Cure(advice))
 
 
 def _is_same(python: Python, other: Python | None) -> bool:

@@ -1,23 +1,26 @@
-"""What to do about each package that is wrong."""
+"""Chooses the cure for each faulty package, and for each flaw that the judge finds."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from packaging.requirements import Requirement
 
-from gpu_arch.base.names import CONDA, PYPI
-from gpu_arch.context import Context
+from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.exchange import Exchange, only_on_request
-from gpu_arch.doctor.findings import Action, Change, Pin
+from gpu_arch.doctor.findings import Change, Cure, PinSpec, ReleaseSearch
 from gpu_arch.doctor.installers import Installer
+from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.installed import Installed
+from gpu_arch.judge.decision import is_avoided
+from gpu_arch.judge.flaw import Flaw, Mend, Move
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.model.architectures import is_jetson
+from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.advice import JETSON_WHEELS
 from gpu_arch.report.words import listed
@@ -28,43 +31,41 @@ from gpu_arch.toolkit.frameworks import framework_in
 
 
 class Repair:
-    def __init__(self, context: Context, environment: Environment) -> None:
-        self._context = context
+    def __init__(self, environment: Environment) -> None:
+        self._context = environment.context
         self._environment = environment
         self._python = environment.python
         self._installer = Installer(environment)
-        self._exchange = Exchange(context, environment, self._installer)
+        self._exchange = Exchange(environment)
 
     @cached_property
     def compilers(self) -> Compilers:
-        framework = None
-        with contextlib.suppress(OSError):  # lost files have a finding of their own
-            framework = framework_in(self._python.folders, self._context.rules)
+        framework = framework_in(self._python.folders, self._context.rules)
         return Compilers(self._context, framework, os.environ)
 
     def can_replace(self, package: Installed) -> bool:
-        """Whether the catalog knows builds of its project. conda's need no rule for that."""
+        """Tell whether the catalog has builds of a project. A conda package needs no rule."""
         ecosystem, rules = package.package.ecosystem, self._context.rules
         names = rules.family(ecosystem, package.name)
         if package.is_conda and not rules.of(ecosystem, package.name):
             names = (package.name,)
         return bool(self._context.catalog.builds(ecosystem, *names))
 
-    def replace(self, package: Installed) -> Action:
-        """For wheels, every package gets the same action, which mends them all."""
+    def replace(self, package: Installed) -> Cure:
+        """Replace a package with a build that fits. All wheels share one exchange."""
         if package.is_conda:
             framework = self._environment.framework
             rule = self._environment.rule_of(package)
-            # Its libraries are packages of their own, which follow it.
+            # conda packages the framework's libraries apart, and they follow the framework.
             if framework and rule and framework.name in rule.conda:
                 return self._from_conda(framework.name)
             return self._from_conda(package.name)
         if self._exchange.includes(package) and self._exchange.action:
             return self._exchange.action
-        return self._nothing_fits(package.name)
+        return self._no_exchange(package.name)
 
-    def install(self, name: str, needers: Sequence[Installed]) -> Action:
-        """For a covered package that is missing."""
+    def install(self, name: str, needers: Sequence[Installed]) -> Cure:
+        """Install a missing package that has a rule, within the requirements of `needers`."""
         has_gpu = bool(self._context.machine.gpus)
         rule = self._context.rules.covering(PYPI, name)
         if rule and rule.conda and all(needer.is_conda for needer in needers):
@@ -77,83 +78,178 @@ class Repair:
                 wanted.specifier &= pin.specifier
         if not has_gpu:
             return self._installer.action("Install it:", Change(unpinned=(str(wanted),)))
-        return self._exchange.action_for([Wanted(wanted)]) or self._nothing_fits(name)
+        return self._exchange.action_for([Wanted(wanted)]) or self._no_exchange(name)
 
-    def add(self, requirements: Sequence[Requirement]) -> Action | None:
+    def add(self, requirements: Sequence[Requirement]) -> Cure | None:
         return self._exchange.action_for([Wanted(requirement) for requirement in requirements])
 
-    def reinstall(self, *packages: Installed, without: Sequence[Installed] = ()) -> Action:
+    def reinstall(self, *packages: Installed, without: Sequence[Installed] = ()) -> Cure:
         """Put the files of packages back, after removing those that write over them."""
         advice = f"Put back the files of {listed([package.name for package in packages])}"
         if any(package.direct for package in packages):
             if without:
                 advice += f", after removing {listed([other.name for other in without])},"
-            return Action(f"{advice} by installing it again from where it came.")
-        restored = tuple(Pin.of(package, self._index_of(package)) for package in packages)
-        change = Change(packages[0].is_conda, tuple(map(Pin.of, without)), restored=restored)
+            return Cure(f"{advice} by installing it again from where it came.")
+        restored = tuple(PinSpec.of(package, self._index_of(package)) for package in packages)
+        change = Change(packages[0].is_conda, tuple(map(PinSpec.of, without)), restored=restored)
         return only_on_request(self._installer.action(f"{advice}:", change), self._context)
 
     def _index_of(self, package: Installed) -> str:
-        """The publisher's index that a version's local tag names, or the user's mirror of it."""
+        """Return the publisher's index that a version's local tag names, or its mirror."""
         rule = self._environment.rule_of(package)
         if not rule or package.is_conda:
             return ""
         return self._context.publisher_index_url(rule, package.package.version.partition("+")[2])
 
-    def rebuild(self, package: Installed) -> Action:
-        """For a package that the catalog knows nothing of."""
+    def rebuild(self, package: Installed) -> Cure:
+        """Advise another release or a source build, for a package that the catalog lacks."""
         environment, name = self._environment, package.name
         capabilities = ";".join(str(gpu.capability) for gpu in self._context.machine.distinct)
         build = f"build it from source for {capabilities}"
         rule = environment.framework_rule
-        if rule and rule.arch_list_variable and package in environment.needing(rule.pypi[0]):
+        if rule and rule.arch_list_variable and environment.needs(package, rule.pypi[0]):
             build = f'build it from source with {rule.arch_list_variable}="{capabilities}"'
         compiler = ""
         if self.compilers.trouble:
             compiler = f" For that, {self.compilers.trouble}. {self.compilers.cure()}"
         if package.direct:
-            return Action(f"Get a build of {name} that fits, or {build}.{compiler}")
+            return Cure(f"Get a build of {name} that fits, or {build}.{compiler}")
         how = "" if package.is_conda else f" (`gpu-arch check {name}==VERSION` judges one)"
-        return Action(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
+        return Cure(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
 
-    def _from_conda(self, name: str) -> Action:
+    def _from_conda(self, name: str) -> Cure:
         from gpu_arch.resolve.conda_advice import catalogued_pins  # loads rattler
 
         specs = catalogued_pins(self._context, name, self._python.interpreter)
         if not specs:
-            return self._nothing_fits(name, CONDA)
-        pins = tuple(Pin(spec.name, spec.versions, spec.build) for spec in specs)
+            any_driver = self._context.for_machine(Machine(self._context.machine.gpus))
+            would_fit = bool(catalogued_pins(any_driver, name, self._python.interpreter))
+            return self._nothing_fits(name, would_fit)
+        pins = tuple(PinSpec(spec.name, spec.versions, spec.build) for spec in specs)
         change = Change(is_conda=True, installed=pins)
-        return self._installer.action(
-            f"Install {pins[0].name} {pins[0].version}, which fits:", change
-        )
+        advice = f"Install {pins[0].name} {pins[0].version}, which fits:"
+        return self._installer.action(advice, change)
 
-    def _nothing_fits(self, name: str, ecosystem: str = PYPI) -> Action:
-        context, interpreter = self._context, self._python.interpreter
-        any_driver = Machine(context.machine.gpus)
-        if ecosystem == CONDA:
-            from gpu_arch.resolve.conda_advice import catalogued_pins  # loads rattler
-
-            would_fit = bool(catalogued_pins(context.for_machine(any_driver), name, interpreter))
-            fits = False
-        else:
-            advice = Advice.offline(context, Listing(interpreter), [Wanted(Requirement(name))])
-            fits = _uses_gpu(advice.best)
-            would_fit = _uses_gpu(advice.with_newer_driver())
-        if fits:
-            return Action(
+    def _no_exchange(self, name: str) -> Cure:
+        listing = Listing(self._python.interpreter)
+        advice = Advice.offline(self._context, listing, [Wanted(Requirement(name))])
+        if _uses_gpu(advice.best):
+            return Cure(
                 f"No known release of {name} that fits goes with the other packages here. "
                 f"`gpu-arch suggest {name}` gives one for a new environment."
             )
-        if any(is_jetson(gpu.capability) for gpu in context.machine.gpus):
-            return Action(f"No known build of {name} fits. {JETSON_WHEELS}")
-        if would_fit:
-            return Action(f"Update the NVIDIA driver: no known build of {name} fits this one.")
-        return Action(
-            f"No known build of {name} for {self._python} fits {context.machine}. "
+        return self._nothing_fits(name, _uses_gpu(advice.with_newer_driver()))
+
+    def _nothing_fits(self, name: str, fits_newer_driver: bool) -> Cure:
+        machine = self._context.machine
+        if any(is_jetson(gpu.capability) for gpu in machine.gpus):
+            return Cure(f"No known build of {name} fits. {JETSON_WHEELS}")
+        if fits_newer_driver:
+            return Cure(f"Update the NVIDIA driver: no known build of {name} fits this one.")
+        return Cure(
+            f"No known build of {name} for {self._python} fits {machine}. "
             f"`gpu-arch matrix {name}` shows what fits each GPU; another Python may have a build, "
             "and --gpu leaves out a GPU that you do not compute on."
         )
+
+    def action_for(self, flaw: Flaw) -> Cure:
+        culprit = self._environment.package_of(flaw.culprit)
+        if flaw.mend is Mend.FOLLOW_FRAMEWORK:
+            return self.replace(culprit)
+        if flaw.mend is Mend.REINSTALL:
+            return self.reinstall(culprit)
+
+        # Prefer a change that is certain to help over a search.
+        moves = self._moves_to_make(flaw)
+        for move in moves:
+            if move.within:
+                package = self._environment.package_of(move.member)
+                requirement = package.name + move.within
+                change = Change(package.is_conda, unpinned=(requirement,))
+                return self._installer.action(f"Install {requirement}:", change)
+            if action := self._for_the_same_cuda(move, flaw):
+                return action
+        if flaw.additions:
+            return self._add(flaw, culprit)
+        for move in moves:
+            package = self._environment.package_of(move.member)
+            if not package.is_conda:
+                is_extension = flaw.mend is Mend.REPLACE_EXTENSION
+                otherwise = self._in_words(flaw, culprit)
+                search = ReleaseSearch(package.name, flaw.finding_id, is_extension, otherwise)
+                advice = f"Find a release of {package.name} that works here, by trying a few:"
+                return self._installer.action(advice, Change(searched=search))
+        return Cure(self._in_words(flaw, culprit))
+
+    def _moves_to_make(self, flaw: Flaw) -> list[Move]:
+        """Return the moves worth making. The framework and the user's own builds stay."""
+        # A mere doubt is no reason to replace anything.
+        if not (flaw.fails or is_avoided(flaw) or flaw.mend is Mend.PROVIDE_LIBRARY):
+            return []
+        moves = []
+        for move in flaw.moves:
+            package = self._environment.package_of(move.member)
+            if not package.direct and not self._context.rules.is_framework(package.name):
+                moves.append(move)
+        return moves
+
+    def _for_the_same_cuda(self, move: Move, flaw: Flaw) -> Cure | None:
+        """Install the catalog's newest fitting build for the environment's CUDA major."""
+        context, environment = self._context, self._environment
+        package = environment.package_of(move.member)
+        facts = move.member.on_disk.libraries if move.member.on_disk else ()
+        majors = [fact.installed_cuda for fact in facts if fact.is_for_another_cuda]
+        if flaw.mend is not Mend.PROVIDE_LIBRARY or package.is_conda or not majors:
+            return None
+
+        fitting = []
+        for row in context.catalog.builds(PYPI, *context.rules.family(PYPI, package.name)):
+            if row.index or row.yanked or not row.installs_on(environment.python.interpreter):
+                continue
+            contents = contents_of_row(row, context.rules)
+            if contents.kernels.cuda == majors[0] and contents.verdict(context.machine).works:
+                fitting.append(row)
+        if not fitting:
+            return None
+        best = max(fitting, key=lambda row: version_of(row.version))
+        pin = PinSpec(best.name, best.version)
+        removed = () if best.name == package.name else (PinSpec.of(package),)
+        advice = f"Install {pin}, which is for CUDA {majors[0]} as the rest is:"
+        return self._installer.action(advice, Change(removed=removed, installed=(pin,)))
+
+    def _add(self, flaw: Flaw, culprit: Installed) -> Cure:
+        change = Change(culprit.is_conda)
+        for text in flaw.additions:
+            if pins := self._fitting_pins(text, culprit):
+                change = replace(change, installed=(*change.installed, *pins))
+            else:
+                change = replace(change, unpinned=(*change.unpinned, text))
+        names = [*map(str, change.installed), *change.unpinned]
+        return self._installer.action(f"Install {listed(names)}:", change)
+
+    def _fitting_pins(self, text: str, culprit: Installed) -> list[PinSpec]:
+        """Pin a fitting release. An installer would take the newest, which may not fit."""
+        name = normalize(required_name(text))
+        is_covered = not culprit.is_conda and self._context.rules.covering(PYPI, name)
+        if not is_covered or "==" in text or not self._context.machine.gpus:
+            return []
+        action = self.add([Requirement(text)])
+        if not action or not action.change:
+            return []
+        return [pin for pin in action.change.installed if pin.name == name]
+
+    def _in_words(self, flaw: Flaw, culprit: Installed) -> str:
+        if not flaw.cure:
+            ways = [move.member.name + move.within for move in flaw.moves] or [culprit.name]
+            return f"Install another release of {' or '.join(ways)}."
+        if flaw.mend is not Mend.REPLACE_EXTENSION:
+            return flaw.cure
+        # The oldest torch that an extension allows is, as a rule, the one that it was built with.
+        framework = flaw.beside[0].name
+        wanted = self._environment.requirement(culprit, framework)
+        if not wanted or not wanted.specifier:
+            return flaw.cure
+        return f"{flaw.cure} Or go back to the {framework} of its time; it states {wanted}."
 
 
 def _uses_gpu(fit: WorkingSet | None) -> bool:

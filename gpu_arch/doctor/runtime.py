@@ -5,37 +5,130 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 from gpu_arch import detect
 from gpu_arch.base.processes import ProcessResult, run
-from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Action, Finding, Status, first_failure
-from gpu_arch.doctor.flavour import TORCH
-from gpu_arch.doctor.kernels import finding_id
-from gpu_arch.doctor.overlap import OVERLAP
+from gpu_arch.doctor.findings import Cure, Finding, Grade, first_failure
+from gpu_arch.doctor.kernels import OVERLAP, finding_id
 from gpu_arch.doctor.python import Python, script_path
+from gpu_arch.doctor.torch import TORCH
 from gpu_arch.doctor.wheel_transaction import recorded_files
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge.disk import cuda_contents
 
-#: Beside the framework, the projects that `scripts/exercise.py` can run. Each names its module.
+#: The modules other than torch with which `scripts/exercise.py` can run an operation.
 OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")
+RAN = "ran an operation"
 _LIBRARIES_LOADED = 3
-
-
+#: Each import loads torch, which takes hundreds of megabytes, so few run at once.
+_AT_ONCE = min(4, os.cpu_count() or 1)
+_TOP_MODULE = re.compile(r"([A-Za-z]\w*)(?:/__init__\.py|\.py|\.[\w-]+\.(?:so|pyd))")
+#: Wheels ship these by accident, and importing one may run a program.
+_NOT_A_LIBRARY = re.compile(r"tests?|examples?|benchmarks?|docs?|scripts?|tools|setup|build")
 _EXERCISE = script_path("exercise.py")
 _NO_KERNEL = ("no kernel image", "NO_BINARY_FOR_GPU")
 _NO_DRIVER = re.compile(r"libcuda\.so|nvcuda\.dll|libnvidia-ml|no NVIDIA driver|active drivers")
 
 
-def check_runtime(python: Python, module: str, timeout: float, has_gpu: bool) -> Finding:
+def run_packages(
+    environment: Environment, timeout: float | None, earlier: Sequence[Finding]
+) -> list[Finding]:
+    """Return the runtime findings. With no `timeout`, nothing is run."""
+    by_id = {finding.id: finding for finding in earlier}
+    if by_id[torch.INSTALLED].status is not Grade.PASS:
+        of_torch = torch.without_torch(torch.RUNTIME, by_id[torch.INSTALLED])
+    elif timeout is None:
+        action = Cure("Add --runtime to import it and run an operation on each GPU.")
+        of_torch = Finding(torch.RUNTIME, Grade.NOT_TESTED, "it was not run", action=action)
+    else:
+        is_for_nvidia = by_id[torch.BUILD].status is not Grade.NOT_APPLICABLE
+        has_gpu = is_for_nvidia and bool(environment.context.machine.gpus)
+        of_torch = _run_operation(environment.python, TORCH, timeout, has_gpu)
+        of_torch = _with_cause(of_torch, (torch.BUILD, *torch.KERNELS), earlier)
+    if timeout is None:
+        return [of_torch]
+
+    findings = [of_torch, *_run_frameworks(environment, timeout, earlier)]
+    # GPUs that were named with --gpu are not here to load anything.
+    if environment.context.detection.status is detect.Status.FOUND:
+        findings += _load_kernels(environment, timeout, earlier)
+
+    is_torch_broken = "result: import-failed" in of_torch.evidence
+    on_torch = {package.name for package in environment.needing(TORCH)}
+    for finding in _import_packages(environment, timeout):
+        name = finding.id.removesuffix(".import")
+        cause = _loading_failure([name], earlier)
+        if not cause and name in on_torch:
+            cause = torch.RUNTIME if is_torch_broken else first_failure([by_id[torch.INSTALLED]])
+        if cause and finding.status is Grade.FAIL:
+            finding = finding.caused_by(cause)
+        findings.append(finding)
+    return findings
+
+
+def _run_frameworks(
+    environment: Environment, timeout: float, earlier: Sequence[Finding]
+) -> Iterator[Finding]:
+    ids_by_module: dict[str, list[str]] = {}
+    for package in environment.packages:
+        rule = environment.rule_of(package)
+        if rule and rule.name in OTHER_MODULES and environment.python.is_present:
+            ids_by_module.setdefault(rule.name, []).append(finding_id(package))
+    has_gpu = bool(environment.context.machine.gpus)
+    for module, ids in ids_by_module.items():
+        finding = _run_operation(environment.python, module, timeout, has_gpu)
+        yield _with_cause(finding, ids, earlier)
+
+
+def _load_kernels(
+    environment: Environment, timeout: float, earlier: Sequence[Finding]
+) -> Iterator[Finding]:
+    """Have the driver load some code of each CUDA package that has run no operation."""
+    by_id = {finding.id: finding for finding in earlier}
+    for package in environment.packages:
+        rule = environment.rule_of(package)
+        if rule and (rule.name in OTHER_MODULES or rule is environment.framework_rule):
+            continue
+        judged = by_id.get(finding_id(package))
+        if not judged or judged.status is Grade.NOT_TESTED or judged.is_excused:
+            continue
+        libraries = contents_of(package.files, environment.context).libraries
+        largest = sorted(libraries, key=lambda library: -library.size)[:_LIBRARIES_LOADED]
+        if largest:
+            paths = [package.path(library.name) for library in largest]
+            child = run([sys.executable, "-B", "-I", "-S", script_path("load.py"), *paths], timeout)
+            success = "has code that the driver loaded"
+            finding = _finding(package.name, success, child, timeout, has_gpu=True)
+            yield _with_cause(finding, [judged.id], earlier)
+
+
+def _import_packages(environment: Environment, timeout: float) -> Iterator[Finding]:
+    """Import each package that has a rule, holds CUDA code or requires the framework."""
+    modules = {}
+    framework = environment.framework_rule
+    # With no prefix given, conda's Python packages are listed too, under their wheels' names.
+    for package in installed_packages(environment.python.folders):
+        if environment.is_support_library(package):
+            continue
+        is_built_on_it = framework and environment.requirement(package, framework.pypi[0])
+        is_known = is_built_on_it or environment.rule_of(package)
+        if is_known or cuda_contents(package, environment.context):
+            module = _main_module(package)
+            if module and module not in (TORCH, *OTHER_MODULES):
+                modules[package.name] = module
+    check = partial(_check_import, environment.python, timeout)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        yield from pool.map(check, modules.keys(), modules.values())
+
+
+def _run_operation(python: Python, module: str, timeout: float, has_gpu: bool) -> Finding:
     """Import a framework, and run an operation with it."""
     # A kernel's error would otherwise surface at a later call, perhaps on another GPU.
     variables = {**os.environ, "CUDA_LAUNCH_BLOCKING": "1"}
@@ -43,26 +136,20 @@ def check_runtime(python: Python, module: str, timeout: float, has_gpu: bool) ->
     variables.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     variables.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     child = run([python.executable, "-B", _EXERCISE, module], timeout, variables)
-    return _finding(module, "ran an operation", child, timeout, has_gpu)
+    return _finding(module, RAN, child, timeout, has_gpu)
 
 
-def check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
+def _check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
     child = run([python.executable, "-B", _EXERCISE, module, "--import-only"], timeout)
     finding_id = f"{name}.import"
     if any(message.get("end") == "imported" for message in child.messages):
-        return Finding(finding_id, Status.PASS, f"{name} imports", ("result: success",))
+        return Finding(finding_id, Grade.PASS, f"{name} imports", ("result: success",))
     failure = replace(_finding(name, "imports", child, timeout, has_gpu=False), id=finding_id)
     if _NO_DRIVER.search(" ".join(failure.evidence)):
         # The driver has its own findings, and is rightly absent on a login node.
         summary = f"{name} cannot be imported without NVIDIA's driver"
-        return Finding(finding_id, Status.NOT_TESTED, summary, failure.evidence)
+        return Finding(finding_id, Grade.NOT_TESTED, summary, failure.evidence)
     return failure
-
-
-def check_loading(name: str, libraries: Sequence[str], timeout: float) -> Finding:
-    """Have the driver load some of a package's own code."""
-    child = run([sys.executable, "-B", "-I", "-S", script_path("load.py"), *libraries], timeout)
-    return _finding(name, "has code that the driver loaded", child, timeout, has_gpu=True)
 
 
 def _finding(
@@ -83,7 +170,7 @@ def _finding(
 
     def failure(result: str, summary: str, advice: str, *evidence: str) -> Finding:
         evidence = (f"result: {result}", *each, *evidence)
-        return Finding(finding_id, Status.FAIL, summary, evidence, Action(advice))
+        return Finding(finding_id, Grade.FAIL, summary, evidence, Cure(advice))
 
     if any(words in error for words in _NO_KERNEL for error in gpus.values()):
         advice = f"Install a {name} that fits: `gpu-arch suggest {name}` says which."
@@ -101,7 +188,7 @@ def _finding(
         return failure("import-failed", f"{name} cannot be imported", advice, error)
     if end["end"] == "no-cuda" and not has_gpu:
         summary = f"{name} imports, and there is no GPU for it to use"
-        return Finding(finding_id, Status.NOT_APPLICABLE, summary, ("result: no-cuda", error))
+        return Finding(finding_id, Grade.NOT_APPLICABLE, summary, ("result: no-cuda", error))
     if end["end"] == "no-cuda":
         advice = f"Check that `nvidia-smi` works in this shell, and that {name} is a CUDA build."
         return failure("no-cuda", f"{name} imports, but cannot use CUDA", advice, error)
@@ -109,47 +196,15 @@ def _finding(
         advice = "Check with `nvidia-smi` that the GPU is healthy and has free memory."
         return failure("error", f"an operation of {name} on a GPU failed", advice)
     summary = f"{name} {success} on {len(gpus)} GPU{'s' if len(gpus) > 1 else ''}"
-    return Finding(finding_id, Status.PASS, summary, ("result: success", *each))
+    return Finding(finding_id, Grade.PASS, summary, ("result: success", *each))
 
 
 def _first_line(error: str) -> str:
     return error.strip().partition("\n")[0][:300]
 
 
-#: Each imports torch, and holds some hundred megabytes.
-_AT_ONCE = min(4, os.cpu_count() or 1)
-_TOP_MODULE = re.compile(r"([A-Za-z]\w*)(?:/__init__\.py|\.py|\.[\w-]+\.(?:so|pyd))")
-#: Wheels ship these by accident, and importing one may run a program.
-_NOT_A_LIBRARY = re.compile(r"tests?|examples?|benchmarks?|docs?|scripts?|tools|setup|build")
-
-
-def check_imports(
-    context: Context, environment: Environment, timeout: float, imported: Collection[str]
-) -> Iterator[Finding]:
-    """`imported` are the modules that other checks have run."""
-    modules = {}
-    # With no prefix given, conda's Python packages are listed too, under their wheels' names.
-    for package in installed_packages(environment.python.folders):
-        if _is_concerned(package, context, environment):
-            module = _main_module(package)
-            if module and module not in imported:
-                modules[package.name] = module
-    check = partial(check_import, environment.python, timeout)
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        yield from pool.map(check, modules.keys(), modules.values())
-
-
-def _is_concerned(package: Installed, context: Context, environment: Environment) -> bool:
-    if environment.is_support_library(package):
-        return False
-    rule = environment.framework_rule
-    if rule and environment.requirement(package, rule.pypi[0]):
-        return True
-    return bool(environment.rule_of(package) or cuda_contents(package, context))
-
-
 def _main_module(package: Installed) -> str | None:
-    """The one that is named like the package; failing that, the one with the most files."""
+    """Return the module named like the package, or else the one with the most files."""
     named_alike = package.name.replace("-", "_")
     files = recorded_files(package)
     sizes = {}
@@ -163,81 +218,9 @@ def _main_module(package: Installed) -> str | None:
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def run_packages(
-    context: Context, environment: Environment, timeout: float | None, earlier: Sequence[Finding]
-) -> list[Finding]:
-    """Return the runtime findings. With no `timeout`, nothing is run."""
-    by_id = {finding.id: finding for finding in earlier}
-    of_torch = _run_torch(context, environment, timeout, by_id)
-    if timeout is None:
-        return [of_torch]
-    findings = [of_torch, *_run_frameworks(context, environment, timeout, earlier)]
-    # Only the machine's own GPUs can be asked.
-    if context.detection.status is detect.Status.FOUND:
-        findings += _load_kernels(context, environment, timeout, by_id)
-
-    imported = (TORCH, *OTHER_MODULES)
-    is_torch_broken = "result: import-failed" in of_torch.evidence
-    on_torch = {package.name for package in environment.needing(TORCH)}
-    for finding in check_imports(context, environment, timeout, imported):
-        name = finding.id.removesuffix(".import")
-        cause = _loading_failure([name], earlier)
-        if not cause and name in on_torch:
-            cause = torch.RUNTIME if is_torch_broken else first_failure([by_id[torch.INSTALLED]])
-        if cause and finding.status is Status.FAIL:
-            finding = finding.caused_by(cause)
-        findings.append(finding)
-    return findings
-
-
-def _run_torch(
-    context: Context, environment: Environment, timeout: float | None, by_id: dict[str, Finding]
-) -> Finding:
-    if by_id[torch.INSTALLED].status is not Status.PASS:
-        return torch.without_torch(torch.RUNTIME, by_id[torch.INSTALLED])
-    if timeout is None:
-        action = Action("Add --runtime to import it and run an operation on each GPU.")
-        return Finding(torch.RUNTIME, Status.NOT_TESTED, "it was not run", action=action)
-    is_for_nvidia = by_id[torch.BUILD].status is not Status.NOT_APPLICABLE
-    has_gpu = is_for_nvidia and bool(context.machine.gpus)
-    finding = check_runtime(environment.python, TORCH, timeout, has_gpu)
-    return _with_cause(finding, (torch.BUILD, *torch.KERNELS), list(by_id.values()))
-
-
-def _run_frameworks(
-    context: Context, environment: Environment, timeout: float, earlier: Sequence[Finding]
-) -> Iterator[Finding]:
-    ids_by_module: dict[str, list[str]] = {}
-    for package in environment.packages:
-        rule = environment.rule_of(package)
-        if rule and rule.name in OTHER_MODULES and environment.python.is_present:
-            ids_by_module.setdefault(rule.name, []).append(finding_id(package))
-    for module, ids in ids_by_module.items():
-        finding = check_runtime(environment.python, module, timeout, bool(context.machine.gpus))
-        yield _with_cause(finding, ids, earlier)
-
-
-def _load_kernels(
-    context: Context, environment: Environment, timeout: float, by_id: dict[str, Finding]
-) -> Iterator[Finding]:
-    for package in environment.packages:
-        rule = environment.rule_of(package)
-        if rule and (rule.name in OTHER_MODULES or rule is environment.framework_rule):
-            continue  # it has run an operation
-        judged = by_id.get(finding_id(package))
-        if not judged or judged.status is Status.NOT_TESTED or judged.is_excused:
-            continue
-        libraries = contents_of(package.files, context).libraries
-        largest = sorted(libraries, key=lambda library: -library.size)[:_LIBRARIES_LOADED]
-        if largest:
-            paths = [package.path(library.name) for library in largest]
-            finding = check_loading(package.name, paths, timeout)
-            yield _with_cause(finding, [judged.id], list(by_id.values()))
-
-
 def _with_cause(finding: Finding, ids: Sequence[str], earlier: Sequence[Finding]) -> Finding:
     """Link a failure to its cause. `ids` name the earlier findings about the same package."""
-    if finding.status is not Status.FAIL:
+    if finding.status is not Grade.FAIL:
         return finding
     explaining = {
         "result: no-cuda": ("driver.", "gpu.", *ids),

@@ -1,4 +1,4 @@
-"""What `gpu-arch setup` has written for this user, so that it can be checked and taken back."""
+"""Reads and formats the record of what `gpu-arch setup` wrote, which `--undo` removes."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ MARK = "  # added by gpu-arch setup"
 
 
 class Kind(str, Enum):
-    #: A file that is all ours.
+    #: A file that `setup` wrote whole.
     FILE = "file"
     #: A marked line in a file of the user's.
     LINE = "line"
     #: The same, where the line before it had no line break.
     BREAK_AND_LINE = "break-and-line"
-    #: A folder or a file that was made to hold something of ours. It goes if it is empty.
+    #: A folder or a file that was made to hold something of ours. Removed if empty.
     HOLDER = "holder"
 
 
@@ -55,7 +55,7 @@ def record_path() -> str:
 
 
 def read_record() -> Record | None:
-    """None if nothing is set up."""
+    """Read the record, or return None if nothing is set up."""
     path = record_path()
     if not os.path.exists(path):
         return None

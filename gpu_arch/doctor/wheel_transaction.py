@@ -1,7 +1,7 @@
 """Carries out a change of wheels.
 
-All is resolved, downloaded, built and unpacked on a stage. What arrived is checked there, and is
-then renamed into place under the journal.
+The installer resolves, builds and unpacks into a staging folder. The result is checked there, and
+is then renamed into place under the journal.
 """
 
 from __future__ import annotations
@@ -13,13 +13,11 @@ from dataclasses import replace
 
 from gpu_arch.base.files import read_text
 from gpu_arch.base.names import normalize, required_name
-from gpu_arch.context import Context
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Change, Pin
+from gpu_arch.doctor.findings import Change, Effects, PinSpec
 from gpu_arch.doctor.installers import Installer
-from gpu_arch.doctor.journal import Journal, check_may_change, move, remove_files
-from gpu_arch.doctor.stage import Stage, find_release
-from gpu_arch.doctor.transaction import Effects, InstallerError, bytecode_of, is_published
+from gpu_arch.doctor.journal import InstallerError, Journal, check_may_change, move, remove_files
+from gpu_arch.doctor.stage import Stage
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
@@ -32,16 +30,14 @@ _REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or un
 
 
 class WheelTransaction:
-    def __init__(
-        self, context: Context, environment: Environment, change: Change, journal: Journal
-    ) -> None:
-        self._context = context
+    def __init__(self, environment: Environment, change: Change, journal: Journal) -> None:
+        self._context = environment.context
         self._environment = environment
         self._change = change
         self._journal = journal
         self._installer = Installer(environment)
         self._stage = Stage(environment, journal)
-        self._offers = Offers(replace(context, say=lambda _: None), offline=False)
+        self._offers = Offers(replace(self._context, say=lambda _: None), offline=False)
         self._site = environment.site_for(change)
         # With no prefix given, those that conda installed are listed too, as pip sees them.
         self._present = {old.name: old for old in installed_packages(environment.python.folders)}
@@ -50,8 +46,17 @@ class WheelTransaction:
         self._going: list[Installed] = []
 
     def prepare(self) -> Effects:
-        self._check_manageable()
-        self._check_permissions()
+        # pip and uv refuse a system's environment, but cannot tell that the stage is for one.
+        python = self._environment.python
+        if python.is_managed and not any(map(os.environ.get, _BREAK_SYSTEM_PACKAGES)):
+            raise GpuArchError(
+                f"the system manages the packages of {python.executable}; use a virtual "
+                f"environment, or set {_BREAK_SYSTEM_PACKAGES[0]}=1"
+            )
+        # Fail before any download. The journal checks the complete list of files later.
+        named = [old for old in self._present.values() if old.name in self._change.names]
+        check_may_change(self._files_lost_with(self._removable(named)), self._site)
+
         self._staged = self._stage_change()
         arrivals = {new.name: new for new in self._staged}
         removed = {pin.name for pin in self._change.removed}
@@ -62,9 +67,9 @@ class WheelTransaction:
                 self._going.append(old)
         for new in self._staged:
             self._check_fit(new)
-        return Effects(tuple(map(Pin.of, self._going)), tuple(map(Pin.of, self._staged)))
+        return Effects(tuple(map(PinSpec.of, self._going)), tuple(map(PinSpec.of, self._staged)))
 
-    def commit(self) -> None:
+    def commit(self, effects: Effects) -> None:
         sources = {}
         records = []
         for new in self._staged:
@@ -84,21 +89,19 @@ class WheelTransaction:
                 move(source, target)
 
     def _removable(self, packages: Iterable[Installed]) -> list[Installed]:
-        """Leave out the packages of a folder that is not ours. Their successors hide them."""
+        """Leave out packages in folders that we may not change. The new ones will hide them."""
         return [old for old in packages if self._environment.python.may_change(old.root)]
 
     def _files_lost_with(self, going: Collection[Installed]) -> set[str]:
         staying = [old for old in self._present.values() if old not in going]
         lost = _files_of(going) - _files_of(staying)
-        lost.update(bytecode_of(lost, self._environment.python.version))
+        lost.update(self._environment.python.bytecode_of(lost))
         return set(filter(os.path.lexists, lost))
-
-    # The stage.
 
     def _stage_change(self) -> list[Installed]:
         change = self._change
         staged = self._stage_new(change)
-        # An installer heeds only the packages that it is asked for, so ask for those it broke too.
+        # An installer ignores packages outside its request, so add each one that it would break.
         while broken := self._broken_by(staged):
             dependent, reason = broken
             blocked = GpuArchError(f"{reason}; install another release of it, or uninstall it")
@@ -115,13 +118,12 @@ class WheelTransaction:
         return staged
 
     def _stage_new(self, change: Change) -> list[Installed]:
-        # Those that go are left out, so that any which is still required is fetched again.
+        # Leave out the removed packages, so that any that is still required is fetched again.
         removed = {pin.name for pin in change.removed}
         staying = [old for old in self._present.values() if old.name not in removed]
         if change.searched:
-            context, environment = self._context, self._environment
             limits = self._keep_to_source(change.searched.name)
-            return find_release(change.searched, context, environment, self._stage, staying, limits)
+            return self._stage.find_release(change.searched, staying, limits)
         if not change.installed and not change.unpinned:
             return []
         request = self._installer.to_install(change)
@@ -149,7 +151,7 @@ class WheelTransaction:
         return [f"{name}!={version}" for version in sorted(foreign)]
 
     def _broken_by(self, staged: Iterable[Installed]) -> tuple[Installed, str] | None:
-        """A package that stays, and whose requirement was met but would be no longer."""
+        """Return a package whose requirement the staged ones would break, and the reason."""
         arrivals = {new.name: new for new in staged}
         leaving = {*arrivals, *(pin.name for pin in self._change.removed)}
         for staying in self._present.values():
@@ -165,39 +167,20 @@ class WheelTransaction:
                     return staying, reason
         return None
 
-    # What bars a change.
-
-    def _check_manageable(self) -> None:
-        """The installers refuse this themselves, but not for a stage."""
-        python = self._environment.python
-        if python.is_managed and not any(map(os.environ.get, _BREAK_SYSTEM_PACKAGES)):
-            raise GpuArchError(
-                f"the system manages the packages of {python.executable}; use a virtual "
-                f"environment, or set {_BREAK_SYSTEM_PACKAGES[0]}=1"
-            )
-
-    def _check_permissions(self) -> None:
-        """Check the packages that the change names, before anything is downloaded.
-
-        The journal checks every file again, once the installer has said what else goes and comes.
-        """
-        change = self._change
-        names = {pin.name for pin in (*change.removed, *change.installed, *change.restored)}
-        named = [old for old in self._present.values() if old.name in names]
-        check_may_change(self._files_lost_with(self._removable(named)), self._site)
-
     def _check_replaceable(self, old: Installed, new: Installed) -> None:
         environment = self._environment
         python = environment.python
         if python.comes_before(old.root, self._site) and not python.may_change(old.root):
             raise GpuArchError(f"{old} in {old.root} would hide {new}; remove it from there")
-        is_routine = (
-            environment.is_support_library(old) or old.package.version == new.package.version
-        )
-        if is_published(old, self._context) or (is_routine and not old.direct):
+        is_same_version = old.package.version == new.package.version
+        is_routine = is_same_version or environment.is_support_library(old)
+        if self._environment.is_published(old) or (is_routine and not old.direct):
             return
         self._check_origin(old)
-        if self._is_placeholder(old, new):
+        # If no release suits the new torch, a resolver ends at an empty one that requires nothing.
+        has_lost_code = _has_code(old) and not _has_code(new)
+        was_left_open = old.name in self._change.unpinned
+        if has_lost_code or (was_left_open and not any(environment.requirements(new))):
             raise GpuArchError(
                 f"{old} blocks the repair, which would replace it with {new.package.version}, "
                 f"which seems to be a placeholder; {_REPLACE_IT_YOURSELF}"
@@ -205,27 +188,20 @@ class WheelTransaction:
 
     def _check_origin(self, old: Installed) -> None:
         """Refuse to replace a release that the user's index cannot have supplied."""
-        if is_published(old, self._context):
+        if self._environment.is_published(old):
             return
         blocks = f"{old} blocks the repair, which would replace it"
         if old.direct:
             raise GpuArchError(f"{blocks}: it did not come from an index; {_REPLACE_IT_YOURSELF}")
-        if not self._stage.index_has(Pin.of(old)):
+        if not self._stage.index_has(PinSpec.of(old)):
             raise GpuArchError(
                 f"{blocks}: your index does not have {old.package.version}, so its {old.name} may "
                 "be another project; add the index or folder that it came from, or "
                 f"{_REPLACE_IT_YOURSELF}"
             )
 
-    def _is_placeholder(self, old: Installed, new: Installed) -> bool:
-        """A resolver that finds no release for the new torch ends at one that requires nothing."""
-        if _has_code(old) and not _has_code(new):
-            return True
-        was_left_open = old.name in self._change.unpinned
-        return was_left_open and not any(self._environment.requirements(new))
-
     def _check_fit(self, new: Installed) -> None:
-        """The plan has judged what it pins, but not what the installer chose."""
+        """Refuse a misfit that the installer chose. Pinned releases were judged earlier."""
         if new.name not in map(required_name, self._change.unpinned) or not new.libraries:
             return
         if self._environment.is_support_library(new) and not self._environment.rule_of(new):
@@ -239,7 +215,7 @@ class WheelTransaction:
 
 
 def recorded_files(installed: Installed) -> list[str]:
-    """Its files, as paths from its root."""
+    """Return the files in a wheel's RECORD, as paths from its root."""
     record = os.path.join(installed.record, "RECORD")
     if not os.path.isfile(record):
         return []

@@ -1,6 +1,6 @@
 """Imports the named framework, and runs an operation on each GPU.
 
-It announces each step first, so that a crash or a hang can be placed. Each `_start_` function
+It announces each step first, to show where a crash or a hang was. Each `_start_` function
 returns the GPUs and the operation.
 """
 
