@@ -25,7 +25,7 @@ from gpu_arch.resolve.candidates import Candidates, Release
 from gpu_arch.resolve.resolver import Resolution
 
 
-class Fit:
+class BuildPolicy:
     """Admits the builds that may be advised for one machine.
 
     With `on_cpu`, it admits only a framework's CPU builds. `installed` holds the releases that are
@@ -115,7 +115,7 @@ class SetBuilder:
     """Turns the resolutions of one request into the sets that the judge takes."""
 
     candidates: Candidates
-    fit: Fit
+    policy: BuildPolicy
     requested: Collection[str]
     #: What an installer takes for the request without us.
     plain: Resolution | None = None
