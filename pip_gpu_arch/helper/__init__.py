@@ -1,1 +1,1 @@
-"""What decides for pip and uv. For pip it is a process of its own, in the Python of gpu-arch."""
+"""Makes the decisions for pip's hook, in a process of its own. uv shares `install` and `advice`."""

@@ -1,4 +1,4 @@
-"""The plan's advice inside an installer: from the files that it sees, with no more builds read."""
+"""Finds what to install instead, from the files that the installer sees and with no downloads."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from gpu_arch.report.advice import offer, override, ways_out
 from gpu_arch.report.commands import fix_command, relock_command, render
 from gpu_arch.report.installs import newer_elsewhere
 from gpu_arch.resolve.advice import Advice
-from gpu_arch.resolve.fit import Fit
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.timer import SearchTimer
 from pip_gpu_arch.helper.job import Asked
 
 
-class Adviser:
-    """For one message. Each method gives lines, and none where it has found no set that works."""
+class InstallAdviser:
+    """Finds the advice for one message. A method returns no lines if no working set is found."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Adviser:
         self._names = set(map(_name_of, asked.requirements))
 
     def in_time(self, search: Callable[[], list[str]]) -> list[str]:
-        """Give up a search at the deadline, since an installer is waiting for it."""
+        """Run a search, and give it up at the deadline, since an installer is waiting."""
         return self._timer.by(self._timer.deadline(), search) or []
 
     def next_step(self, name: str) -> str:
@@ -64,7 +64,7 @@ class Adviser:
         return f"To search for longer: {command}"
 
     def for_refusal(self, culprit: Package, beside: Sequence[Member] = ()) -> list[str]:
-        """Advise on the whole request. What is installed `beside` the culprit stays."""
+        """Advise on the whole request, keeping the installed packages among `beside`."""
         requirements = list(self._asked.requirements)
         requirements += [f"{one.name}=={one.version}" for one in beside if not one.is_new]
         advice = self._advice(culprit.name, requirements)
@@ -74,7 +74,7 @@ class Adviser:
             return ways_out(advice, self._invocation)
         if lines := self._with_constraints_moved(culprit.name, requirements):
             return lines
-        # The plan sees no obstacle if that lies in an application whose requirements it lacks.
+        # The planner misses an obstacle that lies in requirements it could not read.
         if fit and not beside and (fit.unfollowed or not fit.packages):
             return override(advice, self._invocation, brought)
         return ways_out(advice, self._invocation)
@@ -106,7 +106,7 @@ class Adviser:
         return [f"To change the project so that it fits: {command}"]
 
     def for_misfit(self, misfit: Package) -> list[str]:
-        """Advise on a build that goes in or stays: by the request, if that leads to the build."""
+        """Advise on a build that does not fit. Repeat the request if it leads to that build."""
         advice = self._advice(misfit.name, self._asked.requirements)
         is_asked_for = not self._names.isdisjoint(self._rules.family(PYPI, misfit.name))
         best, invocation = advice.best, self._invocation
@@ -115,8 +115,8 @@ class Adviser:
             invocation = invocation.alone()
         return ways_out(advice, invocation) if advice.best else []
 
-    def for_parties(self, flaws: Sequence[Flaw]) -> list[str]:
-        """Advise on installed flaws: another release of each culprit, beside the others."""
+    def for_installed_flaws(self, flaws: Sequence[Flaw]) -> list[str]:
+        """Advise another release of each culprit, with the packages beside it unchanged."""
         requirements: dict[str, str] = {}
         for flaw in flaws:
             for member in flaw.beside:
@@ -173,7 +173,7 @@ class Adviser:
                 continue
 
         if with_index:
-            fit = Fit(replace(context, opener=None))
+            fit = BuildPolicy(replace(context, opener=None))
             offers = _InstallersOffers(context, self._files, self._timer)
             advice = Advice(Planner(context, listing, offers, fit), wanted)
             # The catalog may know a fit that the user's index lacks, but only of what it covers.

@@ -1,4 +1,4 @@
-"""What the hook asks about builds from source: with what, against which torch, and what failed."""
+"""Answers the hook about builds from source: their compilers, their torch, and their failures."""
 
 from __future__ import annotations
 
@@ -21,24 +21,24 @@ from gpu_arch.projects.check.beside import beside_environment
 from gpu_arch.report.words import why
 from gpu_arch.toolkit.building import SourceBuild, explain_isolation
 from gpu_arch.toolkit.frameworks import framework_name
+from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import printable_lines
-from pip_gpu_arch.helper.screen import Screen
 
 
-class Builds:
-    """With no GPU, found or named, it changes nothing."""
+class PipBuilds:
+    """The builds of one pip command. Nothing is changed unless a GPU is found or named."""
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
-        self._pip = screen.pip
-        self._context = screen.install.context
-        self._framework = framework_name(screen.rules)
-        #: By the folder of their source.
+    def __init__(self, candidates: CandidateFilter) -> None:
+        self._filter = candidates
+        self._pip = candidates.pip
+        self._context = candidates.install.context
+        self._framework = framework_name(candidates.rules)
+        #: The builds so far, by source folder.
         self._builds: dict[str, SourceBuild] = {}
 
     @property
     def _may_choose(self) -> bool:
-        return self._context.settings.mode == FILTER and self._screen.install.active
+        return self._context.settings.mode == FILTER and self._filter.install.active
 
     # The compiler.
 
@@ -55,7 +55,7 @@ class Builds:
     def remarks_on_failure(
         self, source: str, output: str, command: Sequence[str], folders: list[str]
     ) -> list[str]:
-        """`command` is pip's subcommand and its arguments, and `folders` are its environment's."""
+        """Explain a failed build. `command` is pip's subcommand with its arguments."""
         build = self._builds[source]
         if not self._context.machine.gpus:
             return []
@@ -64,7 +64,7 @@ class Builds:
         return list(map(printable_lines, build.remarks_on_failure(output)))
 
     def _explain_isolation(self, framework: str, command: Sequence[str], folders: list[str]) -> str:
-        *program, install = self._screen.request.installer
+        *program, install = self._filter.request.installer
         options = self._context.machine_options if program[0] == "gpu-arch" else ()
         again = [*program, command[0], "--no-build-isolation", *command[1:], *options]
         return explain_isolation(framework, folders, [*program, install, *options], again)
@@ -72,7 +72,7 @@ class Builds:
     # The framework of an isolated build.
 
     def pinned(self, texts: list[str]) -> list[str]:
-        """A build's requirements, narrowed to the environment's framework where they allow it.
+        """Pin the framework in a build's requirements to the environment's release, if allowed.
 
         The pin goes into the same line, or pip would first fetch the newest that the line allows.
         """
@@ -83,7 +83,7 @@ class Builds:
         if not own or not self._may_choose or any(map(self._may_choose_framework, needs.values())):
             return texts
         version = self._offered_as(self._coming_release())
-        # Only the build's Python can weigh a marker, so each line that has one stands for itself.
+        # Only the build's Python can evaluate a marker, so such a line may be left unpinned.
         if not version or not all(allows(need, version) or need.marker for need in own.values()):
             return texts
         narrowed = {}
@@ -94,17 +94,17 @@ class Builds:
         return [narrowed.get(text, text) for text in texts]
 
     def _may_choose_framework(self, need: Requirement) -> bool:
-        """A URL does, and so may the range of a package that is built on it."""
+        """Tell whether a requirement may fix the framework, by a URL or a dependent's range."""
         name = normalize(need.name)
         if name == self._framework:
             return bool(need.url)
-        return name in self._screen.covered and bool(need.specifier or need.url)
+        return name in self._filter.covered and bool(need.specifier or need.url)
 
     def _coming_release(self) -> str | None:
-        """That of the framework which the environment will have, as far as pip has got."""
+        """Predict the version of the framework that the environment will end up with."""
         name = self._framework
-        if name in self._screen.admitted:
-            return self._screen.admitted[name]
+        if name in self._filter.admitted:
+            return self._filter.admitted[name]
         wanted = self._users_ranges()
         if self._keeps_installed(wanted):
             return self._pip.installed[name]
@@ -112,26 +112,26 @@ class Builds:
         for version, file, _source, is_yanked in reversed(offers):
             is_ordinary = not is_yanked and not version_of(version).is_prerelease
             is_allowed = all(allows(need, version) for need in wanted)
-            if is_ordinary and is_allowed and not self._screen.install.rejects(file):
+            if is_ordinary and is_allowed and not self._filter.install.rejects(file):
                 return version
         return None
 
     def _users_ranges(self) -> list[Requirement]:
-        asked = self._pip.asked(self._screen.request.installer)
+        asked = self._pip.asked(self._filter.request.installer)
         needs = _parsed([*asked.requirements, *asked.constraints]).values()
         return [need for need in needs if normalize(need.name) == self._framework]
 
     def _keeps_installed(self, wanted: Sequence[Requirement]) -> bool:
-        name, request = self._framework, self._screen.request
+        name, request = self._framework, self._filter.request
         version = self._pip.installed.get(name)
         if not version or not all(allows(need, version) for need in wanted):
             return False
         if name not in request.asked_for:
             return True
-        return not request.upgrades and self._screen.installed_fits(name)
+        return not request.upgrades and self._filter.installed_fits(name)
 
     def _offered_as(self, version: str | None) -> str | None:
-        """A build from the publisher's index has a local tag, which the user's index may lack."""
+        """Return the version as the user's index has it, which may be without its local tag."""
         if not version:
             return None
         offered = {version_of(offer.version) for offer in self._pip.offers(self._framework)}
@@ -143,7 +143,7 @@ class Builds:
     # pip's cache.
 
     def is_stale(self, fields: Sequence[Any], folders: list[str]) -> bool:
-        """Whether a wheel that pip has built before is for another GPU or framework."""
+        """Tell whether a wheel in pip's cache was built for another GPU or framework."""
         if not self._may_choose:
             return False
         wheel = artifact_of(Distribution(*fields))
@@ -153,7 +153,7 @@ class Builds:
         return bool(reason)
 
     def _misfit(self, wheel: Artifact) -> str | None:
-        rule = self._screen.rules.of(wheel.ecosystem, wheel.name)
+        rule = self._filter.rules.of(wheel.ecosystem, wheel.name)
         if rule and not rule.covers:
             return None
         verdict = contents_of(wheel, self._context).verdict(self._context.machine)
@@ -162,10 +162,10 @@ class Builds:
         return f"will not run: {why(verdict)}"
 
     def _mismatch(self, wheel: Artifact, folders: list[str]) -> str | None:
-        """Only a framework that is installed, and stays, has symbols to hold the wheel against."""
+        """Say why a wheel does not load beside the framework, if that is installed and stays."""
         name = self._framework
         installed = self._pip.installed.get(name)
-        if not installed or self._screen.admitted.get(name, installed) != installed:
+        if not installed or self._filter.admitted.get(name, installed) != installed:
             return None
         if not self._keeps_installed(self._users_ranges()):
             return None

@@ -1,11 +1,11 @@
-"""One pip or uv command's dealings with covered projects. Loaded when it first meets one."""
+"""Judges the builds of one pip or uv command, and writes the messages about the outcome."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.base import terminal
 from gpu_arch.base.names import PYPI
@@ -20,7 +20,7 @@ from gpu_arch.judge.decision import Situation, by_kind, is_barred
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.judge.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.model import Machine
 from gpu_arch.net.http import Opener
@@ -28,16 +28,28 @@ from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.report import installs
-from pip_gpu_arch.helper.history import Downgrade
 from pip_gpu_arch.helper.job import Asked, Job, Purpose
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
-    from pip_gpu_arch.helper.advice import Adviser
+    from pip_gpu_arch.helper.advice import InstallAdviser
+
+
+class Downgrade(NamedTuple):
+    """A package that is held at `taken`, because `wanted` needs a rejected build of `cause`."""
+
+    name: str
+    taken: str
+    wanted: str
+    cause: str
 
 
 class Install:
-    """`asked` and `files` are called only for advice. `files` lists what the indexes have."""
+    """One command, from its first covered package on.
+
+    `asked` returns the user's request, and `files` lists what the indexes have of a package. Both
+    may be slow, and are called only for advice.
+    """
 
     def __init__(
         self,
@@ -55,66 +67,54 @@ class Install:
         self._interpreter = interpreter
         self._asked = asked
         self._files = files
-        self._filter = WheelFilter(self.context.probing_with(opener))
-        self._filter.builds.tells_of_result = True
+        self.wheels = WheelFilter(self.context.probing_with(opener))
+        self.wheels.builds.tells_of_result = True
         self._installed: dict[str, Assessment | None] = {}
         #: The new packages that the user has had a verdict on.
         self.judged: list[str] = []
 
     @property
     def active(self) -> bool:
-        return self._filter.builds.active
+        return self.wheels.builds.active
 
-    def _adviser(self, asked: Callable[[], Asked] | None = None) -> Adviser:
-        from pip_gpu_arch.helper.advice import Adviser  # an install that fits needs no advice
+    def adviser(self, asked: Callable[[], Asked] | None = None) -> InstallAdviser:
+        from pip_gpu_arch.helper.advice import (
+            InstallAdviser,  # an install that fits needs no advice
+        )
 
         request = asked() if asked else self._asked()
-        return Adviser(self._filter.builds, self._interpreter, request, self._files)
+        return InstallAdviser(self.wheels.builds, self._interpreter, request, self._files)
 
     # Which builds the installer may take.
 
     def rejects(self, file: Distribution) -> bool:
-        assessment = self._filter.assess(file)
-        return assessment is not None and assessment.rejected
-
-    def awaits_download(self, file: Distribution) -> bool:
-        return self._filter.awaits_download(file)
-
-    def rejects_download(self, file: Distribution, path: str) -> bool:
-        assessment = self._filter.assess_download(file, path)
+        assessment = self.wheels.assess(file)
         return assessment is not None and assessment.rejected
 
     def is_of_no_use(self, name: str) -> bool:
-        return self._filter.builds.is_of_no_use(PYPI, name)
-
-    def publisher_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
-        """For the user's request, and a requirement that it has led to."""
-        return self._adviser().publisher_index_tags(framework, requirement)
+        return self.wheels.builds.is_of_no_use(PYPI, name)
 
     def release(self, file: Distribution) -> Package:
-        """What is known of a file before the installer fetches it."""
+        """Return what is known of a file's release before the installer fetches it."""
         artifact = artifact_of(file)
         requires = contents_of(artifact, self.context, Effort.RECALL).requires
         return Package(PYPI, artifact.name, artifact.version, requires=requires)
 
-    def assess_installed(self, name: str, files: Callable[[], InstalledFiles]) -> None:
-        """Judge an installed package by what is on disk."""
-        if name in self._installed or not self._filter.builds.active:
-            return
-        self._installed[name] = self._filter.builds.assess_installed(files())
-
-    def rejects_installed(self, name: str) -> bool:
+    def installed_fits(self, name: str, files: Callable[[], InstalledFiles]) -> bool:
+        """Judge an installed package by its files, and keep the verdict for the report."""
+        if name not in self._installed and self.active:
+            self._installed[name] = self.wheels.builds.assess_installed(files())
         installed = self._installed.get(name)
-        return installed is not None and installed.rejected
+        return installed is None or not installed.rejected
 
-    # Whether its set works.
+    # Whether the installer's result works.
 
     def with_verdict(self, member: Member, file: Distribution | None) -> Member:
-        """A member with what the filter knows: its verdict, and any build that it displaces."""
+        """Add the filter's verdict to a member, and the rejected build that it was taken for."""
         if not member.is_new:
             assessment = self._installed.get(member.name)
         else:
-            assessment = self._filter.assess(file) if file else None
+            assessment = self.wheels.assess(file) if file else None
         displaced = member.displaced
         passed_over = self._passed_over(member)
         if passed_over and not displaced:
@@ -122,11 +122,11 @@ class Install:
         return replace(member, assessment=assessment, displaced=displaced)
 
     def bars(self, exclusion: Exclusion, package: Package, file: Distribution | None) -> bool:
-        return exclusion.bars(package, self._filter.assess(file) if file else None)
+        return exclusion.bars(package, self.wheels.assess(file) if file else None)
 
     def clash(self, kept: Package, candidate: Package) -> Flaw | None:
-        """What forbids a release beside one that is installed."""
-        pair = ReleaseSet([Member(kept, standing=Standing.KEPT), Member(candidate)])
+        """Return the flaw that forbids a candidate beside an installed package, if any."""
+        pair = ReleaseSet([Member(kept, presence=Presence.KEPT), Member(candidate)])
         found = flaws_of_command(pair, self.context.machine, self.context.rules)
         return next(filter(is_barred, found), None)
 
@@ -138,27 +138,34 @@ class Install:
     # What the user is told.
 
     def describe_result(
-        self, settled: Settled, downgrades: Sequence[Downgrade], escaped: Sequence[Flaw] = ()
+        self,
+        settled: Settled,
+        downgrades: Sequence[Downgrade],
+        is_installing: bool,
+        escaped: Sequence[Flaw] = (),
     ) -> list[str]:
-        """Return a message for each choice of ours, and then for what else there is to know.
+        """Return a message for each choice of ours, and then the warnings and notes.
 
-        `escaped` are flaws that the host has kept clear of by itself.
+        `escaped` are flaws that the installer has avoided during its first resolve.
         """
         releases = settled.releases
+        verb = "Installing" if is_installing else "Taking"
         # A framework comes first, and the libraries under it last.
         members = sorted(releases, key=self._rank)
         held = list(filter(self._is_held_back, members))
-        messages = [self._choice(held, releases)] if held else []
+        messages = [self._choice(held, releases, verb)] if held else []
 
         causes = {flaw.culprit.name: flaw for flaw in reversed(escaped)}
         for exclusion in settled.exclusions:
             causes.setdefault(exclusion.name, exclusion.flaw)
         for name, flaw in causes.items():
             if not held or not (flaw.of_kernels or flaw.mend is Mend.FOLLOW_FRAMEWORK):
-                messages.append(self._message([installs.escape(releases.get(name), flaw)]))
+                messages.append(self._message([installs.escape(releases.get(name), flaw, verb)]))
         replaced = [self._installed.get(member.name) for member in members if member.is_new]
-        for installed in [one for one in replaced if one and one.rejected][:1]:
-            messages.append(self._message([installs.replacement(installed)], [installed]))
+        for installed in replaced:
+            if installed and installed.rejected:
+                messages.append(self._message([installs.replacement(installed)], [installed]))
+                break
 
         # A package that was moved for a flaw of its own has had that flaw's reason.
         explained = {moved.name for moved in settled.exclusions if not moved.flaw.of_kernels}
@@ -168,38 +175,39 @@ class Install:
                 messages.append(installs.downgrade(*downgrade, self._machine(downgrade.cause)))
         for member in releases:
             if member.is_new:
-                self._filter.builds.tell_unserved(PYPI, member.name)
+                self.wheels.builds.tell_unserved(PYPI, member.name)
             if remark := self._remark(member):
                 messages.append(remark)
-        # A misfit has had its remark.
+        # A flaw of kernels was reported by the remark above.
         others = [flaw for flaw in settled.flaws if not flaw.of_kernels]
         return messages + list(map(self._warning, by_kind(others)))
 
     def _is_held_back(self, member: Member) -> bool:
         if member.is_new and member.assessment and member.assessment.rejected:
-            return False  # a misfit that stays has displaced nothing
-        return member.standing is not Standing.BYSTANDER and bool(self._passed_over(member))
+            return False  # it was taken in spite of its rejection
+        return member.presence is not Presence.BYSTANDER and bool(self._passed_over(member))
 
     def _passed_over(self, member: Member) -> list[Assessment]:
         """Return the rejected builds that the installer would have preferred."""
         taken = version_of(member.version)
-        rejections = self._filter.rejections(member.name)
+        rejections = self.wheels.rejections(member.name)
         return [build for build in rejections if version_of(build.artifact.version) >= taken]
 
-    def _choice(self, held: Sequence[Member], releases: ReleaseSet) -> str:
+    def _choice(self, held: Sequence[Member], releases: ReleaseSet, verb: str) -> str:
         """Give the reason for the first package that is held back, and name what comes with it."""
         member, rules = held[0], self.context.rules
         machine, is_newest = self._machine(member.name), self._is_newest_fit(member)
-        lines = [installs.choice(member, self._passed_over(member), machine, is_newest)]
+        lines = [installs.choice(member, self._passed_over(member), machine, is_newest, verb)]
         others = []
         for one in releases:
-            is_chief = rules.covering(*one.key) and not rules.is_support_library(*one.key)
-            if is_chief and one.is_new and one is not member:
+            is_notable = rules.covering(*one.key) and not rules.is_support_library(*one.key)
+            if is_notable and one.is_new and one is not member:
                 others.append(one)
         lines += installs.chosen_too(others)
         settings = self.context.settings
         is_undecided = settings.offers_publisher_index and not settings.publisher_index
-        if self._rule(member).indexes and is_undecided:
+        rule = rules.covering(*member.key)
+        if rule and rule.indexes and is_undecided:
             lines += self._advice(lambda adviser: adviser.newer_elsewhere(member, releases))
         return self._message(lines, chain.from_iterable(map(self._passed_over, held)))
 
@@ -218,7 +226,7 @@ class Install:
 
     def _remark(self, member: Member) -> str | None:
         assessment = member.assessment
-        if not assessment or member.standing is Standing.BYSTANDER:
+        if not assessment or member.presence is Presence.BYSTANDER:
             return None
         fails = assessment.verdict.fails
         if not member.is_new and not fails:
@@ -237,7 +245,7 @@ class Install:
         if flaws[0].leaves_gpu_unused:
             remedy = self._advice(lambda adviser: adviser.for_misfit(flaws[0].culprit.package))
         elif movable and not remedy:
-            remedy = self._advice(lambda adviser: adviser.for_parties(movable))
+            remedy = self._advice(lambda adviser: adviser.for_installed_flaws(movable))
         return self._message(installs.warning(flaws, remedy), flaws=flaws)
 
     def explain_refusal(self, name: str, versions: Collection[str]) -> str:
@@ -272,7 +280,7 @@ class Install:
         return self._refusal(installs.flawed(flaw, []), ways)
 
     def explain_failure(self, with_advice: bool = True) -> str:
-        """Explain any other failure of the installer's, once we have changed its course."""
+        """Explain a failure of the installer's own that our rejections may have caused."""
         rejections = self._rejections()
         misfit = installs.cause_among(rejections).artifact.package
         ways = self._advice(lambda adviser: adviser.for_misfit(misfit)) if with_advice else []
@@ -296,30 +304,27 @@ class Install:
 
     def _advice(
         self,
-        search: Callable[[Adviser], list[str]],
+        search: Callable[[InstallAdviser], list[str]],
         refused: str = "",
         asked: Callable[[], Asked] | None = None,
     ) -> list[str]:
         """Search for advice. If a package is `refused`, there is always a next step."""
         try:
-            adviser = self._adviser(asked)
+            adviser = self.adviser(asked)
             lines = adviser.in_time(lambda: search(adviser))
             return [adviser.next_step(refused)] if refused and not lines else lines
         except Exception as error:  # the verdict stands even if the search breaks
             return [f"There is no advice, because of this error: {describe(error)}"]
 
     def _machine(self, name: str) -> Machine:
-        return self._filter.builds.machine_for(PYPI, name)
-
-    def _rule(self, member: Member) -> Rule:
-        return self.context.rules.covering(*member.key) or Rule(member.name)
+        return self.wheels.builds.machine_for(PYPI, name)
 
     def _rank(self, member: Member) -> tuple[bool, bool, bool]:
-        rule = self._rule(member)
+        rule = self.context.rules.covering(*member.key) or Rule(member.name)
         return rule.support_library, not rule.foundation, bool(rule.built_against)
 
     def _rejections(self) -> list[Assessment]:
-        rejections = list(self._filter.builds.rejections)
+        rejections = list(self.wheels.builds.rejections)
         for installed in self._installed.values():
             if installed and installed.rejected:
                 rejections.append(installed)

@@ -1,4 +1,4 @@
-"""What a resolve is for, which decides whether and how it is filtered."""
+"""Describes one resolve: its purpose, its settings, and what the user asked for."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Purpose(Enum):
 
 
 class Asked(NamedTuple):
-    """What the user asked for, so that advice can be for all of it."""
+    """The user's whole request, which advice repeats."""
 
     requirements: Sequence[str]
     invocation: Invocation
@@ -50,7 +50,7 @@ class Job(NamedTuple):
 def job_for(
     purpose: Purpose, host: HostSettings, installer: Sequence[str], is_verbose: bool
 ) -> Job | None:
-    """None for a resolve that is left alone."""
+    """Return the job for a resolve, or None if the resolve is left unfiltered."""
     if purpose is Purpose.ELSEWHERE and not host.settings.gpus and not host.mistake:
         return None
     if purpose is Purpose.BUILD and host.mistake:

@@ -1,4 +1,7 @@
-"""pip, as the helper sees it: each method is a call to `hook/wrappers.py` or `hook/client.py`."""
+"""Calls into pip from the helper process, and gives types to the JSON that comes back.
+
+Each method of `RemotePip` is answered by `hook/wrappers.py` or `hook/client.py`.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +13,28 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from wsgiref.headers import Headers
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from gpu_arch.base.names import PYPI
 from gpu_arch.base.source import CHUNK
 from gpu_arch.base.terminal import printable
+from gpu_arch.judge.sets import Member
 from gpu_arch.judge.sources import OfferedFile
+from gpu_arch.judge.wheels import Distribution
 from gpu_arch.net import http
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.report.commands import Invocation
 from pip_gpu_arch.helper.job import Asked
-from pip_gpu_arch.helper.releases import Archive, Described, Result, offered_file
 from pip_gpu_arch.hook.channel import JsonChannel
 
 if TYPE_CHECKING:
     from gpu_arch.net.index import ProjectFiles
 
 
-class Request(NamedTuple):
-    """What the hook says of a resolve before it asks anything."""
+class PipRequest(NamedTuple):
+    """The hook's description of a resolve, which it sends before its first question."""
 
     purpose: str
     installer: Sequence[str]
@@ -40,8 +48,57 @@ class Request(NamedTuple):
     is_verbose: bool = False
 
 
+class PipRelease(NamedTuple):
+    """A candidate whose metadata pip has, as `hook/candidates.py` describes it."""
+
+    name: str
+    version: str
+    requires: Sequence[str]
+    extras: Sequence[str] = ()
+    extras_asked: Sequence[str] = ()
+    #: The fields of a `Distribution`. An installed release has none.
+    file: Sequence[Any] = ()
+    #: Where pip has put that file, if it has fetched it.
+    path: str | None = None
+    #: The name and specifier of each active dependency. Only pip's history has them.
+    dependencies: Sequence[Sequence[str]] = ()
+
+    @property
+    def package(self) -> Package:
+        return Package(PYPI, self.name, self.version, requires=tuple(self.requires))
+
+    @property
+    def member(self) -> Member:
+        return Member(self.package, extras_declared=frozenset(self.extras))
+
+    @property
+    def distribution(self) -> Distribution | None:
+        return Distribution(*self.file) if self.file else None
+
+
+class Archive(NamedTuple):
+    """The file that pip would install from."""
+
+    file: Distribution
+    path: str | None
+    #: Whether it was named by its URL or path, so that pip has no other to take.
+    is_direct: bool
+
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> Archive:
+        return cls(Distribution(*fields[0]), *fields[1:])
+
+
+class RoundResult(NamedTuple):
+    """The releases that one run of pip's resolver has chosen, by name."""
+
+    chosen: dict[str, PipRelease]
+    #: The files of the releases that are not installed yet.
+    new: dict[str, Archive]
+
+
 class PipFailedError(Exception):
-    """pip has an error of its own, which the hook keeps."""
+    """pip has failed by itself. The hook holds the error, and raises it again."""
 
 
 class RemotePip:
@@ -55,13 +112,13 @@ class RemotePip:
     # Rounds.
 
     def resolve(self, limited: Sequence[str], also_wanted: Sequence[str]) -> bool:
-        """Whether pip has a result. It asks about each release of the `limited` packages too."""
+        """Run pip's resolver, which also asks about the `limited` packages. Return its success."""
         return bool(self._call("resolve", limited, also_wanted))
 
-    def result(self) -> Result:
+    def result(self) -> RoundResult:
         answer = self._call("result")
         new = {name: Archive.of(fields) for name, fields in answer["new"].items()}
-        return Result(_by_name(answer["chosen"]), new)
+        return RoundResult(_by_name(answer["chosen"]), new)
 
     def download(self, name: str) -> Archive:
         fields = self._call("download", name)
@@ -73,16 +130,16 @@ class RemotePip:
         if not self._call("complete"):
             raise PipFailedError
 
-    def history(self) -> tuple[list[Described], list[Described]]:
-        """What pip has tried, in its order, and what it has chosen."""
+    def history(self) -> tuple[list[PipRelease], list[PipRelease]]:
+        """Return the releases that pip has tried, in its order, and those it has chosen."""
         tried, chosen = self._call("history")
-        return [Described(**fields) for fields in tried], list(_by_name(chosen).values())
+        return [PipRelease(**fields) for fields in tried], list(_by_name(chosen).values())
 
     def forget_history(self) -> None:
         self._call("forget_history")
 
-    def unfiltered(self) -> dict[str, Described]:
-        """What plain pip would take. It may be slow."""
+    def unfiltered(self) -> dict[str, PipRelease]:
+        """Return what plain pip would take. This resolves again, so it may be slow."""
         return _by_name(self._call("unfiltered"))
 
     # The request, the environment and the indexes.
@@ -100,17 +157,17 @@ class RemotePip:
 
     @cached_property
     def installed(self) -> dict[str, str]:
-        """Versions, by name."""
+        """The installed versions, by name."""
         return dict(self._call("installed"))
 
     def installed_package(self, name: str) -> Package:
-        return Described(**self._call("installed_release", name)).package
+        return PipRelease(**self._call("installed_release", name)).package
 
     def installed_files(self, name: str) -> InstalledFiles:
         return InstalledFiles(self.installed_package(name), *self._call("installed_files", name))
 
     def offers(self, name: str) -> list[OfferedFile]:
-        """What pip's indexes have of a package, for the Python that it installs for."""
+        """Return the files of a package that pip's indexes have for the target Python."""
         return list(map(offered_file, self._call("offers", name)))
 
     def project_files(self, name: str) -> ProjectFiles:
@@ -132,6 +189,7 @@ class RemotePip:
 
     @contextmanager
     def opener(self, url: str, headers: Mapping[str, str]) -> Iterator[http.Response]:
+        """Fetch a URL through pip's session, which has the user's proxy and credentials."""
         reply = self._fetch(url, "open", url, {**http.FILE_HEADERS, **headers}, http.TIMEOUT, CHUNK)
 
         def chunks() -> Iterator[bytes]:
@@ -154,9 +212,21 @@ class RemotePip:
         return answer
 
 
+def offered_file(fields: Sequence[Any]) -> OfferedFile:
+    version, file, source, is_yanked = fields
+    return OfferedFile(version, Distribution(*file), source, is_yanked)
+
+
+def allows(specifier: str, version: str) -> bool:
+    try:
+        return SpecifierSet(specifier).contains(version_of(version), prereleases=True)
+    except InvalidSpecifier:  # an older pip takes some that PEP 440 does not
+        return True
+
+
 def printable_lines(message: str) -> str:
     return "\n".join(map(printable, message.split("\n")))
 
 
-def _by_name(releases: Sequence[Mapping[str, Any]]) -> dict[str, Described]:
-    return {fields["name"]: Described(**fields) for fields in releases}
+def _by_name(releases: Sequence[Mapping[str, Any]]) -> dict[str, PipRelease]:
+    return {fields["name"]: PipRelease(**fields) for fields in releases}

@@ -1,4 +1,4 @@
-"""Decides where pip may take packages from: their own source, and a publisher's index."""
+"""Decides where pip may take a package from: its usual source, or its publisher's index."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
 from gpu_arch.judge.wheels import artifact_of
 from gpu_arch.packages.interpreter import version_of
-from pip_gpu_arch.helper.releases import Described, offered_file
-from pip_gpu_arch.helper.remote import RemotePip
-from pip_gpu_arch.helper.screen import Screen
+from pip_gpu_arch.helper.candidate_filter import CandidateFilter
+from pip_gpu_arch.helper.remote import PipRelease, RemotePip, offered_file
 
 if TYPE_CHECKING:
     from gpu_arch.resolve.publisher_index import IndexChoice
 
 
 class SourceGuard:
-    """Once a build is held back, allows a package only from where plain pip would take it."""
+    """Keeps pip from backtracking to another index, where the name may be another project."""
 
     def __init__(self, pip: RemotePip, catalog: Catalog) -> None:
         self._pip = pip
@@ -53,19 +52,21 @@ class SourceGuard:
 
         plain = self._plain_result.get(name)
         if plain:
-            homes = sources.with_file(plain.distribution) if plain.distribution else installed_from
+            origins = (
+                sources.with_file(plain.distribution) if plain.distribution else installed_from
+            )
         elif self._plain_result:
             return False  # plain pip would not install it at all
         else:
             newest = max(sources.offered, key=lambda other: version_of(other.version))
-            homes = installed_from or sources.with_file(newest.file)
-        if offer.source in homes:
+            origins = installed_from or sources.with_file(newest.file)
+        if offer.source in origins:
             return False
         self._dropped.setdefault(name, offer)
         return True
 
     @cached_property
-    def _plain_result(self) -> dict[str, Described]:
+    def _plain_result(self) -> dict[str, PipRelease]:
         return self._pip.unfiltered()
 
     def notes(self) -> list[str]:
@@ -80,10 +81,12 @@ class SourceGuard:
 
 
 class PublisherIndex:
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
-        self._pip = screen.pip
-        self._context = screen.install.context
+    """Adds a publisher's own index, such as PyTorch's, if the user has opted in."""
+
+    def __init__(self, candidates: CandidateFilter) -> None:
+        self._filter = candidates
+        self._pip = candidates.pip
+        self._context = candidates.install.context
 
     @cached_property
     def _index(self) -> IndexChoice:
@@ -92,13 +95,13 @@ class PublisherIndex:
         return IndexChoice(self._context, self._pip.versions_at)
 
     def for_package(self, name: str, specifier: str) -> tuple[str, list[str | None]] | None:
-        """The page to add, and the URLs of the usual files that give way to those on it."""
+        """Return the page to add, and the URLs of the usual files that its files replace."""
         if not self._context.settings.publisher_index or not self._context.rules.publisher_of(name):
             return None
         usual = self._pip.offers(name)
         # A local tag shows that the user has named such an index.
         is_named = any(version_of(offer.version).local for offer in usual)
-        if is_named or not self._screen.install.active:
+        if is_named or not self._filter.install.active:
             return None
         page = self._index.page_of(name, partial(self._tags, name + specifier))
         if not page:
@@ -114,10 +117,10 @@ class PublisherIndex:
         return page, displaced
 
     def _tags(self, requirement: str, rule: Rule) -> Iterable[str]:
-        """The indexes to try for a project, given what pip has just asked for."""
-        framework, request = rule.pypi[0], self._screen.request
+        """Return the tags of the indexes to try, such as `cu126`, for pip's latest requirement."""
+        framework, request = rule.pypi[0], self._filter.request
         installed = self._pip.installed.get(framework)
         is_upgraded = framework in request.asked_for and request.upgrades
-        if installed and not is_upgraded and self._screen.installed_fits(framework):
+        if installed and not is_upgraded and self._filter.installed_fits(framework):
             return filter(None, [version_of(installed).local])  # companions must be built like it
-        return self._screen.install.publisher_index_tags(framework, requirement)
+        return self._filter.install.adviser().publisher_index_tags(framework, requirement)

@@ -83,6 +83,8 @@ class _RunningCommand:
         self._filter = ResolveFilter(self.helper, self._purpose, installer, words, is_shared=True)
         #: Where this command installs, if it does so for this machine.
         self._folders: list[str] = []
+        #: The options that lead a remedy to the same folders.
+        self._destination: list[str] = []
         self._name = pip_command.name
         self._builds: BuildWrappers | None = None
         self._wrappers = contextlib.ExitStack()
@@ -101,6 +103,10 @@ class _RunningCommand:
         installs = command == "InstallCommand" and not getattr(options, "dry_run", False)
         if installs and self._purpose == INSTALL:
             self._folders = _install_folders(options)
+            if options.target_dir:
+                self._destination = ["--target", options.target_dir]
+            elif options.prefix_path:
+                self._destination = ["--prefix", options.prefix_path]
 
         # With `--use-feature=inprocess-build-deps`, pip makes those resolvers by another way.
         build_installer: Any = getattr(resolver.factory.preparer, "build_env_installer", None)
@@ -149,7 +155,9 @@ class _RunningCommand:
             return
         try:
             if client.filters():
-                for warning in client.ask("look_over", self._folders, list(compiled)):
+                for warning in client.ask(
+                    "look_over", self._folders, list(compiled), self._destination
+                ):
                     tell(warning)
         except Exception as error:
             tell(f"warning: what was installed is not checked: {describe(error)}")

@@ -61,7 +61,7 @@ _TAKE_A_VALUE = frozenset(OWN_OPTIONS).union(
 )
 #: After these commands' first operand, the words are another program's.
 _RUN_A_PROGRAM = (("run",), ("tool", "run"))
-#: Where these are flags, though other commands give them a value. To `run`, `-m` is `--module`.
+#: Flags that take a value under other commands. To `run`, `-m` is `--module`.
 _FLAGS_OF = {
     ("run",): _names("marker script no-binary editable"),
     ("sync",): _names("no-binary editable"),
@@ -89,8 +89,8 @@ INSTALLATION = _names(
 )
 
 
-class Part(NamedTuple):
-    """An option under its long name; with no name, an operand."""
+class Argument(NamedTuple):
+    """An option under its long name, or an operand, whose name is empty."""
 
     name: str
     value: str
@@ -99,10 +99,10 @@ class Part(NamedTuple):
 
 class Arguments(NamedTuple):
     command: tuple[str, ...]
-    parts: tuple[Part, ...]
+    parts: tuple[Argument, ...]
     #: What follows `--`, or the name of the program that is to be run.
     rest: tuple[str, ...] = ()
-    #: All as it was typed, less our own options: up to the command's last word, and after it.
+    #: The typed words without our own options, split after the subcommand.
     typed: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
     def as_typed(self, *more_options: str) -> list[str]:
@@ -163,7 +163,7 @@ def parse(words: Sequence[str]) -> Arguments:
             command += (word,)
             head, tail = [*head, *tail, word], []
         else:
-            parts.append(Part("", word, (word,)))
+            parts.append(Argument("", word, (word,)))
             tail.append(word)
             if command in _RUN_A_PROGRAM:
                 break
@@ -182,7 +182,7 @@ def _takes_a_value(name: str, command: tuple[str, ...]) -> bool:
     return name in _TAKE_A_VALUE and name not in _FLAGS_OF.get(command, ())
 
 
-def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Part:
+def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Argument:
     """Parse one option, and take its value from `remaining`, if it has one there."""
     if word.startswith("--"):
         name, equals, value = word.partition("=")
@@ -195,4 +195,4 @@ def _option(word: str, remaining: list[str], command: tuple[str, ...]) -> Part:
         words.append(value)
     if name in OWN_OPTIONS and not value.strip():
         raise InputError(f"{name} needs a value; see `gpu-arch uv --help`")
-    return Part(name, value, tuple(words))
+    return Argument(name, value, tuple(words))

@@ -1,4 +1,4 @@
-"""Gives uv's source builds our variables. uv has one environment for all builds of a command."""
+"""Finds out whether a uv command compiles CUDA, and sets the compilers' variables if it does."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import installed_packages
@@ -19,49 +21,95 @@ from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from gpu_arch.toolkit.variables import HOST_OF_FRAMEWORK
 from pip_gpu_arch.uv.output import Answer
-from pip_gpu_arch.uv.question import Question
+from pip_gpu_arch.uv.question import Limits, Question, Trial
+from pip_gpu_arch.uv.signs import cuda_trees
+from pip_gpu_arch.uv.view import View
 
 _NO_ISOLATION = "--no-build-isolation"
 _HIGHEST_OWN_CODE = 2
 _CHOOSE_COMPILERS = ("CUDA_HOME", *HOST_OF_FRAMEWORK)
 
 
-class Sources(NamedTuple):
-    """What a command builds."""
+class BuildSources(NamedTuple):
+    """The kinds of source that a command builds."""
 
     #: Folders that show signs of CUDA.
     trees: Sequence[str] = ()
-    #: sdists and repositories, which only uv sees the inside of.
+    #: sdists and repositories, whose contents we cannot see.
     has_archives: bool = False
     #: Whether an isolated build is known to require the framework.
     asks_for_framework: bool = False
 
 
-class BuildConstraint:
-    """The release of the framework that isolated builds get. Only `uv pip` takes one."""
+class BuildPlanner:
+    """Finds the builds, both of the real run and of dry runs, which build for metadata."""
 
-    def __init__(self, name: str, path: Path) -> None:
-        self._name = name
-        self._path = path
+    def __init__(self, question: Question, view: View, context: Context) -> None:
+        self._question = question
+        self._view = view
+        self._context = context
+        self._framework = framework_name(context.rules)
+        #: What failed dry runs have shown about the builds.
+        self._sources: BuildSources | None = None
+        self._failures: list[Answer] = []
+        #: The variables for the dry runs after the first.
         self.variables: dict[str, str] = {}
 
-    def hold_to(self, version: str | None) -> None:
-        self.variables = {}
-        if version:
-            # The build's index may lack the local tag. Without one, any tag will do.
-            self._path.write_text(f"{self._name}=={version.partition('+')[0]}\n", encoding="utf-8")
-            # The variable is split at spaces, and a URL has none.
-            self.variables = {"UV_BUILD_CONSTRAINT": self._path.as_uri()}
+    def ask_again_after(self, first: Trial) -> Trial:
+        """If the first question has failed in a build that we can help, return a better answer."""
+        question = self._question
+        if not question.configures_builds or not first.answer.has_failed_build:
+            return first
 
-    def is_in_the_way(self, failure: Answer) -> bool:
-        return bool(self.variables) and failure.lacks_for_build(self._name)
+        # The first question bars the framework from builds.
+        asks = question.takes_build_constraint and first.answer.lacks_for_build(self._framework)
+        self._sources = BuildSources(has_archives=True, asks_for_framework=asks)
+        may_be_cured = speaks_of_cuda(first.answer.errors) or first.answer.has_run(self._framework)
+        if not asks and not may_be_cured:
+            return first
+        self._failures = [] if asks else [first.answer]
+        builds = self._builds(first, Limits(), self._sources)
+        while True:
+            self.variables = builds.variables
+            with question.uv.given(self.variables):
+                trial = question.ask(Limits())
+            if not trial.answer.has_failed_build or not builds.change_after(trial.answer):
+                return trial
+            self._failures.append(trial.answer)
+
+    def builds_of(self, trial: Trial, limits: Limits) -> UvBuilds | None:
+        """Return the builds that the real run will make, if any."""
+        if not self._question.configures_builds or self._question.arguments.has("--dry-run"):
+            return None
+        trees = cuda_trees(trial.pins.values())
+        has_archives = bool(self._sources) or self._has_archives(trial, limits)
+        if not trees and not has_archives:
+            return None
+        return self._builds(trial, limits, self._sources or BuildSources(trees, has_archives))
+
+    def _has_archives(self, trial: Trial, limits: Limits) -> bool:
+        pins = [pin for pin in trial.pins.values() if pin.url or trial.answer.would_download]
+        for file in self._view.files(pins, limits).values():
+            is_folder = file.location and os.path.isdir(local_path(file.location))
+            if not is_folder and not file.filename.partition("#")[0].endswith(".whl"):
+                return True
+        return False
+
+    def _builds(self, trial: Trial, limits: Limits, sources: BuildSources) -> UvBuilds:
+        pin = trial.pins.get(self._framework)
+        coming = self._view.files([pin], limits)[pin.name] if pin else None
+        builds = UvBuilds(self._question, self._context, coming, sources)
+        for failure in self._failures:
+            builds.change_after(failure)
+        return builds
 
 
-class Builds:
-    """The builds of one command. `coming` is the framework's file, if the command installs one.
+class UvBuilds:
+    """The builds of one command, which all get the same variables.
 
-    uv does not tell whether an archive is an extension of the framework's. Where the compilers
-    depend on that, it is built as a plain one first, and again if its failure shows otherwise.
+    `coming` is the framework's file, if the command installs one. uv does not tell whether an
+    archive extends the framework. Where the compilers depend on that, the archive is built as a
+    plain package first, and again if its failure shows otherwise.
     """
 
     def __init__(
@@ -69,21 +117,27 @@ class Builds:
         question: Question,
         context: Context,
         coming: Distribution | None,
-        sources: Sources,
-        constraint: BuildConstraint | None,
+        sources: BuildSources,
     ) -> None:
         self._question = question
         self._uv = question.uv
         self._arguments = arguments = question.arguments
         self._context = context
         self._sources = sources
-        self._constraint = constraint
         self._name = framework_name(context.rules)
         self._folders = question.folders()
 
         framework = self._framework(coming)
-        if constraint:
-            constraint.hold_to(framework.version if framework else None)
+        #: The variable that holds isolated builds to the environment's release of the framework.
+        self._constraint: dict[str, str] = {}
+        may_constrain = question.takes_build_constraint and context.settings.mode == FILTER
+        if may_constrain and framework and framework.version:
+            # The build's index may lack the local tag. Without one, any tag will do.
+            pin = f"{self._name}=={framework.version.partition('+')[0]}"
+            path = Path(self._uv.write("build-constraints.txt", [pin]))
+            # uv splits the variable at spaces, and a URL has none.
+            self._constraint = {"UV_BUILD_CONSTRAINT": path.as_uri()}
+
         is_isolated = not arguments.is_on(_NO_ISOLATION)
         self._is_isolated = is_isolated and not arguments.has(f"{_NO_ISOLATION}-package")
         # The headers of a framework that is about to go are of no use.
@@ -112,12 +166,12 @@ class Builds:
 
     @property
     def variables(self) -> dict[str, str]:
-        return {**self._build.variables, **(self._constraint.variables if self._constraint else {})}
+        return {**self._build.variables, **self._constraint}
 
     def change_after(self, failure: Answer) -> str | None:
-        """Take another way if the failure shows one, and say how the next try differs."""
-        if self._constraint and self._constraint.is_in_the_way(failure):
-            self._constraint.hold_to(None)
+        """Change the variables if a failure shows a need, and say how the next try differs."""
+        if self._constraint and failure.lacks_for_build(self._name):
+            self._constraint = {}
             return f"with a {self._name} of the build's own choice"
         if self._build is not self._extension and failure.has_run(self._name):
             has_changed = self._build.variables != self._extension.variables
@@ -128,9 +182,9 @@ class Builds:
     def run(self, run_uv: Callable[[], int]) -> int:
         """Run uv, and again if a failure shows a better way. It installs only once all is built."""
         while True:
-            with self._uv.given(self.variables), self._uv.overheard() as heard:
+            with self._uv.given(self.variables), self._uv.recording_errors() as recorded:
                 code = run_uv()
-            answer = Answer.of_overheard(code, heard)
+            answer = Answer.of_recording(code, recorded)
             is_interrupted = code > _HIGHEST_OWN_CODE
             has_failed = answer.has_failed_build and not is_interrupted
             change = self.change_after(answer) if has_failed else None
@@ -169,8 +223,3 @@ class Builds:
         again = ["gpu-arch", "uv", *self._arguments.as_typed(option, *options)]
         install = [*self._question.installer, *options]
         return explain_isolation(self._name, self._folders, install, again)
-
-
-def may_be_cured(failure: Answer, framework: str) -> bool:
-    """Tell whether a build that has failed in a dry run may succeed with our variables."""
-    return speaks_of_cuda(failure.errors) or failure.has_run(framework)

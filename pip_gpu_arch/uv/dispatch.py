@@ -1,4 +1,4 @@
-"""Runs one uv command: asks uv one question, and filters only if the answer involves CUDA."""
+"""Runs one uv command: asks uv what it would install, and filters only if that involves CUDA."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import time
 from importlib import import_module
 
 from gpu_arch.base.settings import OFF, written_value
+from gpu_arch.errors import describe
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
 from pip_gpu_arch.uv import signs
 from pip_gpu_arch.uv.arguments import Arguments, parse
@@ -27,10 +28,11 @@ QUESTIONS = {
     ("add",): ("project_question", "LockQuestion"),
     ("lock",): ("project_question", "LockQuestion"),
 }
+_FOR_FILTERING = ("pip_gpu_arch.uv.filtering", "gpu_arch.projects.manifests.pylock")
 
 
 def main(program: str, words: list[str]) -> int:
-    """Run `uv` or `uvx`, given by its name or its path. Where it can, this process becomes it."""
+    """Run `uv` or `uvx`, given by name or path. Where possible, uv replaces this process."""
     uv = Uv(program)
     arguments = parse(["tool", "run", *words] if uv.is_uvx else words)
     if arguments.has(*OWN_OPTIONS):
@@ -45,27 +47,24 @@ def main(program: str, words: list[str]) -> int:
             question.arguments = uv.pipes.drain(question.arguments)
             is_needed = question.is_needed()
             if signs.names_cuda(question):
-                uv.import_meanwhile += [
-                    f"{__package__}.filtering",
-                    "gpu_arch.projects.manifests.pylock",
-                ]
+                uv.import_meanwhile += _FOR_FILTERING
             first = question.ask_first() if is_needed else Trial(Answer(True), {})
             involves_cuda = is_needed and signs.involves_cuda(question, first)
         except Exception as error:
-            first, involves_cuda = Trial(Answer(False, errors=_describe(error)), {}), False
+            first, involves_cuda = Trial(Answer(False, errors=describe(error)), {}), False
 
         if involves_cuda:
             try:
                 from pip_gpu_arch.uv.filtering import run_filtered
             except Exception as error:
-                first = Trial(Answer(False, errors=_describe(error)), {})
+                first = Trial(Answer(False, errors=describe(error)), {})
             else:
                 return run_filtered(question, first)
         return _run_plain(question, first)
 
 
 def _question_for(uv: Uv, arguments: Arguments) -> Question | None:
-    """Return None for a command that goes straight to uv."""
+    """Return the question for a command, or None if the command goes straight to uv."""
     if arguments.command not in QUESTIONS or arguments.has("--help", "--version"):
         return None
     if written_value("mode").lower() == OFF:
@@ -83,7 +82,7 @@ def _question_for(uv: Uv, arguments: Arguments) -> Question | None:
 
 
 def _run_plain(question: Question, first: Trial) -> int:
-    """Run the command as it was typed. If CUDA code may come unannounced, look for it after."""
+    """Run the command as it was typed. Afterwards, check any CUDA code that it has installed."""
     uv, typed = question.uv, question.arguments.as_typed()
     if first.answer.succeeded and not (first.pins and question.scans_every_install):
         uv.become(typed)
@@ -96,23 +95,17 @@ def _run_plain(question: Question, first: Trial) -> int:
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
         names = first.pins.keys() if first.answer.succeeded else question.new_names(start)
-        if signs.has_come(names, question.folders()):
-            _look_over(question, first, set(names))
+        if signs.has_installed_cuda(names, question.folders()):
+            _check_installed(question, first, set(names))
     return uv.become(typed) if question.starts_program else code
 
 
-def _look_over(question: Question, first: Trial, names: set[str]) -> None:
+def _check_installed(question: Question, first: Trial, names: set[str]) -> None:
     try:
-        from pip_gpu_arch.uv.filtering import look_over_unfiltered
+        from pip_gpu_arch.uv.filtering import check_unfiltered
 
-        look_over_unfiltered(question, first, names)
+        check_unfiltered(question, first, names)
     except Exception as error:
         from gpu_arch.base.terminal import say
 
-        say(f"warning: what was installed has not been checked: {_describe(error)}")
-
-
-def _describe(error: Exception) -> str:
-    from gpu_arch.errors import describe
-
-    return describe(error)
+        say(f"warning: what was installed has not been checked: {describe(error)}")

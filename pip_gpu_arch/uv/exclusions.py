@@ -66,9 +66,8 @@ class Exclusions:
             elif version < taken and not wheel.yanked:
                 wheels[version] = wheel
         for version in sorted(wheels, reverse=True):
-            if not self._install.bars(
-                exclusion, self._view.with_requirements(wheels[version]), None
-            ):
+            release = self._view.with_requirements(wheels[version])
+            if not self._install.bars(exclusion, release, None):
                 return
             yield f"{exclusion.name}!={version}"
 
@@ -93,19 +92,13 @@ class Exclusions:
             same_index = [row for row in rows if row.version.partition("+")[2] == tag]
             if not all(map(self._is_rejected, same_index)):
                 newest = Package(PYPI, name, same_index[0].version)
-                yield from () if sees_others or tag else self._companions_above(newest)
+                # The judge would find these companions too, but at the cost of another question.
+                for companion in () if sees_others or tag else self._movable:
+                    if self._context.rules.framework_of(companion) == name:
+                        yield from self._releases_above_match(companion, newest)
                 return
             if same_index:
                 yield f"{name}!={same_index[0].version}"
-
-    def _companions_above(self, framework: Package) -> Iterator[str]:
-        """Bar the companions that need a newer framework than the newest that may fit.
-
-        The judge would find them too, but that takes another question, and uv tries each release.
-        """
-        for name in self._movable:
-            if self._context.rules.framework_of(name) == framework.name:
-                yield from self._releases_above_match(name, framework)
 
     def _releases_above_match(self, name: str, framework: Package) -> list[str]:
         """Bar a companion's releases above the newest that suits the framework, if one does."""
@@ -143,7 +136,7 @@ class Exclusions:
         return self._install.rejects(Distribution(wheel.filename, None, wheel.sha256))
 
 
-def source_guards(view: View, first: Trial, limits: Limits, context: Context) -> Iterator[str]:
+def source_guards(view: View, first: Trial, context: Context) -> Iterator[str]:
     """Yield constraints that keep each package at the source where plain uv finds it.
 
     uv builds an sdist to read its metadata. So these must hold before it first backtracks.
@@ -166,15 +159,15 @@ def source_guards(view: View, first: Trial, limits: Limits, context: Context) ->
         offer = view.offers.of(name, merged(places))
         sources = offer.by_source(view.interpreter)
         if name in first.pins:
-            file = view.files([first.pins[name]], limits)[name]
+            file = view.files([first.pins[name]], Limits())[name]
             if is_known_project(file, context.catalog):
                 continue
-            homes = sources.with_file(file) or sources.with_version(version)
+            origins = sources.with_file(file) or sources.with_version(version)
         else:
-            homes = sources.with_version(version)
+            origins = sources.with_version(version)
         if offer.unread:
             yield f"{name}=={version}"
             continue
-        for foreign in sorted(sources.foreign_versions(homes, context.catalog)):
+        for foreign in sorted(sources.foreign_versions(origins, context.catalog)):
             if foreign != version_of(version):
                 yield f"{name}!={foreign}"

@@ -1,4 +1,4 @@
-"""Runs a command that involves CUDA: settles on limits, runs uv with them, and checks the disk."""
+"""Runs a command that involves CUDA: finds constraints, runs uv with them, and checks the disk."""
 
 from __future__ import annotations
 
@@ -15,32 +15,32 @@ from gpu_arch.errors import describe
 from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.report.words import listed
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
+from pip_gpu_arch.uv.builds import BuildPlanner
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
 from pip_gpu_arch.uv.question import Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names
-from pip_gpu_arch.uv.steering import Steering
 from pip_gpu_arch.uv.view import View
 
 _REFUSED = 1
 
 
 def run_filtered(question: Question, first: Trial) -> int:
-    """`first` is uv's answer to the command as it was typed."""
+    """Filter and run a command. `first` is uv's answer to the command as it was typed."""
     uv, arguments = question.uv, question.arguments
     job = _job(question)
     try:
-        context = _context(job) if job else None
-        if not job or not context:
+        context = Context.create(job.settings) if job else None
+        if not job or not context or not BuildFilter(context).active:
             uv.become(arguments.as_typed())
         view = View(question, settings_of(question), context, first.answer)
-        steering = Steering(question, view, context)
-        first = steering.ask_again_after(first)
+        planner = BuildPlanner(question, view, context)
+        first = planner.ask_again_after(first)
         narrowing = Narrowing(question, view, job, context, first)
-        with uv.given(steering.variables):
+        with uv.given(planner.variables):
             notes = narrowing.narrow() if first.answer.succeeded else []
         limits, question.taken = narrowing.limits, narrowing.trial.pins
-        builds = steering.builds_of(narrowing.trial, limits)
+        builds = planner.builds_of(narrowing.trial, limits)
         words = arguments.as_typed(*question.options(limits))
     except RefusalError as refusal:
         say(str(refusal))
@@ -66,17 +66,17 @@ def run_filtered(question: Question, first: Trial) -> int:
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
         if not first.answer.succeeded:
-            look_over_unfiltered(question, first, question.new_names(start))
+            check_unfiltered(question, first, question.new_names(start))
         elif question.taken and question.environment_folders():
-            _look_over(question, context, question.taken, narrowing.judged)
+            _check_installed(question, context, question.taken, narrowing.install.judged)
     if question.starts_program:
         # The environment is ready, and the builds' variables are not for the user's program.
         uv.become(arguments.as_typed(*(["--no-sync"] if builds else [])))
     return code
 
 
-def look_over_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
-    """Tell the user about the packages `names`, which have come without the judge's verdict."""
+def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
+    """Warn about the packages `names`, which were installed without the judge's verdict."""
     job = _job(question)
     if not job:
         return
@@ -88,10 +88,10 @@ def look_over_unfiltered(question: Question, first: Trial, names: Collection[str
         which = listed(unchecked[:3]) + (", among others," if unchecked[3:] else "")
         cause = shown(first.answer.cause)
         say(f"warning: uv took {which} unchecked, since our question to it failed: {cause}")
-    _look_over(question, context, names, ())
+    _check_installed(question, context, names, ())
 
 
-def _look_over(
+def _check_installed(
     question: Question, context: Context, names: Collection[str], judged: Collection[str]
 ) -> None:
     if question.arguments.has("--dry-run"):
@@ -100,6 +100,9 @@ def _look_over(
 
     folders = question.folders()
     installer = ["uv", "pip", "install"]
+    destination = question.arguments.only({"--prefix", "--python", "--system", "--target"})
+    if destination and question.arguments.command[0] == "pip":
+        installer += [*question.uv.directory_option, *destination]
     if folders and question.arguments.command[0] == "tool":
         installer += ["--python", os.path.normpath(os.path.join(folders[0], "../../.."))]
     is_verbose = question.arguments.has("--verbose")
@@ -108,7 +111,7 @@ def _look_over(
 
 
 def _job(question: Question) -> Job | None:
-    """Return None where nothing is to be filtered. Raises the error of a malformed variable."""
+    """Return the job, or None if nothing is to be filtered. Raise for a malformed variable."""
     host = read_host_settings()
     if host.warning:
         say(host.warning)
@@ -123,9 +126,3 @@ def _job(question: Question) -> Job | None:
         is_for_others = is_universal or bool(settings.text("python-platform"))
     purpose = Purpose.ELSEWHERE if is_for_others else Purpose.INSTALL
     return job_for(purpose, host, question.installer, question.arguments.has("--verbose"))
-
-
-def _context(job: Job) -> Context | None:
-    """Return None if there is no GPU to filter for."""
-    context = Context.create(job.settings)
-    return context if BuildFilter(context).active else None

@@ -1,4 +1,4 @@
-"""Looks into folders quickly, with no parser: environments, projects and their parents."""
+"""Reads environments and projects from their folders, without the cost of importing a parser."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ def _indexes(text: str) -> int:
 
 
 class IndexEdit:
-    """`before` and `after` have the bytes of files, by their paths."""
+    """A change to a project's files. `before` and `after` hold their bytes, by path."""
 
     def __init__(self, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> None:
         self._before = before
@@ -75,7 +75,7 @@ class IndexEdit:
         return code
 
     def _undo(self) -> Collection[str]:
-        """Return the files that keep the edit: written to since, or on a disk that is now full."""
+        """Restore the files. Return those that were changed since, or could not be written."""
         kept = []
         for path, content in self.after.items():
             if Path(path).read_bytes() == content:

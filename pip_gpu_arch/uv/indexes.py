@@ -1,4 +1,4 @@
-"""Finds the files behind uv's answer, which names only releases."""
+"""Finds the indexes that a uv command uses, and has uv name the file for each release."""
 
 from __future__ import annotations
 
@@ -21,12 +21,13 @@ from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv_settings import UvSettings, index_table
 from gpu_arch.projects.manifests.values import Table, parse_toml
 from pip_gpu_arch.uv.arguments import CONNECTION
-from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.project_question import ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question
 from pip_gpu_arch.uv.tool_question import script_lines
 
 _Places = tuple[IndexOptions, ...]
+_SINGLE_SETTINGS = "cert config-file index-strategy index-url python-platform torch-backend"
 _NOT_FOR_SCRIPTS = ("UV_FROZEN", "UV_LOCKED", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_PYTHON")
 
 
@@ -44,14 +45,7 @@ def settings_of(question: Question) -> UvSettings:
     for key in ("no-config", "no-deps", "no-index", "no-sources", "universal"):
         if arguments.has(f"--{key}"):
             given[key] = True
-    for key in (
-        "cert",
-        "config-file",
-        "index-strategy",
-        "index-url",
-        "python-platform",
-        "torch-backend",
-    ):
+    for key in _SINGLE_SETTINGS.split():
         for value in arguments.values(f"--{key}"):
             given[key] = value
     return UvSettings.for_command(given, question.settings_folder, question.reads_pip_table)
@@ -118,12 +112,11 @@ class Indexes:
                         explicit[entry.name] = explicit.get(entry.name, ()) + entry.what.indexes
         return {name: places for name, places in explicit.items() if places}
 
-    def lock_of(self, pins: Collection[Pin], limits: Limits, follows: bool = False) -> list[Table]:
-        """Return the entries that a `pylock.toml` has for some releases.
-
-        With `follows`, those of their dependencies come too.
-        """
-        groups: dict[_Places, list[Pin]] = defaultdict(list)
+    def lock_of(
+        self, pins: Collection[UvPin], limits: Limits, follows: bool = False
+    ) -> list[Table]:
+        """Return `pylock.toml` documents for releases, and with `follows` their dependencies."""
+        groups: dict[_Places, list[UvPin]] = defaultdict(list)
         for pin in pins:
             rule = self._rules.covering(PYPI, pin.name) and self._rules.publisher_of(pin.name)
             tag = pin.version.partition("+")[2]
@@ -135,17 +128,15 @@ class Indexes:
         documents = []
         for places, group in groups.items():
             # A package's own index may be for an extra that this command does not install.
-            for attempt in dict.fromkeys([*self._attempts(places), self.usual]):
+            own = [] if places == self.usual else [(place,) for place in places]
+            for attempt in dict.fromkeys([*own, self.usual]):
                 if document := self._export(group, attempt, limits, follows):
                     documents.append(document)
                     break
         return documents
 
-    def _attempts(self, places: _Places) -> Sequence[_Places]:
-        return [places] if places == self.usual else [(place,) for place in places]
-
     def _export(
-        self, pins: Sequence[Pin], places: _Places, limits: Limits, follows: bool
+        self, pins: Sequence[UvPin], places: _Places, limits: Limits, follows: bool
     ) -> Table | None:
         """Have uv lock a scratch script. With blank metadata it reads and builds no file."""
         question = self._question
@@ -170,7 +161,7 @@ class Indexes:
 
 
 def _variables_for(places: _Places, limits: Limits) -> dict[str, str | None]:
-    """Name indexes by variables, since their addresses may hold passwords."""
+    """Return the variables that name indexes. Unlike arguments, they keep passwords private."""
     urls, links = [], list(limits.links)
     for place in places:
         links += place.find_links

@@ -26,7 +26,7 @@ _SECRET = re.compile(r"(?i)pass|token|secret|key")
 
 
 def invocation_of(question: Question, kept: Sequence[str], files: Mapping[str, str]) -> Invocation:
-    """`kept` are the words for the command's files, and `files` has each requirement's file."""
+    """Describe the command. `kept` names its files, and `files` has each requirement's file."""
     arguments, command = question.arguments, question.arguments.command
     directory = question.uv.directory_option
     if command[0] not in ("pip", "tool", "add"):

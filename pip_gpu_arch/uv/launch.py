@@ -19,7 +19,7 @@ def uvx() -> int:
 
 
 def _launch(program: str, words: list[str]) -> int:
-    # We end soon, and most of our objects last until then.
+    # Collecting garbage would only slow down so short a process.
     gc.set_threshold(100_000)
     try:
         from gpu_arch.errors import GpuArchError
@@ -45,7 +45,7 @@ def _launch(program: str, words: list[str]) -> int:
 
 
 def _from_shim() -> int:
-    """Take the shell's LC_CTYPE, the real `uv` or `uvx`, and what the user typed."""
+    """Launch with a shim's arguments: the shell's LC_CTYPE, the real program, the user's words."""
     locale, program, *words = sys.argv[1:]
     # In the C locale Python sets this variable, which the user's program would inherit.
     if os.environ.pop("LC_CTYPE", None) and locale:

@@ -1,4 +1,4 @@
-"""Asks uv again, with more constraints, until the judge finds no flaw that a try could end."""
+"""Repeats uv's dry run with more constraints, until the judge accepts or refuses the result."""
 
 from __future__ import annotations
 
@@ -17,15 +17,14 @@ from gpu_arch.evidence.placeholders import is_placeholder_at
 from gpu_arch.judge.decision import Situation
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.judge.search import Exclusion, Settled
-from gpu_arch.judge.sets import Member, ReleaseSet, Standing
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
-from pip_gpu_arch.helper.history import Downgrade
-from pip_gpu_arch.helper.install import Install
+from pip_gpu_arch.helper.install import Downgrade, Install
 from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.exclusions import Exclusions, source_guards
-from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.project_question import LockQuestion, ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.view import View
@@ -38,11 +37,11 @@ _REQUESTS_AT_ONCE = 8
 
 
 class RefusalError(Exception):
-    """Its message is what the user is told."""
+    """The command must not run. The message is shown to the user."""
 
 
 class Narrowing:
-    """`first` is what uv takes with no limits."""
+    """The search for one command's constraints. `first` is what uv takes without any."""
 
     def __init__(
         self, question: Question, view: View, job: Job, context: Context, first: Trial
@@ -50,7 +49,7 @@ class Narrowing:
         self._question = question
         self._view = view
         self._context = context
-        self._install = Install(
+        self.install = Install(
             job,
             context.catalog,
             view.client.opener,
@@ -59,10 +58,10 @@ class Narrowing:
             view.project_files,
             context.detect,
         )
-        self._answers = Answers(view, self._install)
+        self._sets = AnswerReader(view, self.install)
         self._first = first
         self._last_answer = first.answer
-        #: How uv came to each set that the judge has had.
+        #: The limits and the answer behind each set that the judge has seen.
         self._tries: dict[ReleaseSet, tuple[Limits, Trial]] = {}
 
         self.limits = Limits()
@@ -72,16 +71,11 @@ class Narrowing:
         self.edit: IndexEdit | None = None
 
     @property
-    def judged(self) -> list[str]:
-        """The new packages that the user has had a verdict on."""
-        return self._install.judged
-
-    @property
     def _files(self) -> dict[str, Distribution]:
         return self._view.covered_files(self.trial, self.limits)
 
     def narrow(self) -> list[str]:
-        """Bring `limits` to where the set works, and return the messages. Raises RefusalError."""
+        """Set `limits` so that the result works, and return messages. May raise RefusalError."""
         covered = self._context.rules.covered_names(PYPI)
         if not self._files and covered.isdisjoint(self._view.asked_for):
             return []
@@ -89,28 +83,34 @@ class Narrowing:
             self._add_publishers_index()
 
         first = self._set_of(self.limits, self.trial)
-        settled = self._install.settle(first, self._try_again, self._situation())
+        command = self._question.arguments.command
+        follows = command != ("pip", "sync") and not self._view.settings.flag("no-deps")
+        situation = Situation(True, follows, self._question.may_move, self._brings)
+        settled = self.install.settle(first, self._try_again, situation)
         if settled.refusal:
             raise RefusalError(self._explain(settled.refusal, settled))
         self.limits, self.trial = self._tries[settled.releases]
-        return self._install.describe_result(settled, list(self._downgrades(settled)))
+        is_installing = command[-1] not in ("lock", "compile")
+        return self.install.describe_result(settled, list(self._downgrades(settled)), is_installing)
 
     def _set_of(self, limits: Limits, trial: Trial) -> ReleaseSet:
-        releases = self._answers.release_set(trial, limits)
+        releases = self._sets.release_set(trial, limits)
         self._tries[releases] = limits, trial
         return releases
 
     def _try_again(self, exclusions: Sequence[Exclusion]) -> ReleaseSet | None:
         newest = exclusions[-1]
-        if newest.flaw.of_kernels and self._install.is_of_no_use(newest.name):
+        if newest.flaw.of_kernels and self.install.is_of_no_use(newest.name):
             return None
         bystanders = [exclusion.name for exclusion in exclusions if exclusion.is_of_bystander]
-        if bystanders and not self._question.can_want_more:
+        # Only `uv pip install` can be asked for more packages, and not from a lock.
+        is_pip_install = self._question.arguments.command == ("pip", "install")
+        if bystanders and (not is_pip_install or self._question.lock_with(Limits())):
             return None
 
         companions = filter(self._context.rules.framework_of, self.trial.pins)
         movable = list(filter(self._question.may_move, companions))
-        writer = Exclusions(self._view, self._install, bool(self.limits.links), movable)
+        writer = Exclusions(self._view, self.install, bool(self.limits.links), movable)
         limits = self._with(line for exclusion in exclusions for line in writer.lines(exclusion))
         limits = limits._replace(also_wanted=tuple(dict.fromkeys(bystanders)))
         self._question.uv.import_meanwhile += _FOR_SECOND_ANSWER
@@ -118,14 +118,8 @@ class Narrowing:
         self._last_answer = trial.answer
         return self._set_of(limits, trial) if trial.answer.succeeded else None
 
-    def _situation(self) -> Situation:
-        question = self._question
-        is_sync = question.arguments.command == ("pip", "sync")
-        follows_dependencies = not is_sync and not self._view.settings.flag("no-deps")
-        return Situation(True, follows_dependencies, question.may_move, self._brings)
-
     def _brings(self, name: str) -> bool:
-        """A project's own pin stops only the command that would install it."""
+        """Tell whether the command is to blame for a package, which a project may pin by itself."""
         question = self._question
         if isinstance(question, ProjectQuestion):
             return question.installs(name) or question.brings(name)
@@ -137,7 +131,7 @@ class Narrowing:
 
     @cached_property
     def _source_guards(self) -> list[str]:
-        guards = list(source_guards(self._view, self._first, Limits(), self._context))
+        guards = list(source_guards(self._view, self._first, self._context))
         # For these commands a constraint also frees a package from its pin, so the pin is repeated.
         names = {normalize(required_name(line)) for line in guards}
         return guards + [f"{pin.name}=={pin.version}" for pin in self._question.pinned(names)]
@@ -150,28 +144,26 @@ class Narrowing:
             file = os.path.relpath(question.project_file)
             project = partial(self._view.asked_by_project, file)
             is_locked = not question.may_move(flaw.culprit.name)
-            return self._install.explain_projects_flaw(flaw, project, file, is_locked)
+            return self.install.explain_projects_flaw(flaw, project, file, is_locked)
         if not flaw.of_kernels:
-            return self._install.explain_flaw(flaw)
+            return self.install.explain_flaw(flaw)
         name, answer = flaw.culprit.name, self._last_answer
-        if self._install.is_of_no_use(name):
-            return self._install.explain_no_use(name)
+        if self.install.is_of_no_use(name):
+            return self.install.explain_no_use(name)
         if not answer.succeeded and not answer.has_no_solution:
-            return f"{self._install.explain_failure()}\n{answer.errors.strip()}"
+            return f"{self.install.explain_failure()}\n{answer.errors.strip()}"
         denied = [flaw.culprit.version]
         for exclusion in settled.exclusions:
             if exclusion.name == name:
                 denied.append(exclusion.move.member.version)
-        return self._install.explain_refusal(name, denied)
+        return self.install.explain_refusal(name, denied)
 
     def _downgrades(self, settled: Settled) -> Iterator[Downgrade]:
         causes = [one.name for one in settled.exclusions if one.flaw.of_kernels]
-        # A package that has been moved for a flaw of its own is explained by that.
-        explained = {one.name for one in settled.exclusions if not one.flaw.of_kernels}
-        for name in sorted(self._view.asked_for - explained) if causes else ():
+        for name in sorted(self._view.asked_for) if causes else ():
             before, after = self._first.pins.get(name), self.trial.pins.get(name)
             if before and after and version_of(after.version) < version_of(before.version):
-                cause = min(causes, key=self._answers.rank)
+                cause = min(causes, key=self._sets.rank)
                 yield Downgrade(name, after.version, before.version, cause)
 
     # A publisher's own index.
@@ -184,7 +176,7 @@ class Narrowing:
         if isinstance(self._question, ProjectQuestion) or self._question.lock_with(self.limits):
             self._edit_project()
             return
-        index = IndexChoice(self._install.context, self._view.versions_at)
+        index = IndexChoice(self.install.context, self._view.versions_at)
         versions, links = {}, []
         for name in self._files:
             page = index.page_of(name, self._index_tags)
@@ -205,7 +197,7 @@ class Narrowing:
             limits = self._with(lines)
 
     def _edit_project(self) -> None:
-        """A project names its indexes in `pyproject.toml`, which only `uv add` may change."""
+        """Plan to add the publisher's index to `pyproject.toml`, which only `uv add` may change."""
         question = self._question
         if not isinstance(question, LockQuestion) or question.arguments.command != ("add",):
             return
@@ -237,11 +229,11 @@ class Narrowing:
         installed = self._view.installed.get(framework)
         if installed and framework not in self._files:
             return filter(None, [installed.package.version.partition("+")[2]])
-        return self._install.publisher_index_tags(framework, framework)
+        return self.install.adviser().publisher_index_tags(framework, framework)
 
 
-class Answers:
-    """The first trial that it is given is uv's own choice, which the later ones displace."""
+class AnswerReader:
+    """Turns uv's answers into sets for the judge. The first answer is plain uv's choice."""
 
     def __init__(self, view: View, install: Install) -> None:
         self._view = view
@@ -253,7 +245,9 @@ class Answers:
         files = self._view.covered_files(trial, limits)
         members = {}
         for pin in trial.pins.values():
-            members[pin.name] = Member(self._package(pin, files.get(pin.name)))
+            file = files.get(pin.name)
+            package = self._install.release(file) if file else Package(PYPI, pin.name, pin.version)
+            members[pin.name] = Member(package)
         members = self._installed_beside(members, trial) | members
         if self._has_moved_framework(trial):
             for package in self._packages_without_rule(trial.pins.values(), limits):
@@ -262,29 +256,24 @@ class Answers:
         finished = []
         for name in sorted(members, key=self.rank):
             member = replace(members[name], is_requested=name in self._view.asked_for)
-            member = self._with_what_it_displaces(member, trial, limits)
+            member = self._with_plain_choice(member, trial, limits)
             finished.append(self._install.with_verdict(member, files.get(name)))
         releases = ReleaseSet(finished)
         self._first = self._first or (releases, trial, limits)
         return releases
 
     def rank(self, name: str) -> tuple[bool, bool, str]:
-        """A framework is dealt with first, since the libraries under it move with it."""
+        """Sort frameworks first and support libraries last, since those move with the framework."""
         rule = self._rules.covering(PYPI, name)
         return bool(rule and rule.support_library), not (rule and rule.foundation), name
-
-    def _package(self, pin: Pin, file: Distribution | None) -> Package:
-        if file:
-            return self._install.release(file)
-        return Package(PYPI, pin.name, pin.version)
 
     def _has_moved_framework(self, trial: Trial) -> bool:
         first_pins = self._first[1].pins if self._first else trial.pins
         frameworks = filter(self._rules.is_framework, trial.pins)
         return any(first_pins.get(name) != trial.pins[name] for name in frameworks)
 
-    def _packages_without_rule(self, among: Iterable[Pin], limits: Limits) -> list[Package]:
-        """With their requirements, in which they may state a bound on the framework."""
+    def _packages_without_rule(self, among: Iterable[UvPin], limits: Limits) -> list[Package]:
+        """Read the requirements of uncovered packages, which may put a bound on the framework."""
         pins = []
         for pin in among:
             is_library = self._rules.is_support_library(PYPI, pin.name)
@@ -304,14 +293,14 @@ class Answers:
         removed = trial.answer.removed
         for name, package in self._view.installed_releases.items():
             if name not in removed:
-                standing = Standing.KEPT if name in led_to else Standing.BYSTANDER
-                members[name] = Member(package, standing=standing)
+                presence = Presence.KEPT if name in led_to else Presence.BYSTANDER
+                members[name] = Member(package, presence=presence)
         for name in self._view.asked_for.intersection(self._view.installed).difference(new):
             on_disk = partial(getattr, self._view.installed[name], "files")
-            self._install.assess_installed(name, on_disk)
+            self._install.installed_fits(name, on_disk)  # `with_verdict` reads the verdict
         return members
 
-    def _with_what_it_displaces(self, member: Member, trial: Trial, limits: Limits) -> Member:
+    def _with_plain_choice(self, member: Member, trial: Trial, limits: Limits) -> Member:
         if not self._first:
             return member
         first, first_trial, first_limits = self._first
@@ -320,9 +309,8 @@ class Answers:
             return member
         is_framework_lost = any(map(self._rules.is_framework, first_trial.pins.keys() - trial.pins))
         if is_framework_lost and member.name in first_trial.pins:
-            for package in self._packages_without_rule(
-                [first_trial.pins[member.name]], first_limits
-            ):
+            pin = first_trial.pins[member.name]
+            for package in self._packages_without_rule([pin], first_limits):
                 displaced = replace(displaced, package=package)
 
         # uv names each extra that is asked of a release and that it lacks, whoever asks.
@@ -335,9 +323,9 @@ class Answers:
             is_placeholder=member.is_new and self._is_placeholder(trial.pins[member.name], limits),
         )
 
-    def _is_placeholder(self, pin: Pin, limits: Limits) -> bool:
+    def _is_placeholder(self, pin: UvPin, limits: Limits) -> bool:
         # A release with no files but with requirements is a metapackage.
-        if self._rules.of(PYPI, pin.name) or not self._view.stands_alone(pin, limits):
+        if self._rules.of(PYPI, pin.name) or not self._view.requires_nothing(pin, limits):
             return False
         location = self._view.archive_of(pin, limits)
         return bool(location and is_placeholder_at(location, self._view.client.opener))

@@ -23,7 +23,7 @@ WOULD_DOWNLOAD = "Would download"
 _TERMINAL_CODE = r"\x1b\[[0-9;?]*[A-Za-z]"
 
 
-class Pin(NamedTuple):
+class UvPin(NamedTuple):
     name: str
     version: str
     #: Where it comes from, if that is not an index.
@@ -31,16 +31,16 @@ class Pin(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """How one run of uv has ended."""
+    """The outcome and the output of one run of uv."""
 
     succeeded: bool
     output: str = ""
     errors: str = ""
 
     @classmethod
-    def of_overheard(cls, code: int, heard: bytes | bytearray) -> Answer:
-        """Join all lines into one, since uv breaks a build's lines to fit the terminal."""
-        text = re.sub(_TERMINAL_CODE, "", heard.decode(errors="replace"))
+    def of_recording(cls, code: int, recorded: bytes | bytearray) -> Answer:
+        """Build an answer from what the user saw. Join the lines, which uv wraps for a terminal."""
+        text = re.sub(_TERMINAL_CODE, "", recorded.decode(errors="replace"))
         return cls(code == 0, "", " ".join(text.split()))
 
     @property
@@ -66,7 +66,7 @@ class Answer(NamedTuple):
 
     @property
     def would_download(self) -> bool:
-        """What uv has built before counts as downloaded."""
+        """Whether uv would fetch anything. It counts a wheel that it built before as a download."""
         return WOULD_DOWNLOAD in self.errors
 
     @property
@@ -84,29 +84,29 @@ class Answer(NamedTuple):
 
     @property
     def environment(self) -> str | None:
-        """`uv pip` does not name the `.venv` of the working folder."""
+        """The environment's path. `uv pip` leaves it out for the working folder's `.venv`."""
         match = re.search(_ENVIRONMENT, self.errors)
         return match[1] if match else None
 
     @property
     def names_only_interpreter(self) -> bool:
-        """As `uv pip` does when it installs into a target or a prefix."""
+        """Whether uv names no environment, as when it installs into a target or a prefix."""
         return " interpreter at: " in self.errors
 
     @property
     def python(self) -> str:
-        """Like `3.12`, or empty if uv has not named it."""
+        """The Python version, like `3.12`, or empty if uv has not named it."""
         match = re.search(r"(?m)^Using \w+ (3\.\d+)", self.errors)
         return match[1] if match else ""
 
     @property
     def locations(self) -> list[str]:
-        """For `uv pip show`."""
+        """The folders that `uv pip show` names."""
         return list(dict.fromkeys(re.findall(r"(?m)^Location: (.+?)\r?$", self.output)))
 
     @property
     def version(self) -> tuple[int, ...]:
-        """For `uv --version`."""
+        """The version that `uv --version` prints."""
         return tuple(map(int, re.findall(r"\d+", self.output)[:3]))
 
     # Builds from source.
@@ -121,7 +121,7 @@ class Answer(NamedTuple):
 
     @property
     def failed_package(self) -> str | None:
-        """A folder has no name until its metadata is built."""
+        """The package whose build failed. A folder has no name until its metadata is built."""
         match = re.search(_FAILED_BUILD, self.errors)
         return match["name"] if match else None
 
@@ -135,9 +135,9 @@ class Answer(NamedTuple):
         return bool(re.search(rf"site-packages[/\\]{re.escape(package)}[/\\]", self.errors))
 
 
-def pins_in(text: str) -> dict[str, Pin]:
+def pins_in(text: str) -> dict[str, UvPin]:
     pins = {}
     for match in re.finditer(_PIN, text):
         name = normalize(match["name"])
-        pins[name] = Pin(name, match["version"] or "", match["source"] or match["url"] or "")
+        pins[name] = UvPin(name, match["version"] or "", match["source"] or match["url"] or "")
     return pins

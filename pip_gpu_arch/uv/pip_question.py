@@ -1,4 +1,4 @@
-"""Asks about `uv pip install`, `uv pip sync` and `uv pip compile`, by the user's own command."""
+"""Finds out what `uv pip install`, `sync` or `compile` would take, by a harmless run of it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Collection
 
-from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT
+from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Arguments
 from pip_gpu_arch.uv.folders import content_of, folders_above, site_folders
-from pip_gpu_arch.uv.output import Answer, Pin, pins_in
+from pip_gpu_arch.uv.output import Answer, UvPin, pins_in
+from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 #: A dry run builds sdists for their metadata. With this it stops at one that needs torch, before
@@ -20,11 +21,14 @@ class InstallQuestion(Question):
     """`uv pip install` and `uv pip sync`, which have a dry run."""
 
     reads_pip_table = True
-    _last = Answer(False)
+    scans_every_install = True
 
-    @property
-    def can_want_more(self) -> bool:
-        return self.arguments.command == ("pip", "install") and not self.lock_with(Limits())
+    def __init__(self, uv: Uv, arguments: Arguments) -> None:
+        super().__init__(uv, arguments)
+        self._last = Answer(False)
+        # Our build constraint would replace the user's.
+        has_own = arguments.has("--build-constraints") or os.getenv("UV_BUILD_CONSTRAINT")
+        self.takes_build_constraint = not has_own
 
     @property
     def requirements(self) -> list[str]:
@@ -34,17 +38,6 @@ class InstallQuestion(Question):
     def files(self) -> list[str]:
         named = self.arguments.operands if self.arguments.command == ("pip", "sync") else []
         return [*named, *self.arguments.values("--requirements")]
-
-    @property
-    def takes_build_constraint(self) -> bool:
-        """Ours would replace the user's."""
-        return not self.arguments.has("--build-constraints") and not os.getenv(
-            "UV_BUILD_CONSTRAINT"
-        )
-
-    @property
-    def scans_every_install(self) -> bool:
-        return True
 
     def is_needed(self) -> bool:
         return not self.arguments.has("--check")
@@ -98,10 +91,7 @@ class CompileQuestion(Question):
     """`uv pip compile`, which is asked to write into the scratch folder."""
 
     reads_pip_table = True
-
-    @property
-    def steers_builds(self) -> bool:
-        return False
+    configures_builds = False
 
     @property
     def files(self) -> list[str]:
@@ -109,43 +99,38 @@ class CompileQuestion(Question):
 
     def ask(self, limits: Limits) -> Trial:
         # uv keeps to the pins in the file that it writes, so it is given a copy.
-        copy = self.uv.write("compiled.txt", self._written_pins())
+        copy = self.uv.write("compiled.txt", [self._written_pins()])
         arguments = self.arguments.without(OUTPUT | {"--output-file", "--format"})
         options = [f"--only-binary={name}" for name in limits.wheels_only]
-        options += self._upgrades(limits.constraints) + limits.link_options
+        options += limits.upgrade_options + limits.link_options
         answer = self.uv.ask(arguments.words("-o", copy, *options), limits.variables)
         return Trial(answer, pins_in(answer.output))
 
     def options(self, limits: Limits) -> list[str]:
-        """uv leaves these options out of the file's header and comments, so both stay its own."""
+        """Return the limits as options that uv leaves out of the file's header and comments."""
         pins = self.taken
         exact = [f"{name}=={pins[name].version}" for name in limits.wheels_only if name in pins]
-        return [*self._upgrades([*limits.constraints, *exact]), *limits.link_options]
+        return limits._replace(lines=(*limits.lines, *exact)).upgrade_options + limits.link_options
 
-    def _upgrades(self, constraints: list[str]) -> list[str]:
-        return [f"--upgrade-package={line}" for line in constraints]
-
-    def pinned(self, names: Collection[str]) -> list[Pin]:
+    def pinned(self, names: Collection[str]) -> list[UvPin]:
         if self.arguments.has("--upgrade"):
             return []
-        return [
-            pin for pin in pins_in("\n".join(self._written_pins())).values() if pin.name in names
-        ]
+        return [pin for pin in pins_in(self._written_pins()).values() if pin.name in names]
 
     def folders(self) -> list[str]:
         return []
 
     def new_names(self, start: float) -> set[str]:
-        return set(pins_in("\n".join(self._written_pins())))
+        return set(pins_in(self._written_pins()))
 
-    def _written_pins(self) -> list[str]:
+    def _written_pins(self) -> str:
         path = self._output_file()
         if not path.endswith(".toml") or not os.path.isfile(path):
-            return content_of(path).split("\n")
+            return content_of(path)
         from gpu_arch.projects.manifests import read_listings
 
         (lock,) = read_listings([path])
-        return [entry.asked for entry in lock.entries]
+        return "\n".join(entry.asked for entry in lock.entries)
 
     def _output_file(self) -> str:
         for path in self.arguments.values("--output-file"):

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable
 
 from gpu_arch.errors import InputError
-from pip_gpu_arch.uv.arguments import Arguments, Part
+from pip_gpu_arch.uv.arguments import Argument, Arguments
 
 _NAME_A_FILE = (
     "--build-constraints",
@@ -24,9 +24,9 @@ _STANDARD_INPUT = ("-", "/dev/stdin")
 
 
 class Pipes:
-    """Gives our questions files in place of pipes, and the real run the same pipes, filled again.
+    """Gives dry runs files in place of pipes, and refills the pipes for the real run.
 
-    uv writes a pipe's name into its output.
+    The real run must get the same names, because uv writes them into its output.
     """
 
     def __init__(self, scratch: Callable[[], str]) -> None:
@@ -47,7 +47,7 @@ class Pipes:
             is_operand_file = not part.name and arguments.command in _TAKE_FILES
             if (part.name in _NAME_A_FILE or is_operand_file) and _is_pipe(part.value):
                 path = self._saved(part.value)
-                parts.append(Part(part.name, path, (part.name, path) if part.name else (path,)))
+                parts.append(Argument(part.name, path, (part.name, path) if part.name else (path,)))
             else:
                 parts.append(part)
 

@@ -1,4 +1,4 @@
-"""Starts the real uv: unseen for a question, as our child, or in place of this process."""
+"""Starts the real uv: captured for a question, as our child, or in place of this process."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pip_gpu_arch.uv.pipes import Pipes
 
 #: The oldest uv that the tests run.
 OLDEST_UV = (0, 8, 0)
-#: We follow the first three ourselves. The last would add a log to uv's answer.
+#: We apply the first three ourselves. The last would add a log to uv's answer.
 _NOT_FOR_QUESTIONS = {"UV_WORKING_DIR", "UV_WORKING_DIRECTORY", "UV_NO_SYNC", "RUST_LOG"}
 _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 #: Python ignores these, and a program that it starts by `exec` would too.
@@ -37,7 +37,7 @@ def find_uv(name: str = "uv") -> str | None:
 
 
 class _Stopped(BaseException):
-    """A signal has come. The stack unwinds, so that no uv and no scratch folder outlives us."""
+    """Unwinds the stack after a signal, so that no uv and no scratch folder outlives us."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -48,7 +48,7 @@ def _stop(number: int, _: object) -> NoReturn:
 
 
 class Uv:
-    """`program` is the name or the path of `uv` or `uvx`. Questions always go to `uv`."""
+    """The real program, given by the name or path of `uv` or `uvx`. Questions always go to `uv`."""
 
     def __init__(self, program: str) -> None:
         folder, name = os.path.split(program)
@@ -67,7 +67,7 @@ class Uv:
         #: We follow `--directory`, but the user's own run starts where it was typed.
         self._typed_in: str | None = None
         self._variables: Mapping[str, str] = {}
-        self._heard: bytearray | None = None
+        self._recorded: bytearray | None = None
         self._scratch: str | None = None
         self._signals: list[int] = []
 
@@ -116,12 +116,12 @@ class Uv:
 
     @property
     def directory_option(self) -> list[str]:
-        """What brings a real run with words of ours to the folder that `enter` was given."""
+        """The `--directory` for a command that we compose, if the user's command had one."""
         return [f"--directory={os.getcwd()}"] if self._typed_in else []
 
     @contextlib.contextmanager
     def given(self, variables: Mapping[str, str]) -> Iterator[None]:
-        """Give each uv these variables too, meanwhile."""
+        """Add variables to every run of uv inside the `with` block."""
         earlier, self._variables = self._variables, variables
         try:
             yield
@@ -129,13 +129,13 @@ class Uv:
             self._variables = earlier
 
     @contextlib.contextmanager
-    def overheard(self) -> Iterator[bytearray]:
-        """Keep what uv shows the user on standard error, meanwhile."""
-        self._heard = bytearray()
+    def recording_errors(self) -> Iterator[bytearray]:
+        """Record the standard error that uv shows the user inside the `with` block."""
+        self._recorded = bytearray()
         try:
-            yield self._heard
+            yield self._recorded
         finally:
-            self._heard = None
+            self._recorded = None
 
     def ask(
         self,
@@ -144,7 +144,7 @@ class Uv:
         given: bytes = b"",
         folder: str | None = None,
     ) -> Answer:
-        """Run uv unseen. A variable that is None is unset."""
+        """Run uv with its output captured. A variable that is None is unset."""
         self.pipes.refill(for_question=True)
         wanted = {**os.environ, **dict.fromkeys(_NOT_FOR_QUESTIONS), **self._variables}
         wanted.update(variables or {})
@@ -171,18 +171,11 @@ class Uv:
         output, errors = (text.decode(errors="replace") for text in texts)
         return Answer(process.returncode == 0, output, errors)
 
-    def run(self, words: Sequence[str], variables: Mapping[str, str]) -> int:
-        """Run uv for the user, as our child. It gets our signals, and we die as it does."""
-        return self._run(words, variables, keeps_output=False)[0]
-
-    def run_for_output(self, words: Sequence[str], variables: Mapping[str, str]) -> tuple[int, str]:
-        """As `run`, but keep its standard output from the user."""
-        return self._run(words, variables, keeps_output=True)
-
     def become(self, words: Sequence[str], variables: Mapping[str, str] = {}) -> NoReturn:
         """Replace this process with uv, so that nothing of ours stands between it and the user."""
         if os.name == "nt" or self.pipes.needs_feeder:
-            sys.exit(self.run(words, variables))
+            code, _ = self.run(words, variables)
+            sys.exit(code)
         self.pipes.refill()
         self._clean_up()
         if self._typed_in:
@@ -194,16 +187,17 @@ class Uv:
         except OSError as error:
             raise InputError(f"{self._program} cannot be run: {error.strerror}") from None
 
-    def _run(
-        self, words: Sequence[str], variables: Mapping[str, str], keeps_output: bool
+    def run(
+        self, words: Sequence[str], variables: Mapping[str, str], keeps_output: bool = False
     ) -> tuple[int, str]:
+        """Run uv as our child, which gets our signals. Return its exit code and any kept output."""
         self.pipes.refill()
         with contextlib.ExitStack() as stack:
             errors = None
-            if self._heard is not None:
+            if self._recorded is not None:
                 from pip_gpu_arch.uv.tee import tee
 
-                errors = stack.enter_context(tee(self._heard))
+                errors = stack.enter_context(tee(self._recorded))
             # A signal that unwound the stack while uv starts would leave it running.
             early: list[int] = []
             self._on_signal(lambda number, _: early.append(number))
@@ -215,7 +209,7 @@ class Uv:
                 cwd=self._typed_in,
                 env={**os.environ, **self._variables, **variables},
                 close_fds=False,
-                preexec_fn=_dying_with_us(),
+                preexec_fn=_parent_death_hook(),
             )
             stack.enter_context(process)
             self._on_signal(lambda number, _: _pass_on(process, number))
@@ -233,7 +227,7 @@ class Uv:
                 import_module(self.import_meanwhile.pop())
 
     def _command(self, words: Sequence[str]) -> list[str]:
-        """The real uvx supplies `tool run` itself."""
+        """Return the command line. The real uvx supplies `tool run` itself."""
         return [self._program, *(words[2:] if self.is_uvx else words)]
 
     def _on_signal(self, handler: Callable[[int, object], object] | signal.Handlers) -> None:
@@ -258,7 +252,7 @@ def _pass_on(process: subprocess.Popen[bytes], number: int) -> None:
         process.send_signal(number)
 
 
-def _dying_with_us() -> Callable[[], object] | None:
+def _parent_death_hook() -> Callable[[], object] | None:
     """Return what a child must call for `kill -9` of this process to end it too."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError):  # a Python can be built without it

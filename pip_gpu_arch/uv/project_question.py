@@ -1,4 +1,4 @@
-"""Asks about a project's commands: by `uv sync --dry-run`, or by running them on a copy."""
+"""Finds out what a project's command would take, by `uv sync --dry-run` or a run on a copy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.copies import Copy, original_of
 from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders
-from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, Pin, pins_in
+from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, UvPin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names, may_compile_any
@@ -34,18 +34,21 @@ _UV_WITH_SCRIPTS_PROJECT = (0, 12)
 
 
 class ProjectQuestion(Question):
-    """uv holds a package to the range of an `--upgrade-package`, and records only the result."""
+    """A command on a project. We constrain it by `--upgrade-package`, which uv does not record."""
 
     installer = ("gpu-arch", "uv", "add")
 
     def __init__(self, uv: Uv, arguments: Arguments) -> None:
         super().__init__(uv, arguments)
+        self.scans_every_install = arguments.command in (("add",), ("sync",))
+        # `uv run --isolated` installs elsewhere, in the same run that starts the program.
+        self.configures_builds = arguments.command != ("run",) or not arguments.is_on("--isolated")
         #: The text that each copy gets in place of a file of the project.
         self.edits: Mapping[str, bytes] = {}
         self._environment: str | None = None
         self._lock_path: str | None = None
         #: The releases that plain uv would take, as far as its first answer names them.
-        self._coming: set[Pin] = set()
+        self._coming: set[UvPin] = set()
         self._to_install: set[str] = set()
         self._locks: dict[Limits, str | None] = {}
 
@@ -54,7 +57,7 @@ class ProjectQuestion(Question):
 
     def options(self, limits: Limits) -> list[str]:
         options = [f"--no-build-package={name}" for name in limits.wheels_only]
-        return options + [f"--upgrade-package={line}" for line in limits.constraints]
+        return options + limits.upgrade_options
 
     def folders(self) -> list[str]:
         if self._environment:
@@ -69,12 +72,8 @@ class ProjectQuestion(Question):
             yield ["-r", path], path
 
     def may_move(self, name: str) -> bool:
-        """A release in the existing lock is the team's, unless this command is to move it."""
+        """Allow a change only to a release that is not locked yet, or that the command upgrades."""
         return not self._keeps_the_lock and (self._is_to_move(name) or not self.pinned([name]))
-
-    @property
-    def scans_every_install(self) -> bool:
-        return self.arguments.command in (("add",), ("sync",))
 
     @property
     def _keeps_the_lock(self) -> bool:
@@ -86,7 +85,7 @@ class ProjectQuestion(Question):
         named = [*self.arguments.values("--upgrade-package"), *self.requirements]
         return self.arguments.has("--upgrade") or name in map(normalize, map(required_name, named))
 
-    def pinned(self, names: Collection[str]) -> list[Pin]:
+    def pinned(self, names: Collection[str]) -> list[UvPin]:
         coming = {pin for pin in self._coming if pin.name in names}
         locked = {pin for pin in _releases_in(self._real_lock()) if pin.name in names}
         changed = {pin.name for pin in coming} - {pin.name for pin in coming & locked}
@@ -127,7 +126,7 @@ class ProjectQuestion(Question):
         return None
 
     def lock_on_copy(self, limits: Limits) -> str | None:
-        """What the command would add to the project is left out."""
+        """Lock a copy of the project without what the command would add. Return the lock's path."""
         answer, start = self._run_on_copy(self._lock_words(limits))
         return self._nearest(LOCK, start) if answer.succeeded else None
 
@@ -152,7 +151,7 @@ class ProjectQuestion(Question):
     def _ask_on_copy(self, words: list[str], sync: list[str] | None, limits: Limits) -> Trial:
         """Lock a copy by `words`. `sync` has the options of the install that follows, if any.
 
-        The command is about what it names, what it changes in the lock, and what it installs.
+        The result has the releases that the command names, changes in the lock, or installs.
         """
         answer, start = self._run_on_copy(words)
         lock = self._nearest(LOCK, start)
@@ -192,9 +191,11 @@ class SyncQuestion(ProjectQuestion):
     _needs_copy = False
 
     def ask(self, limits: Limits) -> Trial:
-        if self._needs_copy or self._locks_more(self._is_sure_to_resolve):
+        upgrades = self.arguments.has("--upgrade", "--upgrade-package")
+        if self._needs_copy or self._locks_more(upgrades or not self._real_lock()):
             self._needs_copy = True
-            return self._ask_on_copy(self._lock_words(limits), self._sync_options(), limits)
+            sync = self.arguments.without({"--project"}).only(CONNECTION | INSTALLATION)
+            return self._ask_on_copy(self._lock_words(limits), [*sync, *self._exactness], limits)
 
         options = self.arguments.without(OUTPUT | ONLY_FOR_RUN | {"--dry-run", "--project"})
         words = ["sync", "--dry-run", "--project", self.settings_folder, *options.options()]
@@ -213,10 +214,6 @@ class SyncQuestion(ProjectQuestion):
             self._to_install, self._coming = set(pins), set(pins.values())
         return Trial(answer, pins)
 
-    @property
-    def _is_sure_to_resolve(self) -> bool:
-        return self.arguments.has("--upgrade", "--upgrade-package") or not self._real_lock()
-
     def _locks_more(self, resolves: bool) -> bool:
         """Tell whether uv may choose releases that this command does not install."""
         if not resolves or self._keeps_the_lock:
@@ -224,13 +221,9 @@ class SyncQuestion(ProjectQuestion):
         above = [os.path.join(folder, PROJECT) for folder in folders_above(self.settings_folder)]
         return any(re.search(_OPTIONAL_PARTS, content_of(path)) for path in above)
 
-    def _sync_options(self) -> list[str]:
-        options = self.arguments.without({"--project"}).only(CONNECTION | INSTALLATION)
-        return [*options, *self._exactness]
-
     @property
     def _exactness(self) -> list[str]:
-        """`uv run` removes nothing unless it is told to."""
+        """The option that makes a sync remove nothing, as `uv run` does by default."""
         is_chosen = self.arguments.has("--exact", "--inexact")
         return ["--inexact"] if self.starts_program and not is_chosen else []
 
@@ -243,11 +236,6 @@ class RunQuestion(SyncQuestion):
     @property
     def settings_folder(self) -> str:
         return self._script_folder or self.arguments.project_folder
-
-    @property
-    def steers_builds(self) -> bool:
-        """`--isolated` installs elsewhere, in the same run that starts the program."""
-        return not self.arguments.is_on("--isolated")
 
     def is_needed(self) -> bool:
         arguments = self.arguments
@@ -267,7 +255,7 @@ class RunQuestion(SyncQuestion):
         return bool(self._nearest(PROJECT))
 
     def _follow_script(self, folder: str) -> None:
-        """Take the project that a script lies in, where uv does."""
+        """Switch to the project that contains a script, if this version of uv does so."""
         if not folder or self.arguments.has("--project") or os.getenv("UV_PROJECT"):
             return
         is_elsewhere = self._nearest(PROJECT, folder) != self._nearest(PROJECT)
@@ -332,14 +320,14 @@ class LockQuestion(ProjectQuestion):
         return {pin.name for pin in _releases_in(lock)}
 
 
-def _releases_in(lock: str) -> set[Pin]:
+def _releases_in(lock: str) -> set[UvPin]:
     """Return a lock's releases, less its folders. A TOML parser would take longer than uv."""
     entry = r'(?m)^name = "(.+)"\nversion = "(.+)"\nsource = { (?!virtual|editable|directory)'
     found = re.findall(entry, content_of(lock))
-    return {Pin(name, version) for name, version in found}
+    return {UvPin(name, version) for name, version in found}
 
 
-def _for_this_platform(releases: set[Pin], lock: str) -> dict[str, Pin]:
+def _for_this_platform(releases: set[UvPin], lock: str) -> dict[str, UvPin]:
     """Leave out the releases for other platforms, and those that only rival extras choose."""
     from gpu_arch.projects.manifests import read_listings
 

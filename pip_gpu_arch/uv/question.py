@@ -1,4 +1,4 @@
-"""The base of every question: how to learn what one uv command would install, and then run it."""
+"""Defines a question: a harmless run of uv that shows what one command would install."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pip_gpu_arch.uv.arguments import Arguments
 from pip_gpu_arch.uv.folders import records_in
-from pip_gpu_arch.uv.output import Answer, Pin
+from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.program import Uv
 
 _ONLY_BINARY = "--only-binary "
@@ -18,7 +18,7 @@ _PRINT_PATH = ("python", "-I", "-c", "import sys; print(ascii(sys.path))")
 
 
 class Limits(NamedTuple):
-    """What we add to a command."""
+    """The constraints, links and requirements that we add to a command."""
 
     #: The lines of a constraints file.
     lines: tuple[str, ...] = ()
@@ -37,12 +37,16 @@ class Limits(NamedTuple):
         return [line.split()[1] for line in self.lines if line.startswith(_ONLY_BINARY)]
 
     @property
+    def upgrade_options(self) -> list[str]:
+        return [f"--upgrade-package={line}" for line in self.constraints]
+
+    @property
     def link_options(self) -> list[str]:
         return [f"--find-links={link}" for link in self.links if not self.variables]
 
     @property
     def variables(self) -> dict[str, str]:
-        """Links that hold a password go by a variable, since all users can read arguments."""
+        """The variable for links with a password, since all users can read arguments."""
         if not any("@" in link for link in self.links):
             return {}
         own = os.environ.get("UV_FIND_LINKS")
@@ -53,14 +57,20 @@ class Trial(NamedTuple):
     """uv's answer to one question, and the releases that the command would bring."""
 
     answer: Answer
-    pins: dict[str, Pin]
+    pins: dict[str, UvPin]
 
 
 class Question:
-    """One command. A subclass has `ask`, `options` and `folders`, and changes what else differs."""
+    """One uv command. A subclass defines `ask`, `options` and `folders`, and may override more."""
 
     #: Whether the command reads `[tool.uv.pip]`.
     reads_pip_table = False
+    #: Whether builds from source get our variables.
+    configures_builds = True
+    #: Whether we may tell isolated builds which torch to take.
+    takes_build_constraint = False
+    #: Whether we wait for uv even with no CUDA package in sight, to scan what it installs.
+    scans_every_install = False
     #: The command that our advice starts with.
     installer: Sequence[str] = ("gpu-arch", "uv", "pip", "install")
 
@@ -70,7 +80,7 @@ class Question:
         #: The folders that the user's program imports from, once `prepare` has run.
         self.program_path: list[str] = []
         #: The releases that the real run is to bring, once they are settled.
-        self.taken: dict[str, Pin] = {}
+        self.taken: dict[str, UvPin] = {}
 
     def is_needed(self) -> bool:
         """Tell whether the command may install or lock anything."""
@@ -112,21 +122,6 @@ class Question:
         """Where uv starts to look for `uv.toml`."""
         return self.arguments.project_folder
 
-    @property
-    def steers_builds(self) -> bool:
-        """Whether builds from source get our variables."""
-        return True
-
-    @property
-    def can_want_more(self) -> bool:
-        """Whether a package can be added to the request."""
-        return False
-
-    @property
-    def takes_build_constraint(self) -> bool:
-        """Whether we may tell isolated builds which torch to take."""
-        return False
-
     def sources(self) -> Iterator[tuple[list[str], str]]:
         """Yield each file that has requirements, with the words that give it to an installer."""
         for path in filter(os.path.isfile, self.files):
@@ -154,7 +149,7 @@ class Question:
         """Tell whether we may have uv take another release of a package."""
         return True
 
-    def pinned(self, names: Collection[str]) -> list[Pin]:
+    def pinned(self, names: Collection[str]) -> list[UvPin]:
         """Return the existing pins of some packages, which our constraints make uv forget."""
         return []
 
@@ -170,14 +165,10 @@ class Question:
     def starts_program(self) -> bool:
         return self.arguments.command[-1] == "run"
 
-    @property
-    def scans_every_install(self) -> bool:
-        """Whether we wait for uv even with no CUDA package in sight, to scan what it installs."""
-        return False
-
     def install(self, limits: Limits) -> int:
         """Run the command as our child, up to where it would start a program."""
-        return self.uv.run(self.arguments.as_typed(*self.options(limits)), limits.variables)
+        code, _ = self.uv.run(self.arguments.as_typed(*self.options(limits)), limits.variables)
+        return code
 
     def prepare(self, words: Sequence[str], limits: Limits, is_seen: bool = True) -> int:
         """Have `uv run` or `uvx` install, and start a Python in place of the user's program."""
@@ -185,7 +176,7 @@ class Question:
 
         words = [*words, *self.options(limits), *_PRINT_PATH]
         if is_seen:
-            code, output = self.uv.run_for_output(words, limits.variables)
+            code, output = self.uv.run(words, limits.variables, keeps_output=True)
         else:
             answer = self.uv.ask(words)
             code, output = int(not answer.succeeded), answer.output
@@ -196,7 +187,7 @@ class Question:
         return code
 
     def new_names(self, start: float) -> set[str]:
-        """Return the packages that have come since `start`, for when uv could not tell us."""
+        """Return the packages installed since `start`. This serves when the dry run has failed."""
         names = set()
         for name, record in records_in(self.folders()).items():
             if os.stat(record).st_ctime >= start - _CLOCK_STEP:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.base.settings import written_value
 from pip_gpu_arch.uv.folders import records_in
-from pip_gpu_arch.uv.output import Pin
+from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.question import Question, Trial
 
 #: Every package that the shipped rules cover or build, which a test holds against them.
@@ -33,7 +33,7 @@ def involves_cuda(question: Question, first: Trial) -> bool:
     if question.reads_pip_table and may_name_one and _has_cuda_package(question):
         return True
 
-    if not question.steers_builds:
+    if not question.configures_builds:
         return False
     if cuda_trees(first.pins.values()):
         return True
@@ -46,7 +46,7 @@ def names_cuda(question: Question) -> bool:
     return bool(cuda_names(normalize(required_name(text)) for text in question.requirements))
 
 
-def has_come(names: Collection[str], folders: Sequence[str]) -> bool:
+def has_installed_cuda(names: Collection[str], folders: Sequence[str]) -> bool:
     """Tell whether an install has brought CUDA code, or has changed an environment with some."""
     if cuda_names([*names, *records_in(folders)]):
         return bool(names)
@@ -56,7 +56,7 @@ def has_come(names: Collection[str], folders: Sequence[str]) -> bool:
 
 
 def cuda_names(names: Iterable[str]) -> list[str]:
-    """Return those of some packages that are for CUDA. A site's or a newer catalog may add some."""
+    """Return the names that are CUDA packages. A site's or a newer catalog may add some."""
     names = list(names)
     found = [name for name in names if re.search(_CUDA_NAME, name)]
     if found or not names:
@@ -72,7 +72,7 @@ def cuda_names(names: Iterable[str]) -> list[str]:
     return [name for name in names if rules.covering(PYPI, name)]
 
 
-def cuda_trees(pins: Iterable[Pin]) -> list[str]:
+def cuda_trees(pins: Iterable[UvPin]) -> list[str]:
     """Return the local folders among some releases that may compile CUDA."""
     trees = []
     for pin in pins:

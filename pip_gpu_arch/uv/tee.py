@@ -14,10 +14,10 @@ _LONGEST_WAIT = 2
 
 
 @contextlib.contextmanager
-def tee(heard: bytearray) -> Iterator[int]:
-    """Gives the descriptor for the program to write to."""
+def tee(recorded: bytearray) -> Iterator[int]:
+    """Yield a descriptor whose output goes both to our standard error and into `recorded`."""
     ours, theirs = _ends()
-    copier = threading.Thread(target=_copy, args=(ours, heard), daemon=True)
+    copier = threading.Thread(target=_copy, args=(ours, recorded), daemon=True)
     copier.start()
     try:
         yield theirs
@@ -27,7 +27,7 @@ def tee(heard: bytearray) -> Iterator[int]:
 
 
 def _ends() -> tuple[int, int]:
-    """uv shows colours and progress only on a terminal."""
+    """Open a pipe, or a pseudo-terminal if the user has a terminal, so uv keeps its colours."""
     if sys.platform != "win32" and os.isatty(_ERRORS):
         import fcntl
         import termios
@@ -42,11 +42,11 @@ def _ends() -> tuple[int, int]:
     return os.pipe()
 
 
-def _copy(source: int, heard: bytearray) -> None:
+def _copy(source: int, recorded: bytearray) -> None:
     # A terminal ends with an error, where a pipe gives nothing.
     with contextlib.suppress(OSError), open(source, "rb", buffering=0) as file:
         while chunk := file.read(1 << 16):
-            heard += chunk
+            recorded += chunk
             # uv must not block because the user's stream is closed or full.
             with contextlib.suppress(OSError), open(_ERRORS, "wb", closefd=False) as errors:
                 errors.write(chunk)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpu_arch.base.names import normalize, required_name
-from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Part
+from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Argument
 from pip_gpu_arch.uv.folders import content_of, records_in, site_folders
 from pip_gpu_arch.uv.output import Answer, pins_in
 from pip_gpu_arch.uv.question import Limits, Question, Trial
@@ -48,11 +48,9 @@ def script_lines(dependencies: Sequence[str], settings: Mapping[str, str]) -> li
 
 
 class ToolQuestion(Question):
-    """A tool gets an environment of its own."""
+    """`uv tool install` and `uvx`, which give a tool an environment of its own."""
 
-    @property
-    def steers_builds(self) -> bool:
-        return False
+    configures_builds = False
 
     @property
     def requirements(self) -> list[str]:
@@ -114,7 +112,8 @@ class ToolQuestion(Question):
                 settings[key] = json.dumps(lines)
         named = [text for text in self.requirements if re.fullmatch(_NAMED, text)]
         script = self.uv.write("tool.py", script_lines(named, settings))
-        options = [word for part in self._options_for_sync() for word in _from_anywhere(part)]
+        parts = self.arguments.without(NOT_FOR_SYNC).parts
+        options = [word for part in parts if part.name for word in _from_anywhere(part)]
 
         # Only uv can give a path or a URL its name.
         others = [text for text in self.requirements if text not in named]
@@ -138,9 +137,6 @@ class ToolQuestion(Question):
         words = ["python", "find", "--system", "--no-project", "--show-version", *options]
         words += ["--project", self.uv.scratch(), *self.arguments.values("--python")[-1:]]
         return self.uv.ask(words).output.strip()
-
-    def _options_for_sync(self) -> list[Part]:
-        return [part for part in self.arguments.without(NOT_FOR_SYNC).parts if part.name]
 
     def options(self, limits: Limits) -> list[str]:
         options = [f"--no-build-package={name}" for name in limits.wheels_only]
@@ -206,7 +202,7 @@ def _lines_of(paths: Sequence[str]) -> list[str]:
     return list(map(str, listing.constraints))
 
 
-def _from_anywhere(part: Part) -> Sequence[str]:
+def _from_anywhere(part: Argument) -> Sequence[str]:
     """Return an option's words, with any path in them made absolute."""
     if part.name[2:] in _PATHS.split() and os.path.exists(part.value):
         return [f"{part.name}={os.path.abspath(part.value)}"]

@@ -31,22 +31,22 @@ from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.indexes import Indexes
 from pip_gpu_arch.uv.invocation import invocation_of, workspace_files
-from pip_gpu_arch.uv.output import Answer, Pin
+from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 
 if TYPE_CHECKING:
-    from gpu_arch.resolve.offers import Offer, Offers
+    from gpu_arch.resolve.offers import Offers
 
 
 class View:
-    """`first` is uv's first answer, which may name the Python."""
+    """The facts about one command. `first` is uv's first answer, which may name the Python."""
 
     def __init__(
         self, question: Question, settings: UvSettings, context: Context, first: Answer
     ) -> None:
         self._question = question
         self._context = context
-        self._files: dict[Pin, Distribution] = {}
+        self._files: dict[UvPin, Distribution] = {}
         self._locks: dict[str, Listing] = {}
         self.settings = settings
         self.interpreter = _interpreter(question, settings, first)
@@ -63,19 +63,18 @@ class View:
         for name, location in invocation.locations.items():
             requirements.append(f"{name}=={url_filename(location).split('-')[1]}")
 
-        constraints = list(listing.constraints)
+        constraints = list(map(str, listing.constraints))
         constraint_files: dict[str, str] = {}
-        for path in (*question.arguments.values("--constraints"), *_from_variable("UV_CONSTRAINT")):
+        paths = question.arguments.values("--constraints") + os.getenv("UV_CONSTRAINT", "").split()
+        for path in paths:
             limits = Listing(self.interpreter)
             with contextlib.suppress(GpuArchError):
                 PipReader(limits).include(path, path, "", constraining=True)
-            constraints += limits.constraints
+            constraints += map(str, limits.constraints)
             if not question.uv.is_in_scratch(path):
                 constraint_files |= {normalize(one.name): path for one in limits.constraints}
         brought = {name: pin.version for name, pin in first.pins.items()}
-        return Asked(
-            requirements, invocation, list(map(str, constraints)), constraint_files, brought
-        )
+        return Asked(requirements, invocation, constraints, constraint_files, brought)
 
     def asked_by_project(self, path: str) -> Asked:
         """Return what the members of a project's workspace require of the covered packages."""
@@ -99,7 +98,7 @@ class View:
 
     @cached_property
     def _request(self) -> tuple[Listing, list[str], dict[str, str]]:
-        """As much as can be read, the words for its files, and the file of each requirement."""
+        """The readable requirements, the words for their files, and the file of each."""
         listing = Listing(self.interpreter, IndexOptions(), groups=frozenset())
         kept: list[str] = []
         files: dict[str, str] = {}
@@ -117,14 +116,15 @@ class View:
 
     # The files behind uv's answer.
 
-    def files(self, pins: Collection[Pin], limits: Limits) -> dict[str, Distribution]:
+    def files(self, pins: Collection[UvPin], limits: Limits) -> dict[str, Distribution]:
         """Return the file that uv takes for each release. An sdist has only its name."""
         unknown = [pin for pin in pins if pin not in self._files and not pin.url]
         locks = self._locks_for(unknown, limits)
         while any(pin not in self._files for pin in unknown) and (lock := next(locks, None)):
             for entry in lock.entries:
+                version = entry.asked.partition("==")[2]
                 for pin in unknown:
-                    if entry.name == pin.name and _is_release(entry.asked, pin):
+                    if entry.name == pin.name and version_of(version) == version_of(pin.version):
                         self._files[pin] = self._file_of(entry.what, pin)
 
         files = {}
@@ -144,7 +144,7 @@ class View:
         pins = [pin for pin in trial.pins.values() if rules.covering(PYPI, pin.name)]
         return self.files(pins, limits)
 
-    def _locks_for(self, pins: Sequence[Pin], limits: Limits) -> Iterator[Listing]:
+    def _locks_for(self, pins: Sequence[UvPin], limits: Limits) -> Iterator[Listing]:
         """Yield locks that may name the files of some releases, the cheapest first."""
         path = self._question.lock_with(limits)
         if not path:
@@ -163,14 +163,14 @@ class View:
     def _blank(self) -> Listing:
         return Listing(self.interpreter, python_is_fixed=True)
 
-    def _file_of(self, what: object, pin: Pin) -> Distribution:
+    def _file_of(self, what: object, pin: UvPin) -> Distribution:
         files = what.files if isinstance(what, Locked) else ()
         wheel = self.interpreter.choose(files, SpecifierSet(), pre=True)
         if not wheel:
             return _sdist_named(pin)
         return Distribution(wheel.filename, wheel.location, wheel.sha256)
 
-    def archive_of(self, pin: Pin, limits: Limits) -> str | None:
+    def archive_of(self, pin: UvPin, limits: Limits) -> str | None:
         """Return the location of a release's wheel, or else of its sdist."""
         wheel = self.files([pin], limits)[pin.name]
         if wheel.location:
@@ -180,7 +180,7 @@ class View:
                 return package.table("sdist").text("url") or package.table("sdist").text("path")
         return None
 
-    def stands_alone(self, pin: Pin, limits: Limits) -> bool:
+    def requires_nothing(self, pin: UvPin, limits: Limits) -> bool:
         """Tell whether a release requires nothing."""
         wheel = self.files([pin], limits)[pin.name]
         artifact = Artifact.named(wheel.filename, wheel.sha256, wheel.location)
@@ -205,13 +205,13 @@ class View:
 
     @cached_property
     def installed(self) -> dict[str, Installed]:
-        """The covered packages."""
+        """The installed packages that a rule covers."""
         names = self._context.rules.covered_names(PYPI)
         return {package.name: package for package in installed_packages(self._folders, names=names)}
 
     @cached_property
     def installed_releases(self) -> dict[str, Package]:
-        """All of them. Only the metadata of the covered ones is read."""
+        """Every installed package. Only those that a rule covers have their requirements."""
         releases = {}
         for name, record in records_in(self._folders).items():
             version = os.path.basename(record).removesuffix(".dist-info").partition("-")[2]
@@ -229,7 +229,7 @@ class View:
 
     @cached_property
     def client(self) -> Index:
-        """For probing, with the credentials in the addresses that uv was given."""
+        """The client that probes wheels, with the credentials from uv's index addresses."""
         urls: list[str] = []
         for place in self.indexes.usual:
             urls += filter(None, [place.index_url, *place.extra_index_urls])
@@ -243,11 +243,8 @@ class View:
         return [wheel.version for wheel in wheels if self.interpreter.rank(wheel) is not None]
 
     def project_files(self, name: str) -> ProjectFiles:
-        offer = self.offer(name)
+        offer = self.offers.first_of(name, self.indexes.of(name))
         return ProjectFiles(offer.wheels, offer.sdists, sources=offer.sources)
-
-    def offer(self, name: str) -> Offer:
-        return self.offers.first_of(name, self.indexes.of(name))
 
     @cached_property
     def offers(self) -> Offers:
@@ -262,29 +259,16 @@ class View:
         return self._question.arguments.is_on("--offline")
 
 
-def _is_release(pinned: str, pin: Pin) -> bool:
-    return version_of(pinned.partition("==")[2]) == version_of(pin.version)
-
-
-def _sdist_named(pin: Pin) -> Distribution:
+def _sdist_named(pin: UvPin) -> Distribution:
     return Distribution(f"{pin.name}-{pin.version}.tar.gz")
-
-
-def _from_variable(name: str) -> list[str]:
-    return os.getenv(name, "").split()
 
 
 def _interpreter(question: Question, settings: UvSettings, first: Answer) -> Interpreter:
     """Return the Python and platform that uv resolves for. By default they are ours."""
     interpreter = Interpreter(platform=_platform(settings.text("python-platform")))
-    environments = [
-        os.path.basename(os.path.dirname(path)) for path in question.environment_folders()
-    ]
-    versions = [
-        *question.arguments.values("--python-version"),
-        question.python(first),
-        *environments,
-    ]
+    versions = [*question.arguments.values("--python-version"), question.python(first)]
+    for folder in question.environment_folders():
+        versions.append(os.path.basename(os.path.dirname(folder)))
     for version in versions:
         major, _, rest = version.removeprefix("python").partition(".")
         minor = rest.partition(".")[0]

@@ -57,16 +57,22 @@ def test_an_extension_that_was_there_is_looked_at_when_torch_moves(venv, driver,
     assert compiled.OLD in compiled.really(venv.site_packages, "import ext")
 
 
-def test_the_command_restores_an_overwritten_build(venv, use_index, driver, tmp_path):
+@pytest.mark.parametrize("has_prefix", [False, True])
+def test_the_command_restores_an_overwritten_build(has_prefix, venv, use_index, driver, tmp_path):
+    prefix = tmp_path / "prefix"
+    where = ["--prefix", prefix] if has_prefix else []
     for name, kernels in ("onnxruntime-gpu", NEW), ("onnxruntime", "cpu"):
         wheel(tmp_path, name, "1", {"onnxruntime/state.so": binary(kernels)}, tag=LINUX)
     use_index(tmp_path)
-    venv.pip("install", "onnxruntime-gpu", env={"GPU_ARCH_MODE": "off"})
-    done = venv.install("onnxruntime", env=driver("8.6"))
+    venv.pip("install", *where, "onnxruntime-gpu", env={"GPU_ARCH_MODE": "off"})
+    # pip does not see what a prefix holds, so there it takes new CUDA code to start the check.
+    others = [cuda_wheel(tmp_path, "extension", "1", NEW)] if has_prefix else []
+    done = venv.install(*where, *others, "onnxruntime", env=driver("8.6"))
     assert "onnxruntime-gpu 1 has been overwritten by onnxruntime 1" in done.stderr
     words = done.stderr.partition("To restore it: gpu-arch pip install ")[2].splitlines()[0].split()
     assert not venv.install(*words, env=driver("8.6")).said
-    assert (venv.site_packages / "onnxruntime/state.so").read_bytes() == binary(NEW)
+    (library,) = (prefix if has_prefix else venv.site_packages).rglob("onnxruntime/state.so")
+    assert library.read_bytes() == binary(NEW)
 
 
 def test_ignored_projects_dry_runs_and_the_mode_off_get_no_word(venv, driver, tmp_path):

@@ -132,7 +132,9 @@ def test_enable_makes_plain_pip_filter_and_disable_undoes_it(index, any_venv, dr
     any_venv.gpu_arch("enable").check_returncode()
     for command in ("download", "wheel"):
         (tmp_path / command).mkdir()
-        any_venv.pip(command, "--no-deps", "torch", env=driver("6.1"), cwd=tmp_path / command)
+        words = (command, "--no-deps", "torch")
+        done = any_venv.pip(*words, env=driver("6.1"), cwd=tmp_path / command)
+        assert "Taking torch 2.7.1" in done.stderr
         assert [path.name[:11] for path in (tmp_path / command).iterdir()] == ["torch-2.7.1"]
     assert len(any_venv.install("--dry-run", "--no-deps", "torch", env=driver("6.1")).said) == 1
     any_venv.gpu_arch("disable").check_returncode()

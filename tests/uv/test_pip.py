@@ -97,7 +97,7 @@ def test_compile_writes_a_fit_and_no_path_of_ours(ours):
     Path("r.in").write_text("detector\n")
     done = ours("pip compile r.in -o r.txt")
     text = Path("r.txt").read_text()
-    assert ("\ntorch==2.7.1\n" in text, "Installing torch 2.7.1" in done.stderr) == (True, True)
+    assert ("\ntorch==2.7.1\n" in text, "Taking torch 2.7.1" in done.stderr) == (True, True)
     assert "#    uv pip compile r.in -o r.txt\n" in text
     assert "constraints" not in text
 

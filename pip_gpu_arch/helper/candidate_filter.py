@@ -1,4 +1,4 @@
-"""Decides about each candidate as pip comes to it, and keeps account of what was rejected."""
+"""Decides about each candidate as pip's resolver comes to it, and records what was rejected."""
 
 from __future__ import annotations
 
@@ -12,25 +12,23 @@ from gpu_arch.judge.search import Exclusion
 from gpu_arch.judge.wheels import Distribution
 from gpu_arch.packages.metadata import Package
 from pip_gpu_arch.helper.install import Install
-from pip_gpu_arch.helper.releases import Archive, Described, Result, allows, wheel_version
-from pip_gpu_arch.helper.remote import PipFailedError, RemotePip, Request
+from pip_gpu_arch.helper.remote import (
+    Archive,
+    PipFailedError,
+    PipRelease,
+    PipRequest,
+    RemotePip,
+    RoundResult,
+    allows,
+)
 from pip_gpu_arch.hook.channel import StopError
 
 
-class Limits:
-    """No release is taken that an exclusion bars, or that clashes with the installed `kept`.
+class RoundLimits:
+    """Bars, for one round, what is excluded and what clashes with the installed `kept`."""
 
-    `kept_for` names that package, from the moment that another has a build rejected.
-    """
-
-    def __init__(
-        self,
-        exclusions: Sequence[Exclusion] = (),
-        kept: Package | None = None,
-        kept_for: Callable[[str], Package | None] = lambda _: None,
-    ) -> None:
+    def __init__(self, exclusions: Sequence[Exclusion] = (), kept: Package | None = None) -> None:
         self._exclusions = exclusions
-        self._kept_for = kept_for
         self.kept = kept
         self.clashes: list[Flaw] = []
         self.names = {exclusion.name for exclusion in exclusions}
@@ -39,11 +37,8 @@ class Limits:
 
     @property
     def is_trial(self) -> bool:
-        """Whether a failure would be of our making, so that pip must not report it."""
+        """Whether our limits may be the cause of a failure, which pip must then not report."""
         return bool(self._exclusions or self.clashes)
-
-    def note_rejection(self, name: str) -> None:
-        self.kept = self.kept or self._kept_for(name)
 
     def leave_out(self, install: Install, package: Package, file: Distribution | None) -> bool:
         for exclusion in self._exclusions:
@@ -55,12 +50,12 @@ class Limits:
         return clash is not None
 
 
-class NoSolutionError(StopError):
-    """Ends a round that was only a trial, without pip's report."""
+class TrialFailedError(StopError):
+    """Ends a round that our limits have made unsolvable, without pip's report."""
 
 
-class Screen:
-    def __init__(self, pip: RemotePip, install: Install, request: Request) -> None:
+class CandidateFilter:
+    def __init__(self, pip: RemotePip, install: Install, request: PipRequest) -> None:
         self.pip = pip
         self.install = install
         self.request = request
@@ -68,23 +63,23 @@ class Screen:
         self.covered = self.rules.covered_names(PYPI)
         #: The versions that we kept from pip for the sake of the GPU, by package.
         self.rejected: dict[str, list[str]] = {}
-        #: The version of each that pip has last been allowed to take.
+        #: The version of each package that pip was last allowed to take.
         self.admitted: dict[str, str] = {}
         #: The error with which we ended the round.
         self.stop: StopError | None = None
-        #: Words the failure, where it is plain which requirement we left unmet.
+        #: Explains the failure, where it is clear which requirement we left unmet.
         self.refusal: Callable[[], str] | None = None
-        #: Those of the round that is under way. The hook starts the first by itself.
-        self.limits = Limits(kept_for=self._framework_to_keep)
+        #: The current round's limits. The hook starts the first round by itself.
+        self.limits = self._first_limits = RoundLimits()
 
     # Rounds.
 
-    def resolve(self, limits: Limits) -> Result:
-        """Raises StopError or PipFailedError if there is no result."""
+    def resolve(self, limits: RoundLimits) -> RoundResult:
+        """Run a round under `limits`. Raise StopError or PipFailedError if it has no result."""
         self.limits = limits
         return self.result_of_round(self._start_round())
 
-    def result_of_round(self, has_result: bool) -> Result:
+    def result_of_round(self, has_result: bool) -> RoundResult:
         while has_result:
             result = self.pip.result()
             if not self._reject_unread_choices(result):
@@ -120,8 +115,8 @@ class Screen:
         return self.limits.leave_out(self.install, self.install.release(file), file)
 
     def drops_fetched(self, fields: dict[str, Any], archive: Sequence[Any]) -> bool:
-        """pip has the metadata by now, and all of the file if the index has no other way to it."""
-        release = Described(**fields)
+        """Tell whether pip must skip a candidate whose metadata, or whole file, it has fetched."""
+        release = PipRelease(**fields)
         if self._rejects_download(release.name, Archive.of(archive)):
             return True
         if self.limits.leave_out(self.install, release.package, release.distribution):
@@ -130,20 +125,24 @@ class Screen:
         return False
 
     def check_direct(self, name: str, fields: Sequence[Any]) -> None:
-        """For a wheel that is named by its URL or path."""
+        """Refuse a wheel that is named by its URL or path, unless it fits."""
         file = Distribution(*fields)
+        version = _wheel_version(file)
         if self.install.rejects(file):
-            self._note_rejection(name, wheel_version(file))
-            raise self._refuse_file(name, file)
-        self.admitted[name] = wheel_version(file)
+            self._note_rejection(name, version)
+            raise self.refuse(name, partial(self.install.explain_refusal, name, [version]))
+        self.admitted[name] = version
 
     def check_unmet(self, unmet: Sequence[Sequence[Any]]) -> str | None:
-        """What pip is to report in place of these requirements: each a name, specifier and text."""
+        """Return an error to replace pip's. Each of `unmet` is a name, a specifier and a text."""
         if self.limits.is_trial:
-            self.stop = NoSolutionError("gpu-arch's trial has no result")
+            self.stop = TrialFailedError("gpu-arch's trial has no result")
             return str(self.stop)
         for name, _, text in unmet:
-            versions = self._rejected_versions_wanted(name, unmet)
+            versions: list[str] = []
+            for other, specifier, _ in unmet:
+                if other == name and specifier is not None:
+                    versions += filter(partial(allows, specifier), self.rejected.get(name, ()))
             if not versions:
                 continue
             self.refusal = partial(self.install.explain_refusal, name, versions)
@@ -153,11 +152,8 @@ class Screen:
             break
         return None
 
-    # The parts.
-
     def installed_fits(self, name: str) -> bool:
-        self.install.assess_installed(name, partial(self.pip.installed_files, name))
-        return not self.install.rejects_installed(name)
+        return self.install.installed_fits(name, partial(self.pip.installed_files, name))
 
     def _framework_to_keep(self, companion: str) -> Package | None:
         framework = self.rules.framework_of(companion)
@@ -167,26 +163,26 @@ class Screen:
             return None
         return self.pip.installed_package(framework)
 
-    def _reject_unread_choices(self, result: Result) -> bool:
-        """Have pip download the wheels that only their bytes can speak for. True if one fails."""
+    def _reject_unread_choices(self, result: RoundResult) -> bool:
+        """Download the chosen wheels that cannot be judged remotely. Tell if one is rejected."""
         for name, archive in result.new.items():
-            awaits_download = name in self.covered and self.install.awaits_download(archive.file)
-            if awaits_download and self._rejects_download(name, self.pip.download(name)):
+            is_unread = name in self.covered and self.install.wheels.awaits_download(archive.file)
+            if is_unread and self._rejects_download(name, self.pip.download(name)):
                 return True
         return False
 
     def _rejects_download(self, name: str, archive: Archive) -> bool:
-        if not archive.path or not self.install.awaits_download(archive.file):
+        wheels = self.install.wheels
+        if not archive.path or not wheels.awaits_download(archive.file):
             return False
-        if not self.install.rejects_download(archive.file, archive.path):
+        assessment = wheels.assess_download(archive.file, archive.path)
+        if assessment is None or not assessment.rejected:
             return False
-        self._note_rejection(name, wheel_version(archive.file))
+        version = _wheel_version(archive.file)
+        self._note_rejection(name, version)
         if archive.is_direct:
-            raise self._refuse_file(name, archive.file)
+            raise self.refuse(name, partial(self.install.explain_refusal, name, [version]))
         return True
-
-    def _refuse_file(self, name: str, file: Distribution) -> StopError:
-        return self.refuse(name, partial(self.install.explain_refusal, name, [wheel_version(file)]))
 
     def _note_rejection(self, name: str, version: str) -> None:
         versions = self.rejected.setdefault(name, [])
@@ -195,12 +191,9 @@ class Screen:
         if self.install.is_of_no_use(name):
             # Going back through its releases, and its parents', would take minutes.
             raise self.refuse(name, partial(self.install.explain_no_use, name))
-        self.limits.note_rejection(name)
+        if self.limits is self._first_limits and not self.limits.kept:
+            self.limits.kept = self._framework_to_keep(name)
 
-    def _rejected_versions_wanted(self, name: str, unmet: Sequence[Sequence[Any]]) -> list[str]:
-        """The rejected versions of a package that would have met an unmet requirement."""
-        versions: list[str] = []
-        for unmet_name, specifier, _ in unmet:
-            if unmet_name == name and specifier is not None:
-                versions += filter(partial(allows, specifier), self.rejected.get(name, ()))
-        return versions
+
+def _wheel_version(file: Distribution) -> str:
+    return file.filename.split("-")[1]
