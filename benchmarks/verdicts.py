@@ -17,6 +17,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+
 from gpu_arch.base.settings import load_settings
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
@@ -24,7 +26,7 @@ from gpu_arch.model import Machine, Outcome, Verdict
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.projects.check.checker import Checker
-from gpu_arch.projects.manifests.listing import Listing
+from gpu_arch.projects.manifests.listing import Listing, Wanted
 
 H100 = Machine.of("9.0", driver="13.0")
 SUPPORTS = "supports_"
@@ -57,8 +59,11 @@ CONTEXT = Context.create(load_settings())
 def check(what, machine, platform="linux_x86_64"):
     """The result of `gpu-arch check --no-deps`, or None if the index has no such release."""
     listing = Listing(Interpreter((3, 11), platform), IndexOptions.configured())
+    checker = Checker(CONTEXT.for_machine(machine), listing, False, follows=False)
     try:
-        return Checker(CONTEXT.for_machine(machine), listing, False, follows=False).check(what)
+        if "==" not in what:
+            return checker.check_location(what)
+        return checker.check_requirement(Wanted(Requirement(what)), None)
     except InputError:
         return None
 

@@ -44,11 +44,6 @@ def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     return _guarded(lambda: _run(arguments, prog), arguments)
 
 
-def run_one(command: Command, arguments: list[str], prog: str) -> int:
-    """Run a known subcommand. This skips the search of entry points, which is slow."""
-    return _guarded(lambda: _run_command(command, arguments, prog), arguments)
-
-
 def _guarded(run: Callable[[], int], arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -101,7 +101,9 @@ class InstallAdviser:
         if fit and fit.moved:
             return [offer(fit, self._invocation)]
         if fit and is_locked:
-            return [f"To lock a release that fits: {relock_command([culprit.name], options)}"]
+            # What is built against the culprit is locked too, and must move with it.
+            names = dict.fromkeys([culprit.name, *(package.name for package in fit.packages)])
+            return [f"To lock a release that fits: {relock_command(list(names), options)}"]
         command = fix_command(files.get(culprit.name, project_file), ["--write", *options])
         return [f"To change the project so that it fits: {command}"]
 

@@ -18,6 +18,11 @@ def records_in(folders: Sequence[str]) -> dict[str, str]:
     return records
 
 
+def version_in(record: str) -> str:
+    """Return the version in the name of a `.dist-info` folder."""
+    return os.path.basename(record).removesuffix(".dist-info").partition("-")[2]
+
+
 def site_folders(prefix: str, python: str = "") -> list[str]:
     """Return an environment's site-packages. A system's prefix may have several Pythons."""
     folders = [os.path.join(prefix, "Lib", "site-packages")]

@@ -10,7 +10,7 @@ from gpu_arch.base.names import normalize, required_name
 from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.copies import Copy, original_of
-from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders
+from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders, version_in
 from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, UvPin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import Limits, Question, Trial
@@ -164,7 +164,8 @@ class ProjectQuestion(Question):
         changed = releases - _releases_in(self._lock_path)
         changed |= {pin for pin in releases if self._is_to_move(pin.name)}
         installed = records_in(self.folders())
-        missing = [] if sync is None else [pin for pin in releases if pin.name not in installed]
+        present = {UvPin(name, version_in(record)) for name, record in installed.items()}
+        missing = set() if sync is None else releases - present
         has_cuda = cuda_names(pin.name for pin in (*changed, *missing))
         to_build = [path for name, path in _folders_in(lock).items() if name not in installed]
         if not has_cuda and (sync is None or not may_compile_any(to_build)):

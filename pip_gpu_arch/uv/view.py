@@ -28,7 +28,7 @@ from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv_settings import UvSettings
 from gpu_arch.report.commands import Invocation
 from pip_gpu_arch.helper.job import Asked
-from pip_gpu_arch.uv.folders import records_in
+from pip_gpu_arch.uv.folders import records_in, version_in
 from pip_gpu_arch.uv.indexes import Indexes
 from pip_gpu_arch.uv.invocation import invocation_of, workspace_files
 from pip_gpu_arch.uv.output import Answer, UvPin
@@ -214,8 +214,7 @@ class View:
         """Every installed package. Only those that a rule covers have their requirements."""
         releases = {}
         for name, record in records_in(self._folders).items():
-            version = os.path.basename(record).removesuffix(".dist-info").partition("-")[2]
-            releases[name] = Package(PYPI, name, version)
+            releases[name] = Package(PYPI, name, version_in(record))
         for name, installed in self.installed.items():
             releases[name] = installed.package
         return releases

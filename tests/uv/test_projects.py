@@ -187,3 +187,20 @@ def test_a_member_with_an_absolute_path_is_written_only_by_the_real_run(ours):
     write_project(Path("root"), more=f'[tool.uv.workspace]\nmembers = ["{member.parent}"]\n')
     done = ours("add --package member torch", cwd="root")
     assert (done.returncode, "torch unchecked" in done.stderr) == (0, True), done.stderr
+
+
+def test_add_does_not_put_the_locks_misfit_over_an_installed_fit(ours, uv):
+    FILE.write_text(PROJECT % '"torch"')
+    uv("lock")
+    uv("pip", "install", "torch==2.7.1")
+    assert (ours("add charm").returncode, installed()) == (1, "torch==2.7.1")
+
+
+def test_one_command_mends_a_lock_with_companions(ours, uv):
+    FILE.write_text(PROJECT % '"torch", "torchaudio", "torchcodec"')
+    uv("lock")
+    ours(ours("sync").stderr.partition("gpu-arch uv ")[2].splitlines()[0])
+    assert (ours("sync").returncode, installed()) == (
+        0,
+        "torch==2.7.1 torchaudio==2.7.1 torchcodec==0.5",
+    )
