@@ -84,12 +84,12 @@ def _run(args: argparse.Namespace) -> int:
     if args.fix and (args.json or args.format == "markdown"):
         raise InputError("--fix shows its installer's output; leave out --json and --format")
     pythons = _pythons_meant(args)
-    reports = examine(context, pythons, runtime, again)
+    reports = examine(context, pythons, runtime, again, args.fix)
     _print(args, context, reports)
 
     if args.fix and Fixer(context, again, asks=not args.yes).fix(reports):
         output.print_line("")
-        reports = examine(context, pythons, runtime, again)
+        reports = examine(context, pythons, runtime, again, args.fix)
         _print(args, context, reports)
     failed = any(one.status is Grade.FAIL for report in reports for one in report.findings)
     return command.FINDING if failed else command.FINE

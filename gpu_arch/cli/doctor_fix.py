@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpu_arch.base.locations import redact
-from gpu_arch.base.terminal import say
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.terminal import command_line, say
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.conda_transaction import CondaTransaction
@@ -41,7 +42,8 @@ class Fixer:
         for report in reports:
             if self._undo_unfinished(report):
                 has_changed = True
-                _, report = examine(self._context, [str(report.python)], None, self._again)
+                path = str(report.python)
+                _, report = examine(self._context, [path], None, self._again, fix=True)
             # A plan for a half-repaired environment would not hold for the whole one.
             if not _is_unfinished(report) and self._repair(report):
                 has_changed = True
@@ -78,7 +80,7 @@ class Fixer:
             _show_change(change)
             if self._agrees() and self._carry_out(change, path):
                 has_changed = True
-                _, report = examine(self._context, [path], None, self._again)
+                _, report = examine(self._context, [path], None, self._again, fix=True)
         return has_changed
 
     def _carry_out(self, change: Change, path: str) -> bool:
@@ -108,7 +110,11 @@ class Fixer:
             say(f"{error}.")
             return False
         except (OSError, GpuArchError) as error:
-            cause = _cause(error) if isinstance(error, OSError) else error
+            cause = _cause(error)
+            followers = [name for name in change.unpinned if environment.find(PYPI, name)]
+            if followers and isinstance(error, GpuArchError):
+                suggest = ["gpu-arch", "suggest", *followers, *self._context.machine_options]
+                cause += f". `{command_line(suggest)}` says whether any release fits"
             state = "The environment is as it was"
             if journal.is_half_done:
                 state = "The repair is half done; `gpu-arch doctor --fix` undoes it"
@@ -154,6 +160,8 @@ def _show(label: str, items: Sequence[object]) -> None:
         output.print_line(f"  {label}".ljust(_MARGIN), output.styled(text, "bold"))
 
 
-def _cause(error: OSError) -> str:
+def _cause(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
     where = f" {error.filename}" if error.filename else ""
     return f"cannot write{where}: {error.strerror or error}"

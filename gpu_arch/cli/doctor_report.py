@@ -11,7 +11,6 @@ from gpu_arch.base.locations import redact
 from gpu_arch.base.terminal import command_line
 from gpu_arch.cli import output
 from gpu_arch.doctor.findings import Cure, Finding, Grade, Report
-from gpu_arch.doctor.runtime import RAN
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.report.words import listed, some_of
 
@@ -118,7 +117,9 @@ def _details(action: Cure) -> list[str]:
         names.sort(key=lambda name: name.startswith("nvidia-"))
         lines.append(f"That removes {some_of(names, _NAMES_SHOWN)}.")
     if change.installed and change.unpinned:
-        lines.append(f"{listed(change.unpinned)} must move to a release that goes with that.")
+        lines.append(
+            f"{listed(change.unpinned)} must move to a release that goes with that, if any."
+        )
     if change.searched:
         lines.append(f"If none does: {change.searched.otherwise}")
     if change.index_urls:
@@ -136,7 +137,7 @@ def _short_command(action: Cure) -> str:
 
 def _print_rest(findings: Sequence[Finding]) -> None:
     passed = [one for one in findings if one.status is Grade.PASS and not one.note]
-    words = [one.summary for one in passed if one.id == BUILD or RAN in one.summary]
+    words = [one.summary for one in passed if one.id == BUILD or one.runs_operation]
     count = sum(one.id.startswith("kernels.") for one in passed)
     others = len(passed) - count - len(words)
     if count:

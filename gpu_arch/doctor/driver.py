@@ -108,7 +108,8 @@ def check_library(found: detect.Detection, timeout: float) -> Finding:
             f"Take {folder or 'its folder'} off LD_LIBRARY_PATH and out of /etc/ld.so.conf.d, "
             "or remove the cuda-compat package. A reboot will not help."
         )
-    elif library.status == _MISMATCH:
+        return Finding(_LIBRARY, Grade.FAIL, summary, evidence, Cure(remedy))
+    if library.status == _MISMATCH:
         summary = "the CUDA library does not belong to the driver that is running"
         remedy = (
             f"Take {folder or 'the folder of any other libcuda'} off the loader's path if it is "
@@ -123,27 +124,25 @@ def check_library(found: detect.Detection, timeout: float) -> Finding:
     else:
         summary = "the driver sees a GPU, but CUDA does not start"
         remedy = _REBOOT
-    return Finding(_LIBRARY, Grade.FAIL, summary, evidence, _action(remedy))
+    return Finding(_LIBRARY, Grade.FAIL, summary, evidence, _cure_of_driver(remedy))
 
 
-def _action(remedy: str) -> Cure:
-    is_wsl = "microsoft" in platform.release().lower()
-    if is_wsl and re.search(r"install (the|NVIDIA's) driver|driver's update", remedy):
-        return Cure(_ON_WSL)
-    return Cure(remedy)
+def _cure_of_driver(remedy: str) -> Cure:
+    return Cure(_ON_WSL if "microsoft" in platform.release().lower() else remedy)
 
 
 def _driver_findings(found: detect.Detection, cards: list[str]) -> Iterator[Finding]:
     cause = None
     for name, kinds, bad, good, remedy in _CHECKS:
         evidence = tuple(text for kind, text in found.problems if kind in kinds)
+        status = Grade.FAIL
         if evidence and name in _ABSENCES:
             # A machine without an NVIDIA card is not broken.
             evidence += tuple(f"there is an NVIDIA GPU at PCI address {card}" for card in cards)
             status = Grade.FAIL if cards else Grade.WARN
-            yield Finding(name, status, bad, evidence, _action(remedy), cause=cause)
-        elif evidence:
-            yield Finding(name, Grade.FAIL, bad, evidence, _action(remedy), cause=cause)
+        if evidence:
+            action = _cure_of_driver(remedy) if name.startswith("driver.") else Cure(remedy)
+            yield Finding(name, status, bad, evidence, action, cause=cause)
         elif cause and not found.machine.gpus:
             yield Finding(name, Grade.NOT_TESTED, "the driver found no GPU", cause=cause)
         else:

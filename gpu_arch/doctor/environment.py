@@ -26,8 +26,10 @@ _PUBLISHERS_TAG = re.compile(r"cpu|cu\d+")
 class Environment:
     """The installed packages. The "framework" is torch, which others are built against."""
 
-    def __init__(self, python: Python, context: Context) -> None:
+    def __init__(self, python: Python, context: Context, reads_index: bool = False) -> None:
         self.python = python
+        #: Whether a repair is planned from the user's index even if the catalog would do.
+        self.reads_index = reads_index
         self.context = context
         self.rules = context.rules
         self.framework_rule = framework_rule(self.rules)

@@ -27,12 +27,12 @@ _NEED_AN_INTERPRETER = (_ON_PATH, torch.INSTALLED, torch.BUILD, OVERLAP, torch.R
 
 
 def examine(
-    context: Context, pythons: Sequence[str], runtime: float | None, again: Sequence[str]
+    context: Context, pythons: Sequence[str], runtime: float | None, again: Sequence[str], fix: bool
 ) -> list[Report]:
     """Return the machine's report, followed by one for each interpreter.
 
     `runtime` is the time limit for each use of the GPU, or None for no use. `again` is the command
-    that repeats this examination, less its interpreters.
+    that repeats this examination, less its interpreters. `fix` says that the repairs will be run.
     """
     paths = list(dict.fromkeys(map(locate, pythons)))
     accepted = context.settings.accepted
@@ -49,7 +49,7 @@ def examine(
         findings += _check_unfinished(path, python)
         if python:
             findings += _check_interpreter(context, python, is_alone=len(paths) == 1)
-            environment = Environment(python, context)
+            environment = Environment(python, context, reads_index=fix)
             findings += check_packages(environment, driver_problem)
             findings += run_packages(environment, runtime, [*machine, *findings])
         else:

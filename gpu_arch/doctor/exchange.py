@@ -69,13 +69,31 @@ class Exchange:
 
     def action_for(self, request: Sequence[Wanted]) -> Cure | None:
         """Plan an exchange, within other packages' requirements if that is possible."""
-        fits = self._fits(request, self._requirements_of_others()) or self._fits(request, [])
+        fits = self._fits(request, self._requirements_of_others()) or self._fits_moving(request)
         actions = list(filter(None, map(self._switch_to, fits)))
         if not actions:
             return None
         if len(actions) > 1:
             return replace(actions[0], alternative=actions[1])
         return only_on_request(actions[0], self._context)
+
+    def fitting_namesake(self, package: Installed) -> Installed | None:
+        """Return the working build under another name that makes an unfit package spare."""
+        if package in self._working or self._environment.needing(package.name):
+            return None
+        family = self._context.rules.family(PYPI, package.name)
+        return next((other for other in self._working if other.name in family), None)
+
+    @cached_property
+    def _unfit(self) -> set[tuple[str, str]]:
+        """Return the releases whose own code, as an index gave it, does not work."""
+        unfit = set()
+        for package in set(self._covered).difference(self._working):
+            contents = contents_of(package.files, self._context)
+            is_shared = _library_paths([package]) & _library_paths(set(self._covered) - {package})
+            if contents.libraries and not (contents.error or package.direct or is_shared):
+                unfit.add((package.name, package.package.version))
+        return unfit
 
     @cached_property
     def _working(self) -> dict[Installed, Contents]:
@@ -113,6 +131,8 @@ class Exchange:
             can_follow = rule and (rule.support_library or len(rule.pypi) > 1)
             if package in self._unfixable or (can_follow and package in brought):
                 continue
+            if self.fitting_namesake(package):
+                continue
             wanted = Requirement(package.name)
             wanted.extras = environment.extras_in_use(package)
             version = str(release_of(package.package.version))
@@ -128,30 +148,44 @@ class Exchange:
                     requirements.append(wanted)
         return requirements
 
-    def _is_catalogued(self, package: Installed) -> bool:
-        """Tell whether the catalog knows a release. If not, the user's index must be asked."""
-        rows = self._context.catalog.builds(PYPI, package.name)
-        return package.direct or not rows or self._environment.is_published(package)
+    @cached_property
+    def _offers(self) -> Offers:
+        """Read the user's index for `--fix`, or if the catalog lacks an installed release."""
+        reads_index = self._environment.reads_index
+        for package in self._covered:
+            if not package.direct and self._context.catalog.builds(PYPI, package.name):
+                reads_index |= not self._environment.is_published(package)
+        return Offers(self._context, offline=not (reads_index and self._context.opener))
+
+    def _fits_moving(self, request: Sequence[Wanted]) -> list[WorkingSet]:
+        """Find sets that dependents must move for, if possible ones that they have releases for."""
+        fits = self._fits(request, [])
+        if not fits or self._offers.offline:
+            return fits
+        followers, _ = self._dependents(fits[0].packages)
+        wanted = [Wanted(Requirement(follower.name)) for follower in followers]
+        return self._fits([*request, *wanted], []) or fits
 
     def _fits(self, request: Sequence[Wanted], constraints: list[Requirement]) -> list[WorkingSet]:
         context = self._context
-        is_offline = not context.opener or all(map(self._is_catalogued, self._covered))
-        options = IndexOptions() if is_offline else IndexOptions.configured()
-        listing = Listing(self._environment.python.interpreter, options, constraints=constraints)
+        indexes = (IndexOptions(),) if self._offers.offline else self._installer.indexes()
+        interpreter = self._environment.python.interpreter
+        listing = Listing(interpreter, indexes[-1], indexes=indexes, constraints=constraints)
+        request = [replace(wanted, indexes=indexes) for wanted in request]
         installed = {}
         for package, contents in self._working.items():
             artifact = Artifact.of_package(package.package)
             installed[Release(package.name, package.package.version, artifact)] = contents
-        fit = BuildPolicy(context, installed=installed)
-        planner = Planner(context, listing, Offers(context, is_offline), fit)
+        policy = BuildPolicy(context, installed=installed, unfit=self._unfit)
+        planner = Planner(context, listing, self._offers, policy)
 
         framework = self._environment.framework
         if not framework or framework not in self._working:
             return Advice(planner, request).fits()
         # A working framework stays, and its companions come from the same index.
         tag = framework.package.version.partition("+")[2]
-        indexes = {row.index for row in context.catalog.builds(PYPI, framework.name)}
-        only = planner.working_set(request, tag if tag in indexes else "")
+        tags = {row.index for row in context.catalog.builds(PYPI, framework.name)}
+        only = planner.working_set(request, tag if tag in tags else "")
         return [only] if only else []
 
     def _switch_to(self, fit: WorkingSet) -> Cure | None:

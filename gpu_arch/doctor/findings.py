@@ -139,6 +139,9 @@ class Finding:
     is_excused: bool = False
     #: More evidence, such as targets, which the text shows only with `--verbose`.
     details: tuple[str, ...] = ()
+    #: How a runtime check failed, such as `no-cuda`.
+    result: str = ""
+    runs_operation: bool = False
 
     @property
     def is_problem(self) -> bool:

@@ -60,6 +60,8 @@ class Repair:
             if framework and rule and framework.name in rule.conda:
                 return self._from_conda(framework.name)
             return self._from_conda(package.name)
+        if namesake := self._exchange.fitting_namesake(package):
+            return self.reinstall(namesake, without=[package])
         if self._exchange.includes(package) and self._exchange.action:
             return self._exchange.action
         return self._no_exchange(package.name)
@@ -205,6 +207,8 @@ class Repair:
         fitting = []
         for row in context.catalog.builds(PYPI, *context.rules.family(PYPI, package.name)):
             if row.index or row.yanked or not row.installs_on(environment.python.interpreter):
+                continue
+            if (row.name, row.version) == (package.name, package.package.version):
                 continue
             contents = contents_of_row(row, context.rules)
             if contents.kernels.cuda == majors[0] and contents.verdict(context.machine).works:

@@ -25,7 +25,6 @@ from gpu_arch.judge.disk import cuda_contents
 
 #: The modules other than torch with which `scripts/exercise.py` can run an operation.
 OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")
-RAN = "ran an operation"
 _LIBRARIES_LOADED = 3
 #: Each import loads torch, which takes hundreds of megabytes, so few run at once.
 _AT_ONCE = min(4, os.cpu_count() or 1)
@@ -60,7 +59,7 @@ def run_packages(
     if environment.context.detection.status is detect.Status.FOUND:
         findings += _load_kernels(environment, timeout, earlier)
 
-    is_torch_broken = "result: import-failed" in of_torch.evidence
+    is_torch_broken = of_torch.result == "import-failed"
     on_torch = {package.name for package in environment.needing(TORCH)}
     for finding in _import_packages(environment, timeout):
         name = finding.id.removesuffix(".import")
@@ -136,7 +135,8 @@ def _run_operation(python: Python, module: str, timeout: float, has_gpu: bool) -
     variables.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     variables.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     child = run([python.executable, "-B", _EXERCISE, module], timeout, variables)
-    return _finding(module, RAN, child, timeout, has_gpu)
+    finding = _finding(module, "ran an operation", child, timeout, has_gpu)
+    return replace(finding, runs_operation=True)
 
 
 def _check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
@@ -170,7 +170,7 @@ def _finding(
 
     def failure(result: str, summary: str, advice: str, *evidence: str) -> Finding:
         evidence = (f"result: {result}", *each, *evidence)
-        return Finding(finding_id, Grade.FAIL, summary, evidence, Cure(advice))
+        return Finding(finding_id, Grade.FAIL, summary, evidence, Cure(advice), result=result)
 
     if any(words in error for words in _NO_KERNEL for error in gpus.values()):
         advice = f"Install a {name} that fits: `gpu-arch suggest {name}` says which."
@@ -223,10 +223,10 @@ def _with_cause(finding: Finding, ids: Sequence[str], earlier: Sequence[Finding]
     if finding.status is not Grade.FAIL:
         return finding
     explaining = {
-        "result: no-cuda": ("driver.", "gpu.", *ids),
-        "result: no-kernel-image": tuple(ids),
-        "result: error": ("gpu.", *ids),
-    }.get(finding.evidence[0], (OVERLAP,))
+        "no-cuda": ("driver.", "gpu.", *ids),
+        "no-kernel-image": tuple(ids),
+        "error": ("gpu.", *ids),
+    }.get(finding.result, (OVERLAP,))
     cause = first_failure(other for other in earlier if other.id.startswith(explaining))
     cause = cause or _loading_failure([name.rpartition(".")[2] for name in ids], earlier)
     return finding.caused_by(cause) if cause else finding

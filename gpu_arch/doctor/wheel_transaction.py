@@ -174,12 +174,12 @@ class WheelTransaction:
             raise GpuArchError(f"{old} in {old.root} would hide {new}; remove it from there")
         is_same_version = old.package.version == new.package.version
         is_routine = is_same_version or environment.is_support_library(old)
-        if self._environment.is_published(old) or (is_routine and not old.direct):
+        was_left_open = old.name in self._change.unpinned
+        if (environment.is_published(old) and not was_left_open) or (is_routine and not old.direct):
             return
         self._check_origin(old)
         # If no release suits the new torch, a resolver ends at an empty one that requires nothing.
         has_lost_code = _has_code(old) and not _has_code(new)
-        was_left_open = old.name in self._change.unpinned
         if has_lost_code or (was_left_open and not any(environment.requirements(new))):
             raise GpuArchError(
                 f"{old} blocks the repair, which would replace it with {new.package.version}, "

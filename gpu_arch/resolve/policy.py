@@ -29,7 +29,8 @@ class BuildPolicy:
     """Admits the builds that may be advised for one machine.
 
     With `on_cpu`, it admits only a framework's CPU builds. `installed` holds the releases that are
-    in place and known to work, with their contents.
+    in place and known to work, with their contents. `unfit` has the name and version of those that
+    were found on disk not to work, whatever the catalog says.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class BuildPolicy:
         on_cpu: bool = False,
         installed: Mapping[Release, Contents] | None = None,
         measured: dict[str, Contents] | None = None,
+        unfit: Collection[tuple[str, str]] = (),
     ) -> None:
         self.context = context
         self.installed = installed or {}
+        self._unfit = unfit
         self.on_cpu = on_cpu
         #: What `check` has read in this run, by file name.
         self.measured = measured or {}
@@ -87,6 +90,8 @@ class BuildPolicy:
         is_optional = rule.action == rules.WARN
         if is_optional and not self.has_fit(release.name):
             return True
+        if (release.name, release.version) in self._unfit:
+            return False
         # This reads a wheel that the catalog lacks, as an install would.
         filtered = self._filter.assess(release.wheel) if release.wheel else None
         if filtered and filtered.rejected:

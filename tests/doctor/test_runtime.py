@@ -43,10 +43,11 @@ def test_without_the_flag_it_is_not_tested(env):
     assert finding["verify"].endswith("--runtime")
 
 
-def test_success_is_an_operation_on_each_gpu(run_torch):
+def test_success_is_an_operation_on_each_gpu(env, run_torch):
     finding = run_torch()
     assert finding["status"] == "pass"
     assert finding["evidence"] == ["result: success", "GPU 0: ok", "GPU 1: ok"]
+    assert "ran an operation on 2 GPUs" in env.doctor("8.6", "--runtime", "--format", "text").out
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from tests.support.ecosystem import CUDNN, NEW, OLD, cuda_packages
 from tests.support.packages import LINUX, binary, cuda_wheel, wheel
 
 PASCAL = ("GTX 1080",)
+FIX = ("--format", "text", "--fix", "--yes")
 
 
 @pytest.fixture
@@ -35,9 +36,41 @@ def runtime_wheel(folder, major):
 def test_one_repair_mends_the_whole_environment(unfit):
     findings = unfit.doctor(*PASCAL).json["findings"]
     assert len([one for one in findings if one["status"] == "fail" and not one["cause"]]) == 1
-    said = unfit.doctor(*PASCAL, "--format", "text", "--fix", "--yes")
+    said = unfit.doctor(*PASCAL, *FIX)
     expected = "cupy-cuda12x==14.2.0 onnxruntime-gpu==1.26.0 torch==2.7.1 torchaudio==2.7.1"
     assert (said.code, cuda_packages(unfit.folder)) == (0, expected), said.out
+
+
+def test_the_release_that_fails_on_disk_is_not_offered(env, monkeypatch):
+    monkeypatch.delenv("GPU_ARCH_CATALOG")  # the shipped one says that this release fits
+    env.install(f"{CUDNN}==9.5.1.17")
+    assert "9.5.1.17" not in env.doctor("12.0").findings[f"kernels.{CUDNN}"]["action"]
+    said = env.doctor("12.0", *FIX)
+    assert (said.code, env.installed()) == (0, {f"{CUDNN}==9.10.2.21"}), said.out
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        ("cupy-cuda13x cupy-cuda12x", "cupy-cuda12x==14.3.0"),
+        ("old-app", "old-app==1.0 torch==2.1.2"),
+    ],
+)
+def test_fix_ends_with_what_the_index_has_that_fits(env, monkeypatch, request_, expected):
+    monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", "off")
+    said = env.install(*request_.split()).doctor("6.1", *FIX, driver="12.9")
+    assert (said.code, cuda_packages(env.folder)) == (0, expected), said.out + said.err
+
+
+def test_fix_plans_no_release_that_only_the_catalog_has(env):
+    said = env.install("torchvision", "xformers").doctor("6.1", *FIX, driver="12.9")
+    assert (said.code, "0.22.0" in said.out, "gpu-arch suggest" in said.out) == (1, False, True)
+
+
+def test_a_dependent_with_no_release_that_fits_leads_to_suggest(env):
+    said = env.install("reserved").doctor("6.1", *FIX, driver="12.9")
+    assert said.code == 2
+    assert "`gpu-arch suggest reserved --gpu 6.1 --driver 12.9`" in said.err
 
 
 @pytest.mark.parametrize("answer", ["n\n", ""])

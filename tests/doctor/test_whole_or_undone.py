@@ -165,7 +165,8 @@ def test_a_second_repair_keeps_away_while_one_downloads(env, wheels, serve, run,
     second = []
 
     def start_another(_):
-        if not second:
+        # The plan reads the index too, before any repair has begun.
+        if not second and (env.site_packages / ".gpu-arch-repair").exists():
             second.append(env.doctor("6.1", *FIX))
 
     env.install("torch")
