@@ -17,6 +17,7 @@ from gpu_arch.evidence import Contents, Effort, contents_of, contents_of_row
 from gpu_arch.evidence.contents import unmeasured
 from gpu_arch.model import Evidence, Gpu, KernelSet, Machine, Outcome, Verdict
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.packages.metadata import Package
 from gpu_arch.report.words import card
 
 #: After this many remote builds of a project have been read and found unfit, no more are read.
@@ -102,9 +103,17 @@ class BuildFilter:
             return False
         return bool(self._machine_served(ecosystem, name, rule).gpus)
 
-    def tell_unserved(self, ecosystem: str, name: str) -> None:
-        """Warn of each GPU that `machine_for` leaves out."""
+    def tell_unserved(self, package: Package) -> None:
+        """Warn of each GPU that `machine_for` leaves out, unless a companion needs none."""
+        ecosystem, name = package.ecosystem, package.name
         rule = self.context.rules.covering(ecosystem, name)
+        if rule and rule.built_against:
+            rows = self.context.catalog.builds(ecosystem, name)
+            own = [row for row in rows if row.version == package.version]
+            if own and not any(
+                contents_of_row(row, self.context.rules).kernels.groups for row in own
+            ):
+                return
         if rule and self.active:
             self._warn_of_gpus_beyond(self._machine_served(ecosystem, name, rule), rule)
 

@@ -40,6 +40,8 @@ def offer(fit: WorkingSet, invocation: Invocation) -> str:
     if file is not None:
         pins = [*filter(None, fit.changes.values()), *fit.additions]
         heading += f" with {some_of(list(map(str, pins)))} in {file or 'the requirements'}"
+    if rivals := [name for name in fit.renamed if name in invocation.installed]:
+        heading += f" once you uninstall {listed(rivals)}"
     if file == "":
         return f"{heading}{caveats(fit)}."
     return f"{heading}{caveats(fit)}: {command_for(fit, invocation)}"
@@ -86,7 +88,10 @@ def _without_a_fit(advice: Advice, invocation: Invocation) -> Iterator[str]:
         return
     elif other := advice.with_other_python():
         python, fit = other
-        command = command_for(fit, Invocation(kept=invocation.kept, files=invocation.files))
+        command = command_for(
+            fit,
+            Invocation(kept=invocation.kept, files=invocation.files, markers=invocation.markers),
+        )
         yield f"Only with another Python, such as {python}{caveats(fit)}: {command}"
     elif found := advice.on_cpu():
         yield f"For the CPU only: {command_for(found, invocation)}"
@@ -118,6 +123,8 @@ def command_for(fit: WorkingSet, invocation: Invocation) -> str:
         index = ["--torch-index", fit.index_setting] if fit.index_url else []
         return fix_command(file or "", ["--write", *index, *invocation.own_options])
 
+    markers = {fit.renamed.get(name, name): text for name, text in invocation.markers.items()}
+    invocation = replace(invocation, markers=markers)
     requirements: dict[object, str] = {}
     for requirement in fit.requirements():
         name = normalize(requirement.name)
@@ -127,11 +134,28 @@ def command_for(fit: WorkingSet, invocation: Invocation) -> str:
             requirements[requirement] = name
     if not fit.index_url:
         return render(invocation.words(requirements))
+    if invocation.finds_index:
+        # The setting may have come from that option, which only our own commands take.
+        index = ["--torch-index", fit.index_setting] if "gpu-arch" in invocation.installer else []
+        return render(invocation.words(_without_tags(requirements, fit, invocation), index))
     # That index has the framework and its companions, but not all that is built on them.
     is_bare = not invocation.kept and not any(map(_SOURCE_OPTION.match, invocation.options))
     has_all = is_bare and set(requirements.values()).issubset(fit.from_index)
     index = index_words(fit.index_url, has_all, "uv" in invocation.installer)
     return render(invocation.words(requirements, index))
+
+
+def _without_tags(
+    requirements: Mapping[object, str], fit: WorkingSet, invocation: Invocation
+) -> Iterator[str]:
+    """Word pins so that the user's own index meets them: uv resolves there first."""
+    for requirement, name in requirements.items():
+        text = str(requirement)
+        if name in fit.from_index and "uv" in invocation.installer:
+            text = re.sub(r"\+\w+$", "", text)
+            if name in fit.moved:
+                text = text.replace("==", ">=")  # that index may lack this very release
+        yield text
 
 
 def file_to_change(fit: WorkingSet, invocation: Invocation) -> str | None:

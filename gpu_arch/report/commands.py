@@ -40,6 +40,12 @@ class Invocation:
     #: False where requirements come from files alone, as with `uv pip compile`.
     takes_requirements: bool = True
     tool: Tool | None = None
+    #: The marker that the user typed after a requirement. One whose marker is false is in `kept`.
+    markers: Mapping[str, str] = field(default_factory=dict)
+    #: The versions in the environment that the command installs into.
+    installed: Mapping[str, str] = field(default_factory=dict)
+    #: Whether our filter adds a publisher's index to the command by itself.
+    finds_index: bool = False
 
     @property
     def edits_project(self) -> bool:
@@ -56,9 +62,12 @@ class Invocation:
         """Return the user's command, with these requirements in place of those that they typed."""
         words = [*self.installer, *self.options, *self.kept]
         for text in map(str, requirements):
+            name = normalize(required_name(text))
+            if self.markers.get(name):
+                text += f"; {self.markers[name]}"
             if not self.tool:
                 words.append(text)
-            elif normalize(required_name(text)) != self.tool.name:
+            elif name != self.tool.name:
                 words += ["--with", text]
             elif text != self.tool.words[0]:
                 words += ["--from", text]
@@ -69,8 +78,13 @@ class Invocation:
 
 
 def render(words: Iterable[object]) -> str:
-    """Join words into a command that can be pasted, less the credentials in its URLs."""
-    return command_line(redact(str(word)) for word in words)
+    """Join words into a command that can be pasted. Stars show where to put credentials back."""
+    shown = []
+    for word in map(str, words):
+        safe = redact(word)
+        has_lost_credentials = safe.count("@") < word.count("@")
+        shown.append(safe.replace("://", "://****@", 1) if has_lost_credentials else safe)
+    return command_line(shown)
 
 
 def relock_command(names: Sequence[str], own_options: Sequence[str]) -> str:

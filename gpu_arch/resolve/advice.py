@@ -18,7 +18,7 @@ from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
 from gpu_arch.evidence.releases import has_fit
 from gpu_arch.judge.flaw import Flaw
-from gpu_arch.model import Gpu, Machine
+from gpu_arch.model import CudaVersion, Gpu, Machine
 from gpu_arch.net.deadline import Deadline
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
@@ -163,7 +163,17 @@ class Advice:
                 yield gpu, fit
 
     def with_newer_driver(self) -> WorkingSet | None:
-        return self._best_for(replace(self.machine, driver=None)) if self.machine.driver else None
+        """Return the set for the oldest driver that helps, and moves no more pins than any."""
+        driver = self.machine.driver
+        newest = self._best_for(replace(self.machine, driver=None)) if driver else None
+        if not driver or not newest:
+            return None
+        cuda = max((package.cuda or 0 for package in newest.packages), default=0)
+        for major in range(driver.major + 1, cuda):
+            fit = self._best_for(replace(self.machine, driver=CudaVersion(major, 0)))
+            if fit and fit.moved <= newest.moved and not fit.flaws:
+                return fit
+        return newest
 
     def with_framework_overridden(self, brought: Mapping[str, str]) -> WorkingSet | None:
         """Find the framework and companions that fit, whatever the applications require of them.

@@ -80,6 +80,12 @@ class WorkingSet:
         """Return the flaws that an installer would have tried to avoid."""
         return list(filter(is_avoided, self.flaws))
 
+    @property
+    def renamed(self) -> dict[str, str]:
+        """Return the new name of each package that gives way to another of the same project."""
+        names = {old: normalize(new.name) for old, new in self.changes.items() if new}
+        return {old: new for old, new in names.items() if old != new}
+
     def version_of(self, name: str) -> str | None:
         for package in self.packages:
             if package.name == name:

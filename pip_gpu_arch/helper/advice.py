@@ -43,7 +43,13 @@ class InstallAdviser:
         self._rules = builds.context.rules
         self._interpreter = interpreter
         self._asked = asked
-        self._invocation = replace(asked.invocation, own_options=builds.context.machine_options)
+        # A local tag shows that the user has named a publisher's index, so that we add none.
+        is_named = any("+" in build.artifact.version for build in builds.rejections)
+        self._invocation = replace(
+            asked.invocation,
+            own_options=builds.context.machine_options,
+            finds_index=bool(builds.context.settings.publisher_index) and not is_named,
+        )
         self._files = cache(files)
         self._timer = SearchTimer(builds.context.say)
         self._names = set(map(_name_of, asked.requirements))
@@ -67,7 +73,7 @@ class InstallAdviser:
         """Advise on the whole request, keeping the installed packages among `beside`."""
         requirements = list(self._asked.requirements)
         requirements += [f"{one.name}=={one.version}" for one in beside if not one.is_new]
-        advice = self._advice(culprit.name, requirements)
+        advice = self._with_companions(culprit.name, requirements)
         brought = {**self._asked.brought, culprit.name: culprit.version}
         fit = advice.ordinary
         if fit and fit.moved:
@@ -78,6 +84,22 @@ class InstallAdviser:
         if fit and not beside and (fit.unfollowed or not fit.packages):
             return override(advice, self._invocation, brought)
         return ways_out(advice, self._invocation)
+
+    def _with_companions(self, name: str, requirements: Sequence[str]) -> Advice:
+        """Advise on a request, and on the installed companions of a framework that it moves."""
+        advice = self._advice(name, requirements)
+        installed = self._invocation.installed
+        left_behind = []
+        for other in filter(self._rules.framework_of, installed):
+            framework, fit = self._rules.framework_of(other) or "", advice.best
+            if not fit or fit.version_of(other):
+                continue
+            if fit.version_of(framework) not in (None, installed.get(framework)):
+                left_behind.append(other)
+        if not left_behind:
+            return advice
+        whole = self._advice(name, [*requirements, *sorted(left_behind)])
+        return whole if whole.best else advice
 
     def _with_constraints_moved(self, name: str, requirements: Sequence[str]) -> list[str]:
         """Advise a change to the file of constraints that holds a package to its release."""
@@ -102,18 +124,22 @@ class InstallAdviser:
             return [offer(fit, self._invocation)]
         if fit and is_locked:
             # What is built against the culprit is locked too, and must move with it.
-            names = dict.fromkeys([culprit.name, *(package.name for package in fit.packages)])
-            return [f"To lock a release that fits: {relock_command(list(names), options)}"]
+            names = [culprit.name]
+            for package in fit.packages:
+                is_library = self._rules.is_support_library(PYPI, package.name)
+                if not is_library and package.name != culprit.name:
+                    names.append(package.name)
+            return [f"To lock a release that fits: {relock_command(names, options)}"]
         command = fix_command(files.get(culprit.name, project_file), ["--write", *options])
         return [f"To change the project so that it fits: {command}"]
 
     def for_misfit(self, misfit: Package) -> list[str]:
         """Advise on a build that does not fit. Repeat the request if it leads to that build."""
-        advice = self._advice(misfit.name, self._asked.requirements)
+        advice = self._with_companions(misfit.name, self._asked.requirements)
         is_asked_for = not self._names.isdisjoint(self._rules.family(PYPI, misfit.name))
         best, invocation = advice.best, self._invocation
         if best and not (is_asked_for or best.packages or best.changes):
-            advice = self._advice(misfit.name, [f"{misfit.name}=={misfit.version}"])
+            advice = self._with_companions(misfit.name, [f"{misfit.name}=={misfit.version}"])
             invocation = invocation.alone()
         return ways_out(advice, invocation) if advice.best else []
 
@@ -174,14 +200,11 @@ class InstallAdviser:
             except UNREADABLE:
                 continue
 
-        if with_index:
-            fit = BuildPolicy(replace(context, opener=None))
-            offers = _InstallersOffers(context, self._files, self._timer)
-            advice = Advice(Planner(context, listing, offers, fit), wanted)
-            # The catalog may know a fit that the user's index lacks, but only of what it covers.
-            if advice.ordinary or not all(self._rules.covering(PYPI, w.name) for w in wanted):
-                return advice
-        return Advice.offline(context, listing, wanted)
+        if not with_index:
+            return Advice.offline(context, listing, wanted)
+        policy = BuildPolicy(replace(context, opener=None))
+        offers = _InstallersOffers(context, self._files, self._timer)
+        return Advice(Planner(context, listing, offers, policy), wanted)
 
 
 def _name_of(requirement: str) -> str:

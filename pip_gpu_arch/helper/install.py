@@ -175,7 +175,7 @@ class Install:
                 messages.append(installs.downgrade(*downgrade, self._machine(downgrade.cause)))
         for member in releases:
             if member.is_new:
-                self.wheels.builds.tell_unserved(PYPI, member.name)
+                self.wheels.builds.tell_unserved(member.package)
             if remark := self._remark(member):
                 messages.append(remark)
         # A flaw of kernels was reported by the remark above.
@@ -197,7 +197,12 @@ class Install:
         """Give the reason for the first package that is held back, and name what comes with it."""
         member, rules = held[0], self.context.rules
         machine, is_newest = self._machine(member.name), self._is_newest_fit(member)
-        lines = [installs.choice(member, self._passed_over(member), machine, is_newest, verb)]
+        passed_over = self._passed_over(member)
+        # The installer's own choice comes first: the others may be known from the catalog alone.
+        plain = member.displaced.assessment if member.displaced else None
+        if plain and plain.rejected:
+            passed_over.insert(0, plain)
+        lines = [installs.choice(member, passed_over, machine, is_newest, verb)]
         others = []
         for one in releases:
             is_notable = rules.covering(*one.key) and not rules.is_support_library(*one.key)

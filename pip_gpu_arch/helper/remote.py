@@ -152,6 +152,8 @@ class RemotePip:
             tuple(asked["kept"]),
             asked["files"],
             asked["locations"],
+            markers=asked["markers"],
+            installed=self.installed if asked["command"] == "install" else {},
         )
         return Asked(asked["requirements"], invocation, asked["constraints"], asked["limited_in"])
 

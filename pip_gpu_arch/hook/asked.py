@@ -27,7 +27,7 @@ def words_to_keep(command: Any, arguments: Sequence[str]) -> list[Any]:
         words = [word] if value is not None else [word, next(remaining, "")]
         if name == "--proxy":
             # A proxy may be written with no scheme, so that nothing else would see its password.
-            words = [name, re.sub(r"(?<![^/])[^/]*@", "", value or words[-1])]
+            words = [name, re.sub(r"(?<![^/])[^/]*@", "****@", value or words[-1])]
         if name in ("--requirement", "--editable", "--group"):
             sources += words
         elif name != "--python":  # our commands name the interpreter in their first words
@@ -59,14 +59,19 @@ def asked_of(
     """
     command, options, kept = typed or ("install", [], [])
     requirements, constraints = [], []
-    files, limited_in, locations = {}, {}, {}
+    files, limited_in, locations, markers = {}, {}, {}, {}
     projects = {candidate.source_link: candidate for candidate in prepared}
     for ireq in root_reqs:
-        if not ireq.match_markers():
-            continue
         name = normalize(ireq.name or "")
         in_file = _IN_FILE.fullmatch(str(ireq.comes_from or ""))
         is_typed = not in_file and not ireq.editable
+        if is_typed and not ireq.constraint and ireq.markers:
+            if ireq.match_markers():
+                markers[name] = str(ireq.markers)
+            else:
+                kept.append(f"{ireq.link.url if ireq.link else ireq.req}; {ireq.markers}")
+        if not ireq.match_markers():
+            continue
         if ireq.constraint:
             constraints += [_requirement_text(ireq)] if name else []
             if in_file:
@@ -93,6 +98,7 @@ def asked_of(
         "requirements": requirements,
         "files": files,
         "locations": locations,
+        "markers": markers,
         "constraints": constraints,
         "limited_in": limited_in,
     }

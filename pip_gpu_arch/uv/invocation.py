@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_arch.base.locations import url_filename
@@ -25,8 +25,13 @@ _LOCATION = re.compile(r"[/\\]|^\.|\.(whl|gz|zip)$")
 _SECRET = re.compile(r"(?i)pass|token|secret|key")
 
 
-def invocation_of(question: Question, kept: Sequence[str], files: Mapping[str, str]) -> Invocation:
-    """Describe the command. `kept` names its files, and `files` has each requirement's file."""
+def invocation_of(
+    question: Question, kept: Sequence[str], files: Mapping[str, str], holds: Callable[[str], bool]
+) -> Invocation:
+    """Describe the command. `kept` names its files, and `files` has each requirement's file.
+
+    `holds` evaluates a marker.
+    """
     arguments, command = question.arguments, question.arguments.command
     directory = question.uv.directory_option
     if command[0] not in ("pip", "tool", "add"):
@@ -36,15 +41,22 @@ def invocation_of(question: Question, kept: Sequence[str], files: Mapping[str, s
     parts = [part for part in arguments.parts if not question.uv.is_in_scratch(part.value)]
     arguments = arguments._replace(parts=tuple(parts))
     options = (*directory, *arguments.without(_REQUIREMENTS).options())
-    invocation = Invocation(("gpu-arch", "uv", *command), options, files=files)
+    as_typed, markers = [], {}
+    for text in question.requirements:
+        marker = text.partition(";")[2].strip()
+        if _LOCATION.search(text) or not holds(marker):
+            as_typed.append(text)
+        else:
+            markers[normalize(required_name(text))] = marker
+    invocation = Invocation(("gpu-arch", "uv", *command), options, files=files, markers=markers)
     if command in (("pip", "compile"), ("pip", "sync")):
         return replace(invocation, kept=tuple(arguments.operands), takes_requirements=False)
     if command[0] == "tool":
-        return _for_tool(invocation, arguments, question.requirements)
+        return _for_tool(invocation, arguments, as_typed)
 
     # A wheel stands for a pin, which advice may change. Any other location stays.
     words, locations = list(kept), {}
-    for text in filter(_LOCATION.search, question.requirements):
+    for text in as_typed:
         if text.endswith(".whl"):
             locations[normalize(url_filename(text).partition("-")[0])] = text
         elif text not in words:
@@ -52,13 +64,11 @@ def invocation_of(question: Question, kept: Sequence[str], files: Mapping[str, s
     return replace(invocation, kept=tuple(words), locations=locations)
 
 
-def _for_tool(
-    invocation: Invocation, arguments: Arguments, requirements: Sequence[str]
-) -> Invocation:
+def _for_tool(invocation: Invocation, arguments: Arguments, as_typed: Sequence[str]) -> Invocation:
     operand = arguments.operands[0]
     source = [*arguments.values("--from"), operand][0]
     kept = []
-    for text in filter(_LOCATION.search, requirements):
+    for text in as_typed:
         kept += [] if text == source else ["--with", text]
     options = invocation.options
     if not _LOCATION.search(source):

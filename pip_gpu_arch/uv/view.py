@@ -59,7 +59,10 @@ class View:
         question = self._question
         listing, kept, files = self._request
         requirements = [str(wanted.requirement) for wanted in listing.wanted()]
-        invocation = invocation_of(question, kept, files)
+        invocation = invocation_of(question, kept, files, listing.may_hold)
+        if question.arguments.command == ("pip", "install"):
+            installed = {name: one.package.version for name, one in self.installed.items()}
+            invocation = replace(invocation, installed=installed)
         for name, location in invocation.locations.items():
             requirements.append(f"{name}=={url_filename(location).split('-')[1]}")
 

@@ -43,7 +43,7 @@ def test_pips_options_are_kept_and_its_passwords_are_not(commands):
     secret = index.replace("://", "://me:hunter2@")
     _, said = commands.pip("-Ut", "to", "torch==2.16.0", f"--index-url={secret}", "unrelated")
     words = " ".join(advised(said))
-    assert f"install -Ut to --index-url={index} --dry-run" in words
+    assert f"install -Ut to --index-url={index.replace('://', '://****@')} --dry-run" in words
     assert (words.endswith(" torch==2.7.1 unrelated"), "hunter2" in said) == (True, False)
 
 
@@ -62,6 +62,48 @@ def test_uvs_command_is_kept(commands, typed, expected):
     assert words == ["uv", *expected.split()]
     done = commands.filtered_uv(command, verb, *machine, *words[3:])
     assert (done.returncode, done.said) == (0, []), done.stderr
+
+
+def test_markers_are_kept(commands):
+    rest = ['charm; sys_platform == "win32"', 'unrelated; python_version >= "3.9"']
+    request = ['torch==2.16.0; os_name != "none"', *rest]
+    write_project([])
+    for said in (commands.filtered_uv("add", *request).stderr, commands.pip(*request)[1]):
+        assert set(advised(said)[-3:]) == {'torch==2.7.1; os_name != "none"', *rest}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "driver", "asked", "expected"),
+    [
+        ("8.6", "11.4", "torch", r"With a CUDA 12 driver \(525 or newer\): .* torch==2.10.0"),
+        ("12.0", "12.8", "vllm", r"With a CUDA 13 driver .* vllm==0.35.0"),
+    ],
+)
+def test_the_least_driver_is_named_and_no_release_that_the_index_lacks(
+    commands, gpu, driver, asked, expected
+):
+    commands.machine = ("--gpu", gpu, "--driver", driver)
+    said = commands.pip(asked)[1]
+    assert re.search(expected, said), said
+
+
+def test_an_index_that_the_filter_adds_is_not_advised(commands, mirror, monkeypatch):
+    monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", mirror.pattern)
+    for install in (commands.pip, commands.uv_pip):
+        words = advised(install("torch==2.16.0", "detector")[1])
+        assert "index-url" not in " ".join(words)
+        taken, said = install(*words[words.index("detector") - 1 :])
+        assert {"torch==2.14.1+cu126", "unrelated==2"} <= (taken or set()), said
+
+
+def test_advice_minds_what_is_installed(commands):
+    present = ("detector", "torchaudio", "cupy-cuda13x")
+    commands.uv("pip", "install", "-p", commands.venv.python, *present).check_returncode()
+    assert "detector torchaudio==2.7.1 torch==2.7.1" in commands.pip("detector")[1]
+    assert "torchaudio==2.7.1" in advised(commands.uv_pip("torch==2.16.0")[1])
+    assert "once you uninstall cupy-cuda13x: " in commands.uv_pip("cupy-cuda13x")[1]
+    said = commands.uv_pip("torch", "torchcodec")[1]
+    assert ("(2.16.0 needs" in said, "no known release" in said) == (True, False), said
 
 
 def test_a_command_that_reads_only_files_is_sent_to_the_file(commands):

@@ -79,11 +79,13 @@ def test_every_command_comes_to_the_set_that_loads(
     assert "warning" not in (by_pip.stderr + by_uv.stderr).lower()
 
 
-@pytest.mark.parametrize(("asked", "is_told"), [("speech", False), ("torchcodec", True)])
-def test_a_companion_that_nothing_serves_is_told_only_if_it_is_taken(
+@pytest.mark.parametrize(
+    ("asked", "is_told"), [("speech", False), ("torchcodec", False), ("torchcodec==0.14.0", True)]
+)
+def test_a_companion_that_nothing_serves_is_told_only_if_a_cuda_release_is_taken(
     asked, is_told, tmp_path, monkeypatch, uv, gpu_arch, venv
 ):
-    wheel(tmp_path, "torchcodec", "0.7.0", CODE)
+    wheel(tmp_path, "torchcodec", "0.14.0" if is_told else "0.7.0", CODE)
     wheel(tmp_path, "speech", "2", CODE, ["torchcodec", "torch==2.8.0"])
     wheel(tmp_path, "speech", "1", CODE, ["torch"])
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
