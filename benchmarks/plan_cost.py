@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.survey_requests import REQUESTS
-from gpu_arch.resolve.timer import CUT_SHORT
+from gpu_arch.resolve.offers import CUT_SHORT
 
 GPU_ARCH = [sys.executable, "-m", "gpu_arch"]
 MACHINE = ["--gpu", "6.1", "--driver", "12.9"]

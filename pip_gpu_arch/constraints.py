@@ -20,7 +20,7 @@ from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of_row
-from gpu_arch.evidence.releases import unfit_releases
+from gpu_arch.evidence.ladder import unfit_releases
 from gpu_arch.judge.conda.records import TOOLKIT
 from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.model import CudaVersion, Machine

@@ -14,8 +14,8 @@ from gpu_arch.base.names import CONDA_LINK
 from gpu_arch.base.pythons import default_python, locate
 from gpu_arch.base.terminal import say, show
 from gpu_arch.cli.command import FINE, Command
+from gpu_arch.doctor.protection import Entry, Kind
 from gpu_arch.doctor.python import Python, probe, probe_hook
-from gpu_arch.doctor.setup_record import Entry, Kind
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, steps
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON

@@ -19,8 +19,14 @@ from gpu_arch.catalog.store import Catalog, describe_age
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
-from gpu_arch.evidence.builder import Builder, folder_packages, twins
-from gpu_arch.evidence.unmeasured import channel_builds, newer_wheels, worth_reading
+from gpu_arch.evidence.builder import (
+    Builder,
+    channel_builds,
+    folder_packages,
+    newer_wheels,
+    twins,
+    worth_reading,
+)
 from gpu_arch.net.deadline import Deadline, DeadlineError, LimitedOpener
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import downloaded

@@ -20,7 +20,7 @@ from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.site import TORCH
 from gpu_arch.model import Outcome
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.projects.check.beside import beside_environment
+from gpu_arch.projects.check.after_install import beside_environment
 from gpu_arch.projects.check.checker import Checker, CheckResult, with_flaws
 from gpu_arch.projects.check.listed import ListingCheck, current_lock
 from gpu_arch.projects.manifests.listing import UNREADABLE, Listing, Located, Wanted

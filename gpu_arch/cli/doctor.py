@@ -1,25 +1,198 @@
-"""Parses the options of `gpu-arch doctor`, and runs it."""
+"""Runs `gpu-arch doctor`, and prints its report as text, Markdown or JSON."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
+from gpu_arch import __version__
 from gpu_arch.base.locations import redact
 from gpu_arch.base.pythons import default_python
+from gpu_arch.base.terminal import command_line
 from gpu_arch.catalog.store import describe_age
-from gpu_arch.cli import command, doctor_report, output
+from gpu_arch.cli import command, output
 from gpu_arch.cli.doctor_fix import Fixer
 from gpu_arch.context import Context
 from gpu_arch.doctor.examine import examine
-from gpu_arch.doctor.findings import Grade, Report
+from gpu_arch.doctor.findings import Cure, Finding, Grade, Report
 from gpu_arch.doctor.installers import conda_environment
 from gpu_arch.doctor.python import is_conda_without_python
+from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.errors import InputError
+from gpu_arch.report.words import listed, some_of
 
+_STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
+_MARGIN = 9
+_NAMES_SHOWN = 5
 _RUNTIME_TIMEOUT, _LONGEST_TIMEOUT = 120.0, 86_400
+
+
+def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
+    return [
+        {
+            "id": finding.id,
+            "python": report.python,
+            "status": finding.status.value,
+            "summary": finding.summary,
+            "confidence": finding.confidence.value,
+            "evidence": [*finding.evidence, *finding.details],
+            "cause": finding.cause,
+            "action": str(finding.action),
+            "runnable": bool(finding.action.commands),
+            "alternative": str(finding.action.alternative or "") or None,
+            "verify": finding.verify,
+        }
+        for report in reports
+        for finding in report.findings
+    ]
+
+
+def _problems(report: Report) -> Iterator[tuple[Finding, list[Finding]]]:
+    """Yield each problem that has no cause in its report, with the problems that it causes."""
+    roots: dict[str, str] = {}
+    problems = [finding for finding in report.findings if finding.is_problem]
+    for finding in problems:
+        roots[finding.id] = roots.get(finding.cause or "", finding.id)
+    for root in problems:
+        if roots[root.id] == root.id:
+            yield root, [one for one in problems if roots[one.id] == root.id and one is not root]
+
+
+def _line(label: str, text: str, style: str = "") -> None:
+    output.print_line(
+        output.styled(label.ljust(_MARGIN), _STYLES.get(label, "dim")), output.styled(text, style)
+    )
+
+
+def print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> None:
+    machine, *environments = reports
+    output.print_line(output.styled(f"For {machine.description}", "bold"), f", by the {catalog}")
+    _print_problems(machine, is_verbose)
+    for report in environments:
+        output.print_line(output.styled(f"{report.description} at {report.python}", "bold"))
+        _print_problems(report, is_verbose)
+        for finding in report.findings:
+            if finding.note and not finding.cause and (is_verbose or _needs_attention(finding)):
+                _line("note", finding.summary)
+        _print_rest([*machine.findings, *report.findings])
+
+
+def _needs_attention(note: Finding) -> bool:
+    """Tell whether a note has something to do, or is about something that is not well."""
+    is_well = note.status is Grade.PASS and not note.is_accepted and note.id != BUILD
+    return bool(str(note.action)) or not is_well
+
+
+def _print_problems(report: Report, is_verbose: bool) -> None:
+    for finding, effects in _problems(report):
+        _line(finding.status.value, f"{finding.summary} [{finding.id}]")
+        for evidence in (*finding.evidence, *(finding.details if is_verbose else ())):
+            _line("", evidence, "dim")
+        packages = [
+            re.sub(r"kernels\.(conda\.)?", "", one.id)
+            for one in effects
+            if one.id.startswith("kernels.")
+        ]
+        if packages:
+            _line("", f"For the same reason: {', '.join(packages)}")
+        for effect in effects:
+            if not effect.id.startswith("kernels."):
+                _line("", f"For the same reason: {effect.summary} [{effect.id}]")
+        _print_action("fix", finding.action)
+        if finding.action.alternative:
+            _print_action("or", finding.action.alternative)
+        if finding.status is Grade.FAIL and is_verbose:
+            _line("verify", finding.verify)
+        print()
+
+
+def _print_action(label: str, action: Cure) -> None:
+    _line(label, action.advice)
+    for line in _details(action):
+        _line("", line)
+    if command := _short_command(action):
+        _line("", command, "bold")
+
+
+def _details(action: Cure) -> list[str]:
+    """Describe what a change does beyond what its advice says."""
+    change = action.change
+    if not change:
+        return []
+    lines = []
+    if change.removed:
+        names = [pin.name for pin in change.removed]
+        names.sort(key=lambda name: name.startswith("nvidia-"))
+        lines.append(f"That removes {some_of(names, _NAMES_SHOWN)}.")
+    if change.installed and change.unpinned:
+        lines.append(
+            f"{listed(change.unpinned)} must move to a release that goes with that, if any."
+        )
+    if change.searched:
+        lines.append(f"If none does: {change.searched.otherwise}")
+    if change.index_urls:
+        lines.append(f"It uses {listed([redact(url) for url in change.index_urls])}.")
+    return lines
+
+
+def _short_command(action: Cure) -> str:
+    """Return the installer's command if one is enough, or else `--fix`, which is atomic."""
+    is_the_installers = len(action.commands) == 1 and "--fix" not in action.commands[0]
+    if is_the_installers or not action.fix_command:
+        return action.script
+    return command_line(action.fix_command)
+
+
+def _print_rest(findings: Sequence[Finding]) -> None:
+    passed = [one for one in findings if one.status is Grade.PASS and not one.note]
+    words = [one.summary for one in passed if one.id == BUILD or one.runs_operation]
+    count = sum(one.id.startswith("kernels.") for one in passed)
+    others = len(passed) - count - len(words)
+    if count:
+        words.append(f"the CUDA code of {count} package{'s' if count > 1 else ''} fits")
+    if others:
+        words.append(f"{others} {'other ' if words else ''}check{'s' if others > 1 else ''}")
+    if words:
+        _line("pass", "; ".join(words))
+    for finding in findings:
+        if finding.id == INSTALLED and finding.status is Grade.NOT_APPLICABLE:
+            _line("note", finding.summary)
+    untested = [one for one in findings if one.status is Grade.NOT_TESTED and not one.cause]
+    if untested:
+        names = (one.id + (" (add --runtime)" if one.id == RUNTIME else "") for one in untested)
+        _line("untested", ", ".join(names))
+
+
+def as_markdown(reports: Sequence[Report], catalog: str) -> str:
+    parts = [f"## gpu-arch doctor {__version__}", f"By the {catalog}."]
+    for report in reports:
+        heading = f"{report.description} at {report.python}" if report.python else None
+        parts.append(f"### {output.text(_shared(heading or f'For {report.description}'))}")
+        for finding, _ in _problems(report):
+            parts.append(f"**{finding.status.value}**: {output.text(_shared(finding.summary))}")
+            evidence = (*finding.evidence, *finding.details)
+            parts.append("\n".join(f"- {output.text(_shared(one))}" for one in evidence))
+            for line in (finding.action.advice, *_details(finding.action)):
+                parts.append(output.text(_shared(line)))
+            if command := _short_command(finding.action):
+                parts.append(output.code_block([_shared(command)]))
+        rows = [
+            (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
+            for one in report.findings
+            if one.status is not Grade.NOT_APPLICABLE or one.note
+        ]
+        if rows:
+            parts.append(output.table(("Check", "Grade", "Confidence", "Finding", "Cause"), rows))
+    return "\n\n".join(filter(None, parts))
+
+
+def _shared(text: str) -> str:
+    """Take the user's home folder out of paths, since a bug report is public."""
+    home = os.path.expanduser("~").rstrip(os.sep)
+    return re.sub(rf"(?<![\w/\\]){re.escape(home)}(?=[/\\])", "~", text) if home else text
 
 
 def _seconds(text: str) -> float:
@@ -112,11 +285,11 @@ def _print(args: argparse.Namespace, context: Context, reports: Sequence[Report]
     if args.json:
         machine = output.machine_json(context.machine)
         catalog = {"date": context.catalog.date}
-        output.print_json(machine=machine, catalog=catalog, findings=doctor_report.as_json(reports))
+        output.print_json(machine=machine, catalog=catalog, findings=as_json(reports))
     elif args.format == "markdown":
-        print(doctor_report.as_markdown(reports, describe_age(context.catalog)))
+        print(as_markdown(reports, describe_age(context.catalog)))
     else:
-        doctor_report.print_text(reports, describe_age(context.catalog), args.verbose)
+        print_text(reports, describe_age(context.catalog), args.verbose)
 
 
 COMMAND = command.Command("find out why the GPU does not work in an environment", _configure, _run)

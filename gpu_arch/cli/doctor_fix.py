@@ -19,8 +19,7 @@ from gpu_arch.doctor.examine import UNFINISHED, examine, journals_left
 from gpu_arch.doctor.findings import Change, Effects, Report
 from gpu_arch.doctor.journal import Journal, interruptible
 from gpu_arch.doctor.python import probe
-from gpu_arch.doctor.stage import NoReleaseError
-from gpu_arch.doctor.wheel_transaction import WheelTransaction
+from gpu_arch.doctor.wheel_transaction import NoReleaseError, WheelTransaction
 from gpu_arch.errors import GpuArchError
 
 _MARGIN = 11

@@ -5,17 +5,19 @@ A file name is only a hint. A hash, a size or the bytes themselves identify a fi
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import IntEnum
 
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import CONDA
 from gpu_arch.catalog.rows import CatalogBuild
+from gpu_arch.catalog.rules import Rules
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import lookup, reading
-from gpu_arch.evidence.contents import Contents, interpret, unmeasured
-from gpu_arch.model import Evidence, KernelSet
+from gpu_arch.evidence.contents import Contents, contents_of_row, interpret, unmeasured
+from gpu_arch.model import Evidence, KernelSet, Machine
 from gpu_arch.packages.artifact import Artifact, InstalledFiles
 from gpu_arch.scan import Scan
 
@@ -176,3 +178,22 @@ def _of_scan(artifact: Artifact, scanned: Scan | None, context: Context) -> Cont
     if not scanned or scanned == reading.INCONCLUSIVE:
         return None
     return interpret(artifact, scanned, context.rules)
+
+
+def unfit_releases(rows: Iterable[CatalogBuild], machine: Machine, rules: Rules) -> set[str]:
+    """Return the versions of which every build in `rows` fails on the machine.
+
+    A constraint or a pin bars a whole release, so one build that may run keeps it allowed.
+    """
+    failing, others = set(), set()
+    for row in rows:
+        if contents_of_row(row, rules).verdict_of_code(machine).fails:
+            failing.add(row.version)
+        else:
+            others.add(row.version)
+    return failing - others
+
+
+def has_fit(rows: Iterable[CatalogBuild], machine: Machine, rules: Rules) -> bool:
+    """Tell whether one of the builds is known to run on every GPU of the machine."""
+    return any(contents_of_row(row, rules).verdict(machine).works for row in rows)

@@ -6,18 +6,20 @@ back ends, such as onnxruntime's for TensorRT, whose dependencies may rightly be
 
 from __future__ import annotations
 
+import ast
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from gpu_arch.base.files import read_text
 from gpu_arch.base.names import PYPI, required_name
+from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.linking import nvidia
-from gpu_arch.linking.facts import Linking, MissingLibraries, MissingLibrary, Sureness
-from gpu_arch.linking.loader import FoundLibrary, Link, Loader
-from gpu_arch.linking.nvidia import cuda_major, nvidia_library
-from gpu_arch.linking.older import older_libraries
+from gpu_arch.linking import loader
+from gpu_arch.linking.facts import Linking, MissingLibraries, MissingLibrary, OlderLibrary, Sureness
+from gpu_arch.linking.loader import FoundLibrary, Link, Loader, cuda_major, nvidia_library
 from gpu_arch.linking.site import VERSIONS, Site, alternatives
 from gpu_arch.linking.symbols import extension_libraries
 from gpu_arch.scan.pe import PeTables
@@ -173,8 +175,8 @@ class LibraryCheck:
 
 def _names_in(tables: Tables) -> list[str]:
     if isinstance(tables, PeTables):
-        return sorted(tables.strings(b".dll\0", nvidia.PE_NAME))
-    return sorted(tables.strings(b".so.", nvidia.ELF_NAME))
+        return sorted(tables.strings(b".dll\0", loader.PE_NAME))
+    return sorted(tables.strings(b".so.", loader.ELF_NAME))
 
 
 def _distance(facts: Linking) -> tuple[int, int, int]:
@@ -184,3 +186,85 @@ def _distance(facts: Linking) -> tuple[int, int, int]:
         fact = facts.libraries[0]
         return sureness, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
     return sureness, 0, 0
+
+
+def older_libraries(
+    site: Site, package: Installed, links: Sequence[Link], ceiling: Sureness
+) -> list[OlderLibrary]:
+    loaded = [link.found.tables for link in links if link.found]
+    facts: dict[str, OlderLibrary] = {}
+    for importer, name, found in links:
+        library = nvidia_library(name)
+        if not found or not library or (name in facts and facts[name].symbols):
+            continue
+        path = found.tables.file.path
+        copies = site.copies(name)
+        is_from_outside = not any(os.path.samefile(copy.path, path) for copy in copies)
+        is_from_variable = is_from_outside and found.is_from_variable
+        holder = copies[0].holder if copies else None
+
+        symbols = _lacking(importer, name, library.stem, [found.tables, *loaded])
+        if symbols and holder and is_from_outside:
+            sureness = _sureness_beside_newer_copy(site, package, name)
+        elif symbols:
+            sureness = Sureness.CERTAIN
+        elif is_from_variable and holder and _has_lower_version(path, holder):
+            sureness = Sureness.POSSIBLE
+        else:
+            continue
+        facts[name] = OlderLibrary(
+            package.package,
+            path,
+            importer.file.name,
+            symbols,
+            is_from_variable,
+            holder.package if holder else None,
+            min(sureness, ceiling),
+        )
+    return list(facts.values())
+
+
+def _lacking(importer: Tables, name: str, stem: str, loaded: Sequence[Tables]) -> tuple[str, ...]:
+    """List the symbols that `importer` needs from library `name`, and that nothing loaded has."""
+    lacking = []
+    for symbol in importer.imports:
+        # NCCL's symbols have no version, and so do not name their library.
+        is_from_it = symbol.library == name if symbol.library else symbol.name.startswith(stem)
+        if is_from_it and not any(tables.exports(symbol) for tables in loaded):
+            lacking.append(symbol.name)
+    return tuple(lacking)
+
+
+def _has_lower_version(path: str, holder: Installed) -> bool:
+    """Tell whether a library is older than `holder`'s, by the version in its link's target."""
+    taken = _major_and_minor(os.path.realpath(path).rpartition(".so.")[2])
+    hidden = _major_and_minor(holder.package.version)
+    return len(taken) == 2 and taken[:1] == hidden[:1] and taken < hidden
+
+
+def _major_and_minor(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
+def _sureness_beside_newer_copy(site: Site, package: Installed, name: str) -> Sureness:
+    """Rate the risk from an old copy. A package avoids it by loading the right one by path."""
+    stem = name.partition(".")[0]
+    if any(stem in text for text in _strings_of_import(package)):
+        return Sureness.POSSIBLE
+    # torch does so in its `__init__.py` or not at all. Others may in any of their modules.
+    return Sureness.CERTAIN if site.is_torch(package) else Sureness.LIKELY
+
+
+def _strings_of_import(package: Installed) -> Iterator[str]:
+    """Yield the strings in a package's `__init__.py`, except in handlers, which run too late."""
+    path = package.path(f"{package.name.replace('-', '_')}/__init__.py")
+    try:
+        pending: list[ast.AST] = [ast.parse(read_text(path))]
+    except (GpuArchError, SyntaxError, RecursionError):
+        return
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+        elif not isinstance(node, ast.ExceptHandler):
+            pending += ast.iter_child_nodes(node)

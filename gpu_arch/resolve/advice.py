@@ -16,7 +16,7 @@ from packaging.version import Version
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
-from gpu_arch.evidence.releases import has_fit
+from gpu_arch.evidence.ladder import has_fit
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.model import CudaVersion, Gpu, Machine
 from gpu_arch.net.deadline import Deadline

@@ -15,7 +15,7 @@ from gpu_arch.catalog import rules
 from gpu_arch.context import Context
 from gpu_arch.evidence import Contents, Effort, contents_of, placeholders
 from gpu_arch.evidence.contents import unmeasured
-from gpu_arch.evidence.releases import has_fit
+from gpu_arch.evidence.ladder import has_fit
 from gpu_arch.judge.filter import Assessment, BuildFilter
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Outcome

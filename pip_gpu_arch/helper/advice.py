@@ -22,10 +22,9 @@ from gpu_arch.report.advice import offer, override, ways_out
 from gpu_arch.report.commands import fix_command, relock_command, render
 from gpu_arch.report.installs import newer_elsewhere
 from gpu_arch.resolve.advice import Advice
-from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.offers import Offers, SearchTimer
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.policy import BuildPolicy
-from gpu_arch.resolve.timer import SearchTimer
 from pip_gpu_arch.helper.job import Asked
 
 

@@ -12,7 +12,7 @@ from gpu_arch.base.settings import Value, check_flags, read_host_settings
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.doctor import protection
-from gpu_arch.doctor.setup_record import Entry, Kind, Record, data_folder, read_record
+from gpu_arch.doctor.protection import Entry, Kind, Record, data_folder, read_record
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import site_folders

@@ -16,8 +16,8 @@ from importlib.util import find_spec
 from gpu_arch.base.files import read_bytes, read_text
 from gpu_arch.base.names import CONDA_LINK
 from gpu_arch.base.pythons import locate
+from gpu_arch.doctor.protection import Entry, Kind, data_folder
 from gpu_arch.doctor.python import OLDEST_CONDA_PYTHON, Python, is_conda_base, probe
-from gpu_arch.doctor.setup_record import Entry, Kind, data_folder
 from gpu_arch.errors import InputError
 from pip_gpu_arch.hook import ToolLocation
 from pip_gpu_arch.setting_up import central

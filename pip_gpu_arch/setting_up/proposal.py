@@ -2,25 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shlex
+import shutil
 import site
 import sys
+import sysconfig
+import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from gpu_arch.base.files import is_own
+from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.locations import redact
+from gpu_arch.base.processes import output_of
 from gpu_arch.base.pythons import is_tool, shell_python
 from gpu_arch.base.settings import configuration_files
+from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, data_folder, shim_folder
 from gpu_arch.doctor.python import Python, probe, users_conda_base
-from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.errors import InputError
-from pip_gpu_arch.setting_up import hook_files, profiles, uv_path, venvs
-from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, site_folders
+from gpu_arch.net.deadline import finishes_within, in_background
+from pip_gpu_arch.setting_up import hook_files, profiles
+from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, PEP_829, site_folders
+from pip_gpu_arch.setting_up.profiles import fish_quoted, powershell_quoted
 from pip_gpu_arch.setting_up.steps import Step, take_back
 from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
+from pip_gpu_arch.uv.shim import shim_text
+
+SECONDS = 5.0
+_CONFIGURATION = "pyvenv.cfg"
+#: Large folders with no venv that a user installs into. `archive-v0` holds the venvs of `uvx`.
+_PASSED_OVER = {".git", "__pycache__", "archive-v0", "node_modules", "site-packages", "Trash"}
+_HEADING = "# Written by `gpu-arch setup`: {format}. `gpu-arch setup --undo` removes it.\n"
+#: It moves our folder to the front, since a nested shell may have put uv's folder before it.
+_POSIX = """\
+_gpu_arch_bin={folder}
+_gpu_arch_rest=":$PATH:"
+while [ "${{_gpu_arch_rest#*":$_gpu_arch_bin:"}}" != "$_gpu_arch_rest" ]; do
+  _gpu_arch_rest=${{_gpu_arch_rest%%":$_gpu_arch_bin:"*}}:${{_gpu_arch_rest#*":$_gpu_arch_bin:"}}
+done
+export PATH="$_gpu_arch_bin${{_gpu_arch_rest%:}}"
+unset _gpu_arch_bin _gpu_arch_rest
+"""
+_FISH = """\
+while set --local place (contains --index -- {folder} $PATH)
+    set --erase PATH[$place]
+end
+set --global --export PATH {folder} $PATH
+"""
+#: PowerShell gets an alias of a program, since a function would swallow `--`.
+_POWERSHELL = """\
+if ((Test-Path -LiteralPath ({program})) -and -not (Test-Path Alias:{name}) -and
+    -not (Test-Path Function:{name})) {{ Set-Alias {name} ({program}) }}
+"""
+
 
 #: Pythons that are not installed yet get the link too, since any conda environment may bring one.
 _NEWEST_MINOR = max(16, sys.version_info.minor + 1)
@@ -88,14 +127,14 @@ def add_pip(plan: SetupPlan) -> None:
     if python:
         folders.append(python.site)
     for venv in found.venvs:
-        version = venvs.python_version(venv)
+        version = python_version(venv)
         if version >= OLDEST_PYTHON:
             folders += site_folders(venv)
             links = [step for folder in site_folders(venv) for step in _link_in(folder, version)]
             plan.add(f"pip: a link in the venv {venv}", *links)
     if not found.is_complete:
         plan.notes.append(
-            f"The search for venvs stopped after {venvs.SECONDS:g} seconds. "
+            f"The search for venvs stopped after {SECONDS:g} seconds. "
             "For one that it missed, activate it and run `gpu-arch setup` again."
         )
     _remove_retired_hooks(plan, folders)
@@ -143,9 +182,9 @@ def _remove_retired_hooks(plan: SetupPlan, site_packages: list[str]) -> None:
     plan.remove("pip: no more hook for PYTHONPATH", hook_files.pythonpath_hook_entries())
 
 
-def existing_venvs() -> venvs.FoundVenvs:
+def existing_venvs() -> FoundVenvs:
     """Find the active venv and those in the home folder, except gpu-arch's own."""
-    found = venvs.search(os.path.expanduser("~"))
+    found = search_for_venvs(os.path.expanduser("~"))
     by_real_path = {}
     for venv in filter(None, [os.environ.get("VIRTUAL_ENV"), *found.venvs]):
         by_real_path[os.path.realpath(venv)] = os.path.abspath(venv)
@@ -171,9 +210,9 @@ def add_uv(plan: SetupPlan) -> None:
     uv = find_uv()
     # The shims look only on PATH.
     if not uv or os.path.dirname(uv) not in map(os.path.abspath, os.get_exec_path()):
-        plan.remove("uv: no more shims, since uv is gone", uv_path.shim_entries())
+        plan.remove("uv: no more shims, since uv is gone", shim_entries())
         return
-    version = uv_path.version_of(uv)
+    version = version_of(uv)
     if version and version < OLDEST_UV:
         found, oldest = (".".join(map(str, numbers)) for numbers in (version, OLDEST_UV))
         plan.notes.append(
@@ -187,7 +226,7 @@ def add_uv(plan: SetupPlan) -> None:
         plan.notes.append(f"uv is left out: it needs a shell that loads a profile ({shells}).")
     is_replaced = bool(readers)
     for profile, shell in readers.items():
-        steps = uv_path.steps_for(shell, profile)
+        steps = steps_for(shell, profile)
         if shell == "powershell":
             change = f"uv: aliases of `uv` and `uvx` in {steps[0].path}, and a line in {profile}"
         elif ":" in shim_folder():  # as in Git Bash, on Windows
@@ -200,7 +239,7 @@ def add_uv(plan: SetupPlan) -> None:
         is_replaced = is_replaced and not _obstacle(*steps)
     # A profile that cannot be changed still names the functions.
     if is_replaced:
-        plan.remove("uv: no more shell functions", uv_path.function_entries())
+        plan.remove("uv: no more shell functions", function_entries())
 
 
 def add_torch_index(plan: SetupPlan, value: str) -> None:
@@ -222,3 +261,100 @@ def hide_stored_password(plan: SetupPlan, earlier: Record) -> None:
         if is_secret and os.name != "nt" and is_own(path) and os.stat(path).st_mode & 0o077:
             plan.changes.append(f"settings: only you may read {path}, which holds a password")
             plan.clean_ups.append(partial(os.chmod, path, 0o600))
+
+
+class FoundVenvs(NamedTuple):
+    venvs: list[str]
+    #: False if the time ran out.
+    is_complete: bool
+
+
+def search_for_venvs(top: str, seconds: float = SECONDS) -> FoundVenvs:
+    """Find the venvs below `top`, the nearest first, without following links."""
+    found: list[str] = []
+    waiting = deque([top])
+    is_late = threading.Event()
+
+    def walk() -> None:
+        while waiting and not is_late.is_set():
+            folder = waiting.popleft()
+            with contextlib.suppress(OSError):
+                waiting.extend(_look_in(folder, found))
+
+    # A thread does the walking, since listing a dead network folder can block for ever.
+    is_complete = finishes_within(in_background(walk), seconds)
+    is_late.set()
+    return FoundVenvs(sorted(found), is_complete)
+
+
+def _look_in(folder: str, found: list[str]) -> list[str]:
+    """Add a folder to `found` if it is a venv. Otherwise return the subfolders to search."""
+    below = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == _CONFIGURATION:
+                found.append(folder)
+                return []
+            if entry.name == "conda-meta":
+                return []  # conda's Pythons read the user's site-packages
+            if entry.name not in _PASSED_OVER and entry.is_dir(follow_symlinks=False):
+                below.append(entry.path)
+    return below
+
+
+def python_version(venv: str) -> tuple[int, ...]:
+    """Return the version of a venv's Python: empty if it is no venv, and a new one if unknown."""
+    try:
+        text = read_text(os.path.join(venv, _CONFIGURATION))
+    except InputError:
+        return ()
+    version = re.search(r"^version(?:_info)?\s*=\s*(\d+)\.(\d+)", text, re.MULTILINE)
+    return (int(version[1]), int(version[2])) if version else PEP_829
+
+
+def steps_for(shell: str, profile: str) -> list[Step]:
+    """Return a script for a shell, and the profile's line that runs it if it is there."""
+    if shell == "powershell":
+        script = os.path.join(data_folder(), "uv.ps1")
+        text = _HEADING.format(format="shell functions 1") + _alias("uv") + _alias("uvx")
+        quoted = powershell_quoted(script)
+        line = f"if (Test-Path -LiteralPath ({quoted})) {{ . ({quoted}) }}"
+        return [Step("uv", script, text), Step("uv", profile, line, None, is_line=True)]
+
+    text = _HEADING.format(format="path script 1")
+    if shell == "fish":
+        script = os.path.join(data_folder(), "path.fish")
+        text += _FISH.format(folder=fish_quoted(shim_folder()))
+        line = f"if test -r {fish_quoted(script)}; source {fish_quoted(script)}; end"
+    else:
+        script = os.path.join(data_folder(), "path.sh")
+        text += _POSIX.format(folder=shlex.quote(shim_folder()))
+        line = f"if [ -r {shlex.quote(script)} ]; then . {shlex.quote(script)}; fi"
+    shims = [Step("uv", path, shim_text(os.path.basename(path)), 0o755) for path in _shim_paths()]
+    return [*shims, Step("uv", script, text), Step("uv", profile, line, None, is_line=True)]
+
+
+def _shim_paths() -> list[str]:
+    return [os.path.join(shim_folder(), name) for name in ("uv", "uvx")]
+
+
+def shim_entries() -> list[Entry]:
+    return [Entry(Kind.FILE, path, "uv") for path in _shim_paths()]
+
+
+def _alias(name: str) -> str:
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    program = shutil.which(f"gpu-arch-{name}", path=folders)
+    return _POWERSHELL.format(name=name, program=powershell_quoted(program)) if program else ""
+
+
+def function_entries() -> list[Entry]:
+    """Return the files of shell functions that the shims replace."""
+    paths = [os.path.join(data_folder(), name) for name in ("uv.sh", "uv.fish")]
+    return [Entry(Kind.FILE, path, "uv") for path in paths]
+
+
+def version_of(uv: str) -> tuple[int, ...] | None:
+    """Return the version of a uv, or None if it does not say."""
+    version = re.match(r"uv (\d+)\.(\d+)\.(\d+)", output_of(uv, "-V"))
+    return tuple(map(int, version.groups())) if version else None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpu_arch.base.files import is_own, read_bytes, save
 from gpu_arch.doctor.journal import interruptible
-from gpu_arch.doctor.setup_record import MARK, Entry, Kind, Record, record_path, record_text
+from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, record_path, record_text
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import profiles
 

@@ -16,10 +16,15 @@ from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.judge.disk import cuda_contents
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import CudaVersion
-from gpu_arch.toolkit.building import CudaBuild, explain_isolation, imports, speaks_of_cuda
+from gpu_arch.toolkit.building import (
+    HOST_OF_FRAMEWORK,
+    CudaBuild,
+    explain_isolation,
+    imports,
+    speaks_of_cuda,
+)
 from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
-from gpu_arch.toolkit.variables import HOST_OF_FRAMEWORK
 from pip_gpu_arch.uv.output import Answer
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_trees

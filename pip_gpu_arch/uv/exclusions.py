@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.context import Context
-from gpu_arch.evidence.releases import has_fit, unfit_releases
+from gpu_arch.evidence.ladder import has_fit, unfit_releases
 from gpu_arch.judge.search import Exclusion
 from gpu_arch.judge.sources import is_known_project
 from gpu_arch.judge.wheels import Distribution

@@ -16,7 +16,7 @@ from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.proposal import propose
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing, merged
-from pip_gpu_arch.uv.copies import original_of
+from pip_gpu_arch.uv.folders import original_of
 from pip_gpu_arch.uv.project_question import LockQuestion
 from pip_gpu_arch.uv.view import View
 

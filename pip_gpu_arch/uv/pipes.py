@@ -93,7 +93,7 @@ class Pipes:
     def _saved(self, path: str) -> str:
         from pathlib import Path
 
-        from pip_gpu_arch.uv.copies import Copy
+        from pip_gpu_arch.uv.folders import Copy
 
         # A line like `-r base.txt` is relative to where the pipe is.
         place = path if _descriptor(path) is None else "gpu-arch-input.txt"

@@ -9,8 +9,15 @@ from collections.abc import Collection, Iterator, Mapping
 from gpu_arch.base.names import normalize, required_name
 from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
-from pip_gpu_arch.uv.copies import Copy, original_of
-from pip_gpu_arch.uv.folders import content_of, folders_above, records_in, site_folders, version_in
+from pip_gpu_arch.uv.folders import (
+    Copy,
+    content_of,
+    folders_above,
+    original_of,
+    records_in,
+    site_folders,
+    version_in,
+)
 from pip_gpu_arch.uv.output import WOULD_DOWNLOAD, Answer, UvPin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import Limits, Question, Trial

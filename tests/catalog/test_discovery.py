@@ -2,7 +2,7 @@ import pytest
 
 from gpu_arch.catalog.document import Document
 from gpu_arch.cli import main
-from gpu_arch.evidence.unmeasured import close_calls
+from gpu_arch.evidence.builder import close_calls
 from gpu_arch.model import Group, KernelSet
 from tests.support.packages import binary, conda_package
 

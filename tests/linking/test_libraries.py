@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_arch.linking.facts import Linking, Sureness
-from gpu_arch.linking.nvidia import nvidia_library
+from gpu_arch.linking.loader import nvidia_library
 from tests.linking.compiled import (
     CUBLAS,
     CUBLAS_FOLDER,

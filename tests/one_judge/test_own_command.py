@@ -162,7 +162,7 @@ def test_details_come_with_v_and_an_index_that_is_off_is_not_named(commands, run
 
 def test_a_search_that_runs_out_of_time_still_names_the_next_step(commands):
     (commands.tool.site_packages / "last.pth").write_text(
-        "import gpu_arch.resolve.timer as timer; timer.SearchTimer.deadline = "
+        "import gpu_arch.resolve.offers as timer; timer.SearchTimer.deadline = "
         "lambda self, none=timer.Deadline(0): none\n"
     )
     words = advised(commands.uv_pip("torch==2.16.0")[1])

@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_arch.net.deadline import Deadline
-from gpu_arch.resolve.timer import CUT_SHORT
+from gpu_arch.resolve.offers import CUT_SHORT
 from tests.support.packages import wheel
 from tests.support.server import delayed
 
@@ -58,14 +58,14 @@ def test_a_search_for_alternatives_that_is_cut_short_says_so(ecosystem, cli, mon
     whole = cli("suggest", "torch", *PASCAL, "--json")
     assert (bool(whole.json["alternatives"]), CUT_SHORT in whole.err) == (True, False)
 
-    monkeypatch.setattr("gpu_arch.resolve.timer.SearchTimer.deadline", lambda _: Deadline(0))
+    monkeypatch.setattr("gpu_arch.resolve.offers.SearchTimer.deadline", lambda _: Deadline(0))
     cut = cli("suggest", "torch", *PASCAL, "--json")
     assert (cut.code, cut.json["command"]) == (0, "pip install torch==2.7.1")
     assert (cut.json["alternatives"], cut.err.count(CUT_SHORT)) == ([], 1)
 
 
 def test_a_long_wait_shows_progress(own_index, cli, monkeypatch):
-    monkeypatch.setattr("gpu_arch.resolve.timer.SLOW", 0.1)
+    monkeypatch.setattr("gpu_arch.resolve.offers.SLOW", 0.1)
     own_index(fault=delayed(0.5))
     said = cli("suggest", "unrelated", *PASCAL)
     assert (said.code, "now at unrelated ..." in said.err) == (0, True)

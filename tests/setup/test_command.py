@@ -12,7 +12,7 @@ import pytest
 
 from gpu_arch.base.settings import load_settings
 from gpu_arch.base.terminal import command_line
-from pip_gpu_arch.setting_up import venvs
+from pip_gpu_arch.setting_up import proposal
 from tests.setup.homes import LINK, conda_base, contents, users_venv
 
 #: It sends itself a signal just before it would put the profile in place.
@@ -152,7 +152,7 @@ def test_a_python_that_skips_the_link_is_not_called_protected(setup, home, monke
 def test_the_search_ends_in_time_even_if_a_folder_hangs(home, monkeypatch):
     (home / "a" / "mount").mkdir(parents=True)
     (home / "loop").symlink_to(home)
-    assert venvs.search(str(home)) == ([str(home / "v")], True)
+    assert proposal.search_for_venvs(str(home)) == ([str(home / "v")], True)
     plain, is_back = os.scandir, threading.Event()
 
     def scandir(path):
@@ -161,7 +161,7 @@ def test_the_search_ends_in_time_even_if_a_folder_hangs(home, monkeypatch):
         return plain(path)
 
     monkeypatch.setattr(os, "scandir", scandir)
-    assert venvs.search(str(home), seconds=1) == ([str(home / "v")], False)
+    assert proposal.search_for_venvs(str(home), seconds=1) == ([str(home / "v")], False)
     is_back.set()
 
 

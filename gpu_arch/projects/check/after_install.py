@@ -1,4 +1,4 @@
-"""Warns of flaws in the packages that an install added, and in those that it broke."""
+"""Checks wheels against an environment on disk: after an install, or before one."""
 
 from __future__ import annotations
 
@@ -6,17 +6,23 @@ import glob
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from gpu_arch.base.names import CONDA, PYPI
+from gpu_arch.base.locations import local_path
+from gpu_arch.base.names import CONDA, PYPI, required_name
+from gpu_arch.base.source import LocalFile
 from gpu_arch.context import Context
-from gpu_arch.evidence.installed import installed_names, installed_packages
+from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.disk import cuda_contents, installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.judge.kinds.loading import unchecked
 from gpu_arch.judge.search import flaws_of_command
-from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.linking.facts import is_named_for_cuda
-from gpu_arch.linking.inspection import is_cuda_involved
+from gpu_arch.linking.inspection import inspect_wheel, is_cuda_involved
+from gpu_arch.linking.site import TORCH, Site
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.report.commands import PIP, render
 
 _REINSTALL = ("--force-reinstall", "--no-deps")
@@ -117,3 +123,45 @@ def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
             installer = ("conda", "install")
         return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
     return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
+
+
+class Beside(NamedTuple):
+    flaws: tuple[Flaw, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: Context) -> Beside:
+    """Find the flaws that a wheel would have if it were installed with `--no-deps`."""
+    rules = context.rules
+    torch = Site(packages, rules).torch
+    rule = rules.of(PYPI, wheel.name)
+    if not torch or (rule and (rule.foundation or rule.support_library)):
+        return Beside()
+    requires = [required_name(text) for text in wheel.requires]
+    if not wheel.is_local and not (context.download and TORCH in requires):
+        return Beside()  # only an extension is worth a download
+
+    with context.activity(f"reading the symbols of {wheel.filename}") as progress:
+        if context.download and not wheel.is_local:
+            with context.download(wheel, progress) as file:
+                package, facts = inspect_wheel(file, packages, rules)
+        else:
+            file = LocalFile(local_path(wheel.location or ""), progress)
+            package, facts = inspect_wheel(file, packages, rules)
+    member = Member(package, on_disk=facts)
+    others = [Member(other.package, presence=Presence.BYSTANDER) for other in packages]
+    releases = ReleaseSet([*others, member])
+
+    brings_libraries = any(rules.is_support_library(PYPI, name) for name in requires)
+    found = []
+    for flaw in flaws(releases, context.machine, rules):
+        if flaw.mend is Mend.PROVIDE_LIBRARY and brings_libraries:
+            continue  # its own requirements may bring what is missing now
+        is_of_torch = any(other.package == torch[0].package for other in flaw.beside)
+        if flaw.culprit is member and (flaw.needs_files or is_of_torch):
+            found.append(flaw)
+
+    notes = unchecked(ReleaseSet([member]), rules)
+    if facts.extensions and not facts.symbols and not notes:
+        notes.append(f"{torch[0]}, which is installed, has every symbol that {member} needs.")
+    return Beside(tuple(found), tuple(notes))
