@@ -31,7 +31,7 @@ from gpu_arch.net.deadline import Deadline, DeadlineError, LimitedOpener
 from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.net.remote import downloaded
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.platforms import ANY_PLATFORM, this_platform
 
 #: A catalog has a few megabytes, so its download gets this many times the setting `probe_timeout`.
@@ -185,15 +185,10 @@ def _wanted_builds(args: argparse.Namespace, index: Index) -> list[Artifact]:
     for artifact in offered:
         if artifact.platform not in platforms and not takes_any_platform:
             continue
-        if not requirements or any(_meets(artifact, asked) for asked in requirements):
+        own = [asked for asked in requirements if normalize(asked.name) == normalize(artifact.name)]
+        if not requirements or any(allows(asked, artifact.version) for asked in own):
             wanted.append(artifact)
     return wanted
-
-
-def _meets(artifact: Artifact, requirement: Requirement) -> bool:
-    if normalize(requirement.name) != normalize(artifact.name):
-        return False
-    return requirement.specifier.contains(version_of(artifact.version), prereleases=True)
 
 
 def _update(args: argparse.Namespace) -> int:

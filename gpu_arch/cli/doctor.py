@@ -30,7 +30,7 @@ _NAMES_SHOWN = 5
 _RUNTIME_TIMEOUT, _LONGEST_TIMEOUT = 120.0, 86_400
 
 
-def as_json(reports: Sequence[Report]) -> list[dict[str, object]]:
+def _findings_json(reports: Sequence[Report]) -> list[dict[str, object]]:
     return [
         {
             "id": finding.id,
@@ -67,7 +67,7 @@ def _line(label: str, text: str, style: str = "") -> None:
     )
 
 
-def print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> None:
+def _print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> None:
     machine, *environments = reports
     output.print_line(output.styled(f"For {machine.description}", "bold"), f", by the {catalog}")
     _print_problems(machine, is_verbose)
@@ -111,13 +111,13 @@ def _print_problems(report: Report, is_verbose: bool) -> None:
 
 def _print_action(label: str, action: Cure) -> None:
     _line(label, action.advice)
-    for line in _details(action):
+    for line in _change_details(action):
         _line("", line)
     if command := _short_command(action):
         _line("", command, "bold")
 
 
-def _details(action: Cure) -> list[str]:
+def _change_details(action: Cure) -> list[str]:
     """Describe what a change does beyond what its advice says."""
     change = action.change
     if not change:
@@ -166,7 +166,7 @@ def _print_rest(findings: Sequence[Finding]) -> None:
         _line("untested", ", ".join(names))
 
 
-def as_markdown(reports: Sequence[Report], catalog: str) -> str:
+def _as_markdown(reports: Sequence[Report], catalog: str) -> str:
     parts = [f"## gpu-arch doctor {__version__}", f"By the {catalog}."]
     for report in reports:
         heading = f"{report.description} at {report.python}" if report.python else None
@@ -175,10 +175,10 @@ def as_markdown(reports: Sequence[Report], catalog: str) -> str:
             parts.append(f"**{finding.status.value}**: {output.text(_shared(finding.summary))}")
             evidence = (*finding.evidence, *finding.details)
             parts.append("\n".join(f"- {output.text(_shared(one))}" for one in evidence))
-            for line in (finding.action.advice, *_details(finding.action)):
+            for line in (finding.action.advice, *_change_details(finding.action)):
                 parts.append(output.text(_shared(line)))
             if command := _short_command(finding.action):
-                parts.append(output.code_block([_shared(command)]))
+                parts.append(output.code_block(_shared(command)))
         rows = [
             (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
             for one in report.findings
@@ -258,12 +258,12 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError("--fix shows its installer's output; leave out --json and --format")
     pythons = _pythons_meant(args)
     reports = examine(context, pythons, runtime, again, args.fix)
-    _print(args, context, reports)
+    _print_reports(args, context, reports)
 
     if args.fix and Fixer(context, again, asks=not args.yes).fix(reports):
         output.print_line("")
         reports = examine(context, pythons, runtime, again, args.fix)
-        _print(args, context, reports)
+        _print_reports(args, context, reports)
     failed = any(one.status is Grade.FAIL for report in reports for one in report.findings)
     return command.FINDING if failed else command.FINE
 
@@ -281,15 +281,15 @@ def _pythons_meant(args: argparse.Namespace) -> list[str]:
     return [default_python()]
 
 
-def _print(args: argparse.Namespace, context: Context, reports: Sequence[Report]) -> None:
+def _print_reports(args: argparse.Namespace, context: Context, reports: Sequence[Report]) -> None:
     if args.json:
         machine = output.machine_json(context.machine)
         catalog = {"date": context.catalog.date}
-        output.print_json(machine=machine, catalog=catalog, findings=as_json(reports))
+        output.print_json(machine=machine, catalog=catalog, findings=_findings_json(reports))
     elif args.format == "markdown":
-        print(as_markdown(reports, describe_age(context.catalog)))
+        print(_as_markdown(reports, describe_age(context.catalog)))
     else:
-        print_text(reports, describe_age(context.catalog), args.verbose)
+        _print_text(reports, describe_age(context.catalog), args.verbose)
 
 
 COMMAND = command.Command("find out why the GPU does not work in an environment", _configure, _run)

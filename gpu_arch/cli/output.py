@@ -91,8 +91,8 @@ def text(words: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(words))
 
 
-def code_block(lines: Iterable[str]) -> str:
-    body = "\n".join(map(printable, lines))
+def code_block(line: str) -> str:
+    body = printable(line)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     return f"{fence}\n{body}\n{fence}"
 

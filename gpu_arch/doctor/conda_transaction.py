@@ -19,6 +19,7 @@ from gpu_arch.doctor.findings import Change, Command, Effects, PinSpec
 from gpu_arch.doctor.installers import Installer, conda_program
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.errors import GpuArchError
+from gpu_arch.judge.conda.records import stem
 
 #: Each step solves again. Reusing the cached index gives them all the same solution.
 _SAME_INDEX = {"CONDA_LOCAL_REPODATA_TTL": "86400", "MAMBA_LOCAL_REPODATA_TTL": "86400"}
@@ -94,7 +95,7 @@ class CondaTransaction:
         return answer
 
     def _record_of(self, pin: PinSpec) -> str:
-        return os.path.join(self._prefix, "conda-meta", f"{_stem(pin)}.json")
+        return os.path.join(self._prefix, "conda-meta", f"{stem(pin)}.json")
 
     def _files_in(self, package: str) -> list[str]:
         """Return where the files of an unpacked package go, as paths from the prefix."""
@@ -120,7 +121,7 @@ class CondaTransaction:
 def _unpacked(pin: PinSpec, caches: list[str]) -> str:
     for depth in range(_CACHE_DEPTH):
         for cache in caches:
-            parts = [glob.escape(cache), *["*"] * depth, glob.escape(_stem(pin)), "info", "files"]
+            parts = [glob.escape(cache), *["*"] * depth, glob.escape(stem(pin)), "info", "files"]
             for found in glob.iglob(os.path.join(*parts)):
                 return os.path.dirname(os.path.dirname(found))
     raise GpuArchError(f"{pin} is not in the package cache after its download; run this again")
@@ -128,10 +129,6 @@ def _unpacked(pin: PinSpec, caches: list[str]) -> str:
 
 def _pin_of(record: dict[str, Any]) -> PinSpec:
     return PinSpec(record["name"], record["version"], record.get("build_string") or record["build"])
-
-
-def _stem(pin: PinSpec) -> str:
-    return f"{pin.name}-{pin.version}-{pin.build}"
 
 
 def _channel_name(channel: str) -> str:

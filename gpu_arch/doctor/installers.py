@@ -21,7 +21,6 @@ from gpu_arch.report.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}
-_DOWNLOADS = "gpu-arch-downloads"
 _REMOVE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1])"
 
 
@@ -50,7 +49,7 @@ class Installer:
                 return []
 
         site = self._environment.site_for(change)
-        folder = os.path.join(site, _DOWNLOADS)
+        folder = os.path.join(site, "gpu-arch-downloads")
         requests = [self.to_restore(pin) for pin in change.restored]
         if change.installed or change.unpinned:
             requests.insert(0, self.to_install(change))

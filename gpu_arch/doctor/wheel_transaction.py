@@ -40,7 +40,7 @@ class WheelTransaction:
         self._change = change
         self._journal = journal
         self._installer = Installer(environment)
-        self._stage = Stage(environment, journal)
+        self._stage = Stage(environment, self._installer, journal)
         self._offers = Offers(replace(self._context, say=lambda _: None), offline=False)
         self._site = environment.site_for(change)
         # With no prefix given, those that conda installed are listed too, as pip sees them.
@@ -197,12 +197,14 @@ class WheelTransaction:
         blocks = f"{old} blocks the repair, which would replace it"
         if old.direct:
             raise GpuArchError(f"{blocks}: it did not come from an index; {_REPLACE_IT_YOURSELF}")
-        if not self._stage.index_has(PinSpec.of(old)):
+        try:
+            self._stage.install(self._installer.to_find(PinSpec.of(old)))
+        except InstallerError:
             raise GpuArchError(
                 f"{blocks}: your index does not have {old.package.version}, so its {old.name} may "
                 "be another project; add the index or folder that it came from, or "
                 f"{_REPLACE_IT_YOURSELF}"
-            )
+            ) from None
 
     def _check_fit(self, new: Installed) -> None:
         """Refuse a misfit that the installer chose. Pinned releases were judged earlier."""
@@ -244,9 +246,9 @@ class NoReleaseError(GpuArchError):
 
 
 class Stage:
-    def __init__(self, environment: Environment, journal: Journal) -> None:
+    def __init__(self, environment: Environment, installer: Installer, journal: Journal) -> None:
         self._environment = environment
-        self._installer = Installer(environment)
+        self._installer = installer
         self._journal = journal
 
     def install(self, request: Sequence[str], present: Iterable[Installed] = ()) -> list[Installed]:
@@ -261,13 +263,6 @@ class Stage:
         self._journal.install(self._installer.stage(request, prefix, site))
         found = installed_packages(_sites_below(prefix))
         return [package for package in found if package.installer != _STUB_INSTALLER]
-
-    def index_has(self, pin: PinSpec) -> bool:
-        try:
-            self.install(self._installer.to_find(pin))
-        except InstallerError:
-            return False
-        return True
 
     def find_release(
         self, search: ReleaseSearch, present: Sequence[Installed], limits: Sequence[str]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpu_arch.context import Context
@@ -24,7 +24,6 @@ def installed_set(
     packages: Sequence[Installed],
     context: Context,
     new: Collection[Installed] | None = None,
-    variables: Mapping[str, str] = os.environ,
     judged: Collection[str] = (),
 ) -> ReleaseSet:
     """Build the set of some installed packages.
@@ -32,7 +31,7 @@ def installed_set(
     With `new`, read only those packages and the ones that they may have broken. `judged` names the
     packages whose kernels already have a verdict. The driver is asked only if another has kernels.
     """
-    facts = inspect_environment(packages, context.rules, variables, new)
+    facts = inspect_environment(packages, context.rules, os.environ, new)
     members = []
     for package in packages:
         is_new = new is None or package in new

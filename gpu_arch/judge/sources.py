@@ -6,7 +6,6 @@ sources: below the user's own `app 2` in a folder may lie a stranger's `app 1` o
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -16,9 +15,10 @@ from packaging.version import Version
 
 from gpu_arch.base.locations import is_url, local_path
 from gpu_arch.base.names import PYPI
-from gpu_arch.base.source import CHUNK
 from gpu_arch.catalog.store import Catalog
+from gpu_arch.errors import InputError
 from gpu_arch.evidence.lookup import row_with_hash, rows_with_name
+from gpu_arch.evidence.reading import sha256_of_path
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
 
@@ -103,11 +103,8 @@ def _is_same_file(one: Distribution, other: Distribution) -> bool:
 def _sha256_of(file: Distribution) -> str | None:
     if file.sha256 or not file.location or is_url(file.location):
         return file.sha256
-    digest = hashlib.sha256()
+    path = local_path(file.location)
     try:
-        with open(local_path(file.location), "rb") as stream:
-            while chunk := stream.read(CHUNK):
-                digest.update(chunk)
-    except OSError:
+        return sha256_of_path(path)
+    except InputError:
         return None
-    return digest.hexdigest()

@@ -59,9 +59,7 @@ def refusal(
         problem = installs.misfit([flaw.culprit.assessment])
     if needed_by:
         problem += f" It is needed by {listed(needed_by)}."
-    if len(ways_out) > 1:
-        return [f"{problem} {switch}", *ways_out]
-    return [problem, *ways_out, switch]
+    return installs.refusal(problem, ways_out, switch)
 
 
 def cure(flaw: Flaw) -> str:

@@ -102,11 +102,11 @@ def remark(assessment: Assessment, catalog: Catalog | None = None) -> str | None
     return None
 
 
-def refusal(problem: str, ways_out: Sequence[str]) -> list[str]:
-    """Give the problem, what to do instead, and how to overrule us, in three lines."""
+def refusal(problem: str, ways_out: Sequence[str], switch: str = LET_THROUGH) -> list[str]:
+    """Give the problem, what to do instead, and the `switch` that overrules us."""
     if len(ways_out) > 1:
-        return [f"{problem} {LET_THROUGH}", *ways_out[:2]]
-    return [problem, *ways_out, LET_THROUGH]
+        return [f"{problem} {switch}", *ways_out]
+    return [problem, *ways_out, switch]
 
 
 def misfit(rejections: Sequence[Assessment]) -> str:

@@ -30,7 +30,6 @@ from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 _PYTHON_MINORS = range(8, 16)
-_CPU_TAG = "cpu"
 _ALTERNATIVES = 2
 
 
@@ -215,7 +214,7 @@ class Advice:
 
     def on_cpu(self) -> WorkingSet | None:
         other = self._planner.with_policy(BuildPolicy(self._context, on_cpu=True))
-        for tag in ("", _CPU_TAG) if self._may_offer_index else ("",):
+        for tag in ("", "cpu") if self._may_offer_index else ("",):
             found = self._alternative(other, tag, may_move=False)
             if found and self._framework_version(found) and not found.failures:
                 return found

@@ -1,4 +1,4 @@
-"""Lists the files that pip could choose from. The catalog fills in for an unread index."""
+"""Lists the files that pip could choose from, by index or catalog, and times the searches."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ _PRERELEASES = ("nightly", "test")
 #: An index kept in a storage bucket refuses the pages that it does not have.
 _REFUSAL = 403
 _PAGES_AT_ONCE = 16
+_T = TypeVar("_T")
+CUT_SHORT = "warning: the search for alternatives was cut short, so more may fit than is named"
+_LEAST_SECONDS = 20.0
+_SECONDS_BETWEEN_REPORTS = 10.0
+_SECONDS_BETWEEN_TICKS = 0.2
 
 
 @dataclass
@@ -262,14 +267,6 @@ def _places(options: IndexOptions) -> list[tuple[str, IndexOptions]]:
     return places + [(links, bare.for_links(links)) for links in options.find_links]
 
 
-_T = TypeVar("_T")
-
-CUT_SHORT = "warning: the search for alternatives was cut short, so more may fit than is named"
-LEAST_SECONDS = 20.0
-_SECONDS_BETWEEN_REPORTS = 10.0
-_SECONDS_BETWEEN_TICKS = 0.2
-
-
 class _OutOfTimeError(Exception):
     pass
 
@@ -305,7 +302,7 @@ class SearchTimer:
 
     def deadline(self) -> Deadline:
         """Allow a new search as long as all earlier work took, which suits a slow network."""
-        return Deadline(max(LEAST_SECONDS, self._elapsed()))
+        return Deadline(max(_LEAST_SECONDS, self._elapsed()))
 
     def by(self, deadline: Deadline, search: Callable[[], _T]) -> _T | None:
         """Run a search. Return None if its deadline, or that of an outer search, cuts it short."""

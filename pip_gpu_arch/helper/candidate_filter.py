@@ -42,7 +42,9 @@ class RoundLimits:
 
     def leave_out(self, install: Install, package: Package, file: Distribution | None) -> bool:
         for exclusion in self._exclusions:
-            if exclusion.name == package.name and install.bars(exclusion, package, file):
+            if exclusion.name != package.name:
+                continue
+            if exclusion.bars(package, install.wheels.assess(file) if file else None):
                 return True
         clash = install.clash(self.kept, package) if self.kept else None
         if clash:

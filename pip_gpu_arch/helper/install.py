@@ -19,7 +19,7 @@ from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.judge.decision import Situation, by_kind, is_barred
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw, Mend
-from gpu_arch.judge.search import Exclusion, Settled, TryAgain, flaws_of_command, settle
+from gpu_arch.judge.search import Settled, TryAgain, flaws_of_command, settle
 from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.judge.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.model import Machine
@@ -78,9 +78,7 @@ class Install:
         return self.wheels.builds.active
 
     def adviser(self, asked: Callable[[], Asked] | None = None) -> InstallAdviser:
-        from pip_gpu_arch.helper.advice import (
-            InstallAdviser,  # an install that fits needs no advice
-        )
+        from pip_gpu_arch.helper.advice import InstallAdviser  # an install that fits needs none
 
         request = asked() if asked else self._asked()
         return InstallAdviser(self.wheels.builds, self._interpreter, request, self._files)
@@ -120,9 +118,6 @@ class Install:
         if passed_over and not displaced:
             displaced = Member(passed_over[0].artifact.package, passed_over[0])
         return replace(member, assessment=assessment, displaced=displaced)
-
-    def bars(self, exclusion: Exclusion, package: Package, file: Distribution | None) -> bool:
-        return exclusion.bars(package, self.wheels.assess(file) if file else None)
 
     def clash(self, kept: Package, candidate: Package) -> Flaw | None:
         """Return the flaw that forbids a candidate beside an installed package, if any."""
@@ -299,7 +294,7 @@ class Install:
         return f"note: a build is given another release: {cause}"
 
     def _refusal(self, problem: str, ways_out: Sequence[str]) -> str:
-        return self._message(installs.refusal(problem, ways_out), self._rejections())
+        return self._message(installs.refusal(problem, ways_out[:2]), self._rejections())
 
     def _message(
         self, lines: Sequence[str], builds: Iterable[Assessment] = (), flaws: Iterable[Flaw] = ()

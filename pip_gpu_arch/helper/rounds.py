@@ -28,74 +28,6 @@ from pip_gpu_arch.helper.sources import SourceGuard
 from pip_gpu_arch.hook.channel import StopError
 
 
-def _release_set(candidates: CandidateFilter, result: RoundResult) -> ReleaseSet:
-    members = {}
-    for name, release in result.chosen.items():
-        members[name] = replace(
-            release.member,
-            presence=Presence.NEW if name in result.new else Presence.KEPT,
-            is_requested=name in candidates.request.asked_for,
-            extras_asked=frozenset(release.extras_asked),
-        )
-    if candidates.rejected:
-        _add_plain_choices(members, candidates)
-
-    finished = _bystanders(candidates, members)
-    for name, member in members.items():
-        file = result.chosen[name].distribution if name in candidates.covered else None
-        finished.append(candidates.install.with_verdict(member, file))
-    return ReleaseSet(finished)
-
-
-def _bystanders(candidates: CandidateFilter, chosen: Collection[str]) -> list[Member]:
-    """Return the installed packages outside the result. Only those with a rule are read."""
-    members = []
-    for name, version in candidates.pip.installed.items():
-        if name in chosen:
-            continue
-        if candidates.rules.of(PYPI, name):
-            package = candidates.pip.installed_package(name)
-        else:
-            package = Package(PYPI, name, version)
-        members.append(Member(package, presence=Presence.BYSTANDER))
-    return members
-
-
-def _add_plain_choices(members: dict[str, Member], candidates: CandidateFilter) -> None:
-    """Record what plain pip would have taken. Resolve again only if pip's history is unclear."""
-    tried, chosen = candidates.pip.history()
-    history = History(tried, chosen, candidates.rejected)
-    by_version = {(release.name, release.version): release for release in tried}
-    for downgrade in history.downgrades():
-        wanted = by_version[downgrade.name, downgrade.wanted].member
-        members[downgrade.name] = replace(members[downgrade.name], displaced=wanted)
-
-    # A release that lacks an extra, or holds nothing, is refused if we led pip to it.
-    suspects = []
-    for release in chosen:
-        name, member = release.name, members[release.name]
-        if history.given_up(name) and _is_placeholder(release, candidates):
-            members[name] = replace(member, is_placeholder=True)
-            suspects.append(name)
-        elif member.extras_asked - member.extras_provided and history.may_have_moved(name, set()):
-            suspects.append(name)
-    unfiltered = candidates.pip.unfiltered() if suspects else {}
-    for name in suspects:
-        plain = unfiltered.get(name)
-        displaced = plain.member if plain and plain.version != members[name].version else None
-        members[name] = replace(members[name], displaced=displaced)
-
-
-def _is_placeholder(release: PipRelease, candidates: CandidateFilter) -> bool:
-    # A release with no files but with requirements is a metapackage.
-    file = release.distribution
-    if release.name in candidates.covered or release.dependencies or not file:
-        return False
-    from gpu_arch.evidence.placeholders import is_placeholder_at
-
-    return is_placeholder_at(release.path or file.location or "", candidates.pip.opener)
-
-
 class Rounds:
     """The runs of pip's resolver for one request. The first result stands if it has no flaw."""
 
@@ -232,6 +164,74 @@ class Rounds:
 def _reply(messages: Sequence[str], stop: str = "", is_unfiltered: bool = False) -> dict[str, Any]:
     """Tell the hook to fail with `stop`, to resolve unfiltered, or else to keep its last round."""
     return {"messages": messages, "stop": stop, "is_unfiltered": is_unfiltered}
+
+
+def _release_set(candidates: CandidateFilter, result: RoundResult) -> ReleaseSet:
+    members = {}
+    for name, release in result.chosen.items():
+        members[name] = replace(
+            release.member,
+            presence=Presence.NEW if name in result.new else Presence.KEPT,
+            is_requested=name in candidates.request.asked_for,
+            extras_asked=frozenset(release.extras_asked),
+        )
+    if candidates.rejected:
+        _add_plain_choices(members, candidates)
+
+    finished = _bystanders(candidates, members)
+    for name, member in members.items():
+        file = result.chosen[name].distribution if name in candidates.covered else None
+        finished.append(candidates.install.with_verdict(member, file))
+    return ReleaseSet(finished)
+
+
+def _bystanders(candidates: CandidateFilter, chosen: Collection[str]) -> list[Member]:
+    """Return the installed packages outside the result. Only those with a rule are read."""
+    members = []
+    for name, version in candidates.pip.installed.items():
+        if name in chosen:
+            continue
+        if candidates.rules.of(PYPI, name):
+            package = candidates.pip.installed_package(name)
+        else:
+            package = Package(PYPI, name, version)
+        members.append(Member(package, presence=Presence.BYSTANDER))
+    return members
+
+
+def _add_plain_choices(members: dict[str, Member], candidates: CandidateFilter) -> None:
+    """Record what plain pip would have taken. Resolve again only if pip's history is unclear."""
+    tried, chosen = candidates.pip.history()
+    history = History(tried, chosen, candidates.rejected)
+    by_version = {(release.name, release.version): release for release in tried}
+    for downgrade in history.downgrades():
+        wanted = by_version[downgrade.name, downgrade.wanted].member
+        members[downgrade.name] = replace(members[downgrade.name], displaced=wanted)
+
+    # A release that lacks an extra, or holds nothing, is refused if we led pip to it.
+    suspects = []
+    for release in chosen:
+        name, member = release.name, members[release.name]
+        if history.given_up(name) and _is_placeholder(release, candidates):
+            members[name] = replace(member, is_placeholder=True)
+            suspects.append(name)
+        elif member.extras_asked - member.extras_provided and history.may_have_moved(name, set()):
+            suspects.append(name)
+    unfiltered = candidates.pip.unfiltered() if suspects else {}
+    for name in suspects:
+        plain = unfiltered.get(name)
+        displaced = plain.member if plain and plain.version != members[name].version else None
+        members[name] = replace(members[name], displaced=displaced)
+
+
+def _is_placeholder(release: PipRelease, candidates: CandidateFilter) -> bool:
+    # A release with no files but with requirements is a metapackage.
+    file = release.distribution
+    if release.name in candidates.covered or release.dependencies or not file:
+        return False
+    from gpu_arch.evidence.placeholders import is_placeholder_at
+
+    return is_placeholder_at(release.path or file.location or "", candidates.pip.opener)
 
 
 class History:

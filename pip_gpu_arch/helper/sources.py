@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpu_arch.base.locations import is_url, redact
 from gpu_arch.catalog.rules import Rule
@@ -12,11 +12,9 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
 from gpu_arch.judge.wheels import artifact_of
 from gpu_arch.packages.interpreter import version_of
+from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import PipRelease, RemotePip, offered_file
-
-if TYPE_CHECKING:
-    from gpu_arch.resolve.publisher_index import IndexChoice
 
 
 class SourceGuard:
@@ -87,12 +85,7 @@ class PublisherIndex:
         self._filter = candidates
         self._pip = candidates.pip
         self._context = candidates.install.context
-
-    @cached_property
-    def _index(self) -> IndexChoice:
-        from gpu_arch.resolve.publisher_index import IndexChoice
-
-        return IndexChoice(self._context, self._pip.versions_at)
+        self._index = IndexChoice(self._context, self._pip.versions_at)
 
     def for_package(self, name: str, specifier: str) -> tuple[str, list[str | None]] | None:
         """Return the page to add, and the URLs of the usual files that its files replace."""
@@ -106,8 +99,6 @@ class PublisherIndex:
         page = self._index.page_of(name, partial(self._tags, name + specifier))
         if not page:
             return None
-
-        from gpu_arch.resolve.publisher_index import gives_way
 
         versions = self._pip.versions_at(page)
         displaced = []

@@ -49,8 +49,7 @@ class Exclusions:
             return
         rows = self._context.catalog.builds(PYPI, name)
         for row in rows:
-            release = Package(PYPI, name, row.version, requires=row.requires)
-            if self._install.bars(exclusion, release, None):
+            if exclusion.bars(Package(PYPI, name, row.version, requires=row.requires)):
                 yield f"{name}!={row.version}"
         if not rows:
             yield from self._barred_below(exclusion)
@@ -66,8 +65,7 @@ class Exclusions:
             elif version < taken and not wheel.yanked:
                 wheels[version] = wheel
         for version in sorted(wheels, reverse=True):
-            release = self._view.with_requirements(wheels[version])
-            if not self._install.bars(exclusion, release, None):
+            if not exclusion.bars(self._view.with_requirements(wheels[version])):
                 return
             yield f"{exclusion.name}!={version}"
 
@@ -158,13 +156,12 @@ def source_guards(view: View, first: Trial, context: Context) -> Iterator[str]:
             continue
         offer = view.offers.of(name, merged(places))
         sources = offer.by_source(view.interpreter)
+        origins = sources.with_version(version)
         if name in first.pins:
             file = view.files([first.pins[name]], Limits())[name]
             if is_known_project(file, context.catalog):
                 continue
-            origins = sources.with_file(file) or sources.with_version(version)
-        else:
-            origins = sources.with_version(version)
+            origins = sources.with_file(file) or origins
         if offer.unread:
             yield f"{name}=={version}"
             continue

@@ -13,6 +13,7 @@ from gpu_arch.base.terminal import say
 from gpu_arch.context import Context
 from gpu_arch.errors import describe
 from gpu_arch.judge.filter import BuildFilter
+from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report.words import listed
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.uv.builds import BuildPlanner
@@ -83,8 +84,6 @@ def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -
     context = Context.create(job.settings)
     unchecked = sorted(cuda_names(names), key=lambda name: (name.startswith("nvidia-"), name))
     if unchecked and not first.answer.succeeded and BuildFilter(context).active:
-        from gpu_arch.projects.manifests.secrets import shown
-
         which = listed(unchecked[:3]) + (", among others," if unchecked[3:] else "")
         cause = shown(first.answer.cause)
         say(f"warning: uv took {which} unchecked, since our question to it failed: {cause}")

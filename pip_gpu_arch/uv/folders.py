@@ -11,7 +11,7 @@ from itertools import islice
 
 from gpu_arch.base.names import normalize
 
-_WRITTEN = ("pyproject.toml", "uv.lock")
+_UV_WRITES = ("pyproject.toml", "uv.lock")
 _SETTINGS = ("uv.toml", ".python-version", ".python-versions", ".venv")
 _SOURCE_NAME = r"(?i)^(\.git|src|readme|licen[cs]e|version|requirements)|\.(py|cfg|in|toml|whl|gz)$"
 #: A folder with more entries is taken for data, and few of them are linked.
@@ -61,7 +61,7 @@ def content_of(path: str) -> str:
         return file.read()
 
 
-class Copy:
+class FolderCopy:
     """A copy of the working folder and of `folders`, inside `scratch`. `words` are the command.
 
     A project reaches its members, wheels and settings by relative paths, which may lead upwards.
@@ -72,17 +72,16 @@ class Copy:
     def __init__(self, scratch: str, folders: Iterable[str], words: Iterable[str] = ()) -> None:
         self._top = os.path.join(scratch, f"copy-{os.urandom(4).hex()}")
         starts = [os.path.realpath(folder) for folder in (os.curdir, *folders)]
-        originals = {folder for start in starts for folder in folders_above(start)}
+        self._originals = {folder for start in starts for folder in folders_above(start)}
 
         texts = [*words, *(value for name, value in os.environ.items() if name.startswith("UV_"))]
-        for original in originals:
+        for original in self._originals:
             os.makedirs(self.folder(original), exist_ok=True)
-            for name in (*_WRITTEN[:1], "uv.toml"):
+            for name in ("pyproject.toml", "uv.toml"):
                 with contextlib.suppress(PermissionError):
                     texts.append(content_of(os.path.join(original, name)))
-        self._named = {*re.findall(r"[\w.+-]+", " ".join(texts)), *_WRITTEN, *_SETTINGS}
-        self._originals = originals
-        for original in originals:
+        self._named = {*re.findall(r"[\w.+-]+", " ".join(texts)), *_UV_WRITES, *_SETTINGS}
+        for original in self._originals:
             self._fill(original)
 
     def folder(self, original: str) -> str:
@@ -102,9 +101,9 @@ class Copy:
         folder = self.folder(original)
         for name in self._entries(original).difference(os.listdir(folder), [os.curdir, os.pardir]):
             source, target = os.path.join(original, name), os.path.join(folder, name)
-            if name in _WRITTEN:
+            if name in _UV_WRITES:
                 if os.path.isfile(source) and os.access(source, os.R_OK):
-                    _copy(source, target)
+                    _copy_file(source, target)
             elif os.path.islink(source) and os.path.realpath(source) in self._originals:
                 _link(self.folder(source), target)  # uv must not write through it
             else:
@@ -118,7 +117,7 @@ class Copy:
             first = list(islice(entries, _MOST_LINKS))
             if len(first) < _MOST_LINKS:
                 return {entry.name for entry in first}
-            if os.path.isfile(os.path.join(folder, _WRITTEN[0])):
+            if os.path.isfile(os.path.join(folder, "pyproject.toml")):
                 names = {entry.name for entry in (*first, *entries) if _is_source(entry)}
         return names | {name for name in self._named if os.path.lexists(os.path.join(folder, name))}
 
@@ -133,11 +132,11 @@ def _is_source(entry: os.DirEntry[str]) -> bool:
     """Tell whether an entry of a project's folder may be a member, or be read by its build."""
     if re.search(_SOURCE_NAME, entry.name):
         return True
-    inside = (os.path.join(entry, name) for name in (_WRITTEN[0], "__init__.py"))
+    inside = (os.path.join(entry, name) for name in ("pyproject.toml", "__init__.py"))
     return entry.is_dir() and any(map(os.path.isfile, inside))
 
 
-def _copy(source: str, target: str) -> None:
+def _copy_file(source: str, target: str) -> None:
     with open(source, "rb") as original, open(target, "wb") as copy:
         copy.write(original.read())
 
@@ -151,7 +150,7 @@ def _link(source: str, target: str) -> None:
             if os.path.isdir(source):
                 _winapi.CreateJunction(source, target)
             elif os.path.basename(source) in _SETTINGS:
-                _copy(source, target)
+                _copy_file(source, target)
             else:
                 os.link(source, target)
     else:

@@ -21,6 +21,7 @@ from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
+from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
 from pip_gpu_arch.helper.install import Downgrade, Install
 from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.exclusions import Exclusions, source_guards
@@ -169,8 +170,6 @@ class Narrowing:
     # A publisher's own index.
 
     def _add_publishers_index(self) -> None:
-        from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
-
         if any(version_of(self.trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index
         if isinstance(self._question, ProjectQuestion) or self._question.lock_with(self.limits):

@@ -6,10 +6,12 @@ import contextlib
 import os
 import re
 import stat
+import threading
 from collections.abc import Callable
 
 from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import Argument, Arguments
+from pip_gpu_arch.uv.folders import FolderCopy
 
 _NAME_A_FILE = (
     "--build-constraints",
@@ -78,8 +80,6 @@ class Pipes:
             content = self._contents[path]
             descriptor = _descriptor(path)
             if descriptor is None:
-                import threading
-
                 # Opening a named pipe waits for its reader, and uv may fail before it reads.
                 threading.Thread(target=_feed, args=(path, content), daemon=True).start()
                 continue
@@ -93,11 +93,9 @@ class Pipes:
     def _saved(self, path: str) -> str:
         from pathlib import Path
 
-        from pip_gpu_arch.uv.folders import Copy
-
         # A line like `-r base.txt` is relative to where the pipe is.
         place = path if _descriptor(path) is None else "gpu-arch-input.txt"
-        saved = Path(Copy(self._scratch(), [os.path.dirname(place)]).file(place))
+        saved = Path(FolderCopy(self._scratch(), [os.path.dirname(place)]).file(place))
         saved.unlink(missing_ok=True)
         self.peek(path)
         saved.write_bytes(self._contents[path])

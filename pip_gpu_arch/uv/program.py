@@ -1,4 +1,4 @@
-"""Starts the real uv: captured for a question, as our child, or in place of this process."""
+"""Starts the real uv: for a question, as a child whose errors we may record, or in our place."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
 _SUFFIX = ".exe" if os.name == "nt" else ""
 _PR_SET_PDEATHSIG = 1
-_ERRORS = 2
-#: A daemon that a build has started may hold the other end for ever.
-_LONGEST_WAIT = 2
+_STDERR = 2
+#: A daemon that a build has started may hold the standard error of uv open for ever.
+_LONGEST_WAIT_FOR_ERRORS = 2
 
 
 def find_uv(name: str = "uv") -> str | None:
@@ -199,7 +199,7 @@ class Uv:
         with contextlib.ExitStack() as stack:
             errors = None
             if self._recorded is not None:
-                errors = stack.enter_context(tee(self._recorded))
+                errors = stack.enter_context(_tee_errors(self._recorded))
             # A signal that unwound the stack while uv starts would leave it running.
             early: list[int] = []
             self._on_signal(lambda number, _: early.append(number))
@@ -266,27 +266,27 @@ def _parent_death_hook() -> Callable[[], object] | None:
 
 
 @contextlib.contextmanager
-def tee(recorded: bytearray) -> Iterator[int]:
+def _tee_errors(recorded: bytearray) -> Iterator[int]:
     """Yield a descriptor whose output goes both to our standard error and into `recorded`."""
-    ours, theirs = _ends()
-    copier = threading.Thread(target=_copy, args=(ours, recorded), daemon=True)
+    ours, theirs = _open_error_pipe()
+    copier = threading.Thread(target=_copy_errors, args=(ours, recorded), daemon=True)
     copier.start()
     try:
         yield theirs
     finally:
         os.close(theirs)
-        copier.join(_LONGEST_WAIT)
+        copier.join(_LONGEST_WAIT_FOR_ERRORS)
 
 
-def _ends() -> tuple[int, int]:
+def _open_error_pipe() -> tuple[int, int]:
     """Open a pipe, or a pseudo-terminal if the user has a terminal, so uv keeps its colours."""
-    if sys.platform != "win32" and os.isatty(_ERRORS):
+    if sys.platform != "win32" and os.isatty(_STDERR):
         import fcntl
         import termios
         import tty
 
         with contextlib.suppress(OSError):  # a container may have none to give
-            size = fcntl.ioctl(_ERRORS, termios.TIOCGWINSZ, bytes(8))
+            size = fcntl.ioctl(_STDERR, termios.TIOCGWINSZ, bytes(8))
             ours, theirs = os.openpty()
             tty.setraw(theirs)
             fcntl.ioctl(theirs, termios.TIOCSWINSZ, size)
@@ -294,11 +294,11 @@ def _ends() -> tuple[int, int]:
     return os.pipe()
 
 
-def _copy(source: int, recorded: bytearray) -> None:
+def _copy_errors(source: int, recorded: bytearray) -> None:
     # A terminal ends with an error, where a pipe gives nothing.
     with contextlib.suppress(OSError), open(source, "rb", buffering=0) as file:
         while chunk := file.read(1 << 16):
             recorded += chunk
             # uv must not block because the user's stream is closed or full.
-            with contextlib.suppress(OSError), open(_ERRORS, "wb", closefd=False) as errors:
+            with contextlib.suppress(OSError), open(_STDERR, "wb", closefd=False) as errors:
                 errors.write(chunk)

@@ -10,7 +10,7 @@ from gpu_arch.base.names import normalize, required_name
 from gpu_arch.errors import InputError
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
 from pip_gpu_arch.uv.folders import (
-    Copy,
+    FolderCopy,
     content_of,
     folders_above,
     original_of,
@@ -144,7 +144,7 @@ class ProjectQuestion(Question):
         """Run a command on a new copy. Return its answer, and the project's folder there."""
         members = self.arguments.values("--package") if words[0] == "add" else []
         folders = [self.settings_folder, *([os.path.dirname(self.project_file)] if members else [])]
-        copy = Copy(self.uv.scratch(), folders, words)
+        copy = FolderCopy(self.uv.scratch(), folders, words)
         for path, content in self.edits.items():
             with open(copy.file(path), "wb") as file:
                 file.write(content)

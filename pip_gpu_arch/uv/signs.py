@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from gpu_arch.base.names import PYPI, normalize, required_name
-from gpu_arch.base.settings import written_value
+from gpu_arch.base.settings import read_host_settings, written_value
 from pip_gpu_arch.uv.folders import records_in
 from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.question import Question, Trial
@@ -65,7 +65,6 @@ def cuda_names(names: Iterable[str]) -> list[str]:
     if not has_newer and not written_value("catalog"):
         return []
 
-    from gpu_arch.base.settings import read_host_settings
     from gpu_arch.catalog.store import Catalog
 
     rules = Catalog(read_host_settings().settings.catalogs, warn=lambda _: None).rules

@@ -1,4 +1,4 @@
-"""Gathers what the judge needs to know of one command: its request, files and environment."""
+"""Gathers one command's request, files and environment, for the judge and for advice."""
 
 from __future__ import annotations
 
@@ -45,6 +45,9 @@ if TYPE_CHECKING:
 _REQUIREMENTS = {"--editable", "--requirements", "--with"}
 #: Those of `uv sync`, `uv lock` and `uv run` that hold for the `uv add` that we advise.
 _ALSO_FOR_ADD = {"--default-index", "--extra-index-url", "--find-links", "--index", "--index-url"}
+_ALSO_FOR_ADD |= {"--no-index", "--package", "--project", "--python"}
+_LOCATION = re.compile(r"[/\\]|^\.|\.(whl|gz|zip)$")
+_SECRET = re.compile(r"(?i)pass|token|secret|key")
 
 
 class View:
@@ -68,7 +71,7 @@ class View:
         question = self._question
         listing, kept, files = self._request
         requirements = [str(wanted.requirement) for wanted in listing.wanted()]
-        invocation = invocation_of(question, kept, files, listing.may_hold)
+        invocation = _invocation_of(question, kept, files, listing.may_hold)
         if question.arguments.command == ("pip", "install"):
             installed = {name: one.package.version for name, one in self.installed.items()}
             invocation = replace(invocation, installed=installed)
@@ -91,7 +94,7 @@ class View:
     def asked_by_project(self, path: str) -> Asked:
         """Return what the members of a project's workspace require of the covered packages."""
         requirements, files = [], {}
-        for file in workspace_files(path):
+        for file in _workspace_files(path):
             listing = Listing(self.interpreter, installer="uv")
             with contextlib.suppress(GpuArchError):  # a workspace's root may list nothing
                 (listing,) = read_listings([file], listing)
@@ -297,12 +300,7 @@ def _platform(name: str) -> str:
     return "macos" if name else this_platform()
 
 
-_ALSO_FOR_ADD |= {"--no-index", "--package", "--project", "--python"}
-_LOCATION = re.compile(r"[/\\]|^\.|\.(whl|gz|zip)$")
-_SECRET = re.compile(r"(?i)pass|token|secret|key")
-
-
-def invocation_of(
+def _invocation_of(
     question: Question, kept: Sequence[str], files: Mapping[str, str], holds: Callable[[str], bool]
 ) -> Invocation:
     """Describe the command. `kept` names its files, and `files` has each requirement's file.
@@ -359,7 +357,7 @@ def _for_tool(invocation: Invocation, arguments: Arguments, as_typed: Sequence[s
     return replace(invocation, options=options, kept=tuple(kept), tool=tool)
 
 
-def workspace_files(path: str) -> list[str]:
+def _workspace_files(path: str) -> list[str]:
     """Return the `pyproject.toml` of each project that shares a lock with the one at `path`."""
     root = root_of(path) or read_toml(path)
     files = [root.path]

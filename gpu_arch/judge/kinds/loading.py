@@ -1,4 +1,4 @@
-"""Finds installed packages that will not load. Only a set on disk has the facts for this."""
+"""Finds installed packages that will not load, and their cures. Only a set on disk shows this."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from gpu_arch.linking.facts import (
     Sureness,
 )
 from gpu_arch.model import Machine
-from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.interpreter import allows, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.report.words import listed
 
@@ -188,7 +188,7 @@ def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Fla
             cure = f"Put a later {name} before {folder} on LD_LIBRARY_PATH."
     elif beside:
         reason = f"needs a later {name} than that of {beside[0]}"
-        additions = (later_release(beside[0], member, releases),)
+        additions = (_later_release(beside[0], member, releases),)
         cure = ""
     else:
         reason = f"needs a later {name} than the system's"
@@ -209,24 +209,21 @@ def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Fla
     )
 
 
-KINDS = [load_failures, numpy_abis]
-
-
-class Remedy(NamedTuple):
+class _Remedy(NamedTuple):
     additions: tuple[str, ...] = ()
     cure: str = ""
     #: Whether another release of the package is the better way, or the only one.
     wants_another_release: bool = False
 
 
-def _remedy_for(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Remedy:
+def _remedy_for(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> _Remedy:
     is_windows = fact.libraries[0].name.endswith(".dll")
     absent = list(dict.fromkeys(one.provider for one in fact.libraries if not one.folder))
     if not absent:
         folders = list(dict.fromkeys(library.folder for library in fact.libraries))
-        return Remedy(cure=_search_path_line(folders, is_windows))
+        return _Remedy(cure=_search_path_line(folders, is_windows))
     if member.package.ecosystem == CONDA:
-        return Remedy(tuple(provider.conda for provider in absent))
+        return _Remedy(tuple(provider.conda for provider in absent))
 
     other_release = ""
     if fact.is_for_another_cuda:
@@ -235,7 +232,7 @@ def _remedy_for(member: Member, fact: MissingLibraries, releases: ReleaseSet) ->
             f"`gpu-arch matrix {member.name}` shows whether it has a release for that."
         )
     if any(not provider.wheel for provider in absent):
-        return Remedy((), other_release or "Install the CUDA toolkit.", True)
+        return _Remedy((), other_release or "Install the CUDA toolkit.", True)
     for provider in absent:
         if blocked := _blocked_by_installed(provider, member, releases):
             return blocked
@@ -250,35 +247,31 @@ def _remedy_for(member: Member, fact: MissingLibraries, releases: ReleaseSet) ->
             f"A wheel's library is found only once its folder is on {variable}; "
             "`gpu-arch doctor` gives the line for that."
         )
-    return Remedy(tuple(additions), " ".join(sentences).strip(), fact.is_for_another_cuda)
+    return _Remedy(tuple(additions), " ".join(sentences).strip(), fact.is_for_another_cuda)
 
 
-def later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
+def _later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
     """Return a requirement that upgrades `holder`, whose library is too old for `user`."""
     pin = _pin(holder.name, user, releases)
-    if pin and not _allows(str(Requirement(pin).specifier), holder):
+    if pin and not allows(Requirement(pin), holder.version):
         return pin
     return f"{holder.name}>{holder.version}"
 
 
 def _blocked_by_installed(
     provider: Provider, member: Member, releases: ReleaseSet
-) -> Remedy | None:
+) -> _Remedy | None:
     """Return the remedy for a library that is missing although its wheel is installed."""
     installed = releases.get(provider.wheel)
     if not installed:
         return None
-    if _allows(provider.releases, installed):
-        return Remedy(cure=f"Reinstall {installed}, whose files are gone.")
+    if SpecifierSet(provider.releases).contains(version_of(installed.version), prereleases=True):
+        return _Remedy(cure=f"Reinstall {installed}, whose files are gone.")
     pin = _pin(provider.wheel, member, ReleaseSet([]))
-    if pin and not _allows(str(Requirement(pin).specifier), installed):
+    if pin and not allows(Requirement(pin), installed.version):
         return None
     cure = f"Install a release of {member.name} that is built for {installed}."
-    return Remedy((), cure, wants_another_release=True)
-
-
-def _allows(specifier: str, member: Member) -> bool:
-    return SpecifierSet(specifier).contains(version_of(member.version), prereleases=True)
+    return _Remedy((), cure, wants_another_release=True)
 
 
 def _pin(wheel: str, member: Member, releases: ReleaseSet) -> str:
@@ -301,3 +294,6 @@ def _search_path_line(folders: Sequence[str], is_windows: bool) -> str:
     # An empty entry would put the working folder on the path.
     kept = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
     return f'Before you start Python, run: export LD_LIBRARY_PATH={joined}"{kept}"'
+
+
+KINDS = [load_failures, numpy_abis]
