@@ -168,13 +168,18 @@ def parse_row(row: StoredRow) -> CatalogBuild | Yank:
 
     requires, index = fields.texts(stored, "requires"), fields.optional_word(stored, "index")
     files, measured, source, index_url = {}, "", "", ""
+    code: Scan | KernelSet
     if row.section == BUILDS:
         files = {filename: _file(entry) for filename, entry in stored["files"].items()}
         measured, index_url = stored["measured"], fields.text(stored, "index_url")
         if measured not in files:
             raise ValueError("the measured file is not among its files")
         package = Package(stored["ecosystem"], name, version, build, requires=requires)
-        code = _measured_code(stored, package)
+        if "groups" in stored:
+            cuda = optional_int(stored.get("cuda"))
+            code = KernelSet(parse_groups(stored["groups"]), cuda, bool(stored.get("core")))
+        else:
+            code = Scan.from_measurements(stored, package)
     else:
         source = stored["source"]
         code = _declared_kernels(stored["targets"], stored["toolkit"] if stored["targets"] else "")
@@ -196,13 +201,6 @@ def parse_row(row: StoredRow) -> CatalogBuild | Yank:
         requires_python=fields.text(stored, "requires_python"),
         yanked=bool(stored.get("yanked")),
     )
-
-
-def _measured_code(stored: dict[str, Any], package: Package) -> Scan | KernelSet:
-    if "groups" not in stored:
-        return Scan.from_measurements(stored, package)
-    cuda = optional_int(stored.get("cuda"))
-    return KernelSet(parse_groups(stored["groups"]), cuda, bool(stored.get("core")))
 
 
 def _file(entry: Any) -> File:

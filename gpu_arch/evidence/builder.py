@@ -1,4 +1,4 @@
-"""Builds the catalog's rows, and finds the published builds that it still lacks."""
+"""Build the catalog's rows, and find the builds that it lacks and its close calls."""
 
 from __future__ import annotations
 
@@ -32,10 +32,9 @@ from gpu_arch.scan import Scan
 # Any Python's wheel would do, but every machine must scan the same one.
 _PREFERRED_PYTHON = "-cp311-cp311-"
 _DIRECT_REFERENCE = re.compile(r"\s*@\s*\S+")
-_MOST_GROWTH = 1.25
-
+_MOST_GROWTH_OF_TWIN = 1.25
 #: The shares around 20% and 30%, the thresholds for a package without a majority rule.
-_LOWEST, _HIGHEST = 0.10, 0.35
+_LOWEST_CLOSE_CALL, _HIGHEST_CLOSE_CALL = 0.10, 0.35
 
 
 def folder_packages(folder: str) -> list[Artifact]:
@@ -210,13 +209,13 @@ def newer_wheels(index: Index, platforms: Sequence[str], context: Context) -> li
         )
         for group in twins(wheel for wheel in wheels if release_of(wheel.version) >= since):
             if not any(lookup.rows_with_name(wheel, context.catalog) for wheel in group):
-                groups.append([_with_size(group[0], index), *group[1:]])
+                groups.append([_with_size_from_server(group[0], index), *group[1:]])
     if not index_has_any:
         raise FetchError("pip's index has none of the covered packages; see `pip config list`")
     return groups
 
 
-def _with_size(wheel: Artifact, index: Index) -> Artifact:
+def _with_size_from_server(wheel: Artifact, index: Index) -> Artifact:
     if wheel.size or wheel.is_local or not wheel.location:
         return wheel
     try:
@@ -247,7 +246,7 @@ def worth_reading(builds: Iterable[Artifact], document: Document) -> Iterator[li
         if twin and isinstance(twin.code, Scan) and not twin.code.libraries:
             # A much larger rebuild may be the one that added the missing kernels.
             twin_size = twin.files[twin.measured].size or 0
-            if (build.size or 0) <= _MOST_GROWTH * twin_size:
+            if (build.size or 0) <= _MOST_GROWTH_OF_TWIN * twin_size:
                 continue
         count = document.build_count
         yield [build]
@@ -271,6 +270,6 @@ def close_calls(kernels: KernelSet) -> dict[Capability, float]:
     shares = {}
     for gpu in sorted(KNOWN_CAPABILITIES):
         share = max(_share_reaching(part, gpu) for part in kernels.judged_parts)
-        if _LOWEST <= share <= _HIGHEST:
+        if _LOWEST_CLOSE_CALL <= share <= _HIGHEST_CLOSE_CALL:
             shares[gpu] = share
     return shares

@@ -101,10 +101,9 @@ def interpret(artifact: Artifact, code: Scan | KernelSet, rules: Rules) -> Conte
     return _interpret(artifact, code, rules.of(artifact.ecosystem, artifact.name), rules)
 
 
-def unmeasured(artifact: Artifact, rules: Rules, because: str = "") -> Contents:
+def unmeasured(artifact: Artifact, rules: Rules) -> Contents:
     """Return the contents of a build that has not been read."""
-    contents = interpret(artifact, KernelSet.unmeasured(artifact.stated_cuda), rules)
-    return replace(contents, unknown_because=contents.unknown_because or because)
+    return interpret(artifact, KernelSet.unmeasured(artifact.stated_cuda), rules)
 
 
 def _interpret(

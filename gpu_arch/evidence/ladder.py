@@ -1,6 +1,7 @@
 """Find what a build holds, trying the catalog, the cache, the server and the file in turn.
 
 A file name is only a hint. A hash, a size or the bytes themselves identify a file.
+`unfit_releases` and `has_fit` judge whole releases, by the catalog alone.
 """
 
 from __future__ import annotations

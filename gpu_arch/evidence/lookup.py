@@ -89,11 +89,11 @@ def carriers(artifact: Artifact, catalog: Catalog) -> list[CatalogBuild]:
             same_release.append(row)
     pinned = []
     for pin in catalog.rules.pins(CONDA, artifact.requires):
-        pinned += rows_meeting(pin, artifact, catalog)
+        pinned += _rows_meeting(pin, artifact, catalog)
     return [row for row in same_release if row in pinned] or same_release
 
 
-def rows_meeting(dependency: str, parent: Artifact, catalog: Catalog) -> list[CatalogBuild]:
+def _rows_meeting(dependency: str, parent: Artifact, catalog: Catalog) -> list[CatalogBuild]:
     try:
         spec = CondaSpec.parse(dependency)
     except InputError:

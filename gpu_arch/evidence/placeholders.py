@@ -22,16 +22,13 @@ _SOURCE_SUFFIXES = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".f90", ".go", ".
 
 
 def is_placeholder_at(location: str, opener: Opener | None) -> bool:
-    """Tell whether a path or URL is a placeholder, fetching only the start of a large file."""
+    """Tell whether a wheel or sdist holds no code and no data. In doubt, return False."""
     try:
         archive = read_start(location, opener, MAX_SIZE + 1)
     except (OSError, GpuArchError):
         return False
-    return 0 < len(archive) <= MAX_SIZE and is_placeholder(archive)
-
-
-def is_placeholder(archive: bytes) -> bool:
-    """Tell whether a wheel or sdist holds no code and no data. In doubt, return False."""
+    if not 0 < len(archive) <= MAX_SIZE:
+        return False
     try:
         files = dict(_members(archive))
         if not any(path.match("*.dist-info/WHEEL") for path in files):

@@ -1,4 +1,4 @@
-"""Find the NVIDIA libraries that a package needs and that the loader would not find.
+"""Find the NVIDIA libraries that a package needs and that are missing or too old.
 
 Only its main CUDA library is checked, with everything that this loads. The others are optional
 back ends, such as onnxruntime's for TensorRT, whose dependencies may rightly be absent.
@@ -72,7 +72,7 @@ class LibraryCheck:
             elif unfound := self._unfound_by_name(package, main, links):
                 at_most = min(ceiling, Sureness.LIKELY)
                 missing.append(self._missing(package, main, unfound, False, at_most))
-            older = older_libraries(self._site, package, links, ceiling)
+            older = _older_libraries(self._site, package, links, ceiling)
             if not missing and not older:
                 return Linking()
             trials.append(Linking(libraries=tuple(missing), older=tuple(older)))
@@ -175,8 +175,8 @@ class LibraryCheck:
 
 def _names_in(tables: Tables) -> list[str]:
     if isinstance(tables, PeTables):
-        return sorted(tables.strings(b".dll\0", loader.PE_NAME))
-    return sorted(tables.strings(b".so.", loader.ELF_NAME))
+        return sorted(tables.strings(b".dll\0", loader.NVIDIA_PE_NAME))
+    return sorted(tables.strings(b".so.", loader.NVIDIA_ELF_NAME))
 
 
 def _distance(facts: Linking) -> tuple[int, int, int]:
@@ -188,7 +188,7 @@ def _distance(facts: Linking) -> tuple[int, int, int]:
     return sureness, 0, 0
 
 
-def older_libraries(
+def _older_libraries(
     site: Site, package: Installed, links: Sequence[Link], ceiling: Sureness
 ) -> list[OlderLibrary]:
     loaded = [link.found.tables for link in links if link.found]
@@ -203,7 +203,7 @@ def older_libraries(
         is_from_variable = is_from_outside and found.is_from_variable
         holder = copies[0].holder if copies else None
 
-        symbols = _lacking(importer, name, library.stem, [found.tables, *loaded])
+        symbols = _lacking_symbols(importer, name, library.stem, [found.tables, *loaded])
         if symbols and holder and is_from_outside:
             sureness = _sureness_beside_newer_copy(site, package, name)
         elif symbols:
@@ -224,7 +224,9 @@ def older_libraries(
     return list(facts.values())
 
 
-def _lacking(importer: Tables, name: str, stem: str, loaded: Sequence[Tables]) -> tuple[str, ...]:
+def _lacking_symbols(
+    importer: Tables, name: str, stem: str, loaded: Sequence[Tables]
+) -> tuple[str, ...]:
     """List the symbols that `importer` needs from library `name`, and that nothing loaded has."""
     lacking = []
     for symbol in importer.imports:

@@ -1,4 +1,4 @@
-"""Predict where the dynamic loader finds a library, in the search order of ld.so(8)."""
+"""Recognise NVIDIA's libraries by name, and predict where ld.so(8) or Windows finds a library."""
 
 from __future__ import annotations
 
@@ -22,12 +22,10 @@ LOADER_CACHE = "/etc/ld.so.cache"
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 DEFAULT_TOOLKIT = "/usr/local/cuda"
 _TOOLKIT_FOLDERS = ("lib64", "lib", "extras/CUPTI/lib64", "bin", "bin/x64")
-
-
 _FOLLOWS_CUDA = {major: major for major in range(9, 20)}
 
 
-class Project(NamedTuple):
+class NvidiaProject(NamedTuple):
     #: A pattern for its libraries' names, without `lib` and what follows the name.
     stems: str
     wheel: str
@@ -38,38 +36,38 @@ class Project(NamedTuple):
     is_toolkit: bool = True
 
 
-PROJECTS = (
-    Project("cudart", "nvidia-cuda-runtime", "cuda-cudart", _FOLLOWS_CUDA),
-    Project("cublas(lt)?", "nvidia-cublas", "libcublas", _FOLLOWS_CUDA),
-    Project("cufftw?", "nvidia-cufft", "libcufft", {10: 11, 11: 12, 12: 13}),
-    Project("curand", "nvidia-curand", "libcurand"),
-    Project("cusolver(mg)?", "nvidia-cusolver", "libcusolver", {12: 13}),
-    Project("cusparse", "nvidia-cusparse", "libcusparse", {11: 11}),
-    Project("nvrtc", "nvidia-cuda-nvrtc", "cuda-nvrtc", _FOLLOWS_CUDA),
-    Project("nvjitlink", "nvidia-nvjitlink", "libnvjitlink", _FOLLOWS_CUDA),
-    Project("cupti", "nvidia-cuda-cupti", "cuda-cupti", _FOLLOWS_CUDA),
-    Project("npp[a-z]+", "nvidia-npp", "libnpp", _FOLLOWS_CUDA),
-    Project("nvjpeg", "nvidia-nvjpeg", "libnvjpeg", _FOLLOWS_CUDA),
-    Project("nvtoolsext", "nvidia-nvtx", "cuda-nvtx"),
-    Project("cufile", "nvidia-cufile", "libcufile"),
-    Project("cudnn(_[a-z]+)*", "nvidia-cudnn", "cudnn", is_toolkit=False),
-    Project("nccl", "nvidia-nccl", "nccl", is_toolkit=False),
-    Project("cusparselt", "nvidia-cusparselt", "cusparselt", is_toolkit=False),
-    Project("nvshmem_host", "nvidia-nvshmem", "libnvshmem3", is_toolkit=False),
-    Project("cudss", "nvidia-cudss", "libcudss", is_toolkit=False),
-    Project("cutensor(mg)?", "cutensor", "cutensor", is_toolkit=False),
+_NVIDIA_PROJECTS = (
+    NvidiaProject("cudart", "nvidia-cuda-runtime", "cuda-cudart", _FOLLOWS_CUDA),
+    NvidiaProject("cublas(lt)?", "nvidia-cublas", "libcublas", _FOLLOWS_CUDA),
+    NvidiaProject("cufftw?", "nvidia-cufft", "libcufft", {10: 11, 11: 12, 12: 13}),
+    NvidiaProject("curand", "nvidia-curand", "libcurand"),
+    NvidiaProject("cusolver(mg)?", "nvidia-cusolver", "libcusolver", {12: 13}),
+    NvidiaProject("cusparse", "nvidia-cusparse", "libcusparse", {11: 11}),
+    NvidiaProject("nvrtc", "nvidia-cuda-nvrtc", "cuda-nvrtc", _FOLLOWS_CUDA),
+    NvidiaProject("nvjitlink", "nvidia-nvjitlink", "libnvjitlink", _FOLLOWS_CUDA),
+    NvidiaProject("cupti", "nvidia-cuda-cupti", "cuda-cupti", _FOLLOWS_CUDA),
+    NvidiaProject("npp[a-z]+", "nvidia-npp", "libnpp", _FOLLOWS_CUDA),
+    NvidiaProject("nvjpeg", "nvidia-nvjpeg", "libnvjpeg", _FOLLOWS_CUDA),
+    NvidiaProject("nvtoolsext", "nvidia-nvtx", "cuda-nvtx"),
+    NvidiaProject("cufile", "nvidia-cufile", "libcufile"),
+    NvidiaProject("cudnn(_[a-z]+)*", "nvidia-cudnn", "cudnn", is_toolkit=False),
+    NvidiaProject("nccl", "nvidia-nccl", "nccl", is_toolkit=False),
+    NvidiaProject("cusparselt", "nvidia-cusparselt", "cusparselt", is_toolkit=False),
+    NvidiaProject("nvshmem_host", "nvidia-nvshmem", "libnvshmem3", is_toolkit=False),
+    NvidiaProject("cudss", "nvidia-cudss", "libcudss", is_toolkit=False),
+    NvidiaProject("cutensor(mg)?", "cutensor", "cutensor", is_toolkit=False),
 )
-_STEMS = "|".join(project.stems for project in PROJECTS)
+_STEMS = "|".join(project.stems for project in _NVIDIA_PROJECTS)
 #: Versioned file names, as they appear in a program that opens the library at run time.
-ELF_NAME = re.compile(rf"lib(?:{_STEMS})\.so(?:\.\d+)+(?=\0)".encode(), re.IGNORECASE)
-PE_NAME = re.compile(rf"(?:{_STEMS})(?:64)?(?:_\d+)+\.dll(?=\0)".encode(), re.IGNORECASE)
-_PARTS = re.compile(r"lib(\D+)\.so\.(\d+)[.\d]*|(\D+?)(?:64)?_(\d+)[_.\d]*\.dll")
+NVIDIA_ELF_NAME = re.compile(rf"lib(?:{_STEMS})\.so(?:\.\d+)+(?=\0)".encode(), re.IGNORECASE)
+NVIDIA_PE_NAME = re.compile(rf"(?:{_STEMS})(?:64)?(?:_\d+)+\.dll(?=\0)".encode(), re.IGNORECASE)
+_NAME_PARTS = re.compile(r"lib(\D+)\.so\.(\d+)[.\d]*|(\D+?)(?:64)?_(\d+)[_.\d]*\.dll")
 
 
 class NvidiaLibrary(NamedTuple):
     stem: str
     major: int
-    project: Project
+    project: NvidiaProject
 
     @property
     def cuda(self) -> int | None:
@@ -91,13 +89,13 @@ class NvidiaLibrary(NamedTuple):
 
 @cache
 def nvidia_library(file_name: str) -> NvidiaLibrary | None:
-    parts = _PARTS.fullmatch(file_name.lower())
+    parts = _NAME_PARTS.fullmatch(file_name.lower())
     if not parts:
         return None
     stem, major = parts[1] or parts[3], int(parts[2] or parts[4])
     if parts[3] and 100 <= major < 1000:
         major //= 10  # cudart64_110.dll and nvrtc64_120_0.dll have the minor too
-    for project in PROJECTS:
+    for project in _NVIDIA_PROJECTS:
         if re.fullmatch(project.stems, stem):
             return NvidiaLibrary(stem, major, project)
     return None

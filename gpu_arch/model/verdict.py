@@ -1,4 +1,4 @@
-"""Whether a build runs on a machine. Nothing outside the model compares architectures."""
+"""Judge a build by how its fatbin entries load. Only the model compares architectures."""
 
 from __future__ import annotations
 
@@ -159,7 +159,7 @@ class _PartOnGpu:
         self._loads = [(group, self._best_load(group)) for group in part.groups]
 
     def _best_load(self, group: Group) -> Load:
-        loads = (load_of(e, self._gpu, self._driver, self._part.cuda) for e in group.entries)
+        loads = (_load_of(e, self._gpu, self._driver, self._part.cuda) for e in group.entries)
         return max(loads, default=Load.NEVER)
 
     def _share(self, worst: Load) -> float:
@@ -265,7 +265,7 @@ class _PartOnGpu:
         for entry in group.entries:
             if not entry.target.reaches(self._gpu):
                 continue
-            need = packing_need(entry) if packed_only else driver_need(entry)
+            need = _need_of_packing(entry) if packed_only else _need_of_entry(entry)
             if need and self._driver and self._driver < need.driver:
                 needs.append(need)
         return needs
@@ -305,7 +305,7 @@ class DriverNeed(NamedTuple):
     what: str
 
 
-def packing_need(entry: FatbinEntry) -> DriverNeed | None:
+def _need_of_packing(entry: FatbinEntry) -> DriverNeed | None:
     if entry.packing is Packing.ZSTD:
         return DriverNeed(architectures.ZSTD_DRIVER, "zstd-compressed code")
     if entry.packing is Packing.CONCATENATED:
@@ -316,24 +316,24 @@ def packing_need(entry: FatbinEntry) -> DriverNeed | None:
     return None
 
 
-def driver_need(entry: FatbinEntry) -> DriverNeed | None:
+def _need_of_entry(entry: FatbinEntry) -> DriverNeed | None:
     """Return the driver that an entry requires, apart from its CUDA major."""
-    needs = [packing_need(entry)]
+    needs = [_need_of_packing(entry)]
     if entry.target.isa:
         needs.append(DriverNeed(architectures.driver_for(entry.target.isa), "PTX"))
     return max(filter(None, needs), default=None)
 
 
-def load_of(
+def _load_of(
     entry: FatbinEntry, gpu: Capability, driver: CudaVersion | None, cuda: int | None
 ) -> Load:
     """Return how an entry loads on a GPU. With no driver given, assume one that is new enough."""
     if not entry.target.reaches(gpu):
         return Load.NEVER
-    return min(_by_hardware(entry, gpu, cuda), _by_driver(entry, driver))
+    return min(_load_by_hardware(entry, gpu, cuda), _load_by_driver(entry, driver))
 
 
-def _by_hardware(entry: FatbinEntry, gpu: Capability, cuda: int | None) -> Load:
+def _load_by_hardware(entry: FatbinEntry, gpu: Capability, cuda: int | None) -> Load:
     if entry.target.ptx:
         return Load.THROUGH_PTX
     built_for_tegra = architectures.is_tegra(entry.target.capability)
@@ -346,8 +346,8 @@ def _by_hardware(entry: FatbinEntry, gpu: Capability, cuda: int | None) -> Load:
     return Load.AS_DESKTOP_CODE
 
 
-def _by_driver(entry: FatbinEntry, driver: CudaVersion | None) -> Load:
-    need = driver_need(entry)
+def _load_by_driver(entry: FatbinEntry, driver: CudaVersion | None) -> Load:
+    need = _need_of_entry(entry)
     if not driver or not need or driver >= need.driver:
         return Load.DIRECTLY
     isa = entry.target.isa

@@ -84,7 +84,11 @@ class LinkSearch:
         # Headers that cannot be read leave the table empty: such a file links nothing.
         with suppress(struct.error):
             if self._is_pe:
-                self._locate_imports(head)
+                header = PeHeader(head)
+                self._segments = header.segments
+                offset = offset_of(header.imports, self._segments)
+                if offset is not None:
+                    self._table = _Excerpt(offset, header.imports_size)
             elif head.startswith(ELF64_LITTLE):
                 offset, _, rows = _PROGRAM_TABLE.unpack_from(head)
                 self._program_table = _Excerpt(offset, rows * _PROGRAM_ROW.size)
@@ -126,10 +130,3 @@ class LinkSearch:
                 self._segments.append(Segment(address, size, offset))
             elif kind == _PT_DYNAMIC:
                 self._table = _Excerpt(offset, size)
-
-    def _locate_imports(self, head: bytes) -> None:
-        header = PeHeader(head)
-        self._segments = header.segments
-        offset = offset_of(header.imports, self._segments)
-        if offset is not None:
-            self._table = _Excerpt(offset, header.imports_size)

@@ -1,4 +1,4 @@
-"""Checks wheels against an environment on disk: after an install, or before one."""
+"""Checks an environment on disk after an install, or a wheel against it before one."""
 
 from __future__ import annotations
 
@@ -59,9 +59,8 @@ def warnings_after_conda(
     for pattern in _SITE_PATTERNS:
         folders += glob.glob(os.path.join(glob.escape(prefix), pattern))
     new = {(CONDA, name) for name in names}
-    return _warnings(
-        context, new, sorted(set(map(os.path.realpath, folders))), [prefix], judged, PIP
-    )
+    folders = sorted(set(map(os.path.realpath, folders)))
+    return _warnings(context, new, folders, [prefix], judged, PIP)
 
 
 def _warnings(
@@ -125,21 +124,23 @@ def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
     return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
 
 
-class Beside(NamedTuple):
+class WheelReport(NamedTuple):
     flaws: tuple[Flaw, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: Context) -> Beside:
+def beside_environment(
+    wheel: Artifact, packages: Sequence[Installed], context: Context
+) -> WheelReport:
     """Find the flaws that a wheel would have if it were installed with `--no-deps`."""
     rules = context.rules
     torch = Site(packages, rules).torch
     rule = rules.of(PYPI, wheel.name)
     if not torch or (rule and (rule.foundation or rule.support_library)):
-        return Beside()
+        return WheelReport()
     requires = [required_name(text) for text in wheel.requires]
     if not wheel.is_local and not (context.download and TORCH in requires):
-        return Beside()  # only an extension is worth a download
+        return WheelReport()  # only an extension is worth a download
 
     with context.activity(f"reading the symbols of {wheel.filename}") as progress:
         if context.download and not wheel.is_local:
@@ -164,4 +165,4 @@ def beside_environment(wheel: Artifact, packages: Sequence[Installed], context: 
     notes = unchecked(ReleaseSet([member]), rules)
     if facts.extensions and not facts.symbols and not notes:
         notes.append(f"{torch[0]}, which is installed, has every symbol that {member} needs.")
-    return Beside(tuple(found), tuple(notes))
+    return WheelReport(tuple(found), tuple(notes))

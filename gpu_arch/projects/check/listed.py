@@ -147,9 +147,8 @@ class ListingCheck:
             if self.other_extras.get(group) or self._names_failing_file(group):
                 continue
             for request in self._requests(group):
-                for line in ways_out(
-                    Advice(self.checker.planner, request), invocation, most_fits=2
-                ):
+                for_wheels = Advice(self.checker.planner, request)
+                for line in ways_out(for_wheels, invocation, most_fits=2):
                     yield line[0].lower() + line[1:]
 
     def _names_failing_file(self, group: str) -> bool:
@@ -325,9 +324,7 @@ def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
     try:
         (lock,) = read_listings([lock_path], blank)
         document = read_toml(lock_path)
-        is_current = _meets(lock, project) and _has_same_settings(
-            document.table("options"), project
-        )
+        is_current = _meets(lock, project) and _has_same_settings(document, project)
         if is_bare_workspace(read_toml(path)):
             # Only the lock has the requirements of the workspace's members.
             is_current = is_current or not project.entries
@@ -356,8 +353,9 @@ def _meets(lock: Listing, project: Listing) -> bool:
     return True
 
 
-def _has_same_settings(options: Table, project: Listing) -> bool:
+def _has_same_settings(lock: Table, project: Listing) -> bool:
     """Tell whether the lock was made with the project's `resolution` and `exclude-newer`."""
+    options = lock.table("options")
     if (options.text("resolution-mode") or "highest") != (project.resolution or "highest"):
         return False
     if set(options.table("exclude-newer-package")) != set(project.cutoffs.by_package):

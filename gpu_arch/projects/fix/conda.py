@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpu_arch.errors import InputError
 from gpu_arch.model import Machine
-from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.projects.fix import environment, pixi, tables
 from gpu_arch.projects.fix.needed import Proposal
@@ -47,7 +45,12 @@ def edit_conda(
         elif not fit:
             proposal.troubles += report.why_nothing_fits(advice, machine)
         elif fit.needs_change:
-            text = _edited(manifest, text, fit)
+            if manifest.format is Format.ENVIRONMENT:
+                text = environment.edit_specs(manifest.path, text, fit)
+            elif manifest.format is Format.CONDA_SPECS:
+                text = _edit_lines(text, fit)
+            else:
+                text = pixi.edit_conda_packages(text, fit)
             proposal.notes += [report.heading(fit, machine), *report.notes(fit)]
             proposal.notes += _caveats(manifest, fit)
             proposal.moved.update(fit.moved)
@@ -110,24 +113,13 @@ def _harm_elsewhere(
     return None
 
 
-def _edited(manifest: Manifest, text: str, fit: CondaFit) -> str:
-    if manifest.format is Format.ENVIRONMENT:
-        return environment.edit_specs(manifest.path, text, fit)
-    if manifest.format is Format.CONDA_SPECS:
-        return _edit_lines(text, fit)
-    return pixi.edit_conda_packages(text, fit)
-
-
 def _edit_lines(text: str, fit: CondaFit) -> str:
     """Edit a file for `conda create --file`, which has a spec on each line."""
     unwritten = dict(fit.changes)
     lines = []
     for line in text.splitlines():
         written = line.partition("#")[0].strip()
-        try:
-            name = CondaSpec.parse(written).name
-        except InputError:
-            name = ""
+        name = environment.name_in_spec(written)
         if name not in fit.changes:
             lines.append(line)
         elif new := unwritten.pop(name, None):

@@ -6,7 +6,6 @@ indentation therefore stay as they were typed.
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from typing import TYPE_CHECKING, Any
@@ -17,8 +16,6 @@ from gpu_arch.errors import InputError
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.projects.fix.edit import Edit
 from gpu_arch.projects.fix.pip_files import edit_lines, new_lines
-from gpu_arch.projects.manifests.listing import Listing
-from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.values import yaml_loader
 from gpu_arch.resolve.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
 
@@ -27,13 +24,6 @@ if TYPE_CHECKING:
 
 #: For items of YAML lists, the values that take their place. An item with none is removed.
 Replacements = dict[yaml.Node, list[str]]
-
-
-def with_pip_files(path: str, text: str) -> dict[str, str]:
-    """Return the file's text, and that of the requirements files which its `pip:` section names."""
-    reader = PipReader(Listing())
-    reader.read_items(path, [pip_text(text)], os.path.dirname(path))
-    return {path: text, **reader.texts}
 
 
 def pip_text(text: str) -> str:
@@ -65,7 +55,7 @@ def edit_specs(path: str, text: str, fit: CondaFit) -> str:
     replacements = {item: [item.value] for item in specs}
     unwritten = dict(fit.changes)
     for item in reversed(specs):
-        name = _name_in(item.value)
+        name = name_in_spec(item.value)
         if name in fit.changes:
             spec = unwritten.pop(name, None)
             replacements[item] = [str(spec)] if spec else []
@@ -78,7 +68,7 @@ def edit_specs(path: str, text: str, fit: CondaFit) -> str:
     return text if fit.channels is None else _move_to_conda_forge(path, text)
 
 
-def _name_in(spec: str) -> str:
+def name_in_spec(spec: str) -> str:
     try:
         return CondaSpec.parse(spec).name
     except InputError:

@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpu_arch.base.files import read_text
 from gpu_arch.projects.fix.edit import Edit, names_publisher_index, with_publisher_index
-from gpu_arch.projects.manifests.listing import Listing
-from gpu_arch.projects.manifests.pip_file import PipReader, logical_lines
-
-
-def with_included(path: str) -> dict[str, str]:
-    """Return the text of a file, and of all the files that it names with `-r` and `-c`."""
-    reader = PipReader(Listing())
-    reader.read(path, read_text(path))
-    return reader.texts
+from gpu_arch.projects.manifests.pip_file import logical_lines
 
 
 def edit_requirements(texts: dict[str, str], edit: Edit) -> dict[str, str]:

@@ -12,18 +12,12 @@ from packaging.requirements import Requirement
 from gpu_arch.base.names import CONDA, normalize
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.projects.fix import tables
-from gpu_arch.projects.fix.conditions import PLATFORMS, Condition
+from gpu_arch.projects.fix.conditions import ALWAYS, NEVER, PLATFORMS, Condition
 from gpu_arch.projects.fix.edit import Edit
 from gpu_arch.projects.fix.pyproject import edit_standard
-from gpu_arch.projects.manifests.pixi import CONDA_TABLES, PYPI_TABLE
-from gpu_arch.resolve.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
-
-if TYPE_CHECKING:
-    from gpu_arch.resolve.conda_fit import CondaFit
-
-
-from gpu_arch.projects.fix.conditions import ALWAYS, NEVER
 from gpu_arch.projects.manifests.pixi import (
+    CONDA_TABLES,
+    PYPI_TABLE,
     PixiPlatform,
     feature_tables,
     platform_among,
@@ -32,6 +26,10 @@ from gpu_arch.projects.manifests.pixi import (
     workspace_of,
 )
 from gpu_arch.projects.manifests.values import Table
+from gpu_arch.resolve.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
+
+if TYPE_CHECKING:
+    from gpu_arch.resolve.conda_fit import CondaFit
 
 
 def edit_pixi(document: Any, edit: Edit) -> None:

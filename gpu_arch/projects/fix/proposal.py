@@ -30,6 +30,7 @@ from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.declared import dynamic_files
 from gpu_arch.projects.manifests.formats import Format, Manifest, identify, lists_requirements
 from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
+from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv import root_of
 from gpu_arch.projects.manifests.values import read_toml
 from gpu_arch.report.commands import relock_command
@@ -132,10 +133,15 @@ def _for_generated(manifest: Manifest, check: ListingCheck) -> Proposal:
 
 
 def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
+    """Return the text of a file, and of the files that it includes or shares its settings with."""
+    reader = PipReader(Listing())
     if manifest.format is Format.REQUIREMENTS:
-        return pip_files.with_included(manifest.path)
+        reader.read(manifest.path, read_text(manifest.path))
+        return reader.texts
     if manifest.format is Format.ENVIRONMENT:
-        return environment.with_pip_files(manifest.path, manifest.text)
+        pip_text = environment.pip_text(manifest.text)
+        reader.read_items(manifest.path, [pip_text], os.path.dirname(manifest.path))
+        return {manifest.path: manifest.text, **reader.texts}
     texts: dict[str, str] = {}
     for paths in dynamic_files(manifest.document).values():
         texts |= {path: read_text(path) for path in paths}
@@ -218,8 +224,7 @@ def _unjudged(check: ListingCheck) -> list[CheckResult]:
 
 def _has_unknown_framework(result: CheckResult, check: ListingCheck) -> bool:
     for build in (result, *result.brings):
-        rule = check.checker.context.rules.covering(build.ecosystem, build.name)
-        is_framework = rule and rule.foundation and not rule.support_library
+        is_framework = check.checker.context.rules.is_framework(build.name, build.ecosystem)
         if is_framework and not build.kernels.known:
             return True
     return False

@@ -93,9 +93,10 @@ def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
     """Yield each group's name and its array of requirements."""
     if "dependencies" in tables.find(document, "project"):
         yield "", document["project"]["dependencies"]
-    yield from tables.groups_in(tables.find(document, "project", "optional-dependencies"))
-    yield from tables.groups_in(tables.find(document, "dependency-groups"))
-    yield from tables.groups_in(tables.find(document, "tool", "pdm", "dev-dependencies"))
+    for path in ("project.optional-dependencies", "dependency-groups", "tool.pdm.dev-dependencies"):
+        groups = tables.find(document, *path.split("."))
+        for key in list(groups):
+            yield normalize(key), groups[key]
     if "dev-dependencies" in tables.find(document, "tool", "uv"):
         yield "dev", document["tool"]["uv"]["dev-dependencies"]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import tomlkit
@@ -45,11 +44,6 @@ def ensure(table: Any, *keys: str, is_parent: bool = False) -> Any:
 def key_for(table: Any, name: str) -> str:
     """Return a package's or a group's key, as the table spells it."""
     return str(next((key for key in table if normalize(key) == normalize(name)), name))
-
-
-def groups_in(table: Any) -> Iterator[tuple[str, Any]]:
-    for key in list(table):
-        yield normalize(key), table[key]
 
 
 def inline(**fields: object) -> Any:

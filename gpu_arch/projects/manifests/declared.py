@@ -35,25 +35,17 @@ def standard_requirements(document: Table, listing: Listing) -> Iterator[Declare
     for text in project.texts("dependencies"):
         yield Declared(project.origin("dependencies"), "", text)
 
-    for group, paths in dynamic_files(document).items():
-        if group and not listing.reads_group(group):
+    for extra, paths in dynamic_files(document).items():
+        if extra and not listing.reads_group(extra):
             continue
         for path in paths:
             for line in logical_lines(read_text(path)):
                 listing.beyond_add[normalize(required_name(line.text))] = document.path
-                yield Declared(f"{path}, line {line.number}", group, line.text)
+                yield Declared(f"{path}, line {line.number}", extra, line.text)
 
-    yield from _in_groups(document, listing)
-
-
-def _in_groups(document: Table, listing: Listing) -> Iterator[Declared]:
-    project = document.table("project")
-    extras, dependency_groups = (
-        project.table("optional-dependencies"),
-        document.table("dependency-groups"),
-    )
+    extras = project.table("optional-dependencies")
     groups = {}
-    for table in (extras, dependency_groups):
+    for table in (extras, document.table("dependency-groups")):
         for key in table:
             groups[_GroupId(normalize(key), is_extra=table is extras)] = (table, key)
 
