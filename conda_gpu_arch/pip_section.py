@@ -31,7 +31,18 @@ class PipSection:
         self._folder = tempfile.TemporaryDirectory(prefix="gpu-arch-")
         atexit.register(self._folder.cleanup)  # no hook of ours runs after a failed command
         self._notes = os.path.join(self._folder.name, "notes")
-        variables = self._variables()
+        settings, machine = session.settings, session.detection.machine
+        torch_index = settings.publisher_index if settings.offers_publisher_index else "off"
+        # Our settings go as variables, since pip does not read `.condarc`.
+        variables = {
+            NOTES_VARIABLE: self._notes,
+            "GPU_ARCH_OVERRIDE": ";".join(str(gpu.capability) for gpu in machine.distinct),
+            "GPU_ARCH_DRIVER": str(machine.driver or ""),
+            "GPU_ARCH_MODE": settings.mode,
+            "GPU_ARCH_CATALOG": os.pathsep.join(map(os.path.abspath, settings.catalogs)),
+            "GPU_ARCH_CACHE": os.path.abspath(settings.cache) if settings.cache else "",
+            "GPU_ARCH_TORCH_INDEX": torch_index,
+        }
         self._earlier = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         self._run_plain_pip, pip_util.any_subprocess = pip_util.any_subprocess, self._run_pip
@@ -50,21 +61,6 @@ class PipSection:
             return self._run_plain_pip(command, prefix, **options)
         finally:
             steps.take_back(entries)
-
-    def _variables(self) -> dict[str, str]:
-        """Return our settings as variables, since pip does not read `.condarc`."""
-        settings, machine = self._session.settings, self._session.detection.machine
-        return {
-            NOTES_VARIABLE: self._notes,
-            "GPU_ARCH_OVERRIDE": ";".join(str(gpu.capability) for gpu in machine.distinct),
-            "GPU_ARCH_DRIVER": str(machine.driver or ""),
-            "GPU_ARCH_MODE": settings.mode,
-            "GPU_ARCH_CATALOG": os.pathsep.join(map(os.path.abspath, settings.catalogs)),
-            "GPU_ARCH_CACHE": os.path.abspath(settings.cache) if settings.cache else "",
-            "GPU_ARCH_TORCH_INDEX": settings.publisher_index
-            if settings.offers_publisher_index
-            else "off",
-        }
 
     def close(self) -> None:
         pip_util.any_subprocess = self._run_plain_pip

@@ -20,20 +20,15 @@ def with_gpu_packages(packages: list[Any]) -> list[Any]:
     session = current()
     if not session.installing:
         session.warn_of_mistake()
-    packages = _with_named_driver(packages, session)
+    named_driver = session.settings.driver or session.settings.least_driver
+    if named_driver and not override_of("cuda"):
+        cuda = CondaVirtualPackage("cuda", str(named_driver), "0")
+        packages = [*_without(packages, "cuda"), cuda]
     # Solvers hold builds to `__cuda_arch`, so it must go whenever we say that nothing is filtered.
     target_is_unknown = session.warning and session.settings.mode == OFF
     if has_stepped_aside() or (target_is_unknown and not session.settings.gpus):
         return packages
     return _with_cuda_arch(packages, session)
-
-
-def _with_named_driver(packages: list[Any], session: Session) -> list[Any]:
-    driver = session.settings.driver or session.settings.least_driver
-    if not driver or override_of("cuda"):
-        return packages
-    cuda = CondaVirtualPackage("cuda", str(driver), "0")
-    return [*_without(packages, "cuda"), cuda]
 
 
 def _with_cuda_arch(packages: list[Any], session: Session) -> list[Any]:

@@ -62,11 +62,6 @@ def _features_of(gpu: Gpu) -> Iterator[str]:
         yield f"after_{major}"
 
 
-def _all_features() -> list[str]:
-    later = (f"after_{major}" for major in range(_FIRST_TOP_MAJOR, _TOP_MAJOR + 1))
-    return [*map(_name, architectures.KNOWN_CAPABILITIES), *later]
-
-
 def _takes_ptx(gpu: Gpu, driver: CudaVersion | None, of: CudaVersion) -> bool:
     ptx = Target(gpu.capability, ptx=True, isa=architectures.isa_of(of))
     return judge(KernelSet((Group(frozenset([ptx])),)), Machine((gpu,), driver)).works
@@ -92,7 +87,8 @@ def _features_for_missing_code(machine: Machine) -> Iterator[_Feature]:
 
     That order ranks a wheel with no PTX first: if it is supported at all, it runs natively.
     """
-    for name in reversed(_all_features()):
+    later = (f"after_{major}" for major in range(_FIRST_TOP_MAJOR, _TOP_MAJOR + 1))
+    for name in reversed([*map(_name, architectures.KNOWN_CAPABILITIES), *later]):
         gpus = _gpus_with(name, machine)
         values = [] if gpus else [_NO_CODE]
         for toolkit in reversed(architectures.PTX_DRIVERS):

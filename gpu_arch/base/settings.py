@@ -295,6 +295,7 @@ def parse_file(text: str, path: str) -> _Configuration:
     """Parse lines of `key = value`. Raise InputError if the file has a newer schema."""
     values = {}
     errors = []
+    folder = os.path.dirname(path)  # relative paths start here
     for number, raw_line in enumerate(text.split("\n"), 1):
         origin = f"{path}, line {number}"
         line = re.sub(r"(^|\s)#.*", "", raw_line).strip()
@@ -312,16 +313,9 @@ def parse_file(text: str, path: str) -> _Configuration:
                 raise InputError(f"{origin}: schema {value!r} needs a newer gpu-arch; upgrade it")
             continue
         if key in ("catalog", "cache"):
-            value = _anchor_paths(value, os.path.dirname(path))
+            parts = [os.path.expanduser(part.strip()) for part in value.split(os.pathsep) if part]
+            value = os.pathsep.join(os.path.join(folder, part) for part in parts)
         elif key == "catalog_url" and value and "://" not in value:
-            value = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+            value = os.path.join(folder, os.path.expanduser(value))
         values[key] = Value(value, origin)
     return _Configuration(values, errors, may_hide_gpus=bool(errors))
-
-
-def _anchor_paths(paths: str, folder: str) -> str:
-    """Make relative paths start at the file's folder."""
-    anchored = []
-    for path in filter(None, paths.split(os.pathsep)):
-        anchored.append(os.path.join(folder, os.path.expanduser(path.strip())))
-    return os.pathsep.join(anchored)

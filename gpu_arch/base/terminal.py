@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import TextIO
 
 #: Tells the user one thing.
 Say = Callable[[str], None]
@@ -23,27 +22,23 @@ def say(message: str) -> None:
     first, *rest = map(printable, message.split("\n"))
     text = "".join([f"gpu-arch: {first}\n", *(f"  {line}\n" for line in rest)])
     with contextlib.suppress(OSError, ValueError, AttributeError):  # a closed or full stream
-        _write(sys.stderr, text)
+        encoding = sys.stderr.encoding or "ascii"
+        data = text.encode(encoding, "backslashreplace")
+        file = getattr(getattr(sys.stderr, "buffer", None), "raw", None)
+        if file is None:
+            sys.stderr.write(data.decode(encoding))
+            sys.stderr.flush()
+            return
+        # Go round the buffer. Text that a full stream left in it would fail again when Python
+        # exits, and turn the host's exit code into 120.
+        sys.stderr.flush()
+        file.write(data.replace(b"\n", os.linesep.encode()))
 
 
 def show(*lines: str) -> None:
     """Print lines to standard output, with control characters spelled out."""
     for line in lines:
         print(printable(line), flush=True)
-
-
-def _write(stream: TextIO, text: str) -> None:
-    encoding = stream.encoding or "ascii"
-    data = text.encode(encoding, "backslashreplace")
-    file = getattr(getattr(stream, "buffer", None), "raw", None)
-    if file is None:
-        stream.write(data.decode(encoding))
-        stream.flush()
-        return
-    # Go round the buffer. Text that a full stream left in it would fail again when Python exits,
-    # and turn the host's exit code into 120.
-    stream.flush()
-    file.write(data.replace(b"\n", os.linesep.encode()))
 
 
 def once(tell: Say = say) -> Say:

@@ -67,13 +67,16 @@ def _in_json(
     """Parse a JSON page. unearth's parser drops the sizes (PEP 700)."""
     folders: dict[str, str] = {}
     page = json.loads(content)
-    _check_api_version(str((page.get("meta") or {}).get("api-version", "1")), page_url)
+    version = str((page.get("meta") or {}).get("api-version", "1"))
+    if version.partition(".")[0] != "1":  # a later major may redefine the fields (PEP 629)
+        raise FetchError(
+            f"{redact(page_url)} speaks version {version[:20]} of the index's API, and this "
+            "release knows only version 1; upgrade gpu-arch, or use another index"
+        )
     for file in page.get("files", []):
         if not is_needed(file["filename"]):
             continue
-        url = file.get("url", "").partition("#")[0]
-        if not is_url(url):
-            url = _joined(page_url, url, folders)
+        url = _joined(page_url, file.get("url", "").partition("#")[0], folders)
         size = file.get("size")
         yield ListedFile(
             file["filename"],
@@ -86,15 +89,6 @@ def _in_json(
         )
 
 
-def _check_api_version(version: str, page_url: str) -> None:
-    """Refuse a later major version, which may redefine the fields (PEP 629)."""
-    if version.partition(".")[0] != "1":
-        raise FetchError(
-            f"{redact(page_url)} speaks version {version[:20]} of the index's API, and this "
-            "release knows only version 1; upgrade gpu-arch, or use another index"
-        )
-
-
 def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
     """Parse an HTML page. unearth's parser is slow, and misses an empty `data-yanked`."""
     parser = collector.IndexHTMLParser()
@@ -103,8 +97,7 @@ def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
     folders: dict[str, str] = {}
     for anchor in parser.anchors:
         url, _, fragment = (anchor.get("href") or "").partition("#")
-        if not is_url(url):
-            url = _joined(base_url, url, folders)
+        url = _joined(base_url, url, folders)
         digest = _SHA256_IN_FRAGMENT.search(fragment)
         yield ListedFile(
             unquote(url.partition("?")[0].rpartition("/")[2]),
@@ -118,6 +111,8 @@ def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
 
 def _joined(page_url: str, relative: str, folders: dict[str, str]) -> str:
     """Resolve a relative link. Shared prefixes are cached, as `urljoin` would take seconds."""
+    if is_url(relative):
+        return relative
     rest = relative.lstrip("./")
     start = relative[: len(relative) - len(rest)]
     if start.startswith("//") or not start.endswith("/"):

@@ -83,10 +83,14 @@ class IndexOptions:
 
 def _pip_settings() -> dict[str, str]:
     """Merge pip's settings. Variables beat any [install] section, which beats any [global]."""
-    files = [_read_file(path) for path in _pip_files() if os.path.isfile(path)]
     variables = [(name[4:], value) for name, value in os.environ.items() if name[:4] == "PIP_"]
     layers: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for file in files:
+    for path in filter(os.path.isfile, _pip_files()):
+        file = configparser.RawConfigParser(strict=False)
+        try:
+            file.read_string(read_text(path))
+        except configparser.Error:
+            raise InputError(f"{path} is not valid; `pip config list` says why") from None
         for section in filter(file.has_section, layers):
             layers[section].update(_normalized(file.items(section)))
 
@@ -101,15 +105,6 @@ def _pip_settings() -> dict[str, str]:
 
 def _normalized(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {name.lower().replace("_", "-").removeprefix("--"): value for name, value in settings}
-
-
-def _read_file(path: str) -> configparser.RawConfigParser:
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read_string(read_text(path))
-    except configparser.Error:
-        raise InputError(f"{path} is not valid; `pip config list` says why") from None
-    return parser
 
 
 def _pip_files() -> list[str]:

@@ -1,12 +1,15 @@
-"""Prepares one source build for any installer, and explains its outcome."""
+"""Chooses the variables of one source build, and explains its outcome from its output.
+
+pip's helper and our `uv` both use it. They run the build, and print the messages.
+"""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from gpu_arch.base.locations import redact
 from gpu_arch.base.terminal import command_line
@@ -22,7 +25,7 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Fault, Framework
-from gpu_arch.toolkit.frameworks import framework_in, framework_name, headers_in
+from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, OURS, Toolkit
 
 #: Of the variables that we set, only these also affect a build without CUDA.
@@ -36,47 +39,15 @@ _NO_NVCC = re.compile(
     r"|No such file or directory: '[^']*nvcc'|No CMAKE_CUDA_COMPILER could be found"
     r"|Failed to find nvcc|Could not find `?nvcc|CUDA Toolkit not found"
 )
-
-
-class BuildVariables(NamedTuple):
-    variables: dict[str, str]
-    #: What to tell the user, once the build has turned out to compile CUDA.
-    messages: list[str]
-
-
-def build_variables(compilers: Compilers, folders: Sequence[str]) -> BuildVariables:
-    """Return the variables to add to a build that imports packages from `folders`."""
-    context = compilers.context
-    if not context.machine.gpus:
-        return BuildVariables({}, [])
-
-    variables: dict[str, str] = {}
-    messages, changes = [], []
-    toolkit = compilers.used
-    if toolkit and not compilers.demand.objections(toolkit, None):
-        variables |= _toolkit_variables(compilers, toolkit)
-        variables |= _search_paths(compilers, toolkit, folders)
-        if toolkit != compilers.default:
-            changes.append(f"with {toolkit}")
-        if "NVCC_CCBIN" in variables:
-            changes.append(f"with {variables['NVCC_CCBIN']}")
-    is_users_choice = compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable)
-    if compilers.trouble and is_users_choice:
-        messages.append(f"warning: {compilers.trouble}")
-
-    # A build detects a present GPU by itself. It must be told of a GPU that is only named.
-    named = _architectures(context.machine, context.rules)
-    for name, value in named.items():
-        if compilers.variables.get(name):
-            messages += _check_arch_list(name, compilers.variables[name], context.machine)
-        elif context.detection.status is Status.OVERRIDE:
-            variables[name] = value
-    set_by_us = [name for name in named if name in variables]
-    if set_by_us:
-        changes.append(f"for {context.machine} ({listed(set_by_us)})")
-    if changes:
-        messages.insert(0, f"note: CUDA code is compiled {listed(changes)}")
-    return BuildVariables(variables, messages)
+#: What a build prints when it fails for each fault of a toolkit.
+_FAULT_IN_OUTPUT = {
+    Fault.WRONG_MAJOR: re.compile(r"mismatches the version that was used to compile"),
+    Fault.UNKNOWN_GPU: re.compile(r"Unsupported gpu architecture"),
+    Fault.HOST_COMPILER: re.compile(
+        r"unsupported GNU version|greater than the maximum required version by CUDA"
+    ),
+}
+_MENTIONS_CUDA = re.compile(r"nvcc|CUDA_HOME|CMAKE_CUDA|\.cu\b|CUDA version")
 
 
 def _toolkit_variables(compilers: Compilers, toolkit: Toolkit) -> dict[str, str]:
@@ -98,31 +69,34 @@ def _search_paths(compilers: Compilers, toolkit: Toolkit, folders: Sequence[str]
     given, new = compilers.variables, {}
     if toolkit != compilers.default and toolkit.origin != CONDA_ENVIRONMENT:
         # Makefiles run plain `nvcc`.
-        new["PATH"] = _joined([os.path.dirname(toolkit.nvcc), given.get("PATH", "")])
+        new["PATH"] = _joined_paths([os.path.dirname(toolkit.nvcc), given.get("PATH", "")])
 
     headers = []
     include = os.path.join(toolkit.target, "include")
     if toolkit.target != toolkit.home:
         headers.append(include)
         libraries = os.path.join(toolkit.target, "lib")
-        new["LIBRARY_PATH"] = _joined([given.get("LIBRARY_PATH", ""), libraries])
+        new["LIBRARY_PATH"] = _joined_paths([given.get("LIBRARY_PATH", ""), libraries])
         if toolkit.origin == OURS:
             # The loader knows nothing of this folder, and CMake drops its own path as it installs.
             flag = shlex.quote(f"-Wl,-rpath,{libraries}")
             new["LDFLAGS"] = f"{given.get('LDFLAGS', '')} {flag}".lstrip()
     if compilers.demand.framework and not os.path.exists(os.path.join(include, "cusparse.h")):
-        headers += headers_in(folders)
+        # The framework's headers need those of NVIDIA's wheels.
+        for folder in folders:
+            pattern = os.path.join(glob.escape(folder), "nvidia", "*", "include")
+            headers += sorted(glob.glob(pattern))
     if headers:
-        new["CPATH"] = _joined([given.get("CPATH", ""), *headers])
+        new["CPATH"] = _joined_paths([given.get("CPATH", ""), *headers])
     return new
 
 
-def _joined(paths: Sequence[str]) -> str:
+def _joined_paths(paths: Sequence[str]) -> str:
     """Join paths, without empty ones, which would mean the working folder."""
     return os.pathsep.join(filter(None, paths))
 
 
-def _architectures(machine: Machine, rules: Rules) -> dict[str, str]:
+def _arch_variables(machine: Machine, rules: Rules) -> dict[str, str]:
     """Return each architecture variable that a rule names, set to the machine's GPUs."""
     values = {}
     for rule in rules:
@@ -145,16 +119,6 @@ def _check_arch_list(name: str, value: str, machine: Machine) -> Iterator[str]:
         yield f"warning: {name}={value} builds no code for {Machine(machine.gpus)}"
 
 
-_SIGNS = {
-    Fault.WRONG_MAJOR: re.compile(r"mismatches the version that was used to compile"),
-    Fault.UNKNOWN_GPU: re.compile(r"Unsupported gpu architecture"),
-    Fault.HOST_COMPILER: re.compile(
-        r"unsupported GNU version|greater than the maximum required version by CUDA"
-    ),
-}
-_USES_CUDA = re.compile(r"nvcc|CUDA_HOME|CMAKE_CUDA|\.cu\b|CUDA version")
-
-
 class CudaBuild:
     """A build that compiles against `framework`, and imports from `folders`."""
 
@@ -169,7 +133,40 @@ class CudaBuild:
         self._context = context
         self._is_isolated = is_isolated
         self._compilers = Compilers(context, framework, variables)
-        self.variables, self.messages = build_variables(self._compilers, folders)
+        #: The variables to add to the build's.
+        self.variables: dict[str, str] = {}
+        #: What to tell the user, once the build has turned out to compile CUDA.
+        self.messages: list[str] = []
+        if context.machine.gpus:
+            self._choose_variables(folders)
+
+    def _choose_variables(self, folders: Sequence[str]) -> None:
+        compilers, context = self._compilers, self._context
+        changes = []
+        toolkit = compilers.used
+        if toolkit and not compilers.demand.objections(toolkit, None):
+            self.variables |= _toolkit_variables(compilers, toolkit)
+            self.variables |= _search_paths(compilers, toolkit, folders)
+            if toolkit != compilers.default:
+                changes.append(f"with {toolkit}")
+            if "NVCC_CCBIN" in self.variables:
+                changes.append(f"with {self.variables['NVCC_CCBIN']}")
+        is_users_choice = compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable)
+        if compilers.trouble and is_users_choice:
+            self.messages.append(f"warning: {compilers.trouble}")
+
+        # A build detects a present GPU by itself. It must be told of a GPU that is only named.
+        named = _arch_variables(context.machine, context.rules)
+        for name, value in named.items():
+            if compilers.variables.get(name):
+                self.messages += _check_arch_list(name, compilers.variables[name], context.machine)
+            elif context.detection.status is Status.OVERRIDE:
+                self.variables[name] = value
+        set_by_us = [name for name in named if name in self.variables]
+        if set_by_us:
+            changes.append(f"for {context.machine} ({listed(set_by_us)})")
+        if changes:
+            self.messages.insert(0, f"note: CUDA code is compiled {listed(changes)}")
 
     def remarks_on_success(self, output: str, wheel: str | None) -> list[str]:
         """Return our messages if the output or the wheel shows that CUDA was compiled."""
@@ -215,6 +212,7 @@ class SourceBuild(CudaBuild):
 
 
 def imports(source: str, framework: str) -> bool:
+    """Tell whether the build files of a source folder import the framework."""
     name = re.escape(framework).encode()
     mention = re.compile(rb"\b(import|from|find_package\s*\()\s*" + name + rb"\b", re.IGNORECASE)
     for filename in _BUILD_FILES:
@@ -227,7 +225,7 @@ def imports(source: str, framework: str) -> bool:
 
 
 def speaks_of_cuda(output: str) -> bool:
-    return bool(_USES_CUDA.search(output))
+    return bool(_MENTIONS_CUDA.search(output))
 
 
 def explain_compiler(output: str, compilers: Compilers) -> list[str]:
@@ -236,7 +234,7 @@ def explain_compiler(output: str, compilers: Compilers) -> list[str]:
     cause = None
     if toolkit:
         for fault, reason in compilers.objections(toolkit):
-            if fault in _SIGNS and _SIGNS[fault].search(output):
+            if fault in _FAULT_IN_OUTPUT and _FAULT_IN_OUTPUT[fault].search(output):
                 cause = f"{toolkit} {reason}"
                 break
     elif _NO_NVCC.search(output):

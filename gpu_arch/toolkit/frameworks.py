@@ -1,9 +1,7 @@
-"""Finds the framework that an environment's extensions are built against, and its headers."""
+"""Finds the framework that an environment's extensions are built against."""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,11 +43,3 @@ def framework_in(folders: Sequence[str], rules: Rules) -> Framework | None:
                 cuda = CudaVersion.parse(stated[1])
         return Framework(installed.name, installed.package.version, cuda)
     return None
-
-
-def headers_in(folders: Sequence[str]) -> list[str]:
-    """Return the include folders of NVIDIA's wheels, which the framework's headers need."""
-    found = []
-    for folder in folders:
-        found += sorted(glob.glob(os.path.join(glob.escape(folder), "nvidia", "*", "include")))
-    return found

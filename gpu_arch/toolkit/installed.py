@@ -143,13 +143,14 @@ def _read_toolkit(nvcc: str, origin: str) -> Toolkit | None:
         return None
     codes = re.findall(r"^sm_\d+$", output_of(nvcc, "--list-gpu-code"), re.MULTILINE)
     home = os.path.dirname(os.path.dirname(os.path.realpath(nvcc)))
+    own_gccs = glob.glob(os.path.join(glob.escape(home), "bin", "*-conda-linux-gnu-g++"))
     return Toolkit(
         nvcc,
         CudaVersion.parse(release[1]),
         origin,
         frozenset(map(Capability.parse, codes)),
         _newest_gcc(glob.escape(home)),
-        _own_gcc(glob.escape(home)),
+        _gcc_at(own_gccs[0]) if own_gccs else None,
     )
 
 
@@ -160,12 +161,6 @@ def _newest_gcc(home: str) -> int | None:
                 limit = _NEWEST_GCC.search(header.read())
                 if limit:
                     return int(limit[1])
-    return None
-
-
-def _own_gcc(home: str) -> HostCompiler | None:
-    for path in glob.glob(os.path.join(home, "bin", "*-conda-linux-gnu-g++")):
-        return _gcc_at(path)
     return None
 
 

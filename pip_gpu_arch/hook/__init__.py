@@ -18,7 +18,6 @@ from .messages import step_aside
 
 #: The attribute of a hooked module that holds the start of the commands that we suggest.
 INSTALLER = "_gpu_arch_hooked"
-_COMMAND_MODULE = "pip._internal.cli.req_command"
 
 
 class ToolLocation(NamedTuple):
@@ -65,7 +64,7 @@ def attach(module: ModuleType, installer: Sequence[str], tool: ToolLocation) -> 
     if already_hooked:
         return
     try:
-        if module.__name__ == _COMMAND_MODULE:
+        if module.__name__ == "pip._internal.cli.req_command":
             from .command import patch_commands
 
             patch_commands(module, tool, lambda: getattr(module, INSTALLER))

@@ -80,9 +80,10 @@ def asked_of(
             folder = os.path.relpath(ireq.link.file_path)
             if is_typed:
                 kept.append(os.path.join(folder, "") + _extras_text(ireq.extras))
+            project_file = os.path.normpath(os.path.join(folder, "pyproject.toml"))
             for requirement in projects[ireq.link].dist.iter_dependencies(ireq.extras):
                 requirements.append(_text(requirement))
-                files[normalize(requirement.name)] = _project_file(folder)
+                files[normalize(requirement.name)] = project_file
         elif name:
             requirements.append(_requirement_text(ireq))
             if in_file:
@@ -102,10 +103,6 @@ def asked_of(
         "constraints": constraints,
         "limited_in": limited_in,
     }
-
-
-def _project_file(folder: str) -> str:
-    return os.path.normpath(os.path.join(folder, "pyproject.toml"))
 
 
 def _requirement_text(ireq: Any) -> str:

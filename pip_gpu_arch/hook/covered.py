@@ -20,7 +20,6 @@ from .candidates import normalize
 if TYPE_CHECKING:
     from .client import HelperProcess
 
-_RULES_FILE = "projects.json"
 _FOR_GPU = re.compile(r"-(gpu|cuda|cu\d\d)")
 _START_OF_RULES = re.compile(r'"projects"\s*:\s*')
 
@@ -65,7 +64,7 @@ def _stored_rules(shipped: str) -> Iterator[Any]:
     paths = [shipped, *glob.glob(os.path.join(glob.escape(_data_folder()), "catalog-*.json"))]
     paths += filter(None, os.environ.get("GPU_ARCH_CATALOG", "").split(os.pathsep))
     for path in paths:
-        file_path = os.path.join(path, _RULES_FILE) if os.path.isdir(path) else path
+        file_path = os.path.join(path, "projects.json") if os.path.isdir(path) else path
         with open(file_path, encoding="utf-8") as file:
             text = file.read()
         # The rows that follow the rules may be megabytes.

@@ -53,10 +53,6 @@ def _profiles_of(shell: str) -> list[str]:
     return [os.path.join(config, "powershell", "Microsoft.PowerShell_profile.ps1")]
 
 
-def all_profiles() -> list[str]:
-    return list(dict.fromkeys(path for shell in SHELLS for path in _profiles_of(shell)))
-
-
 def profiles_in_use(mark: str) -> dict[str, str]:
     """Return the shell that reads each profile: the user's own, and any with a marked line."""
     name = os.environ.get("SHELL") or ("" if os.name == "nt" else "bash")
@@ -101,9 +97,10 @@ def remove_block(path: str) -> None:
         save(path, rest.encode(encoding, "surrogateescape"))
 
 
-def has_block(path: str) -> bool:
-    text, _ = read_exactly(path)
-    return _without_block(text) != text
+def profiles_with_block() -> list[str]:
+    paths = dict.fromkeys(path for shell in SHELLS for path in _profiles_of(shell))
+    texts = {path: read_exactly(path)[0] for path in paths}
+    return [path for path, text in texts.items() if _without_block(text) != text]
 
 
 def _without_block(text: str) -> str:

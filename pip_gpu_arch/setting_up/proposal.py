@@ -1,4 +1,7 @@
-"""Plans what `gpu-arch setup` will write, and words it for the user. Nothing here writes."""
+"""Plans what `gpu-arch setup` will write, and words it for the user. Nothing here writes.
+
+To do so, it searches for existing venvs, and composes the scripts that put our `uv` first.
+"""
 
 from __future__ import annotations
 
@@ -33,13 +36,14 @@ from pip_gpu_arch.setting_up.steps import Step, take_back
 from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
 from pip_gpu_arch.uv.shim import shim_text
 
-SECONDS = 5.0
-_CONFIGURATION = "pyvenv.cfg"
+_SEARCH_SECONDS = 5.0
+_VENV_CONFIG = "pyvenv.cfg"
 #: Large folders with no venv that a user installs into. `archive-v0` holds the venvs of `uvx`.
 _PASSED_OVER = {".git", "__pycache__", "archive-v0", "node_modules", "site-packages", "Trash"}
-_HEADING = "# Written by `gpu-arch setup`: {format}. `gpu-arch setup --undo` removes it.\n"
+_SHIMS = ("uv", "uvx")
+_SHELL_HEADING = "# Written by `gpu-arch setup`: {format}. `gpu-arch setup --undo` removes it.\n"
 #: It moves our folder to the front, since a nested shell may have put uv's folder before it.
-_POSIX = """\
+_POSIX_PATH_SCRIPT = """\
 _gpu_arch_bin={folder}
 _gpu_arch_rest=":$PATH:"
 while [ "${{_gpu_arch_rest#*":$_gpu_arch_bin:"}}" != "$_gpu_arch_rest" ]; do
@@ -48,19 +52,17 @@ done
 export PATH="$_gpu_arch_bin${{_gpu_arch_rest%:}}"
 unset _gpu_arch_bin _gpu_arch_rest
 """
-_FISH = """\
+_FISH_PATH_SCRIPT = """\
 while set --local place (contains --index -- {folder} $PATH)
     set --erase PATH[$place]
 end
 set --global --export PATH {folder} $PATH
 """
 #: PowerShell gets an alias of a program, since a function would swallow `--`.
-_POWERSHELL = """\
+_POWERSHELL_ALIAS = """\
 if ((Test-Path -LiteralPath ({program})) -and -not (Test-Path Alias:{name}) -and
     -not (Test-Path Function:{name})) {{ Set-Alias {name} ({program}) }}
 """
-
-
 #: Pythons that are not installed yet get the link too, since any conda environment may bring one.
 _NEWEST_MINOR = max(16, sys.version_info.minor + 1)
 _FIRST_FREE_THREADED_MINOR = 13
@@ -127,14 +129,14 @@ def add_pip(plan: SetupPlan) -> None:
     if python:
         folders.append(python.site)
     for venv in found.venvs:
-        version = python_version(venv)
+        version = _python_version_of(venv)
         if version >= OLDEST_PYTHON:
             folders += site_folders(venv)
             links = [step for folder in site_folders(venv) for step in _link_in(folder, version)]
             plan.add(f"pip: a link in the venv {venv}", *links)
     if not found.is_complete:
         plan.notes.append(
-            f"The search for venvs stopped after {SECONDS:g} seconds. "
+            f"The search for venvs stopped after {_SEARCH_SECONDS:g} seconds. "
             "For one that it missed, activate it and run `gpu-arch setup` again."
         )
     _remove_retired_hooks(plan, folders)
@@ -171,7 +173,7 @@ def _remove_retired_hooks(plan: SetupPlan, site_packages: list[str]) -> None:
                 "Ask its owner to run `gpu-arch enable --python` on it."
             )
 
-    for profile in filter(profiles.has_block, profiles.all_profiles()):
+    for profile in profiles.profiles_with_block():
         change = f"pip: no more block that sets PYTHONPATH in {profile}"
         obstacle = Step("pip", profile, "", is_line=True).obstacle
         if obstacle:
@@ -210,9 +212,11 @@ def add_uv(plan: SetupPlan) -> None:
     uv = find_uv()
     # The shims look only on PATH.
     if not uv or os.path.dirname(uv) not in map(os.path.abspath, os.get_exec_path()):
-        plan.remove("uv: no more shims, since uv is gone", shim_entries())
+        shims = [Entry(Kind.FILE, os.path.join(shim_folder(), name), "uv") for name in _SHIMS]
+        plan.remove("uv: no more shims, since uv is gone", shims)
         return
-    version = version_of(uv)
+    stated = re.match(r"uv (\d+)\.(\d+)\.(\d+)", output_of(uv, "-V"))
+    version = tuple(map(int, stated.groups())) if stated else None
     if version and version < OLDEST_UV:
         found, oldest = (".".join(map(str, numbers)) for numbers in (version, OLDEST_UV))
         plan.notes.append(
@@ -226,7 +230,7 @@ def add_uv(plan: SetupPlan) -> None:
         plan.notes.append(f"uv is left out: it needs a shell that loads a profile ({shells}).")
     is_replaced = bool(readers)
     for profile, shell in readers.items():
-        steps = steps_for(shell, profile)
+        steps = _uv_steps(shell, profile)
         if shell == "powershell":
             change = f"uv: aliases of `uv` and `uvx` in {steps[0].path}, and a line in {profile}"
         elif ":" in shim_folder():  # as in Git Bash, on Windows
@@ -239,7 +243,8 @@ def add_uv(plan: SetupPlan) -> None:
         is_replaced = is_replaced and not _obstacle(*steps)
     # A profile that cannot be changed still names the functions.
     if is_replaced:
-        plan.remove("uv: no more shell functions", function_entries())
+        paths = [os.path.join(data_folder(), name) for name in ("uv.sh", "uv.fish")]
+        plan.remove("uv: no more shell functions", [Entry(Kind.FILE, path, "uv") for path in paths])
 
 
 def add_torch_index(plan: SetupPlan, value: str) -> None:
@@ -269,7 +274,7 @@ class FoundVenvs(NamedTuple):
     is_complete: bool
 
 
-def search_for_venvs(top: str, seconds: float = SECONDS) -> FoundVenvs:
+def search_for_venvs(top: str, seconds: float = _SEARCH_SECONDS) -> FoundVenvs:
     """Find the venvs below `top`, the nearest first, without following links."""
     found: list[str] = []
     waiting = deque([top])
@@ -279,7 +284,7 @@ def search_for_venvs(top: str, seconds: float = SECONDS) -> FoundVenvs:
         while waiting and not is_late.is_set():
             folder = waiting.popleft()
             with contextlib.suppress(OSError):
-                waiting.extend(_look_in(folder, found))
+                waiting.extend(_search_folder(folder, found))
 
     # A thread does the walking, since listing a dead network folder can block for ever.
     is_complete = finishes_within(in_background(walk), seconds)
@@ -287,12 +292,12 @@ def search_for_venvs(top: str, seconds: float = SECONDS) -> FoundVenvs:
     return FoundVenvs(sorted(found), is_complete)
 
 
-def _look_in(folder: str, found: list[str]) -> list[str]:
+def _search_folder(folder: str, found: list[str]) -> list[str]:
     """Add a folder to `found` if it is a venv. Otherwise return the subfolders to search."""
     below = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name == _CONFIGURATION:
+            if entry.name == _VENV_CONFIG:
                 found.append(folder)
                 return []
             if entry.name == "conda-meta":
@@ -302,59 +307,43 @@ def _look_in(folder: str, found: list[str]) -> list[str]:
     return below
 
 
-def python_version(venv: str) -> tuple[int, ...]:
+def _python_version_of(venv: str) -> tuple[int, ...]:
     """Return the version of a venv's Python: empty if it is no venv, and a new one if unknown."""
     try:
-        text = read_text(os.path.join(venv, _CONFIGURATION))
+        text = read_text(os.path.join(venv, _VENV_CONFIG))
     except InputError:
         return ()
     version = re.search(r"^version(?:_info)?\s*=\s*(\d+)\.(\d+)", text, re.MULTILINE)
     return (int(version[1]), int(version[2])) if version else PEP_829
 
 
-def steps_for(shell: str, profile: str) -> list[Step]:
+def _uv_steps(shell: str, profile: str) -> list[Step]:
     """Return a script for a shell, and the profile's line that runs it if it is there."""
     if shell == "powershell":
         script = os.path.join(data_folder(), "uv.ps1")
-        text = _HEADING.format(format="shell functions 1") + _alias("uv") + _alias("uvx")
+        text = _SHELL_HEADING.format(format="shell functions 1")
+        text += _powershell_alias("uv") + _powershell_alias("uvx")
         quoted = powershell_quoted(script)
         line = f"if (Test-Path -LiteralPath ({quoted})) {{ . ({quoted}) }}"
         return [Step("uv", script, text), Step("uv", profile, line, None, is_line=True)]
 
-    text = _HEADING.format(format="path script 1")
+    folder = shim_folder()
+    text = _SHELL_HEADING.format(format="path script 1")
     if shell == "fish":
         script = os.path.join(data_folder(), "path.fish")
-        text += _FISH.format(folder=fish_quoted(shim_folder()))
+        text += _FISH_PATH_SCRIPT.format(folder=fish_quoted(folder))
         line = f"if test -r {fish_quoted(script)}; source {fish_quoted(script)}; end"
     else:
         script = os.path.join(data_folder(), "path.sh")
-        text += _POSIX.format(folder=shlex.quote(shim_folder()))
+        text += _POSIX_PATH_SCRIPT.format(folder=shlex.quote(folder))
         line = f"if [ -r {shlex.quote(script)} ]; then . {shlex.quote(script)}; fi"
-    shims = [Step("uv", path, shim_text(os.path.basename(path)), 0o755) for path in _shim_paths()]
+    shims = [Step("uv", os.path.join(folder, name), shim_text(name), 0o755) for name in _SHIMS]
     return [*shims, Step("uv", script, text), Step("uv", profile, line, None, is_line=True)]
 
 
-def _shim_paths() -> list[str]:
-    return [os.path.join(shim_folder(), name) for name in ("uv", "uvx")]
-
-
-def shim_entries() -> list[Entry]:
-    return [Entry(Kind.FILE, path, "uv") for path in _shim_paths()]
-
-
-def _alias(name: str) -> str:
+def _powershell_alias(name: str) -> str:
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     program = shutil.which(f"gpu-arch-{name}", path=folders)
-    return _POWERSHELL.format(name=name, program=powershell_quoted(program)) if program else ""
-
-
-def function_entries() -> list[Entry]:
-    """Return the files of shell functions that the shims replace."""
-    paths = [os.path.join(data_folder(), name) for name in ("uv.sh", "uv.fish")]
-    return [Entry(Kind.FILE, path, "uv") for path in paths]
-
-
-def version_of(uv: str) -> tuple[int, ...] | None:
-    """Return the version of a uv, or None if it does not say."""
-    version = re.match(r"uv (\d+)\.(\d+)\.(\d+)", output_of(uv, "-V"))
-    return tuple(map(int, version.groups())) if version else None
+    if not program:
+        return ""
+    return _POWERSHELL_ALIAS.format(name=name, program=powershell_quoted(program))
