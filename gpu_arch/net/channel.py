@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpu_arch.base.locations import redact
-from gpu_arch.errors import FetchError, InputError
+from gpu_arch.errors import FetchError
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 from gpu_arch.packages.platforms import subdir_of
@@ -35,7 +35,8 @@ def channel_packages(
     channel: str, names: Sequence[str], platforms: Sequence[str]
 ) -> list[Artifact]:
     """List the builds of some packages. A channel is a name, a URL or a folder."""
-    rattler = _import_rattler()
+    import rattler
+
     subdirs = [subdir_of(platform) for platform in platforms]
     with _reading(channel):
         query = rattler.Gateway().query([_location(channel)], subdirs, list(names), recursive=False)
@@ -45,7 +46,8 @@ def channel_packages(
 
 def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
     """List every build that the channel's repodata shows to be for CUDA."""
-    rattler = _import_rattler()
+    import rattler
+
     sources, subdirs = [_location(channel)], [subdir_of(platform) for platform in platforms]
 
     async def every_record() -> Any:
@@ -66,14 +68,6 @@ def _is_for_cuda(record: RepoDataRecord) -> bool:
     # Where CUDA is optional, as for CuPy's core or UCX, a package only constrains it.
     specs = (*record.depends, *record.constrains)
     return is_cuda_build(build) or any(map(_CUDA_SPEC.match, specs))
-
-
-def _import_rattler() -> Any:
-    try:
-        import rattler
-    except ImportError:
-        raise InputError("reading a conda channel needs py-rattler; install it first") from None
-    return rattler
 
 
 def _location(channel: str) -> str:

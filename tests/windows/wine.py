@@ -134,11 +134,12 @@ class Wine:
 
         # Each prefix has its own server, which takes that prefix's programs with it when it ends.
         # In the foreground it shares their scheduling group, and so answers them sooner.
-        start = [server, "--foreground", "--persistent"]
+        start, probe = [server, "--foreground", "--persistent"], [server, "--kill=0"]
+        # Whichever comes first names the prefix's socket folder. Two at once would name two.
+        subprocess.run(probe, env=variables)
         with ThreadPoolExecutor() as relays, subprocess.Popen(start, env=variables) as process:
             try:
                 # A program that found no server would start one of its own.
-                probe = [server, "--kill=0"]
                 while process.poll() is None and subprocess.run(probe, env=variables).returncode:
                     time.sleep(0.1)
                 yield run
