@@ -37,7 +37,7 @@ def channel_packages(
     """List the builds of some packages. A channel is a name, a URL or a folder."""
     import rattler
 
-    subdirs = [subdir_of(platform) for platform in platforms]
+    subdirs: list[Any] = [subdir_of(platform) for platform in platforms]
     with _reading(channel):
         query = rattler.Gateway().query([_location(channel)], subdirs, list(names), recursive=False)
         records_by_subdir = run_rattler(query)
@@ -48,7 +48,8 @@ def cuda_packages(channel: str, platforms: Sequence[str]) -> list[Artifact]:
     """List every build that the channel's repodata shows to be for CUDA."""
     import rattler
 
-    sources, subdirs = [_location(channel)], [subdir_of(platform) for platform in platforms]
+    sources = [_location(channel)]
+    subdirs: list[Any] = [subdir_of(platform) for platform in platforms]
 
     async def every_record() -> Any:
         # Shards would take a request for each of tens of thousands of names.

@@ -36,7 +36,7 @@ def test_plain_conda_takes_a_fit_after_the_set_up(conda):
     assert f"conda is protected: {GIVEN['conda']}" in conda.user.set_up.stdout
     done = conda(f'conda create -q -p "{conda.folder}" cudnn')
     assert cudnn_in(conda) == "9.10"
-    assert "for GPU 6.1" in done.stderr
+    assert "Installing cudnn 9.10" in done.stderr
 
 
 def test_an_environment_is_repaired_with_conda(conda):

@@ -14,7 +14,7 @@ def test_pip_in_a_new_venv_gets_a_fitting_torch(user, pip_venv):
     assert f"pip is protected: {PYTHON}" in user.set_up.stdout
     done = pip_venv("pip install torch")
     assert pip_venv.torch == OLD
-    assert "for GPU 6.1" in done.stderr
+    assert f"Installing torch {OLD}" in done.stderr
     assert "needs a newer GPU" in pip_venv(f"pip install torch=={NEW}", code=1).stderr
 
 
