@@ -22,7 +22,7 @@ from tests.support.packages import wheel
 from tests.support.server import Server
 from tests.uv.projects import PROJECT
 
-ROUNDS = 9
+ROUNDS = 11
 FITS, HELD_BACK = ("8.6", "13.5"), ("6.1", "12.9")
 TRIO = "torch torchvision torchaudio"
 #: A command, its dry run, and whether the project has the request already.
@@ -118,7 +118,7 @@ with tempfile.TemporaryDirectory() as folder:
     driver = FakeDriver(work)
     write_programs()
     if sys.argv[1:] == ["--real"]:
-        ROUNDS, commands, plain_request, torch_request, catalog = 5, ON_PYPI, "resolvelib", TRIO, ""
+        ROUNDS, commands, plain_request, torch_request, catalog = 3, ON_PYPI, "resolvelib", TRIO, ""
     else:
         commands, plain_request, torch_request = ON_LOOPBACK, "clock", "viewer"
         catalog = use_loopback()

@@ -139,7 +139,8 @@ def test_no_secret_of_a_channel_is_printed(host, secret, new_conda, machine, ser
         assert "hush" not in text, text
         return text
 
-    assert f"-c {server.url}/main app=1.0" in output("-c", url, "app=2.0")
+    shown = f"'{server.url.replace('//', '//****@')}/main'" if "@" in url else f"{server.url}/main"
+    assert f"-c {shown} app=1.0" in output("-c", url, "app=2.0")
     assert "It is needed by" in output("--json", "-c", url, f"{url}::app=2.0", f"{url}::plain")
     assert "For a CUDA build" in output("-c", url, "pytorch=2.8", f"{url}::plain")
     server.fault = lambda handler: "Range" in handler.headers and not handler.reply(403)
