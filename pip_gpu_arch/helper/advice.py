@@ -173,7 +173,8 @@ class InstallAdviser:
         name, version = framework.name, framework.version
         fits = self._advice(name, requirements, limits, with_index=False).newer_elsewhere(version)
         # Only a resolve tells which release of a held-back application those pins would give.
-        if fits and any(one.displaced and not self._rules.covering(*one.key) for one in releases):
+        held_back = [one for one in releases if one.displaced and one.name in self._names]
+        if fits and any(not self._rules.covering(*one.key) for one in held_back):
             fits = self._advice(name, requirements).newer_elsewhere(version)
         return [newer_elsewhere(name, fit.version_of(name)) for fit in fits]
 
