@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from gpu_arch.base import terminal
-from gpu_arch.base.settings import AUTO, Settings
+from gpu_arch.base.settings import AUTO, Settings, read_host_settings
 from gpu_arch.base.source import LocalFile, Progress
 from gpu_arch.catalog.cache import ScanCache
 from gpu_arch.catalog.rules import Rule, Rules
@@ -96,6 +96,24 @@ class Context:
     def for_machine(self, machine: Machine) -> Context:
         detection = Detection(Status.OVERRIDE, machine)
         return replace(self, detect=lambda: detection)
+
+    def with_this_machine(self) -> Context:
+        """Add this machine's GPUs and driver to those that a project's table has named."""
+        own = read_host_settings().settings
+        if own == self.settings:
+            return self
+        here = replace(self, detect=partial(_detect, own, self.say))
+        return here.with_gpus_of(self.settings)
+
+    def with_gpus_of(self, named: Settings) -> Context:
+        """Add the GPUs that some settings name, and take their driver if it is the older one."""
+
+        def detect_both() -> Detection:
+            for notice in named.notices:
+                self.say(notice)
+            return self.detection.joined(Machine(named.cards, named.driver))
+
+        return replace(self, detect=cache(detect_both))
 
     def probing_with(self, opener: Opener) -> Context:
         """Allow range requests under a deadline, for use inside pip, conda or uv."""

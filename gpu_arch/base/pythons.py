@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import sys
+
+from gpu_arch.errors import InputError
 
 #: Files that mark pipx's, uv's and conda's own environments, where nobody keeps their work.
 _TOOL_MARKS = ("pipx_metadata.json", "uv-receipt.toml", "condabin")
@@ -29,8 +32,15 @@ def shell_python() -> str | None:
     return shutil.which("python", path=path) or shutil.which("python3", path=path)
 
 
-def default_python() -> str:
-    """Return our own interpreter, or the active environment's if we run as a tool."""
+def default_python(folder: str | None = None) -> str:
+    """Return our own interpreter, or the active environment's if we run as a tool.
+
+    A command that is about a project passes a folder in it. If no environment was chosen, it then
+    gets the project's. Commands that install into a Python pass none.
+    """
+    project = _project_environment(folder) if folder and not _has_chosen_environment() else None
+    if project:
+        return locate(project)
     if not is_tool():
         return sys.executable
     shell = shell_python()
@@ -38,6 +48,35 @@ def default_python() -> str:
     if os.path.isdir(venv) and not (shell and is_activated(shell)):
         return locate(venv)
     return shell or sys.executable
+
+
+def _has_chosen_environment() -> bool:
+    """Tell whether an environment is active or runs gpu-arch. conda's base does not count."""
+    is_venv = sys.prefix != sys.base_prefix
+    if not is_tool() and (is_venv or os.path.isdir(os.path.join(sys.prefix, "conda-meta"))):
+        return True
+    for prefix in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
+        if os.path.isdir(prefix) and not os.path.isdir(os.path.join(prefix, "condabin")):
+            return True
+    return False
+
+
+def _project_environment(folder: str) -> str | None:
+    """Find the venv that `uv run` would use in a folder."""
+    from gpu_arch.base import workspace
+
+    project = workspace.nearest_project(folder)
+    if project:
+        with contextlib.suppress(InputError):  # a broken file above is not this project's fault
+            project = workspace.workspace_root(project) or project
+        name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+        venvs = [os.path.join(os.path.dirname(project), name)]
+    else:
+        venvs = [os.path.join(parent, ".venv") for parent in workspace.folders_above(folder)]
+    for venv in venvs:
+        if any(os.path.lexists(os.path.join(venv, name)) for name in _IN_A_PREFIX):
+            return venv
+    return None
 
 
 def is_activated(python: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the settings. Flags beat variables, and variables beat configuration files.
+"""Reads the settings. Flags beat variables, which beat a project's table, which beats our files.
 
 Every pip install reads these, so the model is imported only when a GPU or driver is named.
 """
@@ -34,6 +34,9 @@ AUTO = "auto"
 _FILE = "gpu-arch.conf"
 #: Without these, we cannot tell what to filter for, or whether to.
 _DECISIVE_KEYS = ("override", "driver", "mode")
+#: The name of a project's table under `[tool]`, and the setting that each of its keys gives.
+PROJECT_TABLE = "gpu-arch"
+_PROJECT_KEYS = {"gpus": "override", "driver": "driver"}
 
 
 class Value(NamedTuple):
@@ -150,6 +153,64 @@ def read_host_settings(
         warning = f"warning: {cause}. Nothing is filtered."
         return HostSettings(settings._replace(mode=OFF), warning, mistake)
     return HostSettings(settings, f"warning: {cause}. The other settings apply.", mistake)
+
+
+def project_values(folder: str) -> dict[str, Value]:
+    """Return the settings in a project's `[tool.gpu-arch]`, to be passed as `host`.
+
+    The project is the nearest one at or above a folder. If it has no table, its workspace's root
+    is read. Given a file, such as a script with inline metadata, only that file is read.
+    """
+    from gpu_arch.base import workspace
+
+    if os.path.isfile(folder):
+        return _table_values(folder)
+    path = workspace.nearest_project(folder)
+    if not path:
+        return {}
+    values = _table_values(path)
+    above = workspace.project_above(path)
+    if not values and above and _table_text(above) and workspace.workspace_root(path):
+        return _table_values(above)
+    return values
+
+
+def _table_text(path: str) -> str:
+    """Return the TOML of a project or a script. It is empty if it cannot hold our table."""
+    from gpu_arch.base.files import decode, read_bytes
+    from gpu_arch.base.workspace import script_toml
+
+    if not os.access(path, os.R_OK):
+        return ""
+    text = decode(read_bytes(path, path))
+    if not path.endswith(".toml"):
+        text = script_toml(text) or ""
+    return text if PROJECT_TABLE in text else ""
+
+
+def _table_values(path: str) -> dict[str, Value]:
+    from gpu_arch.base.workspace import load_toml, table_at
+
+    text = _table_text(path)
+    if not text:
+        return {}
+    # As a number, the driver 12.10 would be read as 12.1.
+    table = table_at(load_toml(path, text, parse_float=str), "tool").get(PROJECT_TABLE, {})
+    where = f"{path}, tool.{PROJECT_TABLE}"
+    if not isinstance(table, dict):
+        raise InputError(f"{where}: expected a table, with `gpus` and `driver`; correct the file")
+    values = {}
+    for key, value in table.items():
+        if key not in _PROJECT_KEYS:
+            raise InputError(f"{where}: {key!r} is not one of gpus, driver; correct the file")
+        items = value if key == "gpus" and isinstance(value, list) else [value]
+        if any(type(item) not in (str, int) or not str(item).strip() for item in items):
+            example = 'gpus = ["V100", "8.6"]' if key == "gpus" else 'driver = "12.4"'
+            raise InputError(f"{where}.{key}: write it like {example}")
+        if items:
+            values[_PROJECT_KEYS[key]] = Value(";".join(map(str, items)), f"{where}.{key}")
+    check_flags(values)
+    return values
 
 
 def check_flags(flags: Mapping[str, Value]) -> None:

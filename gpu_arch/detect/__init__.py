@@ -61,6 +61,16 @@ class Detection:
                 )
         return notices
 
+    def joined(self, named: Machine) -> Detection:
+        """Return the GPUs of both, with the older driver. A driver with no GPU does not count."""
+        gpus = {canonical(gpu.capability): gpu for gpu in named.gpus}
+        drivers = [named.driver]
+        for gpu in self.machine.gpus:
+            gpus.setdefault(canonical(gpu.capability), gpu)
+            drivers.append(self.machine.driver)
+        machine = Machine(tuple(gpus.values()), min(filter(None, drivers), default=None))
+        return Detection(Status.OVERRIDE if named.gpus else self.status, machine, self.problems)
+
 
 def ask_driver(timeout: float) -> Detection:
     if sys.platform == "darwin":

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 from gpu_arch.base.locations import url_filename
 from gpu_arch.base.names import normalize
+from gpu_arch.base.workspace import workspace_root
 from gpu_arch.errors import InputError
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.projects.manifests.declared import Declared, standard_requirements
@@ -86,26 +85,10 @@ def _from_source(
 
 def root_of(path: str) -> Table | None:
     """Return the workspace root that has a project as a member. uv reads only its constraints."""
-    folder = Path(path).resolve().parent
-    for parent in folder.parents:
-        file = parent / "pyproject.toml"
-        if not file.is_file():
-            continue
-        root = read_toml(str(file) if os.path.isabs(path) else os.path.relpath(file))
-        workspace = root.table("tool").table("uv").table("workspace")
-        is_member = _is_among(folder, parent, workspace.texts("members"))
-        is_excluded = _is_among(folder, parent, workspace.texts("exclude"))
-        # uv looks no further than the first project above.
-        return root if is_member and not is_excluded else None
-    return None
-
-
-def _is_among(folder: Path, root: Path, patterns: Sequence[str]) -> bool:
-    for pattern in patterns:
-        found = glob.glob(os.path.join(glob.escape(str(root)), pattern), recursive=True)
-        if folder in (Path(match).resolve() for match in found):
-            return True
-    return False
+    root = workspace_root(path)
+    if not root:
+        return None
+    return read_toml(root if os.path.isabs(path) else os.path.relpath(root))
 
 
 def read_uv_lock(document: Table, listing: Listing) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gpu_arch.base.files import read_text
+from gpu_arch.base.workspace import load_toml
 from gpu_arch.errors import InputError
 
 _T = TypeVar("_T")
@@ -84,12 +85,7 @@ def read_toml(path: str) -> Table:
 
 
 def parse_toml(path: str, text: str) -> Table:
-    import tomli  # uv and pixi take TOML 1.1, which the standard library reads only from 3.15 on
-
-    try:
-        return Table(tomli.loads(text), path)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML ({str(error)[:200]}); correct it") from None
+    return Table(load_toml(path, text), path)
 
 
 def parse_yaml(path: str, text: str) -> Table:
