@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from conda.base.context import context as conda_context
 from conda.core.prefix_data import PrefixData
+from conda.exceptions import CondaError
 from conda.history import History
 
-from conda_gpu_arch.host import options_for
 from conda_gpu_arch.session import allows, current
+from conda_gpu_arch.solvers.base import Plan
+from conda_gpu_arch.solving.advice import Adviser
+from conda_gpu_arch.solving.attempts import Attempts, CommandSearch
 from gpu_arch.base.settings import FILTER
 from gpu_arch.base.terminal import printable
+from gpu_arch.errors import GpuArchError
 from gpu_arch.judge import decision
 from gpu_arch.judge.conda.builds import CondaBuilds
-from gpu_arch.judge.conda.records import TOOLKIT, Environment, by_name
+from gpu_arch.judge.conda.records import by_name
 from gpu_arch.judge.conda.sets import Members, Request, asks_for_cpu
 from gpu_arch.judge.flaw import Flaw
-from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build, variant_glob
 from gpu_arch.report import conda as report
-from gpu_arch.report.commands import render
+from gpu_arch.resolve.conda_changes import SpecSearch, with_pins, with_specs_restored
 
 
 def check(prefix: str, verbose: bool) -> None:
@@ -49,35 +53,40 @@ def check(prefix: str, verbose: bool) -> None:
         return
 
     lines = list(report.health(releases, flaws, context.machine, verbose))
-    options, specs = options_for(prefix), []
-    for flaw in flaws:
-        specs += _specs_to_replace(flaw, builds, packages)
-    # A preference moves no package that conda would leave alone.
-    preferences = [one for one in flaws if decision.is_avoided(one) and not decision.is_barred(one)]
-    if any(flaw.moves and not flaw.moves[0].within for flaw in preferences):
-        options.append("--force-reinstall")
-    if specs:
-        command = ["conda", "install", *options, *dict.fromkeys(specs)]
-        lines.append(report.TO_REPLACE.format(render(command)))
+    curable = [flaw for flaw in flaws if flaw.leaves_gpu_unused or decision.is_avoided(flaw)]
+    if curable:
+        lines.append(report.replacement(_advice(prefix, builds, request, curable)))
     print("\n".join(map(printable, lines)), end="\n\n")
 
 
-def _specs_to_replace(flaw: Flaw, builds: CondaBuilds, packages: Environment) -> list[str]:
-    """Ask again for a flaw's package. `conda doctor` reads no channel, so the install chooses."""
-    member = flaw.moves[0].member if flaw.moves else flaw.culprit
-    if flaw.moves and flaw.moves[0].within:
-        return [member.name + flaw.moves[0].within]
-    if not flaw.leaves_gpu_unused and not (flaw.moves and decision.is_avoided(flaw)):
-        return []
-    if member.name == TOOLKIT:
-        return [f"{TOOLKIT}<{member.version.partition('.')[0]}"]
+def _advice(prefix: str, builds: CondaBuilds, request: Request, flaws: list[Flaw]) -> str | None:
+    """Find the command that ends some flaws, as a refusal does, with conda's solver."""
+    names = {member.name for flaw in flaws for member in flaw.involved}
+    backend = conda_context.plugin_manager.get_cached_solver_backend()
+    attempts = Attempts(backend(prefix, conda_context.channels, conda_context.subdirs), (), {})
+    request = request._replace(named=names, replace=names, offered=attempts.solver.offered)
+    search = CommandSearch(attempts, Members(builds, request, attempts.installed, prefix))
+    try:
+        # The installed packages may rule this GPU out, so the first solve does not see it.
+        own = attempts.again(Plan(hide_arch=True, repeated=True), [])
+        return _Replacer(search, own).replacing(names, flaws) if own else None
+    except (CondaError, GpuArchError):  # an unreadable channel, or a solver that we do not know
+        return None
 
-    # The metapackage is named too, which overrules an earlier request for its version.
-    specs = []
-    for name in [name for name in builds.family(member.name) if name in packages] or [member.name]:
-        build = packages[name].build
-        if is_cuda_build(build):  # the bare name would also match the CPU builds
-            specs.append(f"{name}=*={variant_glob(build)}")
-        else:
-            specs.append(f"{name}=*=*cuda*" if is_cpu_build(build) else name)
-    return specs
+
+class _Replacer(Adviser):
+    def replacing(self, names: set[str], flaws: list[Flaw]) -> str | None:
+        # A solver keeps an installed CPU build for as long as the specs allow it.
+        request = self._request
+        for name in [flaw.culprit.name for flaw in flaws if flaw.leaves_gpu_unused]:
+            request = request.changing(name, replace(request.spec_of(name), build="*cuda*"))
+        search = SpecSearch(self, request, self._plain)
+        goal = search.keeping_pins() or search.moving_pins()
+        if not goal:
+            return None
+        request, unmet = with_specs_restored(self._request, goal)
+        installed = set(map(str, self._plain))
+        moved = {member.name for member in goal.releases if str(member) not in installed} & names
+        request = with_pins(request, unmet | moved, goal, self.builds.context.rules)
+        changes = self._request.changes_to(request)
+        return self._command(changes, is_carried_out=True) if changes else None

@@ -208,30 +208,33 @@ class _Patcher:
         self._context, self._core, self._scan = context, core, scan
         self._coverage_of = functools.cache(Coverage)
         self._filters: dict[Capability, BuildFilter] = {}
+        #: The builds with kernels, by subdir and name.
+        self._measured: dict[tuple[str, str], dict[ChannelRecord, Contents]] = defaultdict(dict)
         self._core_matched = False
         self.unmeasured = self.failed = 0
 
     def patches(self, records: Sequence[ChannelRecord]) -> list[Patch]:
         if self._core and not self._scan:
             raise InputError("--core needs the packages themselves; add --scan")
-        found = []
         for record in sorted(records, key=lambda one: (one.subdir, one.artifact.filename)):
             try:
-                if spec := self._spec(record):
-                    found.append(Patch(record, spec))
+                contents = self._contents(record.artifact)
+                if contents and contents.kernels.groups and not contents.may_be_supplement:
+                    self._measured[record.subdir, record.artifact.name][record] = contents
             except GpuArchError as error:
                 self.failed += 1
                 self._context.say(f"error: {record.artifact.filename} was left out: {error}")
         if self._core and not self._core_matched:
             raise InputError("--core matches no library with CUDA code; check the pattern")
+        found = []
+        for builds in self._measured.values():
+            for record, contents in builds.items():
+                if spec := self._spec(record, contents):
+                    found.append(Patch(record, spec))
         return found
 
-    def _spec(self, record: ChannelRecord) -> str | None:
-        artifact = record.artifact
-        contents = self._contents(artifact)
-        if not contents or not contents.kernels.groups or contents.may_be_supplement:
-            return None
-        kernels = contents.kernels
+    def _spec(self, record: ChannelRecord, contents: Contents) -> str | None:
+        artifact, kernels = record.artifact, contents.kernels
         coverage = self._coverage_of(kernels)
         # A constraint on the metapackage binds nobody who has not installed it.
         binding = (spec for spec in record.constrains if required_name(spec) != ARCH_FLOOR)
@@ -250,20 +253,25 @@ class _Patcher:
             if contents.bundled and not verdict.fails:
                 # The plugin also sets a build aside for another project's library inside it.
                 verdict = contents.verdict_of_code(Machine((Gpu(gpu),)))
-            if verdict.fails and self._may_bar(artifact, gpu):
+            if verdict.fails and self._may_bar(record, gpu):
                 barred.add(gpu)
         if not any(map(claim.accepts, barred.intersection(coverage.gpus))):
             return None
         return spec_for({gpu: gpu not in barred for gpu in coverage.verdicts})
 
-    def _may_bar(self, artifact: Artifact, gpu: Capability) -> bool:
+    def _may_bar(self, record: ChannelRecord, gpu: Capability) -> bool:
         """Tell whether a failing build may be barred, or is one that the plugin only warns of."""
-        rule = self._context.rules.covering(CONDA, artifact.name)
-        if not rule or rule.foundation:
-            return True  # the channel's owner answers for a package that has no rule
+        name = record.artifact.name
+        rule = self._context.rules.covering(CONDA, name)
+        if rule.foundation if rule else self._core:
+            return True  # `--core` says which libraries decide, as a rule does
+        if not rule:
+            # The plugin sets such a build aside only for another that works.
+            others = self._measured[record.subdir, name].values()
+            return any(other.verdict(Machine((Gpu(gpu),))).works for other in others)
         if gpu not in self._filters:
             self._filters[gpu] = BuildFilter(self._context.for_machine(Machine((Gpu(gpu),))))
-        return self._filters[gpu].may_set_aside(CONDA, artifact.name)
+        return self._filters[gpu].may_set_aside(CONDA, name)
 
     def _contents(self, artifact: Artifact) -> Contents | None:
         if not self._core and (listed := measured_contents_of(artifact, self._context)):

@@ -11,22 +11,20 @@ from collections.abc import Iterator, Sequence
 from gpu_arch import __version__
 from gpu_arch.base.locations import redact
 from gpu_arch.base.pythons import default_python
-from gpu_arch.base.terminal import command_line
 from gpu_arch.catalog.store import describe_age
 from gpu_arch.cli import command, output
 from gpu_arch.cli.doctor_fix import Fixer
 from gpu_arch.context import Context
 from gpu_arch.doctor.examine import examine
-from gpu_arch.doctor.findings import Cure, Finding, Grade, Report
+from gpu_arch.doctor.findings import Finding, Grade, Report
 from gpu_arch.doctor.installers import conda_environment
 from gpu_arch.doctor.python import is_conda_without_python
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.errors import InputError
-from gpu_arch.report.words import listed, some_of
+from gpu_arch.report.commands import render
 
 _STYLES = {"fail": "bold red", "warn": "yellow", "unknown": "yellow", "pass": "green"}
 _MARGIN = 9
-_NAMES_SHOWN = 5
 _RUNTIME_TIMEOUT, _LONGEST_TIMEOUT = 120.0, 86_400
 
 
@@ -41,7 +39,7 @@ def _findings_json(reports: Sequence[Report]) -> list[dict[str, object]]:
             "evidence": [*finding.evidence, *finding.details],
             "cause": finding.cause,
             "action": str(finding.action),
-            "runnable": bool(finding.action.commands),
+            "runnable": bool(finding.action.command),
             "alternative": str(finding.action.alternative or "") or None,
             "verify": finding.verify,
         }
@@ -87,63 +85,26 @@ def _needs_attention(note: Finding) -> bool:
 
 
 def _print_problems(report: Report, is_verbose: bool) -> None:
+    """Print each problem in three lines at most, or with `is_verbose` in full."""
     for finding, effects in _problems(report):
-        _line(finding.status.value, f"{finding.summary} [{finding.id}]")
-        for evidence in (*finding.evidence, *(finding.details if is_verbose else ())):
-            _line("", evidence, "dim")
-        packages = [
-            re.sub(r"kernels\.(conda\.)?", "", one.id)
-            for one in effects
-            if one.id.startswith("kernels.")
-        ]
-        if packages:
-            _line("", f"For the same reason: {', '.join(packages)}")
-        for effect in effects:
-            if not effect.id.startswith("kernels."):
-                _line("", f"For the same reason: {effect.summary} [{effect.id}]")
-        _print_action("fix", finding.action)
-        if finding.action.alternative:
-            _print_action("or", finding.action.alternative)
+        action = finding.action
+        more = f", and {len(effects)} more for the same reason" if effects else ""
+        _line(finding.status.value, f"{finding.summary} [{finding.id}]{more}")
+        # A cure without a command leaves room for the last evidence, which is often the error.
+        evidence = () if action.command else finding.evidence[-1:]
+        if is_verbose:
+            following = [f"{effect.summary} [{effect.id}]" for effect in effects]
+            evidence = (*finding.evidence, *finding.details, *following)
+        for line in evidence:
+            _line("", line, "dim")
+        _line("fix", action.advice)
+        if action.command:
+            _line("", render(action.command), "bold")
+        if action.alternative and (is_verbose or not (action.command or evidence)):
+            _line("or", render(action.alternative.command), "bold")
         if finding.status is Grade.FAIL and is_verbose:
             _line("verify", finding.verify)
         print()
-
-
-def _print_action(label: str, action: Cure) -> None:
-    _line(label, action.advice)
-    for line in _change_details(action):
-        _line("", line)
-    if command := _short_command(action):
-        _line("", command, "bold")
-
-
-def _change_details(action: Cure) -> list[str]:
-    """Describe what a change does beyond what its advice says."""
-    change = action.change
-    if not change:
-        return []
-    lines = []
-    if change.removed:
-        names = [pin.name for pin in change.removed]
-        names.sort(key=lambda name: name.startswith("nvidia-"))
-        lines.append(f"That removes {some_of(names, _NAMES_SHOWN)}.")
-    if change.installed and change.unpinned:
-        lines.append(
-            f"{listed(change.unpinned)} must move to a release that goes with that, if any."
-        )
-    if change.searched:
-        lines.append(f"If none does: {change.searched.otherwise}")
-    if change.index_urls:
-        lines.append(f"It uses {listed([redact(url) for url in change.index_urls])}.")
-    return lines
-
-
-def _short_command(action: Cure) -> str:
-    """Return the installer's command if one is enough, or else `--fix`, which is atomic."""
-    is_the_installers = len(action.commands) == 1 and "--fix" not in action.commands[0]
-    if is_the_installers or not action.fix_command:
-        return action.script
-    return command_line(action.fix_command)
 
 
 def _print_rest(findings: Sequence[Finding]) -> None:
@@ -175,10 +136,9 @@ def _as_markdown(reports: Sequence[Report], catalog: str) -> str:
             parts.append(f"**{finding.status.value}**: {output.text(_shared(finding.summary))}")
             evidence = (*finding.evidence, *finding.details)
             parts.append("\n".join(f"- {output.text(_shared(one))}" for one in evidence))
-            for line in (finding.action.advice, *_change_details(finding.action)):
-                parts.append(output.text(_shared(line)))
-            if command := _short_command(finding.action):
-                parts.append(output.code_block(_shared(command)))
+            parts.append(output.text(_shared(finding.action.advice)))
+            if finding.action.command:
+                parts.append(output.code_block(_shared(render(finding.action.command))))
         rows = [
             (one.id, one.status.value, one.confidence.value, _shared(one.summary), one.cause or "")
             for one in report.findings
@@ -278,7 +238,7 @@ def _pythons_meant(args: argparse.Namespace) -> list[str]:
     active = os.environ.get("CONDA_PREFIX")
     if active and is_conda_without_python(active) and not os.environ.get("VIRTUAL_ENV"):
         return [active]
-    return [default_python()]
+    return [default_python(os.curdir)]
 
 
 def _print_reports(args: argparse.Namespace, context: Context, reports: Sequence[Report]) -> None:

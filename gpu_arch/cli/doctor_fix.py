@@ -36,7 +36,9 @@ class Fixer:
     def fix(self, reports: Sequence[Report]) -> bool:
         """Repair each environment, and return whether anything was changed."""
         if not any(map(_changes_of, reports)) and not any(map(_is_unfinished, reports)):
-            output.print_line("There is no command to run.")
+            output.print_line(
+                "There is nothing that --fix can do; the report says what else helps."
+            )
         has_changed = False
         for report in reports:
             if self._undo_unfinished(report):

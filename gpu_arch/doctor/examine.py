@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_arch.base.pythons import locate
+from gpu_arch.base import workspace
+from gpu_arch.base.pythons import is_in, locate
 from gpu_arch.base.settings import AUTO
-from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.driver import cards_on_bus, check_driver, check_library
@@ -20,6 +20,8 @@ from gpu_arch.doctor.packages import check_packages
 from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.runtime import run_packages
+from gpu_arch.report import cures
+from gpu_arch.report.commands import render
 
 UNFINISHED = "repair.unfinished"
 _ON_PATH = "python.on-path"
@@ -48,10 +50,14 @@ def examine(
         python, findings = inspect(path, context.settings.timeout)
         findings += _check_unfinished(path, python)
         if python:
-            findings += _check_interpreter(context, python, is_alone=len(paths) == 1)
+            project = _uv_project_of(python)
+            is_for_shell = len(paths) == 1 and not project
+            findings += _check_interpreter(context, python, is_for_shell)
             environment = Environment(python, context, reads_index=fix)
             findings += check_packages(environment, driver_problem)
             findings += run_packages(environment, runtime, [*machine, *findings])
+            if project:
+                findings = [_for_project(finding, project, context) for finding in findings]
         else:
             cause, summary = first_problem(findings), "the interpreter cannot be inspected"
             for name in _NEED_AN_INTERPRETER:
@@ -63,18 +69,51 @@ def examine(
     return [Report(None, str(context.machine), _complete(machine, (), for_all)), *reports]
 
 
-def _check_interpreter(context: Context, python: Python, is_alone: bool) -> list[Finding]:
+def _check_interpreter(context: Context, python: Python, is_for_shell: bool) -> list[Finding]:
     if not python.is_present:
         return [Finding(_ON_PATH, Grade.NOT_APPLICABLE, "the environment has no Python")]
-    if is_alone:
+    if is_for_shell:
         on_path = check_on_path(python, context.settings.timeout)
     else:
-        on_path = Finding(_ON_PATH, Grade.NOT_APPLICABLE, "several were inspected")
+        on_path = Finding(_ON_PATH, Grade.NOT_APPLICABLE, "it need not be the shell's")
     findings = [on_path, check_pip(python.executable), check_conda(), check_uv()]
     if context.machine.gpus:
         return findings
     # With no GPU there is nothing to be protected from, so it is not worth a note.
     return [replace(finding, note=False) for finding in findings]
+
+
+def _uv_project_of(python: Python) -> str | None:
+    """Return the folder of the locked project that `uv sync` keeps this environment to."""
+    name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    for folder in (os.path.dirname(python.prefix), *workspace.folders_above(os.curdir)):
+        is_locked = os.path.isfile(os.path.join(folder, "uv.lock"))
+        if is_locked and is_in(python.executable, os.path.join(folder, name)):
+            return folder
+    return None
+
+
+def _for_project(finding: Finding, project: str, context: Context) -> Finding:
+    """Replace a repair that the next `uv sync` would undo by a change of the project."""
+    change = finding.action.change
+    if not change or change.is_conda or (change.restored and not change.removed):
+        return finding
+    if change.searched:
+        return replace(finding, action=Cure(change.searched.otherwise))
+    if change.restored:
+        removed = [pin.name for pin in change.removed]
+        sync = ["uv", "sync", "--directory", project]
+        for pin in change.restored:
+            sync += ["--reinstall-package", pin.name]
+        return replace(finding, action=Cure(cures.drop(removed), command=tuple(sync)))
+    if change.asked:
+        command = ("uv", "--directory", project, "add", *change.asked)
+    else:
+        command = ("fix", os.path.join(project, "pyproject.toml"), "--write", "--sync")
+    options = list(context.machine_options)
+    if change.index_urls:
+        options += ["--torch-index", str(context.settings.publisher_index)]
+    return replace(finding, action=Cure(cures.BY_PROJECT, command=("gpu-arch", *command, *options)))
 
 
 def _accepting(findings: Sequence[Finding], accepted: Sequence[str]) -> list[Finding]:
@@ -106,11 +145,11 @@ def _complete(
     for finding in findings:
         action = finding.action
         if action.change or finding.id == UNFINISHED:
-            action = _with_fix_command(action, again)
+            action = replace(action, command=(*again, "--fix"))
         if action.alternative:
             # An alternative is always on a publisher's index.
-            alternative = _with_fix_command(action.alternative, [*again, "--torch-index", AUTO])
-            action = replace(action, alternative=alternative)
+            command = (*again, "--torch-index", AUTO, "--fix")
+            action = replace(action, alternative=replace(action.alternative, command=command))
         if not str(action):
             action = actions.get(finding.cause or "", action)
         actions[finding.id] = action
@@ -118,15 +157,8 @@ def _complete(
         verify = list(again)
         if finding.id.endswith(".runtime") and "--runtime" not in again:
             verify.append("--runtime")
-        done.append(replace(finding, action=action, verify=command_line(verify)))
+        done.append(replace(finding, action=action, verify=render(verify)))
     return tuple(done)
-
-
-def _with_fix_command(action: Cure, again: Sequence[str]) -> Cure:
-    """Add the `--fix` command, which also serves where the installer has no safe one."""
-    fix_command = (*again, "--fix")
-    commands = action.commands or ((*fix_command, "--yes"),)
-    return replace(action, commands=commands, fix_command=fix_command)
 
 
 def journals_left(path: str, python: Python | None) -> list[Journal]:

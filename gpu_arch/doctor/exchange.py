@@ -22,7 +22,7 @@ from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
-from gpu_arch.report.advice import caveats
+from gpu_arch.report import cures
 from gpu_arch.report.words import listed
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.candidates import Release
@@ -36,11 +36,7 @@ def only_on_request(action: Cure, context: Context) -> Cure:
     """Demote an action to an alternative if it needs an index that the user has not allowed."""
     if context.settings.publisher_index or not action.change or not action.change.index_urls:
         return action
-    advice = (
-        f"The repair needs another index, {listed(action.change.index_urls)}. To allow that, "
-        "add --torch-index auto, or a mirror's URL."
-    )
-    return Cure(advice, alternative=action)
+    return Cure(cures.OTHER_INDEX.format(listed(action.change.index_urls)), alternative=action)
 
 
 class Exchange:
@@ -67,10 +63,10 @@ class Exchange:
     def action(self) -> Cure | None:
         return self.action_for(self._request())
 
-    def action_for(self, request: Sequence[Wanted]) -> Cure | None:
+    def action_for(self, request: Sequence[Wanted], asked: tuple[str, ...] = ()) -> Cure | None:
         """Plan an exchange, within other packages' requirements if that is possible."""
         fits = self._fits(request, self._requirements_of_others()) or self._fits_moving(request)
-        actions = list(filter(None, map(self._switch_to, fits)))
+        actions = list(filter(None, (self._switch_to(fit, asked) for fit in fits)))
         if not actions:
             return None
         if len(actions) > 1:
@@ -188,7 +184,7 @@ class Exchange:
         only = planner.working_set(request, tag if tag in tags else "")
         return [only] if only else []
 
-    def _switch_to(self, fit: WorkingSet) -> Cure | None:
+    def _switch_to(self, fit: WorkingSet, asked: tuple[str, ...]) -> Cure | None:
         new = [package for package in fit.packages if not self._is_in_place(package, fit)]
         if not new:
             return None
@@ -205,10 +201,9 @@ class Exchange:
             removed=tuple(PinSpec.of(old) for old in sorted(removed, key=str)),
             installed=(*self._pins(new, named, fit), *map(PinSpec.of, recompiled)),
             unpinned=tuple(follower.name for follower in followers),
+            asked=asked,
         )
-        names = listed([f"{wanted.name} {fit.version_of(wanted.name)}" for wanted in named])
-        verb = "fit" if len(named) > 1 else "fits"
-        return self._installer.action(f"Install {names}, which {verb}{caveats(fit)}:", change)
+        return Cure(cures.install([wanted.name for wanted in named], fit), change)
 
     def _dependents(self, new: Sequence[CudaPackage]) -> tuple[list[Installed], list[Installed]]:
         """Return the dependents that need another release, and those that need a rebuild."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from gpu_arch.evidence.installed import Installed
@@ -27,8 +26,12 @@ class PinSpec:
         package = installed.package
         return cls(package.name, package.version, package.build, index_url=index_url)
 
+    @property
+    def name_and_extras(self) -> str:
+        return f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
+
     def __str__(self) -> str:
-        return f"{self.name} {self.version} {self.build}".strip()
+        return f"{self.name_and_extras} {self.version} {self.build}".strip()
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Change:
     #: Installed releases whose files are put back, alone and last, so that they lie on top.
     restored: tuple[PinSpec, ...] = ()
     searched: ReleaseSearch | None = None
+    #: The requirements that a project would need for it. Empty where its pins must move instead.
+    asked: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def names(self) -> set[str]:
@@ -98,23 +103,19 @@ class Confidence(str, Enum):
 
 @dataclass(frozen=True)
 class Cure:
-    """Advice in words, and commands to paste if there are any."""
+    """Advice in words, and a command to paste if there is one."""
 
     advice: str = ""
-    commands: tuple[Command, ...] = ()
-    alternative: Cure | None = None
-    #: What the commands do, and the `--fix` command that does the same atomically.
+    #: What `--fix` does for it.
     change: Change | None = None
-    fix_command: Command = ()
-
-    @property
-    def script(self) -> str:
-        lines = map(render, self.commands)
-        # Windows PowerShell has no `&&`.
-        return ("\n" if os.name == "nt" else " && ").join(lines)
+    command: Command = ()
+    alternative: Cure | None = None
 
     def __str__(self) -> str:
-        return self.script or self.advice
+        """Return the command for a script, which cannot answer a question, or else the advice."""
+        if "--fix" in self.command:
+            return render([*self.command, "--yes"])
+        return render(self.command) or self.advice
 
 
 @dataclass(frozen=True)

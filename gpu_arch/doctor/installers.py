@@ -1,4 +1,4 @@
-"""Builds the pip, uv and conda commands of a repair, for pasting and for `--fix`."""
+"""Builds the pip, uv and conda commands that `--fix` runs."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.base.processes import output_of
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.findings import Change, Command, Cure, PinSpec
+from gpu_arch.doctor.findings import Change, Command, PinSpec
 from gpu_arch.doctor.python import script_path
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.installed import Installed
@@ -21,7 +20,6 @@ from gpu_arch.report.commands import index_words
 
 _CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}
-_REMOVE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1])"
 
 
 class Installer:
@@ -29,62 +27,16 @@ class Installer:
         self._environment = environment
         self._python = environment.python.executable
         folders = environment.python.folders
-        self._has_pip = any(os.path.isdir(os.path.join(folder, "pip")) for folder in folders)
+        has_pip = any(os.path.isdir(os.path.join(folder, "pip")) for folder in folders)
         framework = environment.framework
         has_framework_from_uv = bool(framework and framework.installer == "uv")
         has_any_from_uv = any(package.installer == "uv" for package in environment.packages)
-        self._is_uv = has_framework_from_uv or (has_any_from_uv and not self._has_pip)
-
-    def action(self, advice: str, change: Change) -> Cure:
-        return Cure(advice, tuple(self._commands(change)), change=change)
-
-    def _commands(self, change: Change) -> list[Command]:
-        if change.is_conda:
-            return [self.conda_install(change)]
-        if change.searched:
-            return []
-        for requirement in change.unpinned:
-            if self._environment.find(PYPI, required_name(requirement)):
-                # A bare name may lead to a stranger's package, which only `--fix` checks for.
-                return []
-
-        site = self._environment.site_for(change)
-        folder = os.path.join(site, "gpu-arch-downloads")
-        requests = [self.to_restore(pin) for pin in change.restored]
-        if change.installed or change.unpinned:
-            requests.insert(0, self.to_install(change))
-        commands: list[Command] = []
-        if not self._is_uv and not self._has_pip:
-            commands.append((self._python, "-m", "ensurepip"))
-
-        # Nothing is removed until all that takes its place has been downloaded and built.
-        options = []
-        if change.removed:
-            commands += [self._fetch(request, folder) for request in requests]
-            names = [pin.name for pin in change.removed]
-            if self._is_uv:
-                commands.append(self._pip("uninstall", *names))
-            else:
-                commands.append(self._pip("uninstall", "-y", *names))
-                options += ["--no-index", "--find-links", folder]
-        if site == self._environment.python.user_site and not self._is_uv:
-            options.append("--user")
-        commands += [self._pip("install", *options, *request) for request in requests]
-        if change.removed:
-            commands.append((self._python, "-c", _REMOVE_FOLDER, folder))
-        return commands
-
-    def _fetch(self, request: Sequence[str], folder: str) -> Command:
-        if self._is_uv:
-            # uv has no command that only downloads, but it keeps what it has unpacked.
-            return self._pip("install", "--quiet", "--target", folder, *request)
-        words = [word for word in request if word != "--force-reinstall"]
-        return self._pip("wheel", "--wheel-dir", folder, *words)
+        self._is_uv = has_framework_from_uv or (has_any_from_uv and not has_pip)
 
     def stage(self, request: Sequence[str], prefix: str, site: str) -> Command:
         """Return a command that installs into `prefix`, seeing only the packages in `site`."""
         if self._is_uv:
-            return self._pip("install", "--prefix", prefix, *request)
+            return ("uv", "pip", "install", "--python", self._python, "--prefix", prefix, *request)
         hidden = os.pathsep.join(self._environment.python.folders)
         pip = (self._python, script_path("pip_apart.py"), hidden, site)
         quiet = ("--no-warn-script-location", "--no-warn-conflicts")
@@ -130,11 +82,6 @@ class Installer:
             request.append("--dry-run")
         return request
 
-    def _pip(self, verb: str, *arguments: str) -> Command:
-        if self._is_uv:
-            return ("uv", "pip", verb, "--python", self._python, *arguments)
-        return (self._python, "-m", "pip", verb, *arguments)
-
     def conda_install(self, change: Change, *options: str) -> Command:
         command = [conda_program(), "install", "-p", self._environment.python.prefix, *options]
         # The catalog's builds are conda-forge's, which an environment from elsewhere lacks.
@@ -158,8 +105,7 @@ def conda_program() -> str:
 
 
 def _requirement(pin: PinSpec) -> str:
-    extras = f"[{','.join(pin.extras)}]" if pin.extras else ""
-    return f"{pin.name}{extras}=={pin.version}"
+    return f"{pin.name_and_extras}=={pin.version}"
 
 
 def conda_environment(name: str) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.doctor import kernels, torch
@@ -19,9 +18,9 @@ from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge import decision
 from gpu_arch.judge.disk import installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
-from gpu_arch.judge.kinds import loading
+from gpu_arch.judge.kinds import cpu_builds, loading
 from gpu_arch.judge.sets import ReleaseSet
-from gpu_arch.packages.conda_spec import is_cpu_build
+from gpu_arch.report import cures
 
 _UNCHECKED = "packages.loading"
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
@@ -62,7 +61,7 @@ def check_packages(environment: Environment, driver_problem: str | None) -> list
             finding = finding.caused_by(cause)
         findings.append(finding)
     if context.machine.gpus:
-        findings += _check_plugins(environment, repair)
+        findings += _check_plugins(releases, environment, repair)
         compilers = repair.compilers
         if compilers.default and compilers.trouble:
             # Most environments never compile CUDA, so an unusable nvcc is only a note.
@@ -141,32 +140,19 @@ def _finding(flaw: Flaw) -> Finding:
     return Finding(flaw.finding_id, status, str(flaw), flaw.evidence, confidence=confidence)
 
 
-def _check_plugins(environment: Environment, repair: Repair) -> Iterator[Finding]:
+def _check_plugins(
+    releases: ReleaseSet, environment: Environment, repair: Repair
+) -> Iterator[Finding]:
     for rule in environment.rules.covered():
-        if not rule.requested_as:
-            continue
-        _, usual_request = rule.requested_as[0]
-        request = Requirement(usual_request)
-        if not request.extras:
-            continue
-        name = normalize(request.name)
-
-        for conda_name in rule.conda:
-            package = environment.find(CONDA, conda_name)
-            if package and is_cpu_build(package.package.build):
-                summary = f"{package} is a CPU build, which cannot use the GPU"
-                action = Cure(f"Install a CUDA build: `conda install '{conda_name}=*=cuda*'`.")
-                yield Finding(f"{name}.build", Grade.WARN, summary, action=action)
-
-        package = environment.find(PYPI, name)
-        has_plugin = any(environment.find(PYPI, plugin) for plugin in rule.pypi)
-        if package and not has_plugin:
-            summary = f"{package} has no CUDA plugin, and cannot use the GPU"
-            action = _add_plugin(package, rule, environment, repair)
-            yield Finding(f"{name}.build", Grade.WARN, summary, action=action)
+        for flaw in cpu_builds.without_plugin(releases, rule):
+            action = _add_plugin(environment.package_of(flaw.culprit), rule, environment, repair)
+            yield replace(_finding(flaw), id=f"{rule.name}.build", action=action)
 
 
 def _add_plugin(package: Installed, rule: Rule, environment: Environment, repair: Repair) -> Cure:
+    if package.is_conda:
+        change = Change(is_conda=True, unpinned=(f"{package.name}=*=cuda*",))
+        return Cure(cures.install([package.name]), change)
     # The framework's CUDA major comes first, since libraries of two write over each other.
     framework = environment.framework
     major = framework.package.stated_cuda if framework else None

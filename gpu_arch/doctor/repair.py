@@ -13,17 +13,14 @@ from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.exchange import Exchange, only_on_request
 from gpu_arch.doctor.findings import Change, Cure, PinSpec, ReleaseSearch
-from gpu_arch.doctor.installers import Installer
 from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.decision import is_avoided
 from gpu_arch.judge.flaw import Flaw, Mend, Move
 from gpu_arch.model import Machine, Outcome
-from gpu_arch.model.architectures import is_jetson
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
-from gpu_arch.report.advice import JETSON_WHEELS
-from gpu_arch.report.words import listed
+from gpu_arch.report import cures
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.working_set import WorkingSet
 from gpu_arch.toolkit.answer import Compilers
@@ -35,7 +32,6 @@ class Repair:
         self._context = environment.context
         self._environment = environment
         self._python = environment.python
-        self._installer = Installer(environment)
         self._exchange = Exchange(environment)
 
     @cached_property
@@ -73,28 +69,29 @@ class Repair:
         if rule and rule.conda and all(needer.is_conda for needer in needers):
             if has_gpu:
                 return self._from_conda(rule.conda[0])
-            return self._installer.action("Install it:", Change(True, unpinned=rule.conda[:1]))
+            return _adding(rule.conda[:1], is_conda=True)
         wanted = Requirement(name)
         for needer in needers:
             if pin := self._environment.requirement(needer, name):
                 wanted.specifier &= pin.specifier
         if not has_gpu:
-            return self._installer.action("Install it:", Change(unpinned=(str(wanted),)))
-        return self._exchange.action_for([Wanted(wanted)]) or self._no_exchange(name)
+            return _adding((str(wanted),))
+        return self.add([wanted]) or self._no_exchange(name)
 
     def add(self, requirements: Sequence[Requirement]) -> Cure | None:
-        return self._exchange.action_for([Wanted(requirement) for requirement in requirements])
+        request = [Wanted(requirement) for requirement in requirements]
+        return self._exchange.action_for(request, tuple(map(str, requirements)))
 
     def reinstall(self, *packages: Installed, without: Sequence[Installed] = ()) -> Cure:
         """Put the files of packages back, after removing those that write over them."""
-        advice = f"Put back the files of {listed([package.name for package in packages])}"
-        if any(package.direct for package in packages):
-            if without:
-                advice += f", after removing {listed([other.name for other in without])},"
-            return Cure(f"{advice} by installing it again from where it came.")
+        is_from_index = not any(package.direct for package in packages)
+        names = [package.name for package in packages]
+        advice = cures.put_back(names, [other.name for other in without], is_from_index)
+        if not is_from_index:
+            return Cure(advice)
         restored = tuple(PinSpec.of(package, self._index_of(package)) for package in packages)
         change = Change(packages[0].is_conda, tuple(map(PinSpec.of, without)), restored=restored)
-        return only_on_request(self._installer.action(f"{advice}:", change), self._context)
+        return only_on_request(Cure(advice, change), self._context)
 
     def _index_of(self, package: Installed) -> str:
         """Return the publisher's index that a version's local tag names, or its mirror."""
@@ -105,19 +102,13 @@ class Repair:
 
     def rebuild(self, package: Installed) -> Cure:
         """Advise another release or a source build, for a package that the catalog lacks."""
-        environment, name = self._environment, package.name
-        capabilities = ";".join(str(gpu.capability) for gpu in self._context.machine.distinct)
-        build = f"build it from source for {capabilities}"
-        rule = environment.framework_rule
-        if rule and rule.arch_list_variable and environment.needs(package, rule.pypi[0]):
-            build = f'build it from source with {rule.arch_list_variable}="{capabilities}"'
-        compiler = ""
+        rule, variable = self._environment.framework_rule, ""
+        if rule and self._environment.needs(package, rule.pypi[0]):
+            variable = rule.arch_list_variable
+        advice = cures.rebuild(package.name, self._context.machine, variable, not package.direct)
         if self.compilers.trouble:
-            compiler = f" For that, {self.compilers.trouble}. {self.compilers.cure()}"
-        if package.direct:
-            return Cure(f"Get a build of {name} that fits, or {build}.{compiler}")
-        how = "" if package.is_conda else f" (`gpu-arch check {name}==VERSION` judges one)"
-        return Cure(f"Install a release of {name} that fits{how}, or {build}.{compiler}")
+            advice += f" {self.compilers.cure()}"
+        return Cure(advice)
 
     def _from_conda(self, name: str) -> Cure:
         from gpu_arch.resolve.conda_advice import catalogued_pins  # loads rattler
@@ -128,31 +119,18 @@ class Repair:
             would_fit = bool(catalogued_pins(any_driver, name, self._python.interpreter))
             return self._nothing_fits(name, would_fit)
         pins = tuple(PinSpec(spec.name, spec.versions, spec.build) for spec in specs)
-        change = Change(is_conda=True, installed=pins)
-        advice = f"Install {pins[0].name} {pins[0].version}, which fits:"
-        return self._installer.action(advice, change)
+        return Cure(cures.install([pins[0].name]), Change(is_conda=True, installed=pins))
 
     def _no_exchange(self, name: str) -> Cure:
         listing = Listing(self._python.interpreter)
         advice = Advice.offline(self._context, listing, [Wanted(Requirement(name))])
         if _uses_gpu(advice.best):
-            return Cure(
-                f"No known release of {name} that fits goes with the other packages here. "
-                f"`gpu-arch suggest {name}` gives one for a new environment."
-            )
+            return Cure(cures.NONE_BESIDE_OTHERS.format(name))
         return self._nothing_fits(name, _uses_gpu(advice.with_newer_driver()))
 
     def _nothing_fits(self, name: str, fits_newer_driver: bool) -> Cure:
-        machine = self._context.machine
-        if any(is_jetson(gpu.capability) for gpu in machine.gpus):
-            return Cure(f"No known build of {name} fits. {JETSON_WHEELS}")
-        if fits_newer_driver:
-            return Cure(f"Update the NVIDIA driver: no known build of {name} fits this one.")
-        return Cure(
-            f"No known build of {name} for {self._python} fits {machine}. "
-            f"`gpu-arch matrix {name}` shows what fits each GPU; another Python may have a build, "
-            "and --gpu leaves out a GPU that you do not compute on."
-        )
+        machine, python = self._context.machine, str(self._python)
+        return Cure(cures.nothing_fits(name, machine, python, fits_newer_driver))
 
     def action_for(self, flaw: Flaw) -> Cure:
         culprit = self._environment.package_of(flaw.culprit)
@@ -166,9 +144,7 @@ class Repair:
         for move in moves:
             if move.within:
                 package = self._environment.package_of(move.member)
-                requirement = package.name + move.within
-                change = Change(package.is_conda, unpinned=(requirement,))
-                return self._installer.action(f"Install {requirement}:", change)
+                return _adding((package.name + move.within,), package.is_conda)
             if action := self._for_the_same_cuda(move, flaw):
                 return action
         if flaw.additions:
@@ -179,8 +155,7 @@ class Repair:
                 is_extension = flaw.mend is Mend.REPLACE_EXTENSION
                 otherwise = self._in_words(flaw, culprit)
                 search = ReleaseSearch(package.name, flaw.finding_id, is_extension, otherwise)
-                advice = f"Find a release of {package.name} that works here, by trying a few:"
-                return self._installer.action(advice, Change(searched=search))
+                return Cure(cures.SEARCH.format(package.name), Change(searched=search))
         return Cure(self._in_words(flaw, culprit))
 
     def _moves_to_make(self, flaw: Flaw) -> list[Move]:
@@ -218,18 +193,17 @@ class Repair:
         best = max(fitting, key=lambda row: version_of(row.version))
         pin = PinSpec(best.name, best.version)
         removed = () if best.name == package.name else (PinSpec.of(package),)
-        advice = f"Install {pin}, which is for CUDA {majors[0]} as the rest is:"
-        return self._installer.action(advice, Change(removed=removed, installed=(pin,)))
+        change = Change(removed=removed, installed=(pin,), asked=(f"{pin.name}<={pin.version}",))
+        return Cure(cures.install([pin.name]), change)
 
     def _add(self, flaw: Flaw, culprit: Installed) -> Cure:
-        change = Change(culprit.is_conda)
+        change = Change(culprit.is_conda, asked=flaw.additions)
         for text in flaw.additions:
             if pins := self._fitting_pins(text, culprit):
                 change = replace(change, installed=(*change.installed, *pins))
             else:
                 change = replace(change, unpinned=(*change.unpinned, text))
-        names = [*map(str, change.installed), *change.unpinned]
-        return self._installer.action(f"Install {listed(names)}:", change)
+        return Cure(cures.add(flaw.additions), change)
 
     def _fitting_pins(self, text: str, culprit: Installed) -> list[PinSpec]:
         """Pin a fitting release. An installer would take the newest, which may not fit."""
@@ -243,17 +217,16 @@ class Repair:
         return [pin for pin in action.change.installed if pin.name == name]
 
     def _in_words(self, flaw: Flaw, culprit: Installed) -> str:
-        if not flaw.cure:
-            ways = [move.member.name + move.within for move in flaw.moves] or [culprit.name]
-            return f"Install another release of {' or '.join(ways)}."
         if flaw.mend is not Mend.REPLACE_EXTENSION:
-            return flaw.cure
+            return cures.by_hand(flaw)
         # The oldest torch that an extension allows is, as a rule, the one that it was built with.
-        framework = flaw.beside[0].name
-        wanted = self._environment.requirement(culprit, framework)
-        if not wanted or not wanted.specifier:
-            return flaw.cure
-        return f"{flaw.cure} Or go back to the {framework} of its time; it states {wanted}."
+        wanted = self._environment.requirement(culprit, flaw.beside[0].name)
+        return cures.by_hand(flaw, wanted if wanted and wanted.specifier else None)
+
+
+def _adding(requirements: tuple[str, ...], is_conda: bool = False) -> Cure:
+    change = Change(is_conda, unpinned=requirements, asked=requirements)
+    return Cure(cures.add(requirements), change)
 
 
 def _uses_gpu(fit: WorkingSet | None) -> bool:

@@ -18,7 +18,6 @@ NOT_SOLVED = "It was named by its file, so conda does not look for another build
 TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."
 LET_RANGE_THROUGH = 'To install it anyway, set CONDA_OVERRIDE_CUDA_ARCH="".'
 THIS_FITS = "This fits: {}"
-TO_REPLACE = "  To replace them: {}"
 FOR_CPU = "For the CPU only: {}"
 NO_CUDA = (
     "warning: the GPUs are named, but conda sees no __cuda, so it may take CPU builds "
@@ -107,6 +106,10 @@ def health(
     for flaw in flaws:
         if not flaw.of_kernels:
             yield f"  {flaw}. {cure(flaw)}".rstrip()
+
+
+def replacement(command: str | None) -> str:
+    return f"  To replace them: {command}" if command else "  Your channels gave no replacement."
 
 
 def loss_of_plugin(python: str, command: Sequence[str]) -> str:

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.doctor.conftest import *  # noqa: F403
-from tests.doctor.environments import NEW, OLD
+from tests.doctor.environments import NEW
 
 
 def test_a_healthy_report_is_a_few_lines(env):
@@ -18,18 +18,19 @@ def test_a_healthy_report_is_a_few_lines(env):
     ]
 
 
-def test_the_problem_comes_first_with_its_effects_in_a_line_and_a_command_to_paste(env):
+def test_the_problem_comes_first_in_three_lines_with_a_command_to_paste(env):
     env.install("torch")
     lines = env.doctor("6.1", "--format", "text").out.splitlines()
     assert lines[2].startswith(
         f"fail     torch {NEW} will not run: it needs a newer GPU than your "
     )
-    assert "nvidia-cudnn-cu13" in lines[3]
-    assert [line[9:] for line in lines[4:7]] == [
-        f"Install torch {OLD}, which fits:",
-        "That removes nvidia-cublas, nvidia-cudnn-cu13, nvidia-cusparselt-cu13.",
+    assert lines[2].endswith("[kernels.torch], and 2 more for the same reason")
+    assert [line[9:] for line in lines[3:6]] == [
+        "Look for a build of torch for your GPU:",
         f"gpu-arch doctor --gpu 6.1 --driver 13.0 --python '{env.python}' --fix",
+        "",
     ]
+    assert "nvidia-cudnn-cu13" in env.doctor("6.1", "--format", "text", "-v").out
     assert sum(line.startswith("fail") for line in lines) == 1
     assert lines[-2] == f"pass     torch {NEW} is a CUDA 13.0 build; 5 other checks"
 
@@ -49,7 +50,7 @@ def test_markdown_has_the_fix_and_a_table_and_leaves_the_home_folder_out(env, mo
     monkeypatch.setenv("HOME", str(env.folder.parent))
     report = env.install("torch").doctor("6.1", "--format", "markdown").out
     assert f"| kernels.torch | fail | high | torch {NEW} will not run" in report
-    assert re.search(rf"Install torch {OLD}(.|\n)*```\w*\ngpu-arch doctor .* --fix\n```", report)
+    assert re.search(r"a build of torch(.|\n)*```\w*\ngpu-arch doctor .* --fix\n```", report)
     assert str(env.folder.parent) not in report
 
 

@@ -1,10 +1,13 @@
 """Small real environments, a site catalog of small wheels, and the command run in this process."""
 
+import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 from uv import find_uv_bin
@@ -116,6 +119,19 @@ class Environment(Venv):
         machine = ("--gpu", gpu, "--driver", driver) if gpu else ()
         output = () if "--format" in more else ("--json",)
         return self._cli("doctor", "--python", self.python, *machine, *output, *more)
+
+    def follow(self, finding):
+        """Run the command that a finding gives."""
+        program, *words = shlex.split(finding["action"])
+        said = self._cli(*words)
+        assert (program, said.code) == ("gpu-arch", 0), said
+
+    def plan(self, gpu):
+        """What `--fix` would do, if the user agreed."""
+        with mock.patch("sys.stdin", io.StringIO()):
+            said = self.doctor(gpu, "--format", "text", "--fix")
+        assert "--fix would" in said.out, said
+        return said.out.partition("--fix would")[2]
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.doctor.environments import CPU, NEW, OLD, paste
+from tests.doctor.environments import CPU, NEW, OLD
 from tests.support.packages import binary, torch_wheel, wheel
 
 
@@ -19,7 +19,7 @@ def test_a_missing_torch_is_installed_in_the_release_that_is_needed(env):
     said = env.install("--no-deps", "torchvision==1").doctor()
     assert said.problems == {"torch.installed": "fail"}
     assert said.findings["torch.build"]["cause"] == "torch.installed"
-    paste(said.findings["torch.installed"]["action"])
+    env.follow(said.findings["torch.installed"])
     assert f"torch=={OLD}" in env.installed()
     assert env.doctor().problems == {}
 
@@ -52,7 +52,7 @@ def test_a_cpu_build_fails_only_where_there_is_a_gpu(env, tmp_path, driver, monk
     said = env.doctor("6.1")
     assert (said.code, said.problems) == (1, {"torch.build": "fail"})
     # The same release: an installer takes the CPU build to satisfy it, unless that is removed.
-    paste(said.findings["torch.build"]["action"])
+    env.follow(said.findings["torch.build"])
     assert env.doctor("6.1").findings["torch.build"]["summary"].endswith("CUDA 12.6 build")
 
 

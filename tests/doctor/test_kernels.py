@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.doctor.environments import NEW_CUDNN, OLD, OLD_CUDNN, library_wheel, paste
+from tests.doctor.environments import NEW_CUDNN, OLD, OLD_CUDNN, library_wheel
 from tests.support.packages import LINUX, binary, torch_wheel, wheel
 from tests.support.toolkits import nvcc_13
 
@@ -108,7 +108,7 @@ def test_an_extension_built_in_place_is_found_in_its_source_folder(env, tmp_path
 def test_an_upgraded_cudnn_is_put_back_to_the_one_that_torch_pins(env):
     said = env.install(f"torch=={OLD}").install("nvidia-cudnn-cu12==9.5.11").doctor("6.1")
     assert said.problems == {"kernels.nvidia-cudnn-cu12": "fail"}
-    paste(said.findings["kernels.nvidia-cudnn-cu12"]["action"])
+    env.follow(said.findings["kernels.nvidia-cudnn-cu12"])
     assert f"nvidia-cudnn-cu12=={OLD_CUDNN}" in env.installed()
 
 
@@ -120,7 +120,7 @@ def test_a_lost_or_damaged_library_is_put_back(env, harm):
     finding = env.doctor().findings["kernels.nvidia-cudnn-cu12"]
     assert finding["status"] == "fail"
     assert harm in finding["summary"]
-    paste(finding["action"])
+    env.follow(finding)
     assert env.doctor().problems == {}
 
 
@@ -130,14 +130,14 @@ def test_two_cudnns_that_overwrite_each_other_are_found_and_mended(env):
     said = env.install(f"nvidia-cudnn-cu13=={NEW_CUDNN}").doctor("6.1")
     assert said.problems == {"packages.overlap": "fail", "kernels.nvidia-cudnn-cu12": "fail"}
     assert said.findings["kernels.nvidia-cudnn-cu12"]["cause"] == "packages.overlap"
-    paste(said.findings["packages.overlap"]["action"])
+    env.follow(said.findings["packages.overlap"])
     assert env.doctor("6.1").problems == {}
 
 
 def test_leftovers_whose_files_were_overwritten_only_warn(env):
     said = env.install("torch").install(f"torch=={OLD}").doctor()
     assert (said.code, said.problems) == (0, {"packages.overlap": "warn"})
-    paste(said.findings["packages.overlap"]["action"])
+    env.follow(said.findings["packages.overlap"])
     assert env.doctor().problems == {}
 
 

@@ -45,7 +45,7 @@ def test_an_extension_gets_a_release_that_loads_and_one_with_none_is_told_so(env
     assert (said.code, env.installed()) == (1, {"torch==2.7.1", "ops==1", "abandoned==2"})
     assert runs(env, "import ops")
     assert "no release of abandoned" in said.err
-    assert "it states torch>=2.3" in said.out.rpartition("For GPU")[2]
+    assert "it states torch>=2.3" in said.err
 
 
 def test_a_missing_library_is_installed_and_the_line_that_finds_it_is_given(env, publish):

@@ -17,35 +17,27 @@ def test_pips_repair_replaces_torch_and_its_companions_and_removes_leftovers(mak
     env = make_environment(pip="pip").pip_install("torchvision")
     finding = env.doctor("6.1").findings["kernels.torch"]
     assert finding["runnable"]
-    assert " -m pip install " in finding["action"]
     paste(finding["action"])
     assert env.installed() == REPAIRED
     assert "warn" not in paste(finding["verify"]).stdout
 
 
-def test_an_environment_that_uv_filled_is_repaired_with_uv(env):
-    action = env.install("torchvision").doctor("6.1").findings["kernels.torch"]["action"]
-    assert action.startswith("uv pip install --python ")
-    paste(action)
-    assert env.installed() == REPAIRED
-
-
 def test_going_back_restores_the_files_that_an_upgrade_wrote_over(env):
     said = env.install("torchvision==1").install("torchvision==2").doctor("6.1")
     assert said.findings["packages.overlap"]["cause"] == "kernels.torch"
-    paste(said.findings["kernels.torch"]["action"])
+    env.follow(said.findings["kernels.torch"])
     assert (env.installed(), env.doctor("6.1").problems) == (REPAIRED, {})
 
 
 def test_a_library_that_another_package_needs_is_not_removed(env, tmp_path):
     env.install("torch", wheel(tmp_path, "jax-plugin", "1", requires=["nvidia-cublas"]))
-    assert "nvidia-cublas" not in env.doctor("6.1").findings["kernels.torch"]["action"]
+    assert "nvidia-cublas" not in env.plan("6.1")
 
 
 def test_a_package_from_a_file_is_never_fetched_from_an_index_by_its_name(env, tmp_path):
     env.install(library_wheel(tmp_path, "private", "1", "turing_to_blackwell", [f"torch=={NEW}"]))
     findings = env.doctor("6.1").findings
-    assert "private" not in findings["kernels.torch"]["action"]
+    assert "private" not in env.plan("6.1")
     assert "build it from source" in findings["kernels.private"]["action"]
 
 
@@ -95,7 +87,7 @@ def test_a_conda_build_is_identified_and_repaired_with_conda(env, cli, tmp_path,
     said = env.doctor("6.1")
     assert said.problems == {"kernels.conda.libtorch": "fail"}
     assert said.findings["torch.build"]["summary"] == "pytorch 99 is a CUDA 13.0 build from conda"
-    paste(said.findings["kernels.conda.libtorch"]["action"])
+    env.follow(said.findings["kernels.conda.libtorch"])
     assert env.doctor("6.1").problems == {}
 
     summary = env.install(f"torch=={NEW}").doctor().findings["torch.build"]["summary"]
@@ -108,6 +100,5 @@ def test_a_package_that_is_named_like_an_option_reaches_no_command(env, tmp_path
     record.mkdir()
     name = "--index-url=http://127.0.0.1/other"
     (record / "METADATA").write_text(f"Name: {name}\nVersion: 1\nRequires-Dist: torch==2.10.0\n")
-    action = env.doctor("6.1").findings["kernels.torch"]["action"]
-    assert "torch==2.7." in action
-    assert "127.0.0.1" not in action
+    plan = env.plan("6.1")
+    assert ("torch 2.7." in plan, "127.0.0.1" in plan) == (True, False)

@@ -44,7 +44,7 @@ def test_one_repair_mends_the_whole_environment(unfit):
 def test_the_release_that_fails_on_disk_is_not_offered(env, monkeypatch):
     monkeypatch.delenv("GPU_ARCH_CATALOG")  # the shipped one says that this release fits
     env.install(f"{CUDNN}==9.5.1.17")
-    assert "9.5.1.17" not in env.doctor("12.0").findings[f"kernels.{CUDNN}"]["action"]
+    assert "9.5.1.17" not in env.plan("12.0")
     said = env.doctor("12.0", *FIX)
     assert (said.code, env.installed()) == (0, {f"{CUDNN}==9.10.2.21"}), said.out
 
@@ -62,8 +62,10 @@ def test_fix_ends_with_what_the_index_has_that_fits(env, monkeypatch, request_, 
     assert (said.code, cuda_packages(env.folder)) == (0, expected), said.out + said.err
 
 
-def test_fix_plans_no_release_that_only_the_catalog_has(env):
-    said = env.install("torchvision", "xformers").doctor("6.1", *FIX, driver="12.9")
+def test_no_release_is_named_that_only_the_catalog_has(env):
+    said = env.install("torchvision", "xformers").doctor("6.1", "-v", driver="12.9")
+    assert (said.code, "0.22.0" in said.out, "2.7.0" in said.out) == (1, False, False)
+    said = env.doctor("6.1", *FIX, driver="12.9")
     assert (said.code, "0.22.0" in said.out, "gpu-arch suggest" in said.out) == (1, False, True)
 
 
@@ -86,7 +88,7 @@ def test_a_companion_must_be_for_the_torch_beside_it(env, version, status):
     said = env.install("torch==2.7.1", f"torchaudio=={version}").doctor("8.6")
     assert said.problems.get("companion.torchaudio") == status
     if status:
-        assert said.findings["companion.torchaudio"]["action"].endswith(" torchaudio==2.7.1")
+        assert "install  torchaudio 2.7.1\n" in env.plan("8.6")
 
 
 @pytest.mark.parametrize(("provided", "status"), [(12, "fail"), (10, "warn")])
@@ -198,5 +200,5 @@ def test_a_repair_keeps_an_extra_unless_torch_brought_its_libraries(env, tmp_pat
     requires = [f"{CUDNN}; extra == 'cudnn'"]
     file = cuda_wheel(tmp_path, "onnxruntime-gpu", "1.32.0", NEW, 13, requires, ["cudnn"])
     env.install(f"{file}[cudnn]", beside)
-    action = env.doctor("6.1").findings["kernels.onnxruntime-gpu"]["action"]
-    assert ("onnxruntime-gpu[cudnn]" in action, "==1.26.0" in action) == (is_kept, True)
+    plan = env.plan("6.1")
+    assert ("onnxruntime-gpu[cudnn]" in plan, " 1.26.0" in plan) == (is_kept, True)

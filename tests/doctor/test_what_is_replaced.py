@@ -137,7 +137,7 @@ def test_pytorchs_index_is_used_only_on_request_and_a_mirror_stands_in_for_it(
     monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", "off")
     finding = env.doctor("6.1").findings["kernels.torch"]
     assert (finding["runnable"], "--torch-index auto" in finding["action"]) == (False, True)
-    assert "There is no command to run." in env.doctor("6.1", *FIX).out
+    assert "nothing that --fix can do" in env.doctor("6.1", *FIX).out
 
     (tmp_path / "uv.toml").write_text("no-cache = true\n")
     monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", mirror.pattern.replace("//", "//me:secret@"))
@@ -152,5 +152,5 @@ def test_an_exchange_that_only_pytorchs_index_allows_is_not_run_unasked(env, tmp
     library_wheel(tmp_path, "torchvision", "0.25.0", "maxwell_to_hopper", ["torch==2.10.0"])
     env.install("-f", tmp_path, "--no-deps", "torchvision==0.25.0")
     findings = env.doctor("6.1").json["findings"]
-    assert not any("pytorch.org" in one["action"] for one in findings if one["runnable"])
-    assert any("pytorch.org" in (one["alternative"] or "") for one in findings)
+    assert not any(one["runnable"] for one in findings)
+    assert any("--torch-index auto" in (one["alternative"] or "") for one in findings)

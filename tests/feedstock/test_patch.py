@@ -4,6 +4,7 @@ import tarfile
 import pytest
 import yaml
 
+from gpu_arch.packages.conda_spec import CondaSpec
 from tests.support.packages import binary, conda_package, zstd
 
 OLD, NEW = "libcudnn-9.10-0.conda", "libcudnn-9.11-0.conda"
@@ -87,18 +88,26 @@ def test_the_metapackage_counts_only_as_a_dependency(cli, tmp_path):
     assert specs(done) == {NEW: "__cuda_arch >=8.0"}
 
 
-def test_the_best_library_decides_until_the_core_is_named(cli, tmp_path):
+def test_a_lone_build_without_a_rule_is_patched_once_its_core_is_named(cli, tmp_path):
     files = {"lib/libfoo.so": binary("with_strays"), "lib/x.so": binary("maxwell_to_blackwell")}
     conda_package(tmp_path, "foo", "1", files=files)
     command = ("patch", "--channel", tmp_path, "--format", "conda-forge", "--json")
-    assert specs(cli(*command)) == {"foo-1-0.conda": MAXWELL_UP}
+    assert specs(cli(*command)) == {}  # with no other build, the plugin would install it
     assert specs(cli(*command, "--core", "libfoo.so")) == {"foo-1-0.conda": TURING_UP}
+
+
+def test_a_build_without_a_rule_is_barred_only_where_another_works(cli, tmp_path):
+    for version, code in (("1", "maxwell_to_hopper"), ("2", "turing_to_blackwell")):
+        conda_package(tmp_path, "foo", version, files={"lib/libfoo.so": binary(code)})
+    found = specs(cli("patch", "--channel", tmp_path, "--format", "conda-forge", "--json"))
+    allows = CondaSpec.parse(found["foo-2-0.conda"]).allows_version
+    assert [allows(gpu) for gpu in ("3.5", "6.1", "8.6")] == [True, False, True]
 
 
 def test_a_doubtful_gpu_is_not_shut_out(cli, tmp_path):
     files = {"lib/libfoo.so": binary("maxwell_to_hopper")}
     conda_package(tmp_path, "foo", "1", files=files, subdir="linux-aarch64")
-    done = cli("patch", "--channel", tmp_path, "--format", "conda-forge", "--json")
+    done = cli("patch", "--channel", tmp_path, "--format=conda-forge", "--core=lib*", "--json")
     assert specs(done) == {"foo-1-0.conda": "__cuda_arch >=5.0,<10"}
     assert "doubtful on Ampere (8.7)" in done.stderr
 

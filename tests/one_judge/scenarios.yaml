@@ -4,10 +4,14 @@
 #   takes:   what installers take with us. Absent where they refuse
 #   advised: what every command advises, where the plain set does not work. Absent if nothing fits
 #   says:    words that every installer and `check` use
-#   wheels:  more than tests/support/ecosystem.py has. `code` names a file in tests/binaries
+#   wheels:  more than tests/support/ecosystem.py has. `code` names a file in tests/binaries,
+#            and `sdist` publishes the release only as source
+#   override: the pin that is offered in place of an application's own, where nothing else fits
 #   on_disk: only the installed files show it, so a dry run is not enough
 #   locked:  what the project's uv.lock holds. Only the commands that read a lock are asked
 #   patched: whether `patch` shuts this GPU out of a build of the channel
+#   asks:    a question that no installer is asked, with its exit `code`, and what it `never_says`
+#   refuses: whether the index of `wheels` answers 403 for a name that it lacks
 # Of wheels, only the packages in `conftest.CHIEF` are listed.
 
 - name: a companion that is pinned to another torch
@@ -117,6 +121,73 @@
   takes: numpy==1.26.4 torch==2.1.2
   advised: numpy==1.26.4 torch==2.1.2
   says: needs numpy<2
+
+- name: an application that pins a misfit
+  machine: ["6.1", "12.9"]
+  wheels: {docext 1: {requires: [torch==2.16.0]}}
+  request: docext
+  action: refuse
+  works: false
+  override: torch==2.7.1
+
+- name: an sdist that rules out the fit
+  machine: ["12.0", "13.0"]
+  wheels: {speech 1: {sdist: true, requires: [torch<2.8]}, speech 2: {sdist: true}}
+  request: torch==2.7.1 speech==1
+  action: refuse
+  works: false
+  advised: torch==2.8.0
+
+- name: offline, a pin must move to a release that is not known
+  machine: ["9.0", "13.0"]
+  request: tensorflow==2.10.0 keras==2.10.0
+  asks: fix requirements.txt --offline --platform linux_x86_64 --python-version 3.10
+  code: 1
+  says: "Cannot tell what fits: keras"
+  never_says: tensorflow==2.15
+
+- name: a newer framework is not worth an older application
+  machine: ["6.1", "12.9"]
+  wheels: {app 1: {requires: [torch]}, app 2: {requires: [torch===2.7.1]}}
+  request: app torch
+  asks: suggest -r requirements.txt
+  code: 0
+  says: torch==2.7.1
+  never_says: /whl/
+
+- name: an index that refuses one name is asked for the next
+  machine: ["6.1", "12.9"]
+  wheels: {app 1: {requires: [unrelated, inner]}, inner 1: {requires: [torch]}}
+  refuses: true
+  request: unrelated app
+  asks: check -r requirements.txt
+  code: 1
+  says: it brings torch
+
+- name: a project that has only sdists
+  machine: ["8.6", "13.5"]
+  wheels: {docext 1: {sdist: true}}
+  request: docext
+  asks: suggest docext
+  code: 0
+  says: docext
+  never_says: check the name
+
+- name: a pinned release with no wheel for the platform
+  machine: ["6.1", "12.9"]
+  wheels: {torch 2.6.0: {code: maxwell_to_hopper, tag: py3-none-win_amd64}}
+  request: torch==2.6.0
+  asks: suggest torch==2.6.0
+  code: 0
+  says: torch==2.7.0
+
+- name: a Jetson is sent to NVIDIA's wheels
+  machine: ["8.7", "11.4"]
+  request: torch
+  asks: check torch
+  code: 1
+  says: JetPack
+  never_says: With a
 
 - name: a lock that fits, though the newest release does not
   machine: ["6.1", "12.9"]

@@ -6,11 +6,12 @@ import pytest
 import yaml
 
 SCENARIOS = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_text())
+_SORTS = {"channel", "locked", "asks"}
 
 
 def scenarios(key=None):
-    """Parametrize a test by the scenarios with a `channel`, with a lock, or with neither."""
-    chosen = [one for one in SCENARIOS if {"channel", "locked"} & one.keys() == {key} - {None}]
+    """Parametrize a test by the scenarios that have one of `_SORTS`, or else none of them."""
+    chosen = [one for one in SCENARIOS if _SORTS & one.keys() == {key} - {None}]
     assert chosen
     return pytest.mark.parametrize("scenario", chosen, ids=lambda scenario: scenario["name"])
 

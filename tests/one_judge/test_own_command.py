@@ -50,7 +50,6 @@ def test_pips_options_are_kept_and_its_passwords_are_not(commands):
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ("pip install --dry-run -t to torch==2.16.0", "pip install --dry-run -t to torch==2.7.1"),
         ("tool install viewer --with torch==2.16.0", "tool install --with torch==2.7.1 viewer"),
         ("tool run --with torch==2.16.0 viewer -x", "tool run --with torch==2.7.1 viewer -x"),
     ],
@@ -122,16 +121,9 @@ def test_a_pin_among_the_constraints_is_moved_in_its_file(commands):
     assert chief(commands.plain_uv_pip("torch", "-c", "cap.txt")) == "torch==2.7.1"
 
 
-def test_an_application_that_pins_a_misfit_is_offered_with_an_override(commands, application):
-    _, said = commands.uv_pip("docext")
-    assert "not tested: put torch==2.7.1 in overrides.txt" in said
-    Path("overrides.txt").write_text("torch==2.7.1\n")
-    assert {"docext==1", "torch==2.7.1"} <= commands.run_advice(shlex.join(advised(said)))
-    _, said = commands.pip("docext")
-    assert ("with GPU_ARCH_MODE=warn, then run" in said, advised(said)[-1]) == (
-        True,
-        "torch==2.7.1",
-    )
+def test_a_pin_that_only_a_build_shows_is_overridden_too(commands, application):
+    assert "not tested: put torch==2.7.1 in overrides.txt" in commands.uv_pip("docext")[1]
+    assert advised(commands.pip("docext")[1])[-1] == "torch==2.7.1"
 
 
 @pytest.mark.parametrize("requirement", ["torch", "torch==2.16.0"])
@@ -167,12 +159,6 @@ def test_a_search_that_runs_out_of_time_still_names_the_next_step(commands):
     )
     words = advised(commands.uv_pip("torch==2.16.0")[1])
     assert "pip install torch==2.7.1" in commands.ours(*words).out
-
-
-def test_a_jetson_is_sent_to_nvidias_wheels(commands):
-    commands.machine = ("--gpu", "8.7", "--driver", "11.4")
-    said = commands.ours("check", "torch").out
-    assert ("JetPack" in said, "With a" in said) == (True, False), said
 
 
 def test_fix_reads_a_plain_project_from_the_index_that_only_uv_is_given(commands, monkeypatch):

@@ -25,9 +25,8 @@ def test_what_pip_installed_is_repaired_with_its_programs(pip_venv):
 def test_the_command_that_the_doctor_prints_runs_in_cmd(pip_venv):
     pip_venv("uv pip install torch")
     (record,) = pip_venv.site_packages.glob("torch-*.dist-info")
-    (record / "INSTALLER").write_text("pip")  # so the command starts with Python's quoted path
-    for line in pip_venv.doctor(code=1)["kernels.torch"]["action"].splitlines():
-        pip_venv.user(line)
+    (record / "INSTALLER").write_text("pip")
+    pip_venv(pip_venv.doctor(code=1)["kernels.torch"]["action"])
     assert pip_venv.torch == OLD
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from packaging.requirements import Requirement
+
 from gpu_arch.base.names import CONDA, PYPI
-from gpu_arch.catalog.rules import Rules
+from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Machine, Outcome
@@ -30,6 +32,25 @@ def cpu_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
             yield Flaw(
                 "cpu-build", member, reason, Strength.WARN, certainty, leaves_gpu_unused=True
             )
+
+
+def without_plugin(releases: ReleaseSet, rule: Rule) -> Iterator[Flaw]:
+    """Yield a flaw for a project like JAX, whose CUDA code is an extra, if that is missing.
+
+    Only the doctor asks, since whoever installs plain `jax` has chosen the CPU.
+    """
+    if not rule.requested_as:
+        return
+    request = Requirement(rule.requested_as[0][1])
+    has_plugin = any(map(releases.get, rule.pypi))
+    for member in releases if request.extras else ():
+        if member.key == (PYPI, request.name) and not has_plugin:
+            reason = "has no CUDA plugin, and cannot use the GPU"
+        elif member.name in rule.conda and is_cpu_build(member.package.build):
+            reason = "is a CPU build, which cannot use the GPU"
+        else:
+            continue
+        yield Flaw("cpu-build", member, reason, Strength.WARN, Certainty.POSSIBLE)
 
 
 def _is_unwanted(member: Member) -> bool:
