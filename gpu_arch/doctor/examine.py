@@ -22,6 +22,7 @@ from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.runtime import run_packages
 from gpu_arch.report import cures
 from gpu_arch.report.commands import render
+from gpu_arch.report.words import some_of
 
 UNFINISHED = "repair.unfinished"
 _ON_PATH = "python.on-path"
@@ -101,11 +102,11 @@ def _for_project(finding: Finding, project: str, context: Context) -> Finding:
     if change.searched:
         return replace(finding, action=Cure(change.searched.otherwise))
     if change.restored:
-        removed = [pin.name for pin in change.removed]
+        advice = cures.DROP.format(some_of([pin.name for pin in change.removed]))
         sync = ["uv", "sync", "--directory", project]
         for pin in change.restored:
             sync += ["--reinstall-package", pin.name]
-        return replace(finding, action=Cure(cures.drop(removed), command=tuple(sync)))
+        return replace(finding, action=Cure(advice, command=tuple(sync)))
     if change.asked:
         command = ("uv", "--directory", project, "add", *change.asked)
     else:

@@ -27,11 +27,12 @@ class PinSpec:
         return cls(package.name, package.version, package.build, index_url=index_url)
 
     @property
-    def name_and_extras(self) -> str:
-        return f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
+    def requirement(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}=={self.version}"
 
     def __str__(self) -> str:
-        return f"{self.name_and_extras} {self.version} {self.build}".strip()
+        return f"{self.requirement.replace('==', ' ')} {self.build}".strip()
 
 
 @dataclass(frozen=True)

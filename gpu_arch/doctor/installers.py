@@ -50,7 +50,7 @@ class Installer:
         return listing.indexes or (listing.options,)
 
     def to_install(self, change: Change) -> list[str]:
-        request = [*map(_requirement, change.installed), *change.unpinned]
+        request = [*(pin.requirement for pin in change.installed), *change.unpinned]
         urls = list(dict.fromkeys(pin.index_url for pin in change.installed))
         has_all = len(urls) == 1 and not change.unpinned
         for url in filter(None, urls):
@@ -67,17 +67,17 @@ class Installer:
         framework = self._environment.framework
         if not framework or framework.is_conda:
             return []
-        return [_requirement(PinSpec.of(framework))]
+        return [PinSpec.of(framework).requirement]
 
     def to_restore(self, pin: PinSpec) -> list[str]:
-        request = ["--force-reinstall", "--no-deps", _requirement(pin)]
+        request = ["--force-reinstall", "--no-deps", pin.requirement]
         if pin.index_url:
             request += index_words(pin.index_url, True, self._is_uv)
         return request
 
     def to_find(self, pin: PinSpec) -> list[str]:
         """Return a request that succeeds only if the user's index has a release."""
-        request = ["--quiet", "--no-deps", _requirement(pin)]
+        request = ["--quiet", "--no-deps", pin.requirement]
         if self._is_uv:
             request.append("--dry-run")
         return request
@@ -102,10 +102,6 @@ class Installer:
 
 def conda_program() -> str:
     return next(filter(shutil.which, _CONDAS), os.environ.get("CONDA_EXE") or _CONDAS[0])
-
-
-def _requirement(pin: PinSpec) -> str:
-    return f"{pin.name_and_extras}=={pin.version}"
 
 
 def conda_environment(name: str) -> str:

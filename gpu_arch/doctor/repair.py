@@ -21,6 +21,7 @@ from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report import cures
+from gpu_arch.report.words import listed
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.working_set import WorkingSet
 from gpu_arch.toolkit.answer import Compilers
@@ -203,7 +204,7 @@ class Repair:
                 change = replace(change, installed=(*change.installed, *pins))
             else:
                 change = replace(change, unpinned=(*change.unpinned, text))
-        return Cure(cures.add(flaw.additions), change)
+        return Cure(cures.ADD.format(listed(flaw.additions)), change)
 
     def _fitting_pins(self, text: str, culprit: Installed) -> list[PinSpec]:
         """Pin a fitting release. An installer would take the newest, which may not fit."""
@@ -226,7 +227,7 @@ class Repair:
 
 def _adding(requirements: tuple[str, ...], is_conda: bool = False) -> Cure:
     change = Change(is_conda, unpinned=requirements, asked=requirements)
-    return Cure(cures.add(requirements), change)
+    return Cure(cures.ADD.format(listed(requirements)), change)
 
 
 def _uses_gpu(fit: WorkingSet | None) -> bool:

@@ -13,6 +13,8 @@ from gpu_arch.report.words import listed, some_of, your_gpus
 from gpu_arch.resolve.working_set import WorkingSet
 
 OTHER_INDEX = "The repair needs another index, {}. Allow it with --torch-index auto, or a mirror."
+ADD = "Install {}:"
+DROP = "Take {} out of the project, if it is listed there, and run:"
 SEARCH = "Find a release of {} that works here, by trying a few:"
 BY_PROJECT = "Change the project, since `uv sync` would undo a repair of its environment:"
 NONE_BESIDE_OTHERS = (
@@ -26,18 +28,10 @@ def install(names: Sequence[str], fit: WorkingSet | None = None) -> str:
     return f"Look for {builds} of {some_of(names)} for your GPU{caveats(fit) if fit else ''}:"
 
 
-def add(requirements: Sequence[str]) -> str:
-    return f"Install {listed(requirements)}:"
-
-
 def put_back(names: Sequence[str], without: Sequence[str], is_from_index: bool) -> str:
     removal = f"Remove {some_of(without)}, and put" if without else "Put"
     how = ":" if is_from_index else " by installing it again from where it came."
     return f"{removal} back the files of {listed(names)}{how}"
-
-
-def drop(names: Sequence[str]) -> str:
-    return f"Take {some_of(names)} out of the project, if it is listed there, and run:"
 
 
 def rebuild(name: str, machine: Machine, variable: str, is_from_index: bool) -> str:

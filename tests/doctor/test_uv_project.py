@@ -8,6 +8,8 @@ import pytest
 
 from tests.doctor.faults import contents
 from tests.one_judge.conftest import write_project
+from tests.support.ecosystem import CUDNN, NEW
+from tests.support.packages import cudnn_wheel
 
 PASCAL = ("--gpu", "6.1", "--driver", "12.9")
 
@@ -54,3 +56,14 @@ def test_a_missing_plugin_is_added_to_the_project(uv, cli, run):
     run(sys.executable, "-m", "gpu_arch", *words).check_returncode()
     uv("sync", "-q").check_returncode()
     assert cli(*doctor).problems == {}
+
+
+def test_a_spare_library_is_removed_by_a_sync(uv, cli, tmp_path):
+    write_project(["torch==2.7.1", CUDNN])
+    uv("sync", "-q").check_returncode()
+    uv("pip", "install", cudnn_wheel(tmp_path, "9.5.10", NEW, cuda=13)).check_returncode()
+    doctor = ("doctor", "--python", ".venv", *PASCAL, "--json")
+    _, *words = shlex.split(cli(*doctor).findings["packages.overlap"]["action"])
+    assert words[0] == "sync"
+    uv(*words).check_returncode()
+    assert "packages.overlap" not in cli(*doctor).problems
