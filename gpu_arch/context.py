@@ -113,7 +113,8 @@ class Context:
                 self.say(notice)
             return self.detection.joined(Machine(named.cards, named.driver))
 
-        return replace(self, detect=cache(detect_both))
+        settings = self.settings._replace(gpus_file=named.gpus_file or self.settings.gpus_file)
+        return replace(self, settings=settings, detect=cache(detect_both))
 
     def probing_with(self, opener: Opener) -> Context:
         """Allow range requests under a deadline, for use inside pip, conda or uv."""

@@ -70,6 +70,8 @@ class Settings(NamedTuple):
     accepted: tuple[str, ...] = ()
     #: False once the user has set `torch_index` to `off`. Advice then names no such index.
     offers_publisher_index: bool = True
+    #: The project's file or script that `gpus` come from. Empty if they come from elsewhere.
+    gpus_file: str = ""
 
 
 class HostSettings(NamedTuple):
@@ -178,12 +180,12 @@ def project_values(folder: str) -> dict[str, Value]:
 def _table_text(path: str) -> str:
     """Return the TOML of a project or a script. It is empty if it cannot hold our table."""
     from gpu_arch.base.files import decode, read_bytes
-    from gpu_arch.base.workspace import script_toml
+    from gpu_arch.base.workspace import is_script, script_toml
 
     if not os.access(path, os.R_OK):
         return ""
     text = decode(read_bytes(path, path))
-    if not path.endswith(".toml"):
+    if is_script(path):
         text = script_toml(text) or ""
     return text if PROJECT_TABLE in text else ""
 
@@ -215,9 +217,15 @@ def _table_values(path: str) -> dict[str, Value]:
 
 def check_flags(flags: Mapping[str, Value]) -> None:
     """Raise the error of the first malformed flag, whatever the other settings hold."""
-    _, malformed = _interpret(flags)
+    settings_of(flags)
+
+
+def settings_of(values: Mapping[str, Value]) -> Settings:
+    """Return the settings that some values make by themselves. Raise the first one's error."""
+    settings, malformed = _interpret(values)
     for error in malformed.values():
         raise error
+    return settings
 
 
 def _given_values(
@@ -255,7 +263,8 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
         gpus, notices = parse_gpus(text)
         capabilities = tuple(dict.fromkeys(gpu.capability for gpu in gpus))
         notices = (*settings.notices, *(f"{origin}: {notice}" for notice in notices))
-        return settings._replace(gpus=capabilities, cards=gpus, notices=notices)
+        file, _, _ = origin.rpartition(f", tool.{PROJECT_TABLE}.")
+        return settings._replace(gpus=capabilities, cards=gpus, notices=notices, gpus_file=file)
     if key == "driver":
         from gpu_arch.model.cards import UnlistedDriverError, parse_driver
 

@@ -12,7 +12,8 @@ from gpu_arch.errors import InputError
 
 PROJECT_FILE = "pyproject.toml"
 #: A script's inline metadata (PEP 723). The group is the TOML, still with its comment marks.
-SCRIPT_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*)# ///$", re.MULTILINE)
+_SCRIPT_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*)# ///$", re.MULTILINE)
+_COMMENT_MARK = re.compile(r"^# ?", re.MULTILINE)
 
 
 def folders_above(start: str) -> Iterator[str]:
@@ -44,27 +45,48 @@ def workspace_root(path: str) -> str | None:
     root = project_above(path)
     if not root:
         return None
-    workspace = table_at(load_toml(root, read_text(root)), "tool", "uv", "workspace")
-    folder = os.path.dirname(os.path.realpath(path))
-    is_member = folder in _matches(root, workspace.get("members"))
-    return root if is_member and folder not in _matches(root, workspace.get("exclude")) else None
+    folders = member_folders(root, load_toml(root, read_text(root)))
+    return root if os.path.dirname(os.path.realpath(path)) in folders else None
 
 
-def _matches(root: str, patterns: object) -> list[str]:
-    """List the folders that a workspace's `members` or `exclude` names."""
+def member_folders(root: str, document: dict[str, Any]) -> list[str]:
+    """List the real paths of a workspace's members. `document` is the content of `root`."""
+    workspace = table_at(document, "tool", "uv", "workspace")
+    members = _matches(root, workspace.get("members"))
+    return sorted(members - _matches(root, workspace.get("exclude")))
+
+
+def _matches(root: str, patterns: object) -> set[str]:
+    """Return the folders that a workspace's `members` or `exclude` names."""
     import glob
 
     start = glob.escape(os.path.dirname(root))
     found = []
     for pattern in patterns if isinstance(patterns, list) else ():
         found += glob.glob(os.path.join(start, str(pattern)), recursive=True)
-    return list(map(os.path.realpath, found))
+    return set(map(os.path.realpath, found))
+
+
+def is_script(path: str) -> bool:
+    """Tell by its name whether a file can be a script. One that starts with `#!` has no suffix."""
+    return os.path.splitext(path)[1].lower() in (".py", ".pyw", "")
 
 
 def script_toml(text: str) -> str | None:
     """Return the TOML of a script's inline metadata, or None if the text has no such block."""
-    block = SCRIPT_BLOCK.search(text)
-    return re.sub(r"(?m)^# ?", "", block[1]) if block else None
+    block = _SCRIPT_BLOCK.search(text)
+    return _COMMENT_MARK.sub("", block[1]) if block else None
+
+
+def with_script_toml(text: str, toml: str) -> str:
+    """Put new TOML into a script's inline metadata. A line that stays is left as it was typed."""
+    block = _SCRIPT_BLOCK.search(text)
+    assert block
+    as_typed = {_COMMENT_MARK.sub("", line): line for line in block[1].split("\n")[:-1]}
+    lines = []
+    for line in toml.removesuffix("\n").split("\n"):
+        lines.append(as_typed.get(line, f"# {line}".rstrip()) + "\n")
+    return text[: block.start(1)] + "".join(lines) + text[block.end(1) :]
 
 
 def load_toml(path: str, text: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from gpu_arch.base.locations import is_url, local_path, redact, url_filename
 from gpu_arch.base.names import normalize, required_name
 from gpu_arch.base.pythons import default_python
+from gpu_arch.base.workspace import PROJECT_FILE, workspace_root
 from gpu_arch.cli import command, listings, output
 from gpu_arch.doctor.python import probe
 from gpu_arch.errors import InputError
@@ -49,6 +50,7 @@ def _listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
                 f"{redact(text)!r} is neither a file nor a requirement; write it like torch==2.4.1"
             ) from None
         name = normalize(requirement.name)
+        requirement.marker = None  # it was typed to be judged, and the advice puts the marker back
         if requirement.url:
             listing.add("", text, name, Located(requirement.url))
         else:
@@ -77,7 +79,7 @@ def _judge_beside_installed(check: ListingCheck, arguments: Sequence[str]) -> li
     names = {wheel.name for wheel in wheels}.union(map(required_name, arguments))
     if not wheels or TORCH in names:
         return []
-    python = probe(default_python(), context.settings.timeout)
+    python = probe(default_python(os.curdir), context.settings.timeout)
     if not python or python.interpreter != interpreter:
         return []
 
@@ -120,10 +122,21 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     command.add_json_option(parser)
 
 
+def _this_project() -> str:
+    """Find the working folder's project file. A workspace has one lock, so take its root."""
+    from gpu_arch.projects.manifests.formats import usual_file  # loads every reader
+
+    path = usual_file()
+    if not path:
+        raise InputError("name a requirement, a file or a URL to check, or a list with -r")
+    root = workspace_root(path) if os.path.basename(path) == PROJECT_FILE else None
+    return os.path.relpath(root or path)
+
+
 def _run(args: argparse.Namespace) -> int:
     if not args.what and not args.requirement:
-        raise InputError("name a requirement, a file or a URL to check, or a list with -r")
-    context = command.context_of(args)
+        args.requirement = [_this_project()]
+    context = listings.context_of(args)
     blank = listings.blank_listing(args, context)
     files = listings.listings_of(args.requirement, blank)
     if len(args.requirement) == 1:
@@ -165,7 +178,7 @@ def _run(args: argparse.Namespace) -> int:
         output.print_line(f"For {context.machine}:")
         for check in checks:
             _print(check, args)
-        is_unfit = any(check.fails or check.conda_in_need for check in checks if check.is_file)
+        is_unfit = any(check.is_worth_fixing for check in checks if check.is_file)
         if is_unfit and len(args.requirement) == 1:
             fix = fix_command(args.requirement[0], command.own_options(args))
             notes.append(f"For the change to the file: {fix}")
@@ -239,7 +252,8 @@ def _print(check: ListingCheck, args: argparse.Namespace) -> None:
             output.print_line(_INDENT, f"to find out: {result.command}")
     for (outcome, reason), names in routine.items():
         _print_line(outcome, f"{some_of(names)}: {reason}")
-    for line in check.advice(listings.invocation_of(check.checker.listing, args)):
+    typed = () if check.is_file else args.what
+    for line in check.advice(listings.invocation_of(check.checker, args, typed)):
         output.print_line(_INDENT, line)
 
 

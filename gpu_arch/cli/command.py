@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.base import terminal
@@ -87,14 +87,16 @@ def _python(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def interpreter_of(args: argparse.Namespace, say: terminal.Say = terminal.say) -> Interpreter:
-    """Describe the active environment's Python, which may not be the one that runs gpu-arch."""
+def interpreter_of(
+    args: argparse.Namespace, say: terminal.Say = terminal.say, folder: str | None = None
+) -> Interpreter:
+    """Describe the Python of the active environment, or else of the project in `folder`."""
     from gpu_arch.base.pythons import default_python
     from gpu_arch.packages.interpreter import Interpreter
 
     here = Interpreter()
     python = args.python_version
-    if not python and (active := default_python()) != sys.executable:
+    if not python and (active := default_python(folder)) != sys.executable:
         from gpu_arch.doctor.python import probe
 
         found = probe(active)
@@ -128,7 +130,9 @@ def index_of(args: argparse.Namespace) -> Index | None:
     return None if getattr(args, "offline", False) else Index(IndexOptions.configured())
 
 
-def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
+def context_of(
+    args: argparse.Namespace, index: Index | None = None, project: Mapping[str, Value] | None = None
+) -> Context:
     """Build a command's context. It downloads with the client of `index`, or else not at all."""
     from gpu_arch.cli.output import progress_bar
     from gpu_arch.context import Context
@@ -140,7 +144,7 @@ def context_of(args: argparse.Namespace, index: Index | None = None) -> Context:
         flags["driver"] = Value(driver.strip() or "''", "--driver")
     if publisher_index := getattr(args, "torch_index", None):
         flags["torch_index"] = Value(publisher_index, "--torch-index")
-    context = Context.create(load_settings(flags), activity=progress_bar)
+    context = Context.create(load_settings(flags, project), activity=progress_bar)
     return context.fetching_with(index.opener) if index else context
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from gpu_arch.base.names import CONDA, normalize, required_name
 from gpu_arch.base.pythons import default_python
+from gpu_arch.base.settings import Value, project_values
+from gpu_arch.base.workspace import is_script
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
@@ -54,13 +56,32 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def context_of(args: argparse.Namespace) -> Context:
+    """Build a context that obeys the table of the files' project, or of the working folder's."""
+    tables = [table_of(path) for path in args.requirement] or [project_values(os.curdir)]
+    if not args.gpu and any(table != tables[0] for table in tables):
+        raise InputError("these files are of projects with different GPUs; give one at a time")
+    context = command.context_of(args, project=tables[0])
+    if context.settings.gpus_file:
+        context.say(f"note: this is for the GPUs that {context.settings.gpus_file} lists")
+    return context
+
+
+def table_of(path: str) -> dict[str, Value]:
+    """Return the settings of a file's project. A script, with its lock, is a project of its own."""
+    script = path.removesuffix(".lock")
+    if is_script(script) and os.path.isfile(script):
+        return project_values(script)
+    return project_values(os.path.dirname(path) or os.curdir)
+
+
 def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
     """Return an empty listing, with the options and constraints that pip would start from."""
     groups = frozenset(map(normalize, args.extra)) if args.extra else None
     options = IndexOptions.configured()
-    blank = Listing(
-        command.interpreter_of(args, context.say), options, bool(args.python_version), groups
-    )
+    folder = os.path.dirname(args.requirement[0]) if args.requirement else ""
+    interpreter = command.interpreter_of(args, context.say, folder or os.curdir)
+    blank = Listing(interpreter, options, bool(args.python_version), groups)
     default = "uv" if _is_in_uv_environment() or _is_on_uvs_index(args.requirement) else "pip"
     blank.installer = getattr(args, "installer", None) or default
     if options.uploaded_prior_to and blank.installer == "pip":
@@ -115,12 +136,18 @@ def with_conda_specs(typed: Sequence[str], listing: Listing) -> Listing:
     return listing
 
 
-def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
-    """Describe the command, and the requirements files, that install the wheels of a listing."""
+def invocation_of(checker: Checker, args: argparse.Namespace, typed: Sequence[str]) -> Invocation:
+    """Describe the command that installs a listing's wheels: its files, and what was `typed`."""
+    listing = checker.listing
     installer = INSTALLERS.get(listing.installer, INSTALLERS["pip"])
     if listing.installer == "uv" and listing.dry_run[:2] == ["uv", "sync"]:
         installer = ("uv", "add")
-    invocation = Invocation(installer, own_options=command.own_options(args))
+    invocation = Invocation(
+        installer,
+        own_options=command.own_options(args),
+        gpus_file=checker.context.settings.gpus_file,
+    )
+    invocation = _with_markers(invocation, typed, listing)
 
     if listing.installer == "pixi" and listing.dry_run:
         # `pixi add` cannot overrule what a feature or a target lists.
@@ -140,7 +167,21 @@ def invocation_of(listing: Listing, args: argparse.Namespace) -> Invocation:
             # `fix` follows what a file includes.
             written_in = [path for path in paths if entry.origin.startswith(f"{path}, ")]
             files[entry.name] = (written_in or paths)[0]
-    return replace(invocation, kept=kept, files=files)
+    return replace(invocation, kept=(*kept, *invocation.kept), files=files)
+
+
+def _with_markers(invocation: Invocation, typed: Sequence[str], listing: Listing) -> Invocation:
+    """Keep the markers that were typed. A requirement for another platform stays as it is."""
+    markers, kept = {}, []
+    asked = {entry.asked for entry in listing.entries}
+    for text in typed:
+        marker = text.partition(";")[2].strip()
+        # `check` judges what was typed, whether or not its marker holds.
+        if marker and (text in asked or listing.may_hold(marker)):
+            markers[normalize(required_name(text))] = marker
+        elif marker:
+            kept.append(text)
+    return replace(invocation, markers=markers, kept=tuple(kept))
 
 
 def _is_on_uvs_index(paths: Sequence[str]) -> bool:
@@ -184,7 +225,7 @@ def build_notes(
         if rule and name in rule.pypi:
             framework = Framework(name, version, CudaVersion(cuda, 0) if cuda else None)
     if not framework:
-        python = probe(default_python(), context.settings.timeout)
+        python = probe(default_python(os.curdir), context.settings.timeout)
         framework = framework_in(python.folders, context.rules) if python else None
 
     compilers = Compilers(context, framework, os.environ)

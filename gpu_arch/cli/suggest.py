@@ -44,7 +44,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> int:
     if not args.requirements and not args.requirement:
         raise InputError("name the requirements, like torch torchvision, or a file with -r")
-    context = command.context_of(args)
+    context = listings.context_of(args)
     listing = _listing(args, context)
     command.require_gpu(context)
 
@@ -71,7 +71,7 @@ def _run(args: argparse.Namespace) -> int:
         remedy = "leave out --offline" if args.offline else "check the name"
         raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
 
-    invocation = listings.invocation_of(listing, args)
+    invocation = listings.invocation_of(checker, args, args.requirements)
     if args.json:
         _print_json(advice, invocation)
     else:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_arch.base.names import normalize
-from gpu_arch.model import CudaVersion, Evidence, Outcome
+from gpu_arch.model import CudaVersion, Evidence, Gpu, Outcome
 from gpu_arch.model.architectures import is_jetson
 from gpu_arch.report.commands import Invocation, fix_command, index_words, render
 from gpu_arch.report.words import card, driver, listed, some_of
@@ -72,11 +73,8 @@ def _without_a_fit(advice: Advice, invocation: Invocation) -> Iterator[str]:
     # Those options name the machine on which nothing fits.
     invocation = replace(invocation, own_options=())
     alone = list(advice.for_each_gpu())
-    for gpu, fit in alone:
-        yield (
-            f"For your {card(gpu)} alone{caveats(fit)}, set GPU_ARCH_OVERRIDE={gpu.capability} "
-            f"and run: {command_for(fit, invocation)}"
-        )
+    if alone:
+        yield from _for_each_gpu(alone, invocation)
     if any(is_jetson(gpu.capability) for gpu in advice.machine.gpus):
         yield JETSON_WHEELS
     elif found := advice.with_newer_driver():
@@ -95,6 +93,27 @@ def _without_a_fit(advice: Advice, invocation: Invocation) -> Iterator[str]:
         yield f"Only with another Python, such as {python}{caveats(fit)}: {command}"
     elif found := advice.on_cpu():
         yield f"For the CPU only: {command_for(found, invocation)}"
+
+
+def _for_each_gpu(alone: Sequence[tuple[Gpu, WorkingSet]], invocation: Invocation) -> Iterator[str]:
+    """Name the set that each GPU would run, where none runs on all, and say how to choose one."""
+    cards = defaultdict(list)
+    for gpu, fit in alone:
+        # Name what was asked for or must be pinned, and not every library under it.
+        named = {normalize(requirement.name) for requirement in fit.requirements()}
+        packages = [package for package in fit.packages if package.name in named]
+        cards[" with ".join(map(str, packages or fit.packages[:1]))].append(card(gpu))
+    sets = [f"{packages} runs on the {listed(names)}" for packages, names in cards.items()]
+    yield f"No one build serves all of these GPUs: {'; '.join(sets)}."
+    if invocation.gpus_file:
+        # `fix` adds the table's GPUs to those of a variable, so that would change nothing.
+        yield f"To take a set, list only its GPUs in [tool.gpu-arch] of {invocation.gpus_file}."
+        return
+    for gpu, fit in alone:
+        yield (
+            f"For your {card(gpu)} alone{caveats(fit)}, set GPU_ARCH_OVERRIDE={gpu.capability} "
+            f"and run: {command_for(fit, invocation)}"
+        )
 
 
 def caveats(fit: WorkingSet) -> str:

@@ -46,6 +46,8 @@ class Invocation:
     installed: Mapping[str, str] = field(default_factory=dict)
     #: Whether our filter adds a publisher's index to the command by itself.
     finds_index: bool = False
+    #: The file whose `[tool.gpu-arch]` has named GPUs, if one has.
+    gpus_file: str = ""
 
     @property
     def edits_project(self) -> bool:

@@ -113,7 +113,8 @@ def test_an_index_that_is_down_gives_way_to_the_catalog(check, use_index, tmp_pa
         (["-r", SAMPLES / "pyproject.toml", "--extra", "gpu"], "no file has an extra"),
     ],
 )
-def test_bad_input_gets_one_line(check, index, arguments, words):
+def test_bad_input_gets_one_line(check, index, arguments, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     said = check("8.6", *arguments)
     assert (said.code, said.out, said.err.count("\n")) == (2, "", 1)
     assert words in said.err

@@ -63,4 +63,7 @@ def test_a_workspace_root_that_is_no_project_is_judged_by_its_lock(fix, cli, gro
         checked = cli("check", "-r", "pyproject.toml", *options)
         assert (checked.code, "torch 2.1.2" in checked.out) == (code, True), checked
         fixed = cli("fix", *options)
-        assert (fixed.code, "--upgrade-package torch" in fixed.out) == (code, bool(code)), fixed
+        assert (fixed.code, "--upgrade-package 'torch>=2.8.0'" in fixed.out) == (
+            code,
+            bool(code),
+        ), fixed

@@ -20,7 +20,8 @@ HATCH = (
 def test_the_named_file_is_edited(fix, tables):
     Path("main.txt").write_text("unrelated\n")
     Path("gpu.txt").write_text("torch==2.16.0  # new\njax[cuda12]\n")
-    assert fix("pyproject.toml", DYNAMIC + tables, "6.1") == DYNAMIC + tables
+    record = '\n[tool.gpu-arch]\ngpus = ["6.1"]\n' if "[tool.uv]" in tables else ""
+    assert fix("pyproject.toml", DYNAMIC + tables, "6.1") == DYNAMIC + tables + record
     assert Path("main.txt").read_text() == "unrelated\n"
     assert Path("gpu.txt").read_text().startswith("torch==2.7.")
 

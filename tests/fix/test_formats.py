@@ -90,11 +90,9 @@ def test_a_pin_goes_to_the_extra_that_brings_the_package(fix):
 
 def test_uv_gets_a_constraint_which_a_later_fix_can_move(fix):
     text = PROJECT + 'dependencies = [\n  "torch>=2",  # any\n]\n\n[tool.uv]\npackage = false\n'
-    assert (
-        fix("pyproject.toml", text, "6.1") == text + 'constraint-dependencies = ["torch==2.7.1"]\n'
-    )
-    fixed = fix("pyproject.toml", None, "12.0")
-    assert fixed == text + 'constraint-dependencies = ["torch==2.8.0"]\n'
+    fixed = text + 'constraint-dependencies = ["torch==%s"]\n\n[tool.gpu-arch]\ngpus = [%s]\n'
+    assert fix("pyproject.toml", text, "7.0") == fixed % ("2.10.0", '"7.0"')
+    assert fix("pyproject.toml", None, "6.1") == fixed % ("2.7.1", '"7.0", "6.1"')
 
 
 def test_pdms_own_groups_are_edited(fix):

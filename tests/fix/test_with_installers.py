@@ -1,6 +1,5 @@
 """After a fix, the plain tool installs a set that fits."""
 
-import shlex
 import sys
 from pathlib import Path
 
@@ -39,17 +38,10 @@ def test_pip_with_the_projects_publisher_index(fix, mirror, run, tmp_path):
     assert cuda_packages(tmp_path / "venv") == PUBLISHER_INDEX
 
 
-@pytest.mark.parametrize(
-    ("dependencies", "gpu", "expected"),
-    [
-        (OLD_PINS, "12.0", MOVED),
-        ('"detector"', "6.1", "detector==8.0 torch==2.7.1 torchvision==0.22.1 unrelated==2"),
-    ],
-)
-def test_uv(fix, uv, tmp_path, dependencies, gpu, expected):
-    fix("pyproject.toml", PROJECT % dependencies + "[tool.uv]\n", gpu)
+def test_uv(fix, uv, tmp_path):
+    fix("pyproject.toml", PROJECT % OLD_PINS + "[tool.uv]\n", "12.0")
     done = uv("sync")
-    assert cuda_packages(tmp_path / ".venv") == expected, done.stderr
+    assert cuda_packages(tmp_path / ".venv") == MOVED, done.stderr
 
 
 def test_uv_with_the_projects_publisher_index(fix, uv, mirror, tmp_path):
@@ -57,17 +49,6 @@ def test_uv_with_the_projects_publisher_index(fix, uv, mirror, tmp_path):
     fix("pyproject.toml", text, "6.1", "--torch-index", mirror.pattern)
     done = uv("sync")
     assert cuda_packages(tmp_path / ".venv") == PUBLISHER_INDEX, done.stderr
-
-
-def test_a_stale_lock_is_renewed_by_the_command_that_is_given(fix, uv, run, tmp_path):
-    Path("pyproject.toml").write_text(PROJECT % OLD_PINS)
-    uv("lock").check_returncode()
-    Path("pyproject.toml").write_text(PROJECT % '"torch", "torchvision"')
-    lock = Path("uv.lock").read_text()
-    assert fix("uv.lock", None, "12.0", code=1) == lock
-    run(*shlex.split(fix.said.out.rpartition("renew the lock: ")[2])).check_returncode()
-    uv("sync")
-    assert cuda_packages(tmp_path / ".venv") == "torch==2.16.0 torchvision==0.29.2"
 
 
 @pytest.fixture

@@ -23,9 +23,9 @@ from gpu_arch.linking.facts import is_named_for_cuda
 from gpu_arch.linking.inspection import inspect_wheel, is_cuda_involved
 from gpu_arch.linking.site import TORCH, Site
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.report.commands import PIP, render
+from gpu_arch.report import on_disk
+from gpu_arch.report.commands import PIP
 
-_REINSTALL = ("--force-reinstall", "--no-deps")
 _SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
 
 
@@ -101,27 +101,9 @@ def _warnings(
         if flaw.mend is Mend.REINSTALL and not flaw.fails:
             continue  # only the doctor reports shared files that do no harm
         if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
-            remedy = _remedy(flaw, installer, flaw.culprit.name in direct)
-            details = flaw.evidence if is_verbose else ()
-            warnings.append("\n".join([f"warning: {flaw}", *filter(None, remedy), *details]))
+            is_direct = flaw.culprit.name in direct
+            warnings.append(on_disk.warning(flaw, installer, is_direct, is_verbose))
     return warnings
-
-
-def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
-    culprit = flaw.culprit
-    if flaw.of_kernels:
-        return ["`gpu-arch doctor` shows what would fit."]
-    if flaw.mend is Mend.REINSTALL:
-        if is_direct or "+" in culprit.version:
-            return [f"To restore it, install the same file again, with {' '.join(_REINSTALL)}."]
-        pin = f"{culprit.name}=={culprit.version}"
-        return [f"To restore it: {render([*installer, *_REINSTALL, pin])}"]
-    if flaw.additions:
-        # Use the installer of the package that needs the addition.
-        if flaw.involved[-1].package.ecosystem == CONDA:
-            installer = ("conda", "install")
-        return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
-    return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
 
 
 class WheelReport(NamedTuple):
@@ -164,5 +146,5 @@ def beside_environment(
 
     notes = unchecked(ReleaseSet([member]), rules)
     if facts.extensions and not facts.symbols and not notes:
-        notes.append(f"{torch[0]}, which is installed, has every symbol that {member} needs.")
+        notes.append(on_disk.has_every_symbol(torch[0], member))
     return WheelReport(tuple(found), tuple(notes))

@@ -60,6 +60,14 @@ class CheckResult:
     #: The flaws of it and its dependencies, other than those of their kernels.
     flaws: tuple[Flaw, ...] = ()
 
+    @classmethod
+    def of(cls, asked: str, judged: Assessment) -> CheckResult:
+        build = judged.artifact
+        identity = (asked, build.name, build.version, build.filename)
+        return cls(
+            *identity, judged.kernels, judged.verdict, ecosystem=build.ecosystem, artifact=build
+        )
+
     @property
     def release(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -115,7 +123,8 @@ class Checker:
         )
         # Files are fetched with the credentials of every index that the listing names.
         wanted = (entry.what for entry in listing.entries if isinstance(entry.what, Wanted))
-        urls = {index.index_url for one in wanted for index in one.indexes if index.index_url}
+        indexes = [*listing.indexes, *(index for one in wanted for index in one.indexes)]
+        urls = {index.index_url for index in indexes if index.index_url}
         extra = (*listing.options.extra_index_urls, *sorted(urls))
         index = Index(replace(listing.options, extra_index_urls=extra))
         self.context = context if offline else context.fetching_with(index.opener)
@@ -297,15 +306,14 @@ class Checker:
             catalog = self.context.catalog
             rows = carriers(replace(artifact, requires=contents.requires), catalog)
             candidates = [contents_of_row(row, catalog.rules).of_twin() for row in rows]
-            outcomes = {candidate.verdict(self.context.machine).outcome for candidate in candidates}
-            if len(outcomes) == 1:
+            verdicts = [self.assess(artifact, candidate).verdict for candidate in candidates]
+            if len({verdict.outcome for verdict in verdicts}) == 1:
                 contents = replace(candidates[0], requires=contents.requires)
-        verdict = contents.verdict(self.context.machine)
-        identity = (asked, artifact.name, artifact.version, artifact.filename)
+        return CheckResult.of(asked, self.assess(artifact, contents))
+
+    def assess(self, artifact: Artifact, contents: Contents) -> Assessment:
         judged = replace(artifact, requires=contents.requires)
-        return CheckResult(
-            *identity, contents.kernels, verdict, ecosystem=artifact.ecosystem, artifact=judged
-        )
+        return Assessment.of(judged, contents, self.context.machine)
 
 
 def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:

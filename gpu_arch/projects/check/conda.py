@@ -154,7 +154,7 @@ class CondaCheck:
                 contents = Contents(KernelSet(evidence=Evidence.DECLARED))
             else:
                 contents = contents_of(artifact, self._context, Effort.RECALL)
-            kernels, verdict = contents.kernels, contents.verdict(self._context.machine)
+            kernels, verdict = contents.kernels, self._checker.assess(artifact, contents).verdict
             if not artifact.stated_cuda and not is_judged:
                 verdict = replace(verdict, reason="it does not depend on CUDA")
         rule = self._context.rules.of(CONDA, member.name)
@@ -198,8 +198,8 @@ class _CatalogCheck:
         return self._result(asked, row.name, row.version, contents_of_row(row, self._context.rules))
 
     def _result(self, asked: str, name: str, version: str, contents: Contents) -> CheckResult:
-        verdict = contents.verdict(self._context.machine)
-        return CheckResult(asked, name, version, "", contents.kernels, verdict, ecosystem=CONDA)
+        build = Artifact(CONDA, name, version, "", self._checker.interpreter.platform, "")
+        return replace(CheckResult.of(asked, self._checker.assess(build, contents)), artifact=None)
 
     def _by_name(self, spec: CondaSpec) -> Contents:
         """Infer the contents from a spec, which may name a CPU build, a known build or a CUDA."""

@@ -20,6 +20,7 @@ from packaging.specifiers import SpecifierSet
 from gpu_arch.base.locations import is_url
 from gpu_arch.base.names import CONDA, PYPI, normalize
 from gpu_arch.base.terminal import command_line
+from gpu_arch.base.workspace import PROJECT_FILE, is_script
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.judge.decision import flaws
@@ -42,8 +43,8 @@ from gpu_arch.projects.manifests.listing import (
     Locked,
     Unjudged,
     Wanted,
-    beside,
 )
+from gpu_arch.projects.manifests.uv import is_member, lock_path_of
 from gpu_arch.projects.manifests.uv_settings import parse_cutoff
 from gpu_arch.projects.manifests.values import Table, read_toml
 from gpu_arch.report import conda_advice
@@ -142,14 +143,25 @@ class ListingCheck:
         for advice in self.conda_in_need:
             yield from self._conda_lines(advice)
 
+        for for_wheels in self.wheel_advice:
+            for line in ways_out(for_wheels, invocation, most_fits=2):
+                yield line[0].lower() + line[1:]
+
+    @cached_property
+    def wheel_advice(self) -> list[Advice]:
+        """Return the advice for each set of wheels that has a flaw."""
+        requests = []
         groups = {misfit.group for misfit in self._flawed() if misfit.ecosystem == PYPI}
         for group in [""] if "" in groups else sorted(groups):
-            if self.other_extras.get(group) or self._names_failing_file(group):
-                continue
-            for request in self._requests(group):
-                for_wheels = Advice(self.checker.planner, request)
-                for line in ways_out(for_wheels, invocation, most_fits=2):
-                    yield line[0].lower() + line[1:]
+            if not self.other_extras.get(group) and not self._names_failing_file(group):
+                requests += self._requests(group)
+        return [Advice(self.checker.planner, request) for request in requests]
+
+    @property
+    def is_worth_fixing(self) -> bool:
+        """Tell whether `fix` has anything to change."""
+        has_fit = any(advice.fits() for advice in self.wheel_advice)
+        return bool(self.conda_in_need) or (self.fails and has_fit)
 
     def _names_failing_file(self, group: str) -> bool:
         """Tell whether the list names a failing wheel by its location, which no pin overrules."""
@@ -187,7 +199,8 @@ class ListingCheck:
             if is_support and len(self.results) > 1:
                 continue
             if self.is_covered(result) or result.name in culprits:
-                request.append(Wanted(pinned(Requirement(result.name), result.version)))
+                pin = pinned(Requirement(result.name), result.version)
+                request.append(Wanted(pin, listing.indexes))
         if self.is_file or len({asked.name for asked in request}) == len(request):
             return [request] if request else []
         failing = {result.asked for result in self.results if result.fails}
@@ -314,25 +327,27 @@ def _ecosystem(entry: ListingEntry) -> str:
     return CONDA if isinstance(entry.what, CondaSpec) else PYPI
 
 
-def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
-    """Read the lock beside a `pyproject.toml`. Return None if uv would resolve again."""
-    lock_path = beside(path, "uv.lock")
-    if os.path.basename(path) != "pyproject.toml" or not os.path.isfile(lock_path):
-        return None
-    from gpu_arch.projects.manifests.formats import is_bare_workspace  # loads every reader
+def read_lock(path: str, project: Listing, blank: Listing) -> Listing:
+    """Read the lock of a uv project or script. Advice on it uses the project's indexes."""
+    (lock,) = read_listings([lock_path_of(path)], blank)
+    lock.indexes = project.indexes
+    return lock
 
+
+def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
+    """Read the lock of a `pyproject.toml` or a script. Return None if uv would resolve again."""
+    can_have_lock = os.path.basename(path) == PROJECT_FILE or is_script(path)
+    if not can_have_lock or project.installer != "uv" or not os.path.isfile(lock_path_of(path)):
+        return None
     try:
-        (lock,) = read_listings([lock_path], blank)
-        document = read_toml(lock_path)
+        lock = read_lock(path, project, blank)
+        document = read_toml(lock_path_of(path))
+        if not project.entries and document.table("manifest").texts("members"):
+            return lock  # the members' own files are absent, as in an early layer of an image
         is_current = _meets(lock, project) and _has_same_settings(document, project)
-        if is_bare_workspace(read_toml(path)):
-            # Only the lock has the requirements of the workspace's members.
-            is_current = is_current or not project.entries
-        else:
-            is_current = is_current and _has_no_more(document, project)
+        return lock if is_current and _has_no_more(document, project) else None
     except (GpuArchError, *UNREADABLE):
         return None
-    return lock if is_current and project.installer == "uv" else None
 
 
 def _meets(lock: Listing, project: Listing) -> bool:
@@ -341,8 +356,10 @@ def _meets(lock: Listing, project: Listing) -> bool:
         versions = [
             one.asked.partition("==")[2] for one in locked if one.group in ("", entry.group)
         ]
+        if locked and entry.what == Unjudged(FROM_SOURCE):
+            continue  # only the lock knows what it brings
         if not isinstance(entry.what, Wanted):
-            return False  # a URL or a path may have changed under the same version
+            return False  # a wheel's URL or path may have changed under the same version
         if not any(allows(entry.what.requirement, version) for version in versions):
             return False
     for limit in (*project.constraints, *project.overrides):
@@ -369,16 +386,20 @@ def _has_same_settings(lock: Table, project: Listing) -> bool:
 
 def _has_no_more(lock: Table, project: Listing) -> bool:
     """Tell whether the project still has every requirement that the lock was made from."""
-    names = {entry.name for entry in project.entries}
+    members = lock.table("manifest").texts("members")
+    names = {entry.name for entry in project.entries}.union(members)
     groups = project.groups_seen if project.groups is None else project.groups
+    requirements = lock.table("manifest").tables("requirements")  # those of a script
     for package in lock.tables("package"):
+        if not is_member(package, members):
+            continue
         metadata = package.table("metadata")
-        requirements = metadata.tables("requires-dist")
+        requirements += metadata.tables("requires-dist")
         for group in groups:
             requirements += metadata.table("requires-dev").tables(group)
-        for requirement in requirements:
-            marker = requirement.text("marker")
-            applies = any(project.holds(marker, extra=extra) for extra in ("", *groups))
-            if applies and normalize(requirement.text("name")) not in names:
-                return False
+    for requirement in requirements:
+        marker = requirement.text("marker")
+        applies = any(project.holds(marker, extra=extra) for extra in ("", *groups))
+        if applies and normalize(requirement.text("name")) not in names:
+            return False
     return True

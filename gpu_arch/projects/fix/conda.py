@@ -14,6 +14,7 @@ from gpu_arch.projects.fix.needed import Proposal
 from gpu_arch.projects.manifests.formats import Format, Manifest, identify, read_manifest
 from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.report import conda_advice as report
+from gpu_arch.report import fixes
 from gpu_arch.resolve.conda_request import CondaRequest, requests_of
 
 if TYPE_CHECKING:
@@ -39,9 +40,9 @@ def edit_conda(
                 continue
         fit = advice.best
         if advice.why_unread:
-            proposal.doubt = f"it does not fit, and no edit can be tried, since {advice.why_unread}"
+            proposal.doubt = fixes.cannot_try_an_edit(advice.why_unread)
             if fit:
-                proposal.notes.append(f"By the catalog alone, this fits: {report.summary(fit)}")
+                proposal.notes.append(fixes.fits_by_catalog(report.summary(fit)))
         elif not fit:
             proposal.troubles += report.why_nothing_fits(advice, machine)
         elif fit.needs_change:
@@ -56,7 +57,7 @@ def edit_conda(
             proposal.moved.update(fit.moved)
         else:
             unused = [flaw.culprit for flaw in advice.flaws if flaw.leaves_gpu_unused]
-            proposal.notes += [f"{cpu} is a CPU build, and stays so." for cpu in unused]
+            proposal.notes += map(fixes.stays_on_cpu, unused)
 
     if text == manifest.text:
         return
@@ -64,7 +65,7 @@ def edit_conda(
     harm = harm or _harm_elsewhere(manifest, text, blank, in_need[0])
     if harm:
         proposal.notes, proposal.moved, proposal.doubt = [], set(), ""
-        proposal.troubles.append(f"No edit is made, since the one that fits would break {harm}.")
+        proposal.troubles.append(fixes.would_break(harm))
     else:
         proposal.new[manifest.path] = text
 
@@ -132,5 +133,5 @@ def _caveats(manifest: Manifest, fit: CondaFit) -> list[str]:
     if fit.channels is None or manifest.format is Format.ENVIRONMENT:
         return []
     if manifest.format is Format.CONDA_SPECS:
-        return [f"This file cannot name a channel, so give conda -c {fit.channels[0]}"]
-    return ["The channels change for all platforms."]
+        return [fixes.cannot_name_channel(fit.channels[0])]
+    return [fixes.CHANNELS_ARE_SHARED]

@@ -40,6 +40,7 @@ from gpu_arch.projects.manifests.poetry import (
     ranges_of,
     variants_of,
 )
+from gpu_arch.projects.manifests.uv import members_of
 from gpu_arch.projects.manifests.values import Table
 from gpu_arch.resolve.metadata import requirements_of
 from gpu_arch.resolve.working_set import WorkingSet
@@ -218,18 +219,19 @@ def written_in(manifest: Manifest, texts: Mapping[str, str], listing: Listing) -
 
     document = manifest.document
     tools = document.table("tool")
-    for group, text in pyproject.requirements_in(document.values):
-        written += _parsed(text, group)
+    for project in (document, *members_of(document)):
+        for group, text in pyproject.requirements_in(project.values):
+            written += _parsed(text, group)
+        for group, paths in dynamic_files(project).items():
+            for path in paths:
+                for line in logical_lines(texts[path]):
+                    written += _parsed(line.text, group)
     for item in tools.table("uv").items("constraint-dependencies"):
         written += _parsed(item)
     if listing.installer == "poetry":
         written += _in_poetry(tools.table("poetry"), "dependencies" in document.table("project"))
     elif listing.installer == "pixi":
         written += _in_pixi(tools.table("pixi") if "pixi" in tools else document)
-    for group, paths in dynamic_files(document).items():
-        for path in paths:
-            for line in logical_lines(texts[path]):
-                written += _parsed(line.text, group)
     return written
 
 

@@ -13,11 +13,11 @@ from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.projects.check.listed import ListingCheck
 from gpu_arch.projects.fix.edit import Edit, NamedIndex, names_publisher_index
 from gpu_arch.projects.fix.limits import EditLimits, Written
-from gpu_arch.projects.fix.saved import save_text
+from gpu_arch.projects.fix.saved import all_or_nothing, save_text
 from gpu_arch.projects.manifests.listing import Wanted
-from gpu_arch.report.advice import caveats, rebuild_notes, ways_out
+from gpu_arch.report import fixes
+from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
-from gpu_arch.report.words import some_of, why
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.working_set import WorkingSet
@@ -37,6 +37,8 @@ class Proposal:
     doubt: str = ""
     #: The command that brings the project's lock up to date.
     renewal: str | None = None
+    #: The lock of a uv project, if writing the proposal renews it.
+    lock: str | None = None
 
     @property
     def changed(self) -> list[str]:
@@ -48,8 +50,9 @@ class Proposal:
             yield from difflib.unified_diff(old, new, path, path, lineterm="")
 
     def write(self) -> None:
-        for path in self.changed:
-            save_text(path, self.new[path])
+        with all_or_nothing(self.changed):
+            for path in self.changed:
+                save_text(path, self.new[path])
 
 
 class EditFinder:
@@ -67,7 +70,9 @@ class EditFinder:
         self._listing = check.checker.listing
         self._context = check.checker.context
         self._fixed = fixed
-        self._invocation = Invocation(own_options=own_options)
+        self._invocation = Invocation(
+            own_options=own_options, gpus_file=self._context.settings.gpus_file
+        )
         self._proposal = proposal
 
     def find(self, written: Sequence[Written]) -> list[Edit]:
@@ -77,8 +82,8 @@ class EditFinder:
             if misfit.ecosystem == PYPI and misfit.origin in wanted:
                 failing.add(misfit.group)
             elif misfit.ecosystem == PYPI:
-                reason = why(misfit.verdict)
-                self._proposal.troubles.append(f"{misfit.origin} names a file, and {reason}.")
+                trouble = fixes.names_unfit_file(misfit.origin, misfit.verdict)
+                self._proposal.troubles.append(trouble)
         if not failing:
             self._proposal.notes += self._check.notes()
             return []
@@ -119,25 +124,15 @@ class EditFinder:
             wheels = planner.wheels_of(fit, request)
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
             edit = self._edit(fit, groups, limits)
-            packages = ", ".join(map(str, fit.packages))
-            self._proposal.notes.append(f"For {self._context.machine}: {packages}{caveats(fit)}")
-            self._proposal.notes += rebuild_notes(fit)
-            if unread := sorted(set(fit.unfollowed).intersection(fit.applications)):
-                self._proposal.notes.append(
-                    f"Not followed, so they may not allow these releases: {some_of(unread)}"
-                )
+            self._proposal.notes += fixes.notes_on(fit, self._context.machine)
         if not fit and not self._fails(groups):
             for result in self._check.results:
                 self._proposal.notes += map(str, result.flaws)
             return None
         if not fit:
-            self._proposal.troubles.append(
-                advice.doubt or f"No edit makes it fit {self._context.machine}."
-            )
+            self._proposal.troubles.append(advice.doubt or fixes.no_edit_fits(advice.machine))
         if not may_go_elsewhere and advice.elsewhere:
-            framework = advice.elsewhere[0].from_index[0]
-            version = advice.elsewhere[0].version_of(framework)
-            offer = f"--torch-index auto would take {framework} {version}."
+            offer = fixes.with_publisher_index(advice.elsewhere[0])
             (self._proposal.notes if fit else self._proposal.troubles).append(offer)
         elif not fit:
             self._proposal.troubles += ways_out(advice, self._invocation)

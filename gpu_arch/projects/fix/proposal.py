@@ -1,21 +1,18 @@
 """Proposes new text for a project file so that it fits, and says what else the user must do.
 
-A generated file, such as a lock, is never edited. The proposal has the command that renews it.
+A generated file, such as a lock, is never edited. The proposal has the command that renews it,
+except for the lock of a uv project, which `uv_project` renews.
 """
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import tomlkit
+from typing import Any
 
 from gpu_arch.base.files import read_text
 from gpu_arch.base.names import CONDA
-from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.model import Outcome
@@ -28,19 +25,15 @@ from gpu_arch.projects.fix.limits import written_in
 from gpu_arch.projects.fix.needed import EditFinder, Proposal
 from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.declared import dynamic_files
-from gpu_arch.projects.manifests.formats import Format, Manifest, identify, lists_requirements
+from gpu_arch.projects.manifests.formats import Format, Manifest, identify
 from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
 from gpu_arch.projects.manifests.pip_file import PipReader
-from gpu_arch.projects.manifests.uv import root_of
-from gpu_arch.projects.manifests.values import read_toml
-from gpu_arch.report.commands import relock_command
+from gpu_arch.projects.manifests.uv import members_of, root_of
+from gpu_arch.report import fixes
 from gpu_arch.report.conda_advice import why_unsolved
-from gpu_arch.report.words import listed, why
 
-_MOST_SHOWN = 3
 _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
     "pip": pyproject.edit_standard,
-    "uv": pyproject.edit_uv,
     "pdm": pyproject.edit_pdm,
     "poetry": poetry.edit_poetry,
     "pixi": pixi.edit_pixi,
@@ -48,6 +41,7 @@ _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
 _EDITABLE = (
     Format.REQUIREMENTS,
     Format.PYPROJECT,
+    Format.SCRIPT,
     Format.PIXI,
     Format.ENVIRONMENT,
     Format.CONDA_SPECS,
@@ -69,7 +63,7 @@ def propose(
             return _for_generated(manifest, check)
     check = ListingCheck(Checker(context, listing, offline))
     has_hashes = any(isinstance(one.what, Wanted) and one.what.hashes for one in listing.entries)
-    if listing.is_lock or has_hashes or _compiler(manifest):
+    if listing.is_lock or has_hashes or fixes.compiler_of(manifest):
         proposal = _for_generated(manifest, check)
         proposal.notes += listing.notes
         return proposal
@@ -86,11 +80,9 @@ def propose(
         proposal.new = _edited(manifest, proposal.new, edit)
         proposal.moved |= edit.moved
         if edit.index and manifest.format is Format.PYPROJECT and listing.installer == "pip":
-            option = command_line(["--extra-index-url", edit.index.url])
-            proposal.notes.append(f"This file cannot name an index, so give pip {option}")
+            proposal.notes.append(fixes.cannot_name_index(edit.index.url))
         if edit.index and edit.scope.spared and listing.installer == "pdm":
-            packages = listed(edit.index.packages)
-            proposal.notes.append(f"PDM will look for {packages} only there, on every platform.")
+            proposal.notes.append(fixes.pdm_source_is_everywhere(edit.index.packages))
     if not proposal.changed and not proposal.troubles and not proposal.doubt:
         proposal.doubt = _why_unknown(check)
         proposal.notes += [] if proposal.doubt else _caveats(check)
@@ -99,15 +91,13 @@ def propose(
     proposal.notes += listing.notes
 
     lock_name = "conda-lock.yml" if listing.installer == "conda" else f"{listing.installer}.lock"
-    lock = beside([*texts][-1] if listing.installer == "uv" else path, lock_name)
-    has_lock = listing.installer != "pip" and os.path.isfile(lock)
+    lock = beside(path, lock_name)
+    has_lock = listing.installer not in ("pip", "uv") and os.path.isfile(lock)
     if has_lock and manifest.format is not Format.REQUIREMENTS:
         (locked,) = read_listings([lock], blank)
         names = [one.name for one in ListingCheck(Checker(context, locked, offline)).misfits()]
-        if names and not proposal.changed and listing.installer == "uv":
-            proposal.renewal = relock_command(names, own_options)
-        elif names or proposal.changed:
-            proposal.renewal = _renewal_of(identify(lock, read_text(lock)), names)
+        if names or proposal.changed:
+            proposal.renewal = fixes.renewal_of(identify(lock, read_text(lock)), names)
     return proposal
 
 
@@ -117,19 +107,8 @@ def _for_generated(manifest: Manifest, check: ListingCheck) -> Proposal:
         doubt = _why_unknown(check)
         return Proposal(notes=[] if doubt else _caveats(check), doubt=doubt)
     names = list(dict.fromkeys(misfit.name for misfit in misfits))
-    renewal = _renewal_of(manifest, names)
-    troubles = [
-        f"{listed(names)} in {manifest.path} will not use the GPU: {why(misfits[0].verdict)}.",
-        "A generated file is not edited.",
-    ]
-    source = _source_of(manifest) if renewal else None
-    if source:
-        troubles.append(f"First run: {command_line(['gpu-arch', 'fix', '--write', source])}")
-    elif renewal:
-        troubles.append("First run `gpu-arch fix --write` on the file that it was made from.")
-    else:
-        troubles.append("To repair the environment that it describes: gpu-arch doctor --fix")
-    return Proposal(troubles=troubles, renewal=renewal)
+    troubles = fixes.unfit_generated(manifest, names, misfits[0].verdict)
+    return Proposal(troubles=troubles, renewal=fixes.renewal_of(manifest, names))
 
 
 def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
@@ -143,10 +122,12 @@ def _texts(manifest: Manifest, listing: Listing) -> dict[str, str]:
         reader.read_items(manifest.path, [pip_text], os.path.dirname(manifest.path))
         return {manifest.path: manifest.text, **reader.texts}
     texts: dict[str, str] = {}
-    for paths in dynamic_files(manifest.document).values():
-        texts |= {path: read_text(path) for path in paths}
-    texts[manifest.path] = manifest.text
-    # The workspace's root comes last, since `propose` looks for the lock beside the last file.
+    for project in (manifest.document, *members_of(manifest.document)):
+        for paths in dynamic_files(project).values():
+            texts |= {path: read_text(path) for path in paths}
+        texts[project.path] = (
+            manifest.text if project is manifest.document else read_text(project.path)
+        )
     if listing.installer == "uv" and (root := root_of(manifest.path)):
         texts[root.path] = read_text(root.path)
     return texts
@@ -157,29 +138,22 @@ def _edited(manifest: Manifest, texts: dict[str, str], edit: Edit) -> dict[str, 
         return pip_files.edit_requirements(texts, edit)
     if manifest.format is Format.ENVIRONMENT:
         return environment.edit_environment(texts, edit)
-    files = dynamic_files(manifest.document)
-    lists = pip_files.edit_dynamic_files(files, texts, edit)
-    edit = replace(edit, additions=tuple(one for one in edit.additions if one.group not in files))
+    projects = [manifest.document, *members_of(manifest.document)]
+    lists: dict[str, str] = {}
+    for files in map(dynamic_files, projects):
+        lists |= pip_files.edit_dynamic_files(files, texts | lists, edit)
+        additions = tuple(added for added in edit.additions if added.group not in files)
+        edit = replace(edit, additions=additions)
 
-    documents = {path: tables.parse(texts[path]) for path in texts if path not in lists}
-    document, *roots = documents.values()
-    if roots:
-        pyproject.edit_uv(document, edit, roots[0])
+    documents = {path: tables.parse_file(path, texts[path]) for path in texts if path not in lists}
+    if edit.listing.installer == "uv":
+        root = root_of(manifest.path) or manifest.document
+        pyproject.edit_uv([documents[one.path] for one in projects], documents[root.path], edit)
     else:
-        _TOML_EDITORS[edit.listing.installer](document, edit)
-    return lists | {path: tomlkit.dumps(document) for path, document in documents.items()}
-
-
-def usual_file() -> str:
-    """Find the file to fix in this folder. Skip a `pyproject.toml` that only configures tools."""
-    names = ("pyproject.toml", "pixi.toml", "requirements.txt", "environment.yml")
-    present = list(filter(os.path.isfile, names))
-    if not present:
-        raise InputError(f"this folder has no {', '.join(names)}; name the file to fix")
-    for name in present[:-1]:
-        if name != "pyproject.toml" or lists_requirements(read_toml(name)):
-            return name
-    return present[-1]
+        _TOML_EDITORS[edit.listing.installer](documents[manifest.path], edit)
+    for path, document in documents.items():
+        lists[path] = tables.file_text(path, texts[path], document)
+    return {path: lists[path] for path in texts}
 
 
 def _why_unknown(check: ListingCheck) -> str:
@@ -201,9 +175,9 @@ def _caveats(check: ListingCheck) -> list[str]:
     lines = list(check.conda.notes())
     for result in check.results:
         if result.verdict.outcome in (Outcome.JIT, Outcome.DOUBTFUL):
-            lines.append(f"{result.verdict.outcome.value}: {result.release}: {why(result.verdict)}")
+            lines.append(fixes.caveat(result.release, result.verdict))
     unjudged = [result for result in _unjudged(check) if not result.routine]
-    return [*lines, f"Not judged: {_reasons(unjudged)}."] if unjudged else lines
+    return [*lines, fixes.not_judged(_reasons(unjudged))] if unjudged else lines
 
 
 def _unjudged(check: ListingCheck) -> list[CheckResult]:
@@ -231,61 +205,4 @@ def _has_unknown_framework(result: CheckResult, check: ListingCheck) -> bool:
 
 
 def _reasons(results: list[CheckResult]) -> str:
-    reasons = []
-    for result in results[:_MOST_SHOWN]:
-        reason = result.verdict.reason
-        if result.unfollowed:
-            reason = f"the requirements of {result.unfollowed[0]} could not be read"
-        reasons.append(f"{result.asked}: {reason}")
-    if len(results) > _MOST_SHOWN:
-        reasons.append(f"and {len(results) - _MOST_SHOWN} more")
-    return "; ".join(reasons)
-
-
-class _Tool(NamedTuple):
-    command: tuple[str, ...]
-    #: The option before each package to upgrade. None if the tool takes no package names.
-    before_package: tuple[str, ...] | None = ()
-    project: str = "pyproject.toml"
-
-
-_TOOLS = {
-    Format.UV_LOCK: _Tool(("uv", "lock"), ("--upgrade-package",)),
-    Format.POETRY_LOCK: _Tool(("poetry", "update", "--lock")),
-    Format.PDM_LOCK: _Tool(("pdm", "update", "--no-sync")),
-    Format.PIXI_LOCK: _Tool(("pixi", "update"), project="pixi.toml"),
-    Format.CONDA_LOCK: _Tool(("conda-lock", "--file", "environment.yml"), None, "environment.yml"),
-}
-_COMPILED_BY = re.compile(r"^# +(?:gpu-arch )?(uv pip compile|pip-compile|uv export)\b", re.M)
-
-
-def _source_of(manifest: Manifest) -> str | None:
-    """Find the file that a generated file was made from, if it is in the usual place."""
-    names = [os.path.splitext(os.path.basename(manifest.path))[0] + ".in", "pyproject.toml"]
-    if manifest.format in _TOOLS:
-        names = [_TOOLS[manifest.format].project, "pyproject.toml"]
-    paths = (beside(manifest.path, name) for name in names)
-    return next((path for path in paths if os.path.isfile(path)), None)
-
-
-def _renewal_of(manifest: Manifest, packages: Sequence[str]) -> str | None:
-    """Render the command that renews a lock. It names `packages`, or the tool would keep them."""
-    tool = _TOOLS.get(manifest.format)
-    files = (_source_of(manifest) or "requirements.in", "--output-file", manifest.path)
-    if manifest.format is Format.PYLOCK or _compiler(manifest).startswith("uv"):
-        tool = _Tool(("uv", "pip", "compile", *files), ("--upgrade-package",))
-    elif manifest.format is Format.REQUIREMENTS:
-        tool = _Tool(("pip-compile", *files), ("--upgrade-package",))
-    if not tool:
-        return None
-    words = list(tool.command)
-    if manifest.format is Format.REQUIREMENTS and "--hash" in manifest.text:
-        words.append("--generate-hashes")
-    if tool.before_package is not None:
-        words += [word for name in packages for word in (*tool.before_package, name)]
-    return command_line(words)
-
-
-def _compiler(manifest: Manifest) -> str:
-    match = _COMPILED_BY.search(manifest.text[:1000])
-    return match[1] if match and manifest.format is Format.REQUIREMENTS else ""
+    return fixes.reasons([(one.asked, one.verdict, one.unfollowed) for one in results])

@@ -1,8 +1,8 @@
-"""Edits `pyproject.toml`: the standard tables, and those of uv and PDM."""
+"""Edits `pyproject.toml`, or a script's metadata: the standard tables, and those of uv and PDM."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,12 +37,12 @@ def array_of_parent(document: Any, added: Addition) -> Any | None:
     return None
 
 
-def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
-    """Edit a uv project. Where a constraint is enough, the requirement stays as written.
+def edit_uv(projects: Sequence[Any], root: Any, edit: Edit) -> None:
+    """Edit the projects of a uv workspace, of which the user has named the first.
 
-    `root` is the workspace's root, if the project is a member. The constraints go there.
+    Where a constraint in the `root` is enough, the requirement stays as written.
     """
-    root = document if root is None else root
+    written = [pair for project in projects for pair in requirements_in(project)]
     own = tables.find(root, "tool", "uv")
     constraints = own.get("constraint-dependencies", tomlkit.array())
     constrained = {edit.name_changed_in(text) for text in constraints}
@@ -55,9 +55,9 @@ def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
 
     changes, additions, pins = {}, [], []
     for name, new in edit.changes.items():
-        if new and is_constraint(name) and _allows_as_written(document, name, new):
+        if new and is_constraint(name) and _allows_as_written(written, name, new):
             if name not in constrained:
-                where = edit.scope.narrowed(_where_required(document, name, edit))
+                where = edit.scope.narrowed(_where_required(written, name, edit))
                 pins.append(with_condition(f"{new.name}{new.specifier}", where))
         else:
             changes[name] = new
@@ -67,13 +67,25 @@ def edit_uv(document: Any, edit: Edit, root: Any = None) -> None:
         else:
             additions.append(added)
 
-    edit_standard(document, replace(edit, changes=changes, additions=tuple(additions)))
+    homes = [_home_of(added, projects) for added in additions]
+    for project in projects:
+        own_pins = [added for added, home in zip(additions, homes, strict=True) if home is project]
+        edit_standard(project, replace(edit, changes=changes, additions=tuple(own_pins)))
     for text in dict.fromkeys(pins):
         constraints.append(text)
     if pins and "constraint-dependencies" not in own:
         tables.ensure(root, "tool", "uv")["constraint-dependencies"] = constraints
-    if edit.index:
-        _add_uv_index(document, edit.index, edit)
+    for project in projects:
+        # A member's own source would hide the root's.
+        sources = map(normalize, tables.find(project, "tool", "uv", "sources"))
+        if edit.index and (project is projects[0] or any(map(edit.index_for, sources))):
+            _add_uv_index(project, edit.index, edit)
+
+
+def _home_of(added: Addition, projects: Sequence[Any]) -> Any:
+    """Find the project that lists a pin's parent, or else the first that lists anything."""
+    parents = [project for project in projects if array_of_parent(project, added) is not None]
+    return [*parents, *(project for project in projects if any(arrays_in(project))), *projects][0]
 
 
 def edit_pdm(document: Any, edit: Edit) -> None:
@@ -91,6 +103,8 @@ def edit_pdm(document: Any, edit: Edit) -> None:
 
 def arrays_in(document: Any) -> Iterator[tuple[str, Any]]:
     """Yield each group's name and its array of requirements."""
+    if isinstance(document.get("dependencies"), list):  # a script's
+        yield "", document["dependencies"]
     if "dependencies" in tables.find(document, "project"):
         yield "", document["project"]["dependencies"]
     for path in ("project.optional-dependencies", "dependency-groups", "tool.pdm.dev-dependencies"):
@@ -126,22 +140,22 @@ def _edit_array(array: Any, group: str, edit: Edit) -> None:
             array.insert(number + 1, other)
 
 
-def _where_required(document: Any, name: str, edit: Edit) -> Condition:
+def _where_required(written: Sequence[tuple[str, str]], name: str, edit: Edit) -> Condition:
     """Combine the markers of the requirements on a package that apply here."""
     where = NEVER
-    for group, text in requirements_in(document):
+    for group, text in written:
         if edit.name_changed_in(text, group) == name:
             where |= Condition.of(Requirement(text).marker).given_extras([group])
     return ALWAYS if where == NEVER else where
 
 
-def _allows_as_written(document: Any, name: str, new: Requirement) -> bool:
+def _allows_as_written(written: Sequence[tuple[str, str]], name: str, new: Requirement) -> bool:
     if normalize(new.name) != name or len(new.specifier) != 1:
         return False
     version = next(iter(new.specifier)).version
     # A dynamic requirement is not written here, and is changed in its own file.
     is_written = False
-    for _, text in requirements_in(document):
+    for _, text in written:
         if normalize(required_name(text)) == name:
             old = Requirement(text)
             if old.extras != new.extras or not old.specifier.contains(version, prereleases=True):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 import re
+import signal
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from gpu_arch.base.files import decode, encoding_of, read_bytes, save
+from gpu_arch.base.files import decode, encoding_of, read_bytes, save, write_atomically
 from gpu_arch.errors import InputError
 
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _LINE = re.compile(r"[^\r\n]*(?:\r\r\n|\r\n?|\n)|[^\r\n]+")
 #: A byte order mark, the text, and the Ctrl-Z with which DOS tools end a file.
 _PARTS = re.compile("(\ufeff*)(.*?)(\x1a*)", re.DOTALL)
@@ -62,3 +67,40 @@ def save_text(path: str, text: str) -> None:
             f"{path} is not valid {error.args[0].upper()}; save it as UTF-8, and try again"
         ) from None
     save(path, data)
+
+
+@contextlib.contextmanager
+def all_or_nothing(paths: Iterable[str]) -> Iterator[None]:
+    """Put some files back as they were if the block raises, or a signal ends it."""
+    before = {path: _content(path) for path in paths}
+    handlers = {}
+    for name in _SIGNALS:
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is not signal.SIG_IGN:
+            handlers[number] = signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except BaseException:
+        for number in handlers:
+            signal.signal(number, signal.SIG_IGN)
+        for path, content in before.items():
+            if _content(path) != content:
+                _put_back(path, content)
+        raise
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _content(path: str) -> bytes | None:
+    return read_bytes(path, path) if os.path.isfile(path) else None
+
+
+def _put_back(path: str, content: bytes | None) -> None:
+    if content is None:
+        os.unlink(path)
+        return
+    try:
+        write_atomically(path, content)
+    except OSError:
+        Path(path).write_bytes(content)  # a full disk has no room for a second copy

@@ -8,6 +8,7 @@ import tomlkit
 from tomlkit.items import Array, InlineTable
 
 from gpu_arch.base.names import normalize
+from gpu_arch.base.workspace import is_script, script_toml, with_script_toml
 from gpu_arch.errors import InputError
 
 
@@ -20,6 +21,17 @@ def parse(text: str) -> Any:
             f"tomlkit {tomlkit.__version__} cannot edit this project ({str(error)[:100]}); "
             "TOML 1.1 needs 0.15 or later, so upgrade tomlkit where gpu-arch is installed"
         ) from None
+
+
+def parse_file(path: str, text: str) -> Any:
+    """Parse a TOML file, or the inline metadata of a script, for editing."""
+    return parse((script_toml(text) or "") if is_script(path) else text)
+
+
+def file_text(path: str, text: str, document: Any) -> str:
+    """Return a file's text once it holds the document that `parse_file` gave."""
+    toml = tomlkit.dumps(document)
+    return with_script_toml(text, toml) if is_script(path) else toml
 
 
 def find(table: Any, *keys: str) -> Any:

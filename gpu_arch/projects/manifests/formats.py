@@ -10,6 +10,7 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from gpu_arch.base.workspace import PROJECT_FILE, is_script, nearest_project, script_toml
 from gpu_arch.errors import InputError
 from gpu_arch.projects.manifests import (
     conda_files,
@@ -25,12 +26,13 @@ from gpu_arch.projects.manifests.listing import Listing, ListingEntry, Unjudged,
 from gpu_arch.projects.manifests.pip_file import PipReader, logical_lines, read_cog
 from gpu_arch.projects.manifests.pylock import read_pylock
 from gpu_arch.projects.manifests.uv_settings import UvSettings
-from gpu_arch.projects.manifests.values import Table, parse_toml, parse_yaml
+from gpu_arch.projects.manifests.values import Table, parse_toml, parse_yaml, read_toml
 
 
 class Format(Enum):
     REQUIREMENTS = auto()
     PYPROJECT = auto()
+    SCRIPT = auto()
     PYLOCK = auto()
     UV_LOCK = auto()
     POETRY_LOCK = auto()
@@ -101,9 +103,7 @@ _FOREIGN = (
     _Foreign("a file of uv's settings", "give the pyproject.toml beside it", ("uv.toml",)),
     _Foreign("a notebook", _FROM_ENVIRONMENT, ("*.ipynb",)),
     _Foreign(
-        "a Python script",
-        "if it lists its dependencies, check the output of `uv export --script`",
-        ("*.py",),
+        "a Python script with no inline dependencies", "list them with `uv add --script`", ("*.py",)
     ),
     _Foreign("a script", _FROM_ENVIRONMENT, ("*.sh", "*.bat", "*.ps1", "makefile"), r"\A#! */"),
     _Foreign("a web page", "download the raw file", (), r"(?i:<!doctype html|<html\b)"),
@@ -116,8 +116,9 @@ _TOML_LINE = re.compile(
 )
 _YAML_LINE = re.compile(r"^(dependencies|environments|package|build) *:", re.MULTILINE)
 _EXPORTED_SPEC = re.compile(r"^[\w.-]+=[\w.!+*]+=[\w.*+]+ *$", re.MULTILINE)
-_TOML_NAMES = ("*.toml", "uv.lock", "poetry.lock", "pdm.lock")
+_TOML_NAMES = ("*.toml", "*.py.lock", "uv.lock", "poetry.lock", "pdm.lock")
 _YAML_NAMES = ("*.yml", "*.yaml", "pixi.lock")
+_USUAL_FILES = (PROJECT_FILE, "pixi.toml", "requirements.txt", "environment.yml")
 
 #: The tables that show PDM to be a project's installer, and not only its build backend.
 _SIGNS_OF_PDM = ("source", "resolution", "dev-dependencies")
@@ -153,12 +154,22 @@ _TEXT_READERS = {
     Format.JSON_LIST: installed_lists.read_json_list,
 }
 #: The formats that an installer still has to resolve. The others are locks.
-_UNRESOLVED = (Format.PYPROJECT, Format.PIXI, Format.ENVIRONMENT, Format.CONDA_SPECS, Format.COG)
+_UNRESOLVED = (
+    Format.PYPROJECT,
+    Format.SCRIPT,
+    Format.PIXI,
+    Format.ENVIRONMENT,
+    Format.CONDA_SPECS,
+    Format.COG,
+)
 
 
 def identify(path: str, text: str) -> Manifest:
     """Parse a file and tell its format. Raises InputError, saying what the file is if known."""
     name = os.path.basename(path).lower()
+    inline = script_toml(text) if is_script(path) else None
+    if inline is not None:
+        return Manifest(Format.SCRIPT, text, parse_toml(path, inline))
     _refuse_foreign(path, name, text)
     if _is_named(name, _TOML_NAMES) or _TOML_LINE.search(text):
         document = parse_toml(path, text)
@@ -211,14 +222,23 @@ def lists_requirements(pyproject: Table) -> bool:
     """Tell whether a `pyproject.toml` leads to packages, or only configures tools."""
     tools = pyproject.table("tool")
     is_standard = "project" in pyproject or "dependency-groups" in pyproject
-    return is_standard or "poetry" in tools or "pixi" in tools or is_bare_workspace(pyproject)
+    is_workspace = "workspace" in tools.table("uv")
+    return is_standard or is_workspace or "poetry" in tools or "pixi" in tools
 
 
-def is_bare_workspace(pyproject: Table) -> bool:
-    """Tell whether a file is the root of a locked uv workspace, and is not a project itself."""
-    if "project" in pyproject or "workspace" not in pyproject.table("tool").table("uv"):
-        return False
-    return os.path.isfile(os.path.join(os.path.dirname(pyproject.path), "uv.lock"))
+def usual_file() -> str | None:
+    """Find this folder's project file, or else the project that the folder is in.
+
+    A `pyproject.toml` that only configures tools is the last choice.
+    """
+    present = list(filter(os.path.isfile, _USUAL_FILES))
+    for name in present[:-1]:
+        if name != PROJECT_FILE or lists_requirements(read_toml(name)):
+            return name
+    if present:
+        return present[-1]
+    above = nearest_project(os.curdir)
+    return os.path.relpath(above) if above else None
 
 
 def _yaml_format(document: Table) -> Format:
@@ -262,6 +282,11 @@ def read_manifest(manifest: Manifest, listing: Listing) -> None:
     listing.is_lock = manifest.format not in _UNRESOLVED
     if manifest.format is Format.PYPROJECT:
         _read_pyproject(manifest.document, listing)
+    elif manifest.format is Format.SCRIPT:
+        listing.installer = "uv"
+        listing.dry_run = ["uv", "sync", "--dry-run", "--script", manifest.path]
+        listing.require_python(manifest.document.text("requires-python"))
+        uv.read_uv_project(manifest.document, listing)
     elif manifest.format in _TEXT_READERS:
         _TEXT_READERS[manifest.format](manifest.path, manifest.text, listing)
     else:
@@ -321,8 +346,9 @@ def _installer_of(document: Table) -> str:
 
 
 def _read_pyproject(document: Table, listing: Listing) -> None:
-    listing.require_python(document.table("project").text("requires-python"))
-    _report_dynamic(document, listing)
+    for project in (document, *uv.members_of(document)):
+        listing.require_python(project.table("project").text("requires-python"))
+        _report_dynamic(project, listing)
     installer = _installer_of(document)
     if installer == "pip" and listing.installer == "uv":
         installer = "uv"

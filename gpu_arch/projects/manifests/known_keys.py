@@ -20,7 +20,7 @@ _UV_SHARED = _keys(
 )
 UV = _UV_SHARED | _keys(
     read="conflicts constraint-dependencies dev-dependencies exclude-dependencies index "
-    "no-binary-package override-dependencies pip proxy-index sources",
+    "no-binary-package override-dependencies pip proxy-index sources workspace",
     harmless="add-bounds allow-insecure-host audit build-backend build-constraint-dependencies "
     "cache-dir cache-keys check-url concurrent-builds concurrent-downloads concurrent-installs "
     "default-groups dependency-groups environments http-proxy https-proxy managed native-tls "

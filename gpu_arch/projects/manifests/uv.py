@@ -1,16 +1,16 @@
-"""Reads a uv project: its `pyproject.toml`, its workspace's root, and `uv.lock`."""
+"""Reads a uv project: its `pyproject.toml` or script, its workspace, and its lock."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gpu_arch.base.locations import url_filename
-from gpu_arch.base.names import normalize
-from gpu_arch.base.workspace import workspace_root
+from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.workspace import PROJECT_FILE, is_script, member_folders, workspace_root
 from gpu_arch.errors import InputError
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.projects.manifests.declared import Declared, standard_requirements
@@ -33,30 +33,45 @@ _CHOICE = re.compile(r"'(?P<whole>(?:extra|group)-(?P<length>\d{1,3})-(?P<rest>[
 
 
 def read_uv_project(document: Table, listing: Listing) -> None:
-    own = document.table("tool").table("uv")
+    """Read a project, or a script's metadata. The root of a workspace brings all its members."""
     root = (root_of(document.path) or document).table("tool").table("uv")
-    settings = UvSettings.for_project(own, root.path)
+    settings = UvSettings.for_project(document.table("tool").table("uv"), root.path)
     settings.set_indexes(listing)
     settings.set_choice_of_releases(listing)
     read_rules(root, listing)
-    read_conflicts(own, listing)
 
-    requirements = list(standard_requirements(document, listing))
+    projects = [document, *members_of(document)]
+    names = {normalize(project.table("project").text("name")) for project in projects}
+    for project in projects:
+        own = project.table("tool").table("uv")
+        read_conflicts(own, listing)
+        settings = UvSettings.for_project(own, root.path)
+        sources = {}
+        for table in (root.table("sources"), own.table("sources")):
+            for name in table:
+                sources[normalize(name)] = table.tables(name)
+        for origin, group, text in _declared(project, listing):
+            name = normalize(required_name(text))
+            if name and name in names:
+                continue  # a member, whose own requirements are read too
+            if project is not document or is_script(document.path):
+                listing.beyond_add[name] = document.path
+            requirement = listing.add_requirement(origin, text, group)
+            if requirement:
+                wanted = Wanted(requirement, listing.indexes)
+                what = _from_source(wanted, sources.get(name, []), group, settings, listing)
+                listing.revise_last(what)
+
+
+def _declared(project: Table, listing: Listing) -> Iterator[Declared]:
+    if is_script(project.path):
+        for text in project.texts("dependencies"):
+            yield Declared(project.origin("dependencies"), "", text)
+    yield from standard_requirements(project, listing)
+    own = project.table("tool").table("uv")
     if "dev-dependencies" in own and listing.reads_group("dev"):
         for text in own.texts("dev-dependencies"):
-            requirements.append(Declared(own.origin("dev-dependencies"), "dev", text))
-
-    sources = {}
-    for table in (root.table("sources"), own.table("sources")):
-        for name in table:
-            sources[normalize(name)] = table.tables(name)
-    for origin, group, text in requirements:
-        requirement = listing.add_requirement(origin, text, group)
-        if requirement:
-            wanted = Wanted(requirement, listing.indexes)
-            listing.revise_last(
-                _from_source(wanted, sources.get(wanted.name, []), group, settings, listing)
-            )
+            yield Declared(own.origin("dev-dependencies"), "dev", text)
 
 
 def _from_source(
@@ -85,10 +100,28 @@ def _from_source(
 
 def root_of(path: str) -> Table | None:
     """Return the workspace root that has a project as a member. uv reads only its constraints."""
-    root = workspace_root(path)
-    if not root:
-        return None
-    return read_toml(root if os.path.isabs(path) else os.path.relpath(root))
+    root = None if is_script(path) else workspace_root(path)
+    return _read_like(root, path) if root else None
+
+
+def members_of(root: Table) -> list[Table]:
+    """Return the other projects of a workspace, given its root."""
+    members = []
+    for folder in member_folders(root.path, root.values):
+        path = os.path.join(folder, PROJECT_FILE)
+        if os.path.isfile(path) and not os.path.samefile(path, root.path):
+            members.append(_read_like(path, root.path))
+    return members
+
+
+def _read_like(path: str, given: str) -> Table:
+    """Read a file under a relative path, if that is how the user gave the file that led to it."""
+    return read_toml(path if os.path.isabs(given) else os.path.relpath(path))
+
+
+def lock_path_of(path: str) -> str:
+    """Return where uv keeps the lock of a script, or of a workspace's root."""
+    return f"{path}.lock" if is_script(path) else os.path.join(os.path.dirname(path), "uv.lock")
 
 
 def read_uv_lock(document: Table, listing: Listing) -> None:
@@ -115,6 +148,12 @@ def read_uv_lock(document: Table, listing: Listing) -> None:
                 _add(package, group, listing)
 
 
+def is_member(package: Table, members: Collection[str]) -> bool:
+    """Tell whether a locked package is the project itself, or one of its workspace's `members`."""
+    folders = map(package.table("source").text, ("editable", "virtual"))
+    return package.text("name") in members or "." in folders
+
+
 class _LockGraph:
     def __init__(self, document: Table, listing: Listing) -> None:
         self._listing = listing
@@ -125,9 +164,8 @@ class _LockGraph:
 
         members = set(self._manifest.texts("members"))
         for number, package in enumerate(self._packages):
-            name, source = package.text("name"), package.table("source")
-            self._numbers_by_name.setdefault(name, []).append(number)
-            if name in members or "." in (source.text("editable"), source.text("virtual")):
+            self._numbers_by_name.setdefault(package.text("name"), []).append(number)
+            if is_member(package, members):
                 self._roots.append(number)
 
     def installed(self, groups: Collection[str]) -> dict[int, Table]:
