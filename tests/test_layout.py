@@ -94,7 +94,9 @@ def looks_inside_a_flaw(node):
 def test_only_the_judge_reads_a_flaws_kind_strength_certainty_or_wording():
     readers = {module for module, node in nodes() if looks_inside_a_flaw(node)}
     assert {"gpu_arch.judge.decision", "gpu_arch.judge.wheels"} <= readers
-    assert [module for module in readers if not module.startswith(FLAW_READERS)] == []
+    # `linking` cannot import a flaw. The certainty that it reads is of its own facts.
+    allowed = (*FLAW_READERS, "gpu_arch.linking.")
+    assert [module for module in readers if not module.startswith(allowed)] == []
 
 
 def test_only_the_hook_imports_pip_and_only_the_plugin_imports_conda():

@@ -162,14 +162,14 @@ class CommandSearch(Search):
     def __init__(self, attempts: Attempts, members: Members, hide_arch: bool = False) -> None:
         self.attempts = attempts
         self.hide_arch = hide_arch
-        super().__init__(_Retries(attempts, hide_arch), members)
+        super().__init__(_HostSolver(attempts, hide_arch), members)
 
     def for_specs(self, specs: list[Spec], without: Iterable[Record] = ()) -> Found | None:
         """Return what the command would get with other specs."""
-        return self.trial(_Retries(self.attempts, self.hide_arch, specs), without)
+        return self.trial(_HostSolver(self.attempts, self.hide_arch, specs), without)
 
 
-class _Retries(NamedTuple):
+class _HostSolver(NamedTuple):
     """Runs conda's solver for `Search`, with the user's specs or with others."""
 
     attempts: Attempts

@@ -174,9 +174,8 @@ class Document:
             known = entries[key].build if key in entries else None
             if known and known.files:
                 # Two records of one scanned file may each list some of its twins.
-                parsed = replace(
-                    parsed, files=dict(sorted({**known.files, **parsed.files}.items()))
-                )
+                files = {**known.files, **parsed.files}
+                parsed = replace(parsed, files=dict(sorted(files.items())))
                 row = row._replace(fields=row.fields | {"files": stored_files(parsed.files)})
             entries[key] = _ParsedRow(row, parsed)
         self._changed.add(row.package)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
@@ -132,6 +133,7 @@ class Rules:
                         self._by_pattern.insert(0, (ecosystem, name, rule))
                     else:
                         self._by_package[ecosystem, name] = rule
+        self.of = cache(self._of)
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._by_project.values())
@@ -139,7 +141,7 @@ class Rules:
     def named(self, project: str) -> Rule | None:
         return self._by_project.get(project)
 
-    def of(self, ecosystem: str, name: str) -> Rule | None:
+    def _of(self, ecosystem: str, name: str) -> Rule | None:
         """Return a package's rule, whatever its action."""
         if ecosystem == PYPI:
             name = normalize(name)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpu_arch.base.names import CONDA
 from gpu_arch.judge.sets import Member
+from gpu_arch.linking.facts import Certainty as Certainty
 from gpu_arch.model import Evidence, GpuVerdict, Outcome, Verdict
 
 
@@ -20,15 +21,6 @@ class Strength(Enum):
     PREFER = "prefer"
     #: It is installed, and the cure is named.
     WARN = "warn"
-
-
-class Certainty(Enum):
-    #: The package's own files or metadata show it.
-    MEASURED = "measured"
-    #: A rule says so, and cites its source.
-    DECLARED = "declared"
-    #: It may do no harm, so it never counts as a failure.
-    POSSIBLE = "possible"
 
 
 class Mend(Enum):
@@ -93,7 +85,7 @@ class Flaw:
     @property
     def fails(self) -> bool:
         """Tell whether `check` and the doctor count it as a failure."""
-        return self.certainty is not Certainty.POSSIBLE
+        return self.certainty > Certainty.LIKELY
 
     @property
     def is_measured(self) -> bool:

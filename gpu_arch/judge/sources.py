@@ -7,7 +7,7 @@ sources: below the user's own `app 2` in a folder may lie a stranger's `app 1` o
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Sources:
         others = [offer.file for offer in self.offered if offer.source != source]
         return all(source in self.with_file(file) for file in others)
 
-    def foreign_versions(self, homes: set[str], catalog: Catalog) -> set[Version]:
+    def foreign_versions(self, homes: Set[str], catalog: Catalog) -> set[Version]:
         """Return the versions whose pin may lead away from the project at the sources `homes`."""
         with_wheel = {version_of(offer.version) for offer in self.offered if offer.is_wheel}
         foreign = set()
@@ -103,8 +103,7 @@ def _is_same_file(one: Distribution, other: Distribution) -> bool:
 def _sha256_of(file: Distribution) -> str | None:
     if file.sha256 or not file.location or is_url(file.location):
         return file.sha256
-    path = local_path(file.location)
     try:
-        return sha256_of_path(path)
+        return sha256_of_path(local_path(file.location))
     except InputError:
         return None

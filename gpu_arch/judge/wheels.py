@@ -47,7 +47,7 @@ class WheelFilter:
         assessment = None
         # Try the file name first, which may make reading the wheel unnecessary.
         reason = self._fallback_reason(artifact, None)
-        if not reason and _is_wheel(artifact):
+        if not reason and artifact.is_wheel:
             assessment = self.builds.assess(artifact)
             reason = self._fallback_reason(artifact, assessment)
         return self.builds.set_aside(artifact, reason) if reason else assessment
@@ -85,7 +85,7 @@ class WheelFilter:
                 self._relics[artifact.name] = artifact
             if flaw.kind in FALLBACKS:
                 return f"it {flaw.reason}"
-        if _is_wheel(artifact):
+        if artifact.is_wheel:
             return None
         if rule.stub_sdists:
             return "its sdist only fetches a wheel, unchecked"
@@ -93,7 +93,3 @@ class WheelFilter:
         if any(version_of(rejected.artifact.version) == version for rejected in rejections):
             return "its sdist is of a release that does not fit"
         return None
-
-
-def _is_wheel(artifact: Artifact) -> bool:
-    return artifact.filename.endswith(".whl")

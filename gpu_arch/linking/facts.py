@@ -12,14 +12,17 @@ from gpu_arch.packages.metadata import Package
 _CUDA_IN_NAME = re.compile(r"-(gpu|cuda|cu\d\d)")
 
 
-class Sureness(IntEnum):
-    """The confidence that a library which cannot load really breaks its package."""
+class Certainty(IntEnum):
+    """The confidence that a problem really breaks a package. The first two are never failures."""
 
-    #: Healthy environments have it too.
+    #: It may do no harm. Healthy environments have it too.
     POSSIBLE = 1
-    #: The package may do without the library, or find it by means of its own.
+    #: The package may do without a library, or find it by means of its own.
     LIKELY = 2
-    CERTAIN = 3
+    #: A rule says so, and cites its source.
+    DECLARED = 3
+    #: The package's own files or metadata show it.
+    MEASURED = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class MissingSymbols:
     torch: Package
     symbols: tuple[str, ...]
     libraries: tuple[str, ...]
-    sureness: Sureness
+    certainty: Certainty
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class MissingLibraries:
     #: The CUDA major that they belong to, and that of the environment's own runtime.
     cuda: int | None
     installed_cuda: int | None
-    sureness: Sureness
+    certainty: Certainty
 
     @property
     def is_for_another_cuda(self) -> bool:
@@ -88,7 +91,7 @@ class OlderLibrary:
     #: Whether LD_LIBRARY_PATH makes it hide the copy that `holder` installed.
     is_from_variable: bool
     holder: Package | None
-    sureness: Sureness
+    certainty: Certainty
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class OldNumpyAbi:
     package: Package
     file: str
     numpy: Package
-    sureness: Sureness
+    certainty: Certainty
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class SharedFiles:
     on_top: Package
     beneath: tuple[Package, ...]
     paths: tuple[str, ...]
-    sureness: Sureness
+    certainty: Certainty
 
     @property
     def sharers(self) -> tuple[Package, ...]:
@@ -121,7 +124,7 @@ class RemovedFiles:
 
     package: Package
     paths: tuple[str, ...]
-    sureness: Sureness
+    certainty: Certainty
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,13 @@ from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.linking import loader
-from gpu_arch.linking.facts import Linking, MissingLibraries, MissingLibrary, OlderLibrary, Sureness
+from gpu_arch.linking.facts import (
+    Certainty,
+    Linking,
+    MissingLibraries,
+    MissingLibrary,
+    OlderLibrary,
+)
 from gpu_arch.linking.loader import FoundLibrary, Link, Loader, cuda_major, nvidia_library
 from gpu_arch.linking.site import VERSIONS, Site, alternatives
 from gpu_arch.linking.symbols import extension_libraries
@@ -48,19 +54,19 @@ class LibraryCheck:
         # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
         largest = self._site.libraries_of(package)[0]
         is_central = groups[0][0].file.size * 2 >= largest.file.size or self._site.is_torch(package)
-        ceiling = Sureness.CERTAIN if is_central else Sureness.POSSIBLE
+        ceiling = Certainty.MEASURED if is_central else Certainty.POSSIBLE
         facts = self._of_alternatives(package, groups[0], ceiling)
 
         # The kernels may lie in one library, and the calls to the runtime in another.
         for group in groups:
             if any("cudart" in name for name in group[0].needed):
                 if group is not groups[0] and facts == Linking():
-                    facts = self._of_alternatives(package, group, min(ceiling, Sureness.LIKELY))
+                    facts = self._of_alternatives(package, group, min(ceiling, Certainty.LIKELY))
                 break
         return facts
 
     def _of_alternatives(
-        self, package: Installed, group: Sequence[Tables], ceiling: Sureness
+        self, package: Installed, group: Sequence[Tables], ceiling: Certainty
     ) -> Linking:
         trials = []
         for main in group:
@@ -70,7 +76,7 @@ class LibraryCheck:
             if unfound:
                 missing.append(self._missing(package, main, unfound, True, ceiling))
             elif unfound := self._unfound_by_name(package, main, links):
-                at_most = min(ceiling, Sureness.LIKELY)
+                at_most = min(ceiling, Certainty.LIKELY)
                 missing.append(self._missing(package, main, unfound, False, at_most))
             older = _older_libraries(self._site, package, links, ceiling)
             if not missing and not older:
@@ -136,7 +142,7 @@ class LibraryCheck:
         return any(rules.is_support_library(PYPI, n) or rules.is_framework(n) for n in names)
 
     def _missing(
-        self, package: Installed, main: Tables, names: list[str], is_linked: bool, ceiling: Sureness
+        self, package: Installed, main: Tables, names: list[str], is_linked: bool, most: Certainty
     ) -> MissingLibraries:
         installed_cuda = cuda_major(name for name in self._site.copies_by_name if "cudart" in name)
         cuda = cuda_major([*main.needed, *names]) or cuda_major(_names_in(main))
@@ -154,14 +160,14 @@ class LibraryCheck:
             else:
                 libraries.append(missing)
 
-        sureness = Sureness.CERTAIN
+        certainty = Certainty.MEASURED
         if not libraries:
-            libraries, sureness = with_torch, Sureness.POSSIBLE  # a program may import torch first
+            libraries, certainty = with_torch, Certainty.POSSIBLE  # torch may be imported first
         elif not installed_cuda and all("cudart" in name for name in names):
-            sureness = Sureness.POSSIBLE  # a program, or a module, may bring the runtime later
+            certainty = Certainty.POSSIBLE  # a program, or a module, may bring the runtime later
         elif not installed_cuda or all(missing.folder for missing in libraries):
             # With no CUDA of its own, an environment may rely on a module that is loaded later.
-            sureness = Sureness.LIKELY
+            certainty = Certainty.LIKELY
         return MissingLibraries(
             package.package,
             main.file.path,
@@ -169,7 +175,7 @@ class LibraryCheck:
             is_linked,
             cuda,
             installed_cuda,
-            min(sureness, ceiling),
+            min(certainty, most),
         )
 
 
@@ -181,15 +187,15 @@ def _names_in(tables: Tables) -> list[str]:
 
 def _distance(facts: Linking) -> tuple[int, int, int]:
     """Return a sort key that puts first the build that is nearest to loading."""
-    sureness = max(fact.sureness for fact in facts.libraries + facts.older)
+    certainty = max(fact.certainty for fact in facts.libraries + facts.older)
     if facts.libraries:
         fact = facts.libraries[0]
-        return sureness, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
-    return sureness, 0, 0
+        return certainty, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
+    return certainty, 0, 0
 
 
 def _older_libraries(
-    site: Site, package: Installed, links: Sequence[Link], ceiling: Sureness
+    site: Site, package: Installed, links: Sequence[Link], ceiling: Certainty
 ) -> list[OlderLibrary]:
     loaded = [link.found.tables for link in links if link.found]
     facts: dict[str, OlderLibrary] = {}
@@ -205,11 +211,11 @@ def _older_libraries(
 
         symbols = _lacking_symbols(importer, name, library.stem, [found.tables, *loaded])
         if symbols and holder and is_from_outside:
-            sureness = _sureness_beside_newer_copy(site, package, name)
+            certainty = _certainty_beside_newer_copy(site, package, name)
         elif symbols:
-            sureness = Sureness.CERTAIN
+            certainty = Certainty.MEASURED
         elif is_from_variable and holder and _has_lower_version(path, holder):
-            sureness = Sureness.POSSIBLE
+            certainty = Certainty.POSSIBLE
         else:
             continue
         facts[name] = OlderLibrary(
@@ -219,7 +225,7 @@ def _older_libraries(
             symbols,
             is_from_variable,
             holder.package if holder else None,
-            min(sureness, ceiling),
+            min(certainty, ceiling),
         )
     return list(facts.values())
 
@@ -248,13 +254,13 @@ def _major_and_minor(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
-def _sureness_beside_newer_copy(site: Site, package: Installed, name: str) -> Sureness:
+def _certainty_beside_newer_copy(site: Site, package: Installed, name: str) -> Certainty:
     """Rate the risk from an old copy. A package avoids it by loading the right one by path."""
     stem = name.partition(".")[0]
     if any(stem in text for text in _strings_of_import(package)):
-        return Sureness.POSSIBLE
+        return Certainty.POSSIBLE
     # torch does so in its `__init__.py` or not at all. Others may in any of their modules.
-    return Sureness.CERTAIN if site.is_torch(package) else Sureness.LIKELY
+    return Certainty.MEASURED if site.is_torch(package) else Certainty.LIKELY
 
 
 def _strings_of_import(package: Installed) -> Iterator[str]:

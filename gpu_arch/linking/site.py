@@ -14,7 +14,7 @@ from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, modified
-from gpu_arch.linking.facts import RemovedFiles, SharedFiles, Sureness
+from gpu_arch.linking.facts import Certainty, RemovedFiles, SharedFiles
 from gpu_arch.scan import headers
 from gpu_arch.scan.elf import ElfTables
 from gpu_arch.scan.pe import PeTables
@@ -149,15 +149,15 @@ def _find_shared_files(packages: Sequence[Installed]) -> list[SharedFiles]:
 
     facts = []
     for sharers, paths in shared.items():
-        on_top, sureness = _on_top(sharers, {path: recorded[path] for path in paths})
+        on_top, certainty = _on_top(sharers, {path: recorded[path] for path in paths})
         beneath = tuple(one.package for one in sharers if one is not on_top)
-        facts.append(SharedFiles(on_top.package, beneath, tuple(paths), sureness))
+        facts.append(SharedFiles(on_top.package, beneath, tuple(paths), certainty))
     return facts
 
 
 def _on_top(
     sharers: Sequence[Installed], recorded: dict[str, dict[Installed, int | None]]
-) -> tuple[Installed, Sureness]:
+) -> tuple[Installed, Certainty]:
     """Find whose files are on disk, by their recorded sizes or else by the latest install.
 
     uv installs several wheels at once, so each may win some files. The largest file decides.
@@ -166,11 +166,11 @@ def _on_top(
     for path in sorted(on_disk, key=on_disk.__getitem__, reverse=True):
         matching = [one for one in sharers if recorded[path][one] == on_disk[path]]
         if len(matching) == 1:
-            return matching[0], Sureness.CERTAIN
+            return matching[0], Certainty.MEASURED
     last = max(sharers, key=lambda one: modified(one.record))
     sizes = [set(by_package.values()) for by_package in recorded.values()]
     are_alike = all(len(distinct) == 1 and None not in distinct for distinct in sizes)
-    return last, Sureness.POSSIBLE if are_alike else Sureness.LIKELY
+    return last, Certainty.POSSIBLE if are_alike else Certainty.LIKELY
 
 
 def removed_files(package: Installed) -> RemovedFiles | None:
@@ -179,5 +179,5 @@ def removed_files(package: Installed) -> RemovedFiles | None:
     gone = tuple(path for path in map(package.path, modules) if not os.path.exists(path))
     if not gone or package.is_conda:
         return None
-    sureness = Sureness.CERTAIN if len(gone) == len(modules) else Sureness.POSSIBLE
-    return RemovedFiles(package.package, gone, sureness)
+    certainty = Certainty.MEASURED if len(gone) == len(modules) else Certainty.POSSIBLE
+    return RemovedFiles(package.package, gone, certainty)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.linking.facts import MissingSymbols, OldNumpyAbi, Sureness
+from gpu_arch.linking.facts import Certainty, MissingSymbols, OldNumpyAbi
 from gpu_arch.linking.site import TORCH_BASE, VERSIONS_AND_DEVICES, Site, alternatives
 from gpu_arch.scan.tables import Symbol, Tables
 
@@ -68,7 +68,7 @@ def missing_symbols(
         # A package that picks among several builds may also compile one, or go without.
         return min(lacks, key=lambda lack: len(lack.symbols))
     is_most = 2 * len(failing) >= len(groups)
-    return replace(lacks[0], sureness=Sureness.CERTAIN if is_most else Sureness.LIKELY)
+    return replace(lacks[0], certainty=Certainty.MEASURED if is_most else Certainty.LIKELY)
 
 
 def _lacks_of_all(
@@ -85,7 +85,7 @@ def _lacks_of_all(
         if not absent and not symbols:
             return []
         found = (package.package, tables.file.path, site.torch[0].package)
-        lacks.append(MissingSymbols(*found, tuple(symbols), tuple(absent), Sureness.POSSIBLE))
+        lacks.append(MissingSymbols(*found, tuple(symbols), tuple(absent), Certainty.POSSIBLE))
     return lacks
 
 
@@ -120,4 +120,4 @@ def old_numpy_abi(site: Site, package: Installed) -> OldNumpyAbi | None:
                 old = tables
     if not old:
         return None
-    return OldNumpyAbi(package.package, old.file.path, numpy.package, Sureness.CERTAIN)
+    return OldNumpyAbi(package.package, old.file.path, numpy.package, Certainty.MEASURED)

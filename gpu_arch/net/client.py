@@ -76,23 +76,16 @@ class Client:
 
     def page(self, method: str, url: str, headers: Mapping[str, str]) -> Page:
         """Read a reply whole. Unlike a file, it may be compressed on its way."""
-        content = bytearray()
         end = time.monotonic() + _TIMEOUTS_FOR_PAGE * self._timeout
         with BackgroundRequest() as request:
             reply = self._send(request, method, url, headers)
             wait = partial(self._wait_while_progressing, url, reply, end)
-            for chunk in http.with_fetch_errors(url, request.read(reply.iter_bytes(CHUNK), wait)):
-                content += chunk
-                if len(content) > http.MAX_PAGE:
-                    raise FetchError(f"{redact(url)} has over {http.MAX_PAGE:,} bytes")
-        return Page(
-            reply.status_code,
-            reply.reason_phrase,
-            reply.headers,
-            reply.encoding,
-            str(reply.url),
-            bytes(content),
-        )
+            chunks = http.with_fetch_errors(url, reply.iter_bytes())
+            content = request.run(partial(http.first_bytes, chunks, http.MAX_PAGE + 1), wait)
+        if len(content) > http.MAX_PAGE:
+            raise FetchError(f"{redact(url)} has over {http.MAX_PAGE:,} bytes")
+        status = reply.status_code, reply.reason_phrase
+        return Page(*status, reply.headers, reply.encoding, str(reply.url), content)
 
     def _send(
         self, request: BackgroundRequest, method: str, url: str, headers: Mapping[str, str]

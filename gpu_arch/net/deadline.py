@@ -128,16 +128,16 @@ class BackgroundRequest:
             self._step.add_done_callback(self._close)
 
     def open(self, request: AbstractContextManager[_T], wait: Wait) -> _T:
-        return self._run(lambda: self._resources.enter_context(request), wait)
+        return self.run(lambda: self._resources.enter_context(request), wait)
 
     def read(self, chunks: Iterator[bytes], wait: Wait) -> Iterator[bytes]:
         while True:
-            chunk = self._run(lambda: next(chunks, None), wait)
+            chunk = self.run(lambda: next(chunks, None), wait)
             if chunk is None:
                 return
             yield chunk
 
-    def _run(self, action: Callable[[], _T], wait: Wait) -> _T:
+    def run(self, action: Callable[[], _T], wait: Wait) -> _T:
         step = in_background(action)
         self._step = step
         wait(step)

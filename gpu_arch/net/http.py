@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -73,6 +74,15 @@ def _fetch_error(url: str, error: Exception) -> FetchError:
 def with_fetch_errors(url: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
     with as_fetch_error(url):
         yield from chunks
+
+
+def first_bytes(chunks: Iterator[bytes], size: int) -> bytes:
+    start = io.BytesIO()
+    for chunk in chunks:
+        start.write(chunk)
+        if start.tell() >= size:
+            break
+    return start.getvalue()[:size]
 
 
 def requests_opener(session: Any) -> Opener:

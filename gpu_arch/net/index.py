@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
@@ -20,25 +19,28 @@ from gpu_arch.packages.platforms import ANY_PLATFORM, platform_of
 
 if TYPE_CHECKING:
     from gpu_arch.net.client import Client
-    from gpu_arch.net.pages import ListedFile
 
 __all__ = ["Index", "IndexOptions", "ProjectFiles"]
-
-_SDIST = re.compile(r"(.+)-([^-]+)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 
 
 class ProjectFiles(NamedTuple):
     """A project's files. Yanked wheels are marked, and yanked sdists are left out."""
 
     wheels: list[Artifact]
-    #: The location of each sdist, by its version.
-    sdists: dict[str, str]
-    #: When each file was uploaded, by its location, where the index says.
-    uploaded: Mapping[str, str] = {}
+    #: By version.
+    sdists: dict[str, Artifact]
     #: The indexes and folders that list each file, by its location, if several were asked at once.
     sources: Mapping[str, set[str]] = {}
-    #: The SHA-256 of each sdist, by its location, where the index says.
-    sdist_hashes: Mapping[str, str] = {}
+
+    def add(self, file: Artifact) -> None:
+        if file.is_wheel:
+            self.wheels.append(file)
+        elif not file.yanked:
+            self.sdists[file.version] = file
+
+    @property
+    def all(self) -> list[Artifact]:
+        return [*self.wheels, *self.sdists.values()]
 
 
 class Index:
@@ -59,28 +61,20 @@ class Index:
         shows that the release exists. They are most of a large page.
         """
         name = normalize(name)
-        wheels, sdists, uploaded, hashes = [], {}, {}, {}
+        files = ProjectFiles([], {})
         try:
             for file in self._files_listed(name, partial(_is_needed, platform, set())):
-                if file.uploaded:
-                    uploaded[file.url] = file.uploaded
-                wheel = _wheel(file)
-                if wheel and wheel.name == name:
-                    wheels.append(wheel)
-                    continue
-                version = _sdist_version(file.filename, name)
-                if version and not file.is_yanked:
-                    sdists[version] = file.url
-                    hashes[file.url] = file.sha256 or ""
+                if file.name == name and version_of(file.version) is not UNPARSED:
+                    files.add(file)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise FetchError(
                 f"the index's page for {name} is corrupt, or its address is not a valid URL; "
                 "check the address, or try again later"
             ) from None
-        wheels.sort(key=lambda wheel: version_of(wheel.version), reverse=True)
-        return ProjectFiles(wheels, sdists, uploaded, sdist_hashes=hashes)
+        files.wheels.sort(key=lambda wheel: version_of(wheel.version), reverse=True)
+        return files
 
-    def _files_listed(self, name: str, is_needed: Callable[[str], bool]) -> Iterator[ListedFile]:
+    def _files_listed(self, name: str, is_needed: Callable[[str], bool]) -> Iterator[Artifact]:
         from gpu_arch.net import pages
 
         for url in _reachable(self._urls, name):
@@ -125,24 +119,3 @@ def _is_needed(platform: str, foreign_releases: set[str], filename: str) -> bool
     is_first = release not in foreign_releases
     foreign_releases.add(release)
     return is_first
-
-
-def _wheel(file: ListedFile) -> Artifact | None:
-    if not file.filename.endswith(".whl"):
-        return None
-    wheel = Artifact.named(
-        file.filename,
-        file.sha256,
-        file.url,
-        requires_python=file.requires_python,
-        yanked=file.is_yanked,
-        size=file.size,
-    )
-    return wheel if wheel and version_of(wheel.version) is not UNPARSED else None
-
-
-def _sdist_version(filename: str, name: str) -> str | None:
-    match = _SDIST.fullmatch(filename)
-    if match and normalize(match[1]) == name and version_of(match[2]) is not UNPARSED:
-        return match[2]
-    return None

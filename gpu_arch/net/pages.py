@@ -6,37 +6,31 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote, urljoin
 
 from unearth import Link, collector
+from unearth.collector import IndexPage
 
 from gpu_arch.base.locations import is_url, local_path, redact
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.errors import FetchError
 from gpu_arch.net.client import Client, Page
 from gpu_arch.net.remote import check_status, retrying
+from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.platforms import ANY_PLATFORM
 
 _JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 _SHA256_IN_FRAGMENT = re.compile(r"(?:^|&)sha256=([^&]+)")
+_SDIST = re.compile(r"(.+)-([^-]+)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 
 
-class ListedFile(NamedTuple):
-    filename: str
-    url: str
-    sha256: str | None
-    requires_python: str
-    is_yanked: bool
-    size: int | None = None
-    #: In RFC 3339, where the page says.
-    uploaded: str = ""
-
-
-def on_index(client: Client, url: str, is_needed: Callable[[str], bool]) -> Iterable[ListedFile]:
-    """List the files whose names pass `is_needed`. `url` is a project's page, or a folder.
+def on_index(client: Client, url: str, is_needed: Callable[[str], bool]) -> Iterable[Artifact]:
+    """List the wheels and sdists whose names pass `is_needed`, on a project's page or folder.
 
     A page that is absent has no files.
     """
-    fetcher: Any = _Fetcher(client)
+    fetcher: Any = _PageFetcher(client)
     link = _link(url)
     if link.is_file:
         link = Link.from_path(link.file_path / "index.html")
@@ -47,49 +41,47 @@ def on_index(client: Client, url: str, is_needed: Callable[[str], bool]) -> Iter
     except collector.LinkCollectError:
         return ()
     if page.content_type.lower().startswith(_JSON_PAGE):
-        return _in_json(page.content, page.link.url_without_fragment, is_needed)
-    return (file for file in _in_html(page) if is_needed(file.filename))
+        return filter(None, _in_json(page, is_needed))
+    return filter(None, _in_html(page, is_needed))
 
 
-def at_links(client: Client, location: str) -> Iterable[ListedFile]:
-    fetcher: Any = _Fetcher(client)
+def at_links(client: Client, location: str) -> Iterable[Artifact]:
+    fetcher: Any = _PageFetcher(client)
     links = collector.collect_links_from_location(fetcher, _link(location), expand=True)
-    return map(_of_link, links)
+    return filter(None, map(_of_link, links))
 
 
 def _link(location: str) -> Link:
     return Link(location) if is_url(location) else Link.from_path(local_path(location))
 
 
-def _in_json(
-    content: bytes, page_url: str, is_needed: Callable[[str], bool]
-) -> Iterator[ListedFile]:
+def _in_json(page: IndexPage, is_needed: Callable[[str], bool]) -> Iterator[Artifact | None]:
     """Parse a JSON page. unearth's parser drops the sizes (PEP 700)."""
     folders: dict[str, str] = {}
-    page = json.loads(content)
-    version = str((page.get("meta") or {}).get("api-version", "1"))
+    page_url = page.link.url_without_fragment
+    content = json.loads(page.content)
+    version = str((content.get("meta") or {}).get("api-version", "1"))
     if version.partition(".")[0] != "1":  # a later major may redefine the fields (PEP 629)
         raise FetchError(
             f"{redact(page_url)} speaks version {version[:20]} of the index's API, and this "
             "release knows only version 1; upgrade gpu-arch, or use another index"
         )
-    for file in page.get("files", []):
+    for file in content.get("files", []):
         if not is_needed(file["filename"]):
             continue
-        url = _joined(page_url, file.get("url", "").partition("#")[0], folders)
         size = file.get("size")
-        yield ListedFile(
+        yield _wheel_or_sdist(
             file["filename"],
-            url,
             (file.get("hashes") or {}).get("sha256"),
-            file.get("requires-python") or "",
-            bool(file.get("yanked")),
-            size if isinstance(size, int) else None,
-            str(file.get("upload-time") or ""),
+            _joined(page_url, file.get("url", "").partition("#")[0], folders),
+            requires_python=file.get("requires-python") or "",
+            yanked=bool(file.get("yanked")),
+            size=size if isinstance(size, int) else None,
+            uploaded=str(file.get("upload-time") or ""),
         )
 
 
-def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
+def _in_html(page: IndexPage, is_needed: Callable[[str], bool]) -> Iterator[Artifact | None]:
     """Parse an HTML page. unearth's parser is slow, and misses an empty `data-yanked`."""
     parser = collector.IndexHTMLParser()
     parser.feed(page.content.decode(page.encoding or "utf-8"))
@@ -98,13 +90,16 @@ def _in_html(page: collector.IndexPage) -> Iterator[ListedFile]:
     for anchor in parser.anchors:
         url, _, fragment = (anchor.get("href") or "").partition("#")
         url = _joined(base_url, url, folders)
+        filename = unquote(url.partition("?")[0].rpartition("/")[2])
+        if not is_needed(filename):
+            continue
         digest = _SHA256_IN_FRAGMENT.search(fragment)
-        yield ListedFile(
-            unquote(url.partition("?")[0].rpartition("/")[2]),
-            url,
+        yield _wheel_or_sdist(
+            filename,
             digest[1] if digest else None,
-            anchor.get("data-requires-python") or "",
-            "data-yanked" in anchor,
+            url,
+            requires_python=anchor.get("data-requires-python") or "",
+            yanked="data-yanked" in anchor,
             uploaded=anchor.get("data-upload-time") or "",
         )
 
@@ -122,15 +117,25 @@ def _joined(page_url: str, relative: str, folders: dict[str, str]) -> str:
     return folders[start] + rest
 
 
-def _of_link(link: Link) -> ListedFile:
+def _of_link(link: Link) -> Artifact | None:
     sha256 = (link.hashes or {}).get("sha256")
     if not sha256 and link.hash_name == "sha256":
         sha256 = link.hash
-    url = link.url_without_fragment
-    return ListedFile(link.filename, url, sha256, link.requires_python or "", link.is_yanked)
+    listed = {"requires_python": link.requires_python or "", "yanked": link.is_yanked}
+    return _wheel_or_sdist(link.filename, sha256, link.url_without_fragment, **listed)
 
 
-class _Fetcher:
+def _wheel_or_sdist(filename: str, sha256: str | None, url: str, **listed: Any) -> Artifact | None:
+    if filename.endswith(".whl"):
+        return Artifact.named(filename, sha256, url, **listed)
+    match = _SDIST.fullmatch(filename)
+    if not match:
+        return None
+    name, version = normalize(match[1]), match[2]
+    return Artifact(PYPI, name, version, "", ANY_PLATFORM, filename, sha256, url, **listed)
+
+
+class _PageFetcher:
     """Fetches pages for unearth, which by itself takes a failed request for an empty page."""
 
     def __init__(self, client: Client) -> None:

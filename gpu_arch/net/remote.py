@@ -71,7 +71,7 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return 0
 
 
-class _Retries:
+class _Backoff:
     """The pauses between the tries of one request."""
 
     def __init__(self, opener: Opener | None) -> None:
@@ -93,12 +93,12 @@ class _Retries:
 
 def retrying(attempt: Callable[[], _T], opener: Opener | None = None) -> _T:
     """Call `attempt` again after a transient failure. Pauses count against any deadline."""
-    retries = _Retries(opener)
+    backoff = _Backoff(opener)
     while True:
         try:
             return attempt()
         except TransientError as error:
-            retries.pause_or_raise(error)
+            backoff.pause_or_raise(error)
 
 
 def identify(url: str, opener: Opener) -> RemoteIdentity:
@@ -120,7 +120,7 @@ def identify(url: str, opener: Opener) -> RemoteIdentity:
 
 def read_whole(url: str, opener: Opener) -> bytes:
     """Download a small file into memory, in one try."""
-    content = _read_up_to(url, opener, http.MAX_PAGE + 1)
+    content = read_start(url, opener, http.MAX_PAGE + 1)
     _check_size(url, len(content), http.MAX_PAGE)
     return content
 
@@ -130,18 +130,11 @@ def read_start(location: str, opener: Opener | None, size: int) -> bytes:
     if not is_url(location):
         with open(local_path(location), "rb") as file:
             return file.read(size)
-    return _read_up_to(location, opener, size) if opener else b""
-
-
-def _read_up_to(url: str, opener: Opener, size: int) -> bytes:
-    start = bytearray()
-    with opener(url, {}) as response:
-        check_status(url, response.status, response.headers)
-        for chunk in response.chunks:
-            start += chunk
-            if len(start) >= size:
-                break
-    return bytes(start[:size])
+    if not opener:
+        return b""
+    with opener(location, {}) as response:
+        check_status(location, response.status, response.headers)
+        return http.first_bytes(response.chunks, size)
 
 
 def _content_length(response: Response) -> int | None:
@@ -173,7 +166,7 @@ class RemoteFile:
         b"".join(self.chunks(0, 1))
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
-        retries = _Retries(self._opener)
+        backoff = _Backoff(self._opener)
         while start < end:
             try:
                 for chunk in self._read(start, end):
@@ -182,7 +175,7 @@ class RemoteFile:
                         self._progress(len(chunk), self.size)
                     yield chunk
             except TransientError as error:
-                retries.pause_or_raise(error)
+                backoff.pause_or_raise(error)
 
     def _read(self, start: int, end: int) -> Iterator[bytes]:
         """Yield a range of bytes, asking again if the server sends only a part of it."""

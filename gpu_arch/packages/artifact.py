@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpu_arch.base.locations import is_url
@@ -21,12 +22,14 @@ _WHEEL = re.compile(
     r"(?:-(?P<variant>[0-9a-z_.]+))?\.whl",
     re.IGNORECASE,
 )
+# Each search for advice asks again for the tags of thousands of wheels.
+_match_wheel = lru_cache(maxsize=65536)(_WHEEL.fullmatch)
 _CONDA = re.compile(r"(.+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)")
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A wheel or conda package, as an index, a channel or a disk offers it.
+    """A wheel, sdist or conda package, as an index, a channel or a disk offers it.
 
     `build` is a wheel's build tag or conda's build string. `location` is a URL or a path.
     """
@@ -44,6 +47,8 @@ class Artifact:
     yanked: bool = False
     #: In bytes, where the index or channel says.
     size: int | None = None
+    #: In RFC 3339, where the index says.
+    uploaded: str = field(default="", compare=False)
 
     @classmethod
     def named(
@@ -59,7 +64,7 @@ class Artifact:
         `listed` gives the remaining fields, from an index's page.
         """
         sha256 = sha256.lower() if sha256 else None
-        if match := _WHEEL.fullmatch(filename):
+        if match := _match_wheel(filename):
             name, version, build = normalize(match["name"]), match["version"], match["build"] or ""
             platform = platform_of(match["platforms"])
             return cls(PYPI, name, version, build, platform, filename, sha256, location, **listed)
@@ -91,6 +96,10 @@ class Artifact:
         return Package(self.ecosystem, self.name, self.version, build, requires=self.requires)
 
     @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
     def is_local(self) -> bool:
         return bool(self.location) and not is_url(self.location or "")
 
@@ -110,7 +119,7 @@ class Artifact:
         return self._part_of_wheel_name("variant")
 
     def _part_of_wheel_name(self, part: str) -> str:
-        match = _WHEEL.fullmatch(self.filename)
+        match = _match_wheel(self.filename)
         if match is None:
             return ""
         return match[part] or ""

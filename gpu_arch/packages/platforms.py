@@ -9,7 +9,7 @@ from functools import lru_cache
 
 ANY_PLATFORM = "any"
 _SUBDIRS = {"linux-64": "linux_x86_64", "win-64": "win_amd64", "noarch": ANY_PLATFORM}
-_LINUX_TAG = re.compile(r"(?:manylinux(?:\d+|_\d+_\d+)|linux)_(.+)")
+_LINUX_PREFIX = re.compile(r"^manylinux(?:\d+|_\d+_\d+)_")
 
 
 @lru_cache(maxsize=1024)
@@ -19,7 +19,7 @@ def platform_of(tag: str) -> str:
     tag = _SUBDIRS.get(tag, tag).replace("-", "_")
     if tag.startswith(("macosx", "osx")):
         return "macos"
-    return f"linux_{match[1]}" if (match := _LINUX_TAG.fullmatch(tag)) else tag
+    return _LINUX_PREFIX.sub("linux_", tag)
 
 
 def subdir_of(platform: str) -> str:

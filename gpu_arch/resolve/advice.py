@@ -150,7 +150,7 @@ class Advice:
 
     def publisher_index_tags(self) -> Iterator[str]:
         """Yield the indexes that have a set for the unchanged request, the best first."""
-        for tag in list(dict.fromkeys(self._tags_by_age())):
+        for tag in dict.fromkeys(self._tags_by_age()):
             if self._on_indexes([tag], may_move=False, count=1):
                 yield tag
 
@@ -191,11 +191,11 @@ class Advice:
         if not fit or not fit.moved or fit.flaws:
             return None
         # The request must then work as it stands.
-        planner = self._planner
-        listing = replace(
-            planner.listing, overrides=[*planner.listing.overrides, *fit.requirements()]
-        )
-        overridden = Planner(planner.context, listing, planner.offers, planner.policy)
+        overridden = self._planner.with_overrides(fit.requirements())
+        # A misfit in the installer's own choice would need one more pin, so the search can stop.
+        taken = self._timer.by(self._deadline, partial(overridden.unfiltered, self.request))
+        if not taken or not all(map(overridden.policy.admits, taken.releases.values())):
+            return None
         whole = self._alternative(overridden, "", may_move=False)
         is_enough = whole and not (whole.failures or whole.changes or whole.additions)
         return fit if is_enough else None

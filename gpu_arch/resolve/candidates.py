@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
@@ -33,12 +34,13 @@ class Release(NamedTuple):
     name: str
     version: str
     wheel: Artifact | None = None
-    #: Where its sdist is, if it has no wheel.
-    sdist: str = ""
+    #: Only a release without a wheel has this.
+    sdist: Artifact | None = None
 
     @property
     def location(self) -> str:
-        return (self.wheel.location or "") if self.wheel else self.sdist
+        file = self.wheel or self.sdist
+        return (file.location or "") if file else ""
 
     @property
     def identity(self) -> Package:
@@ -121,7 +123,14 @@ class Candidates:
         self._sources: dict[str, Sources] = {}
         self._requires = cache(self._read_requirements)
         self.needs = cache(self._needs)
-        self.overrides = {normalize(rule.name): rule.specifier for rule in listing.overrides}
+        self.overrides = _by_name(listing.overrides)
+
+    def with_overrides(self, overrides: Iterable[Requirement]) -> Candidates:
+        """Return the same releases, whose requirements give way to some more overrides."""
+        other = copy(self)
+        other.needs = cache(other._needs)
+        other.overrides = self.overrides | _by_name(overrides)
+        return other
 
     def releases(self, name: str, wanted: Wanted | None, tag: str = "") -> list[Release] | None:
         """Return a package's releases, the installed one first and then the newest.
@@ -191,17 +200,16 @@ class Candidates:
         if offer.doubt or not (offer.wheels or offer.sdists):
             return None
         if (name, indexes, hashes) not in self._releases:
-            if len(set().union(*offer.sources.values())) > 1:
+            if offer.has_several_sources:
                 self._sources[name] = offer.by_source(listing.interpreter)
-            wheels = [wheel for wheel in offer.wheels if wheel.sha256 in hashes] or offer.wheels
             if listing.from_source & {name, ":all:"}:
                 return None
-            releases = self._installable(name, wheels, offer.sdists)
-            self._releases[name, indexes, hashes] = releases
+            wheels = [wheel for wheel in offer.wheels if wheel.sha256 in hashes] or offer.wheels
+            self._releases[name, indexes, hashes] = self._installable(name, wheels, offer.sdists)
         return self._releases[name, indexes, hashes]
 
     def _installable(
-        self, name: str, wheels: Iterable[Artifact], sdists: Mapping[str, str]
+        self, name: str, wheels: Iterable[Artifact], sdists: Mapping[str, Artifact]
     ) -> list[Release]:
         interpreter = self._listing.interpreter
         by_version = defaultdict(list)
@@ -214,9 +222,9 @@ class Candidates:
                 by_version[version_of(wheel.version)].append(wheel)
 
         releases: dict[Version, Release] = {}
-        for version, location in sdists.items():
+        for version, sdist in sdists.items():
             if version_of(version) not in for_other_pythons:
-                releases[version_of(version)] = Release(name, version, sdist=location)
+                releases[version_of(version)] = Release(name, version, sdist=sdist)
         for number, rivals in by_version.items():
             best = max(rivals, key=interpreter.preference) if len(rivals) > 1 else rivals[0]
             releases[number] = Release(name, best.version, best)
@@ -230,7 +238,7 @@ class Candidates:
                 return sources.with_file(offer.file)
         return sources.with_version(release.version)
 
-    def foreign_versions(self, name: str, homes: set[str]) -> set[Version]:
+    def foreign_versions(self, name: str, homes: Set[str]) -> set[Version]:
         """Return the versions for which an installer may take another project's file."""
         return self._sources.get(name, Sources(())).foreign_versions(homes, self._context.catalog)
 
@@ -247,7 +255,7 @@ class Candidates:
         for scope in self._listing.scoped_rules:
             if scope.package == release.name and scope.version in ("", release.version):
                 excluded |= scope.excluded
-                overrides |= {normalize(rule.name): rule.specifier for rule in scope.overrides}
+                overrides |= _by_name(scope.overrides)
 
         needs = []
         for text in self._requires(release).texts:
@@ -269,12 +277,15 @@ class Candidates:
         compiles_cuda = any(release.name in rule.cuda_sdists for rule in rules)
         if not release.sdist or compiles_cuda or rules.covering(PYPI, release.name):
             return Requires()
-        sha256 = self._offers.sdist_hashes.get(release.sdist, "")
-        requires = sdist_requirements(release.sdist, sha256, self._context)
+        requires = sdist_requirements(release.sdist, self._context)
         # Requirements that the author's build computed are likely to be those for Linux.
         if requires.is_complete or self._listing.interpreter.platform.startswith("linux"):
             return requires
         return Requires()
+
+
+def _by_name(overrides: Iterable[Requirement]) -> dict[str, SpecifierSet]:
+    return {normalize(rule.name): rule.specifier for rule in overrides}
 
 
 _parsed = lru_cache(maxsize=16384)(Requirement)

@@ -45,9 +45,8 @@ _BUILD_NUMBER = re.compile(r"_(\d+)(?:_[a-z]+)?$")
 def advice_on(
     requests: Sequence[CondaRequest], context: Context, offline: bool = False
 ) -> list[CondaAdvice]:
-    sets = CondaSets(
-        AdvisedBuilds(context), CatalogSolver(context) if offline else ChannelSolver(context)
-    )
+    solver = CatalogSolver(context) if offline else ChannelSolver(context)
+    sets = CondaSets(AdvisedBuilds(context), solver)
     return [CondaAdvice(context, sets, request) for request in requests]
 
 

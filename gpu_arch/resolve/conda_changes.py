@@ -220,8 +220,9 @@ def with_pins(
         relatives = [goal.releases.get(other, CONDA) for other in rules.family(CONDA, name)]
         family = list(filter(None, relatives)) or [member]
         chosen = [other for other in family if other.name in asked] or family[:1]
-        if not any(is_cuda_build(other.package.build) for other in chosen):
-            chosen += [member] if is_cuda_build(member.package.build) else []
+        pins_cuda = any(is_cuda_build(other.package.build) for other in chosen)
+        if not pins_cuda and is_cuda_build(member.package.build):
+            chosen.append(member)
         for other in chosen:
             request = with_pin(request, other)
     return request

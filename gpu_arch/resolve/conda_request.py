@@ -42,9 +42,8 @@ class CondaRequest:
 
     def allows_cuda_of(self, row: CatalogBuild, catalog: Catalog) -> bool:
         cuda = cuda_of_row(row, catalog)
-        return not cuda or all(
-            spec.allows_series(str(cuda)) for spec in self.toolkits(catalog.rules)
-        )
+        toolkits = self.toolkits(catalog.rules)
+        return not cuda or all(spec.allows_series(str(cuda)) for spec in toolkits)
 
     def changing(self, name: str, new: CondaSpec | None) -> CondaRequest:
         """Replace a package's specs by `new`, or add it at the end. None drops them."""

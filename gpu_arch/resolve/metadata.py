@@ -82,19 +82,19 @@ class Requires(NamedTuple):
     is_complete: bool = False
 
 
-def sdist_requirements(location: str, sha256: str, context: Context) -> Requires:
+def sdist_requirements(sdist: Artifact, context: Context) -> Requires:
     """Return an sdist's requirements, from the cache or from the start of the file."""
-    key = f"sdist-requirements-1 {sha256}"
-    if sha256 and (cached := context.cache.get(key)):
+    key = f"sdist-requirements-1 {sdist.sha256}"
+    if sdist.sha256 and (cached := context.cache.get(key)):
         texts = cached.package.requires
         return Requires(tuple(text for text in texts if text != _AND_MORE), _AND_MORE not in texts)
     try:
-        archive = read_start(location, context.opener, _MOST_BYTES)
+        archive = read_start(sdist.location or "", context.opener, _MOST_BYTES)
     except (OSError, GpuArchError):
         return Requires()
     requires = _in_pkg_info(_metadata_files(archive))
     # A server may answer with a page of its own, which must not be kept as the sdist's.
-    if sha256 and archive.startswith((b"\x1f\x8b", b"BZ", b"PK")):
+    if sdist.sha256 and archive.startswith((b"\x1f\x8b", b"BZ", b"PK")):
         texts = requires.texts if requires.is_complete else (*requires.texts, _AND_MORE)
         context.cache.put(key, Scan(package=Package(requires=texts)))
     return requires

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TypeVar
 
-from gpu_arch.base.locations import is_url, redact, url_filename
+from gpu_arch.base.locations import is_url, redact
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.terminal import Say
 from gpu_arch.catalog.rows import CatalogBuild
@@ -49,37 +49,44 @@ class Offer:
     """
 
     wheels: list[Artifact] = field(default_factory=list)
-    sdists: dict[str, str] = field(default_factory=dict)
+    sdists: dict[str, Artifact] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
     error: FetchError | None = None
     doubt: str = ""
     exclusive: bool = False
     has_newer: bool = False
-    #: The indexes and folders that list each file, by its location.
-    sources: dict[str, set[str]] = field(default_factory=dict)
+    #: What each index or folder that was read has listed.
+    pages: list[tuple[str, ProjectFiles]] = field(default_factory=list)
 
     def add(self, files: ProjectFiles, source: str) -> None:
         self.wheels += files.wheels
         self.sdists |= files.sdists
-        locations = [wheel.location or "" for wheel in files.wheels]
-        for location in (*locations, *files.sdists.values()):
-            listed_by = files.sources.get(location, {source})
-            self.sources.setdefault(location, set()).update(listed_by)
+        self.pages.append((source, files))
+
+    @cached_property
+    def sources(self) -> dict[str, set[str]]:
+        """The indexes and folders that list each file, by its location."""
+        sources: dict[str, set[str]] = {}
+        for source, files in self.pages:
+            for file in files.all:
+                location = file.location or ""
+                sources.setdefault(location, set()).update(files.sources.get(location, {source}))
+        return sources
+
+    @property
+    def has_several_sources(self) -> bool:
+        if len(self.pages) == 1 and not self.pages[0][1].sources:
+            return False  # the usual case, in which no file need be looked at
+        return len(set().union(*self.sources.values())) > 1
 
     def by_source(self, interpreter: Interpreter) -> Sources:
         """Return the files that an interpreter can install, each with where it is listed."""
-        files = []
-        for version, location in self.sdists.items():
-            files.append((version, Distribution(url_filename(location), location)))
-        for wheel in self.wheels:
-            if interpreter.rank(wheel) is not None:
-                file = Distribution(wheel.filename, wheel.location, wheel.sha256)
-                files.append((wheel.version, file))
-
         offered = []
-        for version, file in files:
-            for source in self.sources.get(file.location or "", ()):
-                offered.append(OfferedFile(version, file, source))
+        for file in (*self.sdists.values(), *self.wheels):
+            if not file.is_wheel or interpreter.rank(file) is not None:
+                listed = Distribution(file.filename, file.location, file.sha256)
+                for source in self.sources.get(file.location or "", ()):
+                    offered.append(OfferedFile(file.version, listed, source))
         return Sources(offered)
 
     @property
@@ -110,7 +117,6 @@ class Offers:
         platform: str = "",
     ) -> None:
         self._platform = platform
-        self.sdist_hashes: dict[str, str] = {}
         self._cutoffs = cutoffs or Cutoffs()
         #: The packages that a cutoff could not be applied to: those whose index gives no upload
         #: times, and those whose index was not read.
@@ -196,15 +202,17 @@ class Offers:
         self, cutoff: datetime, name: str, files: ProjectFiles, offer: Offer
     ) -> ProjectFiles:
         """Drop the files uploaded after a cutoff. If the index has no times, note that instead."""
-        if not files.uploaded:
-            if files.wheels or files.sdists:
-                self.undated.add(name)
+        dated = [file for file in files.all if file.uploaded]
+        if files.all and not dated:
+            self.undated.add(name)
             return files
-        earlier = {url for url, time in files.uploaded.items() if _is_before(time, cutoff)}
-        wheels = [wheel for wheel in files.wheels if wheel.location in earlier]
-        sdists = {version: url for version, url in files.sdists.items() if url in earlier}
-        offer.has_newer |= len(earlier) < len(files.uploaded)
-        return ProjectFiles(wheels, sdists, sources=files.sources)
+        earlier = ProjectFiles([], {}, files.sources)
+        for file in dated:
+            if _is_before(file.uploaded, cutoff):
+                earlier.add(file)
+            else:
+                offer.has_newer = True
+        return earlier
 
     def _may_read(self, url: str) -> bool:
         """Tell whether a location may be read. An empty `url` means the default index."""
@@ -220,7 +228,7 @@ class Offers:
             offer.error = self._down[place]
             return None
         try:
-            files = self._files(name, place)
+            return self._files(name, place)
         except FetchError as error:
             offer.error = error
             if error.status != _REFUSAL:
@@ -232,8 +240,6 @@ class Offers:
                     "if it has those packages, check the credentials"
                 )
             return None
-        self.sdist_hashes.update(files.sdist_hashes)
-        return files
 
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
         """Fetch a package's files. Inside an installer, a subclass asks the installer's finder."""

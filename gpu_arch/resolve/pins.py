@@ -120,9 +120,9 @@ class Pinner:
             if not self._rules.is_support_library(PYPI, name):
                 unfollowed.append(name)
         applications = {}
-        for name in (asked.name for asked in wanted):
-            if not self._rules.is_framework(name) and not self._rules.framework_of(name):
-                applications[name] = result.releases[name].version
+        for asked in wanted:
+            if not frameworks_and_companions([asked.name], self._rules):
+                applications[asked.name] = result.releases[asked.name].version
         held_back = set()
         for member in solution.settled.releases:
             if member.is_requested and member.displaced and not self._rules.covering(*member.key):
@@ -160,8 +160,7 @@ class Pinner:
     def _cuda_packages(
         self, wanted: Sequence[Wanted], result: Resolution, tag: str
     ) -> list[CudaPackage]:
-        names = [asked.name for asked in wanted]
-        names += sorted(result.releases, key=self._rank)
+        names = [asked.name for asked in wanted] + sorted(result.releases, key=self._rank)
         packages = []
         for name in dict.fromkeys(names):
             release = result.releases[name]

@@ -64,6 +64,12 @@ class Planner:
         other._original = self._original
         return other
 
+    def with_overrides(self, overrides: Sequence[Requirement]) -> Planner:
+        listing = replace(self.listing, overrides=[*self.listing.overrides, *overrides])
+        other = Planner(self.context, listing, self.offers, self.policy)
+        other.candidates = self.candidates.with_overrides(overrides)
+        return other
+
     def with_policy(self, policy: BuildPolicy) -> Planner:
         """Return a planner for another machine, which reuses what was read from the indexes."""
         if policy.installed != self.policy.installed:
@@ -87,7 +93,7 @@ class Planner:
         """Return roughly what a request brings. For another Python, this spares a resolve."""
         return self._original.unfiltered(wanted) or self.unfiltered(wanted)
 
-    def homes(self, wanted: Sequence[Wanted]) -> dict[str, set[str]]:
+    def homes(self, wanted: Sequence[Wanted]) -> dict[str, frozenset[str]]:
         """Return the sources that an installer takes each package from, where it has a choice.
 
         If the request has no solution, each requested package counts by itself.
@@ -104,7 +110,7 @@ class Planner:
         homes = {}
         for release in releases:
             if sources := planner.candidates.sources_of(release):
-                homes[release.name] = sources
+                homes[release.name] = frozenset(sources)
         return homes
 
     def set_of(self, wanted: Sequence[Wanted], resolution: Resolution) -> ReleaseSet:
@@ -168,7 +174,7 @@ class _Plan:
         self._plain = planner.outline(wanted)
         self._homes = planner.homes(wanted)
         self._taken_plainly = self._plain.releases if self._plain and planner.is_original else {}
-        self._foreign_versions: dict[str, set[Version]] = {}
+        self._foreign_versions = cache(planner.candidates.foreign_versions)
         self._applications = self._leading_to_cuda()
 
     @cached_property
@@ -191,10 +197,7 @@ class _Plan:
         name = release.name
         if name not in self._homes or release == self._taken_plainly.get(name):
             return False
-        if name not in self._foreign_versions:
-            candidates = self._planner.candidates
-            self._foreign_versions[name] = candidates.foreign_versions(name, self._homes[name])
-        return version_of(release.version) in self._foreign_versions[name]
+        return version_of(release.version) in self._foreign_versions(name, self._homes[name])
 
     def solve(self, freed: set[str], held: Mapping[str, str]) -> JudgedResolution | Conflict:
         wanted = []

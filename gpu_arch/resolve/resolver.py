@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from gpu_arch.resolve.candidates import Candidates, Need, Release, nearest_first
 from gpu_arch.resolve.pin_search import Conflict
 
 _MAX_ROUNDS = 20_000
+_parsed = lru_cache(maxsize=4096)(SpecifierSet)
 
 
 class Choice(NamedTuple):
@@ -93,7 +94,7 @@ class Resolution:
 def resolve(
     wanted: Sequence[Wanted], listing: Listing, candidates: Candidates, terms: Terms
 ) -> Resolution | Conflict:
-    provider = _Provider(wanted, listing, candidates, terms)
+    provider = _ReleaseProvider(wanted, listing, candidates, terms)
     if terms.reads_ahead:
         provider.read_ahead()
     try:
@@ -110,7 +111,7 @@ def resolve(
     return Resolution(releases, needs, frozenset(unfollowed))
 
 
-class _Provider(AbstractProvider[Need, Choice, Key]):
+class _ReleaseProvider(AbstractProvider[Need, Choice, Key]):
     def __init__(
         self, wanted: Sequence[Wanted], listing: Listing, candidates: Candidates, terms: Terms
     ) -> None:
@@ -178,9 +179,10 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
     def get_preference(self, identifier: Key, *args: Any, **kwargs: Any) -> Any:
         """Order as pip does: pinned, just in conflict, capped, and then as requested."""
         name, extras = identifier
-        needs = [entry.requirement for entry in kwargs["information"][identifier]]
-        is_pinned = any(need.is_pinned for need in needs)
-        is_capped = any(need.is_capped for need in needs)
+        is_pinned = is_capped = False
+        for need, _parent in kwargs["information"][identifier]:
+            is_pinned |= need.is_pinned
+            is_capped |= need.is_capped
         order = self._order.get(name, len(self._order))
         has_clashed = name in self._clashing
         turn = self._terms.turn_of(name)
@@ -208,7 +210,7 @@ class _Provider(AbstractProvider[Need, Choice, Key]):
 
     def _start_admitted(self, name: str, specifiers: frozenset[str]) -> Iterator[Release]:
         """Return the releases to try. Copies of the iterator share the work of finding them."""
-        specifier = self._constraints[name] & ",".join(sorted(specifiers))
+        specifier = self._constraints[name] & _parsed(",".join(sorted(specifiers)))
         admitted = filter(self._terms.admits, self._matching(name, specifier))
         return tee(islice(admitted, self._terms.most_releases(name)), 1)[0]
 

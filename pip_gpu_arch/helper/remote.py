@@ -20,9 +20,9 @@ from gpu_arch.base.source import CHUNK
 from gpu_arch.base.terminal import printable
 from gpu_arch.judge.sets import Member
 from gpu_arch.judge.sources import OfferedFile
-from gpu_arch.judge.wheels import Distribution
+from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.net import http
-from gpu_arch.packages.artifact import Artifact, InstalledFiles
+from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.report.commands import Invocation
@@ -179,11 +179,8 @@ class RemotePip:
         files = ProjectFiles([], {}, sources=sources)
         for version, file, source, is_yanked in self.offers(name):
             sources.setdefault(file.location or "", set()).add(source)
-            wheel = Artifact.named(file.filename, file.sha256, file.location)
-            if wheel:
-                files.wheels.append(replace(wheel, yanked=is_yanked))
-            elif not is_yanked:
-                files.sdists[version] = file.location or ""
+            artifact = replace(artifact_of(file), location=file.location, yanked=is_yanked)
+            files.add(artifact if artifact.is_wheel else replace(artifact, version=version))
         return files
 
     def versions_at(self, page: str) -> list[str]:

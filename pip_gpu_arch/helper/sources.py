@@ -40,19 +40,19 @@ class SourceGuard:
         if name in self._pip.installed and not is_installed_by_url:
             installed_from = sources.with_version(self._pip.installed[name])
             # pip records no origin, and a wheelhouse of the user's rarely keeps old releases.
-            installed_from |= {
-                other.source for other in sources.offered if not is_url(other.source)
-            }
+            for other in sources.offered:
+                if not is_url(other.source):
+                    installed_from.add(other.source)
         # A second resolve is slow, and most names plainly stand for one project.
         matches_installed = name not in self._pip.installed or offer.source in installed_from
         if matches_installed and sources.has_every_file(offer.source):
             return False
 
         plain = self._plain_result.get(name)
-        if plain:
-            origins = (
-                sources.with_file(plain.distribution) if plain.distribution else installed_from
-            )
+        if plain and plain.distribution:
+            origins = sources.with_file(plain.distribution)
+        elif plain:
+            origins = installed_from
         elif self._plain_result:
             return False  # plain pip would not install it at all
         else:

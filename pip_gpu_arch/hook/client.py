@@ -104,7 +104,7 @@ class HelperClient:
             # With -v, pip logs at a level of its own, just below INFO.
             "is_verbose": logging.getLogger().isEnabledFor(logging.INFO - 1),
         }
-        fetcher = _Fetcher(resolver.factory.preparer._session)
+        fetcher = _SessionFetcher(resolver.factory.preparer._session)
         self.helper.handlers.update(open=fetcher.open, read=fetcher.read, close=fetcher.close)
         if asked_for & self.covered.names:
             self.begin()
@@ -148,7 +148,7 @@ class HelperClient:
         return self.stop
 
 
-class _Fetcher:
+class _SessionFetcher:
     """Fetches through pip's session, to use its credentials, proxies and certificates.
 
     A failure is returned as its type and text, which the helper words without secrets.

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpu_arch.linking.facts import Linking, Sureness
+from gpu_arch.linking.facts import Certainty, Linking
 from tests.linking.compiled import (
     MODULE,
     ONE,
@@ -37,7 +37,7 @@ def test_the_sizes_in_the_records_say_whose_files_are_on_top(site, inspect, last
     os.utime(site / f"{last.replace('-', '_')}-1.20.dist-info", (1, 1))
     (fact,) = inspect().shared
     assert (fact.on_top.name, fact.beneath[0].name) == (last, first)
-    assert (fact.paths, fact.sureness) == ((str(site / MODULE),), Sureness.CERTAIN)
+    assert (fact.paths, fact.certainty) == ((str(site / MODULE),), Certainty.MEASURED)
     assert bool(really(site, f"CDLL({MODULE!r}).run_on_gpu")) == (last == "onnxruntime")
 
 
@@ -45,7 +45,7 @@ def test_the_files_that_went_with_the_other_package(site, inspect):
     install_build(site, "onnxruntime-gpu")
     (site / MODULE).unlink()
     (fact,) = inspect().removed
-    assert (fact.package.name, fact.sureness) == ("onnxruntime-gpu", Sureness.CERTAIN)
+    assert (fact.package.name, fact.certainty) == ("onnxruntime-gpu", Certainty.MEASURED)
 
 
 def test_packages_without_cuda_may_share_files(site, inspect):

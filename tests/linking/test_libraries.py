@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_arch.linking.facts import Linking, Sureness
+from gpu_arch.linking.facts import Certainty, Linking
 from gpu_arch.linking.loader import nvidia_library
 from tests.linking.compiled import (
     CUBLAS,
@@ -35,11 +35,11 @@ def test_a_linked_library_is_missing_until_the_loader_finds_it(site, inspect):
     install(site, "app", "1", {"app/_C.so": links_cublas()})
     (fact,) = inspect().libraries
     assert [one.provider.requirement for one in fact.libraries] == ["nvidia-cublas-cu11"]
-    assert (fact.is_linked, fact.cuda, fact.sureness) == (True, 11, Sureness.LIKELY)
+    assert (fact.is_linked, fact.cuda, fact.certainty) == (True, 11, Certainty.LIKELY)
 
     install(site, "nvidia-cuda-runtime-cu12", "12.4", {RUNTIME_PATH: library(RUNTIME)})
     (fact,) = inspect().libraries
-    assert (fact.installed_cuda, fact.sureness) == (12, Sureness.CERTAIN)
+    assert (fact.installed_cuda, fact.certainty) == (12, Certainty.MEASURED)
 
     install_cublas(site)
     folder = str(site / CUBLAS_FOLDER)
@@ -64,7 +64,7 @@ def test_the_runtime_is_needed_by_whichever_library_links_it(site, inspect):
     install(site, "nvidia-cuda-runtime-cu12", "12.4", {RUNTIME_PATH: library(RUNTIME)})
     calls = library(links=(named("libcudart.so.11.0"),))
     install(site, "app", "1", {"app/kernels.so": opens("plugin.so"), "app/_C.so": calls})
-    assert [fact.sureness for fact in inspect().libraries] == [Sureness.LIKELY]
+    assert [fact.certainty for fact in inspect().libraries] == [Certainty.LIKELY]
     assert "libcudart.so.11.0: cannot open" in really(site, LOAD)
 
 
@@ -84,7 +84,7 @@ def test_an_extension_has_what_torch_loaded_and_is_not_blamed_for_what_torch_lac
     torch_with_cublas(site)
     install(site, "app", "1", {"app/_C.so": extension(NEW, cublas())})
     (fact,) = inspect().libraries
-    assert (fact.package.name, fact.sureness) == ("torch", Sureness.CERTAIN)
+    assert (fact.package.name, fact.certainty) == ("torch", Certainty.MEASURED)
     assert f"{CUBLAS}: cannot open" in really(site, "import torch")
 
     install_cublas(site)
@@ -97,7 +97,7 @@ def test_a_library_that_is_opened_by_name(site, inspect):
     install(site, "app", "1", {"app/_C.so": opens(CUBLAS, "libnccl.so.2", "libcuda.so.1")})
     (fact,) = inspect().libraries
     assert [one.name for one in fact.libraries] == [CUBLAS]
-    assert (fact.is_linked, fact.sureness) == (False, Sureness.LIKELY)
+    assert (fact.is_linked, fact.certainty) == (False, Certainty.LIKELY)
 
     install(site, "app", "1", {"app/_C.so": opens("libcublas.so.10", CUBLAS)})
     assert really(site, run)
@@ -105,7 +105,7 @@ def test_a_library_that_is_opened_by_name(site, inspect):
     assert not inspect(LD_LIBRARY_PATH=str(site / CUBLAS_FOLDER)).libraries
     torch_with_cublas(site)
     install(site, "app", "1", {"app/_C.so": opens(CUBLAS)})
-    assert [fact.sureness for fact in inspect().libraries] == [Sureness.POSSIBLE]
+    assert [fact.certainty for fact in inspect().libraries] == [Certainty.POSSIBLE]
     assert not really(site, f"import torch; {run}")
 
 
@@ -133,24 +133,24 @@ PRELOAD = f"ctypes.CDLL('nvidia/nvjitlink/lib/{JITLINK}')\n"
 
 
 @pytest.mark.parametrize(
-    ("first", "preload", "sureness"),
+    ("first", "preload", "certainty"),
     [
-        ((2,), "", Sureness.CERTAIN),
-        ((4, "another_version"), "", Sureness.CERTAIN),
-        ((2,), f"try: pass\nexcept OSError: {PRELOAD}", Sureness.CERTAIN),
-        ((2,), PRELOAD, Sureness.POSSIBLE),
+        ((2,), "", Certainty.MEASURED),
+        ((4, "another_version"), "", Certainty.MEASURED),
+        ((2,), f"try: pass\nexcept OSError: {PRELOAD}", Certainty.MEASURED),
+        ((2,), PRELOAD, Certainty.POSSIBLE),
         ((6,), "", None),
     ],
 )
 def test_an_older_library_that_the_variable_puts_first(
-    site, inspect, tmp_path, first, preload, sureness
+    site, inspect, tmp_path, first, preload, certainty
 ):
     torch_with_jitlink(site, preload)
     (tmp_path / JITLINK).write_bytes(jitlink(*first)[1])
     variables = {"LD_LIBRARY_PATH": str(tmp_path)}
     facts = inspect(**variables).older
-    assert [fact.sureness for fact in facts] == ([sureness] if sureness else [])
-    assert bool(really(site, "import torch", **variables)) == (sureness is Sureness.CERTAIN)
+    assert [fact.certainty for fact in facts] == ([certainty] if certainty else [])
+    assert bool(really(site, "import torch", **variables)) == (certainty is Certainty.MEASURED)
     for fact in facts:
         assert (fact.symbols, fact.needed_by) == (("__nvJitLinkCreate_12_4",), CUSPARSE)
         assert (fact.is_from_variable, fact.holder.name) == (True, "nvidia-nvjitlink-cu12")
@@ -162,14 +162,14 @@ def test_a_lower_version_that_lacks_nothing_is_only_possibly_a_flaw(site, inspec
     (tmp_path / f"{JITLINK}.3.1").write_bytes(jitlink(4)[1])
     (tmp_path / JITLINK).symlink_to(f"{JITLINK}.3.1")
     (fact,) = inspect(LD_LIBRARY_PATH=str(tmp_path)).older
-    assert (fact.symbols, fact.sureness) == ((), Sureness.POSSIBLE)
+    assert (fact.symbols, fact.certainty) == ((), Certainty.POSSIBLE)
 
 
 def test_the_environments_own_copy_may_be_too_old(site, inspect):
     torch_with_jitlink(site)
     (site / "nvidia/nvjitlink/lib" / JITLINK).write_bytes(jitlink(1)[1])
     (fact,) = inspect().older
-    assert (fact.is_from_variable, fact.sureness) == (False, Sureness.CERTAIN)
+    assert (fact.is_from_variable, fact.certainty) == (False, Certainty.MEASURED)
     assert fact.symbols[0] in really(site, "import torch")
 
 

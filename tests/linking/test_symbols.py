@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.evidence.installed import installed_packages
-from gpu_arch.linking.facts import Linking, Sureness
+from gpu_arch.linking.facts import Certainty, Linking
 from gpu_arch.linking.inspection import inspect_wheel
 from tests.linking.compiled import (
     NEW,
@@ -39,7 +39,7 @@ def test_the_symbol_is_named_on_which_the_import_fails(site, inspect):
     facts = inspect()
     (fact,) = facts.symbols
     assert (fact.package.name, fact.torch.version) == ("stale", "2.7.1")
-    assert (fact.symbols, fact.sureness) == ((OLD,), Sureness.CERTAIN)
+    assert (fact.symbols, fact.certainty) == ((OLD,), Certainty.MEASURED)
     assert {Path(file).parent.name for file in facts.extensions} == {"stale", "fresh"}
     assert really(site, "import stale").endswith(f"undefined symbol: {OLD}")
     assert not really(site, "import fresh")
@@ -48,7 +48,7 @@ def test_the_symbol_is_named_on_which_the_import_fails(site, inspect):
 def test_an_extension_for_cuda_does_not_load_beside_a_cpu_torch(site, inspect):
     install(site, "ext", "1", {"ext/_C.so": extension(NEW, named("libc10_cuda.so"))})
     (fact,) = inspect().symbols
-    assert (fact.libraries, fact.sureness) == (("libc10_cuda.so",), Sureness.CERTAIN)
+    assert (fact.libraries, fact.certainty) == (("libc10_cuda.so",), Certainty.MEASURED)
     assert "libc10_cuda.so: cannot open" in really(site, "import torch; CDLL('ext/_C.so')")
 
 
@@ -86,15 +86,15 @@ def test_what_loads_raises_no_alarm(site, inspect, case):
 
 
 @pytest.mark.parametrize(
-    ("files", "sureness"),
+    ("files", "certainty"),
     [
-        ({"ext/torch-2.2/_C.so": OLD, "ext/torch-2.3/_C.so": OLD}, Sureness.POSSIBLE),
-        ({"ext/_C.so": NEW, "ext/_io.so": NEW, "ext/_rare.so": OLD}, Sureness.LIKELY),
+        ({"ext/torch-2.2/_C.so": OLD, "ext/torch-2.3/_C.so": OLD}, Certainty.POSSIBLE),
+        ({"ext/_C.so": NEW, "ext/_io.so": NEW, "ext/_rare.so": OLD}, Certainty.LIKELY),
     ],
 )
-def test_it_is_not_certain_where_the_package_may_do_without(site, inspect, files, sureness):
+def test_it_is_not_certain_where_the_package_may_do_without(site, inspect, files, certainty):
     install(site, "ext", "1", {path: extension(symbol) for path, symbol in files.items()})
-    assert [fact.sureness for fact in inspect().symbols] == [sureness]
+    assert [fact.certainty for fact in inspect().symbols] == [certainty]
 
 
 def test_without_torch_an_extension_is_said_to_be_unchecked(site, inspect):

@@ -85,3 +85,13 @@ def test_an_old_sdist_is_no_way_round_a_misfit(own_index, cli, tmp_path):
     own_index(metadata=True)
     said = cli("suggest", "app", *PASCAL)
     assert (said.code, "torch 2.14.1+cu126" in said.out) == (0, True), said
+
+
+@pytest.mark.parametrize(("beside", "is_offered"), [("unrelated", True), ("vllm", False)])
+def test_an_override_is_offered_only_if_no_misfit_is_left(
+    beside, is_offered, own_index, cli, tmp_path
+):
+    wheel(tmp_path, "app", "1", CODE, ["torch==2.16.0", beside])
+    own_index(metadata=True)
+    said = cli("suggest", "app", *PASCAL)
+    assert (said.code, "It may work with torch 2.7.1" in said.out) == (1, is_offered), said

@@ -22,7 +22,6 @@ from gpu_arch.linking.facts import (
     MissingSymbols,
     OlderLibrary,
     Provider,
-    Sureness,
 )
 from gpu_arch.model import Machine
 from gpu_arch.packages.interpreter import allows, version_of
@@ -35,10 +34,10 @@ _MOST_NAMED = 3
 
 def load_failures(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield the missing symbols, missing libraries and old libraries that may break a package."""
-    for flaw, sureness in _suspicions(releases, machine, rules):
-        if sureness is Sureness.CERTAIN:
+    for flaw, certainty in _suspicions(releases, machine, rules):
+        if certainty is Certainty.MEASURED:
             yield flaw
-        elif sureness is Sureness.LIKELY:
+        elif certainty is Certainty.LIKELY:
             yield replace(flaw, certainty=Certainty.POSSIBLE)
 
 
@@ -61,8 +60,8 @@ def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator
 
 def harmless(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield the oddities that healthy environments have too. They deserve a note at most."""
-    for flaw, sureness in _suspicions(releases, machine, rules):
-        if sureness is Sureness.POSSIBLE:
+    for flaw, certainty in _suspicions(releases, machine, rules):
+        if certainty is Certainty.POSSIBLE:
             yield replace(flaw, certainty=Certainty.POSSIBLE)
 
 
@@ -92,36 +91,36 @@ def _read(releases: ReleaseSet) -> Iterator[tuple[Member, Linking]]:
 
 def _suspicions(
     releases: ReleaseSet, machine: Machine, rules: Rules
-) -> Iterator[tuple[Flaw, Sureness]]:
+) -> Iterator[tuple[Flaw, Certainty]]:
     """Yield each fact as a flaw, with the confidence that it matters on this machine."""
-    for flaw, sureness in _facts_as_flaws(releases, machine, rules):
+    for flaw, certainty in _facts_as_flaws(releases, machine, rules):
         rule = rules.of(*flaw.culprit.key)
         # With no GPU, only torch and its extensions need NVIDIA's libraries, to be imported at all.
         extensions = (flaw.culprit.on_disk or Linking()).extensions
         if rule and rule.needed_only_for:
             reason = f"{flaw.reason}; that matters only for {rule.needed_only_for}"
-            yield replace(flaw, reason=reason), Sureness.POSSIBLE
+            yield replace(flaw, reason=reason), Certainty.POSSIBLE
         elif machine.gpus or extensions or (rule and rule.foundation):
-            yield flaw, sureness
+            yield flaw, certainty
         else:
-            yield flaw, Sureness.POSSIBLE
+            yield flaw, Certainty.POSSIBLE
 
 
 def _facts_as_flaws(
     releases: ReleaseSet, machine: Machine, rules: Rules
-) -> Iterator[tuple[Flaw, Sureness]]:
+) -> Iterator[tuple[Flaw, Certainty]]:
     for member, facts in _read(releases):
         for symbols in facts.symbols:
             # A companion's mismatch says the same, and names the releases that belong together.
             if all(flaw.culprit is not member for flaw in mismatches(releases, machine, rules)):
                 torch = member_for(symbols.torch, releases)
-                yield _symbols_flaw(member, torch, symbols), symbols.sureness
+                yield _symbols_flaw(member, torch, symbols), symbols.certainty
     for member, facts in _read(releases):
         for missing in facts.libraries:
-            yield _libraries_flaw(member, missing, releases), missing.sureness
+            yield _libraries_flaw(member, missing, releases), missing.certainty
     for member, facts in _read(releases):
         for older in facts.older:
-            yield _older_flaw(member, older, releases), older.sureness
+            yield _older_flaw(member, older, releases), older.certainty
 
 
 def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:

@@ -10,7 +10,7 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Strength
 from gpu_arch.judge.kinds.loading import member_for
 from gpu_arch.judge.sets import Member, ReleaseSet
-from gpu_arch.linking.facts import SharedFiles, Sureness, is_named_for_cuda
+from gpu_arch.linking.facts import SharedFiles, is_named_for_cuda
 from gpu_arch.model import Machine
 from gpu_arch.report.words import listed
 
@@ -25,7 +25,7 @@ def overwritten_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> 
             continue
         shared |= dict.fromkeys(member.on_disk.shared)
         for removed in member.on_disk.removed:
-            if removed.sureness is Sureness.CERTAIN and not member.on_disk.shared:
+            if removed.certainty is Certainty.MEASURED and not member.on_disk.shared:
                 reason = "has lost its files, as happens when a package that shared them is removed"
                 evidence = (f"{removed.paths[0]} is gone",)
                 yield _overwritten(member, reason, Strength.WARN, evidence=evidence)
@@ -48,7 +48,7 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
     wanted = max(sharers, key=priority)
     others = tuple(member for member in sharers if member is not wanted)
     evidence = (f"both install {fact.paths[0]}",)
-    if wanted is not on_top and fact.sureness is not Sureness.POSSIBLE:
+    if wanted is not on_top and fact.certainty is not Certainty.POSSIBLE:
         reason = f"has been overwritten by {on_top}"
         rule = rules.of(*wanted.key)
         # Another CUDA's build of a side library serves most programs as well.
