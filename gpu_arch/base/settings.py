@@ -201,6 +201,8 @@ def _table_values(path: str) -> dict[str, Value]:
     where = f"{path}, tool.{PROJECT_TABLE}"
     if not isinstance(table, dict):
         raise InputError(f"{where}: expected a table, with `gpus` and `driver`; correct the file")
+    if str(table.pop("schema", SCHEMA)) != SCHEMA:
+        raise InputError(f"{where}: its schema needs a newer gpu-arch; upgrade it")
     values = {}
     for key, value in table.items():
         if key not in _PROJECT_KEYS:

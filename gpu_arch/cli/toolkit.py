@@ -68,7 +68,7 @@ def _compilers(args: argparse.Namespace, context: Context) -> Compilers:
     if args.cuda:
         framework = Framework(framework_name(context.rules), "", CudaVersion.parse(args.cuda))
         return Compilers(context, framework, os.environ)
-    path = locate(args.python or default_python())
+    path = locate(args.python or default_python(os.curdir))
     python, findings = inspect(path, context.settings.timeout)
     if not python:
         cause = next(finding.summary for finding in findings if finding.is_problem)

@@ -8,6 +8,7 @@ import shutil
 from enum import Enum
 from typing import NamedTuple
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.pythons import locate
 from gpu_arch.base.terminal import command_line
@@ -51,12 +52,6 @@ class Record(NamedTuple):
     #: The Python of the gpu-arch that all the files lead to.
     python: str
     entries: tuple[Entry, ...]
-
-
-def data_folder() -> str:
-    from platformdirs import user_data_dir
-
-    return user_data_dir("gpu-arch", appauthor=False)
 
 
 def shim_folder() -> str:

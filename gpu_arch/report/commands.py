@@ -89,12 +89,6 @@ def render(words: Iterable[object]) -> str:
     return command_line(shown)
 
 
-def relock_command(names: Sequence[str], own_options: Sequence[str]) -> str:
-    """Render the command that moves packages in `uv.lock`. Plain uv would take their newest."""
-    upgrades = [word for name in names for word in ("--upgrade-package", name)]
-    return render(["gpu-arch", "uv", "lock", *upgrades, *own_options])
-
-
 def fix_command(file: str, options: Sequence[str]) -> str:
     """Render `gpu-arch fix`. With no file, it takes the folder's usual one."""
     return render(["gpu-arch", "fix", *filter(None, [file]), *options])

@@ -10,6 +10,7 @@ from gpu_arch.judge.flaw import Certainty, Flaw
 from gpu_arch.judge.sets import Member
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.report import words
+from gpu_arch.report.commands import fix_command, render
 from gpu_arch.report.words import LET_THROUGH, listed, why, your_gpus
 
 
@@ -64,8 +65,37 @@ def newer_elsewhere(name: str, version: str | None) -> str:
     return f"Its publisher's index has {name} {version}. To use it, set GPU_ARCH_TORCH_INDEX=auto."
 
 
+def project_cure(file: str, syncs: bool, own_options: Sequence[str]) -> str:
+    """Give the one command that makes a uv project and its lock fit."""
+    named = "" if file == "pyproject.toml" else file
+    command = fix_command(named, ["--sync" if syncs else "--write", *own_options])
+    return f"To record this GPU in the project, and take what fits: {command}"
+
+
+def see_matrix(name: str) -> str:
+    return f"To see which GPUs each release runs on: {render(['gpu-arch', 'matrix', name])}"
+
+
+def search_longer(request: Sequence[str]) -> str:
+    return f"To search for longer: {render(['gpu-arch', 'suggest', *request])}"
+
+
+def possible_cause(rejections: Sequence[Assessment]) -> str:
+    return f"This may be the cause: {set_aside(rejections)}."
+
+
+def build_requirement(rejections: Sequence[Assessment], is_let_through: bool) -> str:
+    if is_let_through:
+        return f"warning: a build requirement is let through, though {set_aside(rejections)}"
+    return f"note: a build is given another release: {set_aside(rejections)}"
+
+
 def replacement(installed: Assessment) -> str:
     return f"Replacing the installed {installed.artifact}: {why(installed.verdict)}."
+
+
+def building_again(names: Sequence[str], machine: Machine) -> str:
+    return f"Building {listed(names)} again, for {your_gpus(machine)} and this environment."
 
 
 def downgrade(name: str, taken: str, wanted: str, cause: str, machine: Machine) -> str:

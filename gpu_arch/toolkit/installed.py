@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.processes import output_of
 from gpu_arch.model import Capability, CudaVersion
 
@@ -69,9 +70,7 @@ class Toolkit:
 
 def our_folder() -> str:
     """Return the folder of the toolkits that we fetch. Its number versions the layout."""
-    from platformdirs import user_data_dir
-
-    return os.path.join(user_data_dir("gpu-arch", appauthor=False), "toolkits-1")
+    return os.path.join(data_folder(), "toolkits-1")
 
 
 def default_toolkit(variables: Mapping[str, str]) -> Toolkit | None:

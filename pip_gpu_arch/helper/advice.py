@@ -18,9 +18,8 @@ from gpu_arch.net.index import IndexOptions, ProjectFiles
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.metadata import Package
 from gpu_arch.projects.manifests.listing import UNREADABLE, Listing, Wanted
+from gpu_arch.report import installs
 from gpu_arch.report.advice import offer, override, ways_out
-from gpu_arch.report.commands import fix_command, relock_command, render
-from gpu_arch.report.installs import newer_elsewhere
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.offers import Offers, SearchTimer
 from gpu_arch.resolve.planner import Planner
@@ -44,10 +43,12 @@ class InstallAdviser:
         self._asked = asked
         # A local tag shows that the user has named a publisher's index, so that we add none.
         is_named = any("+" in build.artifact.version for build in builds.rejections)
+        settings = builds.context.settings
         self._invocation = replace(
             asked.invocation,
-            own_options=builds.context.machine_options,
-            finds_index=bool(builds.context.settings.publisher_index) and not is_named,
+            own_options=() if settings.gpus_file else builds.context.machine_options,
+            gpus_file=settings.gpus_file,
+            finds_index=bool(settings.publisher_index) and not is_named,
         )
         self._files = cache(files)
         self._timer = SearchTimer(builds.context.say)
@@ -60,13 +61,12 @@ class InstallAdviser:
     def next_step(self, name: str) -> str:
         """Say what to do after a refusal for which no way out was found."""
         if not self._timer.was_cut_short:
-            return f"To see which GPUs each release runs on: {render(['gpu-arch', 'matrix', name])}"
+            return installs.see_matrix(name)
         invocation = self._invocation
         words = [one for one in self._asked.requirements if _name_of(one) not in invocation.files]
         for file in dict.fromkeys(invocation.files.values()):
             words += ["-r", file]
-        command = render(["gpu-arch", "suggest", *(words or [name]), *invocation.own_options])
-        return f"To search for longer: {command}"
+        return installs.search_longer([*(words or [name]), *invocation.own_options])
 
     def for_refusal(self, culprit: Package, beside: Sequence[Member] = ()) -> list[str]:
         """Advise on the whole request, keeping the installed packages among `beside`."""
@@ -115,22 +115,12 @@ class InstallAdviser:
             return []
         return [offer(fit, replace(self._invocation, files=files))]
 
-    def for_project(self, culprit: Package, project_file: str, is_locked: bool) -> list[str]:
+    def for_project(self, culprit: Package, project_file: str, is_installing: bool) -> list[str]:
         """Advise on a uv project, whose requirements on covered packages are the request."""
-        files, options = self._invocation.files, self._invocation.own_options
-        fit = self._advice(culprit.name, self._asked.requirements).ordinary
-        if fit and fit.moved:
-            return [offer(fit, self._invocation)]
-        if fit and is_locked:
-            # What is built against the culprit is locked too, and must move with it.
-            names = [culprit.name]
-            for package in fit.packages:
-                is_library = self._rules.is_support_library(PYPI, package.name)
-                if not is_library and package.name != culprit.name:
-                    names.append(package.name)
-            return [f"To lock a release that fits: {relock_command(names, options)}"]
-        command = fix_command(files.get(culprit.name, project_file), ["--write", *options])
-        return [f"To change the project so that it fits: {command}"]
+        advice = self._advice(culprit.name, [*self._asked.requirements, culprit.name])
+        if not advice.best:
+            return ways_out(advice, self._invocation)
+        return [installs.project_cure(project_file, is_installing, self._invocation.own_options)]
 
     def for_misfit(self, misfit: Package) -> list[str]:
         """Advise on a build that does not fit. Repeat the request if it leads to that build."""
@@ -176,7 +166,7 @@ class InstallAdviser:
         held_back = [one for one in releases if one.displaced and one.name in self._names]
         if fits and any(not self._rules.covering(*one.key) for one in held_back):
             fits = self._advice(name, requirements).newer_elsewhere(version)
-        return [newer_elsewhere(name, fit.version_of(name)) for fit in fits]
+        return [installs.newer_elsewhere(name, fit.version_of(name)) for fit in fits]
 
     def publisher_index_tags(self, framework: str, requirement: str) -> Iterator[str]:
         requirements = [*self._asked.requirements, requirement, framework]

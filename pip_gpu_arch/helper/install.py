@@ -270,12 +270,12 @@ class Install:
         return self._refusal(installs.flawed(flaw, self._rejections()), ways)
 
     def explain_projects_flaw(
-        self, flaw: Flaw, project: Callable[[], Asked], file: str, is_locked: bool
+        self, flaw: Flaw, project: Callable[[], Asked], file: str, is_installing: bool
     ) -> str:
         """Explain a flaw that a uv project brings by itself, whatever the command line says."""
         culprit = flaw.culprit.package
         ways = self._advice(
-            lambda adviser: adviser.for_project(culprit, file, is_locked), culprit.name, project
+            lambda adviser: adviser.for_project(culprit, file, is_installing), culprit.name, project
         )
         return self._refusal(installs.flawed(flaw, []), ways)
 
@@ -284,14 +284,11 @@ class Install:
         rejections = self._rejections()
         misfit = installs.cause_among(rejections).artifact.package
         ways = self._advice(lambda adviser: adviser.for_misfit(misfit)) if with_advice else []
-        return self._refusal(f"This may be the cause: {installs.set_aside(rejections)}.", ways)
+        return self._refusal(installs.possible_cause(rejections), ways)
 
     def explain_build_requirement(self, is_let_through: bool) -> str:
         """Explain the requirements of a build in one line, since the user cannot choose them."""
-        cause = installs.set_aside(self._rejections())
-        if is_let_through:
-            return f"warning: a build requirement is let through, though {cause}"
-        return f"note: a build is given another release: {cause}"
+        return installs.build_requirement(self._rejections(), is_let_through)
 
     def _refusal(self, problem: str, ways_out: Sequence[str]) -> str:
         return self._message(installs.refusal(problem, ways_out[:2]), self._rejections())

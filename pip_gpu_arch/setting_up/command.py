@@ -6,16 +6,17 @@ import argparse
 import os
 import sys
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import bytecode_files, is_root_in_foreign
 from gpu_arch.base.pythons import default_python, shell_python
 from gpu_arch.base.settings import Value, check_flags, read_host_settings
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.doctor import protection
-from gpu_arch.doctor.protection import Entry, Kind, Record, data_folder, read_record
+from gpu_arch.doctor.protection import Entry, Kind, Record, read_record
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
-from pip_gpu_arch.setting_up.inherit import site_folders
+from pip_gpu_arch.setting_up.inherit import LINK_FILE, site_folders
 
 _OFFER = (
     "PyPI's torch for Windows is a CPU build. To take CUDA builds from PyTorch's own index, "
@@ -118,7 +119,7 @@ def _undo() -> int:
         folders += site_folders(venv)
     entries = [Entry(Kind.FILE, hook_files.inheritance_log(), "pip")]
     for entry in record.entries if record else ():
-        if os.path.basename(entry.path) == hook_files.LINK_FILE:
+        if os.path.basename(entry.path) == LINK_FILE:
             folders.append(os.path.dirname(entry.path))
         elif not _is_part_of_link(entry):
             entries.append(entry)
@@ -150,7 +151,7 @@ def _undo() -> int:
 
 def _is_part_of_link(entry: Entry) -> bool:
     folder, name = os.path.split(entry.path)
-    stem = os.path.splitext(hook_files.LINK_FILE)[0]
+    stem = os.path.splitext(LINK_FILE)[0]
     return stem in (os.path.splitext(name)[0], os.path.basename(folder))
 
 

@@ -13,18 +13,25 @@ import os
 import sys
 from importlib.util import find_spec
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import read_bytes, read_text
 from gpu_arch.base.names import CONDA_LINK
 from gpu_arch.base.pythons import locate
-from gpu_arch.doctor.protection import Entry, Kind, data_folder
+from gpu_arch.doctor.protection import Entry, Kind
 from gpu_arch.doctor.python import OLDEST_CONDA_PYTHON, Python, is_conda_base, probe
 from gpu_arch.errors import InputError
 from pip_gpu_arch.hook import ToolLocation
 from pip_gpu_arch.setting_up import central
-from pip_gpu_arch.setting_up.inherit import PEP_829, link_files
+from pip_gpu_arch.setting_up.inherit import (
+    LINK_FILE,
+    PEP_829,
+    USERS_HOOK,
+    USERS_LOG,
+    link_files,
+    link_line,
+)
 from pip_gpu_arch.setting_up.steps import Step
 
-LINK_FILE = "_gpu_arch_link.pth"
 _ENABLED_HOOK = "gpu-arch-pip-hook.py"
 #: The module that `enable` used to copy into site-packages.
 _COPIED_HOOK = "_gpu_arch_pip_hook"
@@ -65,7 +72,7 @@ def this_tool() -> ToolLocation:
 
 
 def users_hook() -> str:
-    return os.path.join(data_folder(), "pip-hook.py")
+    return os.path.join(data_folder(), USERS_HOOK)
 
 
 def enabled_hook(site_packages: str) -> str:
@@ -82,14 +89,6 @@ def enable_steps(site_packages: str, version: tuple[int, ...]) -> list[Step]:
     """Return the steps that give an environment a hook of its own, and a link to that."""
     hook = enabled_hook(site_packages)
     return [hook_step(hook), *link_steps(site_packages, version, link_line(hook))]
-
-
-def link_line(hook: str) -> str:
-    """Return a line that runs a hook, and does nothing where that cannot be read."""
-    program = (
-        f"try:\n with open({hook!a}, 'rb') as file: exec(file.read(), {{}})\nexcept Exception: pass"
-    )
-    return f"import sys; exec({program!a}, {{}})\n"
 
 
 def link_steps(
@@ -128,7 +127,7 @@ def is_enabled(site_packages: str) -> bool:
 
 def inheritance_log() -> str:
     """Return the file where each venv that inherits the user's link adds its path, on a line."""
-    return os.path.join(data_folder(), "inherited-1.txt")
+    return os.path.join(data_folder(), USERS_LOG)
 
 
 def inheriting_folders() -> list[str]:

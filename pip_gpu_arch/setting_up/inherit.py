@@ -12,6 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+LINK_FILE = "_gpu_arch_link.pth"
+#: In the user's data folder: the hook of `setup`, and the log of the venvs that inherit its link.
+USERS_HOOK, USERS_LOG = "pip-hook.py", "inherited-1.txt"
 OLDEST_PYTHON = (3, 8)
 #: From this Python on, start-up code belongs in .start files. 3.18 runs none in .pth files.
 PEP_829 = (3, 15)
@@ -21,6 +24,14 @@ def start():
     {line}
     del sys.modules[__name__]
 """
+
+
+def link_line(hook: str) -> str:
+    """Return a line that runs a hook, and does nothing where that cannot be read."""
+    program = (
+        f"try:\n with open({hook!a}, 'rb') as file: exec(file.read(), {{}})\nexcept Exception: pass"
+    )
+    return f"import sys; exec({program!a}, {{}})\n"
 
 
 def link_files(name: str, line: str, version: "tuple[int, ...]") -> "dict[str, str]":
@@ -58,12 +69,12 @@ def find_spec(name: str, path: "Any", finder: "Any", link_name: str, line: str, 
             continue
         # Only this kind of loader belongs to one module. A zip file's loader serves many.
         if type(spec.loader).__name__ == "SourceFileLoader":
-            _wrap_once_loaded(spec.loader, functools.partial(_write_link, link_name, line, log))
+            _wrap_once_loaded(spec.loader, functools.partial(write_link, link_name, line, log))
         return spec
     return None
 
 
-def _write_link(name: str, line: str, log: str, folder: str, version: "tuple[int, ...]") -> None:
+def write_link(name: str, line: str, log: str, folder: str, version: "tuple[int, ...]") -> None:
     folder = os.path.abspath(folder)
     # Only `setup` keeps a log, and its link must not go into another user's venv.
     if log:

@@ -20,17 +20,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.processes import output_of
 from gpu_arch.base.pythons import is_tool, shell_python
 from gpu_arch.base.settings import configuration_files
-from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, data_folder, shim_folder
+from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.doctor.python import Python, probe, users_conda_base
 from gpu_arch.errors import InputError
 from gpu_arch.net.deadline import finishes_within, in_background
 from pip_gpu_arch.setting_up import hook_files, profiles
-from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, PEP_829, site_folders
+from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, PEP_829, link_line, site_folders
 from pip_gpu_arch.setting_up.profiles import fish_quoted, powershell_quoted
 from pip_gpu_arch.setting_up.steps import Step, take_back
 from pip_gpu_arch.uv.program import OLDEST_UV, find_uv
@@ -145,7 +146,7 @@ def add_pip(plan: SetupPlan) -> None:
 def _link_in(site_packages: str, version: tuple[int, ...]) -> list[Step]:
     if hook_files.is_enabled(site_packages):
         return []
-    line = hook_files.link_line(hook_files.users_hook())
+    line = link_line(hook_files.users_hook())
     return hook_files.link_steps(site_packages, version, line)
 
 

@@ -10,7 +10,7 @@ from gpu_arch.errors import InputError
 from pip_gpu_arch.own_options import OWN_OPTIONS
 
 
-def _names(text: str) -> frozenset[str]:
+def names_of_options(text: str) -> frozenset[str]:
     return frozenset(f"--{name}" for name in text.split())
 
 
@@ -18,6 +18,7 @@ _SHORT = {
     "-b": "--build-constraints",
     "-c": "--constraints",
     "-C": "--config-setting",
+    "-d": "--depth",
     "-e": "--editable",
     "-f": "--find-links",
     "-h": "--help",
@@ -37,49 +38,48 @@ _SHORT = {
     "-w": "--with",
 }
 _TRUE = ("1", "y", "yes", "t", "true", "on")
-_SINGULAR = _names("build-constraint constraint exclude override requirement")
-_CONNECTION_VALUES = _names(
+_SINGULAR = names_of_options("build-constraint constraint exclude override requirement")
+_CONNECTION_VALUES = names_of_options(
     "allow-insecure-host cache-dir config-file preview-feature preview-features project python "
     "python-fetch python-preference tls-ca-store trusted-host"
 )
 _TAKE_A_VALUE = frozenset(OWN_OPTIONS).union(
     _CONNECTION_VALUES,
-    _names(
-        "annotation-style bounds branch build-constraints cert color config-setting "
-        "config-settings config-settings-package constraints custom-compile-command default-index "
-        "directory editable env-file exclude-newer exclude-newer-package excludes extra "
-        "extra-index-url find-links fork-strategy format from group index index-strategy "
+    names_of_options(
+        "annotation-style bounds branch build-constraints bump cert color config-setting "
+        "config-setting-package config-settings config-settings-package constraints "
+        "custom-compile-command default-index depth directory editable env-file exclude-newer "
+        "exclude-newer-package excludes extra extra-index-url find-links fork-strategy format from "
+        "group ignore ignore-until-fixed index index-strategy "
         "index-url keyring-provider link-mode marker max-recursion-depth no-binary "
         "no-binary-package no-build-isolation-package no-build-package no-editable-package "
         "no-emit-package no-extra no-group no-install-package no-sources-package only-binary "
         "only-group only-install-package optional output-file output-format overrides package "
-        "prefix prerelease prerelease-package python-platform python-version refresh-package "
-        "reinstall-package requirements resolution resolver rev script tag target torch-backend "
+        "prefix prerelease prerelease-package prompt prune python-platform python-version "
+        "refresh-package reinstall-package requirements resolution resolver rev script "
+        "service-format service-url tag target torch-backend ty-version "
         "unsafe-package upgrade-group upgrade-package with with-editable with-executables-from "
         "with-requirements"
     ),
 )
 #: After these commands' first operand, the words are another program's.
 _RUN_A_PROGRAM = (("run",), ("tool", "run"))
-#: Flags that take a value under other commands. To `run`, `-m` is `--module`.
-_FLAGS_OF = {
-    ("run",): _names("marker script no-binary editable"),
-    ("sync",): _names("no-binary editable"),
-    ("add",): _names("no-binary editable"),
-    ("lock",): _names("no-binary"),
-    ("tool", "run"): _names("no-binary"),
-    ("tool", "install"): _names("no-binary editable"),
+#: Flags that take a value under other commands. `-m` is also `--module`, and `-c` `--clear`.
+_FLAGS_OF: dict[tuple[str, ...], frozenset[str]] = {
+    ("run",): names_of_options("marker script"),
+    ("venv",): names_of_options("constraints"),
 }
+_FLAGS_OUTSIDE_PIP = names_of_options("editable no-binary")
 
 #: Which Python, configuration and network. Every command takes these.
-CONNECTION = _CONNECTION_VALUES | _names(
+CONNECTION = _CONNECTION_VALUES | names_of_options(
     "managed-python native-tls no-cache no-config no-managed-python no-native-tls no-offline "
     "no-preview no-python-downloads no-system-certs offline preview system-certs"
 )
 #: These change how uv tells its result.
-OUTPUT = _names("color no-color output-format quiet show-resolution verbose")
+OUTPUT = names_of_options("color no-color output-format quiet show-resolution verbose")
 #: Which of a project's locked packages are installed, where, and how.
-INSTALLATION = _names(
+INSTALLATION = names_of_options(
     "active all-extras all-groups all-packages check compile-bytecode dev editable exact extra "
     "group inexact no-active no-all-extras no-compile-bytecode no-default-groups no-dev "
     "no-editable no-editable-package no-extra no-group no-install-local no-install-package "
@@ -142,6 +142,12 @@ class Arguments(NamedTuple):
     def only(self, names: Collection[str]) -> list[str]:
         return [word for part in self.parts if part.name in names for word in part.words]
 
+    def plus(self, options: Sequence[str]) -> Arguments:
+        """Return the arguments as if the user had also typed some options."""
+        added = parse([*self.command, *options]).parts
+        head, tail = self.typed
+        return self._replace(parts=(*added, *self.parts), typed=(head, (*options, *tail)))
+
     def without(self, names: Collection[str]) -> Arguments:
         return self._replace(parts=tuple(part for part in self.parts if part.name not in names))
 
@@ -179,6 +185,8 @@ def _apart(word: str, command: tuple[str, ...]) -> list[str]:
 
 
 def _takes_a_value(name: str, command: tuple[str, ...]) -> bool:
+    if name in _FLAGS_OUTSIDE_PIP:
+        return command[:1] == ("pip",)
     return name in _TAKE_A_VALUE and name not in _FLAGS_OF.get(command, ())
 
 

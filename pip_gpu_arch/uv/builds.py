@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +16,12 @@ from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import installed_packages
-from gpu_arch.judge.disk import cuda_contents
+from gpu_arch.judge.disk import cuda_contents, installed_set
+from gpu_arch.judge.flaw import Mend
+from gpu_arch.judge.search import flaws_of_command
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import CudaVersion
+from gpu_arch.report import installs
 from gpu_arch.toolkit.building import (
     HOST_OF_FRAMEWORK,
     CudaBuild,
@@ -25,13 +31,16 @@ from gpu_arch.toolkit.building import (
 )
 from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
-from pip_gpu_arch.uv.output import Answer
+from pip_gpu_arch.uv.folders import content_of, records_in
+from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_trees
 from pip_gpu_arch.uv.view import View
 
 _NO_ISOLATION = "--no-build-isolation"
 _HIGHEST_OWN_CODE = 2
+#: A build on this machine gets such a tag, which PyPI does not accept for Linux.
+_LOCAL_TAG = r"(?m)^Tag: .*-(linux|win)_"
 _CHOOSE_COMPILERS = ("CUDA_HOME", *HOST_OF_FRAMEWORK)
 
 
@@ -92,6 +101,54 @@ class BuildPlanner:
             return None
         return self._builds(trial, limits, self._sources or BuildSources(trees, has_archives))
 
+    def build_again(self, names: Collection[str], limits: Limits) -> None:
+        """Build anew the new packages that were compiled for another GPU or framework.
+
+        uv's cache of built wheels knows of neither. It is passed over, and not cleaned, since a
+        machine that shares it may need what it holds.
+        """
+        question, context = self._question, self._context
+        if not question.configures_builds or context.settings.mode != FILTER:
+            return
+        pins = self._flawed_builds(names)
+        files = self._view.files(pins, limits)
+        stale = [
+            pin for pin in pins if not files[pin.name].filename.partition("#")[0].endswith(".whl")
+        ]
+        if not stale:
+            return
+        context.say(installs.building_again([pin.name for pin in stale], context.machine))
+        options = [f"--reinstall-package={pin.name}" for pin in stale]
+        options += [] if question.arguments.has("--no-cache") else ["--no-cache"]
+        typed, question.arguments = question.arguments, question.arguments.plus(options)
+        trees = cuda_trees(stale)
+        sources = BuildSources(trees, has_archives=len(trees) < len(stale))
+        UvBuilds(question, context, None, sources).run(partial(question.install, limits))
+        question.arguments = typed
+
+    def _flawed_builds(self, names: Collection[str]) -> list[UvPin]:
+        """Return the packages among `names` that may be built from source, and do not work."""
+        folders, context = self._question.folders(), self._context
+        records = records_in(folders)
+        local = [
+            name for name in names if re.search(_LOCAL_TAG, content_of(f"{records[name]}/WHEEL"))
+        ]
+        if not local:
+            return []
+        packages = installed_packages(folders)
+        releases = installed_set(packages, context, [one for one in packages if one.name in local])
+        pins = {}
+        for flaw in flaws_of_command(releases, context.machine, context.rules):
+            name = flaw.culprit.name
+            if (
+                name in local
+                and flaw.fails
+                and (flaw.of_kernels or flaw.mend is Mend.REPLACE_EXTENSION)
+            ):
+                origin = json.loads(content_of(f"{records[name]}/direct_url.json") or "{}")
+                pins[name] = UvPin(name, flaw.culprit.version, origin.get("url", ""))
+        return list(pins.values())
+
     def _has_archives(self, trial: Trial, limits: Limits) -> bool:
         pins = [pin for pin in trial.pins.values() if pin.url or trial.answer.would_download]
         for file in self._view.files(pins, limits).values():
@@ -149,6 +206,8 @@ class UvBuilds:
         folders = [] if coming else self._folders
         self._extension = CudaBuild(context, framework, folders, os.environ, self._is_isolated)
         self._build = self._first_build()
+        #: The packages that uv has said it built.
+        self.built: set[str] = set()
 
     def _framework(self, coming: Distribution | None) -> Framework | None:
         if not coming:
@@ -190,6 +249,7 @@ class UvBuilds:
             with self._uv.given(self.variables), self._uv.recording_errors() as recorded:
                 code = run_uv()
             answer = Answer.of_recording(code, recorded)
+            self.built |= answer.built
             is_interrupted = code > _HIGHEST_OWN_CODE
             has_failed = answer.has_failed_build and not is_interrupted
             change = self.change_after(answer) if has_failed else None

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from functools import partial
 from importlib import import_module
 
 from gpu_arch.base.settings import OFF, written_value
 from gpu_arch.errors import describe
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
-from pip_gpu_arch.uv import signs
+from pip_gpu_arch.uv import signs, venvs
 from pip_gpu_arch.uv.arguments import Arguments, parse
 from pip_gpu_arch.uv.output import Answer
 from pip_gpu_arch.uv.program import Uv
@@ -23,12 +24,21 @@ QUESTIONS = {
     ("pip", "compile"): ("pip_question", "CompileQuestion"),
     ("tool", "install"): ("tool_question", "ToolQuestion"),
     ("tool", "run"): ("tool_question", "ToolQuestion"),
-    ("sync",): ("project_question", "SyncQuestion"),
-    ("run",): ("project_question", "RunQuestion"),
-    ("add",): ("project_question", "LockQuestion"),
+    ("tool", "upgrade"): ("tool_question", "UpgradeQuestion"),
+    ("tool", "update"): ("tool_question", "UpgradeQuestion"),
+    ("sync",): ("sync_question", "SyncQuestion"),
+    ("check",): ("sync_question", "SyncQuestion"),
+    ("run",): ("sync_question", "RunQuestion"),
+    ("add",): ("project_question", "EditQuestion"),
+    ("remove",): ("project_question", "EditQuestion"),
+    ("version",): ("project_question", "EditQuestion"),
     ("lock",): ("project_question", "LockQuestion"),
+    ("export",): ("project_question", "LockQuestion"),
+    ("tree",): ("project_question", "LockQuestion"),
+    ("audit",): ("project_question", "LockQuestion"),
 }
-_FOR_FILTERING = ("pip_gpu_arch.uv.filtering", "gpu_arch.projects.manifests.pylock")
+_FILTERING = "pip_gpu_arch.uv.filtering"
+_NOT_ASKED = Trial(Answer(True), {})
 
 
 def main(program: str, words: list[str]) -> int:
@@ -39,53 +49,68 @@ def main(program: str, words: list[str]) -> int:
         export_own_options({option: arguments.values(option) for option in OWN_OPTIONS})
 
     with uv.running():
-        question = _question_for(uv, arguments)
-        if not question:
+        is_ours = arguments.command in (*QUESTIONS, *venvs.COMMANDS)
+        if not is_ours or arguments.has("--help", "--version") or not _enter(uv, arguments):
+            uv.become(arguments.as_typed())
+        if arguments.command in venvs.COMMANDS:
+            return venvs.make(uv, arguments)
+        if written_value("mode").lower() == OFF:
             uv.become(arguments.as_typed())
 
-        try:
-            question.arguments = uv.pipes.drain(question.arguments)
-            is_needed = question.is_needed()
-            if signs.names_cuda(question):
-                uv.import_meanwhile += _FOR_FILTERING
-            first = question.ask_first() if is_needed else Trial(Answer(True), {})
-            involves_cuda = is_needed and signs.involves_cuda(question, first)
-        except Exception as error:
-            first, involves_cuda = Trial(Answer(False, errors=describe(error)), {}), False
-
-        if involves_cuda:
-            try:
-                from pip_gpu_arch.uv.filtering import run_filtered
-            except Exception as error:
-                first = Trial(Answer(False, errors=describe(error)), {})
-            else:
-                return run_filtered(question, first)
-        return _run_plain(question, first)
+        module, name = QUESTIONS[arguments.command]
+        kind: type[Question] = getattr(import_module(f"{__package__}.{module}"), name)
+        return _run(kind(uv, arguments.without({*OWN_OPTIONS, "--directory"})))
 
 
-def _question_for(uv: Uv, arguments: Arguments) -> Question | None:
-    """Return the question for a command, or None if the command goes straight to uv."""
-    if arguments.command not in QUESTIONS or arguments.has("--help", "--version"):
-        return None
-    if written_value("mode").lower() == OFF:
-        return None
-
-    # uv changes to this folder before all else, and the paths that it is given start there.
+def _enter(uv: Uv, arguments: Arguments) -> bool:
+    """Follow `--directory`, as uv does before all else. Return False if that fails."""
     variable = os.environ.get("UV_WORKING_DIR") or os.environ.get("UV_WORKING_DIRECTORY")
     folder = [variable, *arguments.values("--directory")][-1]
-    if folder and not uv.enter(folder):
-        return None
+    return not folder or uv.enter(folder)
 
-    module, name = QUESTIONS[arguments.command]
-    kind: type[Question] = getattr(import_module(f"{__package__}.{module}"), name)
-    return kind(uv, arguments.without({*OWN_OPTIONS, "--directory"}))
+
+def _run(question: Question) -> int:
+    first, involves_cuda = _ask(question)
+    overlay = question.overlay()
+    if overlay:
+        first_of_overlay, overlay_involves_cuda = _ask(overlay)
+        if overlay_involves_cuda:
+            from pip_gpu_arch.uv.filtering import filter_overlay
+
+            filter_overlay(overlay, first_of_overlay, question)
+    if not involves_cuda:
+        return _run_plain(question, first)
+
+    parts = question.parts()
+    if parts:
+        return max([question.uv.exit_code_of(partial(_run, part)) for part in parts])
+    from pip_gpu_arch.uv.filtering import run_filtered
+
+    return run_filtered(question, first)
+
+
+def _ask(question: Question) -> tuple[Trial, bool]:
+    """Ask uv about a command as it was typed. Return its answer, and whether to filter."""
+    try:
+        question.arguments = question.uv.pipes.drain(question.arguments)
+        if not question.is_needed():
+            return _NOT_ASKED, False
+        if signs.names_cuda(question):
+            question.uv.import_meanwhile += [_FILTERING, "gpu_arch.projects.manifests.pylock"]
+        first = question.ask_first()
+        if not signs.involves_cuda(question, first):
+            return first, False
+        import_module(_FILTERING)  # if gpu-arch is half installed, uv must still run
+    except Exception as error:
+        return Trial(Answer(False, errors=describe(error)), {}), False
+    return first, True
 
 
 def _run_plain(question: Question, first: Trial) -> int:
     """Run the command as it was typed. Afterwards, check any CUDA code that it has installed."""
-    uv, typed = question.uv, question.arguments.as_typed()
-    if first.answer.succeeded and not (first.pins and question.scans_every_install):
-        uv.become(typed)
+    uv = question.uv
+    if not question.can_wait or (first.answer.succeeded and not _needs_look(question, first)):
+        uv.become(question.arguments.as_typed())
 
     start = time.time()
     uv.import_meanwhile.append("pip_gpu_arch.hook.cuda_code")
@@ -94,10 +119,23 @@ def _run_plain(question: Question, first: Trial) -> int:
         return code
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
-        names = first.pins.keys() if first.answer.succeeded else question.new_names(start)
+        venvs.link_after_install(question, first, start)
+        names = question.new_names(start, first.pins)
         if signs.has_installed_cuda(names, question.folders()):
-            _check_installed(question, first, set(names))
-    return uv.become(typed) if question.starts_program else code
+            _check_installed(question, first, names)
+    return uv.become(question.program_words(Limits())) if question.starts_program else code
+
+
+def _needs_look(question: Question, first: Trial) -> bool:
+    """Tell whether we must wait for an install that has shown no CUDA package."""
+    if question.judged:
+        return True
+    if not first.pins or not question.is_installing:
+        return False
+    if question.scans_every_install:
+        return True
+    # A new package may overwrite the files of one that is for CUDA.
+    return "pip" in first.pins or signs.has_cuda_package(question)
 
 
 def _check_installed(question: Question, first: Trial, names: set[str]) -> None:

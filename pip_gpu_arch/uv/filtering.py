@@ -4,100 +4,153 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Collection
 from functools import partial
+from typing import NamedTuple
 
-from gpu_arch.base.settings import OFF, read_host_settings
-from gpu_arch.base.terminal import say
+from gpu_arch.base import terminal
+from gpu_arch.base.settings import OFF, project_values, read_host_settings
 from gpu_arch.context import Context
-from gpu_arch.errors import describe
+from gpu_arch.errors import InputError, describe
 from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report.words import listed
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
-from pip_gpu_arch.uv.builds import BuildPlanner
+from pip_gpu_arch.uv import venvs
+from pip_gpu_arch.uv.builds import BuildPlanner, UvBuilds
+from pip_gpu_arch.uv.folders import records_in, version_in
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
-from pip_gpu_arch.uv.question import Question, Trial
+from pip_gpu_arch.uv.output import UvPin
+from pip_gpu_arch.uv.project_question import ProjectQuestion
+from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names
 from pip_gpu_arch.uv.view import View
 
 _REFUSED = 1
+#: A project and what `--with` lays over it may hold back the same package.
+say = terminal.once(terminal.say)
+
+
+class _Plan(NamedTuple):
+    context: Context
+    first: Trial
+    narrowing: Narrowing
+    planner: BuildPlanner
+    builds: UvBuilds | None
 
 
 def run_filtered(question: Question, first: Trial) -> int:
     """Filter and run a command. `first` is uv's answer to the command as it was typed."""
-    uv, arguments = question.uv, question.arguments
-    job = _job(question)
-    try:
-        context = Context.create(job.settings) if job else None
-        if not job or not context or not BuildFilter(context).active:
-            uv.become(arguments.as_typed())
-        view = View(question, settings_of(question), context, first.answer)
-        planner = BuildPlanner(question, view, context)
-        first = planner.ask_again_after(first)
-        narrowing = Narrowing(question, view, job, context, first)
-        with uv.given(planner.variables):
-            notes = narrowing.narrow() if first.answer.succeeded else []
-        limits, question.taken = narrowing.limits, narrowing.trial.pins
-        builds = planner.builds_of(narrowing.trial, limits)
-        words = arguments.as_typed(*question.options(limits))
-    except RefusalError as refusal:
-        say(str(refusal))
-        return _REFUSED
-    except Exception as error:
-        say(f"warning: nothing is filtered, because of this error: {describe(error)}")
-        uv.become(arguments.as_typed())
-
-    for note in notes:
-        say(note)
-    if question.starts_program and first.answer.succeeded and not builds:
-        uv.become(words, limits.variables)
+    uv = question.uv
+    plan = _plan(question, first)
+    if not plan:
+        uv.become(question.arguments.as_typed())
+    first, limits, edit = plan.first, plan.narrowing.limits, plan.narrowing.edit
+    has_work = question.taken or question.judged or plan.builds or not first.answer.succeeded
+    if question.starts_program and not (has_work and question.can_wait):
+        uv.become(question.arguments.as_typed(*question.options(limits)), limits.variables)
 
     start = time.time()
     uv.import_meanwhile.append("gpu_arch.projects.check.after_install")
     install = partial(question.install, limits)
-    if builds:
-        install = partial(builds.run, install)
-    code = narrowing.edit.around(install) if narrowing.edit else install()
+    if plan.builds:
+        install = partial(plan.builds.run, install)
+    code = edit.around(install) if edit else install()
     if code != 0:
         return code
 
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
-        if not first.answer.succeeded:
-            check_unfiltered(question, first, question.new_names(start))
-        elif question.taken and question.environment_folders():
-            _check_installed(question, context, question.taken, narrowing.install.judged)
+        venvs.link_after_install(question, first, start)
+        names = question.new_names(start, question.taken)
+        _warn_of_unchecked(first, names, plan.context)
+        built = plan.builds.built if plan.builds else ()
+        _check_installed(question, plan.context, plan.planner, limits, names, built)
     if question.starts_program:
         # The environment is ready, and the builds' variables are not for the user's program.
-        uv.become(arguments.as_typed(*(["--no-sync"] if builds else [])))
+        uv.become(question.program_words(limits), limits.variables)
     return code
 
 
-def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
-    """Warn about the packages `names`, which were installed without the judge's verdict."""
+def filter_overlay(overlay: Question, first: Trial, base: Question) -> None:
+    """Add to a command the options that make its `--with` requirements fit."""
+    plan = _plan(overlay, first)
+    if plan:
+        limits = plan.narrowing.limits
+        base.arguments = base.arguments.plus(overlay.options(limits))
+        base.judged |= overlay.judged
+        os.environ.update(limits.variables)
+
+
+def _plan(question: Question, first: Trial) -> _Plan | None:
+    """Settle what a command takes, and tell the user. Return None if it is left unfiltered."""
     job = _job(question)
-    if not job:
-        return
-    context = Context.create(job.settings)
+    try:
+        context = _context(question, job) if job else None
+        if not job or not context or not BuildFilter(context).active:
+            return None
+        view = View(question, settings_of(question), context, first.answer)
+        planner = BuildPlanner(question, view, context)
+        first = planner.ask_again_after(first)
+        narrowing = Narrowing(question, view, job, context, first)
+        with question.uv.given(planner.variables):
+            notes = narrowing.narrow() if first.answer.succeeded else []
+        question.taken = narrowing.trial.pins
+        question.judged |= {question.taken[name] for name in narrowing.install.judged}
+        builds = planner.builds_of(narrowing.trial, narrowing.limits)
+        question.options(narrowing.limits)  # this writes files, and the disk may be full
+    except RefusalError as refusal:
+        say(str(refusal))
+        sys.exit(_REFUSED)
+    except Exception as error:
+        say(f"warning: nothing is filtered, because of this error: {describe(error)}")
+        return None
+    for note in notes:
+        say(note)
+    return _Plan(context, first, narrowing, planner, builds)
+
+
+def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
+    """Check the packages `names`, which were installed without the judge's verdict."""
+    job = _job(question)
+    if job:
+        context = _context(question, job)
+        _warn_of_unchecked(first, names, context)
+        view = View(question, settings_of(question), context, first.answer)
+        _check_installed(question, context, BuildPlanner(question, view, context), Limits(), names)
+
+
+def _warn_of_unchecked(first: Trial, names: Collection[str], context: Context) -> None:
     unchecked = sorted(cuda_names(names), key=lambda name: (name.startswith("nvidia-"), name))
     if unchecked and not first.answer.succeeded and BuildFilter(context).active:
         which = listed(unchecked[:3]) + (", among others," if unchecked[3:] else "")
         cause = shown(first.answer.cause)
         say(f"warning: uv took {which} unchecked, since our question to it failed: {cause}")
-    _check_installed(question, context, names, ())
 
 
 def _check_installed(
-    question: Question, context: Context, names: Collection[str], judged: Collection[str]
+    question: Question,
+    context: Context,
+    planner: BuildPlanner,
+    limits: Limits,
+    names: Collection[str],
+    built: Collection[str] = (),
 ) -> None:
-    if question.arguments.has("--dry-run"):
+    """Look at the disk. `built` names the packages that this command is known to have built."""
+    if not names or not question.is_installing or question.arguments.has("--dry-run"):
         return
     from gpu_arch.projects.check.after_install import warnings_after_install
 
+    planner.build_again(set(names).difference(built), limits)
     folders = question.folders()
+    judged = []
+    for name, record in records_in(folders).items():
+        if UvPin(name, version_in(record)) in question.judged:
+            judged.append(name)
+
     installer = ["uv", "pip", "install"]
     destination = question.arguments.only({"--prefix", "--python", "--system", "--target"})
     if destination and question.arguments.command[0] == "pip":
@@ -111,7 +164,12 @@ def _check_installed(
 
 def _job(question: Question) -> Job | None:
     """Return the job, or None if nothing is to be filtered. Raise for a malformed variable."""
-    host = read_host_settings()
+    try:
+        table = project_values(question.records_gpus) if question.records_gpus else {}
+    except InputError as error:
+        say(f"warning: {error}. The project's GPUs are ignored.")
+        table = {}
+    host = read_host_settings(host=table if table and _obeys_table(question) else None)
     if host.warning:
         say(host.warning)
     if host.settings.mode == OFF:
@@ -125,3 +183,19 @@ def _job(question: Question) -> Job | None:
         is_for_others = is_universal or bool(settings.text("python-platform"))
     purpose = Purpose.ELSEWHERE if is_for_others else Purpose.INSTALL
     return job_for(purpose, host, question.installer, question.arguments.has("--verbose"))
+
+
+def _obeys_table(question: Question) -> bool:
+    """Tell whether the project's GPUs count. A lock that is only installed is for this machine."""
+    if not isinstance(question, ProjectQuestion) or question.resolves:
+        return True
+    # With no GPU of its own, a Linux machine may be building an image for the project's.
+    return (
+        sys.platform == "linux" and not Context.create(read_host_settings().settings).machine.gpus
+    )
+
+
+def _context(question: Question, job: Job) -> Context:
+    context = Context.create(job.settings)
+    is_for_here = question.is_installing and job.purpose is Purpose.INSTALL
+    return context.with_this_machine() if is_for_here else context

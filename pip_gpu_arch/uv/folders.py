@@ -6,16 +6,19 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from gpu_arch.base.names import normalize
+from gpu_arch.base.workspace import folders_above
 
 _UV_WRITES = ("pyproject.toml", "uv.lock")
 _SETTINGS = ("uv.toml", ".python-version", ".python-versions", ".venv")
 _SOURCE_NAME = r"(?i)^(\.git|src|readme|licen[cs]e|version|requirements)|\.(py|cfg|in|toml|whl|gz)$"
 #: A folder with more entries is taken for data, and few of them are linked.
 _MOST_LINKS = 200
+#: A file's time comes from a coarser clock than Python's.
+_CLOCK_STEP = 0.02
 
 
 def records_in(folders: Sequence[str]) -> dict[str, str]:
@@ -45,12 +48,8 @@ def site_folders(prefix: str, python: str = "") -> list[str]:
     return list(dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, folders))))
 
 
-def folders_above(start: str) -> Iterator[str]:
-    """Yield a folder and each of its parents, as uv searches them."""
-    folder, below = os.path.abspath(start), ""
-    while folder != below:
-        yield folder
-        folder, below = os.path.dirname(folder), folder
+def is_newer(path: str, start: float) -> bool:
+    return os.path.exists(path) and os.stat(path).st_ctime >= start - _CLOCK_STEP
 
 
 def content_of(path: str) -> str:
@@ -92,6 +91,15 @@ class FolderCopy:
     def file(self, original: str) -> str:
         folder, name = os.path.split(original)
         return os.path.join(self.folder(folder), name)
+
+    def replace(self, original: str, content: bytes) -> str:
+        """Put a file of the copy's own in place of a link to the user's. Return its path."""
+        path = self.file(original)
+        if os.path.lexists(path):
+            os.unlink(path)
+        with open(path, "wb") as file:
+            file.write(content)
+        return path
 
     def with_real_paths(self, text: str) -> str:
         root = os.path.abspath(os.sep)

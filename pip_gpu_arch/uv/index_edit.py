@@ -17,11 +17,11 @@ from gpu_arch.projects.fix.proposal import propose
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing, merged
 from pip_gpu_arch.uv.folders import original_of
-from pip_gpu_arch.uv.project_question import LockQuestion
+from pip_gpu_arch.uv.project_question import EditQuestion
 from pip_gpu_arch.uv.view import View
 
 
-def index_edit(question: LockQuestion, view: View, context: Context) -> IndexEdit | None:
+def index_edit(question: EditQuestion, view: View, context: Context) -> IndexEdit | None:
     """Return the edit that `fix` would make after the command, if that adds an index."""
     # With `--frozen`, uv does not bound the new requirement by the version that does not fit.
     answer, start = question.add_without_locking()

@@ -8,23 +8,25 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
 from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
-from gpu_arch.net.index import IndexOptions
+from gpu_arch.net.index import Index, IndexOptions
 from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv_settings import UvSettings, index_table
-from gpu_arch.projects.manifests.values import Table, parse_toml
+from gpu_arch.projects.manifests.values import Table, parse_toml, read_toml
 from pip_gpu_arch.uv.arguments import CONNECTION
 from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.project_question import ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question
-from pip_gpu_arch.uv.tool_question import script_lines
+from pip_gpu_arch.uv.tool_question import script_lines, uv_data_folder
 
 _Places = tuple[IndexOptions, ...]
 _SINGLE_SETTINGS = "cert config-file index-strategy index-url python-platform torch-backend"
@@ -40,7 +42,8 @@ def settings_of(question: Question) -> UvSettings:
         + [index_table(word, True) for word in arguments.values("--default-index")],
         "extra-index-url": arguments.values("--extra-index-url"),
         "find-links": [beside(here, link) for link in arguments.values("--find-links")],
-        "allow-insecure-host": arguments.values("--allow-insecure-host"),
+        "allow-insecure-host": arguments.values("--allow-insecure-host")
+        + arguments.values("--trusted-host"),
     }
     for key in ("no-config", "no-deps", "no-index", "no-sources", "universal"):
         if arguments.has(f"--{key}"):
@@ -48,7 +51,40 @@ def settings_of(question: Question) -> UvSettings:
     for key in _SINGLE_SETTINGS.split():
         for value in arguments.values(f"--{key}"):
             given[key] = value
-    return UvSettings.for_command(given, question.settings_folder, question.reads_pip_table)
+    return UvSettings.for_command(
+        given, question.settings_folder, question.reads_pip_table, question.script
+    )
+
+
+def _connection(settings: UvSettings) -> IndexOptions:
+    """Return how uv connects: whom it trusts, and the certificate that it shows."""
+    hosts = settings.texts("allow-insecure-host") + os.getenv("UV_INSECURE_HOST", "").split()
+    return IndexOptions(
+        # uv also takes a URL for a host.
+        trusted_hosts=tuple(host.rpartition("://")[2].partition("/")[0] for host in hosts),
+        cert=settings.text("cert") or os.getenv("SSL_CERT_FILE") or None,
+        client_cert=os.getenv("SSL_CLIENT_CERT") or None,
+    )
+
+
+def _logins() -> list[str]:
+    """Return the addresses that `uv auth login` has stored, each with its credentials."""
+    folder = os.getenv("UV_CREDENTIALS_DIR") or os.path.join(uv_data_folder(), "credentials")
+    path = os.path.join(folder, "credentials.toml")
+    addresses = []
+    with contextlib.suppress(GpuArchError):  # there is none, or uv says what is wrong with it
+        for login in read_toml(path).tables("credential"):
+            user, password = (quote(login.text(key), safe="") for key in ("username", "password"))
+            addresses.append(login.text("service").replace("://", f"://{user}:{password}@", 1))
+    return addresses
+
+
+def fetch_text(question: Question, url: str) -> str:
+    """Fetch a script as uv would. It is empty if that fails, which uv then reports."""
+    options = replace(_connection(settings_of(question)), extra_index_urls=tuple(_logins()))
+    with contextlib.suppress(GpuArchError), Index(options).opener(url, {}) as response:
+        return b"".join(response.chunks).decode(errors="replace")
+    return ""
 
 
 class Indexes:
@@ -78,10 +114,17 @@ class Indexes:
 
     @property
     def connection(self) -> IndexOptions:
-        hosts = self._settings.texts("allow-insecure-host")
-        hosts += os.getenv("UV_INSECURE_HOST", "").split()
-        cert = self._settings.text("cert") or os.getenv("SSL_CERT_FILE")
-        return IndexOptions(trusted_hosts=tuple(hosts), cert=cert or None)
+        return _connection(self._settings)
+
+    def addresses(self) -> tuple[str, ...]:
+        """Return the addresses whose credentials uv sends to the same host for files."""
+        urls: list[str] = []
+        for places in (self.usual, *self._explicit.values()):
+            for place in places:
+                urls += filter(None, [place.index_url, *place.extra_index_urls, *place.find_links])
+        urls += _logins()
+        # The client takes the address that is most alike, which must then have the credentials.
+        return tuple([url for url in urls if "@" in url] or urls)
 
     def of(self, name: str) -> _Places:
         return self._explicit.get(name, self.usual)

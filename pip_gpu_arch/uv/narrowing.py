@@ -26,7 +26,7 @@ from pip_gpu_arch.helper.install import Downgrade, Install
 from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.exclusions import Exclusions, source_guards
 from pip_gpu_arch.uv.output import UvPin
-from pip_gpu_arch.uv.project_question import LockQuestion, ProjectQuestion
+from pip_gpu_arch.uv.project_question import EditQuestion, ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.view import View
 
@@ -91,7 +91,7 @@ class Narrowing:
         if settled.refusal:
             raise RefusalError(self._explain(settled.refusal, settled))
         self.limits, self.trial = self._tries[settled.releases]
-        is_installing = command[-1] not in ("lock", "compile")
+        is_installing = self._question.is_installing
         return self.install.describe_result(settled, list(self._downgrades(settled)), is_installing)
 
     def _set_of(self, limits: Limits, trial: Trial) -> ReleaseSet:
@@ -144,8 +144,7 @@ class Narrowing:
         if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
             file = os.path.relpath(question.project_file)
             project = partial(self._view.asked_by_project, file)
-            is_locked = not question.may_move(flaw.culprit.name)
-            return self.install.explain_projects_flaw(flaw, project, file, is_locked)
+            return self.install.explain_projects_flaw(flaw, project, file, question.is_installing)
         if not flaw.of_kernels:
             return self.install.explain_flaw(flaw)
         name, answer = flaw.culprit.name, self._last_answer
@@ -172,7 +171,7 @@ class Narrowing:
     def _add_publishers_index(self) -> None:
         if any(version_of(self.trial.pins[name].version).local for name in self._files):
             return  # the user has named such an index
-        if isinstance(self._question, ProjectQuestion) or self._question.lock_with(self.limits):
+        if not self._question.takes_links:
             self._edit_project()
             return
         index = IndexChoice(self.install.context, self._view.versions_at)
@@ -198,7 +197,7 @@ class Narrowing:
     def _edit_project(self) -> None:
         """Plan to add the publisher's index to `pyproject.toml`, which only `uv add` may change."""
         question = self._question
-        if not isinstance(question, LockQuestion) or question.arguments.command != ("add",):
+        if not isinstance(question, EditQuestion) or not question.requirements or question.script:
             return
         context = self._context
         published = filter(question.may_move, filter(context.rules.publisher_of, self._files))

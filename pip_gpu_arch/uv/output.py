@@ -17,7 +17,7 @@ _FAILED_BUILD = (
     r"Failed to (?:download and )?build `(?:(?P<name>[\w.-]+)(?:==| @ ))?"
     r"|The build backend returned an error|Failed to resolve requirements from `"
 )
-_ENVIRONMENT = r"(?m)^(?:Using Python \S+|Would \w+ project) environment at: (.+?)\r?$"
+_ENVIRONMENT = r"(?m)^(?:Using Python \S+|Would \w+ (?:project|script)) environment at: (.+?)\r?$"
 _NO_PROJECT = r"No `project` table found|No `pyproject.toml` found|is marked as unmanaged"
 WOULD_DOWNLOAD = "Would download"
 _TERMINAL_CODE = r"\x1b\[[0-9;?]*[A-Za-z]"

@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Collection
 
+from gpu_arch.base.workspace import folders_above
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Arguments
-from pip_gpu_arch.uv.folders import content_of, folders_above, site_folders
+from pip_gpu_arch.uv.folders import content_of, site_folders
 from pip_gpu_arch.uv.output import Answer, UvPin, pins_in
 from pip_gpu_arch.uv.program import Uv
 from pip_gpu_arch.uv.question import Limits, Question, Trial
@@ -71,6 +72,10 @@ class InstallQuestion(Question):
         return None
 
     def may_move(self, name: str) -> bool:
+        return self.takes_links
+
+    @property
+    def takes_links(self) -> bool:
         return not self.lock_with(Limits())
 
     def folders(self) -> list[str]:
@@ -92,10 +97,18 @@ class CompileQuestion(Question):
 
     reads_pip_table = True
     configures_builds = False
+    is_installing = False
 
     @property
     def files(self) -> list[str]:
         return self.arguments.operands
+
+    @property
+    def records_gpus(self) -> str:
+        for path in self.files:
+            if path.endswith((".toml", ".py")):
+                return path if path.endswith(".py") else os.path.dirname(os.path.abspath(path))
+        return ""
 
     def ask(self, limits: Limits) -> Trial:
         # uv keeps to the pins in the file that it writes, so it is given a copy.
@@ -120,7 +133,7 @@ class CompileQuestion(Question):
     def folders(self) -> list[str]:
         return []
 
-    def new_names(self, start: float) -> set[str]:
+    def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
         return set(pins_in(self._written_pins()))
 
     def _written_pins(self) -> str:

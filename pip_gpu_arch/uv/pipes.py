@@ -91,15 +91,11 @@ class Pipes:
                 os.dup2(file.fileno(), descriptor)
 
     def _saved(self, path: str) -> str:
-        from pathlib import Path
-
         # A line like `-r base.txt` is relative to where the pipe is.
         place = path if _descriptor(path) is None else "gpu-arch-input.txt"
-        saved = Path(FolderCopy(self._scratch(), [os.path.dirname(place)]).file(place))
-        saved.unlink(missing_ok=True)
+        copy = FolderCopy(self._scratch(), [os.path.dirname(place)])
         self.peek(path)
-        saved.write_bytes(self._contents[path])
-        return str(saved)
+        return copy.replace(place, self._contents[path])
 
 
 def _is_pipe(path: str) -> bool:

@@ -74,6 +74,8 @@ class Uv:
         self._recorded: bytearray | None = None
         self._scratch: str | None = None
         self._signals: list[int] = []
+        self._has_more_to_do = False
+        self._lasting: dict[tuple[str, ...], str] = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -106,6 +108,25 @@ class Uv:
         with open(path, "w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
         return path
+
+    def write_lasting(self, name: str, lines: Sequence[str]) -> str:
+        """Write a file that uv can still read once it has taken our place. Return its path."""
+        if os.name == "nt":
+            return self.write(name, lines)
+        key = (name, *lines)
+        if key not in self._lasting:
+            descriptor = os.open(self.write(f"{len(self._lasting)}-{name}", lines), os.O_RDONLY)
+            os.set_inheritable(descriptor, True)
+            self._lasting[key] = f"/dev/fd/{descriptor}"
+        return self._lasting[key]
+
+    def exit_code_of(self, command: Callable[[], int]) -> int:
+        """Run one of several commands. uv does not take our place in it."""
+        self._has_more_to_do = True
+        try:
+            return command()
+        except SystemExit as end:
+            return int(end.code or 0)
 
     def is_in_scratch(self, path: str) -> bool:
         return bool(self._scratch and path.startswith(self._scratch))
@@ -177,7 +198,7 @@ class Uv:
 
     def become(self, words: Sequence[str], variables: Mapping[str, str] = {}) -> NoReturn:
         """Replace this process with uv, so that nothing of ours stands between it and the user."""
-        if os.name == "nt" or self.pipes.needs_feeder:
+        if os.name == "nt" or self.pipes.needs_feeder or self._has_more_to_do:
             code, _ = self.run(words, variables)
             sys.exit(code)
         self.pipes.refill()

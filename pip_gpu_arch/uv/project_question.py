@@ -1,18 +1,32 @@
-"""Finds out what a project's command would take, by `uv sync --dry-run` or a run on a copy."""
+"""Finds out what a project's command would take, by running it on a copy of the project.
+
+A script with inline metadata (PEP 723) is a project of one file, whose lock is optional.
+"""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 
+from gpu_arch.base.files import read_bytes
 from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.settings import project_values, read_host_settings
+from gpu_arch.base.workspace import folders_above, nearest_project
 from gpu_arch.errors import InputError
-from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Arguments
+from pip_gpu_arch.uv.arguments import (
+    CONNECTION,
+    INSTALLATION,
+    OUTPUT,
+    Arguments,
+    names_of_options,
+    parse,
+)
 from pip_gpu_arch.uv.folders import (
     FolderCopy,
     content_of,
-    folders_above,
+    is_newer,
     original_of,
     records_in,
     site_folders,
@@ -25,19 +39,27 @@ from pip_gpu_arch.uv.signs import cuda_names, may_compile_any
 
 PROJECT, LOCK = "pyproject.toml", "uv.lock"
 #: To `uv run`, `-m` is `--module`.
-_HOW_TO_RUN = {"--gui-script", "--marker", "--module", "--script"}
-ONLY_FOR_RUN = _HOW_TO_RUN.union(
+HOW_TO_RUN = {"--gui-script", "--marker", "--module", "--script"}
+ONLY_FOR_RUN = HOW_TO_RUN.union(
     ["--env-file", "--isolated", "--max-recursion-depth", "--no-env-file", "--with"],
     ["--with-editable", "--with-requirements"],
 )
-NOT_FOR_LOCK = (INSTALLATION | OUTPUT | ONLY_FOR_RUN).union(
+ONLY_FOR_CHECK = {"--fix", "--isolated", "--ty-version"}
+#: The options with which `export`, `tree` and `audit` say what to show.
+_HOW_TO_SHOW = names_of_options(
+    "annotate depth emit-find-links emit-index-url format hashes header ignore ignore-until-fixed "
+    "invert no-annotate no-dedupe no-emit-local no-emit-package no-emit-project no-emit-workspace "
+    "no-hashes no-header outdated output-file prune python-version service-format service-url "
+    "show-sizes universal"
+)
+NOT_FOR_LOCK = (INSTALLATION | OUTPUT | ONLY_FOR_RUN | ONLY_FOR_CHECK | _HOW_TO_SHOW).union(
     ["--bounds", "--branch", "--constraints", "--dry-run", "--lfs", "--no-sync", "--no-workspace"],
     ["--optional", "--project", "--raw", "--raw-sources", "--requirements", "--rev", "--tag"],
-    ["--workspace"],
+    ["--bump", "--short", "--workspace"],
 )
-_OPTIONAL_PARTS = r"optional-dependencies|dependency-groups|dev-dependencies|workspace"
-#: Before it, `uv run FOLDER/script.py` took the project of the working folder.
-_UV_WITH_SCRIPTS_PROJECT = (0, 12)
+#: uv writes a script's lock only where there is one, so a copy starts with this.
+_BLANK_LOCK = b'version = 1\nrequires-python = ">=3.0"\n'
+_SERVERS = "linux_x86_64"
 
 
 class ProjectQuestion(Question):
@@ -47,9 +69,7 @@ class ProjectQuestion(Question):
 
     def __init__(self, uv: Uv, arguments: Arguments) -> None:
         super().__init__(uv, arguments)
-        self.scans_every_install = arguments.command in (("add",), ("sync",))
-        # `uv run --isolated` installs elsewhere, in the same run that starts the program.
-        self.configures_builds = arguments.command != ("run",) or not arguments.is_on("--isolated")
+        self.scans_every_install = arguments.command not in (("run",), ("check",))
         #: The text that each copy gets in place of a file of the project.
         self.edits: Mapping[str, bytes] = {}
         self._environment: str | None = None
@@ -58,21 +78,41 @@ class ProjectQuestion(Question):
         self._coming: set[UvPin] = set()
         self._to_install: set[str] = set()
         self._locks: dict[Limits, str | None] = {}
+        #: Whether uv would choose any release, and not only install what is locked.
+        self.resolves = True
+
+    @property
+    def script(self) -> str:
+        return ["", *self.arguments.values("--script")][-1]
+
+    @property
+    def records_gpus(self) -> str:
+        return self.script or self.settings_folder
+
+    @property
+    def takes_links(self) -> bool:
+        return bool(self.script) and self.starts_program and not self._real_lock()
 
     def is_needed(self) -> bool:
-        return not self.arguments.has("--script", "--check") and bool(self._nearest(PROJECT))
+        has_project = os.path.isfile(self.script or nearest_project(self.settings_folder) or "")
+        return has_project and not self.arguments.has("--check")
 
     def options(self, limits: Limits) -> list[str]:
         options = [f"--no-build-package={name}" for name in limits.wheels_only]
-        return options + limits.upgrade_options
+        return options + limits.upgrade_options + limits.link_options
+
+    @property
+    def environment(self) -> str:
+        """The path of the environment. That of a script is empty until uv has named it."""
+        if self._environment or self.script:
+            return self._environment or ""
+        if self.arguments.has("--active") and os.getenv("VIRTUAL_ENV"):
+            return os.environ["VIRTUAL_ENV"]
+        root = os.path.dirname(self._real_lock() or self.project_file)
+        return os.path.join(root, os.getenv("UV_PROJECT_ENVIRONMENT") or ".venv")
 
     def folders(self) -> list[str]:
-        if self._environment:
-            return site_folders(self._environment)
-        if self.arguments.has("--active") and os.getenv("VIRTUAL_ENV"):
-            return site_folders(os.environ["VIRTUAL_ENV"])
-        root = os.path.dirname(self._real_lock() or self.project_file)
-        return site_folders(os.path.join(root, os.getenv("UV_PROJECT_ENVIRONMENT") or ".venv"))
+        return site_folders(self.environment) if self.environment else []
 
     def sources(self) -> Iterator[tuple[list[str], str]]:
         for path in filter(os.path.isfile, self.files):
@@ -86,7 +126,7 @@ class ProjectQuestion(Question):
     def _keeps_the_lock(self) -> bool:
         arguments = self.arguments
         is_fixed = arguments.is_on("--frozen") or arguments.is_on("--locked")
-        return is_fixed or arguments.has("--check-exists")
+        return (is_fixed or arguments.has("--check-exists")) and bool(self._real_lock())
 
     def _is_to_move(self, name: str) -> bool:
         named = [*self.arguments.values("--upgrade-package"), *self.requirements]
@@ -102,7 +142,9 @@ class ProjectQuestion(Question):
         return self._locks.get(limits)
 
     def _real_lock(self) -> str:
-        """Return the path of the project's lock, which need not exist yet."""
+        """Return the path of the project's lock. Once uv has named it, it need not exist yet."""
+        if self.script:
+            return f"{self.script}.lock" if os.path.isfile(f"{self.script}.lock") else ""
         return self._lock_path or self._nearest(LOCK) or ""
 
     def installs(self, name: str) -> bool:
@@ -114,11 +156,15 @@ class ProjectQuestion(Question):
         return False
 
     @property
+    def _members(self) -> list[str]:
+        return self.arguments.values("--package")
+
+    @property
     def project_file(self) -> str:
-        """The `pyproject.toml` that the command is about."""
-        for member in self.arguments.values("--package"):
+        """The `pyproject.toml` or the script that the command is about."""
+        for member in self._members:
             return os.path.join(self._folder_of(member, self.settings_folder), PROJECT)
-        return self._nearest(PROJECT) or PROJECT
+        return self.script or self._nearest(PROJECT) or PROJECT
 
     def _folder_of(self, member: str, start: str) -> str:
         answer = self.uv.ask(["workspace", "dir", "--project", start, "--package", member])
@@ -134,34 +180,47 @@ class ProjectQuestion(Question):
 
     def lock_on_copy(self, limits: Limits) -> str | None:
         """Lock a copy of the project without what the command would add. Return the lock's path."""
-        answer, start = self._run_on_copy(self._lock_words(limits))
-        return self._nearest(LOCK, start) if answer.succeeded else None
+        answer, start = self._run_on_copy(self._lock_command(limits))
+        return self._lock_in(start) if answer.succeeded else None
 
-    def _lock_words(self, limits: Limits) -> list[str]:
-        return ["lock", *self.arguments.without(NOT_FOR_LOCK).options(), *self.options(limits)]
+    def _lock_in(self, start: str) -> str | None:
+        return f"{start}.lock" if self.script else self._nearest(LOCK, start)
 
-    def _run_on_copy(self, words: list[str]) -> tuple[Answer, str]:
-        """Run a command on a new copy. Return its answer, and the project's folder there."""
-        members = self.arguments.values("--package") if words[0] == "add" else []
-        folders = [self.settings_folder, *([os.path.dirname(self.project_file)] if members else [])]
-        copy = FolderCopy(self.uv.scratch(), folders, words)
+    def _lock_command(self, limits: Limits) -> Arguments:
+        return parse(
+            ["lock", *self.arguments.without(NOT_FOR_LOCK).options(), *self.options(limits)]
+        )
+
+    def _run_on_copy(self, command: Arguments) -> tuple[Answer, str]:
+        """Run a command on a new copy. Return its answer, and the project's place there."""
+        members = command.values("--package")
+        folders = [self.settings_folder]
+        if members or self.script:
+            folders.append(os.path.dirname(self.project_file))
+        copy = FolderCopy(self.uv.scratch(), folders, command.words())
         for path, content in self.edits.items():
-            with open(copy.file(path), "wb") as file:
-                file.write(content)
+            copy.replace(path, content)
         start = copy.folder(self.settings_folder)
         for member in members:
             if not self.uv.is_in_scratch(os.path.realpath(self._folder_of(member, start))):
                 raise InputError(f"the workspace names {member} by an absolute path")
-        answer = self.uv.ask(["--project", start, *words], folder=copy.folder(os.curdir))
+
+        words = ["--project", start, *command.without({"--script"}).words()]
+        if self.script:
+            lock = self._real_lock()
+            start = copy.replace(self.script, read_bytes(self.script, self.script))
+            copy.replace(f"{self.script}.lock", read_bytes(lock, lock) if lock else _BLANK_LOCK)
+            words.insert(3, f"--script={start}")
+        answer = self.uv.ask(words, folder=copy.folder(os.curdir))
         return answer._replace(errors=copy.with_real_paths(answer.errors)), start
 
-    def _ask_on_copy(self, words: list[str], sync: list[str] | None, limits: Limits) -> Trial:
-        """Lock a copy by `words`. `sync` has the options of the install that follows, if any.
+    def _ask_on_copy(self, command: Arguments, sync: list[str] | None, limits: Limits) -> Trial:
+        """Lock a copy by a command. `sync` has the options of the install that follows, if any.
 
         The result has the releases that the command names, changes in the lock, or installs.
         """
-        answer, start = self._run_on_copy(words)
-        lock = self._nearest(LOCK, start)
+        answer, start = self._run_on_copy(command)
+        lock = self._lock_in(start)
         if not answer.succeeded or not lock:
             return Trial(Answer(True) if answer.has_no_project else answer, {})
         self._locks[limits] = lock
@@ -170,6 +229,7 @@ class ProjectQuestion(Question):
         releases = _releases_in(lock)
         changed = releases - _releases_in(self._lock_path)
         changed |= {pin for pin in releases if self._is_to_move(pin.name)}
+        self.resolves = bool(changed)
         installed = records_in(self.folders())
         present = {UvPin(name, version_in(record)) for name, record in installed.items()}
         missing = set() if sync is None else releases - present
@@ -180,8 +240,9 @@ class ProjectQuestion(Question):
             answer = answer._replace(errors=answer.errors + downloads)
             return Trial(answer, {pin.name: pin for pin in changed})
 
+        self.platform = _SERVERS if self.is_for_servers() else ""
         to_install = {}
-        if sync is not None:
+        if sync is not None and not self.platform:
             coming = self.uv.ask(["sync", "--dry-run", "--frozen", "--project", start, *sync])
             answer = answer._replace(errors=f"{answer.errors}\n{coming.errors}")
             for pin in pins_in(coming.errors).values():
@@ -190,142 +251,97 @@ class ProjectQuestion(Question):
                     to_install[pin.name] = pin
         if limits == Limits():
             self._to_install, self._coming = set(to_install), releases
-        return Trial(answer, _for_this_platform(changed, lock) | to_install)
+        return Trial(answer, _for_platform(changed, lock, self.platform) | to_install)
 
-
-class SyncQuestion(ProjectQuestion):
-    """`uv sync`. Its dry run names what is installed, but not what is locked for other extras."""
-
-    _needs_copy = False
-
-    def ask(self, limits: Limits) -> Trial:
-        upgrades = self.arguments.has("--upgrade", "--upgrade-package")
-        if self._needs_copy or self._locks_more(upgrades or not self._real_lock()):
-            self._needs_copy = True
-            sync = self.arguments.without({"--project"}).only(CONNECTION | INSTALLATION)
-            return self._ask_on_copy(self._lock_words(limits), [*sync, *self._exactness], limits)
-
-        options = self.arguments.without(OUTPUT | ONLY_FOR_RUN | {"--dry-run", "--project"})
-        words = ["sync", "--dry-run", "--project", self.settings_folder, *options.options()]
-        answer = self.uv.ask([*words, *self._exactness, *self.options(limits)])
-        if answer.has_no_project:
-            return Trial(Answer(True), {})
-        if self._locks_more(answer.would_lock):
-            self._needs_copy = True
-            return self.ask(limits)
-
-        pins = pins_in(answer.errors) if answer.succeeded else {}
-        self._environment = answer.environment or self._environment
-        self._lock_path = answer.lock or self._lock_path
-        self._locks[limits] = None if answer.would_lock else self._real_lock() or None
-        if limits == Limits():
-            self._to_install, self._coming = set(pins), set(pins.values())
-        return Trial(answer, pins)
-
-    def _locks_more(self, resolves: bool) -> bool:
-        """Tell whether uv may choose releases that this command does not install."""
-        if not resolves or self._keeps_the_lock:
+    def is_for_servers(self) -> bool:
+        """Tell whether a Mac or a PC with no GPU locks for a project's GPUs, which run Linux."""
+        if sys.platform == "linux" or not project_values(self.records_gpus):
             return False
-        above = [os.path.join(folder, PROJECT) for folder in folders_above(self.settings_folder)]
-        return any(re.search(_OPTIONAL_PARTS, content_of(path)) for path in above)
+        from gpu_arch.detect import detect
 
-    @property
-    def _exactness(self) -> list[str]:
-        """The option that makes a sync remove nothing, as `uv run` does by default."""
-        is_chosen = self.arguments.has("--exact", "--inexact")
-        return ["--inexact"] if self.starts_program and not is_chosen else []
-
-
-class RunQuestion(SyncQuestion):
-    """`uv run`, which starts with a sync."""
-
-    _script_folder: str | None = None
-
-    @property
-    def settings_folder(self) -> str:
-        return self._script_folder or self.arguments.project_folder
-
-    def is_needed(self) -> bool:
-        arguments = self.arguments
-        if arguments.is_on("--no-sync") or arguments.is_on("--no-project"):
-            return False
-        target = "" if arguments.has("--marker", "--module") else [*arguments.operands, ""][0]
-        is_script = arguments.has("--script", "--gui-script")
-        is_script = is_script or target.lower().endswith((".py", ".pyw", ".pyc", ".pyz"))
-        # A script that lists its own dependencies (PEP 723) is run apart from the project.
-        text = content_of(target) if is_script else ""
-        text = self.uv.pipes.peek(target) if target == "-" else text
-        if re.search(r"(?m)^\ufeff?# /// script\s*$", text):
-            return False
-        is_package = os.path.isfile(os.path.join(target, "__main__.py"))
-        if target and (is_package or (is_script and os.path.isfile(target))):
-            self._follow_script(os.path.dirname(target.rstrip("/")))
-        return bool(self._nearest(PROJECT))
-
-    def _follow_script(self, folder: str) -> None:
-        """Switch to the project that contains a script, if this version of uv does so."""
-        if not folder or self.arguments.has("--project") or os.getenv("UV_PROJECT"):
-            return
-        is_elsewhere = self._nearest(PROJECT, folder) != self._nearest(PROJECT)
-        if is_elsewhere and self.uv.ask(["--version"]).version >= _UV_WITH_SCRIPTS_PROJECT:
-            self._script_folder = folder
-
-    def install(self, limits: Limits) -> int:
-        options = [*self.uv.directory_option, *self.arguments.without(_HOW_TO_RUN).options()]
-        options += [f"--project={self._script_folder}"] if self._script_folder else []
-        return self.prepare(["run", *options], limits)
+        return not detect(read_host_settings().settings).machine.gpus
 
 
 class LockQuestion(ProjectQuestion):
-    """`uv add` and `uv lock`. The first has no dry run, and that of the second names no files."""
+    """`uv lock`, and the commands that lock before they show something. None installs."""
+
+    is_installing = False
 
     @property
-    def requirements(self) -> list[str]:
-        return self.arguments.operands
-
-    @property
-    def files(self) -> list[str]:
-        return self.arguments.values("--requirements")
-
-    @property
-    def _is_add(self) -> bool:
-        return self.arguments.command == ("add",)
-
-    @property
-    def _syncs(self) -> bool:
-        return self._is_add and not self.arguments.is_on("--no-sync")
+    def _members(self) -> list[str]:
+        return []  # to these commands, `--package` only says what to show
 
     def is_needed(self) -> bool:
         return not self._keeps_the_lock and super().is_needed()
 
     def ask(self, limits: Limits) -> Trial:
-        options = self.options(limits) + (["--no-sync"] if self._is_add else [])
+        return self._ask_on_copy(self._lock_command(limits), None, limits)
+
+    def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
+        if self.is_installing or not is_newer(self._real_lock(), start):
+            return super().new_names(start, expected)
+        return {pin.name for pin in _releases_in(self._real_lock())}
+
+
+class EditQuestion(LockQuestion):
+    """`uv add`, `remove` and `version`, which edit the project, lock and sync with no dry run."""
+
+    def __init__(self, uv: Uv, arguments: Arguments) -> None:
+        super().__init__(uv, arguments)
+        self.is_installing = not self.script and not arguments.is_on("--no-sync")
+
+    @property
+    def _members(self) -> list[str]:
+        return self.arguments.values("--package")
+
+    @property
+    def requirements(self) -> list[str]:
+        return self.arguments.operands if self.arguments.command == ("add",) else []
+
+    @property
+    def files(self) -> list[str]:
+        return self.arguments.values("--requirements")
+
+    def is_needed(self) -> bool:
+        arguments = self.arguments
+        if arguments.is_on("--frozen") or arguments.has("--dry-run"):
+            return False
+        if arguments.command == ("version",) and not (
+            arguments.operands or arguments.has("--bump")
+        ):
+            return False
+        # Of a script with no lock, only `add` resolves anything.
+        if self.script and arguments.command != ("add",) and not self._real_lock():
+            return False
+        return ProjectQuestion.is_needed(self)
+
+    def ask(self, limits: Limits) -> Trial:
         sync = None
-        if self._syncs:
-            arguments = self.arguments.without({"--editable", "--extra", "--project"})
+        if self.is_installing:
+            # These name the requirement's extras, or its place. `add` installs the group it edits.
+            left_out = {"--editable", "--extra", "--project"}
+            is_add = self.arguments.command == ("add",)
+            arguments = self.arguments.without(
+                left_out if is_add else {"--dev", "--group", "--project"}
+            )
             sync = ["--inexact", *arguments.only(CONNECTION | INSTALLATION)]
-            sync += [f"--extra={name}" for name in arguments.values("--optional")]
-        return self._ask_on_copy(self._words(options), sync, limits)
+            sync += [f"--extra={name}" for name in arguments.values("--optional") if is_add]
+        return self._ask_on_copy(self._command([*self.options(limits), "--no-sync"]), sync, limits)
 
     def add_without_locking(self) -> tuple[Answer, str]:
         """Edit a new copy. Return uv's answer, and the project's folder there."""
-        return self._run_on_copy(self._words(["--frozen"]))
+        return self._run_on_copy(self._command(["--frozen"]))
 
-    def _words(self, options: list[str]) -> list[str]:
-        left_out = OUTPUT | {"--dry-run", "--no-sync", "--project"}
-        return self.arguments.without(left_out).words(*options)
+    def _command(self, options: list[str]) -> Arguments:
+        return self.arguments.without(OUTPUT | {"--no-sync", "--project"}).plus(options)
 
     def brings(self, name: str) -> bool:
         if name in (normalize(required_name(text)) for text in self.requirements):
             return True
+        if not self.requirements and not self.files:
+            return False
         without_it = self.lock_on_copy(Limits())
         return all(pin.name != name for pin in _releases_in(without_it or ""))
-
-    def new_names(self, start: float) -> set[str]:
-        lock = self._nearest(LOCK)
-        if self._syncs or not lock or os.path.getmtime(lock) < start - 1:
-            return super().new_names(start)
-        return {pin.name for pin in _releases_in(lock)}
 
 
 def _releases_in(lock: str) -> set[UvPin]:
@@ -335,11 +351,15 @@ def _releases_in(lock: str) -> set[UvPin]:
     return {UvPin(name, version) for name, version in found}
 
 
-def _for_this_platform(releases: set[UvPin], lock: str) -> dict[str, UvPin]:
+def _for_platform(releases: set[UvPin], lock: str, platform: str) -> dict[str, UvPin]:
     """Leave out the releases for other platforms, and those that only rival extras choose."""
+    from gpu_arch.packages.interpreter import Interpreter
     from gpu_arch.projects.manifests import read_listings
+    from gpu_arch.projects.manifests.listing import Listing
 
-    (listing,) = read_listings([lock])
+    (listing,) = read_listings(
+        [lock], Listing(Interpreter(platform=platform)) if platform else None
+    )
     here = {entry.asked for entry in listing.entries if not entry.group}
     return {pin.name: pin for pin in releases if f"{pin.name}=={pin.version}" in here}
 

@@ -7,13 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from pip_gpu_arch.uv.arguments import Arguments
-from pip_gpu_arch.uv.folders import records_in
+from pip_gpu_arch.uv.folders import is_newer, records_in
 from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.program import Uv
 
 _ONLY_BINARY = "--only-binary "
-#: A file's time comes from a coarser clock than Python's.
-_CLOCK_STEP = 0.02
 _PRINT_PATH = ("python", "-I", "-c", "import sys; print(ascii(sys.path))")
 
 
@@ -71,6 +69,10 @@ class Question:
     takes_build_constraint = False
     #: Whether we wait for uv even with no CUDA package in sight, to scan what it installs.
     scans_every_install = False
+    #: False for a command that only writes down what it has resolved.
+    is_installing = True
+    #: The platform that is judged, where it is not the one that uv runs on.
+    platform = ""
     #: The command that our advice starts with.
     installer: Sequence[str] = ("gpu-arch", "uv", "pip", "install")
 
@@ -81,6 +83,8 @@ class Question:
         self.program_path: list[str] = []
         #: The releases that the real run is to bring, once they are settled.
         self.taken: dict[str, UvPin] = {}
+        #: The releases whose kernels have had their verdict.
+        self.judged: set[UvPin] = set()
 
     def is_needed(self) -> bool:
         """Tell whether the command may install or lock anything."""
@@ -105,6 +109,24 @@ class Question:
         """Return the folders whose packages will stand beside the new ones."""
         return self.folders()
 
+    def overlay(self) -> Question | None:
+        """Return the question for what the command resolves apart, as `uv run --with` does."""
+        return None
+
+    def parts(self) -> list[Question]:
+        """Split a command that works on several environments into one command for each."""
+        return []
+
+    @property
+    def takes_links(self) -> bool:
+        """Whether we may give uv more places to look. It would write them into a lock."""
+        return True
+
+    @property
+    def records_gpus(self) -> str:
+        """The project's folder or the script whose `[tool.gpu-arch]` counts, if any."""
+        return ""
+
     # The request, for the judge and for advice.
 
     @property
@@ -121,6 +143,11 @@ class Question:
     def settings_folder(self) -> str:
         """Where uv starts to look for `uv.toml`."""
         return self.arguments.project_folder
+
+    @property
+    def script(self) -> str:
+        """The script whose inline metadata (PEP 723) the command obeys, if any."""
+        return ""
 
     def sources(self) -> Iterator[tuple[list[str], str]]:
         """Yield each file that has requirements, with the words that give it to an installer."""
@@ -165,6 +192,15 @@ class Question:
     def starts_program(self) -> bool:
         return self.arguments.command[-1] == "run"
 
+    @property
+    def can_wait(self) -> bool:
+        """Whether `install` can leave the environment ready, and not start the program."""
+        return True
+
+    def program_words(self, limits: Limits) -> list[str]:
+        """Return the command that starts the user's program, once `install` has run."""
+        return self.arguments.as_typed(*self.options(limits))
+
     def install(self, limits: Limits) -> int:
         """Run the command as our child, up to where it would start a program."""
         code, _ = self.uv.run(self.arguments.as_typed(*self.options(limits)), limits.variables)
@@ -186,10 +222,7 @@ class Question:
                 self.program_path = [path for path in paths if path.endswith("-packages")]
         return code
 
-    def new_names(self, start: float) -> set[str]:
-        """Return the packages installed since `start`. This serves when the dry run has failed."""
-        names = set()
-        for name, record in records_in(self.folders()).items():
-            if os.stat(record).st_ctime >= start - _CLOCK_STEP:
-                names.add(name)
-        return names
+    def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
+        """Return the packages installed since `start`. `expected` are those that uv has named."""
+        records = records_in(self.folders())
+        return {name for name in records if name in expected or is_newer(records[name], start)}

@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 
-from pip_gpu_arch.uv import launch
+from pip_gpu_arch.uv import launch, venvs
 from pip_gpu_arch.uv.dispatch import QUESTIONS
 
 #: dash drops the variables whose names it cannot use, such as exported bash functions. bash hands
@@ -54,7 +54,7 @@ exec "$_gpu_arch_real" "$@"
 def shim_text(program: str) -> str:
     """Return the script that stands before `uv` or `uvx`. Without gpu-arch it runs the real one."""
     # A command line with none of these words installs nothing, and is spared a Python.
-    verbs = sorted({f'*" {command[-1]} "*' for command in QUESTIONS})
+    verbs = sorted({f'*" {command[-1]} "*' for command in (*QUESTIONS, *venvs.COMMANDS)})
     return _TEXT.format(
         start=_BASH if os.access("/bin/bash", os.X_OK) else "#!/bin/sh",
         program=program,

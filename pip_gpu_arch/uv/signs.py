@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.base.settings import read_host_settings, written_value
 from pip_gpu_arch.uv.folders import records_in
@@ -30,7 +31,7 @@ def involves_cuda(question: Question, first: Trial) -> bool:
 
     # A requirement that is met already is not in the answer, and what meets it may not fit.
     may_name_one = any(question.sources()) or names_cuda(question)
-    if question.reads_pip_table and may_name_one and _has_cuda_package(question):
+    if question.reads_pip_table and may_name_one and has_cuda_package(question):
         return True
 
     if not question.configures_builds:
@@ -38,7 +39,7 @@ def involves_cuda(question: Question, first: Trial) -> bool:
     if cuda_trees(first.pins.values()):
         return True
     # The answer does not tell an sdist from a wheel.
-    return first.answer.would_download and (_has_cuda_package(question) or _builds_cuda(question))
+    return first.answer.would_download and (has_cuda_package(question) or _builds_cuda(question))
 
 
 def names_cuda(question: Question) -> bool:
@@ -92,8 +93,8 @@ def may_compile_any(folders: Sequence[str]) -> bool:
     return any(map(may_compile_cuda, folders))
 
 
-def _has_cuda_package(question: Question) -> bool:
-    return bool(cuda_names(records_in(question.folders())))
+def has_cuda_package(question: Question) -> bool:
+    return bool(cuda_names(records_in(question.environment_folders())))
 
 
 def _builds_cuda(question: Question) -> bool:
@@ -105,7 +106,5 @@ def _builds_cuda(question: Question) -> bool:
 
 
 def _our_data() -> list[str]:
-    from platformdirs import user_data_dir
-
-    folder = user_data_dir("gpu-arch", appauthor=False)
+    folder = data_folder()
     return os.listdir(folder) if os.access(folder, os.R_OK) else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -29,7 +28,6 @@ from gpu_arch.projects.manifests.listing import Listing, Locked
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv import root_of
 from gpu_arch.projects.manifests.uv_settings import UvSettings
-from gpu_arch.projects.manifests.values import read_toml
 from gpu_arch.report.commands import Invocation, Tool
 from pip_gpu_arch.helper.job import Asked
 from pip_gpu_arch.uv.arguments import Arguments
@@ -37,6 +35,7 @@ from pip_gpu_arch.uv.folders import records_in, version_in
 from pip_gpu_arch.uv.indexes import Indexes
 from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
+from pip_gpu_arch.uv.tool_question import OverlayQuestion
 
 if TYPE_CHECKING:
     from gpu_arch.resolve.offers import Offers
@@ -93,19 +92,16 @@ class View:
 
     def asked_by_project(self, path: str) -> Asked:
         """Return what the members of a project's workspace require of the covered packages."""
-        requirements, files = [], {}
-        for file in _workspace_files(path):
-            listing = Listing(self.interpreter, installer="uv")
-            with contextlib.suppress(GpuArchError):  # a workspace's root may list nothing
-                (listing,) = read_listings([file], listing)
-            wanted = [one.requirement for one in listing.wanted(*listing.groups_seen)]
-            for requirement in (*wanted, *listing.constraints, *listing.overrides):
-                name = normalize(requirement.name)
-                if self._context.rules.covering(PYPI, name):
-                    requirements.append(str(requirement))
-                    if requirement.specifier or name not in files:
-                        files[name] = file
-        return Asked(requirements, Invocation(self._question.installer, files=files))
+        root = root_of(path)
+        listing = Listing(self.interpreter, installer="uv")
+        with contextlib.suppress(GpuArchError):  # a workspace's root may list nothing
+            (listing,) = read_listings([root.path if root else path], listing)
+        wanted = [one.requirement for one in listing.wanted(*listing.groups_seen)]
+        requirements = []
+        for requirement in (*wanted, *listing.constraints, *listing.overrides):
+            if self._context.rules.covering(PYPI, normalize(requirement.name)):
+                requirements.append(str(requirement))
+        return Asked(requirements, Invocation(self._question.installer))
 
     @cached_property
     def asked_for(self) -> set[str]:
@@ -244,10 +240,7 @@ class View:
     @cached_property
     def client(self) -> Index:
         """The client that probes wheels, with the credentials from uv's index addresses."""
-        urls: list[str] = []
-        for place in self.indexes.usual:
-            urls += filter(None, [place.index_url, *place.extra_index_urls])
-        return Index(replace(self.indexes.connection, extra_index_urls=tuple(urls)))
+        return Index(replace(self.indexes.connection, extra_index_urls=self.indexes.addresses()))
 
     def versions_at(self, page: str) -> Sequence[str]:
         try:
@@ -278,7 +271,9 @@ def _sdist_named(pin: UvPin) -> Distribution:
 
 def _interpreter(question: Question, settings: UvSettings, first: Answer) -> Interpreter:
     """Return the Python and platform that uv resolves for. By default they are ours."""
-    interpreter = Interpreter(platform=_platform(settings.text("python-platform")))
+    interpreter = Interpreter(
+        platform=question.platform or _platform(settings.text("python-platform"))
+    )
     versions = [*question.arguments.values("--python-version"), question.python(first)]
     for folder in question.environment_folders():
         versions.append(os.path.basename(os.path.dirname(folder)))
@@ -309,7 +304,8 @@ def _invocation_of(
     """
     arguments, command = question.arguments, question.arguments.command
     directory = question.uv.directory_option
-    if command[0] not in ("pip", "tool", "add"):
+    is_overlay = isinstance(question, OverlayQuestion)
+    if command[0] not in ("pip", "tool", "add") and not is_overlay:
         return Invocation(question.installer, (*directory, *arguments.only(_ALSO_FOR_ADD)))
 
     # Our copy of a pipe is gone when we end.
@@ -326,7 +322,11 @@ def _invocation_of(
     invocation = Invocation(("gpu-arch", "uv", *command), options, files=files, markers=markers)
     if command in (("pip", "compile"), ("pip", "sync")):
         return replace(invocation, kept=tuple(arguments.operands), takes_requirements=False)
-    if command[0] == "tool":
+    if command[-1] in ("upgrade", "update"):
+        name = normalize(required_name(arguments.operands[0]))
+        installer = ("gpu-arch", "uv", "tool", "install")
+        return replace(invocation, installer=installer, tool=Tool(name, (name,)))
+    if command[0] == "tool" or is_overlay:
         return _for_tool(invocation, arguments, as_typed)
 
     # A wheel stands for a pin, which advice may change. Any other location stays.
@@ -340,13 +340,14 @@ def _invocation_of(
 
 
 def _for_tool(invocation: Invocation, arguments: Arguments, as_typed: Sequence[str]) -> Invocation:
-    operand = arguments.operands[0]
-    source = [*arguments.values("--from"), operand][0]
+    operand = [*arguments.operands, "python"][0]
+    # `uv run` starts a program that is none of its requirements.
+    source = [*arguments.values("--from"), operand][0] if arguments.command[0] == "tool" else ""
     kept = []
     for text in as_typed:
         kept += [] if text == source else ["--with", text]
     options = invocation.options
-    if not _LOCATION.search(source):
+    if source and not _LOCATION.search(source):
         # Advice names the release with a `--from` of its own.
         typed = arguments.only({"--from"})
         options = tuple(word for word in options if word not in typed)
@@ -355,14 +356,3 @@ def _for_tool(invocation: Invocation, arguments: Arguments, as_typed: Sequence[s
     rest = () if any(map(_SECRET.search, arguments.rest)) else arguments.rest
     tool = Tool(normalize(required_name(source)), (operand, *rest))
     return replace(invocation, options=options, kept=tuple(kept), tool=tool)
-
-
-def _workspace_files(path: str) -> list[str]:
-    """Return the `pyproject.toml` of each project that shares a lock with the one at `path`."""
-    root = root_of(path) or read_toml(path)
-    files = [root.path]
-    for pattern in root.table("tool").table("uv").table("workspace").texts("members"):
-        folder = os.path.join(glob.escape(os.path.dirname(root.path)), pattern)
-        found = glob.glob(os.path.join(folder, "pyproject.toml"), recursive=True)
-        files += filter(root_of, sorted(found))
-    return files

@@ -1,6 +1,7 @@
 """Small uv projects, and what lies in their folders."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,21 @@ def write_project(folder, dependencies="", more=""):
     file = folder / "pyproject.toml"
     file.write_text(PROJECT.replace("app", folder.name) % dependencies + more)
     return file
+
+
+def write_script(path, dependencies, more=""):
+    """A script with inline metadata, which prints the version of its torch."""
+    lines = ["/// script", f"dependencies = [{dependencies}]", *more.splitlines(), "///"]
+    code = "import torch.version\nprint(torch.version.__version__)\n"
+    path.write_text("".join(f"# {line}\n" for line in lines) + code)
+    return path
+
+
+def follow(done, typed, **options):
+    """Run the one command of ours that a refusal names."""
+    commands = re.findall(r": (gpu-arch .*)", done.stderr)
+    assert len(commands) == 1, done.stderr
+    return typed(commands[0], **options)
 
 
 def files_in(folder):

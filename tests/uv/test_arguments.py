@@ -6,10 +6,12 @@ from uv import find_uv_bin
 from gpu_arch.base.names import PYPI
 from gpu_arch.catalog.store import Catalog
 from pip_gpu_arch.own_options import OWN_OPTIONS
+from pip_gpu_arch.uv import venvs
 from pip_gpu_arch.uv.arguments import parse
 from pip_gpu_arch.uv.dispatch import QUESTIONS
-from pip_gpu_arch.uv.project_question import NOT_FOR_LOCK, ONLY_FOR_RUN
+from pip_gpu_arch.uv.project_question import NOT_FOR_LOCK
 from pip_gpu_arch.uv.signs import cuda_names
+from pip_gpu_arch.uv.sync_question import NOT_FOR_DRY_RUN
 from pip_gpu_arch.uv.tool_question import NOT_FOR_SYNC
 
 
@@ -49,25 +51,27 @@ def test_the_users_own_run_keeps_the_order_and_spelling_of_its_words():
     assert (arguments.has("--upgrade"), arguments.values("--requirements")) == (True, ["a.txt"])
 
 
-@pytest.mark.parametrize("command", sorted(QUESTIONS), ids=" ".join)
+@pytest.mark.parametrize("command", [*QUESTIONS, *venvs.COMMANDS[:1]], ids=" ".join)
 def test_each_option_in_uvs_help_takes_a_value_for_us_if_it_does_for_uv(run, command):
     options = options_of(run, command)
-    assert len(options) > 40
+    assert len(options) > 30
     for short, long, takes_value in options:
         for spelling in filter(None, (short, long)):
             arguments = parse([*command, spelling, "word"])
             assert arguments.operands == ([] if takes_value else ["word"]), spelling
-            assert arguments.has(long) or (command, short) == (("run",), "-m"), spelling
+            assert arguments.has(long) or (command[0], short) in [("run", "-m"), ("venv", "-c")], (
+                spelling
+            )
 
 
-@pytest.mark.parametrize("command", [("run",), ("tool", "run"), ("tool", "install"), ("add",)])
+@pytest.mark.parametrize("command", [one for one in QUESTIONS if one[0] != "pip"], ids=" ".join)
 def test_a_question_gives_uv_only_the_options_that_it_has_there(run, command):
-    """An option of `run`, `add` or a tool is handed on to `sync` or `lock`, unless it is listed."""
+    """An option of any other command is handed on to `sync` or `lock`, unless it is listed."""
     asked, listed = {
-        "run": (("sync",), ONLY_FOR_RUN | {"--exact", "--no-project", "--no-sync"}),
-        "tool": (("sync",), NOT_FOR_SYNC),
-        "add": (("lock",), NOT_FOR_LOCK | {"--frozen", "--locked"}),
-    }[command[0]]
+        "sync_question": (("sync",), NOT_FOR_DRY_RUN | {"--exact"}),
+        "tool_question": (("sync",), NOT_FOR_SYNC),
+        "project_question": (("lock",), NOT_FOR_LOCK | {"--frozen", "--locked"}),
+    }[QUESTIONS[command][0]]
     theirs = {long for _, long, _ in options_of(run, asked)}
     assert {long for _, long, _ in options_of(run, command)} - listed - theirs == set()
 

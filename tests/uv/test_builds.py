@@ -5,11 +5,12 @@ import shlex
 import shutil
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from tests.pip_hook.sources import source_release
-from tests.support.ecosystem import OLD
+from tests.support.ecosystem import NEW, OLD
 from tests.support.packages import torch_wheel, wheel
 from tests.support.toolkits import data_folder_with_nvcc_12, nvcc_13
 from tests.toolkit.test_builds import V100, extension  # noqa: F401
@@ -145,3 +146,34 @@ def test_only_a_build_that_runs_torch_is_held_to_its_cuda(steered, uv, tmp_path,
     assert steered(f"pip install {LOCAL} plain", ampere).returncode == 0
     done = steered(f"pip install {LOCAL} -b own.txt op", ampere)
     assert done.returncode == 0, done.stderr
+
+
+#: A build whose kernels are those of the file that a variable names.
+COMPILES = """
+import os, zipfile
+with zipfile.ZipFile("op-1-py3-none-any.whl") as old:
+    files = {name: old.read(name) for name in old.namelist()}
+files["op-1.dist-info/WHEEL"] = files["op-1.dist-info/WHEEL"].replace(b"any", b"linux_x86_64")
+files["op.so"] = open(os.environ["KERNELS"], "rb").read()
+with zipfile.ZipFile("op-1-py3-none-linux_x86_64.whl", "w") as new:
+    for name, content in files.items():
+        new.writestr(name, content)
+WHEEL = new.filename
+"""
+
+
+@pytest.mark.parametrize("line", [f"pip install {LOCAL} op torch", f"add {LOCAL} op"])
+def test_a_cached_wheel_for_another_gpu_is_built_again(steered, uv, gpu_arch, tmp_path, line):
+    source_release(tmp_path, "op", "1", files={"op.so": ""})
+    shutil.unpack_archive(tmp_path / "op-1.tar.gz", tmp_path)
+    with open(tmp_path / "op-1" / "backend.py", "a") as backend:
+        backend.write(COMPILES)
+    pack(tmp_path / "op-1", tmp_path / "links")
+    (tmp_path / "pyproject.toml").write_text("[project]\nname = 'app'\nversion = '1'\n")
+    binaries = Path(__file__).parent.parent / "binaries"
+    elsewhere = ["pip", "install", *LOCAL.split(), "op", "--target", "elsewhere"]
+    uv(*elsewhere, env={"KERNELS": binaries / f"{NEW}.so"}).check_returncode()
+
+    done = steered(line, V100 | {"KERNELS": binaries / f"{OLD}.so"})
+    assert (done.returncode, "warning" in " ".join(done.said)) == (0, False), done.stderr
+    assert "sm_70" in gpu_arch("scan", site_packages(tmp_path) / "op.so").stdout

@@ -7,7 +7,7 @@ import pytest
 
 from pip_gpu_arch.uv.program import OLDEST_UV
 from tests.support.hosts import pip_folder
-from tests.uv.projects import PROJECT, write_project
+from tests.uv.projects import PROJECT, write_project, write_script
 
 SHOW = "python -c 'import torch.version as v; print(v.__version__)'"
 
@@ -23,6 +23,8 @@ def put_on_path(version, monkeypatch):
         f"uv venv; uv pip install detector; .venv/bin/{SHOW}",
         "echo torch | uv pip compile - | sed -n 's/^torch==//p'",
         "uvx viewer",
+        "uv run --with viewer viewer",
+        "uv run s.py",
         f"uv add viewer; uv run --no-sync {SHOW}",
         f"cd app; uv run {SHOW}",
     ],
@@ -31,6 +33,7 @@ def test_it_takes_a_fit(typed, monkeypatch, line):
     put_on_path(".".join(map(str, OLDEST_UV)), monkeypatch)
     Path("pyproject.toml").write_text(PROJECT % "")
     write_project(Path("app"), '"viewer"')
+    write_script(Path("s.py"), '"viewer"')
     done = typed(line)
     assert (done.stdout, len(done.said)) == ("2.7.1\n", 1), done.stderr
 

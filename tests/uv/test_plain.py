@@ -60,6 +60,17 @@ CASES = [
     ("", "uvx own.py"),
     ("", "uvx --help"),
     ("", "uv tool install clock --with built"),
+    ("", "$REAL tool install -q clock --with 'charm==1'; uv tool upgrade clock"),
+    ("", "uv tool upgrade --all"),
+    ("", "uv remove unrelated"),
+    ("", "uv version --bump minor"),
+    ("", "uv export -o pylock.toml"),
+    ("", "uv tree --package unrelated -d 1"),
+    ("", "$REAL add -q --script own.py charm; uv run own.py"),
+    ("", 'uv lock --script "$PWD/own.py"'),
+    ("", "cat own.py | uv run -"),
+    ("", "uv run --no-project --with-requirements r.txt -m charm"),
+    ("", "uv venv -c --prompt mine"),
 ]
 
 
@@ -82,6 +93,7 @@ def outcome(uv, run, driver, profile, serve, packages, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.index_url)
     monkeypatch.setenv("GPU_ARCH_CATALOG", "")
     monkeypatch.setenv("TMPDIR", str(tmp_path / "home"))
+    monkeypatch.setenv("REAL", shutil.which("uv"))
     app, calls = tmp_path / "app", watch_uv(monkeypatch)
     for name in ("uv", "uvx"):  # as the real ones are no scripts, these must keep every variable
         script = calls.with_name(name)
@@ -124,8 +136,8 @@ def test_it_ends_as_plain_uv_does_after_one_question_at_most(outcome, tmp_path, 
     plain, plain_starts = outcome(settings, line, has_shims=False)
     ours, our_starts = outcome(settings, line, has_shims=True)
     assert ours == plain
-    # uv must find a member, name a path, or say which project it takes for a script.
-    more = {"--package": 2, "--from ./": 1, "sub/main.py": 1}
+    # uv must find a member, name a path, say which project it takes, or resolve `--with` apart.
+    more = {"add --package": 2, "--from ./": 1, "sub/main.py": 1, "d --with": 1, "r.txt -m": 1}
     assert our_starts - plain_starts <= 1 + sum(more[sign] for sign in more if sign in line)
     assert not (tmp_path / "detected").exists()
 

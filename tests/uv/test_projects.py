@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.ecosystem import cuda_packages
 from tests.support.packages import wheel
-from tests.uv.projects import PROJECT, files_in, write_project
+from tests.uv.projects import PROJECT, files_in, follow, write_project
 
 FILE = Path("pyproject.toml")
 
@@ -27,7 +27,9 @@ def test_add_locks_a_fit_with_no_edit_of_ours(ours, uv, request_):
     assert uv("lock", "--check").returncode == 0
 
 
-@pytest.mark.parametrize("command", ["lock", "sync", "run true", "add charm"])
+@pytest.mark.parametrize(
+    "command", ["lock", "sync", "run true", "add charm", "export", "version --bump minor"]
+)
 def test_a_first_lock_fits_and_so_does_an_upgrade(ours, uv, command):
     FILE.write_text(PROJECT % '"viewer"')
     verb, _, rest = command.partition(" ")
@@ -62,7 +64,7 @@ def test_add_leaves_the_teams_pin_to_fix(ours, uv):
     for request in ("--dev unrelated", "torchvision"):
         done = ours(f"add {request}")
         assert (done.returncode, files_in(Path())) == (1, before)
-        assert "gpu-arch fix pyproject.toml --write" in done.stderr
+        assert "gpu-arch fix --sync" in done.stderr
 
     # Once the misfit is installed it stops nothing, and only what is new is held back.
     uv("sync")
@@ -119,14 +121,19 @@ def test_on_request_add_takes_torch_from_its_publisher_index(ours, mirror):
     assert "changed pyproject.toml" in done.stderr
 
 
-@pytest.mark.parametrize("command", ["sync", "run viewer"])
-def test_an_unfit_lock_stops_and_names_a_fix_that_works(ours, uv, command):
-    FILE.write_text(PROJECT % '"viewer"')
+@pytest.mark.parametrize("command", ["sync", "run viewer", "version 2", "add --locked viewer"])
+def test_an_unfit_lock_stops_and_names_a_fix_that_works(ours, typed, uv, command):
+    FILE.write_text(PROJECT % '"viewer>=1.0"')
     uv("lock")
+    before = files_in(Path())
     done = ours(command)
-    assert (done.returncode, installed()) == (1, "")
-    ours(done.stderr.partition("fits: gpu-arch uv ")[2].splitlines()[0]).check_returncode()
-    assert (ours(command).returncode, installed()) == (0, "torch==2.7.1 viewer==1.0")
+    assert (done.returncode, files_in(Path())) == (1, before), done.stderr
+    follow(done, typed).check_returncode()
+    assert (installed(), "[tool.gpu-arch]" in FILE.read_text()) == (
+        "torch==2.7.1 viewer==1.0",
+        True,
+    )
+    assert ours("sync --locked").said == []
 
 
 def test_what_is_installed_already_or_not_asked_for_stops_nothing(ours, uv):
@@ -196,10 +203,10 @@ def test_add_does_not_put_the_locks_misfit_over_an_installed_fit(ours, uv):
     assert (ours("add charm").returncode, installed()) == (1, "torch==2.7.1")
 
 
-def test_one_command_mends_a_lock_with_companions(ours, uv):
+def test_one_command_mends_a_lock_with_companions(ours, typed, uv):
     FILE.write_text(PROJECT % '"torch", "torchaudio", "torchcodec"')
     uv("lock")
-    ours(ours("sync").stderr.partition("gpu-arch uv ")[2].splitlines()[0])
+    follow(ours("sync"), typed)
     assert (ours("sync").returncode, installed()) == (
         0,
         "torch==2.7.1 torchaudio==2.7.1 torchcodec==0.5",

@@ -16,7 +16,9 @@ from urllib.parse import quote
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.files import read_text
 from gpu_arch.base.names import normalize
+from gpu_arch.base.workspace import script_toml
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.projects.manifests import known_keys
 from gpu_arch.projects.manifests.listing import (
@@ -28,7 +30,7 @@ from gpu_arch.projects.manifests.listing import (
     parse_time,
 )
 from gpu_arch.projects.manifests.pip_file import PipReader
-from gpu_arch.projects.manifests.values import Table, read_toml
+from gpu_arch.projects.manifests.values import Table, parse_toml, read_toml
 
 _TRUE = ("1", "y", "yes", "t", "true", "on")
 _FROM_VARIABLES = "exclude-newer index-url index-strategy prerelease resolution torch-backend"
@@ -85,10 +87,15 @@ class UvSettings:
         return cls.for_command({}, os.curdir, is_pip=True)
 
     @classmethod
-    def for_command(cls, options: dict[str, object], folder: str, is_pip: bool) -> UvSettings:
+    def for_command(
+        cls, options: dict[str, object], folder: str, is_pip: bool, script: str = ""
+    ) -> UvSettings:
         """Return the settings of a command in a folder. For `uv pip`, `[pip]` tables come first."""
         given = Table(options, "uv's options")
         layers = [given, _variables()]
+        if script:
+            metadata = parse_toml(script, script_toml(read_text(script)) or "")
+            layers.append(metadata.table("tool").table("uv"))
         for file in _files(folder, given):
             layers += [file.table("pip"), file] if is_pip else [file]
         return cls(layers)
