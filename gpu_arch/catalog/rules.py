@@ -22,6 +22,7 @@ _RANGE = re.compile(rf"{_COMPARISON}(?:,{_COMPARISON})*", re.ASCII)
 _ARCH_VARIABLE = re.compile(r"[A-Z_]*CUDA_?ARCH[A-Z_]*")
 _ARCH_FORM = re.compile(r"\{major\}(?:\.?\{minor\}|0)")
 _VERSION = re.compile(r"\d+(?:\.\d+)*", re.ASCII)
+_LIBRARY_NAMES = re.compile(r"[a-z_]+(?:\.\d+)?(?: [a-z_]+(?:\.\d+)?)*", re.ASCII)
 _CAPABILITY = re.compile(r"[1-9]\d?\.\d", re.ASCII)
 
 
@@ -67,6 +68,20 @@ class Bound(NamedTuple):
     #: The releases that it applies to. Either end may be empty.
     since: str = ""
     below: str = ""
+    #: Whether they also fail without the package, which they do not require.
+    is_required: bool = False
+
+
+class Libraries(NamedTuple):
+    """The libraries of NVIDIA's that a project's wheels need for the GPU, and do not require."""
+
+    #: Ranges of its releases, each with names like `cublas cudnn.9`. The first that matches counts.
+    releases: tuple[tuple[str, str], ...]
+    source: str
+    #: A pattern for its file that opens them. By default that is its largest with CUDA code.
+    opened_by: str = ""
+    #: The extra without which its publisher means it for the CPU. We then add nothing.
+    only_with_extra: str = ""
 
 
 class Rule(NamedTuple):
@@ -91,6 +106,7 @@ class Rule(NamedTuple):
     unsupported: tuple[Unsupported, ...] = ()
     built_against: BuiltAgainst | None = None
     bounds: tuple[Bound, ...] = ()
+    libraries: Libraries | None = None
     #: Whether its wheels load CUDA libraries without requiring the packages that provide them.
     borrows_cuda: bool = False
     #: The variables that select its builds' GPUs, each with a format like `{major}.{minor}`.
@@ -113,7 +129,7 @@ class Rule(NamedTuple):
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
-_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound)
+_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound, Libraries)
 
 
 class Rules:
@@ -219,6 +235,7 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
         built_against=_parse_built_against(stored.get("built_against")),
         bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
+        libraries=_parse_libraries(stored.get("libraries")),
         arch_variables=_pairs(stored, "arch_variables", _ARCH_VARIABLE, _ARCH_FORM),
         cuda_sdists=tuple(map(normalize, fields.texts(stored, "cuda_sdists"))),
         requested_as=_pairs(stored, "requested_as", _REQUEST),
@@ -247,6 +264,18 @@ def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | Non
     )
     if (entry.releases or entry.published_with or entry.checks_cuda) and not entry.source:
         raise ValueError("the releases that it is built against need a source")
+    return entry
+
+
+def _parse_libraries(stored: Mapping[str, Any] | None) -> Libraries | None:
+    if stored is None:
+        return None
+    releases = _pairs(stored, "releases", _RANGE, _LIBRARY_NAMES)
+    entry = _parse_fields(Libraries, stored, releases=releases)
+    if not entry.source:
+        raise ValueError("the libraries that it needs need a source")
+    if entry.only_with_extra:
+        fields.check_word(entry.only_with_extra)
     return entry
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "gpu-arch") -> int:
     leave_no_foreign_bytecode()
     # Index pages become many objects that all stay in use, so frequent collections free nothing.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # freeing them at exit would take most of a second
     arguments = list(sys.argv[1:] if argv is None else argv)
     return _guarded(lambda: _run(arguments, prog), arguments)
 
