@@ -6,6 +6,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -22,6 +23,7 @@ from gpu_arch.packages.metadata import Package, conda_package, is_version_module
 _NOT_SOURCE = ("build", "node_modules", "__pycache__", "site-packages")
 _RECORDS = (".dist-info", ".egg-info", "EGG-INFO")
 _MAX_FOLDERS = 5_000
+_TOP_MODULE = re.compile(r"(?!__)[A-Za-z_]\w*(/.*\.py|\.py|\.[\w-]+\.(so|pyd)|\.pyd)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,22 @@ class Installed:
     @property
     def is_conda(self) -> bool:
         return self.package.ecosystem == CONDA
+
+    @property
+    def modules(self) -> list[str]:
+        """The top-level names by which it is imported. A conda package's are not known."""
+        names = set()
+        for line in _text(self.record, "RECORD").split("\n"):
+            path = line.partition(",")[0]
+            if _TOP_MODULE.fullmatch(path):
+                names.add(re.split(r"[./]", path)[0])
+        return sorted(names or _text(self.record, "top_level.txt").split())
+
+    @property
+    def size(self) -> int:
+        """The bytes of its libraries, which are nearly all of a CUDA package."""
+        paths = filter(os.path.isfile, map(self.path, self.libraries))
+        return sum(map(os.path.getsize, paths))
 
     def path(self, library: str) -> str:
         return os.path.normpath(os.path.join(self.root, library))
