@@ -2,7 +2,8 @@
 
 Make one with `pip install torch torchvision torchaudio`, so that symbols are read too. Cold means
 an empty scan cache, with the environment's files dropped from the system's page cache. The floors
-are reading every library once, and importing torch. The GPU is the tests' fake driver.
+are reading every library once, and importing torch. Those two runs have `--no-import`; a default
+run may take 2 s more than its imports. The GPU is the tests' fake driver.
 """
 
 import os
@@ -16,7 +17,7 @@ from gpu_arch.scan.library import named_like_library
 from tests.support.driver import FakeDriver
 
 ROUNDS = 5
-LIMITS = {"warm": 2, "cold": 10}
+LIMITS = {"warm": 2, "cold": 10, "beyond imports": 2}
 READ = """
 import sys
 for path in sys.argv[1:]:
@@ -48,24 +49,33 @@ def main(prefix):
     files = [path for path in prefix.rglob("*") if path.is_file() and not path.is_symlink()]
     libraries = [path for path in files if named_like_library(path.name)]
     print(f"{sum(path.stat().st_size for path in files) / 1e9:.1f} GB in {len(files):,} files")
-    doctor = [sys.executable, "-m", "gpu_arch", "doctor", "--python", prefix]
+    default = [sys.executable, "-m", "gpu_arch", "doctor", "--python", prefix]
+    doctor = [*default, "--no-import"]
+    python = [prefix / "bin" / "python", "-B", "-c"]
     with tempfile.TemporaryDirectory() as work:
         variables = {**os.environ, **FakeDriver(Path(work))("8.6", "13.0"), "GPU_ARCH_CACHE": work}
         taken = {"cold": cold(doctor, files, variables)}
         floors = {"cold": cold([sys.executable, "-c", READ, *libraries], files, variables)}
-        commands = {"doctor": doctor, "import": [prefix / "bin" / "python", "-c", "import torch"]}
-        # The fake driver is for the doctor alone: torch must not load it.
-        variables_of = {"doctor": variables, "import": os.environ}
+        commands = {
+            "doctor": doctor,
+            "import": [*python, "import torch"],
+            "default": [*default, "--gpu", "8.6", "--driver", "13.0"],
+            "imports": [*python, "import torch, torchaudio, torchvision"],
+        }
         warm = {}
         for name, command in commands.items():
-            once(command, env=variables_of[name])
-            warm[name] = compare({name: command}, ROUNDS, env=variables_of[name])[name][0]
+            # torch must not load the fake driver.
+            its_variables = variables if name == "doctor" else os.environ
+            once(command, env=its_variables)
+            warm[name] = compare({name: command}, ROUNDS, env=its_variables)[name][0]
     taken["warm"], floors["warm"] = warm["doctor"], warm["import"]
     for state, floor in (("warm", "importing torch"), ("cold", "reading its libraries")):
         print(
             f"{state}: {taken[state]:.2f} s (limit {LIMITS[state]} s), "
             f"{taken[state] / floors[state]:.2f} times {floor} ({floors[state]:.2f} s)"
         )
+    taken["beyond imports"] = warm["default"] - warm["imports"]
+    print(f"default: {warm['default']:.2f} s, of which the imports take {warm['imports']:.2f} s")
     return any(taken[state] > limit for state, limit in LIMITS.items())
 
 

@@ -15,9 +15,10 @@ from gpu_arch.catalog.store import describe_age
 from gpu_arch.cli import command, output
 from gpu_arch.cli.doctor_fix import Fixer
 from gpu_arch.context import Context
-from gpu_arch.doctor.examine import examine
+from gpu_arch.doctor.examine import Trials, examine
 from gpu_arch.doctor.findings import Finding, Grade, Report
 from gpu_arch.doctor.installers import conda_environment
+from gpu_arch.doctor.packages import PRELOAD
 from gpu_arch.doctor.python import is_conda_without_python
 from gpu_arch.doctor.torch import BUILD, INSTALLED, RUNTIME
 from gpu_arch.errors import InputError
@@ -80,7 +81,7 @@ def _print_text(reports: Sequence[Report], catalog: str, is_verbose: bool) -> No
 
 def _needs_attention(note: Finding) -> bool:
     """Tell whether a note has something to do, or is about something that is not well."""
-    is_well = note.status is Grade.PASS and not note.is_accepted and note.id != BUILD
+    is_well = note.status is Grade.PASS and not note.is_accepted and note.id not in (BUILD, PRELOAD)
     return bool(str(note.action)) or not is_well
 
 
@@ -111,9 +112,12 @@ def _print_rest(findings: Sequence[Finding]) -> None:
     passed = [one for one in findings if one.status is Grade.PASS and not one.note]
     words = [one.summary for one in passed if one.id == BUILD or one.runs_operation]
     count = sum(one.id.startswith("kernels.") for one in passed)
-    others = len(passed) - count - len(words)
+    imported = sum(one.id.endswith(".import") for one in passed)
+    others = len(passed) - count - imported - len(words)
     if count:
         words.append(f"the CUDA code of {count} package{'s' if count > 1 else ''} fits")
+    if imported:
+        words.append(f"{imported} packages import" if imported > 1 else "1 package imports")
     if others:
         words.append(f"{others} {'other ' if words else ''}check{'s' if others > 1 else ''}")
     if words:
@@ -174,8 +178,12 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--name", action="append", help="a conda environment's name; may be repeated"
     )
-    parser.add_argument(
-        "--runtime", action="store_true", help="also import each CUDA package, and use each GPU"
+    depths = parser.add_mutually_exclusive_group()
+    depths.add_argument(
+        "--no-import", action="store_true", help="only read the files, and import nothing"
+    )
+    depths.add_argument(
+        "--runtime", action="store_true", help="also use each GPU, and import all that needs torch"
     )
     parser.add_argument(
         "--fix", action="store_true", help="run the repair, after asking, and check again"
@@ -186,7 +194,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=_RUNTIME_TIMEOUT,
         metavar="SECONDS",
-        help="the time limit for --runtime (default: %(default)g)",
+        help="the time limit for each import and use of a GPU (default: %(default)g)",
     )
     command.add_machine_options(parser)
     command.add_publisher_index_option(parser)
@@ -204,26 +212,30 @@ def _run(args: argparse.Namespace) -> int:
     with contextlib.suppress(InputError):  # pip's configuration is needed only for a repair
         index = command.index_of(args)
     context = command.context_of(args, index)
-    again = ["gpu-arch", "doctor", *(["--runtime"] if args.runtime else [])]
+    again = ["gpu-arch", "doctor"]
+    if args.runtime or args.no_import:
+        again.append("--runtime" if args.runtime else "--no-import")
     for gpu in context.settings.gpus if args.gpu else ():
         again += ["--gpu", str(gpu)]
     if args.driver:
         again += ["--driver", str(context.settings.driver)]
     if args.torch_index:
         again += ["--torch-index", redact(args.torch_index)]
-    runtime = args.runtime_timeout if args.runtime else None
+    trials = Trials(not args.no_import, args.runtime, args.runtime_timeout)
     if args.yes and not args.fix:
         raise InputError("--yes only answers the question that --fix asks; add --fix")
     if args.fix and (args.json or args.format == "markdown"):
         raise InputError("--fix shows its installer's output; leave out --json and --format")
     pythons = _pythons_meant(args)
-    reports = examine(context, pythons, runtime, again, args.fix)
+    reports = examine(context, pythons, trials, again, args.fix)
     _print_reports(args, context, reports)
 
-    if args.fix and Fixer(context, again, asks=not args.yes).fix(reports):
-        output.print_line("")
-        reports = examine(context, pythons, runtime, again, args.fix)
-        _print_reports(args, context, reports)
+    if args.fix:
+        repaired = Fixer(context, again, asks=not args.yes).fix(reports, trials)
+        if repaired:
+            reports = repaired
+            output.print_line("")
+            _print_reports(args, context, reports)
     failed = any(one.status is Grade.FAIL for report in reports for one in report.findings)
     return command.FINDING if failed else command.FINE
 

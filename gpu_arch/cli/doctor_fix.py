@@ -6,6 +6,7 @@ exactly the effects that were shown, or raises and has none.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from gpu_arch.base.locations import redact
@@ -15,7 +16,7 @@ from gpu_arch.cli import command, output
 from gpu_arch.context import Context
 from gpu_arch.doctor.conda_transaction import CondaTransaction
 from gpu_arch.doctor.environment import Environment
-from gpu_arch.doctor.examine import UNFINISHED, examine, journals_left
+from gpu_arch.doctor.examine import UNFINISHED, Trials, examine, journals_left
 from gpu_arch.doctor.findings import Change, Effects, Report
 from gpu_arch.doctor.journal import Journal, interruptible
 from gpu_arch.doctor.python import probe
@@ -32,19 +33,29 @@ class Fixer:
         self._context = context
         self._again = again
         self._asks = asks
+        #: The changes that have been offered, for each interpreter.
+        self._tried: dict[str, list[Change]] = defaultdict(list)
 
-    def fix(self, reports: Sequence[Report]) -> bool:
-        """Repair each environment, and return whether anything was changed."""
+    def fix(self, reports: Sequence[Report], trials: Trials) -> list[Report]:
+        """Repair each environment. Return the new reports, or none if nothing was changed."""
         if not any(map(_changes_of, reports)) and not any(map(_is_unfinished, reports)):
             output.print_line(
                 "There is nothing that --fix can do; the report says what else helps."
             )
+        paths = [report.python for report in reports if report.python]
+        repaired: list[Report] = []
+        # The imports prove the repairs, and may show a flaw that an earlier one hid.
+        while self._repair_each(repaired or reports):
+            repaired = examine(self._context, paths, trials, self._again, fix=True)
+        return repaired
+
+    def _repair_each(self, reports: Sequence[Report]) -> bool:
         has_changed = False
         for report in reports:
             if self._undo_unfinished(report):
                 has_changed = True
                 path = str(report.python)
-                _, report = examine(self._context, [path], None, self._again, fix=True)
+                _, report = examine(self._context, [path], Trials(), self._again, fix=True)
             # A plan for a half-repaired environment would not hold for the whole one.
             if not _is_unfinished(report) and self._repair(report):
                 has_changed = True
@@ -70,7 +81,7 @@ class Fixer:
         """Make one change at a time, as each may alter the next. Return whether any was made."""
         path = str(report.python)
         has_changed = False
-        tried: list[Change] = []
+        tried = self._tried[path]
         while len(tried) < _MOST_CHANGES:
             untried = [change for change in _changes_of(report) if change not in tried]
             if not untried:
@@ -81,7 +92,7 @@ class Fixer:
             _show_change(change)
             if self._agrees() and self._carry_out(change, path):
                 has_changed = True
-                _, report = examine(self._context, [path], None, self._again, fix=True)
+                _, report = examine(self._context, [path], Trials(), self._again, fix=True)
         return has_changed
 
     def _carry_out(self, change: Change, path: str) -> bool:
@@ -99,7 +110,8 @@ class Fixer:
             with interruptible(), journal:
                 transaction = kind(environment, change, journal)
                 effects = transaction.prepare()
-                _show_effects(effects)
+                if not change.is_preload:
+                    _show_effects(effects)
                 # Ask again if a package goes that the user has not been told of.
                 if {pin.name for pin in effects.going} - change.names and not self._agrees():
                     return False
@@ -145,6 +157,8 @@ def _show_change(change: Change) -> None:
     if change.searched:
         _show("try", [f"other releases of {change.searched.name}"])
     _show("put back", change.restored)
+    if change.is_preload:
+        _show("write", ["the preload file"])
     _show("from", [redact(url) for url in change.index_urls])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpu_arch.base import workspace
 from gpu_arch.base.pythons import is_in, locate
@@ -14,6 +15,7 @@ from gpu_arch.doctor import torch
 from gpu_arch.doctor.driver import cards_on_bus, check_driver, check_library
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Cure, Finding, Grade, Report, first_problem, in_order
+from gpu_arch.doctor.imports import Imports
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.doctor.kernels import OVERLAP
 from gpu_arch.doctor.packages import check_packages
@@ -29,13 +31,21 @@ _ON_PATH = "python.on-path"
 _NEED_AN_INTERPRETER = (_ON_PATH, torch.INSTALLED, torch.BUILD, OVERLAP, torch.RUNTIME)
 
 
+class Trials(NamedTuple):
+    """What is run, beyond reading the files. `timeout` limits each import and use of the GPU."""
+
+    imports: bool = False
+    uses_gpu: bool = False
+    timeout: float = 0
+
+
 def examine(
-    context: Context, pythons: Sequence[str], runtime: float | None, again: Sequence[str], fix: bool
+    context: Context, pythons: Sequence[str], trials: Trials, again: Sequence[str], fix: bool
 ) -> list[Report]:
     """Return the machine's report, followed by one for each interpreter.
 
-    `runtime` is the time limit for each use of the GPU, or None for no use. `again` is the command
-    that repeats this examination, less its interpreters. `fix` says that the repairs will be run.
+    `again` is the command that repeats this examination, less its interpreters. `fix` says that
+    the repairs will be run.
     """
     paths = list(dict.fromkeys(map(locate, pythons)))
     accepted = context.settings.accepted
@@ -51,12 +61,18 @@ def examine(
         python, findings = inspect(path, context.settings.timeout)
         findings += _check_unfinished(path, python)
         if python:
+            environment = Environment(python, context, reads_index=fix)
+            imports = None
+            if trials.imports and python.is_present:
+                imports = Imports(environment, trials.timeout, of_dependents=trials.uses_gpu)
             project = _uv_project_of(python)
             is_for_shell = len(paths) == 1 and not project
             findings += _check_interpreter(context, python, is_for_shell)
-            environment = Environment(python, context, reads_index=fix)
-            findings += check_packages(environment, driver_problem)
-            findings += run_packages(environment, runtime, [*machine, *findings])
+            findings += check_packages(environment, driver_problem, imports)
+            if imports:
+                findings += imports.findings([*machine, *findings])
+            timeout = trials.timeout if trials.uses_gpu else None
+            findings += run_packages(environment, timeout, [*machine, *findings])
             if project:
                 findings = [_for_project(finding, project, context) for finding in findings]
         else:
@@ -97,7 +113,9 @@ def _uv_project_of(python: Python) -> str | None:
 def _for_project(finding: Finding, project: str, context: Context) -> Finding:
     """Replace a repair that the next `uv sync` would undo by a change of the project."""
     change = finding.action.change
-    if not change or change.is_conda or (change.restored and not change.removed):
+    if not change or change.is_conda or change.is_preload:
+        return finding
+    if change.restored and not change.removed:
         return finding
     if change.searched:
         return replace(finding, action=Cure(change.searched.otherwise))
@@ -157,7 +175,7 @@ def _complete(
 
         verify = list(again)
         if finding.id.endswith(".runtime") and "--runtime" not in again:
-            verify.append("--runtime")
+            verify = [word for word in again if word != "--no-import"] + ["--runtime"]
         done.append(replace(finding, action=action, verify=render(verify)))
     return tuple(done)
 

@@ -60,6 +60,10 @@ class Change:
     #: Installed releases whose files are put back, alone and last, so that they lie on top.
     restored: tuple[PinSpec, ...] = ()
     searched: ReleaseSearch | None = None
+    #: The change to make instead, if this one cannot be made by adding packages alone.
+    fallback: Change | None = None
+    #: Whether it is only for the preload file, which every change of wheels brings up to date.
+    is_preload: bool = False
     #: The requirements that a project would need for it. Empty where its pins must move instead.
     asked: tuple[str, ...] = field(default=(), compare=False)
 

@@ -12,6 +12,7 @@ from gpu_arch.context import Context
 from gpu_arch.doctor import kernels, torch
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Confidence, Cure, Finding, Grade, first_failure
+from gpu_arch.doctor.imports import Imports
 from gpu_arch.doctor.kernels import Overlaps, is_overlap
 from gpu_arch.doctor.repair import Repair
 from gpu_arch.evidence.installed import Installed
@@ -20,13 +21,18 @@ from gpu_arch.judge.disk import installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.kinds import cpu_builds, loading
 from gpu_arch.judge.sets import ReleaseSet
+from gpu_arch.linking import preload
 from gpu_arch.report import cures
+from gpu_arch.report.words import listed
 
+PRELOAD = "packages.preload"
 _UNCHECKED = "packages.loading"
 _ABOUT_TORCH = (torch.INSTALLED, torch.BUILD, *torch.KERNELS)
 
 
-def check_packages(environment: Environment, driver_problem: str | None) -> list[Finding]:
+def check_packages(
+    environment: Environment, driver_problem: str | None, imports: Imports | None
+) -> list[Finding]:
     """Check every package. With no GPU, `driver_problem` is why kernels go untested."""
     context = environment.context
     releases = installed_set(environment.packages, context)
@@ -55,8 +61,11 @@ def check_packages(environment: Environment, driver_problem: str | None) -> list
         overlap = overlap.caused_by(unfit)
     findings += [overlap, *builds]
 
-    # Every other kind of flaw.
-    for flaw, finding in _findings_of(found, repair):
+    # Every other kind of flaw. One that the files leave in doubt fails if the import shows it.
+    harmless = list(loading.harmless(releases, context.machine, context.rules))
+    shown = list(filter(imports.confirm, (*found, *harmless))) if imports else []
+    found += [flaw for flaw in harmless if flaw in shown]
+    for flaw, finding in _findings_of(found, shown, repair):
         if cause := _cause_of(flaw, found, environment, findings):
             finding = finding.caused_by(cause)
         findings.append(finding)
@@ -67,8 +76,20 @@ def check_packages(environment: Environment, driver_problem: str | None) -> list
             # Most environments never compile CUDA, so an unusable nvcc is only a note.
             summary = f"a build from source would fail: {compilers.trouble}. {compilers.cure()}"
             findings.append(Finding("toolkit.serves", Grade.PASS, summary, note=True))
-    findings += _notes(releases, context, taken={finding.id for finding in findings})
+    findings += _notes(harmless, releases, context, taken={finding.id for finding in findings})
+    findings += _note_preload(environment.python.folders)
     return _joined_by_repair(findings)
+
+
+def _note_preload(folders: Sequence[str]) -> list[Finding]:
+    """Show the preload file that Python runs, if there is one."""
+    for folder in folders:
+        if table := preload.written(folder):
+            path = preload.paths_in(folder)[0]
+            summary = f"{path} loads NVIDIA's libraries for {listed(list(table))}"
+            evidence = tuple(f"{module}: {', '.join(paths)}" for module, paths in table.items())
+            return [Finding(PRELOAD, Grade.PASS, summary, evidence, note=True)]
+    return []
 
 
 def _cause_of(
@@ -107,24 +128,31 @@ def _precedence(finding: Finding) -> tuple[bool, bool]:
     return finding.status is not Grade.FAIL, finding.id not in _ABOUT_TORCH
 
 
-def _findings_of(flaws: Iterable[Flaw], repair: Repair) -> Iterator[tuple[Flaw, Finding]]:
-    """Yield one finding for each id, with the worst flaw that has that id."""
+def _findings_of(
+    flaws: Iterable[Flaw], shown: Sequence[Flaw], repair: Repair
+) -> Iterator[tuple[Flaw, Finding]]:
+    """Yield one finding for each id, with its worst flaw. Failed imports have `shown` some."""
     by_id: dict[str, list[Flaw]] = {}
     for flaw in flaws:
         # Kernels, torch's build and overlaps have their own checks, which also report a pass.
         if not (flaw.of_kernels or flaw.leaves_gpu_unused or is_overlap(flaw)):
             by_id.setdefault(flaw.finding_id, []).append(flaw)
     for same in by_id.values():
-        worst, *others = sorted(same, key=lambda flaw: not flaw.fails)
+        worst, *others = sorted(same, key=lambda flaw: not (flaw.fails or flaw in shown))
         finding = _finding(worst)
+        if worst in shown:
+            finding = replace(finding, status=Grade.FAIL, confidence=Confidence.HIGH)
+        action = repair.action_for(worst, fails=finding.status is Grade.FAIL)
         evidence = (*finding.evidence, *map(str, others))
-        yield worst, replace(finding, evidence=evidence, action=repair.action_for(worst))
+        yield worst, replace(finding, evidence=evidence, action=action)
 
 
-def _notes(releases: ReleaseSet, context: Context, taken: set[str]) -> list[Finding]:
+def _notes(
+    harmless: Iterable[Flaw], releases: ReleaseSet, context: Context, taken: set[str]
+) -> list[Finding]:
     """Report harmless flaws, and the packages that could not be checked."""
     found = {}
-    for flaw in loading.harmless(releases, context.machine, context.rules):
+    for flaw in harmless:
         name = flaw.finding_id
         if name not in taken:
             found[name] = replace(_finding(flaw), status=Grade.PASS, note=True)

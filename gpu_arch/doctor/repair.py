@@ -133,7 +133,7 @@ class Repair:
         machine, python = self._context.machine, str(self._python)
         return Cure(cures.nothing_fits(name, machine, python, fits_newer_driver))
 
-    def action_for(self, flaw: Flaw) -> Cure:
+    def action_for(self, flaw: Flaw, fails: bool) -> Cure:
         culprit = self._environment.package_of(flaw.culprit)
         if flaw.mend is Mend.FOLLOW_FRAMEWORK:
             return self.replace(culprit)
@@ -141,7 +141,7 @@ class Repair:
             return self.reinstall(culprit)
 
         # Prefer a change that is certain to help over a search.
-        moves = self._moves_to_make(flaw)
+        moves = self._moves_to_make(flaw, fails)
         for move in moves:
             if move.within:
                 package = self._environment.package_of(move.member)
@@ -149,7 +149,12 @@ class Repair:
             if action := self._for_the_same_cuda(move, flaw):
                 return action
         if flaw.additions:
-            return self._add(flaw, culprit)
+            change = self._addition(flaw.additions, culprit)
+            if flaw.plain_additions not in ((), flaw.additions):
+                change = replace(change, fallback=self._addition(flaw.plain_additions, culprit))
+            return Cure(cures.ADD.format(listed(flaw.additions)), change)
+        if flaw.needs_preload:
+            return Cure(cures.PRELOAD, Change(is_preload=True))
         for move in moves:
             package = self._environment.package_of(move.member)
             if not package.is_conda:
@@ -159,10 +164,10 @@ class Repair:
                 return Cure(cures.SEARCH.format(package.name), Change(searched=search))
         return Cure(self._in_words(flaw, culprit))
 
-    def _moves_to_make(self, flaw: Flaw) -> list[Move]:
+    def _moves_to_make(self, flaw: Flaw, fails: bool) -> list[Move]:
         """Return the moves worth making. The framework and the user's own builds stay."""
         # A mere doubt is no reason to replace anything.
-        if not (flaw.fails or is_avoided(flaw) or flaw.mend is Mend.PROVIDE_LIBRARY):
+        if not (fails or is_avoided(flaw) or flaw.mend is Mend.PROVIDE_LIBRARY):
             return []
         moves = []
         for move in flaw.moves:
@@ -197,20 +202,20 @@ class Repair:
         change = Change(removed=removed, installed=(pin,), asked=(f"{pin.name}<={pin.version}",))
         return Cure(cures.install([pin.name]), change)
 
-    def _add(self, flaw: Flaw, culprit: Installed) -> Cure:
-        change = Change(culprit.is_conda, asked=flaw.additions)
-        for text in flaw.additions:
+    def _addition(self, requirements: tuple[str, ...], culprit: Installed) -> Change:
+        change = Change(culprit.is_conda, asked=requirements)
+        for text in requirements:
             if pins := self._fitting_pins(text, culprit):
                 change = replace(change, installed=(*change.installed, *pins))
             else:
                 change = replace(change, unpinned=(*change.unpinned, text))
-        return Cure(cures.ADD.format(listed(flaw.additions)), change)
+        return change
 
     def _fitting_pins(self, text: str, culprit: Installed) -> list[PinSpec]:
         """Pin a fitting release. An installer would take the newest, which may not fit."""
         name = normalize(required_name(text))
         is_covered = not culprit.is_conda and self._context.rules.covering(PYPI, name)
-        if not is_covered or "==" in text or not self._context.machine.gpus:
+        if not is_covered or name == culprit.name or "==" in text or not self._context.machine.gpus:
             return []
         action = self.add([Requirement(text)])
         if not action or not action.change:

@@ -3,37 +3,25 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 from gpu_arch import detect
 from gpu_arch.base.processes import ProcessResult, run
 from gpu_arch.doctor import torch
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Cure, Finding, Grade, first_failure
+from gpu_arch.doctor.imports import FRAMEWORKS
 from gpu_arch.doctor.kernels import OVERLAP, finding_id
 from gpu_arch.doctor.python import Python, script_path
 from gpu_arch.doctor.torch import TORCH
-from gpu_arch.doctor.wheel_transaction import recorded_files
 from gpu_arch.evidence import contents_of
-from gpu_arch.evidence.installed import Installed, installed_packages
-from gpu_arch.judge.disk import cuda_contents
+from gpu_arch.evidence.installed import Installed
 
-#: The modules other than torch with which `scripts/exercise.py` can run an operation.
-OTHER_MODULES = ("jax", "tensorflow", "cupy", "onnxruntime")
 _LIBRARIES_LOADED = 3
-#: Each import loads torch, which takes hundreds of megabytes, so few run at once.
-_AT_ONCE = min(4, os.cpu_count() or 1)
-_TOP_MODULE = re.compile(r"([A-Za-z]\w*)(?:/__init__\.py|\.py|\.[\w-]+\.(?:so|pyd))")
-#: Wheels ship these by accident, and importing one may run a program.
-_NOT_A_LIBRARY = re.compile(r"tests?|examples?|benchmarks?|docs?|scripts?|tools|setup|build")
 _EXERCISE = script_path("exercise.py")
 _NO_KERNEL = ("no kernel image", "NO_BINARY_FOR_GPU")
-_NO_DRIVER = re.compile(r"libcuda\.so|nvcuda\.dll|libnvidia-ml|no NVIDIA driver|active drivers")
 
 
 def run_packages(
@@ -44,13 +32,16 @@ def run_packages(
     if by_id[torch.INSTALLED].status is not Grade.PASS:
         of_torch = torch.without_torch(torch.RUNTIME, by_id[torch.INSTALLED])
     elif timeout is None:
-        action = Cure("Add --runtime to import it and run an operation on each GPU.")
+        action = Cure("Add --runtime to run an operation on each GPU.")
         of_torch = Finding(torch.RUNTIME, Grade.NOT_TESTED, "it was not run", action=action)
     else:
         is_for_nvidia = by_id[torch.BUILD].status is not Grade.NOT_APPLICABLE
         has_gpu = is_for_nvidia and bool(environment.context.machine.gpus)
-        of_torch = _run_operation(environment.python, TORCH, timeout, has_gpu)
-        of_torch = _with_cause(of_torch, (torch.BUILD, *torch.KERNELS), earlier)
+        of_torch = _not_imported(TORCH, [TORCH], earlier) or _with_cause(
+            _run_operation(environment.python, TORCH, timeout, has_gpu),
+            (torch.BUILD, *torch.KERNELS),
+            earlier,
+        )
     if timeout is None:
         return [of_torch]
 
@@ -58,32 +49,33 @@ def run_packages(
     # GPUs that were named with --gpu are not here to load anything.
     if environment.context.detection.status is detect.Status.FOUND:
         findings += _load_kernels(environment, timeout, earlier)
-
-    is_torch_broken = of_torch.result == "import-failed"
-    on_torch = {package.name for package in environment.needing(TORCH)}
-    for finding in _import_packages(environment, timeout):
-        name = finding.id.removesuffix(".import")
-        cause = _loading_failure([name], earlier)
-        if not cause and name in on_torch:
-            cause = torch.RUNTIME if is_torch_broken else first_failure([by_id[torch.INSTALLED]])
-        if cause and finding.status is Grade.FAIL:
-            finding = finding.caused_by(cause)
-        findings.append(finding)
     return findings
 
 
 def _run_frameworks(
     environment: Environment, timeout: float, earlier: Sequence[Finding]
 ) -> Iterator[Finding]:
-    ids_by_module: dict[str, list[str]] = {}
+    by_module: dict[str, list[Installed]] = {}
     for package in environment.packages:
         rule = environment.rule_of(package)
-        if rule and rule.name in OTHER_MODULES and environment.python.is_present:
-            ids_by_module.setdefault(rule.name, []).append(finding_id(package))
+        if rule and rule.name in FRAMEWORKS and rule.name != TORCH:
+            by_module.setdefault(rule.name, []).append(package)
     has_gpu = bool(environment.context.machine.gpus)
-    for module, ids in ids_by_module.items():
-        finding = _run_operation(environment.python, module, timeout, has_gpu)
-        yield _with_cause(finding, ids, earlier)
+    for module, packages in by_module.items() if environment.python.is_present else ():
+        finding = _not_imported(module, [package.name for package in packages], earlier)
+        if not finding:
+            finding = _run_operation(environment.python, module, timeout, has_gpu)
+            finding = _with_cause(finding, list(map(finding_id, packages)), earlier)
+        yield finding
+
+
+def _not_imported(module: str, names: Sequence[str], earlier: Sequence[Finding]) -> Finding | None:
+    """Return the finding of a framework that cannot run, as its import did not pass."""
+    ids = [f"{name}.import" for name in names]
+    for finding in earlier:
+        if finding.id in ids and finding.status is not Grade.PASS:
+            return replace(finding.caused_by(finding.id), id=f"{module}.runtime")
+    return None
 
 
 def _load_kernels(
@@ -93,7 +85,7 @@ def _load_kernels(
     by_id = {finding.id: finding for finding in earlier}
     for package in environment.packages:
         rule = environment.rule_of(package)
-        if rule and (rule.name in OTHER_MODULES or rule is environment.framework_rule):
+        if rule and rule.name in FRAMEWORKS:
             continue
         judged = by_id.get(finding_id(package))
         if not judged or judged.status is Grade.NOT_TESTED or judged.is_excused:
@@ -108,25 +100,6 @@ def _load_kernels(
             yield _with_cause(finding, [judged.id], earlier)
 
 
-def _import_packages(environment: Environment, timeout: float) -> Iterator[Finding]:
-    """Import each package that has a rule, holds CUDA code or requires the framework."""
-    modules = {}
-    framework = environment.framework_rule
-    # With no prefix given, conda's Python packages are listed too, under their wheels' names.
-    for package in installed_packages(environment.python.folders):
-        if environment.is_support_library(package):
-            continue
-        is_built_on_it = framework and environment.requirement(package, framework.pypi[0])
-        is_known = is_built_on_it or environment.rule_of(package)
-        if is_known or cuda_contents(package, environment.context):
-            module = _main_module(package)
-            if module and module not in (TORCH, *OTHER_MODULES):
-                modules[package.name] = module
-    check = partial(_check_import, environment.python, timeout)
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        yield from pool.map(check, modules.keys(), modules.values())
-
-
 def _run_operation(python: Python, module: str, timeout: float, has_gpu: bool) -> Finding:
     """Import a framework, and run an operation with it."""
     # A kernel's error would otherwise surface at a later call, perhaps on another GPU.
@@ -137,19 +110,6 @@ def _run_operation(python: Python, module: str, timeout: float, has_gpu: bool) -
     child = run([python.executable, "-B", _EXERCISE, module], timeout, variables)
     finding = _finding(module, "ran an operation", child, timeout, has_gpu)
     return replace(finding, runs_operation=True)
-
-
-def _check_import(python: Python, timeout: float, name: str, module: str) -> Finding:
-    child = run([python.executable, "-B", _EXERCISE, module, "--import-only"], timeout)
-    finding_id = f"{name}.import"
-    if any(message.get("end") == "imported" for message in child.messages):
-        return Finding(finding_id, Grade.PASS, f"{name} imports", ("result: success",))
-    failure = replace(_finding(name, "imports", child, timeout, has_gpu=False), id=finding_id)
-    if _NO_DRIVER.search(" ".join(failure.evidence)):
-        # The driver has its own findings, and is rightly absent on a login node.
-        summary = f"{name} cannot be imported without NVIDIA's driver"
-        return Finding(finding_id, Grade.NOT_TESTED, summary, failure.evidence)
-    return failure
 
 
 def _finding(
@@ -183,9 +143,6 @@ def _finding(
         summary = f"Python crashed while {step}"
         return failure("crashed", summary, advice, *child.describe_failure())
     error = _first_line(end["error"])
-    if end["end"] == "import-failed":
-        advice = f"Install what the error names, or install {name} again."
-        return failure("import-failed", f"{name} cannot be imported", advice, error)
     if end["end"] == "no-cuda" and not has_gpu:
         summary = f"{name} imports, and there is no GPU for it to use"
         return Finding(finding_id, Grade.NOT_APPLICABLE, summary, ("result: no-cuda", error))
@@ -201,21 +158,6 @@ def _finding(
 
 def _first_line(error: str) -> str:
     return error.strip().partition("\n")[0][:300]
-
-
-def _main_module(package: Installed) -> str | None:
-    """Return the module named like the package, or else the one with the most files."""
-    named_alike = package.name.replace("-", "_")
-    files = recorded_files(package)
-    sizes = {}
-    for name in files:
-        match = _TOP_MODULE.fullmatch(name)
-        if not match or _NOT_A_LIBRARY.fullmatch(match[1]):
-            continue
-        if match[1].lower() == named_alike:
-            return match[1]
-        sizes[match[1]] = sum(other.startswith(f"{match[1]}/") for other in files)
-    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _with_cause(finding: Finding, ids: Sequence[str], earlier: Sequence[Finding]) -> Finding:

@@ -6,6 +6,7 @@ is then renamed into place under the journal.
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import os
 import tempfile
@@ -14,6 +15,7 @@ from dataclasses import replace
 
 from gpu_arch.base.files import read_text
 from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.base.terminal import say
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Effects, PinSpec, ReleaseSearch
 from gpu_arch.doctor.installers import Installer
@@ -23,6 +25,8 @@ from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge import decision
 from gpu_arch.judge.disk import installed_set
+from gpu_arch.linking import preload
+from gpu_arch.linking.inspection import update_preloads
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.report.words import listed, why
 from gpu_arch.resolve.offers import Offers
@@ -86,11 +90,17 @@ class WheelTransaction:
         records += [old.record for old in going]
         lost = self._files_lost_with(going)
 
-        with self._journal.changing([*lost, *sources], records):
+        python = self._environment.python
+        sites = {self._site, *filter(python.may_change, python.folders)}
+        preloading = [path for site in sites for path in preload.paths_in(site)]
+
+        with self._journal.changing([*lost, *sources, *preloading], records):
             for root in {old.root for old in going} | {self._site}:
                 remove_files(lost, root)
             for target, source in sources.items():
                 move(source, target)
+            now = installed_packages([*python.folders, self._site], python.prefixes)
+            update_preloads(now, self._context.rules)
 
     def _removable(self, packages: Iterable[Installed]) -> list[Installed]:
         """Leave out packages in folders that we may not change. The new ones will hide them."""
@@ -103,6 +113,13 @@ class WheelTransaction:
         return set(filter(os.path.lexists, lost))
 
     def _stage_change(self) -> list[Installed]:
+        if self._change.fallback:
+            with contextlib.suppress(InstallerError):
+                staged = self._stage_new(self._change)
+                if not any(new.name in self._present for new in staged):
+                    return staged
+            self._change = self._change.fallback
+            say(f"that does not go with the rest; trying {listed(self._change.asked)} instead")
         change = self._change
         staged = self._stage_new(change)
         # An installer ignores packages outside its request, so add each one that it would break.

@@ -14,6 +14,7 @@ from gpu_arch.resolve.working_set import WorkingSet
 
 OTHER_INDEX = "The repair needs another index, {}. Allow it with --torch-index auto, or a mirror."
 ADD = "Install {}:"
+PRELOAD = "Write a preload file, which loads the libraries when the package is imported:"
 DROP = "Take {} out of the project, if it is listed there, and run:"
 SEARCH = "Find a release of {} that works here, by trying a few:"
 BY_PROJECT = "Change the project, since `uv sync` would undo a repair of its environment:"

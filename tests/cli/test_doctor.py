@@ -13,7 +13,7 @@ def test_a_healthy_report_is_a_few_lines(env):
     assert lines[2:] == [
         "note     pip is not protected: run `gpu-arch setup`",
         f"pass     torch {NEW} is a CUDA 13.0 build; the CUDA code of 4 packages fits; "
-        "5 other checks",
+        "1 package imports; 5 other checks",
         "untested torch.runtime (add --runtime)",
     ]
 
@@ -32,7 +32,7 @@ def test_the_problem_comes_first_in_three_lines_with_a_command_to_paste(env):
     ]
     assert "nvidia-cudnn-cu13" in env.doctor("6.1", "--format", "text", "-v").out
     assert sum(line.startswith("fail") for line in lines) == 1
-    assert lines[-2] == f"pass     torch {NEW} is a CUDA 13.0 build; 5 other checks"
+    assert lines[-2].endswith(f"{NEW} is a CUDA 13.0 build; 1 package imports; 5 other checks")
 
 
 def test_every_finding_has_the_public_fields_and_its_cause_comes_before_it(env):

@@ -1,13 +1,15 @@
 """What fits and does not load: the doctor reports it, cures it, and the real loader agrees."""
 
 import platform
+import signal
 import subprocess
 
 import pytest
 
 from gpu_arch.judge import decision
 from gpu_arch.judge.flaw import Flaw, Move, Strength
-from tests.doctor.faults import contents
+from gpu_arch.linking import preload
+from tests.doctor.faults import contents, fix_command, signal_before
 from tests.linking import compiled
 from tests.support.packages import LINUX, wheel
 
@@ -19,8 +21,8 @@ def publish(env, tmp_path, monkeypatch):
     env._wheels = tmp_path / "index"
     monkeypatch.setenv("UV_FIND_LINKS", str(env._wheels))
 
-    def write(name, version, files, requires=()):
-        wheel(env._wheels, name, version, files, requires, tag=LINUX)
+    def write(name, version, files, requires=(), extras=()):
+        wheel(env._wheels, name, version, files, requires, extras, tag=LINUX)
 
     version = {"torch/version.py": "cuda = None\nhip = '6.3'\n"}  # so its kernels are not judged
     write("torch", "2.7.1", compiled.torch_files(compiled.NEW) | version)
@@ -37,7 +39,7 @@ def test_an_extension_gets_a_release_that_loads_and_one_with_none_is_told_so(env
     publish("ops", "4", compiled.extension_files("ops", compiled.NEW), ["torch>=3"])
     publish("abandoned", "2", compiled.extension_files("abandoned", compiled.OLD), ["torch>=2.3"])
     publish("abandoned", "1", {"abandoned/__init__.py": ""})
-    said = env.install("ops==3", "abandoned").doctor("8.6", "--runtime")
+    said = env.install("ops==3", "abandoned").doctor()
     assert said.findings["symbols.ops"]["status"] == said.findings["ops.import"]["status"] == "fail"
     assert said.findings["ops.import"]["cause"] == "symbols.ops"
 
@@ -48,16 +50,52 @@ def test_an_extension_gets_a_release_that_loads_and_one_with_none_is_told_so(env
     assert "it states torch>=2.3" in said.err
 
 
-def test_a_missing_library_is_installed_and_the_line_that_finds_it_is_given(env, publish):
-    name, library = compiled.cublas()
-    publish("nvidia-cublas-cu11", "11.11", {f"nvidia/cublas/lib/{name}": library})
-    publish("solver-gpu", "1", {"solver/_C.so": compiled.links_cublas()})
-    assert "links.solver-gpu" in env.install("solver-gpu").doctor().problems
-    env.doctor("8.6", *FIX)
-    line = env.doctor().findings["links.solver-gpu"]["action"].partition("run: ")[2]
-    load = f"import ctypes; ctypes.CDLL('{env.site_packages}/solver/_C.so')"
-    assert not runs(env, load)
-    subprocess.run(f'{line}; python -c "{load}"', shell=True, check=True)
+@pytest.fixture
+def publish_solver(publish):
+    """Publish a package that links cuBLAS, whose extra for it requires a toolkit."""
+
+    def write(toolkit):
+        name, library = compiled.cublas()
+        publish("nvidia-cublas-cu11", "11.11", {f"nvidia/cublas/lib/{name}": library})
+        publish("nvidia-base", "1", {})
+        publish("nvidia-base", "2", {})
+        publish("nvidia-toolkit", "1", {}, [toolkit])
+        code = "import ctypes; ctypes.CDLL(__path__[0] + '/_C.so')"
+        files = {"solver/__init__.py": code, "solver/_C.so": compiled.links_cublas()}
+        extra = [f"nvidia-{one}; extra == 'cuda'" for one in ("cublas-cu11", "toolkit")]
+        publish("solver-gpu", "1", files, extra, ["cuda"])
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "by_extra"),
+    [("nvidia-base", {"nvidia-toolkit==1"}), ("nvidia-base==2", set()), ("nvidia-base==3", set())],
+)
+def test_one_run_adds_a_missing_library_and_makes_it_load(env, publish_solver, toolkit, by_extra):
+    publish_solver(toolkit)
+    said = env.install("solver-gpu", "nvidia-base==1").doctor()
+    assert said.findings["solver-gpu.import"]["cause"] == "links.solver-gpu"
+
+    said = env.doctor("8.6", *FIX)
+    expected = {"solver-gpu==1", "nvidia-base==1", "nvidia-cublas-cu11==11.11", *by_extra}
+    assert (said.code, env.installed()) == (0, expected), said
+    assert "loads NVIDIA's libraries for solver" in said.out
+    assert runs(env, "import solver")
+
+
+def test_the_preload_file_is_written_whole_or_not_at_all(env, publish_solver, run, tmp_path):
+    publish_solver("nvidia-base")
+    env.install("solver-gpu[cuda]")
+    (env.folder.parent / "uv.lock").touch()  # `uv sync` keeps the file, so a project gets it too
+    project = {"UV_PROJECT_ENVIRONMENT": env.folder}
+    before = contents(env.folder)
+    last = preload.paths_in(str(env.site_packages))[-1]
+    tripwire = signal_before(last, signal.SIGTERM, tmp_path)
+    done = run(*fix_command(env, "8.6"), env=project | tripwire, start_new_session=True)
+    assert (done.returncode, contents(env.folder)) == (130, before)
+    assert run(*fix_command(env, "8.6"), env=project).returncode == 0
+    assert runs(env, "import solver")
 
 
 def test_any_kind_of_flaw_is_reported_and_cured_with_what_it_would_break(env, publish, monkeypatch):
@@ -99,6 +137,7 @@ def test_runtime_imports_what_requires_torch_even_with_no_gpu(env, publish, driv
         env.install("sound", "too-new", "for-gpus", "unrelated").doctor(None, "--runtime").findings
     )
     assert {name: one["status"] for name, one in findings.items() if name.endswith(".import")} == {
+        "torch.import": "pass",
         "sound.import": "pass",
         "too-new.import": "fail",
         "for-gpus.import": "not-tested",

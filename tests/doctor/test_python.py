@@ -42,14 +42,14 @@ def test_how_an_interpreter_ended_is_told(cli, tmp_path, monkeypatch, body, word
     assert words in str(said.findings["python.inspected"])
 
 
-def test_nothing_in_the_environment_is_run(env, tmp_path, monkeypatch):
+def test_with_no_import_nothing_in_the_environment_is_run(env, tmp_path, monkeypatch):
     env.install(f"torch=={OLD}")
     trap = f"import os; os.mkdir({str(tmp_path / 'ran')!r})\n"
     for name in ("trap.pth", "sitecustomize.py", "torch/__init__.py"):
         (env.site_packages / name).write_text(trap)
     (tmp_path / "json.py").write_text(trap)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert env.doctor().findings["kernels.torch"]["status"] == "pass"
+    assert env.doctor("8.6", "--no-import").findings["kernels.torch"]["status"] == "pass"
     assert not (tmp_path / "ran").exists()
 
 

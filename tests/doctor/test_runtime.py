@@ -66,7 +66,7 @@ def test_failures_are_told_apart(run_torch, steps, result, words):
     finding = run_torch(**steps)
     assert (finding["status"], finding["evidence"][0]) == ("fail", f"result: {result}")
     assert words in str(finding)
-    assert finding["cause"] is None
+    assert finding["cause"] == ("torch.import" if "on_import" in steps else None)
 
 
 def test_a_torch_that_hangs_is_stopped(run_torch):

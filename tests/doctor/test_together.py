@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from tests.support.ecosystem import CUDNN, NEW, OLD, cuda_packages
-from tests.support.packages import LINUX, binary, cuda_wheel, wheel
+from tests.support.packages import LINUX, binary, cuda_wheel, linked_to, wheel
 
 PASCAL = ("GTX 1080",)
 FIX = ("--format", "text", "--fix", "--yes")
@@ -18,6 +18,8 @@ def env(make_environment, _ecosystem, monkeypatch):
     made = make_environment(pip="pip")
     made._wheels = folder
     monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog))
+    # This index has none of the libraries that these two borrow.
+    monkeypatch.setenv("GPU_ARCH_ACCEPT", "links.cupy-cuda12x, links.onnxruntime-gpu")
     for name in ("PIP_FIND_LINKS", "UV_FIND_LINKS"):
         monkeypatch.setenv(name, str(folder))
     return made
@@ -91,10 +93,14 @@ def test_a_companion_must_be_for_the_torch_beside_it(env, version, status):
         assert "install  torchaudio 2.7.1\n" in env.plan("8.6")
 
 
-@pytest.mark.parametrize(("provided", "status"), [(12, "fail"), (10, "warn")])
-def test_a_linked_runtime_must_be_provided_where_the_loader_looks(env, tmp_path, provided, status):
-    env.install(cuda_wheel(tmp_path, "fastops", "1", OLD, 10), runtime_wheel(tmp_path, provided))
-    assert env.doctor("8.6").problems.get("links.fastops") == status
+@pytest.mark.parametrize(("provided", "is_cured"), [(12, False), (10, True)])
+def test_a_linked_runtime_must_be_where_the_loader_looks(env, tmp_path, provided, is_cured):
+    files = {"fastops/__init__.py": "", "fastops/_C.so": linked_to("links_runtime", 10)}
+    env.install(wheel(tmp_path, "fastops", "1", files, tag=LINUX))
+    env.install(runtime_wheel(tmp_path, provided))
+    said = env.doctor("8.6", "--format", "text")
+    assert (said.code, "[links.fastops]" in said.out) == (1, True)
+    assert ("Write a preload file" in said.out) == is_cured
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,8 @@ def test_a_repair_does_not_break_what_another_package_requires(env, index):
     assert_blocked(env.install("torch", "inhouse"), "inhouse 3 blocks the repair")
 
 
-def test_the_gpu_build_stays_on_top_of_a_cpu_twin_that_is_required(env, index):
+def test_the_gpu_build_stays_on_top_of_a_cpu_twin_that_is_required(env, index, monkeypatch):
+    monkeypatch.setenv("GPU_ARCH_ACCEPT", "links.onnxruntime-gpu")  # the index has no cuBLAS
     library = "onnxruntime/capi/state.so"
     files = {library: binary("maxwell_to_hopper")}
     wheel(index, "onnxruntime-gpu", "1.26.0", files, tag=LINUX)

@@ -62,8 +62,6 @@ def _start_cupy(cupy: "Any") -> "Any":
 
 
 def _start_onnxruntime(onnxruntime: "Any") -> "Any":
-    if hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()
     session = onnxruntime.InferenceSession(_DOUBLING_MODEL, providers=[_ONNX_CUDA])
 
     def operation(_: int) -> "Any":
@@ -80,12 +78,7 @@ def _tell(**fields: object) -> None:
 
 def _exercise(name: str) -> None:
     _tell(step="importing " + name)
-    try:
-        module = importlib.import_module(name)
-    except Exception as error:
-        return _tell(end="import-failed", error=type(error).__name__ + ": " + str(error))
-    if "--import-only" in sys.argv:
-        return _tell(end="imported", error="")
+    module = importlib.import_module(name)
     _tell(step="starting CUDA")
     try:
         devices, operation = globals()["_start_" + name](module)
