@@ -8,10 +8,11 @@ import sys
 import pytest
 from hypothesis import settings
 
+from gpu_arch.catalog.store import Catalog
 from tests.support import hosts
 from tests.support.driver import FakeDriver
 from tests.support.ecosystem import write_ecosystem, write_publisher_index
-from tests.support.server import Server
+from tests.support.server import PytorchIndex, Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,7 +50,7 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-def _isolate(patch, cache):
+def _isolate(patch, cache, proxy):
     for name in list(os.environ):
         if name.startswith(
             ("GPU_ARCH_", "PIP_", "CONDA", "MAMBA_", "UV_", "CUDA_VISIBLE", "VIRTUAL_ENV")
@@ -66,25 +67,44 @@ def _isolate(patch, cache):
     patch.setenv("CONDA_CHANNEL_ALIAS", (cache / "channels").as_uri())
     patch.setenv("CONDA_DEFAULT_CHANNELS", "main")
     patch.setenv("NO_PROXY", "127.0.0.1")
+    patch.setenv("HTTPS_PROXY", proxy.url)
     # Each test starts Python several times, and compiling would be most of that.
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
+@pytest.fixture(scope="session")
+def _dead_end(tmp_path_factory):
+    """The proxy for whatever would leave the machine. It refuses, and `asked` has the hosts."""
+
+    def refuse(handler):
+        proxy.asked.append(handler.path)
+        handler.reply(403)
+        return True
+
+    proxy = Server(tmp_path_factory.mktemp("nothing"), fault=refuse)
+    proxy.asked = []
+    yield proxy
+    proxy.close()
+
+
 @pytest.fixture(autouse=True, scope="session")
-def _isolated_fixtures(tmp_path_factory):
+def _isolated_fixtures(tmp_path_factory, _dead_end):
     # Each pip runs `rustc --version` for its User-Agent, and rustup is slow to answer.
     programs = tmp_path_factory.mktemp("programs")
     (programs / "rustc").touch(0o755)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(programs), prepend=os.pathsep)
-        _isolate(patch, tmp_path_factory.mktemp("cache"))
+        _isolate(patch, tmp_path_factory.mktemp("cache"), _dead_end)
         yield
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path_factory):
+def _isolated(monkeypatch, tmp_path_factory, _dead_end):
     """No test sees the user's settings, cache or index. For an index, use `use_index`."""
-    _isolate(monkeypatch, tmp_path_factory.mktemp("cache"))
+    _isolate(monkeypatch, tmp_path_factory.mktemp("cache"), _dead_end)
+    yield
+    asked, _dead_end.asked = _dead_end.asked, []
+    assert not [host for host in asked if "pytorch.org" in host], "use the fixture `mirror`"
 
 
 @pytest.fixture(scope="session")
@@ -142,15 +162,24 @@ def _publisher_index_wheels(tmp_path_factory):
 
 
 @pytest.fixture
-def mirror(_publisher_index_wheels, serve):
+def mirror(_publisher_index_wheels):
     """Stands in for PyTorch's indexes, of which it has cu126. `pattern` is its URL with {tag}."""
+    server = PytorchIndex(_publisher_index_wheels)
+    yield server
+    server.close()
 
-    def as_simple(handler):
-        handler.path = handler.path.replace("/whl/cu126/", "/simple/")
 
-    server = serve(_publisher_index_wheels, fault=as_simple)
-    server.pattern = server.url + "/whl/{tag}"
-    return server
+@pytest.fixture
+def stored_auto(ecosystem, mirror, monkeypatch, tmp_path):
+    """`torch_index = auto` as `setup` stores it, and a rule by which that leads to `mirror`."""
+    shipped = json.loads((hosts.ROOT / "gpu_arch/catalog/data/projects.json").read_text())
+    rule = shipped["projects"]["torch"] | {"indexes": mirror.pattern}
+    catalog, settings = tmp_path / "loopback.json", tmp_path / "gpu-arch.conf"
+    catalog.write_text(json.dumps({"schema": shipped["schema"], "projects": {"torch": rule}}))
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog), prepend=os.pathsep)
+    assert Catalog([str(catalog)]).rules.publisher_of("torch").indexes == mirror.pattern
+    settings.write_text("torch_index = auto\n")
+    monkeypatch.setenv("GPU_ARCH_CONFIG", str(settings))
 
 
 @pytest.fixture

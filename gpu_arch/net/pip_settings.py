@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from gpu_arch.base.files import read_text
 from gpu_arch.errors import InputError
 
+PYPI_URL = "https://pypi.org/simple"
 _ALIASES = {"pypi-url": "index-url", "default-timeout": "timeout"}
 _TRUE = ("1", "y", "yes", "t", "true", "on")
 _SECONDS = re.compile(r"\d{1,6}(\.\d*)?|\.\d+", re.ASCII)
@@ -71,6 +72,12 @@ class IndexOptions:
             no_proxy_env=flag("no-proxy-env"),
             uploaded_prior_to=settings.get("uploaded-prior-to"),
         )
+
+    @property
+    def is_pypi(self) -> bool:
+        """Whether PyPI is the only index."""
+        urls = {url.rstrip("/") for url in (self.index_url or PYPI_URL, *self.extra_index_urls)}
+        return not self.no_index and urls == {PYPI_URL}
 
     def for_index(self, url: str | None) -> IndexOptions:
         """Return these settings with one index as the only source. None is the default one."""

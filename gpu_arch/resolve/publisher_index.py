@@ -1,67 +1,200 @@
-"""Chooses the publisher's index that an install uses, and which ordinary files it replaces."""
+"""Decides whether an install needs a publisher's index, which one, and what its files replace."""
 
 from __future__ import annotations
 
+import html
+import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
 
-from gpu_arch.base.locations import redact
-from gpu_arch.catalog.rules import Rule
+from gpu_arch.base.locations import is_url, redact, url_filename
+from gpu_arch.base.names import PYPI
+from gpu_arch.base.settings import AUTO, FILTER, Settings
+from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.context import Context
+from gpu_arch.errors import FetchError, InputError
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.model import Outcome
+from gpu_arch.net.http import MAX_PAGE, Opener, first_bytes
+from gpu_arch.net.pip_settings import IndexOptions
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import release_of
+from gpu_arch.packages.interpreter import release_of, version_of
 
 _INDEXES_TRIED = 3
+#: An index that is kept in a storage bucket answers 403 for a page that it does not have.
+_ABSENT = (403, 404)
 
 
-def gives_way(file: Artifact, own_versions: Iterable[str], context: Context) -> bool:
-    """Tell whether to hide a file of the user's index in favour of the publisher's builds.
+def settings_for(settings: Settings, is_pypi: bool) -> Settings:
+    """Drop a stored `auto`, unless the command takes its packages from PyPI alone.
 
-    The user's index fills the gaps, so that an old pin still installs. But a CPU build must not win
-    only because it is newer.
+    `setup` stores it unasked, and the same user may later work with a company's index.
     """
-    releases = set(map(release_of, own_versions))
-    if not releases or release_of(file.version) < min(releases):
+    # The option of `gpu-arch pip` and `gpu-arch uv` has become this variable.
+    is_stored = settings.publisher_index == AUTO and not os.getenv("GPU_ARCH_TORCH_INDEX")
+    if is_stored and not (is_pypi and settings.mode == FILTER):
+        return settings._replace(publisher_index="")
+    return settings
+
+
+def is_on_pypi(places: Iterable[IndexOptions], rules: Rules) -> bool:
+    """Tell whether PyPI is the only index, apart from a publisher's own, which `uv add` names."""
+    own = tuple(rule.indexes.partition("{tag}")[0] for rule in rules if rule.indexes)
+    return all(place.is_pypi or (place.index_url or "").startswith(own) for place in places)
+
+
+def is_configured_for_pypi(folder: str) -> bool:
+    """Tell whether PyPI is the only index of pip, `uv pip` and uv's other commands in a folder."""
+    from gpu_arch.projects.manifests.listing import Listing
+    from gpu_arch.projects.manifests.uv_settings import UvSettings
+
+    try:
+        places = [IndexOptions.configured()]
+        for is_pip in (True, False):
+            listing = Listing()
+            UvSettings.for_command({}, folder, is_pip).set_indexes(listing)
+            places += listing.indexes
+    except InputError:
         return False
-    if release_of(file.version) in releases:
-        return True
-    contents = contents_of(file, context, Effort.RECALL)
-    return contents.verdict(context.machine).outcome is Outcome.CPU
+    return all(place.is_pypi for place in places)
+
+
+def needs_index(framework: Artifact, context: Context, follows_dependencies: bool) -> bool:
+    """Tell whether to look for another build than the one that the installer would take."""
+    # Only on Windows does a build bring its own CUDA libraries. Elsewhere it requires them.
+    if not follows_dependencies and not framework.platform.startswith("win"):
+        return False
+    outcome = contents_of(framework, context).verdict(context.machine).outcome
+    return outcome in (Outcome.CPU, Outcome.FAILS)
+
+
+def pinned_tags(rule: Rule, requirements: Iterable[str], context: Context) -> list[str]:
+    """Return the publisher's indexes that pins like `==2.8.0+cu126` name."""
+    tags = re.findall(r"\+([\w.]+)", " ".join(requirements))
+    if not tags:
+        return []
+    known = {row.index for row in context.catalog.builds(PYPI, *rule.pypi)}
+    return [tag for tag in dict.fromkeys(tags) if tag in known]
+
+
+class IndexOffer(NamedTuple):
+    """The versions of one package that a publisher's index has for this Python."""
+
+    page: str
+    versions: list[str]
+    #: Each page also lists old files that are not built for its CUDA, and that PyPI has yanked.
+    stale: list[str]
+
+    def replaces(self, file: Artifact, context: Context) -> bool:
+        """Tell whether to hide a file of the user's index in favour of the publisher's builds.
+
+        The user's index fills the gaps, so that an old pin still installs. But a build that may be
+        for the CPU must not win only because it is newer.
+        """
+        releases = set(map(release_of, self.versions))
+        if release_of(file.version) < min(releases):
+            return False
+        if release_of(file.version) in releases:
+            return True
+        contents = contents_of(file, context, Effort.RECALL)
+        return contents.verdict(context.machine).outcome in (Outcome.CPU, Outcome.UNKNOWN)
 
 
 class IndexChoice:
     """The index that one command takes a project and its companions from, if any.
 
-    It is chosen once, since builds from two of them do not work together. `versions_at` lists
-    what a package's page has.
+    They all come from one, since builds from two do not work together. `versions_at` has the
+    installer list a page. It may retry for minutes, so each page is first read under a deadline.
     """
 
-    def __init__(self, context: Context, versions_at: Callable[[str], Sequence[str]]) -> None:
-        self._context = context
+    def __init__(
+        self, context: Context, opener: Opener, versions_at: Callable[[str], Sequence[str]]
+    ) -> None:
+        self._context = context.probing_with(opener)
         self._versions_at = versions_at
-        self._urls: dict[str, str] = {}
+        self._offers: dict[str, IndexOffer | None] = {}
+        self._has_failed = False
+        #: The URL of the chosen index.
+        self.url = ""
 
-    def page_of(self, name: str, tags: Callable[[Rule], Iterable[str]]) -> str | None:
-        """Return a package's URL on the chosen index. `tags` lists those to try, the best first."""
-        rule = self._context.rules.publisher_of(name)
-        if not rule or not self._context.settings.publisher_index:
-            return None
-        if rule.name not in self._urls:
-            self._urls[rule.name] = self._first_that_answers(rule, tags(rule))
-        url = self._urls[rule.name]
-        return f"{url}/{name}/" if url else None
-
-    def _first_that_answers(self, rule: Rule, tags: Iterable[str]) -> str:
+    def choose(self, rule: Rule, tags: Iterable[str]) -> None:
+        """Take the first of some indexes, such as `cu126`, that has the project."""
         urls = []
         for tag in islice(tags, _INDEXES_TRIED):
             urls.append(self._context.publisher_index_url(rule, tag))
-            if self._versions_at(f"{urls[-1]}/{rule.pypi[0]}/"):
-                self._context.say(f"note: {rule.name} is looked for at {redact(urls[-1])}")
-                return urls[-1]
-        if urls:
-            self._context.say(
-                f"warning: {redact(urls[0])} offers no {rule.name}, so your own index is used"
-            )
-        return ""
+            if self._offer_at(f"{urls[-1]}/{rule.pypi[0]}/"):
+                self.url = urls[-1]
+                self._context.say(f"note: {rule.name} is looked for at {redact(self.url)}")
+                return
+        if urls and not self.url:
+            self.give_up(f"{redact(urls[0])} offers no {rule.name}")
+
+    def offer_of(self, name: str) -> IndexOffer | None:
+        return self._offer_at(f"{self.url}/{name}/") if self.url else None
+
+    def give_up(self, cause: str) -> None:
+        """Use no index for the rest of the command, and warn once."""
+        if not self._has_failed:
+            self._context.say(f"warning: {cause}, so your own index is used")
+        self._has_failed, self.url = True, ""
+
+    def _offer_at(self, page: str) -> IndexOffer | None:
+        if self._has_failed:
+            return None
+        if page not in self._offers:
+            try:
+                self._offers[page] = self._read(page)
+            except FetchError as error:
+                # The error's advice is for an address that the user has typed.
+                self.give_up(str(error).partition("; ")[0])
+        return self._offers.get(page)
+
+    def _read(self, page: str) -> IndexOffer | None:
+        everywhere = []
+        if is_url(page) and self._context.opener:
+            everywhere = [wheel.version for wheel in _wheels_at(page, self._context.opener)]
+            if not everywhere:
+                return None
+        here = list(dict.fromkeys(self._versions_at(page)))
+
+        # Some CUDA builds for aarch64 have no local version either, but none is older than these.
+        tagged = [release_of(version) for version in (*everywhere, *here) if "+" in version]
+        offer = IndexOffer(page, [], [])
+        for version in here:
+            if tagged and release_of(version) >= min(tagged):
+                offer.versions.append(version)
+            else:
+                offer.stale.append(version)
+        return offer if offer.versions else None
+
+
+def _wheels_at(page: str, opener: Opener) -> list[Artifact]:
+    """List the wheels on a page. Raise FetchError if the page, or the host of its files, fails."""
+    from gpu_arch.net.remote import check_status, identify, retrying
+
+    def read() -> bytes:
+        with opener(page, {"Accept": "text/html"}) as response:
+            if response.status in _ABSENT:
+                return b""
+            check_status(page, response.status, response.headers)
+            return first_bytes(response.chunks, MAX_PAGE)
+
+    wheels = []
+    text = retrying(read, opener).decode(errors="replace")
+    for link in map(html.unescape, re.findall(r"""href=["']?([^"'#>\s]+)""", text)):
+        wheel = Artifact.named(url_filename(link), None, link)
+        if wheel:
+            wheels.append(wheel)
+    if not wheels:
+        return []
+    newest = max(wheels, key=lambda wheel: version_of(wheel.version))
+    try:
+        url = urljoin(page, newest.location)
+    except ValueError:
+        return []
+    if urlsplit(url).netloc != urlsplit(page).netloc:
+        identify(url, opener)
+    return wheels

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from gpu_arch.base.locations import is_url, redact
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
-from gpu_arch.judge.wheels import artifact_of
+from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
-from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
+from gpu_arch.resolve.publisher_index import (
+    IndexChoice,
+    IndexOffer,
+    needs_index,
+    pinned_tags,
+    settings_for,
+)
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
-from pip_gpu_arch.helper.remote import PipRelease, RemotePip, offered_file
+from pip_gpu_arch.helper.remote import PipRelease, RemotePip, allows, offered_file
 
 
 class SourceGuard:
@@ -79,39 +89,97 @@ class SourceGuard:
 
 
 class PublisherIndex:
-    """Adds a publisher's own index, such as PyTorch's, if the user has opted in."""
+    """Adds a publisher's own index, such as PyTorch's, where pip's has no build that fits."""
 
     def __init__(self, candidates: CandidateFilter) -> None:
         self._filter = candidates
         self._pip = candidates.pip
         self._context = candidates.install.context
-        self._index = IndexChoice(self._context, self._pip.versions_at)
+        self._index = IndexChoice(self._context, self._pip.opener, self._pip.versions_at)
+        #: The specifier that pip last had for each package.
+        self._specifiers: dict[str, str] = {}
+        self._considered: set[tuple[str, str]] = set()
 
-    def for_package(self, name: str, specifier: str) -> tuple[str, list[str | None]] | None:
-        """Return the page to add, and the URLs of the usual files that its files replace."""
-        if not self._context.settings.publisher_index or not self._context.rules.publisher_of(name):
+    def for_package(
+        self, name: str, specifier: str, is_pypi: bool
+    ) -> tuple[str, list[str], list[str | None], bool] | None:
+        """Return a page to add, the versions to take from it, and the URLs that they replace.
+
+        The last value says that pip must resolve again, since it has companions from elsewhere.
+        """
+        rule = self._context.rules.publisher_of(name)
+        if not rule or not settings_for(self._context.settings, is_pypi).publisher_index:
             return None
         usual = self._pip.offers(name)
         # A local tag shows that the user has named such an index.
         is_named = any(version_of(offer.version).local for offer in usual)
         if is_named or not self._filter.install.active:
             return None
-        page = self._index.page_of(name, partial(self._tags, name + specifier))
-        if not page:
+
+        # pip learns of an application's pin on the framework after it has asked about both.
+        has_given_companion = any(other not in rule.pypi for other in self._specifiers)
+        self._specifiers[name] = specifier
+        earlier = self._index.url
+        is_open = not earlier or (name in rule.pypi and not self._offer(name, specifier))
+        if is_open and (name, specifier) not in self._considered:
+            self._considered.add((name, specifier))
+            self._index.choose(rule, self._tags(rule, name))
+        own = self._offer(name, specifier)
+        if not own:
             return None
 
-        versions = self._pip.versions_at(page)
         displaced = []
         for offer in usual:
-            if gives_way(artifact_of(offer.file), versions, self._context):
+            if own.replaces(artifact_of(offer.file), self._context):
                 displaced.append(offer.file.location)
-        return page, displaced
+        is_late = has_given_companion and self._index.url != earlier
+        return own.page, own.versions, displaced, is_late
 
-    def _tags(self, requirement: str, rule: Rule) -> Iterable[str]:
-        """Return the tags of the indexes to try, such as `cu126`, for pip's latest requirement."""
-        framework, request = rule.pypi[0], self._filter.request
+    def _offer(self, name: str, specifier: str) -> IndexOffer | None:
+        """Return what the chosen index has of a package, if that meets a specifier."""
+        own = self._index.offer_of(name)
+        return own if own and any(allows(specifier, version) for version in own.versions) else None
+
+    def _tags(self, rule: Rule, name: str) -> Iterable[str]:
+        """Return the indexes to try, such as `cu126`, for pip's latest requirement on a package."""
+        framework, request, install = rule.pypi[0], self._filter.request, self._filter.install
+        asked = self._pip.asked(request.installer)
+        limits = [self._specifiers.get(framework, "")]
+        limits += _specifiers_on(framework, [*asked.requirements, *asked.constraints])
+        pinned = pinned_tags(rule, [*limits, self._specifiers[name]], self._context)
+        if pinned:
+            return pinned
+
         installed = self._pip.installed.get(framework)
-        is_upgraded = framework in request.asked_for and request.upgrades
-        if installed and not is_upgraded and self._filter.installed_fits(framework):
-            return filter(None, [version_of(installed).local])  # companions must be built like it
-        return self._filter.install.adviser().publisher_index_tags(framework, requirement)
+        # pip looks at an index for an installed package only to replace it.
+        is_replaced = framework in request.asked_for and (request.upgrades or name == framework)
+        is_kept = installed and not is_replaced and allows(",".join(limits), installed)
+        if installed and is_kept and self._filter.installed_fits(framework):
+            return pinned_tags(rule, [installed], self._context)  # companions must match it
+
+        best = self._best(framework, limits)
+        companion = self._best(name, [self._specifiers[name]]) if name != framework else None
+        if companion:
+            requires = install.release(companion).requires
+            best = self._best(framework, [*limits, *_specifiers_on(framework, requires)]) or best
+        probing, follows = install.wheels.builds.context, request.follows_dependencies
+        if best and not needs_index(artifact_of(best), probing, follows):
+            return []
+        return install.adviser().publisher_index_tags(framework, name + self._specifiers[name])
+
+    def _best(self, name: str, specifiers: Sequence[str]) -> Distribution | None:
+        """Return the file that pip would try first on its own index."""
+        specifier = ",".join(specifiers)
+        allowed = [offer for offer in self._pip.offers(name) if allows(specifier, offer.version)]
+        return max(allowed, key=_preference).file if allowed else None
+
+
+def _preference(offer: OfferedFile) -> tuple[bool, bool, Version, bool]:
+    version = version_of(offer.version)
+    is_wheel = offer.file.filename.endswith(".whl")
+    return not offer.is_yanked, not version.is_prerelease, version, is_wheel
+
+
+def _specifiers_on(name: str, requirements: Iterable[str]) -> list[str]:
+    texts = [text for text in requirements if normalize(required_name(text)) == name]
+    return [str(Requirement(text).specifier) for text in texts]

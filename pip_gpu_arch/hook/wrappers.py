@@ -64,6 +64,7 @@ class WrappedResolver:
         self._same_version_replacements: set[str] = set()
         #: Whether we have dropped any candidate, so that pip's choices may differ from its own.
         self._has_held_back = False
+        self._has_changed_index = False
         #: The owner, name and original of each of pip's methods that is wrapped now.
         self._originals: list[tuple[Any, str, Method]] = []
 
@@ -94,6 +95,10 @@ class WrappedResolver:
         root_reqs = [*self._root_reqs, *map(install_req_from_line, also_wanted)]
         with self._catching_pip_errors(), self._wrapped():
             self.requirement_set = call_pip(self._resolve, root_reqs)
+            while self._has_changed_index:
+                self._has_changed_index = False
+                self._tried.clear()
+                self.requirement_set = call_pip(self._resolve, root_reqs)
             for ireq in self._deferred:
                 ireq.needs_more_preparation = True  # an older pip thinks that it is done
         return self.error is None
@@ -240,20 +245,31 @@ class WrappedResolver:
     ) -> Any:
         usual_best = call_pip(original, project_name, specifier, hashes)
         name = normalize(project_name)
-        if hashes or not self._is_watched(name):  # hashes name their files
+        wanted = str(specifier or "")
+        # Hashes name their files, which are on another index only if a local version says so.
+        if (hashes and "+" not in wanted) or not self._is_watched(name):
             return usual_best
-        other_index = self._client.ask("publisher_index", name, str(specifier or ""))
+        other_index = self._client.ask("publisher_index", name, wanted, self._is_on_pypi())
         if not other_index:
             return usual_best
         self._has_held_back = True
-        page, replaced_urls = other_index
-        self._versions_at(page)
-        offers = list(self._pages[page])
+        page, versions, replaced_urls, is_late = other_index
+        self._has_changed_index |= is_late
+        offers = [found for found in self._pages[page] if str(found.version) in versions]
         for found in call_pip(self._finder.find_all_candidates, project_name):
             if found.link.url_without_fragment not in replaced_urls:
                 offers.append(found)
         evaluator = self._finder.make_candidate_evaluator(project_name, specifier, hashes)
         return evaluator.compute_best_candidate(offers)
+
+    def _is_on_pypi(self) -> bool:
+        """Return whether PyPI is pip's only index. A cutoff needs the dates that only PyPI has."""
+        from pip._internal.models.index import PyPI
+
+        urls = {url.rstrip("/") for url in self._finder.index_urls}
+        has_cutoff = bool(getattr(self._finder, "uploaded_prior_to", None))
+        is_off = getattr(self._finder.search_scope, "no_index", False)
+        return urls == {PyPI.simple_url} and not is_off and not has_cutoff
 
     def _make_candidate(self, original: Method, link: Any, *args: Any, **kwargs: Any) -> Any:
         name, version = kwargs["name"], kwargs["version"]

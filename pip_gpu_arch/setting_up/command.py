@@ -9,7 +9,7 @@ import sys
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import bytecode_files, is_root_in_foreign
 from gpu_arch.base.pythons import default_python, shell_python
-from gpu_arch.base.settings import Value, check_flags, read_host_settings
+from gpu_arch.base.settings import Value, check_flags
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.doctor import protection
@@ -17,11 +17,6 @@ from gpu_arch.doctor.protection import Entry, Kind, Record, read_record
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import LINK_FILE, site_folders
-
-_OFFER = (
-    "PyPI's torch for Windows is a CPU build. To take CUDA builds from PyTorch's own index, "
-    "run `gpu-arch setup --torch-index auto`."
-)
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +26,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--torch-index",
         metavar="auto|off|URL",
-        help="store the setting that also takes torch from PyTorch's own indexes, or a mirror",
+        help="whether to take torch from PyTorch's own indexes, or a mirror. "
+        "By default it is auto, if your index is PyPI",
     )
     parser.add_argument("--undo", action="store_true", help="take back all that it has done")
 
@@ -59,11 +55,6 @@ def _run(args: argparse.Namespace) -> int:
         clean_up()
     done = "Done." if proposed.changes else "There was nothing to change."
     show(f"{done} `gpu-arch setup --undo` takes it all back.")
-
-    lacks_cuda_torch = os.name == "nt" and not args.torch_index
-    settings = read_host_settings().settings
-    if lacks_cuda_torch and settings.offers_publisher_index and not settings.publisher_index:
-        show(_OFFER)
     show("", *_what_is_protected())
 
     # Every linked Python runs our bytecode, whose folders Python made by the user's umask.
@@ -87,7 +78,9 @@ def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.Setup
         proposal.add_uv(proposed)
     if value:
         proposal.add_torch_index(proposed, value)
-    elif earlier:
+        return proposed
+    proposal.add_default_torch_index(proposed)
+    if earlier:
         proposal.hide_stored_password(proposed, earlier)
     return proposed
 

@@ -25,11 +25,12 @@ from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.processes import output_of
 from gpu_arch.base.pythons import is_tool, shell_python
-from gpu_arch.base.settings import configuration_files
+from gpu_arch.base.settings import AUTO, configuration_files, written_value
 from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, shim_folder
 from gpu_arch.doctor.python import Python, probe, users_conda_base
 from gpu_arch.errors import InputError
 from gpu_arch.net.deadline import finishes_within, in_background
+from gpu_arch.resolve.publisher_index import is_configured_for_pypi
 from pip_gpu_arch.setting_up import hook_files, profiles
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON, PEP_829, link_line, site_folders
 from pip_gpu_arch.setting_up.profiles import fish_quoted, powershell_quoted
@@ -257,6 +258,24 @@ def add_torch_index(plan: SetupPlan, value: str) -> None:
         raise InputError(f"{obstacle}; set GPU_ARCH_TORCH_INDEX instead")
     change = f"settings: `torch_index = {redact(value)}` in {path}"
     plan.add(f"{change}, which only you may read" if is_secret else change, step)
+    if value.lower() == AUTO and not is_configured_for_pypi(os.path.expanduser("~")):
+        plan.notes.append(
+            "A stored `auto` counts only where the index is PyPI, and yours is another. "
+            "To use PyTorch's index beside it, set GPU_ARCH_TORCH_INDEX=auto."
+        )
+
+
+def add_default_torch_index(plan: SetupPlan) -> None:
+    """Store `auto` where the index is PyPI, unless the user or the site has made a choice."""
+    if written_value("torch_index") or not is_configured_for_pypi(os.path.expanduser("~")):
+        return
+    with contextlib.suppress(InputError):  # GPU_ARCH_CONFIG names no file
+        path = os.path.abspath(configuration_files()[-1])
+        plan.add(
+            f"settings: `torch_index = {AUTO}` in {path}, to take torch from PyTorch's own index "
+            "where PyPI's cannot use your GPU. `--torch-index off` declines",
+            Step("settings", path, f"torch_index = {AUTO}", None, is_line=True),
+        )
 
 
 def hide_stored_password(plan: SetupPlan, earlier: Record) -> None:

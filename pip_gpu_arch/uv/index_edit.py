@@ -6,23 +6,34 @@ import contextlib
 import difflib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 from gpu_arch.base.files import decode, save
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.base.terminal import say
+from gpu_arch.catalog.rules import Rules
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
 from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.proposal import propose
+from gpu_arch.projects.fix.pyproject import arrays_in
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing, merged
+from gpu_arch.resolve.publisher_index import IndexChoice
 from pip_gpu_arch.uv.folders import original_of
 from pip_gpu_arch.uv.project_question import EditQuestion
 from pip_gpu_arch.uv.view import View
 
 
-def index_edit(question: EditQuestion, view: View, context: Context) -> IndexEdit | None:
-    """Return the edit that `fix` would make after the command, if that adds an index."""
+def index_edit(
+    question: EditQuestion, view: View, context: Context, index: IndexChoice, names: Collection[str]
+) -> IndexEdit | None:
+    """Return the edit that takes packages from an index. It is that of `fix`, after the command.
+
+    `names` are the packages for which the command would take a plain build.
+    """
     # With `--frozen`, uv does not bound the new requirement by the version that does not fit.
     answer, start = question.add_without_locking()
     if not answer.succeeded:
@@ -32,10 +43,18 @@ def index_edit(question: EditQuestion, view: View, context: Context) -> IndexEdi
     blank = Listing(options=merged(view.indexes.usual), installer="uv")
     is_offline = question.arguments.is_on("--offline")
     proposal = propose(os.path.normpath(os.path.join(start, below)), context, blank, is_offline)
-    adds_index = any(
-        _indexes(proposal.new[path]) != _indexes(proposal.old[path]) for path in proposal.changed
-    )
-    if proposal.moved or not adds_index:
+    adds_source = False
+    for path in [path for path in proposal.new if path.endswith(".toml")]:
+        document = tables.parse(proposal.new[path])
+        for name in names:
+            _follow_framework(document, name, context.rules, view.asked_for)
+        old, new = _sources(tables.parse(proposal.old[path])), _sources(document)
+        for name in set(new).difference(old):
+            if not index.offer_of(normalize(name)):
+                del new[name]  # uv would look nowhere else for it
+        proposal.new[path] = tables.file_text(path, proposal.old[path], document)
+        adds_source = adds_source or new != old
+    if proposal.moved or not adds_source:
         return None
 
     before, after = {}, {}
@@ -46,8 +65,21 @@ def index_edit(question: EditQuestion, view: View, context: Context) -> IndexEdi
     return IndexEdit(before, after)
 
 
-def _indexes(text: str) -> int:
-    return len(tables.find(tables.parse(text), "tool", "uv").get("index", ()))
+def _follow_framework(document: Any, name: str, rules: Rules, added: set[str]) -> None:
+    """Give a companion its framework's source. `fix` does not, where only that is a CPU build."""
+    sources, framework = _sources(document), rules.framework_of(name) or ""
+    if framework not in sources or tables.key_for(sources, name) in sources:
+        return
+    sources[name] = deepcopy(sources[framework])
+    # uv applies a source only to a direct dependency.
+    for _, array in arrays_in(document):
+        listed = {normalize(required_name(text)) for text in array if isinstance(text, str)}
+        if listed & added and name not in listed:
+            array.append(name)
+
+
+def _sources(document: Any) -> Any:
+    return tables.find(document, "tool", "uv", "sources")
 
 
 class IndexEdit:

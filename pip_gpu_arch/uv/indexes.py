@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,6 +23,7 @@ from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv_settings import UvSettings, index_table
 from gpu_arch.projects.manifests.values import Table, parse_toml, read_toml
+from gpu_arch.resolve.publisher_index import is_on_pypi
 from pip_gpu_arch.uv.arguments import CONNECTION
 from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.project_question import ProjectQuestion
@@ -29,7 +31,9 @@ from pip_gpu_arch.uv.question import Limits, Question
 from pip_gpu_arch.uv.tool_question import script_lines, uv_data_folder
 
 _Places = tuple[IndexOptions, ...]
-_SINGLE_SETTINGS = "cert config-file index-strategy index-url python-platform torch-backend"
+_SINGLE_SETTINGS = (
+    "cert config-file exclude-newer index-strategy index-url python-platform torch-backend"
+)
 _NOT_FOR_SCRIPTS = ("UV_FROZEN", "UV_LOCKED", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_PYTHON")
 
 
@@ -99,8 +103,7 @@ class Indexes:
         self._rules = rules
 
     @cached_property
-    def usual(self) -> _Places:
-        """Where uv looks, in order, for a package that has no index of its own."""
+    def _listing(self) -> Listing:
         listing = Listing(options=self.connection)
         reader = PipReader(listing)
         # Only `uv pip` obeys the options in a requirements file.
@@ -110,7 +113,23 @@ class Indexes:
                     if not path.endswith((".toml", ".py", ".cfg")):
                         reader.include(path, path, "", constraining=False)
         self._settings.apply_to_requirements(listing)
-        return listing.indexes
+        return listing
+
+    @property
+    def usual(self) -> _Places:
+        """Where uv looks, in order, for a package that has no index of its own."""
+        return self._listing.indexes
+
+    @property
+    def has_hashes(self) -> bool:
+        return any(wanted.hashes for wanted in self._listing.wanted())
+
+    @property
+    def is_pypi(self) -> bool:
+        # uv applies no cutoff to the pages that we add.
+        if self._has_backend or self._listing.cutoffs.usual:
+            return False
+        return is_on_pypi(chain(self.usual, *self._explicit.values()), self._rules)
 
     @property
     def connection(self) -> IndexOptions:
@@ -195,7 +214,7 @@ class Indexes:
         words += ["--no-index"] if all(place.no_index for place in places) else []
         arguments = question.arguments.without({"--offline", "--project", "--python"})
         words += arguments.only(CONNECTION - {"--managed-python"} | {"--keyring-provider"})
-        variables = _variables_for(places, limits) | {"SSL_CERT_FILE": self.connection.cert}
+        variables = variables_for(places, limits) | {"SSL_CERT_FILE": self.connection.cert}
         # The question has just read these pages, so they are in uv's cache unless that is off.
         answer = question.uv.ask([*words, "--offline"], variables)
         if not answer.succeeded and not question.arguments.has("--offline"):
@@ -203,7 +222,7 @@ class Indexes:
         return parse_toml(script, answer.output) if answer.succeeded else None
 
 
-def _variables_for(places: _Places, limits: Limits) -> dict[str, str | None]:
+def variables_for(places: _Places, limits: Limits) -> dict[str, str | None]:
     """Return the variables that name indexes. Unlike arguments, they keep passwords private."""
     urls, links = [], list(limits.links)
     for place in places:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.locations import redact
 from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
-from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.placeholders import is_placeholder_at
 from gpu_arch.judge.decision import Situation
 from gpu_arch.judge.flaw import Flaw
@@ -21,7 +20,8 @@ from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
-from gpu_arch.resolve.publisher_index import IndexChoice, gives_way
+from gpu_arch.projects.manifests.secrets import shown
+from gpu_arch.resolve.publisher_index import IndexChoice, needs_index, pinned_tags, settings_for
 from pip_gpu_arch.helper.install import Downgrade, Install
 from pip_gpu_arch.helper.job import Job
 from pip_gpu_arch.uv.exclusions import Exclusions, source_guards
@@ -49,6 +49,8 @@ class Narrowing:
     ) -> None:
         self._question = question
         self._view = view
+        if job.settings.publisher_index:
+            job = job._replace(settings=settings_for(job.settings, view.indexes.is_pypi))
         self._context = context
         self.install = Install(
             job,
@@ -60,7 +62,7 @@ class Narrowing:
             context.detect,
         )
         self._sets = AnswerReader(view, self.install)
-        self._first = first
+        self.first = first
         self._last_answer = first.answer
         #: The limits and the answer behind each set that the judge has seen.
         self._tries: dict[ReleaseSet, tuple[Limits, Trial]] = {}
@@ -75,18 +77,25 @@ class Narrowing:
     def _files(self) -> dict[str, Distribution]:
         return self._view.covered_files(self.trial, self.limits)
 
+    @property
+    def _follows(self) -> bool:
+        """Whether the command installs the dependencies of what it names."""
+        is_sync = self._question.arguments.command == ("pip", "sync")
+        return not is_sync and not self._view.settings.flag("no-deps")
+
     def narrow(self) -> list[str]:
         """Set `limits` so that the result works, and return messages. May raise RefusalError."""
         covered = self._context.rules.covered_names(PYPI)
         if not self._files and covered.isdisjoint(self._view.asked_for):
             return []
-        if self._context.settings.publisher_index:
-            self._add_publishers_index()
+        self._add_publishers_index()
+        if not self.trial.answer.succeeded:
+            return []
+        if not self.first.answer.succeeded:  # it lacked only the index that a pin names
+            self.first = self.trial
 
         first = self._set_of(self.limits, self.trial)
-        command = self._question.arguments.command
-        follows = command != ("pip", "sync") and not self._view.settings.flag("no-deps")
-        situation = Situation(True, follows, self._question.may_move, self._brings)
+        situation = Situation(True, self._follows, self._question.may_move, self._brings)
         settled = self.install.settle(first, self._try_again, situation)
         if settled.refusal:
             raise RefusalError(self._explain(settled.refusal, settled))
@@ -132,7 +141,7 @@ class Narrowing:
 
     @cached_property
     def _source_guards(self) -> list[str]:
-        guards = list(source_guards(self._view, self._first, self._context))
+        guards = list(source_guards(self._view, self.first, self._context))
         # For these commands a constraint also frees a package from its pin, so the pin is repeated.
         names = {normalize(required_name(line)) for line in guards}
         return guards + [f"{pin.name}=={pin.version}" for pin in self._question.pinned(names)]
@@ -142,8 +151,8 @@ class Narrowing:
     def _explain(self, flaw: Flaw, settled: Settled) -> str:
         question = self._question
         if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
-            file = os.path.relpath(question.project_file)
-            project = partial(self._view.asked_by_project, file)
+            file = question.uv.as_user_sees(question.project_file)
+            project = partial(self._view.asked_by_project, question.project_file)
             return self.install.explain_projects_flaw(flaw, project, file, question.is_installing)
         if not flaw.of_kernels:
             return self.install.explain_flaw(flaw)
@@ -161,7 +170,7 @@ class Narrowing:
     def _downgrades(self, settled: Settled) -> Iterator[Downgrade]:
         causes = [one.name for one in settled.exclusions if one.flaw.of_kernels]
         for name in sorted(self._view.asked_for) if causes else ():
-            before, after = self._first.pins.get(name), self.trial.pins.get(name)
+            before, after = self.first.pins.get(name), self.trial.pins.get(name)
             if before and after and version_of(after.version) < version_of(before.version):
                 cause = min(causes, key=self._sets.rank)
                 yield Downgrade(name, after.version, before.version, cause)
@@ -169,65 +178,113 @@ class Narrowing:
     # A publisher's own index.
 
     def _add_publishers_index(self) -> None:
-        if any(version_of(self.trial.pins[name].version).local for name in self._files):
-            return  # the user has named such an index
-        if not self._question.takes_links:
-            self._edit_project()
+        question, context = self._question, self.install.context
+        setting = context.settings.publisher_index
+        if not setting or (question.arguments.is_on("--offline") and setting[:5] != "file:"):
             return
-        index = IndexChoice(self.install.context, self._view.versions_at)
-        versions, links = {}, []
-        for name in self._files:
-            page = index.page_of(name, self._index_tags)
-            versions[name] = self._view.versions_at(page) if page else []
-            links += [page] if page and versions[name] else []
-        if not links:
+        names = self._published()
+        rule = context.rules.publisher_of(names[0]) if names else None
+        if not rule:
             return
-        limits = self.limits._replace(links=tuple(links))
-        while self._go_on_with(limits):
-            lines = []
-            for name, file in self._files.items():
-                wheel = artifact_of(file)
-                is_plain = not version_of(wheel.version).local
-                if is_plain and gives_way(wheel, versions.get(name, ()), self._context):
-                    lines.append(f"{name}!={wheel.version}")
-            if not lines:
-                return
-            limits = self._with(lines)
+        index = IndexChoice(context, self._view.client.opener, self._view.versions_at)
+        # Of a project's commands, only `uv add` may change `pyproject.toml`.
+        is_add = isinstance(question, EditQuestion) and question.arguments.command == ("add",)
+        if question.takes_links:
+            index.choose(rule, self._index_tags(rule))
+            self._link_to(index)
+        elif is_add and not question.script and any(map(question.may_move, self._untagged())):
+            index.choose(rule, self._index_tags(rule))
+            self._edit_project(index)
 
-    def _edit_project(self) -> None:
-        """Plan to add the publisher's index to `pyproject.toml`, which only `uv add` may change."""
+    def _published(self) -> list[str]:
+        """Name the command's packages that a publisher's index may have."""
+        names = self._files if self.trial.answer.succeeded else sorted(self._view.asked_for)
+        return list(filter(self._context.rules.publisher_of, names))
+
+    def _untagged(self) -> list[str]:
+        pins = self.trial.pins
+        return [
+            name for name in self._published() if name in pins and "+" not in pins[name].version
+        ]
+
+    def _index_tags(self, rule: Rule) -> Iterable[str]:
+        """Return the indexes to try, such as `cu126`. There is none if uv's own choice fits."""
+        framework, question = rule.pypi[0], self._question
+        if not self.trial.answer.succeeded:
+            asked = self._view.asked(self.trial)
+            return pinned_tags(rule, [*asked.requirements, *asked.constraints], self._context)
+        is_named = question.takes_links and self._untagged() != self._published()
+        if is_named or self._view.indexes.has_hashes:
+            return []
+
+        taken = self.trial.pins.get(framework) or self._view.installed_releases.get(framework)
+        if not taken:
+            return []
+        if "+" in taken.version:
+            return pinned_tags(rule, [taken.version], self._context)  # companions must match it
+        if framework not in self._files or not question.may_move(framework):
+            return []
+        probing = self.install.wheels.builds.context
+        if not needs_index(artifact_of(self._files[framework]), probing, self._follows):
+            return []
+        # uv has read the applications' bounds, which the catalog does not know.
+        newest = f"{framework}<={taken.version}"
+        return self.install.adviser().publisher_index_tags(framework, newest)
+
+    def _link_to(self, index: IndexChoice) -> None:
+        """Give uv the index's pages, and then bar the files that would win over theirs."""
+        before = self.limits, self.trial
+        while index.url:
+            limits = self._next_limits(index)
+            if index.url and (limits == self.limits or not self._go_on_with(limits, index)):
+                break
+        if not index.url:
+            self.limits, self.trial = before
+
+    def _next_limits(self, index: IndexChoice) -> Limits:
+        links, stale, replaced = [], [], []
+        for name in self._published():
+            offer, pin = index.offer_of(name), self.trial.pins.get(name)
+            if not offer:
+                continue
+            if offer.page not in self.limits.links:
+                links.append(offer.page)
+                unwanted = [old for old in offer.stale if not pin or old != pin.version]
+                stale += [f"{name}!={version}" for version in unwanted]
+            elif pin and offer.replaces(artifact_of(self._files[name]), self._context):
+                # Where both have a version, uv takes the file on the page that we add.
+                replaced += [] if pin.version in offer.versions else [f"{name}!={pin.version}"]
+        # `!=2.7.1` also bars `2.7.1+cu126`, so uv must first have had its chance to take that.
+        lines = stale if links else replaced
+        limits = self._with(lines) if lines else self.limits
+        return limits._replace(links=(*limits.links, *links))
+
+    def _edit_project(self, index: IndexChoice) -> None:
+        """Plan to add the publisher's index to `pyproject.toml`."""
         question = self._question
-        if not isinstance(question, EditQuestion) or not question.requirements or question.script:
-            return
-        context = self._context
-        published = filter(question.may_move, filter(context.rules.publisher_of, self._files))
-        wheels = [artifact_of(self._files[name]) for name in published]
-        builds = [contents_of(wheel, context, Effort.RECALL) for wheel in wheels]
-        if all(build.verdict(context.machine).works for build in builds):
+        assert isinstance(question, EditQuestion)
+        # `fix` reads the same pages, but with no deadline.
+        names = list(filter(index.offer_of, self._untagged()))
+        if not index.url or not names:
             return
         from pip_gpu_arch.uv.index_edit import index_edit
 
-        edit = index_edit(question, self._view, context)
+        edit = index_edit(question, self._view, self._context, index, names)
         if edit:
             question.edits = edit.after
-            self.edit = edit if self._go_on_with(self.limits) else None
+            self.edit = edit if self._go_on_with(self.limits, index) else None
         if edit and not self.edit:
             question.edits = {}
-            self._go_on_with(self.limits)
+            self._go_on_with(self.limits, index)
 
-    def _go_on_with(self, limits: Limits) -> bool:
+    def _go_on_with(self, limits: Limits, index: IndexChoice) -> bool:
         """Ask uv, and if it finds a solution, go on from that."""
         trial = self._question.ask(limits)
         if trial.answer.succeeded:
             self.limits, self.trial = limits, trial
+        elif not trial.answer.has_no_solution:
+            index.give_up(f"uv cannot use {redact(index.url)} ({shown(trial.answer.cause)})")
         return trial.answer.succeeded
-
-    def _index_tags(self, rule: Rule) -> Iterable[str]:
-        framework = rule.pypi[0]
-        installed = self._view.installed.get(framework)
-        if installed and framework not in self._files:
-            return filter(None, [installed.package.version.partition("+")[2]])
-        return self.install.adviser().publisher_index_tags(framework, framework)
 
 
 class AnswerReader:

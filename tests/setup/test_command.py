@@ -12,6 +12,7 @@ import pytest
 
 from gpu_arch.base.settings import load_settings
 from gpu_arch.base.terminal import command_line
+from gpu_arch.net import pip_settings
 from pip_gpu_arch.setting_up import proposal
 from tests.setup.homes import LINK, conda_base, contents, users_venv
 
@@ -111,7 +112,55 @@ def test_a_record_of_schema_1_is_undone(setup, home):
     assert ((home / ".bashrc").read_text(), record.exists()) == ("mine", False)
 
 
-def test_only_the_option_stores_pytorchs_index(setup, home):
+def test_pytorchs_index_is_stored_beside_pypi_and_a_choice_stays(setup, home, monkeypatch):
+    monkeypatch.delenv("PIP_NO_INDEX")
+    before = contents(home)
+    assert "`torch_index = auto`" in setup("--yes").stdout
+    assert load_settings().publisher_index == "auto"
+    setup("--yes", "--torch-index", "off")
+    assert "nothing to change" in setup().stdout
+    assert not load_settings().offers_publisher_index
+    assert (setup("--undo").returncode, contents(home)) == (0, before)
+
+
+@pytest.mark.parametrize(
+    ("place", "text"),
+    [
+        ("PIP_INDEX_URL", "URL"),
+        ("PIP_EXTRA_INDEX_URL", "URL"),
+        ("PIP_NO_INDEX", "1"),
+        ("UV_DEFAULT_INDEX", "URL"),
+        ("UV_INDEX", "URL"),
+        (".config/pip/pip.conf", "[install]\nindex-url = URL"),
+        (".config/uv/uv.toml", "[[index]]\nurl = 'URL'"),
+        (".config/uv/uv.toml", "[pip]\nindex-url = 'URL'"),
+        (".config/uv/uv.toml", "damaged ="),
+        (".config/gpu-arch.conf", "torch_index = off"),
+    ],
+)
+def test_pytorchs_index_is_not_planned_beside_another(home, monkeypatch, place, text):
+    def is_planned():
+        plan = proposal.SetupPlan()
+        proposal.add_default_torch_index(plan)
+        return bool(plan.changes)
+
+    monkeypatch.delenv("PIP_NO_INDEX")
+    # The machine's own settings are left out.
+    monkeypatch.setattr(pip_settings, "_pip_files", lambda: [home / ".config/pip/pip.conf"])
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(home / "site"))
+    (home / "site/uv").mkdir(parents=True)
+    (home / "site/uv/uv.toml").touch()
+    assert is_planned()
+    text = text.replace("URL", "http://127.0.0.1/simple")
+    if place.isupper():
+        monkeypatch.setenv(place, text)
+    else:
+        (home / place).parent.mkdir(parents=True)
+        (home / place).write_text(text)
+    assert not is_planned()
+
+
+def test_beside_another_index_only_the_option_stores_pytorchs(setup, home):
     setup("--yes")
     assert load_settings().publisher_index == ""
     mirror = "https://me:secret@example.org/whl/{tag}"

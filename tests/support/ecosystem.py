@@ -74,6 +74,8 @@ def write_publisher_index(to):
     cuda_wheel(to, "torchvision", "0.29.1+cu126", OLD, 12, ["torch>=2.14.0"])
     cuda_wheel(to, "torchaudio", "2.11.0+cu126", OLD, 12, [])
     wheel(to, "unrelated", "99")
+    # Every page lists old files with no local version. PyPI has yanked this one.
+    wheel(to, "torchvision", "0.2.0", requires=["torch"])
     return to
 
 

@@ -79,6 +79,46 @@ class Server:
         return json.dumps({"meta": {"api-version": "1.1"}, "name": project, "files": files})
 
 
+class PytorchIndex(Server):
+    """Serves a folder with the habits of PyTorch's indexes. `pattern` is its URL with {tag}.
+
+    A page is HTML with no sizes, and lists the files of its tag and all that have none. Only some
+    links have a hash, and others their metadata. What is missing gets 403. The files are on
+    `second_host`. `trouble` is a fault for the pages, and `asked` has their paths.
+    """
+
+    def __init__(self, folder):
+        super().__init__(folder, fault=self._answer)
+        self.second_host = Server(folder, metadata=True)
+        self.pattern = self.url + "/whl/{tag}"
+        self.trouble = None
+        self.asked = []
+
+    def close(self):
+        self.second_host.close()
+        super().close()
+
+    def _answer(self, handler):
+        self.asked.append(handler.path)
+        if self.trouble and self.trouble(handler):
+            return True
+        page = re.fullmatch(r"/whl/(\w+)/([\w-]+)/?", handler.path)
+        links = []
+        if page and any(self.folder.glob(f"*+{page[1]}-*")):
+            links = list(self._links(*page.groups()))
+        body = f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>"
+        handler.reply(200 if links else 403, body.encode(), Content_Type="text/html")
+        return True
+
+    def _links(self, tag, project):
+        for path, digest in self.files(project):
+            if "+" not in path.name or f"+{tag}-" in path.name:
+                fragment = "" if project == "torchaudio" else f"#sha256={digest}"
+                more = ' data-core-metadata="true"' if project == "torchvision" else ""
+                url = f"{self.second_host.url}/{quote(path.name)}{fragment}"
+                yield f'<a href="{url}"{more}>{path.name}</a><br/>\n'
+
+
 def delayed(seconds):
     """A fault that answers as usual, but late."""
     return lambda _: time.sleep(seconds)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.server import Server
+from tests.support.server import PytorchIndex, Server
 from tests.windows.packages import write_packages
 from tests.windows.user import GIVEN, PYTHON, Environment, User
 
@@ -22,7 +22,7 @@ def user(packages, tmp_path_factory):
     user = User(tmp_path_factory.mktemp("users"))
     sources = f'--no-index --find-links "{GIVEN["wheels"]}"'
     user(f'uv tool install --python "{PYTHON}" {sources} "{GIVEN["wheel"]}"')
-    user.set_up = user("gpu-arch setup --yes", path=[GIVEN["conda"] / "Scripts"])
+    user.set_up = user("gpu-arch setup --yes --torch-index off", path=[GIVEN["conda"] / "Scripts"])
 
     for source in ("index", "channel"):
         user(f'gpu-arch catalog build --folder "{packages / source}" -o {source}.json')
@@ -34,6 +34,19 @@ def user(packages, tmp_path_factory):
     }
     yield user
     index.close()
+
+
+@pytest.fixture
+def cpu_index_and_mirror(packages):
+    """The variables for an index that has what PyPI has, and for a mirror of PyTorch's."""
+    pypi, mirror = Server(packages / "pypi"), PytorchIndex(packages / "mirror")
+    yield {
+        "PIP_INDEX_URL": pypi.index_url,
+        "UV_DEFAULT_INDEX": pypi.index_url,
+        "GPU_ARCH_TORCH_INDEX": mirror.pattern,
+    }
+    pypi.close()
+    mirror.close()
 
 
 @pytest.fixture

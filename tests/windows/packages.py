@@ -42,8 +42,14 @@ def write_packages(to):
     """`index` has CUDA builds of torch, as a company's may. `pypi` has only a CPU build."""
     torch_wheel(to / "index", OLD, "old")
     torch_wheel(to / "index", NEW, "new")
-    torch_wheel(to / "pypi", CPU, None)
+    # PyPI's newest is a release that PyTorch's index has no fit of.
+    for version, vision in ((CPU, "0.29.1"), ("2.15.0", "0.30.0")):
+        torch_wheel(to / "pypi", version, None)
+        wheel(to / "pypi", "torchvision", vision, requires=[f"torch=={version}"], tag=WINDOWS)
     torch_wheel(to / "mirror", CU126, "old")
+    kernels = {"torchvision/_C.pyd": dll("old")}
+    wheel(to / "mirror", "torchvision", "0.29.1+cu126", kernels, [f"torch=={CU126}"], tag=WINDOWS)
+    wheel(to / "mirror", "torchvision", "0.2.0", requires=["torch"])
 
     for version, kernels in (("9.10", "old"), ("9.11", "new")):
         files = {"Library/bin/cudnn_ops64_9.dll": dll(kernels)}

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.server import Server
-from tests.windows.packages import CPU, CU126, NEW, OLD
+from tests.windows.packages import CU126, NEW, OLD
 from tests.windows.user import PYTHON, User, findings_of
 
 
@@ -18,32 +17,13 @@ def test_pip_in_a_new_venv_gets_a_fitting_torch(user, pip_venv):
     assert "needs a newer GPU" in pip_venv(f"pip install torch=={NEW}", code=1).stderr
 
 
-@pytest.fixture
-def pypi_and_mirror(packages):
-    def as_simple(request):
-        request.path = request.path.replace("/whl/cu126/", "/simple/")
-
-    pypi, mirror = Server(packages / "pypi"), Server(packages / "mirror", fault=as_simple)
-    yield pypi.index_url, mirror.url + "/whl/{tag}"
-    pypi.close()
-    mirror.close()
-
-
-def test_pytorchs_index_is_offered_and_is_stored_only_on_request(user, pip_venv, pypi_and_mirror):
-    pypi, mirror = pypi_and_mirror
-    settings = user.roaming / "gpu-arch.conf"
-    assert "--torch-index auto" in user.set_up.stdout
-    assert not settings.exists()
-    pip_venv("pip install torch", PIP_INDEX_URL=pypi)
-    assert pip_venv.torch == CPU
-    pip_venv("uv pip uninstall torch")
-
+def test_plain_pip_takes_cuda_builds_from_pytorchs_index(pip_venv, cpu_index_and_mirror):
     try:
-        user(f"gpu-arch setup --yes --torch-index {mirror}")
-        pip_venv("pip install torch", PIP_INDEX_URL=pypi)
+        pip_venv("pip install torch torchvision", **cpu_index_and_mirror)
+        assert pip_venv.torch == CU126
+        assert list(pip_venv.site_packages.glob("torchvision-0.29.1+cu126.dist-info"))
     finally:
-        settings.unlink(missing_ok=True)
-    assert pip_venv.torch == CU126
+        pip_venv("uv pip uninstall torchvision")
 
 
 def embedded_python(folder, last_line):
@@ -90,7 +70,7 @@ def other_user(user, tmp_path):
 
 def test_auto_is_stored_and_undo_leaves_the_home_as_it_was(other_user):
     before = set(other_user.home.rglob("*"))
-    other_user("gpu-arch setup --yes --torch-index auto")
+    other_user("gpu-arch setup --yes")
     assert "torch_index = auto" in (other_user.roaming / "gpu-arch.conf").read_text()
     assert list(other_user.roaming.glob("Python/Python3*/site-packages/*.pth"))
     other_user("gpu-arch setup --undo")

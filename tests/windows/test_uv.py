@@ -1,6 +1,6 @@
 from tests.support.packages import wheel
 from tests.uv.projects import PROJECT
-from tests.windows.packages import NEW, OLD
+from tests.windows.packages import CU126, NEW, OLD
 
 
 def test_uv_pip_gets_a_fit(uv_venv):
@@ -23,6 +23,14 @@ def test_add_is_tried_on_a_copy_that_reaches_the_projects_files(uv_venv, project
     assert uv_venv.torch == OLD
     # Deleting the copy has not deleted what its links led to.
     assert local.exists()
+
+
+def test_add_takes_cuda_builds_from_pytorchs_index(uv_venv, project, cpu_index_and_mirror):
+    (project / "pyproject.toml").write_text(PROJECT % "")
+    uv_venv("gpu-arch uv add torch", **cpu_index_and_mirror)
+    assert uv_venv.torch == CU126
+    uv_venv("gpu-arch uv add torchvision", **cpu_index_and_mirror)
+    assert list(uv_venv.site_packages.glob("torchvision-0.29.1+cu126.dist-info"))
 
 
 def test_run_gives_the_programs_arguments_and_exit_code(uv_venv, project):
