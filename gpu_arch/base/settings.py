@@ -72,6 +72,8 @@ class Settings(NamedTuple):
     offers_publisher_index: bool = True
     #: The project's file or script that `gpus` come from. Empty if they come from elsewhere.
     gpus_file: str = ""
+    #: Whether `publisher_index` is an `auto` from a settings file, which counts only beside PyPI.
+    is_auto_stored: bool = False
 
 
 class HostSettings(NamedTuple):
@@ -283,6 +285,7 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
         return settings._replace(mode=text.lower())
     if key == "torch_index":
         index = _parse_publisher_index(text)
+        settings = settings._replace(is_auto_stored=index == AUTO and ", line " in origin)
         return settings._replace(publisher_index=index, offers_publisher_index=bool(index))
     if key == "accept":
         return settings._replace(accepted=_parse_ids(text))

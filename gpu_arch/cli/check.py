@@ -21,9 +21,9 @@ from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.site import TORCH
 from gpu_arch.model import Outcome
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.projects.check.after_install import beside_environment
 from gpu_arch.projects.check.checker import Checker, CheckResult, with_flaws
-from gpu_arch.projects.check.listed import ListingCheck, current_lock
+from gpu_arch.projects.check.listed import ListingCheck, as_uv_takes_it
+from gpu_arch.projects.check.wheel import beside_environment
 from gpu_arch.projects.manifests.listing import UNREADABLE, Listing, Located, Wanted
 from gpu_arch.report.commands import fix_command
 from gpu_arch.report.words import details, some_of, why
@@ -140,7 +140,7 @@ def _run(args: argparse.Namespace) -> int:
     blank = listings.blank_listing(args, context)
     files = listings.listings_of(args.requirement, blank)
     if len(args.requirement) == 1:
-        files = [current_lock(args.requirement[0], files[0], blank) or files[0]]
+        files = as_uv_takes_it(args.requirement[0], files[0], blank)
     if not (has_gpu := command.has_gpu(context)):
         context.say("this machine has no NVIDIA GPU to judge for; name one with --gpu")
 

@@ -144,7 +144,13 @@ def context_of(
         flags["driver"] = Value(driver.strip() or "''", "--driver")
     if publisher_index := getattr(args, "torch_index", None):
         flags["torch_index"] = Value(publisher_index, "--torch-index")
-    context = Context.create(load_settings(flags, project), activity=progress_bar)
+    settings = load_settings(flags, project)
+    if settings.is_auto_stored:
+        from gpu_arch.resolve.publisher_index import is_configured_for_pypi, settings_for
+
+        is_online = not getattr(args, "offline", False)
+        settings = settings_for(settings, is_online and is_configured_for_pypi("."))
+    context = Context.create(settings, activity=progress_bar)
     return context.fetching_with(index.opener) if index else context
 
 

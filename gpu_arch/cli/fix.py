@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
+import shlex
 import sys
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,9 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--write", action="store_true", help="make the change, not only show it")
     parser.add_argument("--sync", action="store_true", help="make the change, then run `uv sync`")
+    parser.add_argument(
+        "--uv-options", default="", metavar="WORDS", help="for uv, like --uv-options='--extra gpu'"
+    )
     command.add_resolve_options(parser)
     command.add_json_option(parser)
     parser.set_defaults(extra=None)
@@ -65,7 +70,7 @@ def _run(args: argparse.Namespace) -> int:
     for file in dict.fromkeys([path, project.root]):
         context = context.with_gpus_of(settings_of(listings.table_of(file)))
     command.require_gpu(context)
-    fix = UvFix(project, context, blank, args.offline, options)
+    fix = UvFix(project, context, blank, args.offline, options, _words_of(args.uv_options))
     proposal = fix.propose(will_sync=args.sync)
     if args.write:
         proposal = fix.write(proposal)
@@ -74,6 +79,13 @@ def _run(args: argparse.Namespace) -> int:
         sys.stdout.flush()
         fix.sync()
     return code
+
+
+def _words_of(text: str) -> list[str]:
+    try:
+        return shlex.split(text, posix=os.name != "nt")
+    except ValueError as error:
+        raise InputError(f"--uv-options: {error}; check its quotes") from None
 
 
 def _report(proposal: Proposal, path: str, args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 from gpu_arch.base.names import CONDA, normalize, required_name
 from gpu_arch.base.pythons import default_python
 from gpu_arch.base.settings import Value, project_values
-from gpu_arch.base.workspace import is_script
+from gpu_arch.base.workspace import PROJECT_FILE, is_script
 from gpu_arch.cli import command
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError
@@ -86,7 +86,11 @@ def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
     blank.installer = getattr(args, "installer", None) or default
     if options.uploaded_prior_to and blank.installer == "pip":
         blank.pass_over("pip's configuration, uploaded-prior-to")
-    for path in options.constraints:
+    # uv does not read pip's configuration, so a constraint there would hide what it takes.
+    is_for_uv = bool(options.constraints) and (
+        blank.installer == "uv" or _has_uv_project(args, blank)
+    )
+    for path in () if is_for_uv else options.constraints:
         try:
             PipReader(blank).include("pip's configuration", path, "", constraining=True)
         except InputError as error:
@@ -95,6 +99,12 @@ def blank_listing(args: argparse.Namespace, context: Context) -> Listing:
         entry = blank.entries.pop(0)
         context.say(f"warning: a constraint is passed over: {entry.origin}: {entry.asked}")
     return blank
+
+
+def _has_uv_project(args: argparse.Namespace, blank: Listing) -> bool:
+    from gpu_arch.projects.fix.uv_project import uv_project_of
+
+    return any(uv_project_of(path, blank) for path in args.requirement)
 
 
 def listings_of(paths: list[str], blank: Listing) -> list[Listing]:
@@ -142,6 +152,18 @@ def invocation_of(checker: Checker, args: argparse.Namespace, typed: Sequence[st
     installer = INSTALLERS.get(listing.installer, INSTALLERS["pip"])
     if listing.installer == "uv" and listing.dry_run[:2] == ["uv", "sync"]:
         installer = ("uv", "add")
+    # No command line can change a lock, nor what a script lists.
+    locks = [
+        path
+        for path in args.requirement
+        if path.endswith(("uv.lock", ".py.lock")) or is_script(path)
+    ]
+    if (
+        listing.is_lock
+        and args.requirement
+        and os.path.basename(args.requirement[0]) == PROJECT_FILE
+    ):
+        locks = args.requirement[:1]
     invocation = Invocation(
         installer,
         own_options=command.own_options(args),
@@ -149,6 +171,9 @@ def invocation_of(checker: Checker, args: argparse.Namespace, typed: Sequence[st
     )
     invocation = _with_markers(invocation, typed, listing)
 
+    if locks and not typed:
+        files = dict.fromkeys((entry.name for entry in listing.entries), locks[0])
+        return replace(invocation, files=files, takes_requirements=False)
     if listing.installer == "pixi" and listing.dry_run:
         # `pixi add` cannot overrule what a feature or a target lists.
         apart = [entry for entry in listing.entries if entry.group or "target." in entry.origin]

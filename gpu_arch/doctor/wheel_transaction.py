@@ -100,7 +100,9 @@ class WheelTransaction:
             for target, source in sources.items():
                 move(source, target)
             now = installed_packages([*python.folders, self._site], python.prefixes)
-            update_preloads(now, self._context.rules)
+            update_preloads(
+                now, self._context.rules, [self._site, *filter(python.may_change, python.folders)]
+            )
 
     def _removable(self, packages: Iterable[Installed]) -> list[Installed]:
         """Leave out packages in folders that we may not change. The new ones will hide them."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import Enum, auto
 from importlib import import_module
 from typing import NamedTuple
 
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge import kinds
-from gpu_arch.judge.flaw import Flaw, Move, Strength
+from gpu_arch.judge.flaw import Flaw, Mend, Move, Strength
 from gpu_arch.judge.sets import Presence, ReleaseSet
 from gpu_arch.model import Machine
 
@@ -54,11 +54,17 @@ def by_kind(found: Iterable[Flaw]) -> list[list[Flaw]]:
 
 
 class Action(Enum):
-    """What an installer does about a flaw. `search.settle` carries it out."""
+    """What an installer does about a flaw. `search.settle` and `finishing` carry it out."""
 
     ACCEPT = auto()
     #: Resolve again without a release.
     RETRY = auto()
+    #: Install the flaw's additions too.
+    ADD = auto()
+    #: Write the preload file, once the install is done.
+    PRELOAD = auto()
+    #: Install the culprit's files again, once the install is done.
+    RESTORE = auto()
     REFUSE = auto()
     WARN = auto()
 
@@ -74,6 +80,8 @@ class Situation(NamedTuple):
     may_move: Callable[[str], bool] = lambda name: True
     #: Whether the command brings a package, and does not merely keep it in a lock.
     brings: Callable[[str], bool] = lambda name: True
+    #: Which of ADD, PRELOAD and RESTORE the host can do now, and the command allows.
+    steps: Collection[Action] = ()
 
 
 class _Role(Enum):
@@ -87,8 +95,9 @@ class _Role(Enum):
     LEAVES_BEHIND = auto()
 
 
-#: The first action of a row that the situation allows is taken. A new cure, such as adding a
-#: package or a step after the install, is an `Action` that goes into these rows before `WARN`.
+#: Restoring comes first, since the files of another build tell nothing of what this one needs.
+_STEPS = (Action.RESTORE, Action.ADD, Action.PRELOAD)
+#: The first action of a row that suits the flaw, and that the situation allows, is taken.
 _ACTIONS = {
     (Strength.FILTER, _Role.CAUSES): (Action.RETRY, Action.REFUSE, Action.WARN),
     (Strength.FILTER, _Role.NO_DEPS): (Action.RETRY, Action.WARN),
@@ -96,9 +105,9 @@ _ACTIONS = {
     (Strength.PREFER, _Role.CAUSES): (Action.RETRY, Action.WARN),
     (Strength.PREFER, _Role.NO_DEPS): (Action.RETRY, Action.WARN),
     (Strength.PREFER, _Role.LEAVES_BEHIND): (Action.RETRY, Action.WARN),
-    (Strength.WARN, _Role.CAUSES): (Action.WARN,),
-    (Strength.WARN, _Role.NO_DEPS): (Action.WARN,),
-    (Strength.WARN, _Role.LEAVES_BEHIND): (Action.WARN,),
+    (Strength.WARN, _Role.CAUSES): (*_STEPS, Action.WARN),
+    (Strength.WARN, _Role.NO_DEPS): (Action.RESTORE, Action.PRELOAD, Action.WARN),
+    (Strength.WARN, _Role.LEAVES_BEHIND): (Action.RESTORE, Action.PRELOAD, Action.WARN),
 }
 
 
@@ -112,7 +121,15 @@ def action_for(flaw: Flaw, situation: Situation, has_retried: bool = False) -> A
             return action
         if action is Action.REFUSE and situation.brings(flaw.culprit.name):
             return action
+        if action in situation.steps and _is_cured_by(action, flaw):
+            return action
     return last_resort
+
+
+def _is_cured_by(step: Action, flaw: Flaw) -> bool:
+    if step is Action.RESTORE:
+        return flaw.mend is Mend.REINSTALL and flaw.fails
+    return flaw.needs_preload if step is Action.PRELOAD else bool(flaw.plain_additions)
 
 
 def allowed_moves(flaw: Flaw, situation: Situation) -> list[Move]:

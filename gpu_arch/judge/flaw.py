@@ -68,6 +68,10 @@ class Flaw:
     moves: tuple[Move, ...] = ()
     #: Requirements that cure it when they are installed too.
     additions: tuple[str, ...] = ()
+    #: The same without the publisher's extras, if the additions only add and may be made unasked.
+    plain_additions: tuple[str, ...] = ()
+    #: Whether the preload file cures it.
+    needs_preload: bool = False
     #: A sentence on what to do, where neither of those says it.
     cure: str = ""
     #: Targets, symbols and paths, which `--verbose` shows.
@@ -104,7 +108,8 @@ class Flaw:
 
     def verdict_beside(self, of_kernels: Verdict) -> Verdict:
         """Return the verdict that the flaw gives its culprit, on the GPUs of `of_kernels`."""
-        if self.of_kernels or self.leaves_gpu_unused:
+        is_forecast = self.plain_additions and not self.fails and not self.needs_files
+        if self.of_kernels or self.leaves_gpu_unused or is_forecast:
             return of_kernels
         outcome = Outcome.FAILS if self.fails else Outcome.DOUBTFUL
         evidence = Evidence.DECLARED if self.certainty is Certainty.DECLARED else Evidence.MEASURED

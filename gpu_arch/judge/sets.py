@@ -6,10 +6,11 @@ These values hold only facts, which each host gathers in its own way. `decision.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -21,6 +22,7 @@ from gpu_arch.linking.facts import Linking
 from gpu_arch.model import Outcome
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.packages.metadata import Package
+from gpu_arch.packages.platforms import this_platform
 
 _EXTRA_IN_MARKER = re.compile(r"""extra *== *["']([^"']+)""")
 
@@ -97,10 +99,27 @@ class Member:
         return f"{self.name} {self.version} {build}".strip()
 
 
-class ReleaseSet:
-    """Holds one release of each package. If two are given, the later one wins."""
+class System(NamedTuple):
+    """A platform, and the names of the libraries that its loader finds outside any wheel."""
 
-    def __init__(self, members: Iterable[Member]) -> None:
+    platform: str
+    libraries: Container[str] = ()
+
+    @classmethod
+    def of(cls, platform: str) -> System:
+        from gpu_arch.linking.loader import SystemLibraries
+
+        return cls(platform, SystemLibraries() if platform == this_platform() else ())
+
+
+class ReleaseSet:
+    """Holds one release of each package. If two are given, the later one wins.
+
+    A host that will not see the set on disk gives the `system` that it is for.
+    """
+
+    def __init__(self, members: Iterable[Member], system: System | None = None) -> None:
+        self.system = system
         self._members = {member.key: member for member in members}
 
     def __iter__(self) -> Iterator[Member]:

@@ -57,6 +57,8 @@ class MissingLibrary:
     provider: Provider
     #: The folder in the environment that has it but that the loader does not search, if any.
     folder: str = ""
+    #: The package that has put it there.
+    holder: Package | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class MissingLibraries:
     cuda: int | None
     installed_cuda: int | None
     certainty: Certainty
+    #: False if the package may well do without them, so that they are not worth a download.
+    is_needed: bool = True
 
     @property
     def is_for_another_cuda(self) -> bool:
@@ -141,6 +145,8 @@ class Linking:
     unchecked: tuple[str, ...] = ()
     #: Its libraries that link torch, whether they load or not.
     extensions: tuple[str, ...] = ()
+    #: The paths in site-packages of what it needs preloaded, whether that is done already or not.
+    preloads: tuple[str, ...] = ()
 
     def __add__(self, other: Linking) -> Linking:
         names = [field.name for field in fields(self)]

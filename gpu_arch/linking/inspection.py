@@ -13,7 +13,7 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError, InputError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.evidence.reading import is_library
-from gpu_arch.linking import symbols
+from gpu_arch.linking import preload, symbols
 from gpu_arch.linking.facts import Linking, is_named_for_cuda
 from gpu_arch.linking.libraries import LibraryCheck, cuda_libraries
 from gpu_arch.linking.loader import Loader
@@ -43,6 +43,25 @@ def inspect_environment(
         shared = tuple(fact for fact in site.shared_files if package.package in fact.sharers)
         facts[package] += Linking(shared=shared)
     return facts
+
+
+def update_preloads(packages: Sequence[Installed], rules: Rules, folders: Sequence[str]) -> bool:
+    """Make the preload files of some folders just what is needed. Return whether any has changed.
+
+    A package in another folder, such as that of a venv's base, is served from the first.
+    """
+    tables: dict[str, dict[str, tuple[str, ...]]] = {folder: {} for folder in folders}
+    needed = inspect_environment(packages, rules)
+    # What a variable of this shell makes needless stays, for the sake of other shells.
+    for package, facts in inspect_environment(packages, rules, {}).items():
+        folder = package.root if package.root in tables else folders[0]
+        paths = needed[package].preloads or facts.preloads
+        for name in package.modules if paths else ():
+            is_served = folder != package.root and name in preload.written(package.root)
+            if (needed[package].preloads and not is_served) or name in preload.written(folder):
+                tables[folder][name] = paths
+    changes = [preload.write(folder, table) for folder, table in tables.items()]
+    return any(changes)
 
 
 def is_cuda_involved(

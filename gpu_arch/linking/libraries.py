@@ -6,30 +6,41 @@ back ends, such as onnxruntime's for TensorRT, whose dependencies may rightly be
 
 from __future__ import annotations
 
-import ast
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import filter as fnmatch_filter
+from fnmatch import fnmatchcase
 from functools import cached_property
 
-from gpu_arch.base.files import read_text
-from gpu_arch.base.names import PYPI, required_name
-from gpu_arch.errors import GpuArchError
+from gpu_arch.base.names import PYPI
 from gpu_arch.evidence.installed import Installed
-from gpu_arch.linking import loader
 from gpu_arch.linking.facts import (
     Certainty,
     Linking,
     MissingLibraries,
     MissingLibrary,
-    OlderLibrary,
 )
-from gpu_arch.linking.loader import FoundLibrary, Link, Loader, cuda_major, nvidia_library
-from gpu_arch.linking.site import VERSIONS, Site, alternatives
+from gpu_arch.linking.loader import FoundLibrary, Link, Loader
+from gpu_arch.linking.nvidia import (
+    NVIDIA_ELF_NAME,
+    NVIDIA_PE_NAME,
+    cuda_major,
+    declared_libraries,
+    file_name,
+    nvidia_library,
+)
+from gpu_arch.linking.older import older_libraries
+from gpu_arch.linking.site import TORCH, VERSIONS, LibraryCopy, Site, alternatives
 from gpu_arch.linking.symbols import extension_libraries
 from gpu_arch.scan.pe import PeTables
 from gpu_arch.scan.tables import Tables
+
+#: `import torch` loads this first, for the sake of the libraries that it links.
+_TORCH_LOADS_FIRST = "libtorch_global_deps.so"
+#: The name of a library, and the one that opens it.
+_Opening = tuple[str, Tables]
 
 
 def cuda_libraries(site: Site, package: Installed) -> list[Tables]:
@@ -54,6 +65,7 @@ class LibraryCheck:
         # Some packages are mostly for the CPU, with a small part for CUDA that they can do without.
         largest = self._site.libraries_of(package)[0]
         is_central = groups[0][0].file.size * 2 >= largest.file.size or self._site.is_torch(package)
+        is_central = is_central or bool(declared_libraries(package.package, self._site.rules))
         ceiling = Certainty.MEASURED if is_central else Certainty.POSSIBLE
         facts = self._of_alternatives(package, groups[0], ceiling)
 
@@ -70,119 +82,217 @@ class LibraryCheck:
     ) -> Linking:
         trials = []
         for main in group:
-            links = self._links(package, main)
-            unfound = [link.name for link in links if not link.found and nvidia_library(link.name)]
-            missing = []
-            if unfound:
-                missing.append(self._missing(package, main, unfound, True, ceiling))
-            elif unfound := self._unfound_by_name(package, main, links):
-                at_most = min(ceiling, Certainty.LIKELY)
-                missing.append(self._missing(package, main, unfound, False, at_most))
-            older = _older_libraries(self._site, package, links, ceiling)
-            if not missing and not older:
-                return Linking()
-            trials.append(Linking(libraries=tuple(missing), older=tuple(older)))
+            trial = self._of_library(package, main, ceiling, with_torch=False)
+            if trial != Linking() and self._imports_torch(package):
+                trial = self._of_library(package, main, ceiling, with_torch=True)
+            if not trial.libraries and not trial.older:
+                return trial
+            trials.append(trial)
         return min(trials, key=_distance)
 
-    def _links(self, package: Installed, main: Tables) -> list[Link]:
+    def _imports_torch(self, package: Installed) -> bool:
+        site = self._site
+        return (
+            bool(site.torch)
+            and package not in site.torch
+            and site.import_time(package).imports(TORCH)
+        )
+
+    def _of_library(
+        self, package: Installed, main: Tables, ceiling: Certainty, with_torch: bool
+    ) -> Linking:
+        loaded: dict[str, FoundLibrary] = {}
+        links = self._links(package, main, loaded, with_torch)
+        cuda = cuda_major([*main.needed, *(link.name for link in links if not link.found)])
+        cuda = cuda or package.package.built_for_cuda or cuda_major(_names_in(main))
+        cuda = cuda or package.package.stated_cuda or package.package.offered_cuda
+        declared = self._declared(package, main, cuda)
+        opened = self._opened(
+            package, [*declared, *self._named(package, main, links, cuda)], loaded
+        )
+        older = tuple(older_libraries(self._site, package, links, ceiling))
+
+        lacking: dict[str, Link] = {}
+        for link in (*links, *opened):
+            if nvidia_library(link.name) and (not link.found or link.found.is_unreached):
+                lacking.setdefault(link.name, link)
+        if not lacking:
+            return Linking(older=older)
+        preloads = (
+            self._preloads(package, list(lacking.values())) if ceiling > Certainty.POSSIBLE else ()
+        )
+        table = self._site.preloaded
+        if preloads and all(table[name].issuperset(preloads) for name in package.modules):
+            return Linking(older=older, preloads=preloads)
+
+        is_linked = any(link.name in lacking for link in links)
+        if not is_linked:
+            is_declared = any(name in lacking for name, _ in declared)
+            ceiling = min(ceiling, Certainty.DECLARED if is_declared else Certainty.LIKELY)
+        missing = self._missing(package, main, list(lacking.values()), is_linked, cuda, ceiling)
+        return Linking(libraries=(missing,), older=older, preloads=preloads)
+
+    def _links(
+        self, package: Installed, main: Tables, loaded: dict[str, FoundLibrary], with_torch: bool
+    ) -> list[Link]:
         if self._site.is_torch(package):
             return self._torch_links
-        if not extension_libraries(self._site, package):
-            return self._loader.load(main, package, {})
+        if not with_torch and not extension_libraries(self._site, package):
+            return self._loader.load(main, package, loaded)
         # An extension finds torch's libraries, and those under it, because torch came first.
-        loaded = {link.name: link.found for link in self._torch_links if link.found}
+        for link in self._torch_links:
+            if link.found:
+                loaded[link.name] = link.found._replace(is_unreached=False)
         lacking = {link.name for link in self._torch_links if not link.found}
         links = self._loader.load(main, package, loaded)
         # Problems with torch's own libraries are reported for torch.
-        own = {package.path(name) for name in package.libraries}
-        return [
-            link for link in links if link.name not in lacking and link.importer.file.path in own
-        ]
+        return [link for link in links if link.name not in lacking and self._is_own(link, package)]
+
+    def _is_own(self, link: Link, package: Installed) -> bool:
+        is_unreached = bool(link.found and link.found.is_unreached)
+        return is_unreached or link.importer in self._site.libraries_of(package)
 
     @cached_property
     def _torch_links(self) -> list[Link]:
         links: list[Link] = []
         loaded: dict[str, FoundLibrary] = {}
         for part in self._site.torch:
-            for main in cuda_libraries(self._site, part)[:1]:
+            libraries = cuda_libraries(self._site, part)
+            first = [tables for tables in libraries if tables.file.name == _TORCH_LOADS_FIRST]
+            for main in (*first, *libraries[:1]):
                 links += self._loader.load(main, part, loaded)
         return links
 
-    def _unfound_by_name(self, package: Installed, main: Tables, links: list[Link]) -> list[str]:
-        """List the libraries that a package opens by name, where none of its candidates exists."""
-        if not main.has_kernels or self._declares_libraries(package):
+    # The libraries that are opened by name, at run time.
+
+    def _declared(self, package: Installed, main: Tables, cuda: int | None) -> list[_Opening]:
+        """List what its rule says that it opens. The name may be put together at run time."""
+        rule = self._site.rules.of(PYPI, package.name)
+        if not cuda or package.is_conda or not rule or not rule.libraries:
             return []
-        own = {package.path(name) for name in package.libraries}
-        openers = [main]
-        openers += (link.found.tables for link in links if link.found)
-        brought = self._site.within_reach(package)
-        linked = {link.name for link in links}
-        named = defaultdict(list)
-        for opener in openers:
-            if opener.file.path in own:
-                for name in _names_in(opener):
-                    library = nvidia_library(name)
-                    if library and name.lower() not in linked and name != opener.file.name:
-                        named[library.project.wheel].append((name, opener))
-        unfound = []
-        for wheel, names in named.items():
-            rule = self._site.rules.of(PYPI, wheel)
+        pattern = rule.libraries.opened_by or main.file.name
+        names = []
+        for declared in declared_libraries(package.package, self._site.rules):
+            names.append(file_name(declared, cuda, isinstance(main, PeTables)))
+        for opener in self._site.libraries_of(package):
+            if fnmatchcase(opener.file.name, pattern):
+                return [(name, opener) for name in names]
+        return []
+
+    def _named(
+        self, package: Installed, main: Tables, links: list[Link], cuda: int | None
+    ) -> list[_Opening]:
+        """List one name for each of NVIDIA's projects that the package's own files mention."""
+        site = self._site
+        if not main.has_kernels or package.is_conda or site.is_torch(package):
+            return []
+        openers = [main, *(link.found.tables for link in links if link.found)]
+        linked = {library.project.wheel for library in map(nvidia_library, main.needed) if library}
+        by_project = defaultdict(list)
+        for opener in filter(site.libraries_of(package).__contains__, dict.fromkeys(openers)):
+            for name in _names_in(opener):
+                library = nvidia_library(name)
+                if library and library.project.wheel not in linked and name != opener.file.name:
+                    by_project[library.project.wheel].append((name, opener))
+
+        named = []
+        for wheel, openings in by_project.items():
+            rule = site.rules.of(PYPI, wheel)
             if rule and rule.needed_only_for:
                 continue
-            if not any(self._loader.find(name, opener, brought, ()) for name, opener in names):
-                unfound += [name for name, _ in names]
-        return unfound
+            found = {one: self._find(package, *one) for one in openings}
+            there = [one for one in openings if found[one]]
+            is_reached = any(not library.is_unreached for library in filter(None, found.values()))
+            own = [one for one in openings if cuda_major([one[0]]) in (cuda, None)]
+            # Any one of several names will do. A package that lists its libraries is trusted.
+            if not is_reached and (there or not self._lists_libraries(package)):
+                named += there or own or openings
+        return named
 
-    def _declares_libraries(self, package: Installed) -> bool:
-        """Tell whether a package requires CUDA libraries. If it does, its list is trusted."""
-        if package.is_conda or self._site.is_torch(package):
-            return True
-        rules = self._site.rules
-        names = [required_name(requirement) for requirement in package.package.requires]
+    def _lists_libraries(self, package: Installed) -> bool:
+        rules, names = self._site.rules, self._site.names_required_by(package)
         return any(rules.is_support_library(PYPI, n) or rules.is_framework(n) for n in names)
 
+    def _find(self, package: Installed, name: str, opener: Tables) -> FoundLibrary | None:
+        return self._loader.find(name, opener, package, self._loader.rpath_of(opener, package))
+
+    def _opened(
+        self, package: Installed, openings: Sequence[_Opening], loaded: dict[str, FoundLibrary]
+    ) -> list[Link]:
+        """Follow the libraries that are opened by name, and what must be preloaded below them."""
+        links = []
+        for name, opener in openings:
+            found = loaded.get(name) or self._find(package, name, opener)
+            links.append(Link(opener, name, found))
+            if found and found.is_unreached and name not in loaded:
+                loaded[name] = found
+                links += self._loader.load(found.tables, package, loaded, is_preloaded=True)
+        return links
+
+    # What is lacking.
+
+    def _preloads(self, package: Installed, lacking: Sequence[Link]) -> tuple[str, ...]:
+        """Return the paths that make a package whole if they are preloaded, or else none."""
+        if package.is_conda or not package.modules or not all(link.found for link in lacking):
+            return ()
+        paths = []
+        # torch's copies come first, before another library can lead to a namesake.
+        under_torch = self._site.under_torch
+        copies = [self._copy_behind(link) for link in reversed(lacking)]
+        for holder, path in sorted(copies, key=lambda copy: copy.holder not in under_torch):
+            # On Windows, cuDNN and NVRTC do not look for their parts in their own folder.
+            stem = os.path.basename(path).partition("64_")[0]
+            parts = fnmatch_filter(holder.libraries, f"*/{stem}[_-][a-z]*.dll")
+            root = package.root if holder.is_conda else holder.root
+            for whole in (path, *map(holder.path, parts)):
+                paths.append(os.path.relpath(whole, root).replace(os.sep, "/"))
+        return tuple(dict.fromkeys(paths))
+
+    def _copy_behind(self, link: Link) -> LibraryCopy:
+        assert link.found
+        path = link.found.tables.file.path
+        return next(copy for copy in self._site.copies(link.name) if copy.path == path)
+
     def _missing(
-        self, package: Installed, main: Tables, names: list[str], is_linked: bool, most: Certainty
+        self,
+        package: Installed,
+        main: Tables,
+        lacking: Sequence[Link],
+        is_linked: bool,
+        cuda: int | None,
+        most: Certainty,
     ) -> MissingLibraries:
         installed_cuda = cuda_major(name for name in self._site.copies_by_name if "cudart" in name)
-        cuda = cuda_major([*main.needed, *names]) or cuda_major(_names_in(main))
-        cuda = cuda or package.package.stated_cuda or installed_cuda
-        under_torch = set().union(*map(self._site.brought_by, self._site.torch))
-        libraries, with_torch = [], []
-        for name in dict.fromkeys(names):
-            library = nvidia_library(name)
+        cuda = cuda or cuda_major(link.name for link in lacking) or installed_cuda
+        libraries = []
+        for link in lacking:
+            library = nvidia_library(link.name)
             assert library
-            copies = self._site.copies(name)
-            folder = os.path.dirname(copies[0].path) if copies else ""
-            missing = MissingLibrary(name, library.provider(cuda), folder)
-            if any(copy.holder in under_torch for copy in copies):
-                with_torch.append(missing)
-            else:
-                libraries.append(missing)
+            missing = MissingLibrary(link.name, library.provider(cuda))
+            if link.found:
+                holder, path = self._copy_behind(link)
+                missing = replace(missing, folder=os.path.dirname(path), holder=holder.package)
+            libraries.append(missing)
 
-        certainty = Certainty.MEASURED
-        if not libraries:
-            libraries, certainty = with_torch, Certainty.POSSIBLE  # torch may be imported first
-        elif not installed_cuda and all("cudart" in name for name in names):
-            certainty = Certainty.POSSIBLE  # a program, or a module, may bring the runtime later
-        elif not installed_cuda or all(missing.folder for missing in libraries):
-            # With no CUDA of its own, an environment may rely on a module that is loaded later.
-            certainty = Certainty.LIKELY
-        return MissingLibraries(
-            package.package,
-            main.file.path,
-            tuple(libraries),
-            is_linked,
-            cuda,
-            installed_cuda,
-            min(certainty, most),
+        certainty, is_needed = most, most > Certainty.POSSIBLE
+        if not installed_cuda and all("cudart" in link.name for link in lacking):
+            # The program, or the framework that it requires, may bring the runtime.
+            certainty, is_needed = Certainty.POSSIBLE, is_needed and not self._is_built_on(package)
+        found = (package.package, main.file.path, tuple(libraries), is_linked)
+        return MissingLibraries(*found, cuda, installed_cuda, certainty, is_needed)
+
+    def _is_built_on(self, package: Installed) -> bool:
+        """Tell whether a package is a foundation, or requires one."""
+        rule = self._site.rules.of(package.package.ecosystem, package.name)
+        return bool(rule and (rule.foundation or rule.built_against)) or self._lists_libraries(
+            package
         )
 
 
 def _names_in(tables: Tables) -> list[str]:
     if isinstance(tables, PeTables):
-        return sorted(tables.strings(b".dll\0", loader.NVIDIA_PE_NAME))
-    return sorted(tables.strings(b".so.", loader.NVIDIA_ELF_NAME))
+        return sorted(tables.strings(b".dll\0", NVIDIA_PE_NAME))
+    return sorted(tables.strings(b".so.", NVIDIA_ELF_NAME))
 
 
 def _distance(facts: Linking) -> tuple[int, int, int]:
@@ -192,87 +302,3 @@ def _distance(facts: Linking) -> tuple[int, int, int]:
         fact = facts.libraries[0]
         return certainty, fact.cuda != fact.installed_cuda, -(fact.cuda or 0)
     return certainty, 0, 0
-
-
-def _older_libraries(
-    site: Site, package: Installed, links: Sequence[Link], ceiling: Certainty
-) -> list[OlderLibrary]:
-    loaded = [link.found.tables for link in links if link.found]
-    facts: dict[str, OlderLibrary] = {}
-    for importer, name, found in links:
-        library = nvidia_library(name)
-        if not found or not library or (name in facts and facts[name].symbols):
-            continue
-        path = found.tables.file.path
-        copies = site.copies(name)
-        is_from_outside = not any(os.path.samefile(copy.path, path) for copy in copies)
-        is_from_variable = is_from_outside and found.is_from_variable
-        holder = copies[0].holder if copies else None
-
-        symbols = _lacking_symbols(importer, name, library.stem, [found.tables, *loaded])
-        if symbols and holder and is_from_outside:
-            certainty = _certainty_beside_newer_copy(site, package, name)
-        elif symbols:
-            certainty = Certainty.MEASURED
-        elif is_from_variable and holder and _has_lower_version(path, holder):
-            certainty = Certainty.POSSIBLE
-        else:
-            continue
-        facts[name] = OlderLibrary(
-            package.package,
-            path,
-            importer.file.name,
-            symbols,
-            is_from_variable,
-            holder.package if holder else None,
-            min(certainty, ceiling),
-        )
-    return list(facts.values())
-
-
-def _lacking_symbols(
-    importer: Tables, name: str, stem: str, loaded: Sequence[Tables]
-) -> tuple[str, ...]:
-    """List the symbols that `importer` needs from library `name`, and that nothing loaded has."""
-    lacking = []
-    for symbol in importer.imports:
-        # NCCL's symbols have no version, and so do not name their library.
-        is_from_it = symbol.library == name if symbol.library else symbol.name.startswith(stem)
-        if is_from_it and not any(tables.exports(symbol) for tables in loaded):
-            lacking.append(symbol.name)
-    return tuple(lacking)
-
-
-def _has_lower_version(path: str, holder: Installed) -> bool:
-    """Tell whether a library is older than `holder`'s, by the version in its link's target."""
-    taken = _major_and_minor(os.path.realpath(path).rpartition(".so.")[2])
-    hidden = _major_and_minor(holder.package.version)
-    return len(taken) == 2 and taken[:1] == hidden[:1] and taken < hidden
-
-
-def _major_and_minor(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:2]]
-
-
-def _certainty_beside_newer_copy(site: Site, package: Installed, name: str) -> Certainty:
-    """Rate the risk from an old copy. A package avoids it by loading the right one by path."""
-    stem = name.partition(".")[0]
-    if any(stem in text for text in _strings_of_import(package)):
-        return Certainty.POSSIBLE
-    # torch does so in its `__init__.py` or not at all. Others may in any of their modules.
-    return Certainty.MEASURED if site.is_torch(package) else Certainty.LIKELY
-
-
-def _strings_of_import(package: Installed) -> Iterator[str]:
-    """Yield the strings in a package's `__init__.py`, except in handlers, which run too late."""
-    path = package.path(f"{package.name.replace('-', '_')}/__init__.py")
-    try:
-        pending: list[ast.AST] = [ast.parse(read_text(path))]
-    except (GpuArchError, SyntaxError, RecursionError):
-        return
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value
-        elif not isinstance(node, ast.ExceptHandler):
-            pending += ast.iter_child_nodes(node)

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.names import normalize
 from gpu_arch.base.source import LocalFile
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, modified
+from gpu_arch.linking import preload
 from gpu_arch.linking.facts import Certainty, RemovedFiles, SharedFiles
+from gpu_arch.linking.importing import ImportTime
 from gpu_arch.scan import headers
 from gpu_arch.scan.elf import ElfTables
 from gpu_arch.scan.pe import PeTables
@@ -46,7 +48,8 @@ class Site:
         self._by_name = {normalize(package.name): package for package in self.packages}
         self.tables = cache(_read_tables)
         self.libraries_of = cache(self._read_libraries)
-        self._required_by = cache(self._find_required)
+        self.import_time = cache(ImportTime)
+        self.names_required_by = cache(_required_names)
 
     def find(self, name: str) -> Installed | None:
         return self._by_name.get(normalize(name))
@@ -91,6 +94,19 @@ class Site:
         parts = list(filter(self.is_torch, self.packages))
         return [part for part in parts if not part.is_conda] or parts
 
+    @cached_property
+    def preloaded(self) -> dict[str, set[str]]:
+        """The paths that the preload files of all its folders load, by import name."""
+        paths: dict[str, set[str]] = defaultdict(set)
+        for folder in {package.root for package in self.packages}:
+            for name, listed in preload.written(folder).items():
+                paths[name].update(listed)
+        return paths
+
+    @cached_property
+    def under_torch(self) -> set[Installed]:
+        return set().union(*map(self.brought_by, self.torch))
+
     def within_reach(self, package: Installed) -> set[Installed]:
         """Return the packages whose libraries a package may load by path, torch's included."""
         reach = self.brought_by(package)
@@ -99,18 +115,20 @@ class Site:
                 return reach.union(self.torch)
         return reach
 
-    def brought_by(self, package: Installed) -> set[Installed]:
-        """Return a package and everything that it may depend on, with any extras."""
+    def brought_by(self, package: Installed, with_extras: bool = True) -> set[Installed]:
+        """Return a package and all that it may depend on. `with_extras` is about its own extras."""
         brought, pending = {package}, [package]
         while pending:
-            fresh = self._required_by(pending.pop()) - brought
+            parent = pending.pop()
+            names = self.names_required_by(parent, with_extras or parent is not package)
+            fresh = set(filter(None, map(self.find, names))) - brought
             brought |= fresh
             pending += fresh
         return brought
 
-    def _find_required(self, package: Installed) -> set[Installed]:
-        names = set(map(required_name, package.package.requires))
-        return set(filter(None, map(self.find, names)))
+
+def _required_names(package: Installed, with_extras: bool = False) -> set[str]:
+    return package.package.required_names(with_extras)
 
 
 def _read_tables(path: str) -> Tables | None:

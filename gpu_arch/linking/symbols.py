@@ -21,10 +21,11 @@ _TORCH_SYMBOL = re.compile(
 )
 _OTHER_BACK_END = re.compile(r"(lib)?(c10|torch)_(hip|xpu)\.(so|dll)")
 
-_NUMPY_NEEDLE = b"core._multiarray_umath"
-_NUMPY_MODULE = re.compile(rb"numpy\._?core\._multiarray_umath")
-#: Modules built with NumPy 2 import this name and then NumPy 1's, so they load with both.
-_NUMPY_2 = "numpy._core._multiarray_umath"
+_NUMPY_NEEDLE = b"numpy."
+#: What NumPy's own header imports, and what pybind11 does before its 2.12.
+_NUMPY_MODULE = re.compile(rb"numpy\._core|numpy\.core\.(_multiarray_umath|multiarray(?=\0))")
+#: Modules built for NumPy 2 import this name and then NumPy 1's, so they load with both.
+_NUMPY_2 = "numpy._core"
 
 
 def extension_libraries(site: Site, package: Installed) -> list[Tables]:

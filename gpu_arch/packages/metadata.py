@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_arch.base.names import CONDA, PYPI, normalize
+from gpu_arch.base.names import CONDA, PYPI, normalize, required_name
 from gpu_arch.errors import DamagedError
 
 _METADATA_FILE = re.compile(r"[^/]+\.dist-info/METADATA|info/index\.json")
@@ -39,6 +39,13 @@ class Package:
     #: The CUDA major in the `version.py` of a top-level package.
     built_with_cuda: int | None = None
 
+    def required_names(self, with_extras: bool = False) -> set[str]:
+        names = set()
+        for text in self.requires:
+            if with_extras or "extra" not in text.partition(";")[2]:
+                names.add(normalize(required_name(text)))
+        return names
+
     @property
     def built_for_cuda(self) -> int | None:
         """The CUDA major in its name, local tag or build string, or in a conda dependency."""
@@ -54,12 +61,17 @@ class Package:
         """The CUDA major that it was built for, or else that of its dependencies."""
         return self.built_for_cuda or _cuda_of_dependencies(self.requires)
 
+    @property
+    def offered_cuda(self) -> int | None:
+        """The CUDA major of the libraries that its extras would bring."""
+        return _cuda_of_dependencies(self.requires, with_extras=True)
 
-def _cuda_of_dependencies(requires: Iterable[str]) -> int | None:
+
+def _cuda_of_dependencies(requires: Iterable[str], with_extras: bool = False) -> int | None:
     majors = []
     for requirement in requires:
         match = _CUDA_DEPENDENCY.match(requirement.lower().replace("_", "-"))
-        if match and "extra" not in requirement.partition(";")[2]:
+        if match and (with_extras or "extra" not in requirement.partition(";")[2]):
             majors.append(int(match[1] or match[2]))
     return min(majors, default=None)
 

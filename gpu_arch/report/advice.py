@@ -40,6 +40,7 @@ def offer(fit: WorkingSet, invocation: Invocation) -> str:
     file = file_to_change(fit, invocation)
     if file is not None:
         pins = [*filter(None, fit.changes.values()), *fit.additions]
+        pins += [library for library, _ in fit.libraries]
         heading += f" with {some_of(list(map(str, pins)))} in {file or 'the requirements'}"
     if rivals := [name for name in fit.renamed if name in invocation.installed]:
         heading += f" once you uninstall {listed(rivals)}"

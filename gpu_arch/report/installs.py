@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from gpu_arch.base.terminal import command_line
 from gpu_arch.catalog.store import Catalog, update_hint
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Certainty, Flaw
 from gpu_arch.judge.sets import Member
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.report import words
-from gpu_arch.report.commands import fix_command, render
+from gpu_arch.report.commands import Invocation, fix_command, render
 from gpu_arch.report.words import LET_THROUGH, listed, why, your_gpus
 
 
@@ -65,10 +66,13 @@ def newer_elsewhere(name: str, version: str | None) -> str:
     return f"Its publisher's index has {name} {version}. To use it, set GPU_ARCH_TORCH_INDEX=auto."
 
 
-def project_cure(file: str, syncs: bool, own_options: Sequence[str]) -> str:
+def project_cure(file: str, syncs: bool, invocation: Invocation) -> str:
     """Give the one command that makes a uv project and its lock fit."""
     named = "" if file == "pyproject.toml" else file
-    command = fix_command(named, ["--sync" if syncs else "--write", *own_options])
+    options = ["--sync" if syncs else "--write", *invocation.own_options]
+    command = fix_command(named, options)
+    if invocation.options:
+        command += " " + command_line([f"--uv-options={render(invocation.options)}"])
     return f"To record this GPU in the project, and take what fits: {command}"
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from gpu_arch.base.names import CONDA
 from gpu_arch.judge.flaw import Flaw, Mend
+from gpu_arch.linking.preload import MODULE
 from gpu_arch.report.commands import render
+from gpu_arch.report.words import listed
 
 _REINSTALL = ("--force-reinstall", "--no-deps")
+_WORTH_TELLING = 1_000_000
 
 
 def warning(flaw: Flaw, installer: Sequence[str], is_direct: bool, is_verbose: bool) -> str:
@@ -32,6 +36,31 @@ def _remedy(flaw: Flaw, installer: Sequence[str], is_direct: bool) -> list[str]:
             installer = ("conda", "install")
         return [f"To mend it: {render([*installer, *flaw.additions])}", flaw.cure]
     return [flaw.cure, "`gpu-arch doctor --fix` looks for one." if flaw.moves else ""]
+
+
+def added(flaw: Flaw, size: int) -> str:
+    megabytes = f" ({size / 1e6:,.0f} MB)" if size >= _WORTH_TELLING else ""
+    return f"Added {_additions(flaw)}{megabytes}, which {flaw.culprit} needs."
+
+
+def would_add(flaw: Flaw, is_applied: bool) -> str:
+    """Tell of an addition that a command with no install, such as a dry run, does not show."""
+    start = f"{flaw.culprit.name} also needs {_additions(flaw)}"
+    if is_applied:
+        return f"note: {start}, which the install would add."
+    return f"warning: {start}, unless the machine has that. Add it to your requirements."
+
+
+def _additions(flaw: Flaw) -> str:
+    return listed([re.split("[=<>~]", text)[0] for text in flaw.additions])
+
+
+def preloaded(flaw: Flaw) -> str:
+    return f"Wrote {MODULE}.py, so that {flaw.culprit.name} finds NVIDIA's libraries."
+
+
+def restored(flaw: Flaw) -> str:
+    return f"Installed {flaw.culprit} again, since it {flaw.reason}."
 
 
 def has_every_symbol(framework: object, extension: object) -> str:

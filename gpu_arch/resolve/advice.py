@@ -88,6 +88,8 @@ class Advice:
             return []
         if not self._context.settings.publisher_index:
             return self.newer_elsewhere(version, _ALTERNATIVES)
+        if not (ordinary.changes or ordinary.additions or ordinary.flaws or ordinary.held_back):
+            return []  # a plain installer's choice fits
         fits = [fit for fit in self._keeping_pins() if fit.release >= release_of(version)]
         return [fit for fit in fits if not self._has_older_application(fit)]
 
@@ -305,7 +307,7 @@ def _is_worth_running(fit: WorkingSet | None) -> bool:
     """Tell whether to offer a set. One with a failure is offered only if it changes something."""
     if not fit:
         return False
-    return not fit.failures or bool(fit.changes or fit.additions)
+    return not fit.failures or bool(fit.changes or fit.additions or fit.libraries)
 
 
 def _distance(version: str, meant: Version | None) -> tuple[int, ...]:

@@ -18,8 +18,9 @@ from packaging.version import Version
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
+from gpu_arch.judge.decision import Action, Situation, action_for, flaws
 from gpu_arch.judge.search import Exclusion, settle
-from gpu_arch.judge.sets import ReleaseSet
+from gpu_arch.judge.sets import ReleaseSet, System
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
@@ -135,7 +136,25 @@ class Planner:
             self.undecided |= undecided
             return None
         pinner = Pinner(self.listing, self.policy, self.unfiltered, plan.changes_source)
-        return pinner.describe(request, wanted, solution, tag)
+        fit = pinner.describe(request, wanted, solution, tag)
+        if not self.policy.adds_libraries:
+            return fit
+        return replace(fit, libraries=tuple(self._libraries(solution.settled.releases)))
+
+    def _libraries(self, releases: ReleaseSet) -> Iterator[tuple[Requirement, str]]:
+        """Yield what an installer with our hook would add, held to releases that fit."""
+        whole = ReleaseSet(releases, System.of(self.listing.interpreter.platform))
+        for flaw in flaws(whole, self.policy.context.machine, self.context.rules):
+            if action_for(flaw, Situation(steps=[Action.ADD])) is not Action.ADD:
+                continue
+            for library in map(Requirement, flaw.plain_additions):
+                offered = self.candidates.releases(normalize(library.name), None)
+                allowed = [one for one in offered or () if allows(library, one.version)]
+                fitting = next(filter(self.policy.admits, allowed), None)
+                if fitting and fitting != allowed[0]:
+                    yield pinned(library, fitting.version), flaw.culprit.name
+                elif fitting or offered is None:
+                    yield library, flaw.culprit.name
 
     def wheels_of(self, fit: WorkingSet, request: Sequence[Wanted]) -> dict[str, Artifact | None]:
         """Return the file of each package that an installer takes for a set's requirements."""

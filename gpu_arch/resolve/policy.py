@@ -40,7 +40,10 @@ class BuildPolicy:
         installed: Mapping[Release, Contents] | None = None,
         measured: dict[str, Contents] | None = None,
         unfit: Collection[tuple[str, str]] = (),
+        adds_libraries: bool = False,
     ) -> None:
+        #: Whether advice names the libraries to add. An installer with our hook adds them itself.
+        self.adds_libraries = adds_libraries
         self.context = context
         self.installed = installed or {}
         self._unfit = unfit

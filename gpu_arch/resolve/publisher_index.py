@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -12,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 
 from gpu_arch.base.locations import is_url, redact, url_filename
 from gpu_arch.base.names import PYPI
-from gpu_arch.base.settings import AUTO, FILTER, Settings
+from gpu_arch.base.settings import FILTER, Settings
 from gpu_arch.catalog.rules import Rule, Rules
 from gpu_arch.context import Context
 from gpu_arch.errors import FetchError, InputError
@@ -33,9 +32,7 @@ def settings_for(settings: Settings, is_pypi: bool) -> Settings:
 
     `setup` stores it unasked, and the same user may later work with a company's index.
     """
-    # The option of `gpu-arch pip` and `gpu-arch uv` has become this variable.
-    is_stored = settings.publisher_index == AUTO and not os.getenv("GPU_ARCH_TORCH_INDEX")
-    if is_stored and not (is_pypi and settings.mode == FILTER):
+    if settings.is_auto_stored and not (is_pypi and settings.mode == FILTER):
         return settings._replace(publisher_index="")
     return settings
 

@@ -65,6 +65,8 @@ class WorkingSet:
     held_back: frozenset[str] = frozenset()
     #: Where a framework has moved, the compiled packages that nothing ties to its release.
     dependents: tuple[str, ...] = ()
+    #: Requirements that nothing in the request brings, each with the package that needs it.
+    libraries: tuple[tuple[Requirement, str], ...] = ()
 
     @property
     def release(self) -> Version:
@@ -100,7 +102,8 @@ class WorkingSet:
             version = self.version_of(normalize(changed.name)) if changed else None
             if changed:
                 requirements.append(pinned(changed, version) if version else changed)
-        return list(dict.fromkeys([*requirements, *self.additions]))
+        libraries = [library for library, _ in self.libraries]
+        return list(dict.fromkeys([*requirements, *self.additions, *libraries]))
 
     @property
     def index_tag(self) -> str:

@@ -47,7 +47,7 @@ class InstallAdviser:
         self._invocation = replace(
             asked.invocation,
             own_options=() if settings.gpus_file else builds.context.machine_options,
-            gpus_file=settings.gpus_file,
+            gpus_file=(asked.team or settings).gpus_file,
             finds_index=bool(settings.publisher_index) and not is_named,
         )
         self._files = cache(files)
@@ -120,7 +120,9 @@ class InstallAdviser:
         advice = self._advice(culprit.name, [*self._asked.requirements, culprit.name])
         if not advice.best:
             return ways_out(advice, self._invocation)
-        return [installs.project_cure(project_file, is_installing, self._invocation.own_options)]
+        if not project_file:  # a script that came through a pipe, or from a URL
+            return [offer(advice.best, replace(self._invocation, takes_requirements=False))]
+        return [installs.project_cure(project_file, is_installing, self._invocation)]
 
     def for_misfit(self, misfit: Package) -> list[str]:
         """Advise on a build that does not fit. Repeat the request if it leads to that build."""
@@ -182,6 +184,8 @@ class InstallAdviser:
         """Plan for the GPUs that count for a package. By default, the user's constraints hold."""
         machine = self._builds.machine_for(PYPI, name)
         context = replace(self._builds.context.for_machine(machine), say=lambda _: None)
+        if self._asked.team:
+            context = context.with_gpus_of(self._asked.team)
         wanted = [Wanted(Requirement(text)) for text in requirements]
         listing = Listing(self._interpreter)
         for text in self._asked.constraints if constraints is None else constraints:

@@ -17,7 +17,7 @@ from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import Outcome
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
-from gpu_arch.projects.check.after_install import beside_environment
+from gpu_arch.projects.check.wheel import beside_environment
 from gpu_arch.report.words import why
 from gpu_arch.toolkit.building import SourceBuild, explain_isolation
 from gpu_arch.toolkit.frameworks import framework_name

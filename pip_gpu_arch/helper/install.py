@@ -16,11 +16,11 @@ from gpu_arch.context import Context
 from gpu_arch.detect import Detection
 from gpu_arch.errors import describe
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
-from gpu_arch.judge.decision import Situation, by_kind, is_barred
+from gpu_arch.judge.decision import Action, Situation, action_for, by_kind, is_barred
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.search import Settled, TryAgain, flaws_of_command, settle
-from gpu_arch.judge.sets import Member, Presence, ReleaseSet
+from gpu_arch.judge.sets import Member, Presence, ReleaseSet, System
 from gpu_arch.judge.wheels import Distribution, WheelFilter, artifact_of
 from gpu_arch.model import Machine
 from gpu_arch.net.http import Opener
@@ -72,6 +72,7 @@ class Install:
         self._installed: dict[str, Assessment | None] = {}
         #: The new packages that the user has had a verdict on.
         self.judged: list[str] = []
+        self._settled: Settled | None = None
 
     @property
     def active(self) -> bool:
@@ -128,7 +129,32 @@ class Install:
     def settle(self, first: ReleaseSet, try_again: TryAgain, situation: Situation) -> Settled:
         may_choose = self._job.settings.mode == FILTER and self._job.purpose is not Purpose.BUILD
         situation = situation._replace(may_choose=may_choose)
-        return settle(first, try_again, self.context.machine, self.context.rules, situation)
+        machine, rules = self.context.machine, self.context.rules
+        self._settled = settle(first, try_again, machine, rules, situation)
+        # One misfit in place of another is no gain.
+        misfits = [flaw for flaw in self._settled.flaws if flaw.of_kernels and is_barred(flaw)]
+        if not self._settled.refusal and any(flaw.culprit.displaced for flaw in misfits):
+            self._settled = settle(first, lambda _: None, machine, rules, situation)
+        return self._settled
+
+    def unfinished(self) -> list[str]:
+        """Name the kept packages that borrow libraries, since an earlier run may have stopped."""
+        names = []
+        for member in self._settled.releases if self._settled else ():
+            rule = self.context.rules.of(*member.key)
+            if member.presence is Presence.KEPT and rule and rule.libraries:
+                names.append(member.name)
+        return names
+
+    def forecast(self) -> list[Flaw]:
+        """Return the flaws that an install would cure by adding, for a command that makes none."""
+        if not self._settled or self._job.settings.mode != FILTER:
+            return []
+        releases = ReleaseSet(self._settled.releases, System.of(self._interpreter.platform))
+        found = flaws_of_command(releases, self.context.machine, self.context.rules)
+        return [
+            flaw for flaw in found if action_for(flaw, Situation(steps=[Action.ADD])) is Action.ADD
+        ]
 
     # What the user is told.
 

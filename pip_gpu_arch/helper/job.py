@@ -32,6 +32,8 @@ class Asked(NamedTuple):
     constraint_files: Mapping[str, str] = {}
     #: The versions that the installer would take without us, where it has told us.
     brought: Mapping[str, str] = {}
+    #: The GPUs that a project records, which a change to it must suit too.
+    team: Settings | None = None
 
 
 class Job(NamedTuple):

@@ -46,6 +46,8 @@ class PipRequest(NamedTuple):
     follows_dependencies: bool
     upgrades: bool
     is_verbose: bool = False
+    #: Whether PyPI is pip's only index.
+    is_pypi: bool = False
 
 
 class PipRelease(NamedTuple):
@@ -171,6 +173,12 @@ class RemotePip:
     def offers(self, name: str) -> list[OfferedFile]:
         """Return the files of a package that pip's indexes have for the target Python."""
         return list(map(offered_file, self._call("offers", name)))
+
+    def install_more(
+        self, requirements: Sequence[str], constraints: Sequence[str], options: Sequence[str]
+    ) -> bool:
+        """Have a second pip install into the same place, from the same indexes."""
+        return bool(self._channel.call("install_more", requirements, constraints, options))
 
     def project_files(self, name: str) -> ProjectFiles:
         from gpu_arch.net.index import ProjectFiles

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -13,8 +13,11 @@ from gpu_arch.base.terminal import printable
 from gpu_arch.catalog.store import Catalog
 from gpu_arch.context import Context
 from gpu_arch.errors import describe
+from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.packages.interpreter import Interpreter
 from gpu_arch.packages.platforms import platform_of, this_platform
+from gpu_arch.report import on_disk
+from gpu_arch.resolve.publisher_index import settings_for
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
@@ -70,6 +73,7 @@ class PipSession:
         pip = self._pip
         platform = platform_of(request.platform) if request.platform else this_platform()
         interpreter = Interpreter((request.python[0], request.python[1]), platform)
+        job = job._replace(settings=settings_for(job.settings, request.is_pypi))
         asked = partial(pip.asked, job.installer)
         install = Install(
             job, self._catalog, pip.opener, interpreter, asked, pip.project_files, say=pip.say
@@ -95,25 +99,46 @@ class PipSession:
             finish=rounds.finish,
             explain_late_failure=rounds.explain_late_failure,
             builds=lambda method, *arguments: getattr(builds(), method)(*arguments),
-            look_over=partial(_check_installed, install, job),
+            look_over=partial(_finish, install, job, pip),
         )
 
 
-def _check_installed(
-    install: Install, job: Job, folders: list[str], names: list[str], destination: list[str]
+def _finish(
+    install: Install, job: Job, pip: RemotePip, names: list[str], place: dict[str, Any]
 ) -> list[str]:
-    """Return warnings about the new packages `names`. Remedies repeat `destination`."""
-    from gpu_arch.projects.check.after_install import warnings_after_install
+    """Finish the install of some packages. `place` says where they are, and what is allowed."""
+    names = [*names, *install.unfinished()]
+    if not place["folders"] and place["may_add"]:
+        return [on_disk.would_add(flaw, place["is_dry_run"]) for flaw in install.forecast()]
+    if not names or not place["folders"]:
+        return []
+    from gpu_arch.projects.check.after_install import Finisher, finish_install
 
+    def add(requirements: Sequence[str], _culprit: Installed) -> bool:
+        installed = installed_packages(place["folders"])
+        pins = [f"{one.name}=={one.package.version}" for one in installed if not one.is_conda]
+        return pip.install_more(requirements, pins, ["--only-binary=:all:"])
+
+    def restore(package: Installed) -> bool:
+        pin = f"{package.name}=={package.package.version}"
+        return pip.install_more(
+            [pin], [], ["--force-reinstall", "--no-deps", "--only-binary=:all:"]
+        )
+
+    finisher = Finisher(
+        [*job.installer, *place["options"]],
+        add if place["may_add"] and place["is_site"] else None,
+        restore if place["may_restore"] and place["is_site"] else None,
+        place["is_site"],
+        job.is_verbose,
+    )
     # The new context is silent, since the notes on the machine and the cache were given.
     known = install.context
     context = Context.create(
         job.settings, lambda _: None, catalog=known.catalog, detect=known.detect
     )
-    warnings = warnings_after_install(
-        context, names, folders, install.judged, [*job.installer, *destination], job.is_verbose
-    )
-    return list(map(printable_lines, warnings))
+    messages = finish_install(context, names, place["folders"], install.judged, finisher)
+    return list(map(printable_lines, messages))
 
 
 def main(prefix: str) -> None:

@@ -21,7 +21,6 @@ from gpu_arch.resolve.publisher_index import (
     IndexOffer,
     needs_index,
     pinned_tags,
-    settings_for,
 )
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import PipRelease, RemotePip, allows, offered_file
@@ -101,14 +100,14 @@ class PublisherIndex:
         self._considered: set[tuple[str, str]] = set()
 
     def for_package(
-        self, name: str, specifier: str, is_pypi: bool
+        self, name: str, specifier: str
     ) -> tuple[str, list[str], list[str | None], bool] | None:
         """Return a page to add, the versions to take from it, and the URLs that they replace.
 
         The last value says that pip must resolve again, since it has companions from elsewhere.
         """
         rule = self._context.rules.publisher_of(name)
-        if not rule or not settings_for(self._context.settings, is_pypi).publisher_index:
+        if not rule or not self._context.settings.publisher_index:
             return None
         usual = self._pip.offers(name)
         # A local tag shows that the user has named such an index.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .candidates import normalize
@@ -17,22 +17,26 @@ def words_to_keep(command: Any, arguments: Sequence[str]) -> list[Any]:
     """Return a command's name, its options as they were typed, and those naming requirements."""
     options: list[str] = []
     sources: list[str] = []
-    remaining = iter(arguments)
-    for word in remaining:
-        if word == "--":
-            break
-        if not word.startswith("-"):
-            continue
-        name, value = _parse_option(command.parser, word)
-        words = [word] if value is not None else [word, next(remaining, "")]
+    for name, value, words in options_of(command.parser, arguments):
         if name == "--proxy":
             # A proxy may be written with no scheme, so that nothing else would see its password.
-            words = [name, re.sub(r"(?<![^/])[^/]*@", "****@", value or words[-1])]
-        if name in ("--requirement", "--editable", "--group"):
+            options += [name, re.sub(r"(?<![^/])[^/]*@", "****@", value or words[-1])]
+        elif name in ("--requirement", "--editable", "--group"):
             sources += words
         elif name != "--python":  # our commands name the interpreter in their first words
             options += words
     return [command.name, options, sources]
+
+
+def options_of(parser: Any, arguments: Sequence[str]) -> Iterator[tuple[str, Any, list[str]]]:
+    """Yield each option's long name, any value in the same word, and its words as typed."""
+    remaining = iter(arguments)
+    for word in remaining:
+        if word == "--":
+            break
+        if word.startswith("-"):
+            name, value = _parse_option(parser, word)
+            yield name, value, [word] if value is not None else [word, next(remaining, "")]
 
 
 def _parse_option(parser: Any, word: str) -> tuple[str, str | None]:

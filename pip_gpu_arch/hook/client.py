@@ -98,6 +98,7 @@ class HelperClient:
             "installer": list(self._installer),
             "python": list(target.py_version_info[:2]),
             "platform": target.platforms[0] if target.platforms else None,
+            "is_pypi": _is_on_pypi(resolver.factory._finder),
             "asked_for": sorted(asked_for),
             "follows_dependencies": not resolver.ignore_dependencies,
             "upgrades": resolver.upgrade_strategy != "to-satisfy-only",
@@ -146,6 +147,16 @@ class HelperClient:
         if str(self.stop) != message or not self.stop:
             self.stop = DistributionNotFound(message)
         return self.stop
+
+
+def _is_on_pypi(finder: Any) -> bool:
+    """Return whether PyPI is pip's only index. A cutoff needs the dates that only PyPI has."""
+    from pip._internal.models.index import PyPI
+
+    urls = {url.rstrip("/") for url in finder.index_urls}
+    has_cutoff = bool(getattr(finder, "uploaded_prior_to", None))
+    is_off = getattr(finder.search_scope, "no_index", False)
+    return urls == {PyPI.simple_url} and not is_off and not has_cutoff
 
 
 class _SessionFetcher:

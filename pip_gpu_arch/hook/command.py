@@ -19,6 +19,7 @@ from .covered import CoveredPackages
 from .cuda_code import brings_cuda_code
 from .messages import describe, step_aside, tell
 from .resolver import ResolveFilter, build_folder
+from .second_pip import SECOND_PIP, SecondPip
 
 _MISTAKE_EXIT_CODE = 2
 
@@ -85,7 +86,9 @@ class _RunningCommand:
         self._folders: list[str] = []
         #: The options that lead a remedy to the same folders.
         self._destination: list[str] = []
-        self._name = pip_command.name
+        self._pip_command = pip_command
+        self._resolver: Any = None
+        self._options: Any = None
         self._builds: BuildWrappers | None = None
         self._wrappers = contextlib.ExitStack()
 
@@ -100,6 +103,7 @@ class _RunningCommand:
             self.helper.connect()
 
     def attach_to(self, resolver: Any, command: str, options: Any) -> None:
+        self._resolver, self._options = resolver, options
         installs = command == "InstallCommand" and not getattr(options, "dry_run", False)
         if installs and self._purpose == INSTALL:
             self._folders = _install_folders(options)
@@ -122,7 +126,9 @@ class _RunningCommand:
 
             build_installer._make_resolver = make_build_resolver
         self._builds = BuildWrappers(
-            self._filter, [self._name, *_without_python_option(self._arguments)], options
+            self._filter,
+            [self._pip_command.name, *_without_python_option(self._arguments)],
+            options,
         )
         self._builds.wrap(self._wrappers)
         self._filter.attach_to(resolver)
@@ -148,17 +154,29 @@ class _RunningCommand:
 
     def _check_installed(self, client: HelperClient) -> None:
         compiled = self._filter.compiled
-        if not compiled or not self._folders:
+        if compiled is None or self._purpose != INSTALL or os.environ.get(SECOND_PIP):
             return
         editables = [ireq.unpacked_source_directory for ireq in compiled.values() if ireq.editable]
         if not client.has_begun and not brings_cuda_code(compiled, self._folders, editables):
             return
+        resolver, options = self._resolver, self._options
+        has_hashes = resolver.factory.preparer.require_hashes
+        place = {
+            "folders": self._folders,
+            "options": self._destination,
+            "is_site": not getattr(options, "target_dir", None),
+            "is_dry_run": getattr(options, "dry_run", False),
+            "may_add": not has_hashes and not resolver.ignore_dependencies,
+            "may_restore": not has_hashes,
+        }
+        second = SecondPip(
+            self.helper.tool, self._installer, self._pip_command, self._arguments, resolver
+        )
+        self.helper.handlers["install_more"] = second.install
         try:
             if client.filters():
-                for warning in client.ask(
-                    "look_over", self._folders, list(compiled), self._destination
-                ):
-                    tell(warning)
+                for message in client.ask("look_over", list(compiled), place):
+                    tell(message)
         except Exception as error:
             tell(f"warning: what was installed is not checked: {describe(error)}")
 

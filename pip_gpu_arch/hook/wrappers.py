@@ -249,7 +249,7 @@ class WrappedResolver:
         # Hashes name their files, which are on another index only if a local version says so.
         if (hashes and "+" not in wanted) or not self._is_watched(name):
             return usual_best
-        other_index = self._client.ask("publisher_index", name, wanted, self._is_on_pypi())
+        other_index = self._client.ask("publisher_index", name, wanted)
         if not other_index:
             return usual_best
         self._has_held_back = True
@@ -261,15 +261,6 @@ class WrappedResolver:
                 offers.append(found)
         evaluator = self._finder.make_candidate_evaluator(project_name, specifier, hashes)
         return evaluator.compute_best_candidate(offers)
-
-    def _is_on_pypi(self) -> bool:
-        """Return whether PyPI is pip's only index. A cutoff needs the dates that only PyPI has."""
-        from pip._internal.models.index import PyPI
-
-        urls = {url.rstrip("/") for url in self._finder.index_urls}
-        has_cutoff = bool(getattr(self._finder, "uploaded_prior_to", None))
-        is_off = getattr(self._finder.search_scope, "no_index", False)
-        return urls == {PyPI.simple_url} and not is_off and not has_cutoff
 
     def _make_candidate(self, original: Method, link: Any, *args: Any, **kwargs: Any) -> Any:
         name, version = kwargs["name"], kwargs["version"]

@@ -78,6 +78,12 @@ def _run(question: Question) -> int:
             from pip_gpu_arch.uv.filtering import filter_overlay
 
             filter_overlay(overlay, first_of_overlay, question)
+        has_failed = not first_of_overlay.answer.succeeded
+        question.has_overlay_to_check = (
+            overlay_involves_cuda or has_failed or "pip" in first_of_overlay.pins
+        )
+        if has_failed and not involves_cuda:
+            first = first_of_overlay
     if not involves_cuda:
         return _run_plain(question, first)
 
@@ -119,7 +125,7 @@ def _run_plain(question: Question, first: Trial) -> int:
         return code
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
-        venvs.link_after_install(question, first, start)
+        venvs.link_after_install(question, start)
         names = question.new_names(start, first.pins)
         if signs.has_installed_cuda(names, question.folders()):
             _check_installed(question, first, names)
@@ -128,7 +134,7 @@ def _run_plain(question: Question, first: Trial) -> int:
 
 def _needs_look(question: Question, first: Trial) -> bool:
     """Tell whether we must wait for an install that has shown no CUDA package."""
-    if question.judged:
+    if question.has_overlay_to_check:
         return True
     if not first.pins or not question.is_installing:
         return False

@@ -10,7 +10,6 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from gpu_arch.base import terminal
 from gpu_arch.base.settings import OFF, project_values, read_host_settings
 from gpu_arch.context import Context
 from gpu_arch.errors import InputError, describe
@@ -20,22 +19,20 @@ from gpu_arch.report.words import listed
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.uv import venvs
 from pip_gpu_arch.uv.builds import BuildPlanner, UvBuilds
-from pip_gpu_arch.uv.folders import records_in, version_in
+from pip_gpu_arch.uv.finishing import Finishing, say
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
-from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.project_question import ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names
 from pip_gpu_arch.uv.view import View
 
 _REFUSED = 1
-#: A project and what `--with` lays over it may hold back the same package.
-say = terminal.once(terminal.say)
 
 
 class _Plan(NamedTuple):
     context: Context
+    view: View
     first: Trial
     narrowing: Narrowing
     planner: BuildPlanner
@@ -49,7 +46,9 @@ def run_filtered(question: Question, first: Trial) -> int:
     if not plan:
         uv.become(question.arguments.as_typed())
     first, limits, edit = plan.first, plan.narrowing.limits, plan.narrowing.edit
-    has_work = question.taken or question.judged or plan.builds or not first.answer.succeeded
+    has_work = (
+        question.taken or question.has_overlay_to_check or plan.builds or not first.answer.succeeded
+    )
     if question.starts_program and not (has_work and question.can_wait):
         uv.become(question.arguments.as_typed(*question.options(limits)), limits.variables)
 
@@ -64,11 +63,17 @@ def run_filtered(question: Question, first: Trial) -> int:
 
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
-        venvs.link_after_install(question, first, start)
+        venvs.link_after_install(question, start)
         names = question.new_names(start, question.taken)
         _warn_of_unchecked(first, names, plan.context)
         built = plan.builds.built if plan.builds else ()
-        _check_installed(question, plan.context, plan.planner, limits, names, built)
+        if not question.is_second:
+            finishing = Finishing(question, plan.view, plan.context, _run_second)
+            if question.is_installing and not question.arguments.has("--dry-run"):
+                plan.planner.build_again(names.difference(built), limits)
+                finishing.on_disk([*names, *plan.narrowing.install.unfinished()])
+            else:
+                finishing.without_disk(plan.narrowing.install.forecast())
     if question.starts_program:
         # The environment is ready, and the builds' variables are not for the user's program.
         uv.become(question.program_words(limits), limits.variables)
@@ -97,7 +102,9 @@ def _plan(question: Question, first: Trial) -> _Plan | None:
         first = planner.ask_again_after(first)
         narrowing = Narrowing(question, view, job, context, first)
         with question.uv.given(planner.variables):
-            notes = narrowing.narrow() if first.answer.succeeded else []
+            is_answered = first.answer.succeeded or first.answer.has_no_solution
+            notes = narrowing.narrow() if is_answered else []
+        first = narrowing.first
         question.taken = narrowing.trial.pins
         question.judged |= {question.taken[name] for name in narrowing.install.judged}
         builds = planner.builds_of(narrowing.trial, narrowing.limits)
@@ -110,7 +117,7 @@ def _plan(question: Question, first: Trial) -> _Plan | None:
         return None
     for note in notes:
         say(note)
-    return _Plan(context, first, narrowing, planner, builds)
+    return _Plan(context, view, first, narrowing, planner, builds)
 
 
 def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
@@ -120,7 +127,18 @@ def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -
         context = _context(question, job)
         _warn_of_unchecked(first, names, context)
         view = View(question, settings_of(question), context, first.answer)
-        _check_installed(question, context, BuildPlanner(question, view, context), Limits(), names)
+        if question.is_installing and not question.arguments.has("--dry-run"):
+            BuildPlanner(question, view, context).build_again(names, Limits())
+            Finishing(question, view, context, _run_second).on_disk(names)
+
+
+def _run_second(question: Question) -> bool:
+    """Run a command of our own making, filtered, if it can succeed and removes nothing."""
+    question.is_second = True
+    first = question.ask_first()
+    if not first.answer.succeeded or first.answer.removed:
+        return False
+    return question.uv.exit_code_of(partial(run_filtered, question, first)) == 0
 
 
 def _warn_of_unchecked(first: Trial, names: Collection[str], context: Context) -> None:
@@ -129,37 +147,6 @@ def _warn_of_unchecked(first: Trial, names: Collection[str], context: Context) -
         which = listed(unchecked[:3]) + (", among others," if unchecked[3:] else "")
         cause = shown(first.answer.cause)
         say(f"warning: uv took {which} unchecked, since our question to it failed: {cause}")
-
-
-def _check_installed(
-    question: Question,
-    context: Context,
-    planner: BuildPlanner,
-    limits: Limits,
-    names: Collection[str],
-    built: Collection[str] = (),
-) -> None:
-    """Look at the disk. `built` names the packages that this command is known to have built."""
-    if not names or not question.is_installing or question.arguments.has("--dry-run"):
-        return
-    from gpu_arch.projects.check.after_install import warnings_after_install
-
-    planner.build_again(set(names).difference(built), limits)
-    folders = question.folders()
-    judged = []
-    for name, record in records_in(folders).items():
-        if UvPin(name, version_in(record)) in question.judged:
-            judged.append(name)
-
-    installer = ["uv", "pip", "install"]
-    destination = question.arguments.only({"--prefix", "--python", "--system", "--target"})
-    if destination and question.arguments.command[0] == "pip":
-        installer += [*question.uv.directory_option, *destination]
-    if folders and question.arguments.command[0] == "tool":
-        installer += ["--python", os.path.normpath(os.path.join(folders[0], "../../.."))]
-    is_verbose = question.arguments.has("--verbose")
-    for warning in warnings_after_install(context, names, folders, judged, installer, is_verbose):
-        say(warning)
 
 
 def _job(question: Question) -> Job | None:

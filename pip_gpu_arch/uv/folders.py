@@ -48,6 +48,10 @@ def site_folders(prefix: str, python: str = "") -> list[str]:
     return list(dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, folders))))
 
 
+def prefix_of(site_packages: str) -> str:
+    return os.path.normpath(os.path.join(site_packages, "../.." if os.name == "nt" else "../../.."))
+
+
 def is_newer(path: str, start: float) -> bool:
     return os.path.exists(path) and os.stat(path).st_ctime >= start - _CLOCK_STEP
 

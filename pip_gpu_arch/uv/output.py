@@ -55,6 +55,11 @@ class Answer(NamedTuple):
         return "No solution found" in self.errors
 
     @property
+    def pinned_builds(self) -> list[str]:
+        """The packages that an error names with a local version."""
+        return re.findall(r"([\w.-]+)(?:\{[^}]*\})?==[\w.]+\+", self.errors)
+
+    @property
     def has_no_project(self) -> bool:
         return bool(re.search(_NO_PROJECT, self.errors))
 

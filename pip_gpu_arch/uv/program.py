@@ -122,11 +122,13 @@ class Uv:
 
     def exit_code_of(self, command: Callable[[], int]) -> int:
         """Run one of several commands. uv does not take our place in it."""
-        self._has_more_to_do = True
+        had_more, self._has_more_to_do = self._has_more_to_do, True
         try:
             return command()
         except SystemExit as end:
             return int(end.code or 0)
+        finally:
+            self._has_more_to_do = had_more
 
     def is_in_scratch(self, path: str) -> bool:
         return bool(self._scratch and path.startswith(self._scratch))
@@ -143,6 +145,10 @@ class Uv:
     def directory_option(self) -> list[str]:
         """The `--directory` for a command that we compose, if the user's command had one."""
         return [f"--directory={os.getcwd()}"] if self._typed_in else []
+
+    def as_user_sees(self, path: str) -> str:
+        """Return a path from the folder where the command was typed. A scratch file has none."""
+        return "" if self.is_in_scratch(path) else os.path.relpath(path, self._typed_in)
 
     @contextlib.contextmanager
     def given(self, variables: Mapping[str, str]) -> Iterator[None]:
@@ -251,6 +257,8 @@ class Uv:
 
     def _command(self, words: Sequence[str]) -> list[str]:
         """Return the command line. The real uvx supplies `tool run` itself."""
+        if self.is_uvx and list(words[:2]) != ["tool", "run"]:
+            return [self._uv, *words]
         return [self._program, *(words[2:] if self.is_uvx else words)]
 
     def _on_signal(self, handler: Callable[[int, object], object] | signal.Handlers) -> None:

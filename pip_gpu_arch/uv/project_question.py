@@ -5,6 +5,7 @@ A script with inline metadata (PEP 723) is a project of one file, whose lock is 
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -148,8 +149,12 @@ class ProjectQuestion(Question):
         return self._lock_path or self._nearest(LOCK) or ""
 
     def installs(self, name: str) -> bool:
-        """Tell whether plain uv would install a package now, and not only lock it."""
-        return name in self._to_install
+        """Tell whether plain uv would install a package now, or lock it for the project's GPUs."""
+        if name in self._to_install:
+            return True
+        with contextlib.suppress(InputError):  # the user has been told of a faulty table
+            return self.may_move(name) and bool(project_values(self.records_gpus))
+        return False
 
     def brings(self, name: str) -> bool:
         """Tell whether the command line leads to a package that the project alone does not."""

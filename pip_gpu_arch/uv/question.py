@@ -71,6 +71,10 @@ class Question:
     scans_every_install = False
     #: False for a command that only writes down what it has resolved.
     is_installing = True
+    #: Whether something that it lays over its environment must be looked at on the disk.
+    has_overlay_to_check = False
+    #: Whether we have made the command, to finish the user's.
+    is_second = False
     #: The platform that is judged, where it is not the one that uv runs on.
     platform = ""
     #: The command that our advice starts with.

@@ -25,6 +25,8 @@ _BUILD_VARIABLES = ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE")
 def involves_cuda(question: Question, first: Trial) -> bool:
     """Tell whether the judge must see a command, or its builds may need our variables."""
     if not first.answer.succeeded:
+        if first.answer.has_no_solution:  # a build like 2.8.0+cu126 is on its publisher's index
+            return bool(cuda_names(first.answer.pinned_builds))
         return first.answer.has_failed_build and bool(re.search(_CUDA_WORD, first.answer.errors))
     if cuda_names(first.pins):
         return True
@@ -34,6 +36,8 @@ def involves_cuda(question: Question, first: Trial) -> bool:
     if question.reads_pip_table and may_name_one and has_cuda_package(question):
         return True
 
+    if question.is_installing and _has_cuda_source(question, first.pins):
+        return True
     if not question.configures_builds:
         return False
     if cuda_trees(first.pins.values()):
@@ -93,6 +97,36 @@ def may_compile_any(folders: Sequence[str]) -> bool:
     return any(map(may_compile_cuda, folders))
 
 
+def _has_cuda_source(question: Question, names: Collection[str]) -> bool:
+    """Tell whether uv's cache shows CUDA in the sdist of a package, or in a wheel built from it.
+
+    A dry run does not tell an sdist from a wheel. The layout is uv's own, so this is a hint.
+    """
+    default = os.path.join(os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uv")
+    if os.name == "nt":
+        default = os.path.join(os.getenv("LOCALAPPDATA", ""), "uv", "cache")
+    cache = [os.getenv("UV_CACHE_DIR") or default, *question.arguments.values("--cache-dir")][-1]
+    folders = []
+    for bucket in _inside(cache, "sdists-"):
+        for index in (os.path.join(bucket, "pypi"), *_inside(os.path.join(bucket, "index"))):
+            folders += [path for path in _inside(index) if os.path.basename(path) in names]
+    if not names or not folders:
+        return False
+    from pip_gpu_arch.hook.cuda_code import may_compile_cuda, wheel_has_cuda_code
+
+    revisions = [path for name in folders for release in _inside(name) for path in _inside(release)]
+    wheels = [path for folder in revisions for path in _inside(folder) if path.endswith(".whl")]
+    if wheels:
+        return any(wheel_has_cuda_code(path) for path in wheels if not path.endswith("-any.whl"))
+    return any(may_compile_cuda(os.path.join(folder, "src")) for folder in revisions)
+
+
+def _inside(folder: str, start: str = "") -> list[str]:
+    if not os.path.isdir(folder) or not os.access(folder, os.R_OK):
+        return []
+    return [os.path.join(folder, name) for name in os.listdir(folder) if name.startswith(start)]
+
+
 def has_cuda_package(question: Question) -> bool:
     return bool(cuda_names(records_in(question.environment_folders())))
 
@@ -106,5 +140,4 @@ def _builds_cuda(question: Question) -> bool:
 
 
 def _our_data() -> list[str]:
-    folder = data_folder()
-    return os.listdir(folder) if os.access(folder, os.R_OK) else []
+    return list(map(os.path.basename, _inside(data_folder())))

@@ -17,6 +17,7 @@ from pip_gpu_arch.uv.project_question import (
     ProjectQuestion,
 )
 from pip_gpu_arch.uv.question import Limits, Question, Trial
+from pip_gpu_arch.uv.signs import has_cuda_package
 
 NOT_FOR_DRY_RUN = (OUTPUT | ONLY_FOR_RUN | ONLY_FOR_CHECK).union(
     ["--dry-run", "--no-project", "--no-sync", "--project"]
@@ -79,7 +80,8 @@ class SyncQuestion(ProjectQuestion):
             return False
         above = [os.path.join(folder, PROJECT) for folder in folders_above(self.settings_folder)]
         has_parts = any(re.search(_OPTIONAL_PARTS, content_of(path)) for path in above)
-        return has_parts or self.is_for_servers()
+        # A dry run does not name what it locks and has installed already.
+        return has_parts or has_cuda_package(self) or self.is_for_servers()
 
     @property
     def _exactness(self) -> list[str]:

@@ -13,8 +13,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl
 
+from gpu_arch.base.files import read_text
 from gpu_arch.base.names import normalize, required_name
-from gpu_arch.base.workspace import load_toml, table_at
+from gpu_arch.base.workspace import is_script, load_toml, script_toml, table_at
 from pip_gpu_arch.uv.arguments import CONNECTION, INSTALLATION, OUTPUT, Argument, parse
 from pip_gpu_arch.uv.folders import content_of, records_in, site_folders
 from pip_gpu_arch.uv.output import Answer, pins_in
@@ -83,12 +84,18 @@ class ScratchQuestion(Question):
         """Write the script, with `rules` under `[tool.uv]`, and ask what syncing it would take."""
         settings = {key: json.dumps(lines) for key, lines in rules.items() if lines}
         named = [text for text in self.requirements if re.fullmatch(_NAMED, text)]
+        scripts = list(filter(is_script, self.files))
+        for path in scripts:
+            named += load_toml(path, script_toml(read_text(path)) or "").get("dependencies", [])
         script = self.uv.write("scratch.py", script_lines(named, settings))
 
         # Only uv can give a path or a URL its name.
         others = [text for text in self.requirements if text not in named]
-        others += self.arguments.values("--with-editable")
-        others += [f"--requirements={path}" for path in self.files]
+        for editables in self.arguments.values("--with-editable"):
+            others += [
+                text if "://" in text else os.path.abspath(text) for text in _split(editables)
+            ]
+        others += [f"--requirements={path}" for path in self.files if path not in scripts]
         if others:
             add = [
                 "add",
@@ -261,7 +268,9 @@ class ToolQuestion(ScratchQuestion):
 
     def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
         # The scratch script cannot tell whether uv has kept this environment from an earlier run.
-        return super().new_names(start, () if self.starts_program else expected)
+        if not self.starts_program:
+            return super().new_names(start, expected)
+        return super().new_names(start) if expected else set(records_in(self.folders()))
 
 
 class UpgradeQuestion(ToolQuestion):

@@ -9,9 +9,9 @@ import time
 from gpu_arch.base.workspace import nearest_project
 from pip_gpu_arch.setting_up import inherit
 from pip_gpu_arch.uv.arguments import Arguments
-from pip_gpu_arch.uv.folders import is_newer, site_folders
+from pip_gpu_arch.uv.folders import is_newer, prefix_of, records_in, site_folders
 from pip_gpu_arch.uv.program import Uv
-from pip_gpu_arch.uv.question import Question, Trial
+from pip_gpu_arch.uv.question import Question
 
 COMMANDS = (("venv",), ("virtualenv",))
 
@@ -29,15 +29,14 @@ def make(uv: Uv, arguments: Arguments) -> int:
     return code
 
 
-def link_after_install(question: Question, first: Trial, start: float) -> None:
+def link_after_install(question: Question, start: float) -> None:
     """Link the venv that a command has made for a project, or has brought pip into."""
-    if question.arguments.command[0] == "tool" or question.arguments.has("--dry-run"):
-        return
+    is_project = question.arguments.command[0] not in ("tool", "pip") and not question.script
     for folder in question.folders():
-        prefix = os.path.normpath(os.path.join(folder, "../.." if os.name == "nt" else "../../.."))
-        settings = os.path.join(prefix, "pyvenv.cfg")
-        if is_newer(settings, start) or ("pip" in first.pins and os.path.isfile(settings)):
-            _link(prefix)
+        settings = os.path.join(prefix_of(folder), "pyvenv.cfg")
+        has_new_pip = is_newer(records_in([folder]).get("pip", ""), start)
+        if (is_project and is_newer(settings, start)) or (has_new_pip and os.path.isfile(settings)):
+            _link(prefix_of(folder))
 
 
 def _link(prefix: str) -> None:

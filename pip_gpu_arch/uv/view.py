@@ -14,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.locations import url_filename
 from gpu_arch.base.names import PYPI, normalize, required_name
+from gpu_arch.base.settings import project_values, settings_of
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed, installed_packages
@@ -30,7 +31,7 @@ from gpu_arch.projects.manifests.uv import root_of
 from gpu_arch.projects.manifests.uv_settings import UvSettings
 from gpu_arch.report.commands import Invocation, Tool
 from pip_gpu_arch.helper.job import Asked
-from pip_gpu_arch.uv.arguments import Arguments
+from pip_gpu_arch.uv.arguments import INSTALLATION, Arguments
 from pip_gpu_arch.uv.folders import records_in, version_in
 from pip_gpu_arch.uv.indexes import Indexes
 from pip_gpu_arch.uv.output import Answer, UvPin
@@ -101,7 +102,24 @@ class View:
         for requirement in (*wanted, *listing.constraints, *listing.overrides):
             if self._context.rules.covering(PYPI, normalize(requirement.name)):
                 requirements.append(str(requirement))
-        return Asked(requirements, Invocation(self._question.installer))
+        question, team = self._question, None
+        with contextlib.suppress(GpuArchError):  # the user has been told of a faulty table
+            team = settings_of(project_values(question.records_gpus))
+        # `--extra` and the like say what to sync, except to the commands that edit the project.
+        is_edit = question.arguments.command[0] in ("add", "remove", "version")
+        kept = (
+            _ALSO_FOR_ADD
+            | {"--active"}
+            | (set() if is_edit or not question.is_installing else INSTALLATION)
+        )
+        options = question.arguments.only(kept - {"--project", "--check"})
+        options += (
+            ["--inexact"]
+            if question.starts_program and options and "--exact" not in options
+            else []
+        )
+        invocation = Invocation(question.installer, tuple(options))
+        return Asked(requirements, invocation, team=team if team and team.gpus else None)
 
     @cached_property
     def asked_for(self) -> set[str]:

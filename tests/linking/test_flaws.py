@@ -13,7 +13,7 @@ from gpu_arch.judge.disk import installed_set
 from gpu_arch.judge.kinds.loading import harmless, unchecked
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Machine
-from gpu_arch.projects.check.after_install import warnings_after_conda, warnings_after_install
+from gpu_arch.projects.check.after_install import Finisher, finish_install, warnings_after_conda
 from tests.linking import compiled
 from tests.linking.compiled import (
     CUBLAS,
@@ -35,6 +35,10 @@ from tests.linking.compiled import (
 pytestmark = pytest.mark.usefixtures("inspect")
 
 
+def warnings(context, names, folders):
+    return finish_install(context, names, folders, (), Finisher())
+
+
 @pytest.fixture
 def context(monkeypatch):
     monkeypatch.setenv("GPU_ARCH_OVERRIDE", "8.6")
@@ -44,7 +48,7 @@ def context(monkeypatch):
 
 @pytest.fixture
 def after(context, site):
-    return lambda *names: warnings_after_install(context, names, [str(site)])
+    return lambda *names: warnings(context, names, [str(site)])
 
 
 @pytest.fixture
@@ -81,17 +85,17 @@ def test_what_a_rule_or_the_metadata_explains_is_not_said_again(site, judged):
 def test_an_install_without_cuda_does_not_ask_the_driver(site):
     context = Context.create(read_host_settings().settings, detect=lambda: pytest.fail("asked"))
     install(site, "numpy", "2.0", {"numpy/core.so": library()})
-    assert warnings_after_install(context, ["numpy"], [str(site)]) == []
+    assert warnings(context, ["numpy"], [str(site)]) == []
     install(site, "torch", "2.7.1", compiled.torch_files(NEW))
     install(site, "scipy", "1", {"scipy/_C.so": library()})
-    assert warnings_after_install(context, ["scipy"], [str(site)]) == []
+    assert warnings(context, ["scipy"], [str(site)]) == []
 
 
 def test_a_missing_library_is_led_to_its_cure(site, after, judged, run):
     install(site, "app", "1", {"app/_C.so": compiled.opens(CUBLAS)})
     assert judged() == ([("library", False)], [])
     assert judged(gpus=()) == ([], ["library"])
-    assert "To mend it: pip install nvidia-cublas-cu11\n" in after("app")[0]
+    assert "To mend it: pip install 'nvidia-cublas-cu11==11.*'" in after("app")[0]
 
     install_cublas(site)
     line = after("app")[0].rpartition("run: ")[2]
@@ -161,7 +165,7 @@ def test_condas_torch_is_held_against_pips_extensions(context, tmp_path):
     (tmp_path / "conda-meta/libtorch-2.7.1-0.json").write_text(json.dumps(record))
     (warning,) = warnings_after_conda(context, ["libtorch"], str(tmp_path))
     assert "ext 1 is built for another torch: beside libtorch 2.7.1" in warning
-    assert warnings_after_install(context, ["ext"], [str(site)]) == [warning]
+    assert warnings(context, ["ext"], [str(site)]) == [warning]
 
 
 def test_what_could_not_be_checked_is_said(site, context):

@@ -2,8 +2,11 @@
 
 import pytest
 
+from gpu_arch.catalog.store import Catalog
+from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.linking.facts import Certainty, Linking
-from gpu_arch.linking.loader import nvidia_library
+from gpu_arch.linking.inspection import inspect_environment
+from gpu_arch.linking.nvidia import nvidia_library
 from tests.linking.compiled import (
     CUBLAS,
     CUBLAS_FOLDER,
@@ -34,8 +37,8 @@ LOAD = "CDLL('app/_C.so')"
 def test_a_linked_library_is_missing_until_the_loader_finds_it(site, inspect):
     install(site, "app", "1", {"app/_C.so": links_cublas()})
     (fact,) = inspect().libraries
-    assert [one.provider.requirement for one in fact.libraries] == ["nvidia-cublas-cu11"]
-    assert (fact.is_linked, fact.cuda, fact.certainty) == (True, 11, Certainty.LIKELY)
+    assert [one.provider.requirement for one in fact.libraries] == ["nvidia-cublas-cu11==11.*"]
+    assert (fact.is_linked, fact.cuda, fact.certainty) == (True, 11, Certainty.MEASURED)
 
     install(site, "nvidia-cuda-runtime-cu12", "12.4", {RUNTIME_PATH: library(RUNTIME)})
     (fact,) = inspect().libraries
@@ -73,7 +76,12 @@ def test_the_systems_libraries_count(site, inspect, tmp_path):
     (tmp_path / "lib64").mkdir()
     (tmp_path / "lib64" / CUBLAS).write_bytes(cublas()[1])
     assert inspect().libraries
+    # The loader knows nothing of CUDA_HOME. NVIDIA's pathfinder does.
+    assert inspect(CUDA_HOME=str(tmp_path)).libraries
+    assert really(site, LOAD, CUDA_HOME=str(tmp_path))
+    install(site, "app", "1", {"app/_C.so": links_cublas()}, ["cuda-pathfinder"])
     assert not inspect(CUDA_HOME=str(tmp_path)).libraries
+    install(site, "app", "1", {"app/_C.so": links_cublas()})
     assert not inspect(LD_PRELOAD=str(tmp_path / "lib64" / CUBLAS)).libraries
     path = bytes(tmp_path / "lib64" / CUBLAS)
     (tmp_path / "ld.so.cache").write_bytes(b"glibc-ld.so.cache1.1\1\0\0\0" + path + b"\0")
@@ -104,9 +112,53 @@ def test_a_library_that_is_opened_by_name(site, inspect):
     install_cublas(site)
     assert not inspect(LD_LIBRARY_PATH=str(site / CUBLAS_FOLDER)).libraries
     torch_with_cublas(site)
-    install(site, "app", "1", {"app/_C.so": opens(CUBLAS)})
-    assert [fact.certainty for fact in inspect().libraries] == [Certainty.POSSIBLE]
-    assert not really(site, f"import torch; {run}")
+    # What torch has loaded serves only a package that imports torch.
+    for source, is_found in ("import torch", True), ("def later(): import torch", False):
+        files = {"app/__init__.py": "from . import part", "app/part.py": source}
+        install(site, "app", "1", {**files, "app/_C.so": opens(CUBLAS)})
+        assert (not inspect().libraries) == (not really(site, f"import app; {run}")) == is_found
+
+
+@pytest.mark.parametrize(("marker", "is_found"), [("", True), ('; extra == "cuda"', False)])
+def test_a_package_is_trusted_to_load_only_the_wheels_that_it_requires(
+    site, inspect, marker, is_found
+):
+    loads = f"import ctypes\ndef load(): ctypes.CDLL('{CUBLAS_FOLDER}/{CUBLAS}')\n"
+    files = {"app/__init__.py": loads + "load()" * is_found, "app/_C.so": links_cublas()}
+    install(site, "app", "1", files, [f"nvidia-cublas-cu11{marker}"])
+    install_cublas(site)
+    assert (not inspect().libraries) == (not really(site, f"import app; {LOAD}")) == is_found
+
+
+def test_pythons_own_rpath_is_inherited(tmp_path, inspect):
+    site = tmp_path / "lib/python3.12/site-packages"
+    install(site, "app", "1", {"app/_C.so": links_cublas()})
+    (tmp_path / "lib" / CUBLAS).write_bytes(cublas()[1])
+    (tmp_path / "bin").mkdir()
+    for search, is_found in (rpath, True), (runpath, False):
+        (tmp_path / "bin/python").write_bytes(library(flags=search("../lib")))
+        (facts,) = inspect_environment(
+            installed_packages([str(site)]), Catalog().rules, {}
+        ).values()
+        assert (not facts.libraries) == is_found
+
+
+def test_a_rule_names_what_a_package_opens_and_which_file_does(site, inspect):
+    """TensorFlow's run path has all of its libraries but one, though another file's has that."""
+    stems = {"cudart": 12, "cublas": 12, "cufft": 11, "cusolver": 11, "cusparse": 12, "cudnn": 9}
+    folders = [f"../nvidia/{stem}/lib" for stem in stems]
+    kernels = '__attribute__((section(".nv_fatbin"))) const char kernels[40960] = {0};'
+    files = {
+        "tensorflow/__init__.py": "",
+        "tensorflow/libtensorflow_cc.so.2": library(source=kernels, flags=runpath(folders.pop(3))),
+        "tensorflow/libtensorflow_framework.so.2": library(flags=runpath(*folders)),
+    }
+    install(site, "tensorflow", "2.21.0", files, ['nvidia-cublas-cu12; extra == "and-cuda"'])
+    assert (len(inspect().libraries[0].libraries), inspect().preloads) == (6, ())
+    for stem, major in stems.items():
+        name = f"lib{stem}.so.{major}"
+        install(site, f"nvidia-{stem}-cu12", "1", {f"nvidia/{stem}/lib/{name}": library(name)})
+    assert inspect().preloads == ("nvidia/cusolver/lib/libcusolver.so.11",)
 
 
 QUIET = {
@@ -124,9 +176,9 @@ QUIET = {
 
 @pytest.mark.parametrize("case", QUIET)
 def test_what_is_rightly_absent_raises_no_alarm(site, inspect, case):
-    install(site, "app", "1", QUIET[case](), ['nvidia-cublas-cu11; extra == "cuda"'])
+    install(site, "app", "1", QUIET[case]())
     install_cublas(site)
-    assert inspect() == Linking()
+    assert inspect(LD_LIBRARY_PATH=str(site / CUBLAS_FOLDER)) == Linking()
 
 
 PRELOAD = f"ctypes.CDLL('nvidia/nvjitlink/lib/{JITLINK}')\n"
@@ -176,12 +228,14 @@ def test_the_environments_own_copy_may_be_too_old(site, inspect):
 @pytest.mark.parametrize(
     ("name", "requirement"),
     [
-        ("libcudart.so.11.0", "nvidia-cuda-runtime-cu11"),
-        ("cudart64_110.dll", "nvidia-cuda-runtime-cu11"),
-        ("nvrtc64_120_0.dll", "nvidia-cuda-nvrtc-cu12"),
+        ("libcudart.so.11.0", "nvidia-cuda-runtime-cu11==11.*"),
+        ("cudart64_110.dll", "nvidia-cuda-runtime-cu11==11.*"),
+        ("nvrtc64_120_0.dll", "nvidia-cuda-nvrtc-cu12==12.*"),
         ("cublasLt64_13.dll", "nvidia-cublas==13.*"),
         ("libcufft.so.12", "nvidia-cufft==12.*"),
-        ("libcurand.so.10", "nvidia-curand-cu12"),
+        ("libcurand.so.10", "nvidia-curand-cu12==10.*"),
+        ("libnvToolsExt.so.1", "nvidia-nvtx-cu12<12.9"),
+        ("libcutensor.so.1", "cutensor-cu12==1.*"),
         ("libcudnn_ops_infer.so.8", "nvidia-cudnn-cu12==8.*"),
         ("libcudart.so.10.2", ""),
     ],

@@ -144,7 +144,7 @@ def test_imports_on_windows(site, inspect):
     )
 
     (site / "cudart64_110.dll").write_bytes(runtime)
-    assert not inspect(PATH=str(site)).libraries
+    assert inspect(PATH=str(site)).libraries  # Python leaves PATH out of its search
     files = {"torch/lib/c10.dll": c10, "torch/lib/cudart64_110.dll": runtime}
     install(site, "torch", "2.7.1", files)
     assert not inspect().libraries

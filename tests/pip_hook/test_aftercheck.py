@@ -30,7 +30,7 @@ def test_a_wheel_that_was_just_built_is_judged(use_index, venv, driver, tmp_path
     assert "extension 1 will not run" in venv.install("extension", env=driver("12.0")).stderr
 
 
-@pytest.mark.parametrize(("provided", "warned"), [("12", True), ("11", False), (None, False)])
+@pytest.mark.parametrize(("provided", "warned"), [("12", True), (None, False)])
 def test_a_link_to_a_runtime_of_another_major_is_a_warning(
     provided, warned, venv, driver, tmp_path
 ):
@@ -41,7 +41,6 @@ def test_a_link_to_a_runtime_of_another_major_is_a_warning(
     requires = [f'{runtime}; extra == "cuda"']
     extension = cuda_wheel(tmp_path, "extension", "1", NEW, 11, requires, ["cuda"])
     done = venv.install(extension, env=driver("8.6"))
-    # The stand-in for CUDA 11's runtime has none of its symbols, which is another warning.
     assert done.stderr.count("extension 1 links libcudart.so.11") == warned
 
 
@@ -57,22 +56,16 @@ def test_an_extension_that_was_there_is_looked_at_when_torch_moves(venv, driver,
     assert compiled.OLD in compiled.really(venv.site_packages, "import ext")
 
 
-@pytest.mark.parametrize("has_prefix", [False, True])
-def test_the_command_restores_an_overwritten_build(has_prefix, venv, use_index, driver, tmp_path):
-    prefix = tmp_path / "prefix"
-    where = ["--prefix", prefix] if has_prefix else []
-    for name, kernels in ("onnxruntime-gpu", NEW), ("onnxruntime", "cpu"):
-        wheel(tmp_path, name, "1", {"onnxruntime/state.so": binary(kernels)}, tag=LINUX)
+def test_an_overwritten_build_is_restored_in_a_prefix_too(venv, use_index, driver, tmp_path):
+    where = ["--prefix", tmp_path / "prefix"]
+    for name, kernels in ("twin-gpu", NEW), ("twin", "cpu"):
+        wheel(tmp_path, name, "1", {"twin/state.so": binary(kernels)}, tag=LINUX)
     use_index(tmp_path)
-    venv.pip("install", *where, "onnxruntime-gpu", env={"GPU_ARCH_MODE": "off"})
+    venv.pip("install", *where, "twin-gpu", env={"GPU_ARCH_MODE": "off"})
     # pip does not see what a prefix holds, so there it takes new CUDA code to start the check.
-    others = [cuda_wheel(tmp_path, "extension", "1", NEW)] if has_prefix else []
-    done = venv.install(*where, *others, "onnxruntime", env=driver("8.6"))
-    assert "onnxruntime-gpu 1 has been overwritten by onnxruntime 1" in done.stderr
-    words = done.stderr.partition("To restore it: gpu-arch pip install ")[2].splitlines()[0].split()
-    assert not venv.install(*words, env=driver("8.6")).said
-    (library,) = (prefix if has_prefix else venv.site_packages).rglob("onnxruntime/state.so")
-    assert library.read_bytes() == binary(NEW)
+    venv.install(*where, cuda_wheel(tmp_path, "extension", "1", NEW), "twin", env=driver("8.6"))
+    (library,) = (tmp_path / "prefix").rglob("twin/state.so")
+    assert (library.read_bytes(), venv.installed()) == (binary(NEW), set())
 
 
 def test_ignored_projects_dry_runs_and_the_mode_off_get_no_word(venv, driver, tmp_path):

@@ -33,6 +33,7 @@ OPTIONS = {
     "detect": f"{MACHINE} --json",
     "disable": "--python --conda",
     "doctor": f"--python --name --runtime --runtime-timeout --fix --yes {MACHINE} --torch-index "
+    "--no-import "
     "--offline --format --json",
     "enable": "--python --conda",
     "fix": f"--write {PLAN}",

@@ -28,8 +28,9 @@ def test_the_doctor_and_toolkit_see_the_packages_and_run_no_start_up_code(
     (venv.site_packages / "new.start").write_text("new:start\n")
     (venv.site_packages / "new.py").write_text(f"def start(): {touch}\n")
 
-    # torch is unfit, so the doctor has no cause to import it.
-    doctor = gpu_arch("doctor", "--offline", "--python", venv.python, env=driver("6.1"))
+    doctor = gpu_arch(
+        "doctor", "--offline", "--no-import", "--python", venv.python, env=driver("6.1")
+    )
     assert (doctor.returncode, "torch 2.16.0" in doctor.stdout) == (1, True)
     toolkit = gpu_arch("toolkit", "--python", venv.python, env=driver("8.6", "13.0"))
     assert "torch 2.16.0" in toolkit.stdout + toolkit.stderr

@@ -162,16 +162,21 @@ WHEEL = new.filename
 """
 
 
-@pytest.mark.parametrize("line", [f"pip install {LOCAL} op torch", f"add {LOCAL} op"])
-def test_a_cached_wheel_for_another_gpu_is_built_again(steered, uv, gpu_arch, tmp_path, line):
+@pytest.mark.parametrize("line", ["pip install op", "run true"])
+def test_a_cached_wheel_for_another_gpu_is_built_again(
+    steered, uv, gpu_arch, serve, monkeypatch, tmp_path, line
+):
     source_release(tmp_path, "op", "1", files={"op.so": ""})
     shutil.unpack_archive(tmp_path / "op-1.tar.gz", tmp_path)
     with open(tmp_path / "op-1" / "backend.py", "a") as backend:
         backend.write(COMPILES)
     pack(tmp_path / "op-1", tmp_path / "links")
-    (tmp_path / "pyproject.toml").write_text("[project]\nname = 'app'\nversion = '1'\n")
+    (tmp_path / "pyproject.toml").write_text(
+        "[project]\nname = 'app'\nversion = '1'\ndependencies = ['op']\n"
+    )
+    monkeypatch.setenv("UV_DEFAULT_INDEX", serve(tmp_path / "links").index_url)
     binaries = Path(__file__).parent.parent / "binaries"
-    elsewhere = ["pip", "install", *LOCAL.split(), "op", "--target", "elsewhere"]
+    elsewhere = ["pip", "install", "op", "--target", "elsewhere"]
     uv(*elsewhere, env={"KERNELS": binaries / f"{NEW}.so"}).check_returncode()
 
     done = steered(line, V100 | {"KERNELS": binaries / f"{OLD}.so"})

@@ -28,6 +28,8 @@ SHOW = "python -c 'import torch.version as v; print(v.__version__)'"
         "uv run --with torch bare.py",
         "uv venv; echo viewer > r.txt; uv run --with-requirements r.txt viewer",
         "make -s",
+        "uv venv; uv run --with-requirements s.py viewer",
+        "uvx --with-requirements s.py --from charm python -c 'import viewer; viewer.main()'",
         f"uv init -q --bare; uv add -q charm; uv run --isolated --with torchvision {SHOW}",
         f"uv init -q --bare; $REAL add -q --frozen charm torch; uv remove charm; .venv/bin/{SHOW}",
         "uv init -q --bare; $REAL add -q --frozen viewer; uv export -qo pylock.toml; uv venv; "
@@ -85,7 +87,7 @@ def test_a_pin_in_with_is_refused_with_the_users_own_command(typed):
 )
 def test_run_ends_with_a_look_at_the_disk(typed, line, tmp_path):
     library = Path(__file__).parent.parent / "binaries" / "turing_to_blackwell.so"
-    wheel(Path("links"), "inhouse", "1", {"inhouse.so": library.read_bytes()}, ["cupy-cuda12x"])
+    wheel(Path("links"), "inhouse", "1", {"inhouse.so": library.read_bytes()}, ["warp-lang==1.17.0"])
     Path("pyproject.toml").write_text(PROJECT % "")
     done = typed(line, {"UV_FIND_LINKS": tmp_path / "links", "REAL": shutil.which("uv")})
     assert (done.returncode, "warning: inhouse 1" in done.said[-1]) == (0, True), done.stderr

@@ -99,3 +99,24 @@ def test_a_cuda_wheel_for_aarch64_may_have_no_local_version(ours, use_index, mon
     index.close()
     assert Path("to/from").read_text() == "own", done.stderr
     assert Path("to/torch-2.9.0+cu126.dist-info").exists()
+
+
+@pytest.mark.parametrize(("command", "more"), [("sync", ""), ("install -r", "--generate-hashes")])
+def test_the_pins_that_compile_writes_are_found(ours, beside_pypi, command, more):
+    Path("r.in").write_text("torchvision\n")
+    ours(f"pip compile r.in -o r.txt {more}").check_returncode()
+    done = ours(f"pip {command} r.txt")
+    assert installed() == "torch==2.14.1+cu126 torchvision==0.29.1+cu126", done.stderr
+    assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("gpu", "line", "is_used"),
+    [("6.1", "", True), ("8.6", "", False), ("6.1", "--extra-index-url COMPANY", False)],
+)
+def test_suggest_follows_the_same_rule(
+    uv, gpu_arch, beside_pypi, ecosystem, mirror, gpu, line, is_used
+):
+    Path("r.txt").write_text(line.replace("COMPANY", f"{ecosystem.url}/own") + "\ntorch\n")
+    done = gpu_arch("suggest", "-r", "r.txt", "--gpu", gpu, "--driver", "13.0")
+    assert (done.returncode, bool(mirror.asked)) == (0, is_used), done.stdout + done.stderr

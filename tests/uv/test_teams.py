@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.ecosystem import cuda_packages
-from tests.uv.projects import PROJECT, files_in, follow
+from tests.uv.projects import PROJECT, files_in, follow, write_project
 
 FILE = Path("pyproject.toml")
 NO_GPU = {"FAKE_GPUS": ""}
@@ -88,3 +88,38 @@ def test_a_faulty_table_is_named_and_stops_nothing(typed):
     write_for('["V1000"]')
     done = typed("uv lock")
     assert (done.returncode, locked(), "tool.gpu-arch" in done.said[0]) == (0, "2.7.1", True)
+
+
+def test_a_lock_for_gpus_that_no_build_serves_is_refused(typed):
+    write_for(["GTX 1060", "RTX 5090"], '"torch", "torchvision"')
+    done = typed("uv lock", NO_GPU)
+    assert (done.returncode, "No one build serves" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_first_lock_does_not_take_the_misfit_that_is_installed(typed, uv):
+    write_for(["V100"], '"torch"')
+    uv("venv")
+    uv("pip", "install", "torch")
+    assert (typed("uv sync", RTX_5090).returncode, locked()) == (0, "2.10.0")
+
+
+def test_the_one_command_keeps_the_users_options_and_writes_no_pin(typed, uv, ecosystem):
+    project = write_project(Path("sub"), more='[project.optional-dependencies]\nml = ["torch"]\n')
+    where = f"--no-index -f {ecosystem.folder}"
+    uv("lock", "--directory", "sub", *where.split())
+    follow(typed(f"uv sync --directory sub --extra ml {where}"), typed).check_returncode()
+    assert (cuda_packages(Path("sub/.venv")), "==" in project.read_text()) == (
+        "torch==2.7.1",
+        False,
+    )
+    assert ecosystem.url not in Path("sub/uv.lock").read_text()
+
+
+def test_check_judges_the_lock_whatever_pip_is_told_and_whatever_was_added(typed, uv):
+    write_for(["V100"])
+    uv("lock")
+    Path("c.txt").write_text("torch<2.11\n")
+    assert typed("PIP_CONSTRAINT=c.txt gpu-arch check", NO_GPU).returncode == 1
+    uv("lock", "-P", "torch==2.7.1")
+    write_for(["RTX 5090"], '"viewer", "unrelated"')
+    assert typed("gpu-arch check", NO_GPU).returncode == 1

@@ -25,6 +25,20 @@ def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Ite
         reported = {fact.numpy.name for fact in member.on_disk.numpy} if member.on_disk else set()
         for bound in rule.bounds if rule else ():
             other = releases.get(bound.package)
+            is_whole = releases.system or member.on_disk
+            if bound.is_required and is_whole and not other and _holds_for(bound, member):
+                wanted = (bound.package + bound.within,)
+                reason = f"needs {wanted[0]}: without it, {bound.reason}"
+                yield Flaw(
+                    "declared-bound",
+                    member,
+                    reason,
+                    Strength.WARN,
+                    Certainty.DECLARED,
+                    additions=wanted,
+                    plain_additions=wanted,
+                    needs_files=bool(member.on_disk),
+                )
             if not other or not other.version or other.name in reported:
                 continue
             is_met = is_within(other.version, SpecifierSet(bound.within))

@@ -52,7 +52,7 @@ def _differing_cudas(
     companion: Member, framework: Member, against: BuiltAgainst
 ) -> tuple[str, str] | None:
     """Return the two CUDA versions if they differ, at the precision that the companion checks."""
-    ours, theirs = _major(companion), _major(framework)
+    ours, theirs = major_of(companion), major_of(framework)
     if not ours or not theirs:
         return None
     if ours != theirs:
@@ -77,7 +77,7 @@ def absent_cudas(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterat
     suppliers = _cuda_suppliers(releases, rules)
     for wheel in releases.wheels():
         rule = rules.covering(PYPI, wheel.name)
-        needed = _major(wheel) if rule and rule.borrows_cuda else None
+        needed = major_of(wheel) if rule and rule.borrows_cuda else None
         if not needed or not suppliers or needed in suppliers or wheel.on_disk:
             continue
         major, other = next(iter(suppliers.items()))
@@ -97,7 +97,7 @@ def _cuda_suppliers(releases: ReleaseSet, rules: Rules) -> dict[int, Member]:
     """Map each CUDA major in a set to the member that brings its libraries, frameworks first."""
     suppliers: dict[int, Member] = {}
     for member in releases.wheels():
-        if rules.is_framework(member.name) and (major := _major(member)):
+        if rules.is_framework(member.name) and (major := major_of(member)):
             suppliers.setdefault(major, member)
     for member in releases:
         if _RUNTIME.fullmatch(member.name):
@@ -117,7 +117,7 @@ def _ways_to_one_cuda(wheel: Member, supplier: Member, rules: Rules) -> tuple[Mo
     return Move(wheel), Move(supplier)
 
 
-def _major(member: Member) -> int | None:
+def major_of(member: Member) -> int | None:
     """Return the CUDA major that a wheel is built for. None for a CPU build, or if unknown."""
     if member.outcome is Outcome.CPU:
         return None

@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
-from gpu_arch.base.names import CONDA, normalize, required_name
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.judge.kinds.companions import mismatches
+from gpu_arch.judge.kinds.libraries import libraries_flaw, pin_on
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.linking.facts import (
     Linking,
-    MissingLibraries,
     MissingSymbols,
     OlderLibrary,
-    Provider,
 )
 from gpu_arch.model import Machine
-from gpu_arch.packages.interpreter import allows, version_of
+from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.metadata import Package
-from gpu_arch.report.words import listed
 
-SYMBOLS, LIBRARY, OLDER, NUMPY_ABI = "symbols", "library", "older-library", "numpy-abi"
+SYMBOLS, OLDER, NUMPY_ABI = "symbols", "older-library", "numpy-abi"
 _MOST_NAMED = 3
 
 
 def load_failures(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield the missing symbols, missing libraries and old libraries that may break a package."""
     for flaw, certainty in _suspicions(releases, machine, rules):
-        if certainty is Certainty.MEASURED:
-            yield flaw
+        if certainty > Certainty.LIKELY:
+            yield replace(flaw, certainty=certainty)
         elif certainty is Certainty.LIKELY:
             yield replace(flaw, certainty=Certainty.POSSIBLE)
 
@@ -99,7 +93,10 @@ def _suspicions(
         extensions = (flaw.culprit.on_disk or Linking()).extensions
         if rule and rule.needed_only_for:
             reason = f"{flaw.reason}; that matters only for {rule.needed_only_for}"
-            yield replace(flaw, reason=reason), Certainty.POSSIBLE
+            flaw = replace(flaw, reason=reason, plain_additions=(), needs_preload=False)
+            yield flaw, Certainty.POSSIBLE
+        elif rule and rule.libraries and rule.libraries.only_with_extra and flaw.additions:
+            yield flaw, min(certainty, Certainty.LIKELY) if machine.gpus else Certainty.POSSIBLE
         elif machine.gpus or extensions or (rule and rule.foundation):
             yield flaw, certainty
         else:
@@ -117,7 +114,7 @@ def _facts_as_flaws(
                 yield _symbols_flaw(member, torch, symbols), symbols.certainty
     for member, facts in _read(releases):
         for missing in facts.libraries:
-            yield _libraries_flaw(member, missing, releases), missing.certainty
+            yield libraries_flaw(member, missing, releases, machine, rules), missing.certainty
     for member, facts in _read(releases):
         for older in facts.older:
             yield _older_flaw(member, older, releases), older.certainty
@@ -143,35 +140,6 @@ def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
         cure=f"Install a build of {member.name} for {torch}, or build it from source again.",
         needs_files=True,
         mend=Mend.REPLACE_EXTENSION,
-        evidence=tuple(evidence),
-    )
-
-
-def _libraries_flaw(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> Flaw:
-    names = [library.name for library in fact.libraries]
-    named = names
-    if len(names) > _MOST_NAMED:
-        named = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
-    verb = "links" if fact.is_linked else "opens, once it uses the GPU,"
-    if all(library.folder for library in fact.libraries):
-        reason = f"{verb} {listed(named)}, which the loader does not find by itself"
-    else:
-        reason = f"{verb} {listed(named)}, which nothing here provides"
-    evidence = [f"{fact.file} needs {listed(names)}"]
-    if fact.is_for_another_cuda:
-        evidence.append(f"the environment has the runtime of CUDA {fact.installed_cuda}")
-    remedy = _remedy_for(member, fact, releases)
-    return Flaw(
-        LIBRARY,
-        member,
-        reason,
-        Strength.WARN,
-        moves=(Move(member),) if remedy.wants_another_release else (),
-        additions=remedy.additions,
-        cure=remedy.cure,
-        needs_files=True,
-        mend=Mend.PROVIDE_LIBRARY,
-        finding="links",
         evidence=tuple(evidence),
     )
 
@@ -208,91 +176,12 @@ def _older_flaw(member: Member, fact: OlderLibrary, releases: ReleaseSet) -> Fla
     )
 
 
-class _Remedy(NamedTuple):
-    additions: tuple[str, ...] = ()
-    cure: str = ""
-    #: Whether another release of the package is the better way, or the only one.
-    wants_another_release: bool = False
-
-
-def _remedy_for(member: Member, fact: MissingLibraries, releases: ReleaseSet) -> _Remedy:
-    is_windows = fact.libraries[0].name.endswith(".dll")
-    absent = list(dict.fromkeys(one.provider for one in fact.libraries if not one.folder))
-    if not absent:
-        folders = list(dict.fromkeys(library.folder for library in fact.libraries))
-        return _Remedy(cure=_search_path_line(folders, is_windows))
-    if member.package.ecosystem == CONDA:
-        return _Remedy(tuple(provider.conda for provider in absent))
-
-    other_release = ""
-    if fact.is_for_another_cuda:
-        other_release = (
-            f"It is for CUDA {fact.cuda}, and the rest for CUDA {fact.installed_cuda}; "
-            f"`gpu-arch matrix {member.name}` shows whether it has a release for that."
-        )
-    if any(not provider.wheel for provider in absent):
-        return _Remedy((), other_release or "Install the CUDA toolkit.", True)
-    for provider in absent:
-        if blocked := _blocked_by_installed(provider, member, releases):
-            return blocked
-
-    pins = [_pin(provider.wheel, member, releases) for provider in absent]
-    additions = [pin or provider.requirement for pin, provider in zip(pins, absent, strict=True)]
-    sentences = [other_release]
-    # A package that requires a wheel finds that wheel's libraries by itself.
-    if not any(pins):
-        variable = "PATH" if is_windows else "LD_LIBRARY_PATH"
-        sentences.append(
-            f"A wheel's library is found only once its folder is on {variable}; "
-            "`gpu-arch doctor` gives the line for that."
-        )
-    return _Remedy(tuple(additions), " ".join(sentences).strip(), fact.is_for_another_cuda)
-
-
 def _later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
     """Return a requirement that upgrades `holder`, whose library is too old for `user`."""
-    pin = _pin(holder.name, user, releases)
+    pin = pin_on(holder.name, user, releases)
     if pin and not allows(Requirement(pin), holder.version):
         return pin
     return f"{holder.name}>{holder.version}"
-
-
-def _blocked_by_installed(
-    provider: Provider, member: Member, releases: ReleaseSet
-) -> _Remedy | None:
-    """Return the remedy for a library that is missing although its wheel is installed."""
-    installed = releases.get(provider.wheel)
-    if not installed:
-        return None
-    if SpecifierSet(provider.releases).contains(version_of(installed.version), prereleases=True):
-        return _Remedy(cure=f"Reinstall {installed}, whose files are gone.")
-    pin = _pin(provider.wheel, member, ReleaseSet([]))
-    if pin and not allows(Requirement(pin), installed.version):
-        return None
-    cure = f"Install a release of {member.name} that is built for {installed}."
-    return _Remedy((), cure, wants_another_release=True)
-
-
-def _pin(wheel: str, member: Member, releases: ReleaseSet) -> str:
-    """Return a package's requirement on a wheel: its own, or that of a direct dependency."""
-    askers = [member]
-    for text in member.package.requires:
-        if required := releases.get(normalize(required_name(text))):
-            askers.append(required)
-    for asker in askers:
-        for requirement in asker.requirements_on(wheel):
-            if requirement.specifier:
-                return f"{wheel}{requirement.specifier}"
-    return ""
-
-
-def _search_path_line(folders: Sequence[str], is_windows: bool) -> str:
-    if is_windows:
-        return f"Add {listed(folders)} to PATH."
-    joined = shlex.quote(os.pathsep.join(folders))
-    # An empty entry would put the working folder on the path.
-    kept = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-    return f'Before you start Python, run: export LD_LIBRARY_PATH={joined}"{kept}"'
 
 
 KINDS = [load_failures, numpy_abis]

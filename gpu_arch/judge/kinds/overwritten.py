@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from gpu_arch.base.names import normalize, required_name
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Strength
 from gpu_arch.judge.kinds.loading import member_for
@@ -72,17 +71,11 @@ def _of_shared_files(fact: SharedFiles, releases: ReleaseSet, rules: Rules) -> F
 def is_required(member: Member, releases: ReleaseSet, rules: Rules) -> bool:
     """Tell whether another member requires this one. NVIDIA's libraries do not count as such."""
     for other in releases:
-        if member.name in _required_names(other) and not rules.is_support_library(*other.key):
+        if member.name in other.package.required_names() and not rules.is_support_library(
+            *other.key
+        ):
             return True
     return False
-
-
-def _required_names(member: Member, with_extras: bool = False) -> set[str]:
-    names = set()
-    for text in member.package.requires:
-        if with_extras or "extra" not in text.partition(";")[2]:
-            names.add(normalize(required_name(text)))
-    return names
 
 
 def _under_frameworks(releases: ReleaseSet, rules: Rules) -> set[str]:
@@ -91,7 +84,7 @@ def _under_frameworks(releases: ReleaseSet, rules: Rules) -> set[str]:
     names = {member.name for member in pending}
     while pending:
         member = pending.pop()
-        for name in _required_names(member, rules.is_support_library(*member.key)) - names:
+        for name in member.package.required_names(rules.is_support_library(*member.key)) - names:
             names.add(name)
             if required := releases.get(name):
                 pending.append(required)

@@ -1,43 +1,64 @@
-"""Checks an environment on disk after an install, or a wheel against it before one."""
+"""Finishes an install: looks at the disk, applies each known cure, and warns of the rest."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_arch.base.locations import local_path
-from gpu_arch.base.names import CONDA, PYPI, required_name
-from gpu_arch.base.source import LocalFile
+from gpu_arch.base.names import CONDA, PYPI
+from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
-from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.decision import Action, Situation, action_for, flaws
 from gpu_arch.judge.disk import cuda_contents, installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
-from gpu_arch.judge.kinds.loading import unchecked
+from gpu_arch.judge.kinds.loading import harmless
 from gpu_arch.judge.search import flaws_of_command
-from gpu_arch.judge.sets import Member, Presence, ReleaseSet
+from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.linking import preload
 from gpu_arch.linking.facts import is_named_for_cuda
-from gpu_arch.linking.inspection import inspect_wheel, is_cuda_involved
-from gpu_arch.linking.site import TORCH, Site
-from gpu_arch.packages.artifact import Artifact
+from gpu_arch.linking.inspection import is_cuda_involved, update_preloads
 from gpu_arch.report import on_disk
 from gpu_arch.report.commands import PIP
 
 _SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
+#: Each step may bring the next flaw to light, so this is the order in which they are taken.
+_ORDER = (Action.RESTORE, Action.ADD, Action.PRELOAD)
 
 
-def warnings_after_install(
+class Finisher(NamedTuple):
+    """What an installer can do after its install. A step returns whether it has succeeded."""
+
+    #: How the user would type an install into the same place.
+    command: Sequence[str] = PIP
+    #: Installs requirements beside a package, and changes nothing that is there.
+    add: Callable[[Sequence[str], Installed], bool] | None = None
+    #: Installs a package's files again.
+    restore: Callable[[Installed], bool] | None = None
+    #: False where Python would not run a `.pth` file, as in a `--target` folder.
+    may_preload: bool = False
+    is_verbose: bool = False
+    #: Whether it is a uv project's environment, from which a sync removes what is not locked.
+    is_locked: bool = False
+
+    @property
+    def steps(self) -> list[Action]:
+        abilities = (self.restore, self.add, self.may_preload)
+        return [step for step, is_able in zip(_ORDER, abilities, strict=True) if is_able]
+
+
+def finish_install(
     context: Context,
     names: Collection[str],
     folders: Sequence[str],
-    judged: Collection[str] = (),
-    installer: Sequence[str] = PIP,
-    is_verbose: bool = False,
+    judged: Collection[str],
+    finisher: Finisher,
 ) -> list[str]:
-    """Return the warnings after an install of wheels into `folders`.
+    """Finish an install of wheels into `folders`. Return what the user is to be told.
 
     `judged` names the packages whose kernels were judged before the download.
     """
@@ -48,8 +69,7 @@ def warnings_after_install(
             if (parent / "conda-meta").is_dir():
                 prefixes.append(str(parent))
     new = {(PYPI, name) for name in names}
-    prefixes = list(dict.fromkeys(prefixes))
-    return _warnings(context, new, folders, prefixes, judged, installer, is_verbose)
+    return _Finishing(context, new, folders, list(dict.fromkeys(prefixes)), judged, finisher).run()
 
 
 def warnings_after_conda(
@@ -60,91 +80,140 @@ def warnings_after_conda(
         folders += glob.glob(os.path.join(glob.escape(prefix), pattern))
     new = {(CONDA, name) for name in names}
     folders = sorted(set(map(os.path.realpath, folders)))
-    return _warnings(context, new, folders, [prefix], judged, PIP)
+    return _Finishing(context, new, folders, [prefix], judged, Finisher()).run()
 
 
-def _warnings(
-    context: Context,
-    new_keys: Collection[tuple[str, str]],
-    folders: Sequence[str],
-    prefixes: Sequence[str],
-    judged: Collection[str],
-    installer: Sequence[str],
-    is_verbose: bool = False,
-) -> list[str]:
-    # Most installs have nothing to do with CUDA. That is found from a few records, and without
-    # asking the driver.
-    few = {name for _, name in new_keys}
-    for ecosystem, name in installed_names(folders, prefixes):
-        if is_named_for_cuda(ecosystem, name, context.rules):
-            few.add(name)
-    packages = installed_packages(folders, prefixes, few)
-    new = [one for one in packages if (one.package.ecosystem, one.name) in new_keys]
-    has_cuda_code = any(cuda_contents(package, context) for package in new)
-    if not has_cuda_code and not is_cuda_involved(packages, context.rules, new):
-        return []
-    if not context.machine.gpus:
-        return []
+class _Finishing:
+    def __init__(
+        self,
+        context: Context,
+        new: set[tuple[str, str]],
+        folders: Sequence[str],
+        prefixes: Sequence[str],
+        judged: Collection[str],
+        finisher: Finisher,
+    ) -> None:
+        self._context = context
+        self._new = new
+        self._folders = folders
+        self._prefixes = prefixes
+        self._judged = set(judged)
+        self._finisher = finisher
+        self._packages: list[Installed] = []
+        self._messages: list[str] = []
 
-    packages = installed_packages(folders, prefixes)
-    new = [one for one in packages if (one.package.ecosystem, one.name) in new_keys]
-    releases = installed_set(packages, context, new, judged=judged)
-    direct = {package.name for package in packages if package.direct}
-    # The flaws that metadata alone shows were reported before the download.
-    resolved = ReleaseSet(Member(member.package) for member in releases)
-    told = set()
-    for flaw in flaws(resolved, context.machine, context.rules):
-        if flaw.fails and flaw.beside:
-            told.add(tuple(map(str, flaw.involved)))
-    warnings = []
-    for flaw in flaws_of_command(releases, context.machine, context.rules):
-        if flaw.mend is Mend.REINSTALL and not flaw.fails:
-            continue  # only the doctor reports shared files that do no harm
-        if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
-            is_direct = flaw.culprit.name in direct
-            warnings.append(on_disk.warning(flaw, installer, is_direct, is_verbose))
-    return warnings
+    def run(self) -> list[str]:
+        if not self._involves_cuda() or not self._context.machine.gpus:
+            return []
+        may_choose = self._context.settings.mode == FILTER
+        situation = Situation(may_choose, steps=self._finisher.steps)
+        tried: set[tuple[Action, str]] = set()
+        releases = self._look()
+        while True:
+            machine, rules = self._context.machine, self._context.rules
+            found = [*flaws(releases, machine, rules), *harmless(releases, machine, rules)]
+            steps = [(action_for(flaw, situation), flaw) for flaw in found]
+            due = [step for step in steps if step[0] in _ORDER]
+            due = [(action, flaw) for action, flaw in due if (action, str(flaw)) not in tried]
+            if not due:
+                break
+            action, flaw = min(due, key=lambda step: _ORDER.index(step[0]))
+            tried.add((action, str(flaw)))
+            if self._take(action, flaw):
+                releases = self._look()
 
+        # A package or a library that has changed may need less than the preload file holds.
+        if (
+            Action.PRELOAD in situation.steps
+            and may_choose
+            and any(map(preload.written, self._folders))
+        ):
+            self._update_preloads()
+        return [*self._messages, *self._warnings(releases)]
 
-class WheelReport(NamedTuple):
-    flaws: tuple[Flaw, ...] = ()
-    notes: tuple[str, ...] = ()
+    def _involves_cuda(self) -> bool:
+        """Tell from a few records, and without asking the driver. Most installs do not."""
+        context = self._context
+        few = {name for _, name in self._new}
+        for ecosystem, name in installed_names(self._folders, self._prefixes):
+            if is_named_for_cuda(ecosystem, name, context.rules):
+                few.add(name)
+        packages = installed_packages(self._folders, self._prefixes, few)
+        new = list(filter(self._is_new, packages))
+        if any(cuda_contents(package, context) for package in new):
+            return True
+        return is_cuda_involved(packages, context.rules, new)
 
+    def _is_new(self, package: Installed) -> bool:
+        return (package.package.ecosystem, package.name) in self._new
 
-def beside_environment(
-    wheel: Artifact, packages: Sequence[Installed], context: Context
-) -> WheelReport:
-    """Find the flaws that a wheel would have if it were installed with `--no-deps`."""
-    rules = context.rules
-    torch = Site(packages, rules).torch
-    rule = rules.of(PYPI, wheel.name)
-    if not torch or (rule and (rule.foundation or rule.support_library)):
-        return WheelReport()
-    requires = [required_name(text) for text in wheel.requires]
-    if not wheel.is_local and not (context.download and TORCH in requires):
-        return WheelReport()  # only an extension is worth a download
+    def _look(self) -> ReleaseSet:
+        self._packages = installed_packages(self._folders, self._prefixes)
+        new = list(filter(self._is_new, self._packages))
+        return installed_set(self._packages, self._context, new, judged=self._judged)
 
-    with context.activity(f"reading the symbols of {wheel.filename}") as progress:
-        if context.download and not wheel.is_local:
-            with context.download(wheel, progress) as file:
-                package, facts = inspect_wheel(file, packages, rules)
-        else:
-            file = LocalFile(local_path(wheel.location or ""), progress)
-            package, facts = inspect_wheel(file, packages, rules)
-    member = Member(package, on_disk=facts)
-    others = [Member(other.package, presence=Presence.BYSTANDER) for other in packages]
-    releases = ReleaseSet([*others, member])
+    def _installed(self, member: Member) -> Installed:
+        return next(one for one in self._packages if one.package == member.package)
 
-    brings_libraries = any(rules.is_support_library(PYPI, name) for name in requires)
-    found = []
-    for flaw in flaws(releases, context.machine, rules):
-        if flaw.mend is Mend.PROVIDE_LIBRARY and brings_libraries:
-            continue  # its own requirements may bring what is missing now
-        is_of_torch = any(other.package == torch[0].package for other in flaw.beside)
-        if flaw.culprit is member and (flaw.needs_files or is_of_torch):
-            found.append(flaw)
+    def _take(self, action: Action, flaw: Flaw) -> bool:
+        """Carry out one step. Return whether the disk has changed."""
+        finisher, culprit = self._finisher, self._installed(flaw.culprit)
+        if action is Action.PRELOAD:
+            has_changed = self._update_preloads()
+            self._messages += [on_disk.preloaded(flaw)] if has_changed else []
+            return has_changed
+        if action is Action.RESTORE:
+            # Only its installer's record knows where a package that is not from an index came from.
+            if (
+                culprit.direct
+                or culprit.is_conda
+                or not (finisher.restore and finisher.restore(culprit))
+            ):
+                return False
+            self._new.add(flaw.culprit.key)
+            self._messages.append(on_disk.restored(flaw))
+            return True
 
-    notes = unchecked(ReleaseSet([member]), rules)
-    if facts.extensions and not facts.symbols and not notes:
-        notes.append(on_disk.has_every_symbol(torch[0], member))
-    return WheelReport(tuple(found), tuple(notes))
+        before = installed_names(self._folders)
+        if not (finisher.add and finisher.add(flaw.additions, culprit)):
+            return False
+        keys = installed_names(self._folders) - before
+        names = {name for _, name in keys}
+        self._new |= keys
+        self._judged |= names
+        added = installed_packages(self._folders, names=names)
+        size = sum(package.size for package in added)
+        self._messages += [on_disk.added(flaw, size)] if added else []
+        return True
+
+    def _update_preloads(self) -> bool:
+        with contextlib.suppress(OSError):  # the flaw is then left, and the user is warned of it
+            folders = [one.root for one in self._packages if self._is_new(one) and not one.is_conda]
+            return bool(folders) and update_preloads(self._packages, self._context.rules, folders)
+        return False
+
+    def _warnings(self, releases: ReleaseSet) -> list[str]:
+        machine, rules, finisher = self._context.machine, self._context.rules, self._finisher
+        # The flaws that metadata alone shows were reported before the download.
+        resolved = ReleaseSet(Member(member.package) for member in releases)
+        told = set()
+        for flaw in flaws(resolved, machine, rules):
+            if flaw.fails and flaw.beside:
+                told.add(tuple(map(str, flaw.involved)))
+        warnings = []
+        for flaw in flaws_of_command(releases, machine, rules):
+            if flaw.mend is Mend.REINSTALL and not flaw.fails:
+                continue  # only the doctor reports shared files that do no harm
+            if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
+                is_direct = self._installed(flaw.culprit).direct
+                warnings.append(
+                    on_disk.warning(
+                        flaw,
+                        ("uv", "add")
+                        if finisher.is_locked and flaw.additions
+                        else finisher.command,
+                        is_direct,
+                        finisher.is_verbose,
+                    )
+                )
+        return warnings

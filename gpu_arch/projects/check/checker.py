@@ -28,6 +28,8 @@ from gpu_arch.resolve.candidates import Release, pinned_version
 from gpu_arch.resolve.offers import Offer, Offers
 from gpu_arch.resolve.pin_search import Conflict
 from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.policy import BuildPolicy
+from gpu_arch.resolve.publisher_index import is_on_pypi, settings_for
 from gpu_arch.resolve.resolver import Resolution
 from gpu_arch.scan import scan
 
@@ -127,11 +129,14 @@ class Checker:
         urls = {index.index_url for index in indexes if index.index_url}
         extra = (*listing.options.extra_index_urls, *sorted(urls))
         index = Index(replace(listing.options, extra_index_urls=extra))
+        is_pypi = is_on_pypi([listing.options, *indexes], context.rules)
+        context = replace(context, settings=settings_for(context.settings, is_pypi))
         self.context = context if offline else context.fetching_with(index.opener)
         self._overrides = _specifiers(listing.overrides)
         self._constraints = _specifiers(listing.constraints)
         self._brought: dict[Release, CheckResult] = {}
-        self.planner = Planner(self.context, listing, self._offers)
+        policy = BuildPolicy(self.context, adds_libraries=follows)
+        self.planner = Planner(self.context, listing, self._offers, policy)
 
     def resolution(self, wanted: Sequence[Wanted]) -> Resolution | None:
         """Resolve as a plain installer would. Return None on a conflict, or with `--no-deps`."""

@@ -26,7 +26,7 @@ from gpu_arch.errors import GpuArchError, describe
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.judge.kinds import loading
-from gpu_arch.judge.sets import Member, ReleaseSet
+from gpu_arch.judge.sets import Member, ReleaseSet, System
 from gpu_arch.model import Outcome
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.interpreter import allows
@@ -234,7 +234,12 @@ class ListingCheck:
                 listed[member.key].append(replace(member, is_requested=True))
         # A user who names two releases of one package wants to compare them, so leave both out.
         alone = [rivals[0] for rivals in listed.values() if len(set(map(str, rivals))) == 1]
-        return ReleaseSet([*resolved, *alone])
+        # Only a whole set shows what is absent from it.
+        is_whole = self.checker.planner.policy.adds_libraries and (
+            resolution or self._listing.is_lock
+        )
+        system = System.of(self._listing.interpreter.platform) if is_whole else None
+        return ReleaseSet([*resolved, *alone], system)
 
     def _with_culprits(
         self, entry: ListingEntry, result: CheckResult, found: dict[tuple[str, str], list[Flaw]]
@@ -334,10 +339,46 @@ def read_lock(path: str, project: Listing, blank: Listing) -> Listing:
     return lock
 
 
+def as_uv_takes_it(path: str, project: Listing, blank: Listing) -> list[Listing]:
+    """Return what to judge of a project: its lock, itself, or its lock and what it has gained."""
+    if lock := current_lock(path, project, blank):
+        return [lock]
+    if (
+        project.installer != "uv"
+        or not _can_have_lock(path)
+        or not os.path.isfile(lock_path_of(path))
+    ):
+        return [project]
+    project.notes.append(f"{lock_path_of(path)} is out of date; run `uv lock`.")
+    try:
+        lock = read_lock(path, project, blank)
+        kept = [
+            entry
+            for entry in project.entries
+            if any(one.name == entry.name for one in lock.entries)
+        ]
+        is_grown = len(kept) < len(project.entries) and _meets(lock, replace(project, entries=kept))
+        document = read_toml(lock_path_of(path))
+        is_grown = (
+            is_grown and _has_same_settings(document, project) and _has_no_more(document, project)
+        )
+    except (GpuArchError, *UNREADABLE):
+        return [project]
+    new = [entry for entry in project.entries if entry not in kept]
+    return [lock, replace(project, entries=new)] if is_grown else [project]
+
+
+def _can_have_lock(path: str) -> bool:
+    return os.path.basename(path) == PROJECT_FILE or is_script(path)
+
+
 def current_lock(path: str, project: Listing, blank: Listing) -> Listing | None:
     """Read the lock of a `pyproject.toml` or a script. Return None if uv would resolve again."""
-    can_have_lock = os.path.basename(path) == PROJECT_FILE or is_script(path)
-    if not can_have_lock or project.installer != "uv" or not os.path.isfile(lock_path_of(path)):
+    if (
+        not _can_have_lock(path)
+        or project.installer != "uv"
+        or not os.path.isfile(lock_path_of(path))
+    ):
         return None
     try:
         lock = read_lock(path, project, blank)

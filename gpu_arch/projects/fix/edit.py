@@ -35,6 +35,8 @@ class Addition(NamedTuple):
     group: str
     condition: Condition
     parents: tuple[str, ...]
+    #: Whether nothing else brings it, so that a constraint would not do.
+    is_dependency: bool = False
 
     def __str__(self) -> str:
         return with_condition(str(self.pin), self.condition)

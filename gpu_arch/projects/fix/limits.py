@@ -101,6 +101,18 @@ class EditLimits:
                     condition = self.scope.narrowed(conditions[group])
                     yield Addition(pin, group, condition, tuple(names))
 
+    def libraries(self) -> Iterator[Addition]:
+        """Yield the libraries to add for this platform, beside each line that leads to them."""
+        here = Condition.of(f"sys_platform == '{self._here.get('sys_platform')}'")
+        for library, user in self._fit.libraries:
+            lines = [line for line, brought in self._parents if user in brought]
+            groups = dict.fromkeys(line.group for line in lines)
+            for group in [""] if "" in groups or not groups else groups:
+                parents = [
+                    normalize(line.requirement.name) for line in lines if line.group == group
+                ]
+                yield Addition(library, group, here, tuple(parents), is_dependency=True)
+
     def _lines_installed_here(self) -> Iterator[Written]:
         """Yield the requirements that apply here. Constraints install nothing."""
         by_requirement = defaultdict(list)

@@ -30,6 +30,8 @@ class Proposal:
     new: dict[str, str] = field(default_factory=dict)
     #: The requirements that had to change, since they allowed no fit.
     moved: set[str] = field(default_factory=set)
+    #: Whether the edits do more than hold packages to releases that the file allows already.
+    widens: bool = False
     notes: list[str] = field(default_factory=list)
     #: What is still wrong once the files are written.
     troubles: list[str] = field(default_factory=list)
@@ -124,6 +126,7 @@ class EditFinder:
             wheels = planner.wheels_of(fit, request)
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
             edit = self._edit(fit, groups, limits)
+            self._proposal.widens |= bool(fit.moved or fit.index_url or fit.libraries)
             self._proposal.notes += fixes.notes_on(fit, self._context.machine)
         if not fit and not self._fails(groups):
             for result in self._check.results:
@@ -169,7 +172,7 @@ class EditFinder:
         if fit.index_url:
             name = f"{fit.from_index[0]}-{fit.index_tag}"
             index = NamedIndex(name, redact(fit.index_url), fit.from_index)
-        additions = tuple(limits.additions())
+        additions = (*limits.additions(), *limits.libraries())
         return Edit(
             self._listing, groups, fit.changes, fit.moved, additions, index, scope=limits.scope
         )

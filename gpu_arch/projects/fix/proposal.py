@@ -102,7 +102,12 @@ def propose(
 
 
 def _for_generated(manifest: Manifest, check: ListingCheck) -> Proposal:
-    misfits = check.misfits()
+    # A library that the machine may have is no reason to call a generated file unfit.
+    misfits = [
+        one
+        for one in check.misfits()
+        if one.fails or not all(flaw.plain_additions for flaw in one.flaws)
+    ]
     if not misfits:
         doubt = _why_unknown(check)
         return Proposal(notes=[] if doubt else _caveats(check), doubt=doubt)

@@ -62,7 +62,7 @@ def edit_uv(projects: Sequence[Any], root: Any, edit: Edit) -> None:
         else:
             changes[name] = new
     for added in edit.additions:
-        if is_constraint(added.pin.name):
+        if is_constraint(added.pin.name) and not added.is_dependency:
             pins.append(str(added))
         else:
             additions.append(added)

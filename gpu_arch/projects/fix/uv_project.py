@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -38,6 +39,15 @@ from gpu_arch.resolve.candidates import pinned_version
 
 #: A plain `uv lock` comes first. Then a package may have to go up, and come part of the way down.
 _MOST_ROUNDS = 4
+#: uv's options that name indexes, each with its variable.
+_INDEX_VARIABLES = {
+    "--index": "UV_INDEX",
+    "--default-index": "UV_DEFAULT_INDEX",
+    "--index-url": "UV_DEFAULT_INDEX",
+    "--extra-index-url": "UV_EXTRA_INDEX_URL",
+    "--find-links": "UV_FIND_LINKS",
+}
+_SHORT = {"--index-url": ["-i"], "--find-links": ["-f"]}
 
 
 class UvProject(NamedTuple):
@@ -73,6 +83,35 @@ def uv_project_of(path: str, blank: Listing) -> UvProject | None:
     return UvProject(path, root.path if root else path)
 
 
+def _index_words(uv_options: Sequence[str]) -> list[str]:
+    """Select the options of uv's that say where packages come from, each as one word."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--no-index", action="store_true")
+    for option in _INDEX_VARIABLES:
+        parser.add_argument(
+            option, *_SHORT.get(option, ()), dest=option, action="append", default=[]
+        )
+    try:
+        given = vars(parser.parse_known_args(uv_options)[0])
+    except argparse.ArgumentError as error:
+        raise InputError(f"--uv-options: {error}") from None
+    words = [f"{option}={value}" for option in _INDEX_VARIABLES for value in given[option]]
+    return words + (["--no-index"] if given["no_index"] else [])
+
+
+def _follow_indexes(uv_options: Sequence[str], blank: Listing) -> None:
+    """Have our own resolver read the indexes that some options name, by uv's variables."""
+    for word in reversed(_index_words(uv_options)):
+        option, _, value = word.partition("=")
+        if option == "--no-index":
+            blank.options = replace(blank.options, no_index=True)
+            continue
+        variable = _INDEX_VARIABLES[option]
+        others = [] if variable == "UV_DEFAULT_INDEX" else [os.environ.get(variable, "")]
+        separator = "," if option == "--find-links" else " "
+        os.environ[variable] = separator.join(filter(None, [value, *others]))
+
+
 class _UnfitLockError(Exception):
     """Undoes a change after which the lock does not fit."""
 
@@ -87,7 +126,13 @@ class UvFix:
         blank: Listing,
         offline: bool,
         own_options: tuple[str, ...],
+        uv_options: Sequence[str] = (),
     ) -> None:
+        """`uv_options` are for `uv sync`. Those that name indexes hold for the lock too."""
+        self._uv_options = uv_options
+        #: uv itself gets the options, and not the variables that stand for them.
+        self._variables = dict(os.environ)
+        _follow_indexes(uv_options, blank)
         self._project = project
         self._context = context
         self._blank = blank
@@ -120,6 +165,8 @@ class UvFix:
         if not os.path.isfile(project.lock) or (proposal.troubles and not proposal.changed):
             return proposal
         check = self._check_lock(context)
+        if self._uv and not proposal.widens and self._upgrades(check):
+            proposal.new = dict(proposal.old)  # the table and the lock hold the choice
         if proposal.changed:
             proposal.renewal = render(self._lock_command([one.name for one in check.misfits()]))
         elif upgrades := self._upgrades(check):
@@ -179,7 +226,7 @@ class UvFix:
     def _renew_lock(self) -> None:
         """Lock until the result fits. uv keeps each locked release that nothing rules out."""
         # This turns our own shim off. uv's two variables would forbid the very thing that is asked.
-        variables = {**os.environ, "GPU_ARCH_MODE": OFF, "UV_LOCKED": "0", "UV_FROZEN": "0"}
+        variables = {**self._variables, "GPU_ARCH_MODE": OFF, "UV_LOCKED": "0", "UV_FROZEN": "0"}
         upgrades: list[str] = []
         for _ in range(_MOST_ROUNDS):
             command = self._lock_command(upgrades)
@@ -195,7 +242,8 @@ class UvFix:
 
     def sync(self) -> None:
         command = self._project.command("sync", *(["--offline"] if self._offline else []))
-        if self._run(command, os.environ) != 0:
+        command += self._uv_options
+        if self._run(command, self._variables) != 0:
             raise GpuArchError(fixes.sync_failed(command))
 
     def _run(self, command: Sequence[str], variables: Mapping[str, str]) -> int:
@@ -210,6 +258,7 @@ class UvFix:
 
     def _lock_command(self, upgrades: Sequence[str]) -> list[str]:
         options = ["--offline"] if self._offline else []
+        options += _index_words(self._uv_options)
         for upgrade in upgrades:
             options += ["--upgrade-package", upgrade]
         return self._project.command("lock", *options)
