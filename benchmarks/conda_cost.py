@@ -1,4 +1,4 @@
-"""`python -m benchmarks.conda_cost [SOLVER...] [--only WORD] [--cpu]`: what the plugin adds.
+"""`python -m benchmarks.conda_cost [SOLVER...] [--only WORD] [--rounds N]`: what the plugin adds.
 
 Two equal condas, one of them with the plugin, take turns at dry runs on conda-forge with a warm
 repodata cache. The GPU is the tests' fake driver, so detection runs as it really does, less the
@@ -48,39 +48,39 @@ CASES = [
 parser = argparse.ArgumentParser()
 parser.add_argument("solvers", nargs="*", default=SOLVERS)
 parser.add_argument("--only", default="", help="a word of the requests to time")
-parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is busy")
+parser.add_argument("--rounds", type=int, default=20, help="the most rounds for a request")
 options = parser.parse_args()
 
 ours = conda_with_plugin()
 plain = conda_prefix("conda-newest-plain", *RELEASES["newest"].split(), *NEEDS.split())
 
 
-def clock():
-    if not options.cpu:
-        return time.perf_counter()
+def clocks():
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
+    return {"wall": time.perf_counter(), "CPU": used.ru_utime + used.ru_stime}
 
 
 def timed(prefix, arguments, env):
     command = [prefix / "bin" / "python", "-m", "conda", *arguments, "--json"]
-    start = clock()
+    start = clocks()
     done = subprocess.run(command, env=env, cwd=work, capture_output=True, check=True)
-    return clock() - start, json.loads(done.stdout)
+    return {clock: now - start[clock] for clock, now in clocks().items()}, json.loads(done.stdout)
 
 
 def beside(label, arguments, rounds, env):
-    """Prints the mean ratio and its standard error, and gives each conda's last answer."""
-    bases, ratios, seconds, answers = [], [], {}, {}
-    for turn in range(rounds):
+    """Prints the mean ratios and their standard errors, and gives each conda's last answer."""
+    pairs, answers = [], {}
+    for turn in range(min(rounds, options.rounds)):
         seeded = env | {"PYTHONHASHSEED": str(turn)}  # the order of sets sways the classic solver
+        seconds = {}
         for prefix in (plain, ours) if turn % 2 else (ours, plain):
             seconds[prefix], answers[prefix] = timed(prefix, arguments, seeded)
-        bases.append(seconds[plain])
-        ratios.append(math.log(seconds[ours] / seconds[plain]))
-    added, error = statistics.mean(ratios), statistics.stdev(ratios) / math.sqrt(rounds)
-    line = f"{statistics.mean(bases):.2f} s, {math.expm1(added):+.1%} ± {error:.1%}"
-    print(f"{label}: {line}", flush=True)
+        pairs.append(seconds)
+    for clock in clocks():
+        base = statistics.mean(pair[plain][clock] for pair in pairs)
+        ratios = [math.log(pair[ours][clock] / pair[plain][clock]) for pair in pairs]
+        added, error = statistics.mean(ratios), statistics.stdev(ratios) / math.sqrt(len(pairs))
+        print(f"{label}, {clock}: {base:.2f} s, {math.expm1(added):+.1%} ± {error:.1%}", flush=True)
     return answers[plain], answers[ours]
 
 

@@ -12,14 +12,15 @@ from conda.history import History
 from conda_gpu_arch.session import allows, current
 from conda_gpu_arch.solvers.base import Plan
 from conda_gpu_arch.solving.advice import Adviser
-from conda_gpu_arch.solving.attempts import Attempts, CommandSearch
+from conda_gpu_arch.solving.attempts import Attempts, build_patterns
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.base.settings import FILTER
 from gpu_arch.base.terminal import printable
 from gpu_arch.errors import GpuArchError
 from gpu_arch.judge import decision
 from gpu_arch.judge.conda.builds import CondaBuilds
 from gpu_arch.judge.conda.records import by_name
-from gpu_arch.judge.conda.sets import Members, Request, asks_for_cpu
+from gpu_arch.judge.conda.sets import Members, Request
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.report import conda as report
 from gpu_arch.resolve.conda_changes import SpecSearch, with_pins, with_specs_restored
@@ -41,12 +42,9 @@ def check(prefix: str, verbose: bool) -> None:
     if (of_concern and not builds.filter.active) or not context.machine.gpus:
         return
 
-    history = History(prefix).get_requested_specs_map().items()
-    for_cpu = [
-        name for name, spec in history if asks_for_cpu(name, str(spec.get_raw_value("build")))
-    ]
+    patterns = build_patterns(History(prefix).get_requested_specs_map().values())
     # Each package is judged as if it were installed now, so that a CPU build counts too.
-    request = Request(reinstalled=packages, for_cpu=for_cpu)
+    request = Request(reinstalled=packages, patterns=patterns)
     releases = Members(builds, request, packages, prefix).of(packages)
     flaws = decision.flaws(releases, context.machine, context.rules)
     if not (of_concern or flaws or any(member.assessment for member in releases)):
@@ -81,7 +79,7 @@ class _Replacer(Adviser):
         for name in [flaw.culprit.name for flaw in flaws if flaw.leaves_gpu_unused]:
             request = request.changing(name, replace(request.spec_of(name), build="*cuda*"))
         search = SpecSearch(self, request, self._plain)
-        goal = search.keeping_pins() or search.moving_pins()
+        goal = search.keeping_pins() or search.moving_pins() or search.on_cpu()
         if not goal:
             return None
         request, unmet = with_specs_restored(self._request, goal)

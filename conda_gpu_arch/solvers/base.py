@@ -72,6 +72,8 @@ class Filtered(Backend):  # type: ignore[misc]
     unfiltered_class: Any
     #: Whether a further solve is too short to need progress shown.
     quick = False
+    #: Whether the index may lack older builds, until `widen`.
+    is_partial = False
 
     def solve_once(self, *args: Any, **kwargs: Any) -> Any:
         """Run the solver itself. Our other methods make it follow the running plan."""

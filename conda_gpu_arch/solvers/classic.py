@@ -16,9 +16,13 @@ class FilteredClassic(Filtered):
     def offered(self, name: str) -> list[Record]:
         return list(self._r.groups.get(name, ()))
 
-    def widen(self) -> bool:
+    @property
+    def is_partial(self) -> bool:  # type: ignore[override]
         # The solver starts on `current_repodata.json`, which lacks the older builds that may fit.
-        if self._repodata_fn == _WHOLE:
+        return bool(self._repodata_fn != _WHOLE)
+
+    def widen(self) -> bool:
+        if not self.is_partial:
             return False
         self.restore({"_repodata_fn": _WHOLE, "_index": None, "_prepared": False})
         return True

@@ -23,6 +23,7 @@ _FIELDS = {
     "size": "size",
     "sha256": "sha256",
     "md5": "md5",
+    "timestamp": "timestamp",
 }
 
 

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from conda.base.context import context
-from conda.exceptions import CondaError, UnsatisfiableError
 from conda.models.channel import Channel
 from conda.models.match_spec import MatchSpec
 
 from conda_gpu_arch import host
-from conda_gpu_arch.solving.attempts import CommandSearch
+from conda_gpu_arch.solving.attempts import UnfitError
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.base.locations import redact
 from gpu_arch.base.terminal import printable
 from gpu_arch.errors import InputError
@@ -38,24 +38,13 @@ from gpu_arch.resolve.conda_changes import SpecSearch, uses_gpu, with_pins, with
 from gpu_arch.resolve.conda_request import CondaRequest, reach
 
 
-class UnfitError(UnsatisfiableError):  # type: ignore[misc]
-    """Refuses a request. conda may retry after this kind of error, and prints only the last."""
-
-    def __init__(self, text: str, allow_retry: bool) -> None:
-        self.allow_retry = allow_retry
-        CondaError.__init__(self, text)  # the parent would compose a text of its own
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 class Adviser:
     """Solves the running command with other specs. It is a `TrialSolver`."""
 
     def __init__(self, search: CommandSearch, own: Solution) -> None:
         self.builds = search.members.builds
         self._search, self._attempts, self._own = search, search.attempts, own
-        self._plain = search.members.of(own.packages)
+        self._plain = search.as_it_is(own).settled.releases
         #: conda's form of each spec that the user gives now or gave earlier.
         self._specs = {_convert(one): one for one in self._attempts.wanted}
         self._request = CondaRequest(tuple(self._specs), CondaEnvironment(), platform="")

@@ -1,4 +1,7 @@
-"""Runs one solver several times on one request, and leaves it as the chosen run left it."""
+"""Runs one solver several times on one request, and leaves it as the chosen run left it.
+
+conda's own solve waits for this module's imports, so it must not import the judge.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from conda.base.constants import UpdateModifier
 from conda.base.context import context
@@ -15,6 +18,7 @@ from conda.common.constants import NULL
 from conda.core.prefix_data import PrefixData
 from conda.core.solve import get_pinned_specs
 from conda.exceptions import (
+    CondaError,
     PackagesNotFoundError,
     ResolvePackageNotFound,
     SpecsConfigurationConflictError,
@@ -24,19 +28,7 @@ from conda.history import History
 
 from conda_gpu_arch.host import no_update_notice
 from conda_gpu_arch.solvers.base import PLAN, Filtered, Plan
-from gpu_arch.errors import GpuArchError
-from gpu_arch.judge.conda.records import (
-    ARCH_FLOOR,
-    Environment,
-    Record,
-    Solution,
-    Spec,
-    by_name,
-    same_file,
-    stem,
-)
-from gpu_arch.judge.conda.search import Found, Search
-from gpu_arch.judge.conda.sets import Members
+from gpu_arch.judge.conda.records import ARCH_FLOOR, Environment, Record, Solution, Spec, by_name
 
 #: The ways in which solvers say that there is no solution.
 UNSOLVABLE = (
@@ -54,6 +46,17 @@ _OPTIONS = (
     "force_remove",
     "should_retry_solve",
 )
+
+
+class UnfitError(UnsatisfiableError):  # type: ignore[misc]
+    """Refuses a request. conda may retry after this kind of error, and prints only the last."""
+
+    def __init__(self, text: str, allow_retry: bool) -> None:
+        self.allow_retry = allow_retry
+        CondaError.__init__(self, text)  # the parent would compose a text of its own
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class Attempts:
@@ -156,47 +159,6 @@ class Attempts:
         return solution.answer
 
 
-class CommandSearch(Search):
-    """Searches for a solution without flaws, for the request of the running command."""
-
-    def __init__(self, attempts: Attempts, members: Members, hide_arch: bool = False) -> None:
-        self.attempts = attempts
-        self.hide_arch = hide_arch
-        super().__init__(_HostSolver(attempts, hide_arch), members)
-
-    def for_specs(self, specs: list[Spec], without: Iterable[Record] = ()) -> Found | None:
-        """Return what the command would get with other specs."""
-        return self.trial(_HostSolver(self.attempts, self.hide_arch, specs), without)
-
-
-class _HostSolver(NamedTuple):
-    """Runs conda's solver for `Search`, with the user's specs or with others."""
-
-    attempts: Attempts
-    hide_arch: bool
-    specs: list[Spec] | None = None
-
-    def offered(self, name: str) -> list[Record]:
-        return self.attempts.solver.offered(name)
-
-    def widen(self) -> bool:
-        return self.attempts.solver.widen()
-
-    def solve(self, excluded: Sequence[Record], replaced: Sequence[Record]) -> Solution | None:
-        attempts = self.attempts
-        # Once no installed package needs sparing, the solver is to see the real GPUs.
-        spared = by_name(attempts.out_of_range).keys() - by_name(replaced).keys()
-        plan = Plan(excluded, replaced, self.hide_arch and bool(spared), repeated=True)
-        solution = attempts.again(plan, self.specs)
-        if not solution:
-            return None
-        for name, record in solution.packages.items():
-            if plan.excludes(record) and not same_file(record, attempts.installed.get(name)):
-                raise GpuArchError(
-                    f"this release of the {attempts.solver.solver_name} solver took "
-                    f"{stem(record)} though told not to; upgrade gpu-arch"
-                )
-        wanted = {spec.name for spec in (*(self.specs or attempts.specs), *attempts.history)}
-        if (wanted & attempts.first_names) - solution.packages.keys():
-            return None  # removing what the user wants is no way to make it fit
-        return solution
+def build_patterns(specs: Iterable[Spec]) -> list[tuple[str, str]]:
+    """Return what `Request.patterns` holds."""
+    return [(spec.name, spec.get_raw_value("build") or "") for spec in specs]

@@ -1,16 +1,19 @@
-"""Replaces the flawed builds in conda's own solution, and tells the user what changed."""
+"""Replaces the flawed builds in conda's own solution, and tells the user what changed.
+
+`advice` is slow to import and most commands need none, so it is imported where it is used.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from conda.base.constants import UpdateModifier
+from conda.base.constants import DepsModifier, UpdateModifier
 from conda.base.context import context
 from conda.models.version import VersionOrder
 
 from conda_gpu_arch.session import Session, step_aside
-from conda_gpu_arch.solving.advice import Adviser, UnfitError, refusal
-from conda_gpu_arch.solving.attempts import Attempts, CommandSearch
+from conda_gpu_arch.solving.attempts import Attempts, UnfitError, build_patterns
+from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.base.names import CONDA, required_name
 from gpu_arch.errors import GpuArchError
 from gpu_arch.judge import decision
@@ -21,16 +24,16 @@ from gpu_arch.judge.conda.records import (
     Environment,
     Record,
     Solution,
+    Spec,
     is_toolchain,
     reach,
-    same_file,
     stem,
-    toolkit_major,
 )
 from gpu_arch.judge.conda.search import Found
-from gpu_arch.judge.conda.sets import Members, Request, asks_for_cpu
+from gpu_arch.judge.conda.sets import CPU_ONLY, Members, Request
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.model import Outcome
+from gpu_arch.packages.interpreter import version_of
 from gpu_arch.report import conda as report
 from gpu_arch.report.installs import remark
 
@@ -46,7 +49,7 @@ def choose(session: Session, attempts: Attempts, own: Solution, hide_arch: bool)
     try:
         search, found = _first_fit(searches, own)
         # Every message is made before one is printed, so that a fault leaves no half of a report.
-        messages = [*_choices(search, own, found), *_warnings(search, own, found, session.told)]
+        messages = [*_choices(search, own, found), *_warnings(search, found, session.told)]
     except UnfitError:
         attempts.rewind()  # conda may try again, with fewer packages frozen
         raise
@@ -66,7 +69,7 @@ def _first_fit(searches: list[CommandSearch], own: Solution) -> tuple[CommandSea
         found = search.improve(own)
         flaw = found.settled.refusal
         if not flaw:
-            return search, _with_newest_toolkit(search, found)
+            return search, found
 
     toolkit = own.packages.get(TOOLKIT)
     members = search.members
@@ -76,6 +79,8 @@ def _first_fit(searches: list[CommandSearch], own: Solution) -> tuple[CommandSea
     if chose_unfit_toolkit and not search.attempts.will_retry(search.attempts.failure):
         # Nothing for that toolkit can run here, and the user chose it.
         return search, search.as_it_is(own)
+    from conda_gpu_arch.solving.advice import refusal
+
     assert flaw
     raise refusal(search, own, flaw, search.attempts.failure)
 
@@ -88,6 +93,8 @@ def refusal_by_range(
     names = [name for name, record in packages.items() if session.builds.out_of_range(record)]
     if not names:
         return error
+    from conda_gpu_arch.solving.advice import refusal
+
     request = Request(
         {spec.name for spec in attempts.specs}, names, offered=attempts.solver.offered
     )
@@ -102,12 +109,11 @@ def _requests(attempts: Attempts, builds: CondaBuilds, packages: Environment) ->
     """Interpret the command: first as replacing all that the user may mean, then the least."""
     asked = reach(packages, (spec.name for spec in attempts.specs), _is_metapackage_of)
     asked = asked.union(*map(builds.family, asked))
-    any_toolkit, for_cpu = False, []
-    for spec in (*attempts.wanted, *attempts.pins):
-        if is_toolchain(spec.name) and spec.name in packages and spec.match(packages[spec.name]):
-            any_toolkit = True
-        if asks_for_cpu(spec.name, str(spec.get_raw_value("build"))):
-            for_cpu.append(spec.name)
+    specs = [*attempts.wanted, *attempts.pins]
+    any_toolkit = any(_chooses_toolkit(spec, packages) for spec in specs)
+    patterns = build_patterns(specs)
+    if attempts.option("deps_modifier") == DepsModifier.NO_DEPS:
+        patterns.append((CPU_ONLY, ""))  # a CUDA build would lack its libraries
     reinstalled = [spec.name for spec in attempts.specs] if context.force_reinstall else []
 
     # A pin with a name alone tells conda to keep whichever build is installed.
@@ -122,57 +128,25 @@ def _requests(attempts: Attempts, builds: CondaBuilds, packages: Environment) ->
         most = reach(installed, least) - locked
     else:
         most = reach(installed, least, lambda _, child: child.name in _METAPACKAGES) - locked
+    solver = attempts.solver
     request = Request(
-        asked | most, most, any_toolkit, reinstalled, for_cpu, attempts.solver.offered
+        asked | most, most, any_toolkit, reinstalled, patterns, solver.offered, solver.is_partial
     )
     return [request] if most == least else [request, request._replace(replace=least)]
+
+
+def _chooses_toolkit(spec: Spec, packages: Environment) -> bool:
+    """Tell whether a spec names a version of CUDA, and allows no earlier major than was taken."""
+    taken = packages.get(spec.name)
+    if not taken or not is_toolchain(spec.name) or not spec.version or not spec.match(taken):
+        return False
+    return not spec.version.match(f"{version_of(taken.version).major - 1}.99")
 
 
 def _is_metapackage_of(parent: Record, child: Record) -> bool:
     """Tell whether `parent` pins the exact build of a `child` of its own release."""
     pins = (spec.split() for spec in parent.depends if required_name(spec) == child.name)
     return parent.version == child.version and any(len(pin) == 3 for pin in pins)
-
-
-def _with_newest_toolkit(search: CommandSearch, found: Found) -> Found:
-    """Take the newest CUDA major that fits, if that gives the same releases.
-
-    Denied CUDA 13, libmamba may pass over a release's CUDA 12 build for its CUDA 11 build.
-    """
-    taken = found.solution.packages.get(TOOLKIT)
-    was_excluded = any(exclusion.name == TOOLKIT for exclusion in search.set_aside)
-    if not was_excluded or not taken or not search.members.is_new(taken):
-        return found
-
-    majors = {}
-    for record in search.attempts.solver.offered(TOOLKIT):
-        if not search.members.builds.by_metadata(record):
-            majors[record] = toolkit_major(record) or 0
-    newest = max(majors.values(), default=0)
-    if newest <= (toolkit_major(taken) or 0):
-        return found
-
-    older = [record for record, major in majors.items() if major < newest]
-    other = search.for_specs(search.attempts.specs, without=older)
-    if other and _is_as_good(search, other, found):
-        return other
-    return found
-
-
-def _is_as_good(search: CommandSearch, other: Found, found: Found) -> bool:
-    """Tell whether `other` moves no more installed packages, and lowers no package that matters."""
-    has_more_flaws = len(other.settled.flaws) > len(found.settled.flaws)
-    if has_more_flaws or TOOLKIT not in other.solution.packages:
-        return False
-    wanted = {spec.name for spec in search.attempts.wanted}
-    for name, record in found.solution.packages.items():
-        rival = other.solution.packages.get(name)
-        if not search.members.is_new(record) and not same_file(record, rival):
-            return False
-        matters = name in wanted or TOOLKIT in map(required_name, record.depends)
-        if matters and rival and VersionOrder(rival.version) < VersionOrder(record.version):
-            return False
-    return True
 
 
 def _choices(search: CommandSearch, own: Solution, found: Found) -> Iterator[str]:
@@ -184,12 +158,15 @@ def _choices(search: CommandSearch, own: Solution, found: Found) -> Iterator[str
     for exclusion in found.settled.exclusions:
         before, after = exclusion.move.member, releases.counterpart(exclusion.move.member)
         if not after or (after.package, after.assessment) != (before.package, before.assessment):
-            names = [name for name in builds.family(before.name) if name in wanted]
+            names = [name for name in builds.family(before.name) if name in (*wanted, *flaws)]
             flaws.setdefault(names[0] if names else before.name, exclusion.flaw)
     # That a metapackage follows the other packages needs no line.
     for name in [name for name in flaws if name not in _METAPACKAGES] or flaws:
-        line = report.choice(releases.get(name, CONDA), flaws[name], builds.context.machine)
-        yield report.with_details([line], [flaws[name]], context.verbose)
+        flaw = flaws[name]
+        # jax may stay at its release while jaxlib, which has the CUDA build, goes back.
+        taken = releases.get(flaw.culprit.name if flaw.leaves_gpu_unused else name, CONDA)
+        line = report.choice(taken, flaw, builds.context.machine)
+        yield report.with_details([line], [flaw], context.verbose)
 
     explained = set(flaws).union(*map(builds.family, flaws))
     for name in wanted if flaws else ():
@@ -204,7 +181,7 @@ def _choices(search: CommandSearch, own: Solution, found: Found) -> Iterator[str
             )
 
 
-def _warnings(search: CommandSearch, own: Solution, found: Found, told: set[str]) -> Iterator[str]:
+def _warnings(search: CommandSearch, found: Found, told: set[str]) -> Iterator[str]:
     """Warn of new builds, and of installed ones that were asked for or gain a dependent.
 
     The builds that need no second look once they are installed are added to `told`.
@@ -227,8 +204,14 @@ def _warnings(search: CommandSearch, own: Solution, found: Found, told: set[str]
             if name in names:
                 yield _warning(flaw, report.TOOLKIT_IS_KEPT)
         elif flaw.leaves_gpu_unused:
-            command = Adviser(search, own).for_gpus(is_carried_out=True)
-            if command or flaw.fails or flaw.culprit.displaced:
+            from conda_gpu_arch.solving.advice import Adviser
+
+            command = Adviser(search, found.solution).for_gpus(is_carried_out=True)
+            project = {name, *search.members.builds.family(name)}
+            is_told = any(one.name in project for one in found.settled.exclusions)
+            # Where the CPU build is our choice, that has been said.
+            is_news = (flaw.fails or decision.is_avoided(flaw)) and not is_told
+            if command or is_news:
                 yield _warning(flaw, report.cuda_build(command))
         elif any(member.is_new for member in flaw.involved):
             yield _warning(flaw, report.cure(flaw))

@@ -70,6 +70,17 @@ class Bound(NamedTuple):
     below: str = ""
     #: Whether they also fail without the package, which they do not require.
     is_required: bool = False
+    #: If given, it is for this subdir's conda builds that depend on the package, not for wheels.
+    conda_subdir: str = ""
+
+
+class PtxSince(NamedTuple):
+    """The first builds of a project that run on a newer GPU through their PTX."""
+
+    release: str
+    #: The CUDA major that they must be built with too, or a later one.
+    cuda: str
+    source: str
 
 
 class Libraries(NamedTuple):
@@ -104,6 +115,9 @@ class Rule(NamedTuple):
     support_library: bool = False
     needed_only_for: str = ""
     unsupported: tuple[Unsupported, ...] = ()
+    ptx_since: PtxSince | None = None
+    #: The conda packages that people install to use the GPU, and that have CPU builds too.
+    prefers_cuda: tuple[str, ...] = ()
     built_against: BuiltAgainst | None = None
     bounds: tuple[Bound, ...] = ()
     libraries: Libraries | None = None
@@ -129,7 +143,7 @@ class Rule(NamedTuple):
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
-_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound, Libraries)
+_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound, PtxSince, Libraries)
 
 
 class Rules:
@@ -150,6 +164,8 @@ class Rules:
                     else:
                         self._by_package[ecosystem, name] = rule
         self.of = cache(self._of)
+        #: The conda packages for which a CUDA build that fits is taken in place of a CPU build.
+        self.preferring_cuda = frozenset(name for rule in self for name in rule.prefers_cuda)
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._by_project.values())
@@ -233,6 +249,8 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         action=action,
         core=fields.texts(stored, "core"),
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
+        ptx_since=_parse_ptx_since(stored.get("ptx_since")),
+        prefers_cuda=fields.texts(stored, "prefers_cuda"),
         built_against=_parse_built_against(stored.get("built_against")),
         bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
         libraries=_parse_libraries(stored.get("libraries")),
@@ -264,6 +282,15 @@ def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | Non
     )
     if (entry.releases or entry.published_with or entry.checks_cuda) and not entry.source:
         raise ValueError("the releases that it is built against need a source")
+    return entry
+
+
+def _parse_ptx_since(stored: Mapping[str, Any] | None) -> PtxSince | None:
+    if stored is None:
+        return None
+    entry = _parse_fields(PtxSince, stored)
+    if not (_VERSION.fullmatch(entry.release) and entry.cuda.isdecimal() and entry.source):
+        raise ValueError("its ptx_since needs a release, a CUDA major and a source")
     return entry
 
 

@@ -12,9 +12,18 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.names import CONDA
 from gpu_arch.catalog.rules import Rules
-from gpu_arch.judge.decision import Action, Situation, action_for, allowed_moves, flaws, is_barred
+from gpu_arch.judge.decision import (
+    Action,
+    Situation,
+    action_for,
+    allowed_moves,
+    flaws,
+    is_avoided,
+    is_barred,
+)
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Flaw, Move, Strength
+from gpu_arch.judge.kinds.misfits import is_misfit
 from gpu_arch.judge.sets import Member, Presence, ReleaseSet
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.interpreter import version_of
@@ -154,21 +163,24 @@ class _Search:
             found = flaws_of_command(releases, self.machine, self.rules)
             after = replace(self, releases=releases, flaws=found, exclusions=exclusions)
             if flaw.strength is Strength.PREFER:
-                after._escape_what_must_go()
-            releases, found = after.releases, after.flaws
-            if flaw.identity in {other.identity for other in found}:
+                after._escape_what_must_go({other.identity for other in self.flaws})
+            if flaw.identity in {other.identity for other in after.flaws}:
                 continue  # the host was not free to change it
-            if flaw.strength is Strength.PREFER and not self._is_fair_trade(releases, found):
+            if flaw.strength is Strength.PREFER and not self._is_fair_trade(flaw, after):
                 continue
-            self.releases, self.flaws, self.exclusions = releases, found, after.exclusions
+            self.releases, self.flaws = after.releases, after.flaws
+            self.exclusions = after.exclusions
             return True
         return False
 
-    def _escape_what_must_go(self) -> None:
+    def _escape_what_must_go(self, known: set[tuple[str, ...]]) -> None:
         """Filter the result of a preference: its first release may be a misfit, the next not."""
         for _ in range(_MOST_ROUNDS):
             flaw = self.next_flaw()
-            if not flaw or flaw.strength is not Strength.FILTER or not self.escape(flaw):
+            if flaw and flaw.strength is not Strength.FILTER:
+                misfits = [one for one in self.flaws if is_avoided(one) and is_misfit(one)]
+                flaw = next((one for one in misfits if one.identity not in known), None)
+            if not flaw or not self.escape(flaw):
                 return
 
     def _exclusions_with(self, flaw: Flaw, move: Move) -> list[Exclusion]:
@@ -185,17 +197,20 @@ class _Search:
                 exclusions.append(Exclusion(other, other.moves[0], self.machine, self.rules))
         return exclusions
 
-    def _is_fair_trade(self, releases: ReleaseSet, found: Sequence[Flaw]) -> bool:
+    def _is_fair_trade(self, avoided: Flaw, result: _Search) -> bool:
         """Tell whether a result meets a preference without losing anything more important."""
         known = {flaw.identity for flaw in self.flaws}
-        for flaw in found:
-            if flaw.fails and flaw.strength is not Strength.PREFER and flaw.identity not in known:
+        for flaw in result.flaws:
+            is_grave = is_misfit(flaw) or (flaw.fails and flaw.strength is not Strength.PREFER)
+            if is_grave and flaw.identity not in known:
                 return False
+        # conda has CPU builds of the same releases, and one of those is better than a crash.
+        may_lose_gpu = avoided.culprit.key[0] == CONDA and is_misfit(avoided)
         for before in self.releases:
-            after = releases.counterpart(before)
+            after = result.releases.counterpart(before)
             if not before.is_new and after and after.is_new:
                 return False
-            if _has_kernels(before) and after and after.outcome is Outcome.CPU:
+            if _has_kernels(before) and after and after.outcome is Outcome.CPU and not may_lose_gpu:
                 return False
             if after and _is_read_wheel(before) and not _is_read_wheel(after):
                 return False  # it may be an sdist, which would take an hour to build

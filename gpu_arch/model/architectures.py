@@ -77,7 +77,11 @@ def is_jetson(capability: Capability) -> bool:
 
 
 def doubts_desktop_code(tegra: Capability, cuda: int | None) -> bool:
-    """Tell whether desktop code of a CUDA major is known to fail on a Tegra GPU."""
+    """Tell whether desktop code of a CUDA major is known to fail on a Tegra GPU.
+
+    Before CUDA 13, servers and Tegra had toolkits that are incompatible. conda-forge keeps them
+    apart with `arm-variant` (conda-forge/conda-forge-repodata-patches-feedstock#973).
+    """
     return cuda is not None and cuda < _DESKTOP_CODE_FROM.get(tegra, 0)
 
 

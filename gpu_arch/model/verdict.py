@@ -334,16 +334,15 @@ def _load_of(
 
 
 def _load_by_hardware(entry: FatbinEntry, gpu: Capability, cuda: int | None) -> Load:
+    built_for_tegra = architectures.is_tegra(entry.target.capability)
+    # PTX is no way round this, since it is the server toolkit's libraries that fail on Tegra.
+    if not built_for_tegra and architectures.doubts_desktop_code(gpu, cuda):
+        return Load.AS_OLD_DESKTOP_CODE
     if entry.target.ptx:
         return Load.THROUGH_PTX
-    built_for_tegra = architectures.is_tegra(entry.target.capability)
     if built_for_tegra == architectures.is_tegra(gpu):
         return Load.DIRECTLY
-    if built_for_tegra:
-        return Load.AS_TEGRA_CODE
-    if architectures.doubts_desktop_code(gpu, cuda):
-        return Load.AS_OLD_DESKTOP_CODE
-    return Load.AS_DESKTOP_CODE
+    return Load.AS_TEGRA_CODE if built_for_tegra else Load.AS_DESKTOP_CODE
 
 
 def _load_by_driver(entry: FatbinEntry, driver: CudaVersion | None) -> Load:

@@ -15,7 +15,7 @@ from gpu_arch.report.words import card, details, listed, why, your_gpus
 
 ASK_THE_DOCTOR = "`conda doctor` shows what would fit."
 NOT_SOLVED = "It was named by its file, so conda does not look for another build."
-TOOLKIT_IS_KEPT = "It is kept, since you named or pinned the toolkit or its compiler."
+TOOLKIT_IS_KEPT = "It is kept, since you named or pinned that version of CUDA."
 LET_RANGE_THROUGH = 'To install it anyway, set CONDA_OVERRIDE_CUDA_ARCH="".'
 THIS_FITS = "This fits: {}"
 FOR_CPU = "For the CPU only: {}"
@@ -29,12 +29,22 @@ _PASSED, _FAILED = "\N{WHITE HEAVY CHECK MARK}", "\N{CROSS MARK}"
 def choice(taken: Member | None, flaw: Flaw, machine: Machine) -> str:
     """Say which build is installed in place of conda's own choice, which had the flaw."""
     misfit = flaw.culprit.assessment if flaw.of_kernels else None
-    if not taken or not misfit:
+    if not taken or not (misfit or flaw.leaves_gpu_unused):
         return installs.escape(taken, flaw)
-    if taken.version == flaw.culprit.version or is_cpu_build(taken.package.build):
-        return installs.escape(taken, flaw)  # only the build strings tell the two apart
-    release = replace(taken, package=replace(taken.package, build=""))
-    return installs.choice(release, [misfit], machine)
+
+    verb = "Installing" if taken.is_new else "Keeping"
+    release, wanted = f"{taken.name} {taken.version}", flaw.culprit.version
+    if not misfit:
+        cpu = "its CPU build" if wanted == taken.version else f"the CPU build of {wanted}"
+        return f"{verb} the CUDA build of {release} for {your_gpus(machine)}, in place of {cpu}."
+    if taken.outcome is Outcome.CPU or is_cpu_build(taken.package.build):
+        cuda = "its CUDA build" if wanted == taken.version else f"the CUDA build of {wanted}"
+        return f"{verb} the CPU build of {release}, since {cuda} {flaw.reason}."
+    is_unmeasured = misfit.avoided and taken.outcome is Outcome.UNKNOWN
+    if taken.version == wanted or is_unmeasured:
+        return installs.escape(taken, flaw)  # this names the builds, and does not say that one runs
+    without_build = replace(taken, package=replace(taken.package, build=""))
+    return installs.choice(without_build, [misfit], machine)
 
 
 def downgrade(name: str, taken: str, wanted: str, flaw: Flaw, machine: Machine) -> str:

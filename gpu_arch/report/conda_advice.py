@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpu_arch.base.locations import redact
 from gpu_arch.model import Evidence, Machine, Outcome
+from gpu_arch.packages.conda_spec import is_cpu_build
 from gpu_arch.packages.platforms import subdir_of
 from gpu_arch.report.commands import render
 from gpu_arch.report.words import listed, why, your_gpus
@@ -56,10 +57,17 @@ def notes(fit: CondaFit) -> Iterator[str]:
                 yield f"{release}: {why(verdict)}"
             elif verdict.evidence is Evidence.DECLARED:
                 yield f"{release} should run, but has not been measured."
+    for name, spec in fit.changes.items():
+        if spec and is_cpu_build(spec.build):
+            yield f"{name} will not use the GPU: no CUDA build of it is known to fit."
     if fit.moved:
         yield f"Changed, since nothing fits as asked: {', '.join(fit.moved)}"
     if fit.from_catalog:
         yield "No channel was read, so this is from the catalog alone, and has not been solved."
+
+
+def offer_of_machine_code(fit: CondaFit, machine: Machine) -> str:
+    return f"For machine code on {your_gpus(machine)}, which starts faster: {summary(fit)}"
 
 
 def why_unsolved(advice: CondaAdvice) -> str:

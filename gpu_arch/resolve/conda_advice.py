@@ -75,8 +75,8 @@ class CondaAdvice:
 
     @property
     def is_in_need(self) -> bool:
-        """Tell whether the specs need a change."""
-        return bool(self.flaws or self.lacks_cuda)
+        """Tell whether the specs need a change, or there is one to offer."""
+        return bool(self.flaws or self.lacks_cuda or self.faster)
 
     @property
     def lacks_cuda(self) -> bool:
@@ -107,12 +107,19 @@ class CondaAdvice:
     def best(self) -> CondaFit | None:
         """Find the least change that works. If no channel can be read, go by the catalog."""
         try:
-            fit = self._search()
+            fit = self._search() or self._on_cpu()
         except FetchError as error:
             self.why_unread = str(error)
             return advice_on([self.request], self._context, offline=True)[0].best
         # The catalog cannot say that packages which it does not know are free of CUDA.
         return None if fit and fit.from_catalog and not uses_gpu(fit.releases) else fit
+
+    @cached_property
+    def faster(self) -> CondaFit | None:
+        """Find a change that gives machine code, where the specs work only through PTX."""
+        sets = replace(self._sets, baseline=self.plain)
+        goal = SpecSearch(sets, self.request, self.plain).with_machine_code()
+        return pinned(self._sets, self.request, goal) if goal else None
 
     def _search(self) -> CondaFit | None:
         """Try the user's versions with each CUDA and channel, and only then move the versions."""
@@ -128,6 +135,12 @@ class CondaAdvice:
                     return fit
         search = SpecSearch(sets, widest, self._meant)
         return advice_for(search.keeping_pins()) or advice_for(search.moving_pins())
+
+    def _on_cpu(self) -> CondaFit | None:
+        """Pin the CPU builds that the plugin would take, unless another Python has a fit."""
+        sets = replace(self._sets, baseline=self.plain)
+        goal = SpecSearch(sets, self.request, self.plain).on_cpu()
+        return pinned(self._sets, self.request, goal) if goal and not self.other_python() else None
 
     def _requests_to_try(self) -> list[CondaRequest]:
         """Return the request as it is, then with the driver's CUDA, then on conda-forge."""
@@ -152,7 +165,7 @@ class CondaAdvice:
         if freed == self.request or self.why_unread:
             return None
         fit = self.anew(freed).best
-        python = fit.releases.get("python", CONDA) if fit else None
+        python = fit.releases.get("python", CONDA) if fit and uses_gpu(fit.releases) else None
         return ".".join(python.version.split(".")[:2]) if python else None
 
     def why_no_solution(self, request: CondaRequest) -> str:

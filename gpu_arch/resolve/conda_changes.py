@@ -17,10 +17,17 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.conda.builds import CondaBuilds, is_for_cuda, package_of
 from gpu_arch.judge.conda.records import TOOLKIT, Record
 from gpu_arch.judge.decision import flaws
+from gpu_arch.judge.kinds.misfits import is_misfit
 from gpu_arch.judge.search import Settled
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Outcome
-from gpu_arch.packages.conda_spec import CondaSpec, conda_version_key, is_cuda_build, variant_glob
+from gpu_arch.packages.conda_spec import (
+    CondaSpec,
+    conda_version_key,
+    is_cpu_build,
+    is_cuda_build,
+    variant_glob,
+)
 from gpu_arch.resolve.conda_request import (
     CondaRequest,
     has_version_of_cuda,
@@ -81,6 +88,27 @@ class SpecSearch:
         pinned = [spec for spec in self._for_any_cuda.specs if spec.versions]
         return move_pins(self, {spec.name for spec in pinned if self._bears_on_gpu(spec)}, set())
 
+    def with_machine_code(self) -> Goal | None:
+        """Find a set in which the builds that have only PTX for a GPU give way, at any version."""
+        slow: list[Record] = []
+        for member in self._plain:
+            if member.outcome is Outcome.JIT:
+                slow += self._builds_of(member.name, Outcome.UNKNOWN, Outcome.JIT)
+        if not slow:
+            return None
+        request = self._for_any_cuda
+        for spec in filter(self._bears_on_gpu, request.specs):
+            request = request.changing(spec.name, replace(spec, versions=""))
+        goal = self._with_cuda_builds(request, slow)
+        return goal if goal and uses_gpu(goal.releases) else None
+
+    def on_cpu(self) -> Goal | None:
+        """Find the set that the plugin falls back on, if the request gives one that crashes."""
+        crashes = any(map(is_misfit, flaws(self._plain, self._machine, self._rules)))
+        goal = self._solve(self._request, []) if crashes else None
+        found = flaws(goal.releases, self._machine, self._rules) if goal else []
+        return goal if any(flaw.leaves_gpu_unused for flaw in found) else None
+
     def _specs_for_any_cuda(self) -> Iterator[CondaSpec]:
         for spec in self._request.specs:
             if not has_version_of_cuda(spec.name, self._rules):
@@ -117,7 +145,8 @@ class SpecSearch:
             allowed = list(filter(spec.allows_version, versions)) or [spec.plain_version]
             asked, taken = max(map(conda_version_key, allowed)), conda_version_key(member.version)
             if self._builds.is_judged(name):
-                versions &= set(self._working_releases(name))
+                # A pin that must move anyway moves to machine code, where there is any.
+                versions &= self._releases(name, Outcome.RUNS) or self._releases(name, Outcome.JIT)
             low, high = sorted([asked, taken])
             between = [version for version in versions if low < conda_version_key(version) < high]
             between.sort(key=conda_version_key, reverse=taken < asked)
@@ -125,10 +154,11 @@ class SpecSearch:
             for version in [*between[:_MOST_RELEASES_TRIED], member.version]:
                 yield name, version
 
-    def _working_releases(self, name: str) -> Iterator[str]:
+    def _releases(self, name: str, outcome: Outcome) -> set[str]:
+        versions: set[str] = set()
         for relative in self._builds.family(name) or [name]:
-            for record in self._builds_of(relative, Outcome.RUNS, Outcome.JIT):
-                yield record.version
+            versions.update(record.version for record in self._builds_of(relative, outcome))
+        return versions
 
     def _find_goal(self, request: CondaRequest) -> Goal | None:
         """Find a set that the request allows, and whose CUDA builds are known to run."""
@@ -240,4 +270,6 @@ def with_pin(request: CondaRequest, member: Member) -> CondaRequest:
         if word:
             glob = f"*{word[0]}*" if word.start() else f"{word[0]}*"
         new = replace(old, versions=member.version, build=glob)
+    elif is_cpu_build(build) and member.displaced and is_for_cuda(member.displaced.package):
+        new = replace(old, build=variant_glob(build) or "")
     return request.changing(member.name, new)

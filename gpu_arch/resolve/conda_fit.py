@@ -15,7 +15,7 @@ from gpu_arch.evidence.lookup import declared_row
 from gpu_arch.judge.conda.builds import CondaBuilds, artifact_of
 from gpu_arch.judge.conda.records import TOOLKIT, Record, Solution, by_name
 from gpu_arch.judge.conda.search import Search
-from gpu_arch.judge.conda.sets import CPU_ONLY, Members, Request, asks_for_cpu
+from gpu_arch.judge.conda.sets import CPU_ONLY, Members, Request
 from gpu_arch.judge.decision import flaws
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.search import Settled
@@ -94,11 +94,10 @@ class CondaSets:
         return self._members(request).of(by_name(self.solver.solve(request)))
 
     def _members(self, request: CondaRequest) -> Members:
-        for_cpu = [CPU_ONLY] if request.environment.is_for_cpu else []
+        patterns = [(CPU_ONLY, "")] if request.environment.is_for_cpu else []
         for spec in request.specs:
-            if asks_for_cpu(spec.name, " ".join([spec.build, *spec.flags])):
-                for_cpu.append(spec.name)
-        asked = Request(request.names, for_cpu=for_cpu, offered=partial(self.offered, request))
+            patterns.append((spec.name, "*cpu*" if "cpu" in spec.flags else spec.build))
+        asked = Request(request.names, patterns=patterns, offered=partial(self.offered, request))
         return Members(self.builds, asked)
 
     def settled(self, request: CondaRequest, without: Sequence[Record]) -> Settled | None:

@@ -141,10 +141,13 @@ the newest toolkit that fits is taken, unless it costs a release:
       gives: {legacy: 2.0 cuda11}
       says: [Installing cuda-version 11.8]
 
-a toolkit that the user names is kept:
+a toolkit is kept only if the user names its version:
   gpus: "6.1"
   steps:
-    - run: create -n x cuda-nvcc cupy cudnn
+    - run: create -n x cuda-nvcc cuda-version>=12
+      gives: {cuda-version: 12.9 0, cuda-nvcc: 12.9 0}
+      says: [Installing cuda-version 12.9]
+    - run: install -n x cuda-nvcc=13 cupy cudnn
       gives: {cuda-version: 13.0 0, cupy: 14.0 cuda13, libcudnn: 9.10 h0}
       says: [cuda-version 13.0 0 will not run, you named or pinned]
 
@@ -194,14 +197,15 @@ nothing is removed to make room for a fit:
     - run: remove -n x plain
       gives: {modern: 1.0 0, libcudnn: 9.11 h0, plain: null}
 
-ending on the CPU comes with the command for a CUDA build:
+an older CUDA build is taken for a CPU build, and an update keeps it:
   gpus: "6.1"
   steps:
     - run: create -n x pytorch
-      gives: {pytorch: 2.8 cpu_0}
-      says: [libtorch 2.8 cuda129_0 will not run, pytorch 2.8 cpu_0 is a CPU build]
-    - follow: "For a CUDA build:"
       gives: {pytorch: 2.4 cuda120_0, libtorch: 2.4 cuda120_0}
+      says: [Installing pytorch 2.4, the newest that runs, 2.8 needs a newer GPU]
+    - run: update -n x --all
+      gives: {pytorch: 2.4 cuda120_0, libtorch: 2.4 cuda120_0}
+      says: [Keeping pytorch 2.4]
 
 cuda-arch follows the GPU, and its fallback build is no misfit:
   gpus: "9.0"

@@ -1,5 +1,7 @@
 """With the filter, conda takes what it would take from a channel that lacks the unfit files.
 
+If a project prefers CUDA and has a CUDA build that fits, its CPU builds count as unfit too.
+
 Where builds tie, solvers may take any of them. The plugin must then leave conda's own pick alone
 if it fits, and otherwise reach the same versions.
 """
@@ -21,6 +23,7 @@ RANGES = {">=7.0": {"7.0", "8.6", "12.0"}, "<10": {"6.1", "7.0", "8.6"}}
 TOOLKITS = {"12": {"6.1", "7.0", "8.6", "12.0"}, "13": {"8.6", "12.0"}}
 MACHINES = ["6.1", "6.1", "7.0", "12.0", "7.0,12.0", "6.1,8.6"]
 SEEDS = 5
+VARIANTS = "tensorflow-base"
 
 
 def generate(rng):
@@ -48,7 +51,23 @@ def generate(rng):
                 packages[label]["constrains"] = [f"__cuda_arch {declared}"]
                 runs_on[label] = RANGES[declared]
     apps = rng.sample(["app0", "app1", "app2"], rng.randint(2, 3))
-    return packages, runs_on, [app + rng.choice(["", "", "", ">=2", "=3"]) for app in apps]
+    request = [app + rng.choice(["", "", "", ">=2", "=3"]) for app in apps]
+
+    # Its rule prefers CUDA, and never refuses. Its newest release may have either kind alone.
+    for version in range(1, 4):
+        if version == 1 or rng.random() < 0.7:
+            packages[f"{VARIANTS} {version} cpu_0"] = {}
+        if rng.random() < 0.6:
+            label, code = f"{VARIANTS} {version} cuda_1", rng.choice(list(RUNS_ON))
+            packages[label], runs_on[label] = {"code": code, "build_number": 1}, RUNS_ON[code]
+    return packages, runs_on, [*request, VARIANTS]
+
+
+def without_unfit(packages, runs_on, gpus):
+    fit = {label: packages[label] for label in packages if gpus <= runs_on.get(label, gpus)}
+    if any(label.endswith("cuda_1") for label in fit):
+        return {label: fit[label] for label in fit if not label.endswith("cpu_0")}
+    return fit
 
 
 def taken(done):
@@ -69,8 +88,7 @@ def test_the_filter_equals_a_channel_without_the_unfit(host, new_conda, machine,
         packages, runs_on, request = generate(rng)
         gpus = rng.choice(MACHINES)
         case = (seed, gpus, request, packages)
-        needed = set(gpus.split(","))
-        fit = {label: packages[label] for label in packages if needed <= runs_on.get(label, needed)}
+        fit = without_unfit(packages, runs_on, set(gpus.split(",")))
 
         folder = tmp_path / f"all-{seed}"
         channel = write_channel(folder / "channel", packages)
@@ -81,7 +99,8 @@ def test_the_filter_equals_a_channel_without_the_unfit(host, new_conda, machine,
         assert "nothing more is filtered" not in done.stderr
         ours, own = taken(done), taken(plan(conda, *request, env=machine("")))
         if own <= fit.keys():
-            assert (ours, done.said) == (own, []), case
+            choices = [line for line in done.said if "is a CPU build" not in line]
+            assert (ours, choices) == (own, []), case
             continue
 
         changed += 1

@@ -125,10 +125,11 @@ def test_a_misfit_without_a_rule_gets_a_warning_once_it_is_installed(new_conda, 
 
 
 @pytest.mark.parametrize(("asked", "built"), [("jax", "jaxlib"), ("tensorflow", "tensorflow")])
-def test_a_cpu_build_of_another_framework_is_announced(asked, built, new_conda, machine, tmp_path):
+def test_other_frameworks_prefer_cuda_too(asked, built, new_conda, machine, tmp_path):
     packages = {f"{built} 2 cpu_py311_0": {}, "jax 2 pyh0_0": {"depends": ["jaxlib"]}}
     files = {"lib/libkernels.so": binary("maxwell_to_hopper")}
     conda_package(tmp_path / "more", built, "1", "cuda120_py311_0", files)
     conda = new_conda(using=[write_channel(tmp_path / "more", packages)])
-    assert "is a CPU build" in plan(conda, asked, env=machine("8.6")).stderr
+    done = plan(conda, asked, env=machine("8.6"))
+    assert (chosen(done)[built], f"the CUDA build of {built} 1" in done.stderr) == ("1", True)
     assert not plan(conda, asked, f"{built}=*=cpu*", env=machine("8.6")).said

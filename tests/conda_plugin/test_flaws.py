@@ -74,13 +74,13 @@ def test_a_measured_build_gives_way_to_a_cuda_build_that_fits(host, measured, ne
     channel, catalog = measured
     conda, env = new_conda(host, [channel]), machine("6.1") | {"GPU_ARCH_CATALOG": catalog}
     done = plan(conda, "llm", env=env)
-    assert (chosen(done)["llm"], done.solves) == ("1", 2)
+    assert (chosen(done)["llm"], done.solves) == ("1", 3)
     assert ["llm 1, the newest that runs" in line for line in done.said] == [True]
 
     # Its dependent is not to fall to the CPU either.
     assert chosen(plan(conda, "chat", env=env))["chat"] == "1"
 
-    done = plan(conda, "llm>=2", env=env)
+    done = plan(conda, "llm>=2=cuda*", env=env)
     assert chosen(done)["llm"] == "3"
     assert ["warning: llm 3 cuda129_0 will not run" in line for line in done.said] == [True]
 
@@ -91,10 +91,10 @@ def test_what_this_machine_has_measured_is_remembered(measured, new_conda, machi
     first = conda("create", "-n", "x", "llm", env=pascal)
     assert ["llm 3 cuda129_0 will not run" in line for line in first.said] == [True]
 
-    # Nothing is known of the older builds, so the newest stands. It is told before the download.
-    again = plan(conda, "-n", "y", "llm", env=pascal)
-    assert chosen(again)["llm"] == "3"
-    assert "llm 3 cuda129_0 will not run" in again.said[0]
+    # Nothing is known of the older builds. The CPU build is safe, and they are the last resort.
+    assert "Installing the CPU build of llm 3" in plan(conda, "-n", "y", "llm", env=pascal).said[0]
+    unmeasured = plan(conda, "-n", "y", "llm=*=cuda*", env=pascal)
+    assert (chosen(unmeasured)["llm"], "that runs" in unmeasured.stderr) == ("2", False)
     file = measured[0] / "linux-64" / "llm-3-cuda129_0.conda"
     url = f"{server.url}/linux-64/{file.name}#{hashlib.sha256(file.read_bytes()).hexdigest()}"
     assert "will not run" in conda("create", "-n", "y", "--dry-run", url, env=pascal).said[0]

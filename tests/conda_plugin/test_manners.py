@@ -73,7 +73,10 @@ def test_rattler_needs_no_copy_where_versions_and_build_strings_tell(beside, mac
     no_copies = "import conda_gpu_arch.solvers.rattler as ours; del ours.copy_repodata"
     conda, env = beside(no_copies, solver="rattler")
     conda("create", "-n", "x", "cudnn", "pytorch", env=env | machine("6.1"))
-    assert {"cudnn": "9.10 h0", "pytorch": "2.8 cpu_0"}.items() <= conda.installed("x").items()
+    assert (conda.installed("x")["cudnn"], conda.installed("x")["pytorch"]) == (
+        "9.10 h0",
+        "2.4 cuda120_0",
+    )
 
 
 def test_a_broken_catalog_is_one_warning_and_leaves_the_filter_on(new_conda, machine, tmp_path):
@@ -161,15 +164,6 @@ def test_sharded_repodata_is_filtered(host, new_conda, machine, serve, run, tmp_
     assert "app=1.0" in plan(conda, "app=2.0", env=pascal).json["message"]
     assert "repodata_shards.msgpack.zst" in server.sent
     assert not any(name.startswith("repodata.json") for name in server.sent)
-
-
-@pytest.mark.parametrize("host", HOSTS[:3])
-def test_a_cpu_build_that_is_merely_newer_comes_with_a_command(host, new_conda, machine):
-    conda = new_conda(host, ["newer-on-cpu", "main"], channel_priority="disabled")
-    done = plan(conda, "pytorch", env=machine("8.6"))
-    assert chosen(done)["pytorch"] == "2.9"
-    assert done.stderr.strip().endswith("--dry-run --json 'pytorch=2.8=cuda129*'")
-    assert not plan(conda, "pytorch=*=cpu*", env=machine("8.6")).said
 
 
 def test_search_is_not_filtered(new_conda, machine):

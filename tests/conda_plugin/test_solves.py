@@ -62,7 +62,7 @@ def test_a_lesser_channel_is_not_set_aside(host, priority, new_conda, pascal, tm
     [
         ("cudnn deep", {"deep": "1.0", "libcudnn": "9.10"}, "deep is held back to 1.0: deep 2.0"),
         ("patchy", {"patchy": "1.0", "libcudnn": "9.10"}, "patchy is held back to 1.0: patchy 3.0"),
-        ("cupy trainer", {"cupy": "13.6", "pytorch": "2.8"}, "cpu_0 is a CPU build"),
+        ("cupy trainer", {"cupy": "13.6", "pytorch": "2.8"}, "the CPU build of libtorch 2.8"),
     ],
 )
 def test_a_change_far_from_the_request_is_told(host, specs, expected, words, new_conda, pascal):
@@ -101,7 +101,7 @@ def test_build_strings_may_end_in_their_variant(host, new_conda, machine, tmp_pa
         "libtorch 3 h3_0_cpu": {},
     }
     conda, pascal = new_conda(host, [write_channel(tmp_path / "own", builds)]), machine("6.1")
-    assert plan(conda, "libtorch", env=pascal).stderr.strip().endswith("'libtorch=1=*_cuda'")
+    assert plan(conda, "libtorch=3", env=pascal).stderr.strip().endswith("'libtorch=1=*_cuda'")
     refusal = plan(conda, "libtorch=2", env=pascal).json["message"]
     assert ("libtorch=1=*_cuda" in refusal, "_cpu" in refusal) == (True, False)
     too_old = plan(conda, "libtorch=2", env=machine("3.5")).json["message"]

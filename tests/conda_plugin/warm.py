@@ -21,8 +21,8 @@ conda.cli.main conda.cli.install conda.cli.main_create conda.cli.main_install co
 conda.core.link conda.core.solve conda.resolve conda.notices.core conda.exception_handler
 conda_libmamba_solver.solver conda_rattler_solver.solver conda.gateways.shards
 conda_package_handling.api archspec.cpu distro ruamel.yaml conda.gateways.connection.session
-conda_gpu_arch.solving.choice conda_gpu_arch.solving.solve conda_gpu_arch.virtual
-conda_gpu_arch.transaction
+conda_gpu_arch.solving.advice conda_gpu_arch.solving.choice conda_gpu_arch.solving.solve
+conda_gpu_arch.virtual conda_gpu_arch.transaction
 gpu_arch.scan.probe
 """
 _SOLVERS = {

@@ -73,7 +73,9 @@ def test_desktop_code_runs_on_tegra_with_a_caution():
         ("sm_80 sm_90", 12, "doubtful"),
         ("sm_80 sm_90", 13, "runs"),
         ("sm_80 sm_87", 12, "runs"),
-        ("sm_80 compute_80", 12, "jit"),
+        ("sm_80 compute_80", 12, "doubtful"),
+        ("compute_80", 13, "jit"),
+        ("sm_72 compute_72", 11, "jit"),
         ("sm_90", 12, "fails"),
     ],
 )

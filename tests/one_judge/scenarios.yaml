@@ -227,6 +227,14 @@
   works: false
   patched: false
 
+- name: a conda project of which only a CPU build serves the GPU
+  machine: ["7.0", "12.9"]
+  channel: {libfaiss 90 cpu_0: {}, libfaiss 91 cuda129_0: {code: turing_to_blackwell}}
+  request: libfaiss
+  action: retry
+  works: false
+  patched: false
+
 - name: a conda build whose rule only warns
   machine: ["7.0", "12.9"]
   channel: {libxgboost 90 cuda129_0: {code: turing_to_blackwell}}
@@ -239,7 +247,15 @@
   machine: ["8.6", "12.9"]
   channel: {libtorch 90 cuda129_0: {code: maxwell_to_hopper}, libtorch 91 cpu_0: {}}
   request: libtorch
-  action: warn
+  action: retry
+  works: false
+  patched: false
+
+- name: a cuDNN from before its PTX could serve a newer GPU
+  machine: ["12.0", "12.9"]
+  channel: {libcudnn 8.1 0: {code: maxwell_to_blackwell}, libcudnn 8.2 0: {code: ampere_with_ptx}}
+  request: libcudnn
+  action: retry
   works: false
   patched: false
 

@@ -75,6 +75,8 @@ def write_forge(channel):
     _add(channel, "simulator 2 cuda129_0", _cuda(12), "__cuda", code="turing_to_blackwell")
     _add(channel, "simulator 3 cpu_0", flags=["cpu"])
     _add(channel, "renderer 1 cuda126_0", _cuda(12), code="ampere_with_ptx")
+    _add(channel, "viewer 1 cuda126_0", _cuda(12), code="ampere_with_ptx")
+    _add(channel, "viewer 2 cuda129_0", _cuda(12), code="turing_to_blackwell")
     _add(channel, "ranged 1 0", constrains=["__cuda_arch >=5.0"])
     _add(channel, "ranged 2 0", constrains=["__cuda_arch >=7.0"])
     _add(channel, "needy 1 0", "__cuda_arch >=5.0")

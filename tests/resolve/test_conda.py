@@ -146,6 +146,8 @@ def test_check_and_fix_advise_the_same_build_and_say_that_it_is_jit(
     for command in (["check", "-r"], ["fix"], ["suggest", "-r"]):
         said = cli(*command, environment_file("renderer"), "--gpu", "12.0")
         assert (said.code, "only through PTX" in said.out) == (0, True), said
+    said = cli("fix", environment_file("viewer=1"), "--gpu", "12.0")
+    assert (said.code, "which starts faster: viewer=2=cuda129*" in said.out) == (0, True), said
 
 
 @pytest.mark.parametrize("cut_off", ["--offline", "--no-such-channel"])

@@ -9,7 +9,7 @@ from gpu_arch.base.names import CONDA
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of_row
-from gpu_arch.judge.conda.records import ARCH_FLOOR, Record, declared_ranges, toolkit_major
+from gpu_arch.judge.conda.records import ARCH_FLOOR, TOOLKIT, Record, declared_ranges, toolkit_major
 from gpu_arch.judge.filter import Assessment, BuildFilter
 from gpu_arch.model import Capability, Evidence, KernelSet, Machine, Outcome, Verdict, judge
 from gpu_arch.model.architectures import KNOWN_CAPABILITIES
@@ -57,6 +57,13 @@ def is_for_cuda(package: Package) -> bool:
     return is_cuda_build(package.build) or bool(package.stated_cuda)
 
 
+def cuda_major(package: Package) -> int | None:
+    """Return the CUDA major that a build is for, even if it only constrains the toolkit."""
+    if package.name == TOOLKIT:
+        return toolkit_major(package)
+    return replace(package, requires=package.requires + package.constrains).stated_cuda
+
+
 class CondaBuilds:
     """Judges single builds. Each method returns None for a build that needs no verdict.
 
@@ -67,6 +74,7 @@ class CondaBuilds:
     def __init__(self, context: Context, allows: Allows, is_choosing: bool = True) -> None:
         self.context = context
         self.filter = BuildFilter(context, is_choosing)
+        self._for_all_gpus = BuildFilter(context, is_choosing=False)
         self._allows = allows
         self._is_choosing = is_choosing
 
@@ -100,7 +108,7 @@ class CondaBuilds:
         if ruled_out := self.by_metadata(record):
             return ruled_out
         if self.family(record.name):
-            return self.filter.assess(artifact_of(record), read)
+            return self._covered(record, lambda one: one.assess(artifact_of(record), read))
         return self.without_rule(record)
 
     def installed(self, record: Record, prefix: str) -> Assessment | None:
@@ -108,10 +116,22 @@ class CondaBuilds:
         if ruled_out := self.by_metadata(record):
             return ruled_out
         if self.family(record.name):
-            return self.filter.assess_installed(installed_files(record, prefix))
+            files = installed_files(record, prefix)
+            return self._covered(record, lambda one: one.assess_installed(files))
         if not self._is_choosing and package_of(record).stated_cuda:
             return self.filter.assess_without_rule(installed_files(record, prefix))
         return self.without_rule(record)
+
+    def _covered(
+        self, record: Record, assess: Callable[[BuildFilter], Assessment | None]
+    ) -> Assessment | None:
+        """Judge a covered build. A misfit that is no ground for a refusal is still avoided."""
+        may_refuse = self.filter.may_set_aside(CONDA, record.name)
+        assessment = assess(self.filter if may_refuse else self._for_all_gpus)
+        if not assessment or (may_refuse and assessment.rejected):
+            return assessment
+        avoided = assessment.verdict.fails and self.context.settings.mode == FILTER
+        return replace(assessment, rejected=False, avoided=avoided)
 
     def without_rule(self, record: Record, effort: Effort = Effort.RECALL) -> Assessment | None:
         """Judge a build that has been measured, though its package has no rule."""

@@ -15,6 +15,8 @@ ARCH = "__cuda_arch"
 ARCH_FLOOR = "cuda-arch"
 TOOLKIT = "cuda-version"
 _TOOLCHAIN = re.compile(rf"{TOOLKIT}|cuda|cuda-toolkit|cuda-compiler|cuda-nvcc.*|nvcc_.*")
+#: The end of the year 9999. conda takes a greater timestamp to be in milliseconds.
+_LAST_SECOND = 253402300799
 
 #: conda's `PackageRecord`, or an `IndexRecord`.
 Record = Any
@@ -62,6 +64,16 @@ def toolkit_major(record: Record) -> int | None:
     """Return the CUDA major of a `cuda-version` record, and None for any other."""
     major = record.version.partition(".")[0]
     return int(major) if record.name == TOOLKIT and major.isdecimal() else None
+
+
+def release_date(version: str, records: Iterable[Record]) -> float | None:
+    """Return when a release was first built, in seconds. Later builds are only rebuilds."""
+    dates = []
+    for record in records:
+        date = record.get("timestamp", None) if record.version == version else None
+        if date:
+            dates.append(date / 1000 if date > _LAST_SECOND else date)
+    return min(dates, default=None)
 
 
 def is_fallback(record: Record) -> bool:

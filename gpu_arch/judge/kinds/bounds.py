@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from gpu_arch.base.names import PYPI, normalize
+from gpu_arch.base.names import CONDA, normalize, required_name
 from gpu_arch.catalog.rules import Bound, Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet, is_within
@@ -19,12 +19,12 @@ _ONLY_AN_EXTRA = re.compile(r'extra == "([^"]+)"')
 
 def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
     """Yield the broken bounds that rules declare: the first for each pair of packages."""
-    for member in releases.wheels():
-        rule = rules.of(PYPI, member.name)
+    for member in releases:
+        rule = rules.of(*member.key) if member.version else None
         # Its own files may have shown the same of NumPy.
         reported = {fact.numpy.name for fact in member.on_disk.numpy} if member.on_disk else set()
         for bound in rule.bounds if rule else ():
-            other = releases.get(bound.package)
+            other = releases.get(bound.package, member.key[0])
             is_whole = releases.system or member.on_disk
             if bound.is_required and is_whole and not other and _holds_for(bound, member):
                 wanted = (bound.package + bound.within,)
@@ -48,6 +48,13 @@ def declared_bounds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Ite
 
 
 def _holds_for(bound: Bound, member: Member) -> bool:
+    if member.key[0] == CONDA:
+        # A release's other variants, like pytorch with OpenBLAS, never load the package.
+        uses_it = bound.package in map(required_name, member.package.requires)
+        if not (uses_it and bound.conda_subdir and bound.conda_subdir == member.package.subdir):
+            return False
+    elif bound.conda_subdir:
+        return False
     release = release_of(version_of(member.version).base_version)
     if bound.since and release < release_of(bound.since):
         return False

@@ -8,29 +8,37 @@ from packaging.requirements import Requirement
 
 from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.catalog.rules import Rule, Rules
-from gpu_arch.judge.flaw import Certainty, Flaw, Strength
+from gpu_arch.judge.flaw import Certainty, Flaw, Move, Strength
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.model import Machine, Outcome
 from gpu_arch.packages.conda_spec import is_cpu_build, is_cuda_build
 
 
 def cpu_builds(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
-    """Yield one flaw for each project. Only a framework's CPU build counts as a failure."""
+    """Yield one flaw for each project. Only a framework's CPU build counts as a failure.
+
+    conda offers both kinds under one name, so there a CUDA build can be preferred.
+    """
     for member in releases:
         if not machine.gpus or not _is_unwanted(member):
             continue
         project = _project_of(member, releases, rules)
         fails = rules.is_framework(member.name, member.key[0])
+        is_conda = member.key[0] == CONDA
+        is_avoided = is_conda and (member.name in rules.preferring_cuda or _is_our_doing(member))
         # Small conda packages often need another's CPU build, so only some CPU builds count.
-        is_named = any(other.is_requested for other in project)
-        matters = member.key[0] == CONDA and (is_named or _is_our_doing(member))
-        if not (fails or matters) or _follows_cpu_framework(member, releases, rules):
+        is_named = is_conda and any(other.is_requested for other in project)
+        if not (fails or is_avoided or is_named) or _follows_cpu_framework(member, releases, rules):
             continue
         if member is next(filter(_is_unwanted, project)):
-            reason = "is a CPU build, and will not use the GPU"
-            certainty = Certainty.MEASURED if fails else Certainty.POSSIBLE
             yield Flaw(
-                "cpu-build", member, reason, Strength.WARN, certainty, leaves_gpu_unused=True
+                "cpu-build",
+                member,
+                "is a CPU build, and will not use the GPU",
+                Strength.PREFER if is_avoided else Strength.WARN,
+                Certainty.MEASURED if fails else Certainty.POSSIBLE,
+                moves=(Move(member),) if is_avoided else (),
+                leaves_gpu_unused=True,
             )
 
 

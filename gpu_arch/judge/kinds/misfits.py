@@ -30,4 +30,9 @@ def misfits(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Fl
             yield misfit(f"may not run: {why(verdict)}", Strength.WARN, Certainty.POSSIBLE)
 
 
+def is_misfit(flaw: Flaw) -> bool:
+    """Tell whether a build fails whatever is beside it, so that a CPU build is the lesser harm."""
+    return flaw.fails and not flaw.beside and not flaw.leaves_gpu_unused
+
+
 KINDS = [misfits]

@@ -58,6 +58,8 @@ def edit_conda(
         else:
             unused = [flaw.culprit for flaw in advice.flaws if flaw.leaves_gpu_unused]
             proposal.notes += map(fixes.stays_on_cpu, unused)
+            if advice.faster:
+                proposal.notes.append(report.offer_of_machine_code(advice.faster, machine))
 
     if text == manifest.text:
         return
