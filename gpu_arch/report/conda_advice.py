@@ -24,7 +24,7 @@ def heading(fit: CondaFit, machine: Machine) -> str:
 
 
 def command_for(fit: CondaFit, installer: str, is_for_file: bool = False) -> str:
-    """Render the conda or pixi command that installs a fit."""
+    """Render the conda, mamba or pixi command that installs a fit."""
     if installer == "pixi" and is_for_file:
         # The file's other platforms may have no such builds.
         words = ["pixi", "add", "--platform", subdir_of(fit.request.platform)]
@@ -36,7 +36,8 @@ def command_for(fit: CondaFit, installer: str, is_for_file: bool = False) -> str
     options = [] if environment.adds_configured_channels else ["--override-channels"]
     for channel in environment.channels:
         options += ["-c", channel]
-    return render(["conda", "install", *options, *fit.request.specs])
+    program = installer if installer in ("mamba", "micromamba") else "conda"
+    return render([program, "install", *options, *fit.request.specs])
 
 
 def summary(fit: CondaFit) -> str:
