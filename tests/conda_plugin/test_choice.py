@@ -37,6 +37,10 @@ PACKAGES = {
     "md 1 h11": {"depends": ["cuda-version >=11,<12"]},
     "md 2 h12": {"depends": ["cuda-version >=12,<13"]},
     "md 2 h13": {"depends": ["cuda-version >=13,<14"], "build_number": 1},
+    "runtime11 1 0": {},
+    "sim 1 h11": {"depends": ["cuda-version 11.*", "runtime11"], "build_number": 1},
+    "sim 1 h12": {"depends": ["cuda-version 12.*"]},
+    "sim 2 h13": {"depends": ["cuda-version 13.*"]},
     "mkl 2024.0 0": {},
     "mkl 2024.1 0": {},
     "pytorch 2.0.0 py3.11_cpu_0": {"depends": ["mkl >=2018"]},
@@ -127,6 +131,8 @@ def test_the_doctor_falls_back_on_the_cpu_too(site, new_conda, pascal, machine):
 def test_one_package_s_old_cuda_does_not_hold_back_another(host, site, new_conda, pascal, machine):
     conda = new_conda(host, [site[0]])
     assert {"arrays-1-h12", "md-2-h12"} <= builds(plan(conda, "arrays", "md", env=pascal))
+    if "libmamba" in host:
+        assert builds(plan(conda, "sim", "--only-deps", env=pascal)) == {"cuda-version-12.9-0"}
 
     conda("create", "-n", "x", "arrays=1=h11", "md", env=machine(""))
     with open(conda.folder / "envs/x/conda-meta/history", "a") as history:

@@ -139,7 +139,7 @@ class Search:
         needed = {required_name(text) for one in found.releases for text in one.package.requires}
         for member in found.releases:
             rival = other.releases.counterpart(member)
-            if not rival and member.name not in needed:
+            if not rival and member.name in self.members.installed and member.name not in needed:
                 return False
             if str(rival) != str(member) and not self._may_move(member):
                 return False
