@@ -12,32 +12,28 @@ from itertools import dropwhile
 from packaging.version import Version
 
 from gpu_arch.base.files import check_replaceable, save
-from gpu_arch.base.names import CONDA, PYPI, required_name
+from gpu_arch.base.names import PYPI, required_name
 from gpu_arch.base.terminal import printable
 from gpu_arch.catalog.rows import CatalogBuild
 from gpu_arch.catalog.rules import FILTER, Rule
 from gpu_arch.cli import command, output
 from gpu_arch.context import Context
+from gpu_arch.doctor.mamba import conda_pins
 from gpu_arch.errors import InputError
-from gpu_arch.evidence import contents_of_row
 from gpu_arch.evidence.ladder import unfit_releases
 from gpu_arch.judge.conda.records import TOOLKIT
 from gpu_arch.judge.filter import BuildFilter
-from gpu_arch.model import CudaVersion, Machine
-from gpu_arch.model.architectures import oldest_capability
-from gpu_arch.packages.conda_spec import conda_version_key
 from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.platforms import ANY_PLATFORM
 
-_CUDA_MAJORS = range(11, 20)
 _LIMITS = (
     "Releases that the catalog has not measured, direct URLs and local wheels are not excluded.",
     "Excluding 2.7.0 also excludes 2.7.0+cu128: for PyTorch's own indexes, pass --index-tag.",
     "A constraint cannot replace an installed build by another of the same version.",
 )
 _CONDA_LIMITS = (
-    "Save this as conda-meta/pinned in an environment. For all of them, list these lines under",
-    "pinned_packages in ~/.condarc. Only cuDNN and the toolkit are pinned, since a pin on another",
+    "Save this as conda-meta/pinned in an environment. For all of them, run",
+    "`gpu-arch setup`. Only cuDNN and the toolkit are pinned, since a pin on another",
     "package would bar its CPU builds too. `gpu-arch doctor` checks what was installed.",
 )
 _PASTE_TABLE = "leave out -o and paste the table into it, or replace all of it with --force"
@@ -77,7 +73,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> int:
     context, interpreter = command.context_of(args), command.interpreter_of(args)
     if args.format == "conda":
-        lines, code = _conda_pins(context, interpreter), command.FINE
+        pins = conda_pins(context, interpreter.platform) if command.has_gpu(context) else {}
+        lines, code = [f"{name} {versions}" for name, versions in pins.items()], command.FINE
     else:
         lines, code = _constraints(context, interpreter, args.index_tag.lower().lstrip("+"))
     limits = _CONDA_LIMITS if args.format == "conda" else _LIMITS
@@ -95,52 +92,6 @@ def _run(args: argparse.Namespace) -> int:
     if args.format == "conda" and not args.json:
         context.say(" ".join([f"these pins are for {context.machine}.", *limits]))
     return code
-
-
-def _conda_pins(context: Context, interpreter: Interpreter) -> list[str]:
-    """Pin the toolkit and the vendor's binaries. Another pin would bar CPU builds too."""
-    if not command.has_gpu(context):
-        return []
-    machine = context.machine
-    pins = []
-    for rule in context.rules.covered():
-        if rule.action == FILTER and rule.vendor_binaries:
-            versions = _allowed_conda_versions(context, rule, interpreter.platform)
-            if versions:
-                pins += [f"{name} {versions}" for name in rule.conda]
-    for major in _CUDA_MAJORS:
-        needs_newer_driver = machine.driver and machine.driver < CudaVersion(major, 0)
-        if needs_newer_driver or _has_dropped_gpu(major, machine):
-            return [*pins, f"{TOOLKIT} <{major}"]
-    return pins
-
-
-def _allowed_conda_versions(context: Context, rule: Rule, platform: str) -> str:
-    """Return a version spec that leaves out the unfit releases of a vendor's library."""
-    # The vendor's wheels hold the same binaries, and only they are measured for every CUDA major.
-    # So a conda build can show that its release fits, but not that it is unfit.
-    wheels = context.catalog.builds(PYPI, *rule.pypi)
-    rows = []
-    for row in (*wheels, *context.catalog.builds(CONDA, *rule.conda)):
-        has_kernels = row.files and contents_of_row(row, context.rules).kernels.groups
-        if row.platform == platform and has_kernels:
-            rows.append(row)
-    failing = unfit_releases(rows, context.machine, context.rules)
-    unfit = failing & {row.version for row in rows if row.ecosystem == PYPI}
-    versions = sorted({row.version for row in rows} - failing | unfit, key=conda_version_key)
-
-    # A GPU that NVIDIA has dropped does not come back, so future releases are barred too.
-    bound = []
-    if any(_has_dropped_gpu(major, context.machine) for major in _CUDA_MAJORS):
-        while versions and versions[-1] in unfit:
-            bound = [f"<{versions.pop()}"]
-    excluded = [f"!={version}" for version in versions if version in unfit]
-    return ",".join([*excluded, *bound])
-
-
-def _has_dropped_gpu(major: int, machine: Machine) -> bool:
-    oldest = oldest_capability(major)
-    return oldest is not None and any(gpu.capability < oldest for gpu in machine.gpus)
 
 
 def _constraints(context: Context, interpreter: Interpreter, tag: str) -> tuple[list[str], int]:

@@ -19,7 +19,7 @@ from gpu_arch.doctor.imports import Imports
 from gpu_arch.doctor.journal import Journal
 from gpu_arch.doctor.kernels import OVERLAP
 from gpu_arch.doctor.packages import check_packages
-from gpu_arch.doctor.protection import check_conda, check_pip, check_uv
+from gpu_arch.doctor.protection import check_conda, check_mamba, check_pip, check_uv
 from gpu_arch.doctor.python import Python, check_on_path, inspect
 from gpu_arch.doctor.runtime import run_packages
 from gpu_arch.report import cures
@@ -54,6 +54,7 @@ def examine(
     driver_problem = first_problem(machine)
     machine.append(check_library(context.detection, context.settings.timeout))
     machine = _accepting(in_order(machine), accepted)
+    mamba = check_mamba(context)
 
     reports = []
     for_all = list(again)
@@ -73,6 +74,7 @@ def examine(
                 findings += imports.findings([*machine, *findings])
             timeout = trials.timeout if trials.uses_gpu else None
             findings += run_packages(environment, timeout, [*machine, *findings])
+            findings.append(mamba)
             if project:
                 findings = [_for_project(finding, project, context) for finding in findings]
         else:

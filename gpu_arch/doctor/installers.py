@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
 from collections.abc import Sequence
 
-from gpu_arch.base.processes import output_of
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Command, PinSpec
-from gpu_arch.doctor.python import script_path
+from gpu_arch.doctor.python import conda_environments, conda_programs, script_path
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.net.index import IndexOptions
@@ -18,7 +15,6 @@ from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.projects.manifests.uv_settings import UvSettings
 from gpu_arch.report.commands import index_words
 
-_CONDAS = ("conda", "mamba", "micromamba")
 _PUBLIC_CHANNELS = {"conda-forge", "nvidia", "main", "defaults"}
 
 
@@ -101,20 +97,24 @@ class Installer:
 
 
 def conda_program() -> str:
-    return next(filter(shutil.which, _CONDAS), os.environ.get("CONDA_EXE") or _CONDAS[0])
+    return next(iter(conda_programs()), "conda")
 
 
 def conda_environment(name: str) -> str:
-    """Return a named environment's folder. Only conda knows where its settings put them."""
-    command = (conda_program(), "env", "list", "--json")
-    try:
-        folders: list[str] = json.loads(output_of(*command, timeout=120))["envs"]
-    except (ValueError, LookupError):
+    """Return a named environment's folder. Each program has its own places for them."""
+    answering = []
+    for program in conda_programs():
+        folders = conda_environments(program)
+        if folders is None:
+            continue
+        answering.append(f"`{program} env list`")
+        for folder in folders:
+            is_base = os.path.isdir(os.path.join(folder, "condabin"))
+            is_base |= folder == os.environ.get("MAMBA_ROOT_PREFIX")
+            if name == ("base" if is_base else os.path.basename(folder)):
+                return folder
+    if not answering:
         raise InputError(
-            f"-n: `{command[0]} env list` failed; name the environment's folder with --python"
-        ) from None
-    for folder in folders:
-        is_base = os.path.isdir(os.path.join(folder, "condabin"))
-        if name == ("base" if is_base else os.path.basename(folder)):
-            return folder
-    raise InputError(f"-n: there is no environment {name!r}; `{command[0]} env list` shows them")
+            f"-n: `{conda_program()} env list` failed; name the environment's folder with --python"
+        )
+    raise InputError(f"-n: there is no environment {name!r}; {' or '.join(answering)} shows them")

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import is_own, read_text
@@ -17,16 +17,26 @@ from gpu_arch.doctor.python import (
     OLDEST_CONDA_PYTHON,
     OLDEST_PYTHON,
     conda_loads_plugin,
+    mamba_programs,
     probe,
     probe_hook,
     users_conda_base,
 )
 from gpu_arch.errors import InputError
 
+if TYPE_CHECKING:
+    from gpu_arch.context import Context
+
 SCHEMA = 1
 #: Ends each line that `setup` adds to a file of the user's.
 MARK = "  # added by gpu-arch setup"
-_IDS = {"pip": "python.protected", "conda": "conda.protected", "uv": "uv.protected"}
+_IDS = {
+    "pip": "python.protected",
+    "conda": "conda.protected",
+    "mamba": "mamba.protected",
+    "uv": "uv.protected",
+}
+_BEYOND_PINS = "pins cannot bar a single unfit build, so run `gpu-arch doctor` after an install"
 _SET_UP = "run `gpu-arch setup`"
 
 
@@ -44,7 +54,7 @@ class Kind(str, Enum):
 class Entry(NamedTuple):
     kind: Kind
     path: str
-    #: `pip`, `conda`, `uv` or `settings`. A holder has none.
+    #: `pip`, `conda`, `mamba`, `uv` or `settings`. A holder has none.
     purpose: str = ""
 
 
@@ -129,6 +139,46 @@ def check_conda() -> Finding:
     else:
         cure = _SET_UP
     return _unprotected("conda", cure)
+
+
+def check_mamba(context: Context) -> Finding:
+    """Compare the stored pins with those that this machine needs, and ask what mamba reads."""
+    programs = mamba_programs()
+    if not programs:
+        return Finding(_IDS["mamba"], Grade.NOT_APPLICABLE, "mamba was not found")
+
+    from gpu_arch.doctor import mamba
+
+    stored, path = mamba.stored_pins(), mamba.pins_path()
+    if not context.machine.gpus and not stored:
+        return Finding(_IDS["mamba"], Grade.PASS, "mamba gets no pins: no GPU was found or named")
+    if not context.machine.gpus and stored:
+        # On a cluster's login node, those may be the very pins that the user wants.
+        summary = f"mamba has pins for {stored.machine}, and no GPU was found here"
+        action = Cure(f"If you no longer install for that, delete {path}.")
+        return Finding(_IDS["mamba"], Grade.PASS, summary, action=action, note=True)
+
+    wanted, obstacle = mamba.choose_pins(context, programs[0])
+    if not stored and (wanted.pins or obstacle):
+        return _unprotected("mamba", _SET_UP if wanted.pins else obstacle)
+    if not stored:
+        summary = f"mamba needs no pins here; {_BEYOND_PINS}"
+        return Finding(_IDS["mamba"], Grade.PASS, summary, note=True)
+    if stored.pins != wanted.pins:
+        summary = "mamba's pins are out of date"
+        if stored.machine != wanted.machine:
+            summary = f"mamba's pins were written for {stored.machine}, not for {wanted.machine}"
+        action = Cure(f"Run `gpu-arch setup`, or delete {path}.")
+        return Finding(_IDS["mamba"], Grade.WARN, summary, tuple(filter(None, [obstacle])), action)
+
+    for program in programs:
+        if not set(stored.pins).issubset(mamba.pins_read_by(program) or ()):
+            return _unprotected("mamba", f"{program} does not read {path}; update it")
+    if obstacle:
+        summary = f"mamba is covered by only some pins: {obstacle}"
+        return Finding(_IDS["mamba"], Grade.PASS, summary, action=Cure(summary), note=True)
+    summary = f"mamba is covered by pins for {stored.machine}; {_BEYOND_PINS}"
+    return Finding(_IDS["mamba"], Grade.PASS, summary, note=True)
 
 
 def check_uv() -> Finding:

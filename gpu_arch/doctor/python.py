@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import shutil
 from collections.abc import Iterable
@@ -230,6 +231,27 @@ def users_conda_base() -> str | None:
     in_home = glob.glob(os.path.join(glob.escape(os.path.expanduser("~")), "*", "condabin"))
     prefixes = [*map(conda_base_of, commands), *map(os.path.dirname, sorted(in_home))]
     return next(filter(is_conda_base, prefixes), None)
+
+
+def mamba_programs() -> list[str]:
+    """Find mamba and micromamba. One that is only a shell function is named by a variable."""
+    programs = list(filter(shutil.which, ("mamba", "micromamba")))
+    return programs or list(filter(os.path.isfile, [os.environ.get("MAMBA_EXE", "")]))
+
+
+def conda_programs() -> list[str]:
+    """Find the programs that manage conda environments, with conda first."""
+    condas = list(filter(shutil.which, ("conda", os.environ.get("CONDA_EXE", ""))))
+    return [*condas[:1], *mamba_programs()]
+
+
+def conda_environments(program: str) -> list[str] | None:
+    """Ask a program for its environments' folders. Return None if it fails."""
+    answer = processes.output_of(program, "env", "list", "--json", timeout=120)
+    try:
+        return list(json.loads(answer)["envs"])
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def conda_loads_plugin(base: str) -> bool:

@@ -7,6 +7,8 @@ import re
 import shutil
 from typing import NamedTuple
 
+from gpu_arch.doctor.python import conda_programs
+
 
 class SystemPackage(NamedTuple):
     """A project whose libraries wheels leave out, with its name for each package manager."""
@@ -47,9 +49,9 @@ def package_with(library: str) -> SystemPackage | None:
 
 def install_command(package: SystemPackage, conda_prefix: str = "") -> tuple[str, ...]:
     """Return the command that installs a package. It is empty if no known installer is here."""
-    for conda in ("conda", "mamba", "micromamba"):
-        if conda_prefix and shutil.which(conda):
-            return conda, "install", "-p", conda_prefix, "-c", "conda-forge", package.conda
+    condas = conda_programs()
+    if conda_prefix and condas:
+        return condas[0], "install", "-p", conda_prefix, "-c", "conda-forge", package.conda
     for command in (
         ("apt-get", "install", package.apt),
         ("dnf", "install", package.dnf),

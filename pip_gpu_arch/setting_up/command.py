@@ -9,11 +9,13 @@ import sys
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import bytecode_files, is_root_in_foreign
 from gpu_arch.base.pythons import default_python, shell_python
-from gpu_arch.base.settings import Value, check_flags
+from gpu_arch.base.settings import Value, check_flags, read_host_settings
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
+from gpu_arch.context import Context
 from gpu_arch.doctor import protection
 from gpu_arch.doctor.protection import Entry, Kind, Record, read_record
+from gpu_arch.doctor.python import mamba_programs
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import LINK_FILE, site_folders
@@ -21,7 +23,7 @@ from pip_gpu_arch.setting_up.inherit import LINK_FILE, site_folders
 
 def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="do not ask")
-    parser.add_argument("--no-conda", action="store_true", help="leave conda as it is")
+    parser.add_argument("--no-conda", action="store_true", help="leave conda and mamba alone")
     parser.add_argument("--no-uv", action="store_true", help="leave uv as it is")
     parser.add_argument(
         "--torch-index",
@@ -44,7 +46,8 @@ def _run(args: argparse.Namespace) -> int:
             "or `gpu-arch enable --python PATH` for all users of a Python"
         )
     earlier = read_record()
-    proposed = _propose(args, earlier)
+    context = Context.create(read_host_settings().settings)
+    proposed = _propose(args, earlier, context)
     if proposed.changes:
         show("This will write:", *(f"  {change}" for change in proposed.changes))
     show(*proposed.notes)
@@ -55,7 +58,7 @@ def _run(args: argparse.Namespace) -> int:
         clean_up()
     done = "Done." if proposed.changes else "There was nothing to change."
     show(f"{done} `gpu-arch setup --undo` takes it all back.")
-    show("", *_what_is_protected())
+    show("", *_what_is_protected(context))
 
     # Every linked Python runs our bytecode, whose folders Python made by the user's umask.
     ours = [entry.path for entry in record.entries if entry.kind in (Kind.FILE, Kind.HOLDER)]
@@ -64,7 +67,9 @@ def _run(args: argparse.Namespace) -> int:
     return FINE
 
 
-def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.SetupPlan:
+def _propose(
+    args: argparse.Namespace, earlier: Record | None, context: Context
+) -> proposal.SetupPlan:
     value = args.torch_index
     if value is not None:
         if not value or " " in value or not value.isprintable():
@@ -74,6 +79,7 @@ def _propose(args: argparse.Namespace, earlier: Record | None) -> proposal.Setup
     proposal.add_pip(proposed)
     if not args.no_conda:
         proposal.add_conda(proposed)
+        proposal.add_mamba(proposed, context)
     if not args.no_uv:
         proposal.add_uv(proposed)
     if value:
@@ -95,12 +101,14 @@ def _agrees() -> bool:
     return False
 
 
-def _what_is_protected() -> list[str]:
+def _what_is_protected(context: Context) -> list[str]:
     """Describe each installer's state. pip's is that of the user's Python, not of ours."""
     python = default_python()
     if python == sys.executable:
         python = shell_python() or getattr(sys, "_base_executable", python)
     findings = [protection.check_pip(python), protection.check_conda(), protection.check_uv()]
+    if mamba_programs():
+        findings.append(protection.check_mamba(context))
     return [finding.summary for finding in findings]
 
 

@@ -26,8 +26,10 @@ from gpu_arch.base.locations import redact
 from gpu_arch.base.processes import output_of
 from gpu_arch.base.pythons import is_tool, shell_python
 from gpu_arch.base.settings import AUTO, configuration_files, written_value
+from gpu_arch.context import Context
+from gpu_arch.doctor import mamba
 from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, shim_folder
-from gpu_arch.doctor.python import Python, probe, users_conda_base
+from gpu_arch.doctor.python import Python, mamba_programs, probe, users_conda_base
 from gpu_arch.errors import InputError
 from gpu_arch.net.deadline import finishes_within, in_background
 from gpu_arch.resolve.publisher_index import is_configured_for_pypi
@@ -208,6 +210,20 @@ def add_conda(plan: SetupPlan) -> None:
         return
     if not _obstacle(*link):
         plan.add(f"conda: a link to the plugin, {link[-1].path}", *link)
+
+
+def add_mamba(plan: SetupPlan, context: Context) -> None:
+    """Add the pins. A machine with no GPU leaves those that another one has written."""
+    programs = mamba_programs()
+    if not programs or not context.machine.gpus:
+        return
+    wanted, _ = mamba.choose_pins(context, programs[0])
+    path = mamba.pins_path()
+    if wanted.pins:
+        change = f"mamba: pins for {wanted.machine} in {path}. Its `--no-pin` lifts them"
+        plan.add(change, Step("mamba", path, wanted.text()))
+    elif mamba.stored_pins():
+        plan.remove(f"mamba: no more pins in {path}", [Entry(Kind.FILE, path, "mamba")])
 
 
 def add_uv(plan: SetupPlan) -> None:

@@ -323,6 +323,9 @@ def test_a_conda_environment_with_no_python_is_repaired(conda_env, cli, run, tmp
     assert "no environment 'other'" in cli(*doctor, "-n", "other").err
     for way in (("-n", "sim"), ("--python", prefix)):
         assert cli(*doctor, *way, "--json").problems == {"kernels.conda.simulator": "fail"}
+    # After `micromamba shell init` it may be only a shell function.
+    monkeypatch.setenv("MAMBA_EXE", str((tmp_path / "tools/micromamba").readlink()))
+    (tmp_path / "tools/micromamba").unlink()
     monkeypatch.setenv("CONDA_PREFIX", str(prefix))
     assert cli(*doctor, "--fix", "--yes").code == 0
     assert (prefix / "lib/libsimulator.so").read_bytes() == binary("maxwell_to_hopper")
