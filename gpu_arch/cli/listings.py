@@ -13,6 +13,7 @@ from pathlib import Path
 from gpu_arch.base.names import CONDA, normalize, required_name
 from gpu_arch.base.pythons import default_python
 from gpu_arch.base.settings import Value, project_values
+from gpu_arch.base.terminal import say
 from gpu_arch.base.workspace import PROJECT_FILE, is_script
 from gpu_arch.cli import command
 from gpu_arch.context import Context
@@ -21,13 +22,14 @@ from gpu_arch.model import CudaVersion
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.projects.check.checker import Checker
-from gpu_arch.projects.manifests import read_listings
+from gpu_arch.projects.manifests import pixi, read_listings
 from gpu_arch.projects.manifests.conda_files import add_spec_text
 from gpu_arch.projects.manifests.listing import Listing, Unjudged
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed
 
+_CONDAS = ("conda", "mamba", "micromamba")
 #: How each installer is told to install some wheels.
 INSTALLERS = {
     "pip": ("pip", "install"),
@@ -35,7 +37,7 @@ INSTALLERS = {
     "poetry": ("poetry", "add"),
     "pdm": ("pdm", "add"),
     "pixi": ("pixi", "add", "--pypi"),
-    "conda": ("pip", "install"),
+    **dict.fromkeys(_CONDAS, ("pip", "install")),
 }
 
 
@@ -58,13 +60,33 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
 
 def context_of(args: argparse.Namespace) -> Context:
     """Build a context that obeys the table of the files' project, or of the working folder's."""
-    tables = [table_of(path) for path in args.requirement] or [project_values(os.curdir)]
+    tables = [_pixi_values(path, args) or table_of(path) for path in args.requirement]
+    tables = tables or [project_values(os.curdir)]
     if not args.gpu and any(table != tables[0] for table in tables):
         raise InputError("these files are of projects with different GPUs; give one at a time")
     context = command.context_of(args, project=tables[0])
     if context.settings.gpus_file:
         context.say(f"note: this is for the GPUs that {context.settings.gpus_file} lists")
     return context
+
+
+def _pixi_values(path: str, args: argparse.Namespace) -> dict[str, Value]:
+    """Return the GPU and the driver that a pixi manifest, or a lock's, states for the platform."""
+    if args.gpu or os.environ.get("GPU_ARCH_OVERRIDE"):
+        return {}  # the manifest's driver is that of another machine
+    manifest = pixi.manifest_of(path)
+    if not manifest:
+        return {}
+    platforms = pixi.platforms_with_gpu(manifest, args.platform or this_platform())
+    if not platforms:
+        return {}
+    origin = pixi.workspace_of(manifest).origin("platforms")
+    arch, driver = platforms[0].arch, platforms[0].cuda
+    if any(platform.arch != arch for platform in platforms):
+        say(f"warning: {origin} names several GPUs, so none is taken; name one with --gpu")
+        return {}
+    say(f"note: this is for the GPU {arch} that {manifest.path} names")
+    return {"override": Value(arch, origin), "driver": Value(driver, origin)}
 
 
 def table_of(path: str) -> dict[str, Value]:
@@ -124,7 +146,7 @@ def is_for_conda(typed: Sequence[str], installer: str | None, context: Context) 
         rule = context.rules.covering(CONDA, name)
         is_only_conda = rule and rule.foundation and name not in rule.pypi
         is_location = "/" in text.rpartition("::")[2] or os.path.isfile(text)
-        if (installer == "conda" or is_only_conda) and not is_location:
+        if (installer in _CONDAS or is_only_conda) and not is_location:
             return True
     return False
 

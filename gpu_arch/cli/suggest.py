@@ -25,7 +25,7 @@ from gpu_arch.resolve.working_set import WorkingSet
 if TYPE_CHECKING:
     from gpu_arch.resolve.conda_advice import CondaAdvice
 
-_PIXI_NEEDS_CUDA = "pixi takes a CUDA build only if its file has [system-requirements] cuda."
+_PIXI_NEEDS_CUDA = "pixi takes a CUDA build only if its file states cuda. `gpu-arch fix` adds it."
 _NOTHING: dict[str, object] = {"packages": [], "command": None, "index_url": None}
 
 

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -164,6 +166,14 @@ def test_an_export_moves_as_a_whole(fix, solve):
     assert_fits(solve("conda", "create", "-c", "conda-forge", "--file", "export.txt"), "7.0")
 
 
+@pytest.mark.parametrize("installer", ["mamba", "micromamba"])
+def test_suggest_gives_the_command_of_a_mamba(cli, conda_site, solve, installer):
+    said = cli("suggest", "simulator", "--installer", installer, "--gpu", "6.1", "--json")
+    program, verb, *words = shlex.split(said.json["command"])
+    assert (program, verb) == (installer, "install")
+    assert_fits(solve("micromamba", "create", *words), "6.1")
+
+
 def test_a_file_that_no_edit_cures_is_left_as_it_is(fix):
     text = f"{ENVIRONMENT}  - pytorch\n"
     assert fix("env.yml", text, "3.7", code=1) == text
@@ -241,6 +251,48 @@ pytorch = { workspace = true }
     assert fixed["dependencies"] == {"pytorch": {"workspace": True}}
     pin = {"version": "==93.0", "build": "cuda130*"}
     assert fixed["target"] == {"gpu": {"dependencies": {"pytorch": pin}}}
+
+
+@pytest.mark.parametrize(
+    ("version", "more", "is_in_platform"),
+    [
+        ("0.71.0", "", True),
+        ("0.69.0", "", False),
+        ("0.71.0", 'requires-pixi = ">=0.50"\n', False),
+        ("0.69.0", 'requires-pixi = ">=0.72,<1"\n', True),
+        ("0.71.0", '[system-requirements]\nlibc = "2.28"\n', False),
+    ],
+)
+def test_cuda_is_stated_as_the_users_pixi_reads_it(
+    fix, tmp_path, monkeypatch, version, more, is_in_platform
+):
+    (tmp_path / "pixi").write_text(f"#!/bin/sh\necho pixi {version}\n")
+    (tmp_path / "pixi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    text = f'{WORKSPACE}{more}[dependencies]\nsimulator = "1.*"\n'
+    fixed = tomlkit.parse(fix("pixi.toml", text, "6.1")).unwrap()
+    platform = {"platform": "linux-64", "cuda": "12"} if is_in_platform else "linux-64"
+    assert fixed["workspace"]["platforms"] == [platform, "osx-arm64"]
+    assert ("cuda" in fixed.get("system-requirements", {})) != is_in_platform
+
+
+def test_a_platform_names_the_gpu_unless_a_flag_or_a_variable_does(cli, conda_site, monkeypatch):
+    gpu = '{ platform = "linux-64", cuda = { driver = "13.0", arch = "6.1" } }'
+    text = WORKSPACE.replace('"linux-64"', gpu)
+    text += '[dependencies]\nsimulator = { version = "*", build = "cuda*" }\n'
+    Path("pixi.toml").write_text(text)
+    check = ("check", "-r", "pixi.toml")
+    assert (cli(*check).code, cli(*check, "--gpu", "8.6").code) == (1, 0)
+    with monkeypatch.context() as patch:
+        patch.setenv("GPU_ARCH_OVERRIDE", "8.6")
+        assert cli(*check).code == 0
+    said = cli("fix", "pixi.toml", "--write")
+    assert (said.code, cli(*check).code) == (0, 0)
+    assert "the GPU 6.1 that pixi.toml names" in said.err
+    assert gpu in Path("pixi.toml").read_text()
+
+    Path("pixi.toml").write_text(text.replace(gpu, f"{gpu}, {gpu.replace('6.1', '8.6')}"))
+    assert "names several GPUs" in cli(*check).err
 
 
 def test_an_edit_that_would_break_another_environment_is_not_made(fix):

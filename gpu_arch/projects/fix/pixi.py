@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import tomlkit
 from packaging.requirements import Requirement
 
 from gpu_arch.base.names import CONDA, normalize
+from gpu_arch.base.processes import output_of
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import ALWAYS, NEVER, PLATFORMS, Condition
@@ -29,7 +31,13 @@ from gpu_arch.projects.manifests.values import Table
 from gpu_arch.resolve.conda_request import CONDA_FORGE, SUPERSEDED_CHANNELS
 
 if TYPE_CHECKING:
+    from gpu_arch.resolve.conda_advice import CondaAdvice
     from gpu_arch.resolve.conda_fit import CondaFit
+
+#: The first releases of pixi that read `[constraints]`, and a table as a platform.
+_WITH_CONSTRAINTS, _WITH_PLATFORM_TABLES = (0, 66), (0, 71)
+#: A longer pattern would be harder to read than the pin that it replaces.
+_MOST_BUILDS_BARRED = 3
 
 
 def edit_pixi(document: Any, edit: Edit) -> None:
@@ -86,6 +94,44 @@ def _set_wheel(table: Any, new: Requirement, edit: Edit) -> None:
     tables.set_fields(table, tables.key_for(table, new.name), str(new.specifier) or "*", **more)
 
 
+def with_builds_barred(text: str, advice: CondaAdvice, fit: CondaFit) -> CondaFit:
+    """Bar a release's unfit builds by a pattern, where a fit pins its one good build instead.
+
+    Such a pin would also bar each later build that is good. Only pixi has these patterns.
+    """
+    if _oldest_pixi(_manifest_in(tables.parse(text))) < _WITH_CONSTRAINTS:
+        return fit
+    constrained = {spec.name for spec in fit.asked.environment.constraints}
+    for name, spec in fit.changes.items():
+        if spec and spec.build and "*" not in spec.build and name not in constrained:
+            as_asked = fit.asked.spec_of(name) if name in fit.asked.names else None
+            barring = _barring(advice, fit, spec, as_asked)
+            fit = barring or _barring(advice, fit, spec, replace(spec, build="")) or fit
+    return fit
+
+
+def _barring(
+    advice: CondaAdvice, fit: CondaFit, pin: CondaSpec, looser: CondaSpec | None
+) -> CondaFit | None:
+    """Loosen a pin, and bar the failing builds of its release until the solver takes its build."""
+    request = fit.request.changing(pin.name, looser)
+    environment = request.environment
+    barred = ""
+    for _ in range(_MOST_BUILDS_BARRED + 1):
+        trial = advice.anew(request)
+        member = trial.plain.get(pin.name, CONDA) if trial.plain else None
+        if not trial.plain or not member or not pin.allows_version(member.version):
+            return None
+        if not trial.flaws:
+            # With nothing barred, the pin is there to break a tie.
+            is_proven = barred and member.package.build == pin.build
+            return replace(fit, request=request, releases=trial.plain) if is_proven else None
+        barred += f"(?!{re.escape(member.package.build)}$)"
+        constraints = (*environment.constraints, CondaSpec(pin.name, build=f"^{barred}.*$"))
+        request = replace(request, environment=replace(environment, constraints=constraints))
+    return None
+
+
 def edit_conda_packages(text: str, fit: CondaFit) -> str:
     """Write a solution's specs, channels and CUDA version into a manifest.
 
@@ -102,6 +148,9 @@ def edit_conda_packages(text: str, fit: CondaFit) -> str:
                 _change_conda_package(feature, name, spec and CondaSpec(name), fit)
         if not _change_conda_package(last, name, spec, fit) and spec:
             _set_conda_entry(last.table_to_add_to("dependencies", is_local=True), spec)
+    for spec in fit.request.environment.constraints:
+        if spec not in fit.asked.environment.constraints:
+            _set_conda_entry(last.table_to_add_to("constraints", is_local=True), spec)
 
     workspace = workspace_of(_manifest_in(document)).values
     if fit.channels is not None:
@@ -110,7 +159,7 @@ def edit_conda_packages(text: str, fit: CondaFit) -> str:
         if not fit.asked.environment.channels:
             workspace["channels"] = [CONDA_FORGE]
     if fit.cuda is not None:
-        _state_cuda(features, workspace, fit.cuda)
+        _state_cuda(features, _manifest_in(document), fit.cuda)
     return tomlkit.dumps(document)
 
 
@@ -173,23 +222,47 @@ def _move_to_conda_forge(channels: Any) -> None:
         channels[numbers[0]] = CONDA_FORGE
 
 
-def _state_cuda(features: Sequence[_FeatureEditor], workspace: Any, cuda: str) -> None:
-    """Set the CUDA version where it is already stated, or else in the file's own style."""
+def _state_cuda(features: Sequence[_FeatureEditor], manifest: Table, cuda: str) -> None:
+    """Set the CUDA version where it is already stated, or else in the form that pixi reads."""
     stating = [one for one in features if "cuda" in tables.find(one.table, "system-requirements")]
-    platforms = workspace.get("platforms", [])
-    if stating or not any(isinstance(item, dict) for item in platforms):
+    here, declared = features[-1].here, features[-1].declared
+    if stating or here not in declared or not _states_cuda_in_platforms(manifest):
         for feature in stating or features[-1:]:
             tables.ensure(feature.table, "system-requirements")["cuda"] = cuda
         return
 
-    number = features[-1].declared.index(features[-1].here)
+    platforms, number = workspace_of(manifest).values["platforms"], declared.index(here)
     item = platforms[number]
-    if not isinstance(item, dict):
-        platforms[number] = tables.inline(name=str(item), platform=str(item), cuda=cuda)
+    # pixi refuses a virtual package in a platform that is named after its subdir.
+    if not isinstance(item, dict) or item.get("name") == here.subdir:
+        platforms[number] = tables.inline(platform=str(here.subdir), cuda=cuda)
     elif isinstance(item.get("cuda"), dict):
         item["cuda"]["driver"] = cuda
     else:
         item["cuda"] = cuda
+
+
+def _states_cuda_in_platforms(manifest: Table) -> bool:
+    """Choose between `platforms` and `[system-requirements]`, which a new pixi warns about."""
+    if _has_platform_tables(manifest):
+        return True
+    # A platform's CUDA holds for every environment, also for one that is meant for the CPU.
+    if any(key in manifest for key in ("system-requirements", "feature", "environments")):
+        return False
+    return _oldest_pixi(manifest) >= _WITH_PLATFORM_TABLES
+
+
+def _has_platform_tables(manifest: Table) -> bool:
+    return any(isinstance(item, dict) for item in workspace_of(manifest).items("platforms"))
+
+
+def _oldest_pixi(manifest: Table) -> tuple[int, ...]:
+    """Return the oldest pixi that must read a manifest: the one it requires, or else the user's."""
+    if _has_platform_tables(manifest):
+        return _WITH_PLATFORM_TABLES
+    stated = workspace_of(manifest).text("requires-pixi") or output_of("pixi", "--version")
+    version = re.match(r"(?:pixi|[>=~]*) *(\d+)\.(\d+)", stated)
+    return (int(version[1]), int(version[2])) if version else ()
 
 
 def _manifest_in(document: Any) -> Table:

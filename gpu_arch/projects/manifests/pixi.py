@@ -37,12 +37,14 @@ PYPI_TABLE = "pypi-dependencies"
 
 
 class PixiPlatform(NamedTuple):
-    """A platform. Since pixi 0.71 it can have its own name, and state its CUDA and glibc."""
+    """A platform. Since pixi 0.71 it can have its own name, and state its CUDA, glibc and GPU."""
 
     name: str
     subdir: str
     cuda: str = ""
     glibc: str = ""
+    #: The GPU's compute capability.
+    arch: str = ""
 
     @classmethod
     def bare(cls, platform: str) -> PixiPlatform:
@@ -309,8 +311,31 @@ def platforms_of(manifest: Table) -> list[PixiPlatform]:
         subdir = fields.text("platform") or fields.text("name")
         cuda = _version_in(fields, "cuda", "driver")
         name = fields.text("name") or subdir
-        platforms.append(PixiPlatform(name, subdir, cuda, _version_in(fields, "glibc")))
+        is_table = isinstance(fields.values.get("cuda"), dict)
+        arch = _version_in(fields, "cuda", "arch") if is_table else ""
+        platforms.append(PixiPlatform(name, subdir, cuda, _version_in(fields, "glibc"), arch))
     return platforms
+
+
+def platforms_with_gpu(manifest: Table, platform: str) -> list[PixiPlatform]:
+    """Return those of a system's platforms that name a GPU."""
+    declared = platforms_of(manifest)
+    return [known for known in declared if known.arch and platform_of(known.subdir) == platform]
+
+
+def manifest_of(path: str) -> Table | None:
+    """Read pixi's tables in a file, or beside a `pixi.lock`. Return None if there are none."""
+    names = [os.path.basename(path)]
+    if names == ["pixi.lock"]:
+        names = ["pixi.toml", "pyproject.toml"]
+    for name in names:
+        file = os.path.join(os.path.dirname(path), name)
+        if name.endswith(".toml") and os.path.isfile(file):
+            document = read_toml(file)
+            for manifest in (document, document.table("tool").table("pixi")):
+                if is_workspace(manifest):
+                    return manifest
+    return None
 
 
 def _version_in(table: Table, key: str, field: str = "version") -> str:
@@ -379,9 +404,9 @@ def platforms_named_in(feature: Table, declared: list[PixiPlatform]) -> list[Pix
 
 
 def platform_among(platforms: Sequence[PixiPlatform], platform: str) -> PixiPlatform | None:
-    """Pick the platform for a system. If two match, a GPU machine takes the one with CUDA."""
+    """Pick the platform for a system. If two match, take the one with a GPU, or with CUDA."""
     matching = [known for known in platforms if platform_of(known.subdir) == platform]
-    return min(matching, key=lambda known: not known.cuda, default=None)
+    return min(matching, key=lambda known: (not known.arch, not known.cuda), default=None)
 
 
 def _report_ignored(manifest: Table, features: list[_PixiFeature], listing: Listing) -> None:
