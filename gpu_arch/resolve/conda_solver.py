@@ -15,7 +15,6 @@ from typing import Any
 
 import rattler
 from rattler.exceptions import InvalidVersionError, SolverError
-from rattler.networking import AuthenticationMiddleware
 
 from gpu_arch.base.locations import redact
 from gpu_arch.context import Context
@@ -23,9 +22,9 @@ from gpu_arch.errors import FetchError, GpuArchError, InputError
 from gpu_arch.judge.conda.records import ARCH, Record, from_rattler
 from gpu_arch.model.architectures import NEWEST_TOOLKIT
 from gpu_arch.net.channel import cause_of, run_rattler
+from gpu_arch.net.conda_settings import CondaSettings
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import subdir_of, this_platform
-from gpu_arch.projects.manifests.conda_files import Condarc
 from gpu_arch.resolve.conda_request import CONDA_FORGE, CondaRequest
 
 #: rattler fetches for itself and shows no progress, so its whole wait gets one bound.
@@ -66,8 +65,8 @@ class ChannelSolver:
         self._unread: dict[tuple[str, ...], FetchError] = {}
 
     @cached_property
-    def condarc(self) -> Condarc:
-        return Condarc()
+    def condarc(self) -> CondaSettings:
+        return CondaSettings()
 
     @property
     def driver(self) -> str:
@@ -210,7 +209,7 @@ class ChannelSolver:
     def _gateway(self) -> rattler.Gateway:
         root = self._context.settings.cache
         folder: Any = os.path.join(root, "repodata") if root else None
-        return rattler.Gateway(folder, client=rattler.Client([AuthenticationMiddleware()]))
+        return rattler.Gateway(folder, client=self.condarc.client())
 
 
 class _Source:

@@ -19,13 +19,13 @@ from gpu_arch.base.locations import redact
 from gpu_arch.errors import FetchError, GpuArchError
 from gpu_arch.model import CudaVersion
 from gpu_arch.net.channel import cause_of, run_rattler
+from gpu_arch.net.conda_settings import CondaSettings
 from gpu_arch.net.http import MIN_SPEED
-from gpu_arch.projects.manifests.conda_files import Condarc
 from gpu_arch.toolkit.demand import Demand
 from gpu_arch.toolkit.installed import READY, is_complete, our_folder
 
 if TYPE_CHECKING:
-    from rattler import RepoDataRecord
+    from rattler import Client, RepoDataRecord
 
 CHANNEL = "conda-forge"
 _COMPILER = "cuda-nvcc"
@@ -41,6 +41,8 @@ _SECONDS_TO_PROGRESS = 120
 class ToolkitOffer(NamedTuple):
     release: CudaVersion
     records: list[RepoDataRecord]
+    #: It has the site's certificates and the user's credentials, for the downloads too.
+    client: Client
 
     @property
     def size(self) -> int:
@@ -53,9 +55,10 @@ class ToolkitOffer(NamedTuple):
 
 def offer_for(demand: Demand) -> ToolkitOffer:
     """Solve for the packages to download. Only the channel's index is read."""
-    channels = Condarc().addresses_of(CHANNEL)
+    settings = CondaSettings()
+    channels = settings.addresses_of(CHANNEL)
     try:
-        offer = run_rattler(_solve(demand, channels))
+        offer = run_rattler(_solve(demand, channels, settings.client()))
     except Exception as error:
         raise FetchError(
             f"cannot get a toolkit from {redact(channels[0])}: {cause_of(error)}"
@@ -68,10 +71,10 @@ def offer_for(demand: Demand) -> ToolkitOffer:
     return offer
 
 
-async def _solve(demand: Demand, channels: list[str]) -> ToolkitOffer | None:
+async def _solve(demand: Demand, channels: list[str], client: Client) -> ToolkitOffer | None:
     import rattler
 
-    gateway = rattler.Gateway()
+    gateway = rattler.Gateway(client=client)
     subdirs = [rattler.Platform.current()]
     releases: set[CudaVersion] = set()
     for records in await gateway.query(channels, subdirs, [_COMPILER], recursive=False):
@@ -82,9 +85,8 @@ async def _solve(demand: Demand, channels: list[str]) -> ToolkitOffer | None:
     # The compiler needs no driver, so the driver's version must not constrain the solve.
     virtual = [one for one in rattler.VirtualPackage.detect() if "__cuda" not in str(one)]
     specs = [f"{_COMPILER} {release}.*", f"cuda-version {release}.*", *_LIBRARIES]
-    return ToolkitOffer(
-        release, await rattler.solve(channels, specs, gateway, virtual_packages=virtual)
-    )
+    chosen = await rattler.solve(channels, specs, gateway, virtual_packages=virtual)
+    return ToolkitOffer(release, chosen, client)
 
 
 def install(offer: ToolkitOffer, show_progress: bool) -> None:
@@ -116,7 +118,9 @@ async def _install_while_progressing(offer: ToolkitOffer, folder: str, show_prog
     downloads = Path(folder, _DOWNLOADS)
     size = _size_of(folder)
     work = asyncio.ensure_future(
-        rattler.install(offer.records, offer.prefix, downloads, show_progress=show_progress)
+        rattler.install(
+            offer.records, offer.prefix, downloads, show_progress=show_progress, client=offer.client
+        )
     )
     while True:
         await asyncio.wait([work], timeout=_SECONDS_TO_PROGRESS)

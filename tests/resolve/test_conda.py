@@ -10,6 +10,7 @@ import pytest
 
 from tests.doctor.environments import cli  # noqa: F401
 from tests.resolve.conda_channel import _conda_site, conda_site, environment_file  # noqa: F401
+from tests.support.hosts import conda_prefix
 from tests.support.packages import binary, conda_package
 
 pytestmark = pytest.mark.usefixtures("conda_site")
@@ -206,7 +207,10 @@ def test_specs_with_no_solution_are_not_called_fine(cli):
     assert (said.code, "+  - pytorch=92.0=cuda129*" in said.out) == (1, True)
 
 
-def test_condarc_gives_the_channels_and_their_priority(cli, conda_site, tmp_path):
+def test_condarc_gives_the_channels_and_their_priority(cli, conda_site, tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "CONDA_EXE", str(conda_prefix("micromamba", "micromamba") / "bin/micromamba")
+    )
     conda_package(tmp_path / "site", "ranged", "0.5")
 
     def taken(written, **condarc):

@@ -1,16 +1,15 @@
-"""Reads conda's files: `environment.yml`, explicit files, spec lists, locks and `.condarc`."""
+"""Reads conda's files: `environment.yml`, explicit files, spec lists and locks."""
 
 from __future__ import annotations
 
 import os
 import re
 
-from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import is_url, url_filename
 from gpu_arch.base.names import CONDA, normalize
 from gpu_arch.errors import InputError
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.conda_spec import CondaSpec, usual_channel_alias
+from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import platform_of
 from gpu_arch.projects.manifests.listing import (
     FROM_SOURCE,
@@ -22,25 +21,13 @@ from gpu_arch.projects.manifests.listing import (
 )
 from gpu_arch.projects.manifests.pip_file import PipReader, logical_lines
 from gpu_arch.projects.manifests.secrets import SHELL_VARIABLE, expand_variables
-from gpu_arch.projects.manifests.values import Table, parse_yaml
+from gpu_arch.projects.manifests.values import Table
 
 #: The build strings that `conda list` gives to what pip has installed.
 _PIP_BUILDS = ("pypi_0", "<pip>")
 #: conda-lock keeps wheels in the comments of an explicit file.
 _PIP_COMMENT = re.compile(r"# pip (?P<requirement>\S+ @ \S+)")
 _SHA256 = re.compile(r"(?:sha256[:=])?([0-9a-f]{64})")
-_DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
-#: conda's search path, lowest rank first. `$CONDA_ROOT` is where conda is installed.
-_CONDARC_PATHS = (
-    "/etc/conda/.condarc",
-    "/etc/conda/condarc",
-    "$CONDA_ROOT/.condarc",
-    "~/.config/conda/.condarc",
-    "~/.conda/.condarc",
-    "~/.condarc",
-    "$CONDA_PREFIX/.condarc",
-    "$CONDARC",
-)
 
 
 def read_explicit(path: str, text: str, listing: Listing) -> None:
@@ -200,61 +187,3 @@ def _add_locked(record: Table, location: str, sha256: str, group: str, listing: 
         if artifact.name == "python" and not group:
             listing.require_python(f"=={artifact.version}")
     listing.add(record.path, asked, artifact.name, Locked((artifact,)), group)
-
-
-class Condarc:
-    """The channel settings of conda's configuration files and variables."""
-
-    def __init__(self) -> None:
-        """Read the settings. Lists are joined; otherwise the highest-ranking source wins."""
-        self._sources = [_from_variables(), *reversed(_condarc_files())]
-        self.channels = self._joined("channels")
-        self.channel_priority = self._first("channel_priority").lower() or "flexible"
-        self._alias = expand_variables(self._first("channel_alias"), SHELL_VARIABLE)
-        self._default_channels = self._joined("default_channels") or _DEFAULT_CHANNELS
-
-    def addresses_of(self, channel: str) -> list[str]:
-        """Return the URLs or folders that a channel name stands for."""
-        names = self._default_channels if channel == "defaults" else (channel,)
-        addresses = []
-        for name in names:
-            if "://" in name:
-                addresses.append(name)
-            elif os.path.isabs(name) or name.startswith((".", "~")):
-                addresses.append(os.path.abspath(os.path.expanduser(name)))
-            else:
-                alias = self._alias or usual_channel_alias()
-                addresses.append(f"{alias.rstrip('/')}/{name}")
-        return addresses
-
-    def _joined(self, key: str) -> tuple[str, ...]:
-        values = []
-        for table in self._sources:
-            values += [expand_variables(text, SHELL_VARIABLE) for text in table.texts(key)]
-        return tuple(dict.fromkeys(values))
-
-    def _first(self, key: str) -> str:
-        for table in self._sources:
-            if table.text(key):
-                return table.text(key)
-        return ""
-
-
-def _from_variables() -> Table:
-    values: dict[str, object] = {}
-    for key in ("channel_priority", "channel_alias"):
-        values[key] = os.environ.get(f"CONDA_{key.upper()}", "")
-    for key in ("channels", "default_channels"):
-        values[key] = os.environ.get(f"CONDA_{key.upper()}", "").replace(",", " ").split()
-    return Table(values, "conda's variables")
-
-
-def _condarc_files() -> list[Table]:
-    program = os.environ.get("CONDA_EXE", "")
-    root = os.path.dirname(os.path.dirname(program)) or "$CONDA_ROOT"
-    tables = []
-    for pattern in _CONDARC_PATHS:
-        path = os.path.expanduser(os.path.expandvars(pattern.replace("$CONDA_ROOT", root)))
-        if os.path.isfile(path):
-            tables.append(parse_yaml(path, read_text(path)))
-    return tables
