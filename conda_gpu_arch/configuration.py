@@ -14,6 +14,7 @@ from gpu_arch.base.settings import (
     KEYS,
     OFF,
     HostSettings,
+    Settings,
     Value,
     load_settings,
     read_host_settings,
@@ -21,6 +22,10 @@ from gpu_arch.base.settings import (
 )
 from gpu_arch.base.terminal import printable
 from gpu_arch.errors import GpuArchError, InputError
+
+_RUN_FROM_FOLDER = (
+    "import sys; sys.path.insert(0, sys.argv.pop(1)); import gpu_arch.cli as c; sys.exit(c.main())"
+)
 
 
 class GpuSettingError(CondaError):  # type: ignore[misc]
@@ -97,6 +102,13 @@ def _overrides() -> tuple[dict[str, Value], InputError | None]:
 
 def read_settings() -> HostSettings:
     """Return this command's settings, and what is wrong with them. conda's overrides beat ours."""
+    if not hasattr(context, "plugins"):
+        from conda import __version__
+
+        from pip_gpu_arch.setting_up.conda_loader import fault_of_conda
+
+        warning = f"warning: nothing is filtered: {fault_of_conda(__version__)}"
+        return HostSettings(Settings(mode=OFF), None if switched_off() else warning)
     overrides, mistake = _overrides()
     if switched_off():
         # The virtual packages follow the named GPUs and driver in every mode, if those can be read.
@@ -123,8 +135,10 @@ def run_subcommand(arguments: Sequence[str]) -> int:
         os.environ.setdefault(f"GPU_ARCH_{key.upper()}", value.text)
     for key, value in overrides.items():
         os.environ[f"GPU_ARCH_{key.upper()}"] = value.text
+    os.environ["CONDA_EXE"] = context.conda_exe  # the one that they ask for its channels
     # A conda that only links to gpu-arch lacks what the commands need.
-    python = this_tool().python
-    if python != sys.executable:
-        return subprocess.call([python, "-I", "-m", "gpu_arch", *arguments])
+    tool = this_tool()
+    if tool.folders[0] not in sys.path:
+        command = [tool.python, "-I", "-c", _RUN_FROM_FOLDER, tool.folders[0]]
+        return subprocess.call([*command, *arguments])
     return main(arguments, "conda gpu-arch")

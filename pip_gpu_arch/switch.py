@@ -10,14 +10,13 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_arch.base.names import CONDA_LINK
 from gpu_arch.base.pythons import default_python, locate
 from gpu_arch.base.terminal import say, show
 from gpu_arch.cli.command import FINE, Command
 from gpu_arch.doctor.protection import Entry, Kind
 from gpu_arch.doctor.python import Python, probe, probe_hook
 from gpu_arch.errors import InputError
-from pip_gpu_arch.setting_up import hook_files, steps
+from pip_gpu_arch.setting_up import hook_files, shared_conda, steps
 from pip_gpu_arch.setting_up.inherit import OLDEST_PYTHON
 
 
@@ -33,19 +32,22 @@ def _enable(args: argparse.Namespace) -> int:
     if args.user:
         raise InputError("`enable --user` is gone; run `gpu-arch setup`")
     if args.conda is not None:
-        python = hook_files.conda_python(os.path.expanduser(args.conda))
-        link = hook_files.conda_steps(python)
-        steps.write_all(link, for_all_users=True)
-        show(f"Wrote {link[-1].path}. That conda now leaves out builds that do not fit the GPUs.")
-    else:
-        python = _python(args.python)
-        folder = _site_packages(python)
-        steps.write_all(hook_files.enable_steps(folder, python.version), for_all_users=True)
-        steps.take_back(hook_files.copied_hook_entries(folder))
+        # The path that was typed may lead through a symbolic link in the owner's home.
+        folder = shared_conda.enable(os.path.realpath(os.path.expanduser(args.conda)))
         show(
-            f"pip in {python.prefix}, and in each venv that is made from it, "
-            "now leaves out wheels that do not fit the GPUs."
+            f"Copied gpu-arch to {folder}. "
+            "That conda now leaves out builds that do not fit the GPUs, for all its users."
         )
+        return FINE
+
+    python = _python(args.python)
+    folder = _site_packages(python)
+    steps.write_all(hook_files.enable_steps(folder, python.version), for_all_users=True)
+    steps.take_back(hook_files.copied_hook_entries(folder))
+    show(
+        f"pip in {python.prefix}, and in each venv that is made from it, "
+        "now leaves out wheels that do not fit the GPUs."
+    )
 
     tool = hook_files.this_tool()
     if _is_open_to_all(python.site):
@@ -62,8 +64,7 @@ def _disable(args: argparse.Namespace) -> int:
     if args.user:
         raise InputError("`disable --user` is gone; `gpu-arch setup` removes the profile's block")
     if args.conda is not None:
-        python = hook_files.conda_python(os.path.expanduser(args.conda))
-        steps.take_back(hook_files.link_entries(python.site, CONDA_LINK))
+        shared_conda.disable(os.path.expanduser(args.conda))
         show(f"The conda in {args.conda} has no link to gpu-arch.")
         return FINE
 

@@ -1,4 +1,4 @@
-"""Shows conda the plugin of a gpu-arch that is installed elsewhere, as a tool.
+"""Shows conda the plugin of a gpu-arch that is a tool, or a copy that `enable` has made.
 
 The link in conda's base runs this text when conda is about to look for plugins. It stays through
 upgrades, so `install` keeps its argument. No package of conda's is replaced, on disk or in memory.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -16,12 +17,24 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
 
-_OURS = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
+OURS = ("gpu_arch", "pip_gpu_arch", "conda_gpu_arch")
 #: conda may have older releases of these. Our modules get the tool's, under another name.
 _PRIVATE = ("packaging", "platformdirs", "resolvelib")
+RUN_IN_CONDA = (*OURS, *_PRIVATE)
 _PREFIX = "_gpu_arch_"
 #: These cannot take another name, and run on any Python. conda's own are used, if it has them.
 _SHARED = ("pynvml", "rattler")
+#: The first conda whose plugins can have settings.
+_OLDEST_CONDA = (24, 4)
+
+
+def fault_of_conda(version: str) -> str:
+    """Return why a release of conda cannot run the plugin, or an empty string."""
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if release >= _OLDEST_CONDA:
+        return ""
+    oldest = "{}.{}".format(*_OLDEST_CONDA)
+    return f"conda {version} is older than {oldest}; run `conda update -n base conda`"
 
 
 def install(tool: tuple[str, Sequence[str]]) -> None:
@@ -52,7 +65,7 @@ class _ToolImporter:
             return PathFinder.find_spec(name, [*sys.path, *folders])
         package = name.partition(".")[0]
         is_private = package.startswith(_PREFIX) and package[len(_PREFIX) :] in _PRIVATE
-        if package not in _OURS and not is_private:
+        if package not in OURS and not is_private:
             return None
         # Only source is taken, since the tool's compiled modules may be for another Python.
         last = name.rpartition(".")[2].removeprefix(_PREFIX)

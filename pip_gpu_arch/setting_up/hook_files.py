@@ -21,7 +21,7 @@ from gpu_arch.doctor.protection import Entry, Kind
 from gpu_arch.doctor.python import OLDEST_CONDA_PYTHON, Python, is_conda_base, probe
 from gpu_arch.errors import InputError
 from pip_gpu_arch.hook import ToolLocation
-from pip_gpu_arch.setting_up import central
+from pip_gpu_arch.setting_up import central, conda_loader
 from pip_gpu_arch.setting_up.inherit import (
     LINK_FILE,
     PEP_829,
@@ -46,7 +46,8 @@ start(machinery.SourceFileLoader, *{arguments})
 """
 #: The helper imports only from the folders of these packages, which some systems keep apart.
 _HELPER_NEEDS = "pip_gpu_arch gpu_arch packaging platformdirs pynvml resolvelib".split()
-_CONDA_PROGRAM = """# Written by gpu-arch: conda link 1.
+#: The loader may be what cannot be read, so the link itself has to tell the user.
+_CONDA_PROGRAM = """# Written by gpu-arch: conda link 2.
 class _CondaFinder:
  is_due = True
  def find_spec(self, name, path=None, target=None):
@@ -55,8 +56,19 @@ class _CondaFinder:
    try:
     with open({loader}, 'rb') as file: exec(file.read(), loader)
     loader['install']({tool})
-   except Exception: pass
+   except {ignored}: pass
+   except Exception as error: self.warn(error)
+ def warn(self, error):
+  import contextlib, os
+  installs = {{'create', 'install', 'update', 'upgrade'}}.intersection(sys.argv[1:3])
+  if installs and os.environ.get('GPU_ARCH_MODE') != 'off':
+   cause = f'cannot read {{error.filename}}: {{error.strerror}}' if isinstance(error, OSError) \\
+    else repr(error)
+   with contextlib.suppress(Exception):
+    sys.stderr.write(f'gpu-arch: warning: nothing is filtered ({{cause}}); ' + {cure})
 sys.meta_path.insert(1, _CondaFinder())"""
+#: A base gets a link for each Python that it may move to, up to this minor at least.
+_NEWEST_CONDA_MINOR = 17
 
 
 def this_tool() -> ToolLocation:
@@ -168,19 +180,62 @@ def _module_entries(folder: str, name: str) -> list[Entry]:
     return [Entry(Kind.FILE, path, "pip") for path in paths]
 
 
-def conda_python(base: str) -> Python:
+def check_conda_base(base: str) -> None:
     if not is_conda_base(base):
         raise InputError(f"{base} has no conda; name the folder that `conda info --base` prints")
+
+
+def conda_python(base: str) -> Python:
+    """Return the Python of a conda that can run the plugin."""
+    check_conda_base(base)
+    for record in glob.glob(os.path.join(glob.escape(base), "conda-meta", "conda-[0-9]*.json")):
+        fault = conda_loader.fault_of_conda(os.path.basename(record).split("-")[1])
+        if fault:
+            raise InputError(fault)
     python = probe(locate(base))
     if not python or python.version < OLDEST_CONDA_PYTHON:
         raise InputError(f"{base} needs Python 3.10; run `conda install -n base python=3.12`")
     return python
 
 
+def conda_copies(base: str) -> str:
+    """Return the folder where `enable` keeps its copy of gpu-arch. Its name has the format."""
+    return os.path.join(base, "lib", "gpu-arch-copy-1")
+
+
+def conda_sites(python: Python) -> dict[str, tuple[int, ...]]:
+    """Return the site-packages and version of each Python that a base may get, its own last.
+
+    A change of Python moves only conda's own packages, and no hook of ours runs if mamba makes it.
+    """
+    sites: dict[str, tuple[int, ...]] = {}
+    newest = max(_NEWEST_CONDA_MINOR, python.version[1] + 2)
+    for minor in range(OLDEST_CONDA_PYTHON[1], newest + 1):
+        site = os.path.join(python.prefix, "lib", f"python3.{minor}", "site-packages")
+        if os.name != "nt" and site != python.site:
+            sites[site] = (3, minor)
+    return sites | {python.site: python.version}
+
+
 def conda_steps(python: Python) -> list[Step]:
-    """Return the steps that link conda to the plugin. The link is silent without gpu-arch."""
-    tool = this_tool()
-    loader = tool.path("pip_gpu_arch", "setting_up", "conda_loader.py")
-    program = _CONDA_PROGRAM.format(loader=ascii(loader), tool=ascii(tuple(tool)))
+    """Return the steps that link conda to this gpu-arch, unless it has a copy from `enable`."""
+    if os.path.isdir(conda_copies(python.prefix)):
+        raise InputError(f"{python.prefix} is enabled for all its users")
+    steps = []
+    for site, version in conda_sites(python).items():
+        steps += conda_link_steps(site, version, this_tool(), CONDA_LINK, is_optional=True)
+    return steps
+
+
+def conda_link_steps(
+    site: str, version: tuple[int, ...], tool: ToolLocation, name: str, is_optional: bool
+) -> list[Step]:
+    """Return the steps of one link. An optional one is silent once gpu-arch is uninstalled."""
+    program = _CONDA_PROGRAM.format(
+        loader=ascii(tool.path("pip_gpu_arch", "setting_up", "conda_loader.py")),
+        tool=ascii(tuple(tool)),
+        ignored="FileNotFoundError" if is_optional else "()",
+        cure=ascii("have this conda's owner run `gpu-arch enable --conda` on it\n"),
+    )
     line = f"import sys; exec({program!a}, {{'sys': sys}})\n"
-    return link_steps(python.site, python.version, line, CONDA_LINK, "conda")
+    return link_steps(site, version, line, name, "conda")

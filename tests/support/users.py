@@ -5,7 +5,7 @@
 
 Python, the checkout and pytest's folders may lie where only root can look. So these users keep one
 of root's capabilities, to read any file. They can write only what an ordinary user can. To test
-what others may read, look at the file's mode.
+what others may read, look at the file's mode, or give up the capability with `may_read_all=False`.
 """
 
 import os
@@ -30,12 +30,13 @@ class User(NamedTuple):
     uid: int
     gid: int
 
-    def command(self, *words):
+    def command(self, *words, may_read_all=True):
         """Return the command that runs `words` as this user, in the same process and variables."""
         if self.uid == os.geteuid():
             return list(words)
         identity = (f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups")
-        return ["/usr/bin/setpriv", *identity, *_MAY_READ_ALL, "--", *words]
+        capabilities = _MAY_READ_ALL if may_read_all else ("--inh-caps=-all",)
+        return ["/usr/bin/setpriv", *identity, *capabilities, "--", *words]
 
     def give(self, *paths):
         """Make these paths, and all below them, this user's. Symbolic links are not followed."""
