@@ -210,6 +210,7 @@ class _Patcher:
         self._filters: dict[Capability, BuildFilter] = {}
         #: The builds with kernels, by subdir and name.
         self._measured: dict[tuple[str, str], dict[ChannelRecord, Contents]] = defaultdict(dict)
+        self._with_cpu_build: set[tuple[str, str]] = set()
         self._core_matched = False
         self.unmeasured = self.failed = 0
 
@@ -217,6 +218,8 @@ class _Patcher:
         if self._core and not self._scan:
             raise InputError("--core needs the packages themselves; add --scan")
         for record in sorted(records, key=lambda one: (one.subdir, one.artifact.filename)):
+            if record.artifact.says_cpu:
+                self._with_cpu_build.add((record.subdir, record.artifact.name))
             try:
                 contents = self._contents(record.artifact)
                 if contents and contents.kernels.groups and not contents.may_be_supplement:
@@ -260,18 +263,19 @@ class _Patcher:
         return spec_for({gpu: gpu not in barred for gpu in coverage.verdicts})
 
     def _may_bar(self, record: ChannelRecord, gpu: Capability) -> bool:
-        """Tell whether a failing build may be barred, or is one that the plugin only warns of."""
-        name = record.artifact.name
+        """Tell whether the plugin would refuse a failing build, or take another in its place."""
+        name, machine = record.artifact.name, Machine((Gpu(gpu),))
         rule = self._context.rules.covering(CONDA, name)
         if rule.foundation if rule else self._core:
             return True  # `--core` says which libraries decide, as a rule does
-        if not rule:
-            # The plugin sets such a build aside only for another that works.
-            others = self._measured[record.subdir, name].values()
-            return any(other.verdict(Machine((Gpu(gpu),))).works for other in others)
         if gpu not in self._filters:
-            self._filters[gpu] = BuildFilter(self._context.for_machine(Machine((Gpu(gpu),))))
-        return self._filters[gpu].may_set_aside(CONDA, name)
+            self._filters[gpu] = BuildFilter(self._context.for_machine(machine))
+        if self._filters[gpu].may_set_aside(CONDA, name):
+            return True
+        if (record.subdir, name) in self._with_cpu_build:
+            return True
+        others = self._measured[record.subdir, name].values()
+        return any(other.verdict(machine).works for other in others)
 
     def _contents(self, artifact: Artifact) -> Contents | None:
         if not self._core and (listed := measured_contents_of(artifact, self._context)):

@@ -233,7 +233,7 @@
   request: libfaiss
   action: retry
   works: false
-  patched: false
+  patched: true
 
 - name: a conda build whose rule only warns
   machine: ["7.0", "12.9"]
