@@ -20,7 +20,7 @@ requirements:
 
 test:
   requires:
-    - gpu-arch
+    - gpu-arch-scanner
   commands:
     - gpu-arch verify --strict saxpy
 

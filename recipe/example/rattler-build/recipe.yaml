@@ -21,7 +21,7 @@ requirements:
 tests:
   - requirements:
       run:
-        - gpu-arch
+        - gpu-arch-scanner
     script:
       - gpu-arch verify --strict saxpy
 
