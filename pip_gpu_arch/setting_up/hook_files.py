@@ -46,6 +46,8 @@ start(machinery.SourceFileLoader, *{arguments})
 """
 #: The helper imports only from the folders of these packages, which some systems keep apart.
 _HELPER_NEEDS = "pip_gpu_arch gpu_arch packaging platformdirs pynvml resolvelib".split()
+#: The link of `enable`. Under the name of `setup`'s link, `setup --undo` would remove it.
+SHARED_CONDA_LINK = "_gpu_arch_shared_conda.pth"
 #: The loader may be what cannot be read, so the link itself has to tell the user.
 _CONDA_PROGRAM = """# Written by gpu-arch: conda link 2.
 class _CondaFinder:
@@ -198,11 +200,6 @@ def conda_python(base: str) -> Python:
     return python
 
 
-def conda_copies(base: str) -> str:
-    """Return the folder where `enable` keeps its copy of gpu-arch. Its name has the format."""
-    return os.path.join(base, "lib", "gpu-arch-copy-1")
-
-
 def conda_sites(python: Python) -> dict[str, tuple[int, ...]]:
     """Return the site-packages and version of each Python that a base may get, its own last.
 
@@ -219,7 +216,7 @@ def conda_sites(python: Python) -> dict[str, tuple[int, ...]]:
 
 def conda_steps(python: Python) -> list[Step]:
     """Return the steps that link conda to this gpu-arch, unless it has a copy from `enable`."""
-    if os.path.isdir(conda_copies(python.prefix)):
+    if os.path.exists(os.path.join(python.site, SHARED_CONDA_LINK)):
         raise InputError(f"{python.prefix} is enabled for all its users")
     steps = []
     for site, version in conda_sites(python).items():

@@ -26,9 +26,10 @@ from gpu_arch.doctor.protection import Entry, Kind
 from gpu_arch.errors import InputError
 from pip_gpu_arch.hook import ToolLocation
 from pip_gpu_arch.setting_up import conda_loader, hook_files, steps
+from pip_gpu_arch.setting_up.hook_files import SHARED_CONDA_LINK
 
-#: Another name than that of `setup`'s link, which `setup --undo` would remove.
-_LINK = "_gpu_arch_shared_conda.pth"
+#: Its place in a base. The name has the version of the format.
+_COPIES = os.path.join("lib", "gpu-arch-copy-1")
 #: These are of no use without their compiled modules. isal only makes scans faster.
 _LEFT_OUT = ("backports-zstd", "isal")
 #: Bytecode, modules for one Python, scripts, and files that name the place of the original.
@@ -40,12 +41,14 @@ def enable(base: str) -> str:
     """Copy gpu-arch into a base, link conda to the copy, and return the folder that holds it."""
     python = hook_files.conda_python(base)
     files = _files_to_copy()
-    copies = hook_files.conda_copies(base)
+    copies = os.path.join(base, _COPIES)
     copy = os.path.join(copies, _fingerprint(files))
     links = []
     for site, version in hook_files.conda_sites(python).items():
         tool = ToolLocation(python.executable, [copy, site])
-        links += hook_files.conda_link_steps(site, version, tool, _LINK, is_optional=False)
+        links += hook_files.conda_link_steps(
+            site, version, tool, SHARED_CONDA_LINK, is_optional=False
+        )
 
     # An earlier copy stays in use until this one is whole, and each link leads to it.
     is_new = not os.path.isdir(copy)
@@ -70,11 +73,11 @@ def enable(base: str) -> str:
 def disable(base: str) -> None:
     """Remove the links of `enable` and of `setup` from a base, and then the copy."""
     hook_files.check_conda_base(base)
-    _remove_links(base, _LINK)
+    _remove_links(base, SHARED_CONDA_LINK)
     _remove_links(base, CONDA_LINK)
     try:
         with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(hook_files.conda_copies(base))
+            shutil.rmtree(os.path.join(base, _COPIES))
     except OSError as error:
         raise InputError(f"cannot remove {error.filename}: {error.strerror}") from None
 
