@@ -135,7 +135,9 @@ def run_subcommand(arguments: Sequence[str]) -> int:
         os.environ.setdefault(f"GPU_ARCH_{key.upper()}", value.text)
     for key, value in overrides.items():
         os.environ[f"GPU_ARCH_{key.upper()}"] = value.text
-    os.environ["CONDA_EXE"] = context.conda_exe  # the one that they ask for its channels
+    # They ask this conda for its channels, whichever one the shell has.
+    program = ("Scripts", "conda.exe") if os.name == "nt" else ("bin", "conda")
+    os.environ["CONDA_EXE"] = os.path.join(sys.prefix, *program)
     # A conda that only links to gpu-arch lacks what the commands need.
     tool = this_tool()
     if tool.folders[0] not in sys.path:
