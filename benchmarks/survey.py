@@ -1,9 +1,9 @@
 """`python -m benchmarks.survey FOLDER [REQUEST...]`: what people type, with plain uv and with ours.
 
-Each result is really installed, from the real index. It works if `check` passes it and its
-packages do one small operation on the CPU. One that does not is told, if the installer refused it
-or warned of a package at fault, and is otherwise broken in silence. FOLDER keeps what has been
-done, so the run can be resumed. It needs about 60 GB in uv's cache, on the same disk.
+Each result is really installed, by that one command and from the real index. It works if `check`
+passes it and its packages do one small operation on the CPU. One that does not is told, if the
+installer refused it or warned of a package at fault, and is otherwise broken in silence. FOLDER
+keeps what has been done, so the run can be resumed. It also has uv's cache, and needs 30 GB.
 """
 
 import hashlib
@@ -26,10 +26,11 @@ MACHINES = [("8.6", "12.8"), ("6.1", "12.9"), ("7.0", "12.9"), ("12.0", "13.5"),
 GPU_ARCH = [sys.executable, "-m", "gpu_arch"]
 #: NVIDIA's stub sdists download from its own index, and the others need a compiler.
 NO_BUILDS = ["--only-binary", ":all:"]
-PURE_SDISTS = ["--no-binary", "antlr4-python3-runtime", "--no-binary", "docopt"]
+PURE = "antlr4-python3-runtime docopt encodec jieba pylatexenc transformers-stream-generator"
+PURE_SDISTS = [word for name in PURE.split() for word in ("--no-binary", name)]
 WORKS, TOLD, SILENT = "works", "told", "broken in silence"
 LONGEST_WAIT = 900
-LEAST_FREE = 15e9
+LEAST_FREE = 18e9
 
 
 class Survey:
@@ -37,7 +38,7 @@ class Survey:
         self.folder = folder
         self.venv = folder / "venv"
         self.file = folder / "survey.json"
-        self.saved = {"cells": {}, "errors": {}}
+        self.saved = {"cells": {}, "errors": {}, "plain": {}}
         if self.file.exists():
             self.saved = json.loads(self.file.read_text())
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -46,6 +47,8 @@ class Survey:
             "VIRTUAL_ENV": str(self.venv),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_FIND_LINKS": "",
+            "GPU_ARCH_TORCH_INDEX": "off",
+            "UV_CACHE_DIR": str(folder / "uv-cache"),
             "UV_LINK_MODE": "hardlink",
             "HF_HUB_OFFLINE": "1",
             "YOLO_OFFLINE": "1",
@@ -69,32 +72,22 @@ class Survey:
     def empty_environment(self):
         self.run("uv", "venv", "--clear", "--python", sys.executable, self.venv, check=True)
 
-    @cache  # noqa: B019  (there is one survey, and it lasts as long as the process)
-    def resolve(self, request, machine):
-        words = ["pip", "compile", "--no-header", "--no-annotate", "--python", sys.executable, "-"]
-        return self.uv(machine, *words, input="\n".join(request.split()))
-
     def install(self, request, machine):
-        if shutil.disk_usage(self.folder).free < LEAST_FREE:
-            raise SystemExit(
-                f"under {LEAST_FREE / 1e9:.0f} GB is free; make room, and run it again"
-            )
+        """Type the one command. Return how it ended, and what the environment then has."""
         self.empty_environment()
+        if shutil.disk_usage(self.folder).free < LEAST_FREE:
+            self.run("uv", "cache", "clean", check=True)
         done = self.uv(machine, "pip", "install", *request.split())
-        if done.returncode:
-            raise SystemExit(f"{request} was resolved, and could not be installed:\n{done.stderr}")
-        return done.stderr
+        return done, self.run("uv", "pip", "freeze").stdout
 
     def operate(self, request):
         """The error with which the packages fail, or ""."""
         names = [normalize(required_name(word)) for word in request.split()]
-        # A program that has torch imports it first, and others may rely on that.
-        names.sort(key=lambda name: name != "torch")
         program = "\n".join([PRELUDE, *(OPERATIONS[name] for name in names)])
         done = self.run(self.venv / "bin" / "python", "-W", "ignore", "-c", program)
         return (done.stderr[-3000:] or f"exit code {done.returncode}") if done.returncode else ""
 
-    @cache  # noqa: B019
+    @cache  # noqa: B019  (there is one survey, and it lasts as long as the process)
     def failing(self, pins, machine):
         """The packages that `check` does not pass."""
         (self.folder / "result.txt").write_text(pins)
@@ -103,35 +96,40 @@ class Survey:
         results = json.loads(done.stdout)["results"]
         return [result["name"] for result in results if result["verdict"] == "fails"]
 
-    def cell(self, request, machine, is_ours):
-        installer = machine if is_ours else None
-        resolved = self.resolve(request, installer)
-        if resolved.returncode:
-            return {"score": TOLD, "said": resolved.stderr[-1500:]}
-        pins = resolved.stdout
-        key = hashlib.sha256(f"{request} {pins}".encode()).hexdigest()
-        said = None
+    def outcome(self, request, machine):
+        """Install a request, and use it unless the same environment has been used before."""
+        done, pins = self.install(request, machine)
+        if done.returncode:
+            return {"refusal": done.stderr[-1500:]}
+        preloads = "".join(path.read_text() for path in self.venv.glob("lib/*/*/_gpu_arch_*.py"))
+        twins = sorted(path.stat().st_size for path in self.venv.glob("lib/*/*/onnxruntime/*/*.so"))
+        key = hashlib.sha256(f"{request} {pins} {preloads} {twins}".encode()).hexdigest()
         if key not in self.saved["errors"]:
-            said = self.install(request, installer)
             self.saved["errors"][key] = self.operate(request)
-        error, failing = self.saved["errors"][key], self.failing(pins, machine)
-        torch = re.findall(r"^torch==\S+", pins, re.MULTILINE)
-        cell = {"score": WORKS, "torch": torch, "failing": failing, "error": error}
-        if is_ours and said is None and (error or failing):
-            said = self.install(request, installer)  # what is said depends on the machine
-        cell["said"] = "".join((said or "").partition("gpu-arch: warning")[1:])[:3000]
-        if error or failing:
+        said = "".join(done.stderr.partition("gpu-arch: warning")[1:])[:3000]
+        return {"pins": pins, "error": self.saved["errors"][key], "said": said}
+
+    def cell(self, request, machine, is_ours):
+        if not is_ours and request not in self.saved["plain"]:
+            self.saved["plain"][request] = self.outcome(request, None)
+        outcome = self.outcome(request, machine) if is_ours else self.saved["plain"][request]
+        if "refusal" in outcome:
+            return {"score": TOLD, "said": outcome["refusal"]}
+        pins = outcome["pins"]
+        cell = {"score": WORKS, "error": outcome["error"], "said": outcome["said"]}
+        cell["torch"] = re.findall(r"^torch==\S+", pins, re.MULTILINE)
+        cell["failing"] = self.failing(pins, machine)
+        if cell["error"] or cell["failing"]:
             cell["score"] = TOLD if names_a_fault(cell, pins) else SILENT
         return cell
 
-    def take(self, request):
-        for machine in MACHINES:
-            for side, is_ours in (("plain uv", False), ("gpu-arch", True)):
-                name = " | ".join([side, request, "/".join(machine)])
-                if name not in self.saved["cells"]:
-                    self.saved["cells"][name] = self.cell(request, machine, is_ours)
-                    write_atomically(str(self.file), json.dumps(self.saved, indent=1))
-                    print(name, "|", self.saved["cells"][name]["score"], flush=True)
+    def take(self, request, machine):
+        for side, is_ours in (("plain uv", False), ("gpu-arch", True)):
+            name = " | ".join([side, request, "/".join(machine)])
+            if name not in self.saved["cells"]:
+                self.saved["cells"][name] = self.cell(request, machine, is_ours)
+                write_atomically(str(self.file), json.dumps(self.saved, indent=1))
+                print(name, "|", self.saved["cells"][name]["score"], flush=True)
 
 
 def names_a_fault(cell, pins):
@@ -148,8 +146,9 @@ def names_a_fault(cell, pins):
 def main(folder, requests):
     folder.mkdir(exist_ok=True)
     survey = Survey(folder)
-    for request in requests:
-        survey.take(request)
+    for machine in MACHINES:  # one machine's requests share most of their downloads
+        for request in requests:
+            survey.take(request, machine)
     shutil.rmtree(survey.venv, ignore_errors=True)
     for side in ("plain uv", "gpu-arch"):
         scores = {n: cell["score"] for n, cell in survey.saved["cells"].items() if side in n}

@@ -25,11 +25,16 @@ REQUESTS = [
     "unsloth",
     "torchao transformers torch",
     "onnxruntime-gpu torch<2.11",  # PyPI's torch is for CUDA 12 up to 2.10
+    "insightface onnxruntime-gpu",
+    "torch cupy-cuda12x",
+    "f5-tts",
+    "docling",
 ]
 
-#: Two packages load NVIDIA's libraries only once they have a GPU, so the real loader is asked.
+#: Some packages load NVIDIA's libraries only once they have a GPU, so the real loader is asked for
+#: them after the import. Nothing is done that an application would not do.
 PRELUDE = """
-import ctypes, glob, os, re, subprocess
+import ctypes, glob, importlib.util, os, re, subprocess
 
 def with_torch():
     import torch
@@ -54,10 +59,36 @@ def with_onnxruntime():
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     session.run(None, {"X": [[1.0, 2.0]] * 3})
     assert "CUDAExecutionProvider" in onnxruntime.get_available_providers(), "onnxruntime"
-    getattr(onnxruntime, "preload_dlls", int)()
     provider = onnxruntime.__path__[0] + "/capi/libonnxruntime_providers_cuda.so"
     linked = subprocess.run(["ldd", provider], capture_output=True, text=True).stdout
-    load_for("onnxruntime", re.findall(r"(\\S+) => not found", linked))
+    cudnn = [] if "libcudnn" in linked else ["libcudnn.so.9"]  # it then opens that by name
+    load_for("onnxruntime", re.findall(r"(\\S+) => not found", linked) + cudnn)
+
+def with_tensorflow():
+    import tensorflow
+    assert tensorflow.reduce_sum([1, 2]).numpy() == 3
+    folder = tensorflow.__path__[0]
+    table = subprocess.check_output(["readelf", "-d", folder + "/libtensorflow_framework.so.2"])
+    paths = re.findall(r"\\$ORIGIN([^:\\]]*)", table.decode())
+    for wheel in ("cuda_runtime", "cublas", "cufft", "cusolver", "cusparse", "cudnn"):
+        stem = wheel.replace("cuda_runtime", "cudart")
+        (path,) = glob.glob(f"{folder}/../nvidia/{wheel}/lib/lib{stem}.so.*[0-9]")[:1]
+        name = os.path.basename(path)
+        if not any(os.path.exists(f"{folder}{own}/{name}") for own in paths):
+            load_for("tensorflow", [name])
+
+def with_cupy():
+    import cupy, numpy
+    from cupy.cuda import cublas, cufft
+    assert cupy.get_array_module(numpy.ones(1)) is numpy
+
+def read_audio():
+    import wave
+    from torchcodec.decoders import AudioDecoder
+    with wave.open("silence.wav", "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(1600))
+    AudioDecoder("silence.wav").get_all_samples()
 
 def with_ctranslate2():
     import ctranslate2, numpy
@@ -84,7 +115,7 @@ OPERATIONS = {
     "util.cos_sim(t.ones(2), t.ones(2)); tiny_bert()",
     "transformers": "t = with_torch(); tiny_bert()(t.ones(1, 2, dtype=t.long))",
     "bitsandbytes": "import bitsandbytes; bitsandbytes.functional.create_dynamic_map()",
-    "tensorflow": "import tensorflow; assert tensorflow.reduce_sum([1, 2]).numpy() == 3",
+    "tensorflow": "with_tensorflow()",
     "jax": "os.environ['JAX_PLATFORMS'] = 'cpu'; import jax; assert jax.numpy.ones(2).sum() == 2",
     "lightning": "import lightning\n"
     "lightning.Fabric(accelerator='cpu').to_device(with_torch().ones(1))",
@@ -98,11 +129,16 @@ OPERATIONS = {
     "easyocr.craft.CRAFT().eval()(with_torch().ones(1, 3, 32, 32))",
     "onnxruntime-gpu": "with_onnxruntime()",
     "rembg": "import rembg; with_onnxruntime()",
-    "cupy-cuda12x": "import cupy, numpy; assert cupy.get_array_module(numpy.ones(1)) is numpy",
+    "cupy-cuda12x": "with_cupy()",
     "xgboost": "import xgboost, numpy\n"
     "xgboost.train({}, xgboost.DMatrix(numpy.eye(2), label=[0, 1]), 1)",
     "pyannote-audio": "from pyannote.audio import Audio\n"
-    "Audio(8000)({'waveform': with_torch().ones(1, 160), 'sample_rate': 16000})",
+    "Audio(8000)({'waveform': with_torch().ones(1, 160), 'sample_rate': 16000})\n"
+    "importlib.util.find_spec('torchcodec') and read_audio()",
+    "insightface": "import insightface.app; with_onnxruntime()",
+    "f5-tts": "import f5_tts.model; with_torch()\n"
+    "importlib.util.find_spec('torchcodec') and read_audio()",
+    "docling": "import docling.document_converter; with_torch(); tiny_bert()",
     # unsloth refuses to be imported without a GPU, so what it stands on is tried.
     "unsloth": "t = with_torch(); import peft, trl, bitsandbytes, xformers.ops\n"
     "tiny_bert()(t.ones(1, 2, dtype=t.long))",

@@ -105,7 +105,7 @@ def read_settings() -> HostSettings:
     if not hasattr(context, "plugins"):
         from conda import __version__
 
-        from pip_gpu_arch.setting_up.conda_loader import fault_of_conda
+        from gpu_arch.doctor.python import fault_of_conda
 
         warning = f"warning: nothing is filtered: {fault_of_conda(__version__)}"
         return HostSettings(Settings(mode=OFF), None if switched_off() else warning)

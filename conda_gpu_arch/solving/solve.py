@@ -150,6 +150,9 @@ def _warn_of_losing_plugin(session: Session, attempts: Attempts, after: Environm
     from gpu_arch.report.conda import loss_of_plugin
 
     folder = os.path.join(attempts.prefix, _site_packages(before["python"]))
+    new_folder = os.path.join(attempts.prefix, _site_packages(after["python"]))
+    if os.path.exists(os.path.join(new_folder, CONDA_LINK)):
+        return
     if os.path.exists(os.path.join(folder, CONDA_LINK)):
         session.say(loss_of_plugin(after["python"].version, ["gpu-arch", "setup"]))
     elif any(distributions(name=_DISTRIBUTION, path=[folder])):

@@ -1,4 +1,4 @@
-"""Finds the Python that a command is meant for."""
+"""Finds the Python that a command is meant for, and the programs that manage environments."""
 
 from __future__ import annotations
 
@@ -100,3 +100,15 @@ def locate(given: str) -> str:
     inside = (os.path.join(path, name) for name in _IN_A_PREFIX)
     found = next(filter(os.path.lexists, inside), None) or shutil.which(path)
     return os.path.abspath(found or path)
+
+
+def mamba_programs() -> list[str]:
+    """Find mamba and micromamba. One that is only a shell function is named by a variable."""
+    programs = list(filter(shutil.which, ("mamba", "micromamba")))
+    return programs or list(filter(os.path.isfile, [os.environ.get("MAMBA_EXE", "")]))
+
+
+def conda_programs() -> list[str]:
+    """Find the programs that manage conda environments, with conda first."""
+    condas = list(filter(shutil.which, ("conda", os.environ.get("CONDA_EXE", ""))))
+    return [*condas[:1], *mamba_programs()]

@@ -121,6 +121,8 @@ class Rule(NamedTuple):
     built_against: BuiltAgainst | None = None
     bounds: tuple[Bound, ...] = ()
     libraries: Libraries | None = None
+    #: Libraries like `libavutil` that its wheels cannot do without, and leave to the system.
+    system_libraries: tuple[str, ...] = ()
     #: Whether its wheels load CUDA libraries without requiring the packages that provide them.
     borrows_cuda: bool = False
     #: The variables that select its builds' GPUs, each with a format like `{major}.{minor}`.
@@ -254,6 +256,7 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         built_against=_parse_built_against(stored.get("built_against")),
         bounds=tuple(_parse_bound(entry) for entry in stored.get("bounds", ())),
         libraries=_parse_libraries(stored.get("libraries")),
+        system_libraries=fields.texts(stored, "system_libraries"),
         arch_variables=_pairs(stored, "arch_variables", _ARCH_VARIABLE, _ARCH_FORM),
         cuda_sdists=tuple(map(normalize, fields.texts(stored, "cuda_sdists"))),
         requested_as=_pairs(stored, "requested_as", _REQUEST),

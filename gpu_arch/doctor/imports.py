@@ -17,13 +17,13 @@ from gpu_arch.doctor import torch
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Cure, Finding, Grade, first_failure
 from gpu_arch.doctor.python import script_path
-from gpu_arch.doctor.system_libraries import SystemPackage, install_command, package_with
 from gpu_arch.doctor.torch import TORCH
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.linking.libraries import cuda_libraries
 from gpu_arch.linking.site import Site
 from gpu_arch.linking.symbols import extension_libraries
+from gpu_arch.linking.system_libraries import SystemPackage, install_command, package_with
 
 #: The modules with which `scripts/exercise.py` can run an operation. Each names a rule.
 FRAMEWORKS = (TORCH, "jax", "tensorflow", "cupy", "onnxruntime")
@@ -218,9 +218,7 @@ class Imports:
             action = Cure(f"Check LD_LIBRARY_PATH for other libraries, or install {name} again.")
         elif missing := _system_package_in(cause):
             summary = f"{name} needs {missing.title}, whose libraries the loader does not find"
-            prefix = self._environment.python.prefix
-            is_conda = os.path.isdir(os.path.join(prefix, "conda-meta"))
-            command = install_command(missing, prefix if is_conda else "")
+            command = install_command(missing, self._environment.python.prefix)
             action = Cure(f"Install {missing.title}{':' if command else '.'}", command=command)
         return replace(failure, summary=summary, action=action)
 
@@ -273,7 +271,7 @@ def _system_package_in(error: str) -> SystemPackage | None:
 def _cause_of(name: str, attempt: Attempt, earlier: Sequence[Finding]) -> str | None:
     """Return the reported failure that explains why a package was not imported, if any."""
     if _system_package_in(attempt.cause):
-        return None
+        return first_failure([finding for finding in earlier if attempt.shows(finding.evidence)])
     lacks_torch = f"No module named '{TORCH}'" in attempt.cause
     shown, related = [], []
     for finding in earlier:

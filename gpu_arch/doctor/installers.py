@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from gpu_arch.base.pythons import conda_programs
 from gpu_arch.doctor.environment import Environment
 from gpu_arch.doctor.findings import Change, Command, PinSpec
-from gpu_arch.doctor.python import conda_environments, conda_programs, script_path
+from gpu_arch.doctor.python import conda_environments, script_path
 from gpu_arch.errors import InputError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.net.index import IndexOptions

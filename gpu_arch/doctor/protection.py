@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import is_own, read_text
-from gpu_arch.base.pythons import locate
+from gpu_arch.base.pythons import locate, mamba_programs
 from gpu_arch.base.terminal import command_line
 from gpu_arch.doctor.findings import Cure, Finding, Grade
 from gpu_arch.doctor.python import (
     OLDEST_CONDA_PYTHON,
     OLDEST_PYTHON,
     conda_loads_plugin,
-    mamba_programs,
+    conda_version_in,
+    fault_of_conda,
     probe,
     probe_hook,
     users_conda_base,
@@ -123,6 +124,9 @@ def check_conda() -> Finding:
     base = users_conda_base()
     if not base:
         return Finding(_IDS["conda"], Grade.NOT_APPLICABLE, "conda was not found")
+    fault = fault_of_conda(conda_version_in(base))
+    if fault:
+        return _unprotected("conda", fault)
     if conda_loads_plugin(base):
         return Finding(_IDS["conda"], Grade.PASS, f"conda is protected: {base}", note=True)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from gpu_arch.packages.platforms import platform_of
 OLDEST_PYTHON, OLDEST_PIP = (3, 8), (21, 3)
 #: The plugin runs inside conda, so conda's Python must be one that gpu-arch supports.
 OLDEST_CONDA_PYTHON = (3, 10)
+#: The first conda whose plugins can have settings.
+_OLDEST_CONDA = (24, 4)
 #: `-c` would import from the current folder, which the `conda` command does not.
 _ASK_FOR_PLUGIN = """
 import sys
@@ -216,7 +219,21 @@ def _is_same(python: Python, other: Python | None) -> bool:
 
 
 def is_conda_base(prefix: str) -> bool:
-    return bool(glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "conda-[0-9]*.json")))
+    return conda_version_in(prefix) is not None
+
+
+def conda_version_in(prefix: str) -> str | None:
+    for record in glob.glob(os.path.join(glob.escape(prefix), "conda-meta", "conda-[0-9]*.json")):
+        return os.path.basename(record).split("-")[1]
+    return None
+
+
+def fault_of_conda(version: str | None) -> str:
+    """Return why a release of conda cannot run the plugin, or an empty string."""
+    if not version or tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_CONDA:
+        return ""
+    oldest = "{}.{}".format(*_OLDEST_CONDA)
+    return f"conda {version} is older than {oldest}; run `conda update -n base conda`"
 
 
 def conda_base_of(command: str) -> str:
@@ -231,18 +248,6 @@ def users_conda_base() -> str | None:
     in_home = glob.glob(os.path.join(glob.escape(os.path.expanduser("~")), "*", "condabin"))
     prefixes = [*map(conda_base_of, commands), *map(os.path.dirname, sorted(in_home))]
     return next(filter(is_conda_base, prefixes), None)
-
-
-def mamba_programs() -> list[str]:
-    """Find mamba and micromamba. One that is only a shell function is named by a variable."""
-    programs = list(filter(shutil.which, ("mamba", "micromamba")))
-    return programs or list(filter(os.path.isfile, [os.environ.get("MAMBA_EXE", "")]))
-
-
-def conda_programs() -> list[str]:
-    """Find the programs that manage conda environments, with conda first."""
-    condas = list(filter(shutil.which, ("conda", os.environ.get("CONDA_EXE", ""))))
-    return [*condas[:1], *mamba_programs()]
 
 
 def conda_environments(program: str) -> list[str] | None:

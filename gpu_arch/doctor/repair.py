@@ -150,8 +150,13 @@ class Repair:
                 return action
         if flaw.additions:
             change = self._addition(flaw.additions, culprit)
+            # An extra does not say which release of its libraries fits the GPU.
+            plain = self._addition(flaw.plain_additions, culprit)
+            change = replace(
+                change, installed=tuple(dict.fromkeys(change.installed + plain.installed))
+            )
             if flaw.plain_additions not in ((), flaw.additions):
-                change = replace(change, fallback=self._addition(flaw.plain_additions, culprit))
+                change = replace(change, fallback=plain)
             return Cure(cures.ADD.format(listed(flaw.additions)), change)
         if flaw.needs_preload:
             return Cure(cures.PRELOAD, Change(is_preload=True))
@@ -215,7 +220,8 @@ class Repair:
         """Pin a fitting release. An installer would take the newest, which may not fit."""
         name = normalize(required_name(text))
         is_covered = not culprit.is_conda and self._context.rules.covering(PYPI, name)
-        if not is_covered or name == culprit.name or "==" in text or not self._context.machine.gpus:
+        is_exact = "==" in text and not text.endswith("*")
+        if not is_covered or name == culprit.name or is_exact or not self._context.machine.gpus:
             return []
         action = self.add([Requirement(text)])
         if not action or not action.change:

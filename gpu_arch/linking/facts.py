@@ -82,6 +82,16 @@ class MissingLibraries:
 
 
 @dataclass(frozen=True)
+class MissingSystemLibrary:
+    """A project like FFmpeg, of whose libraries a package needs any one of `names`."""
+
+    title: str
+    names: tuple[str, ...]
+    #: The command that installs it on this system, if one is known.
+    command: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class OlderLibrary:
     """An NVIDIA library at `path` that the loader picks, and that is too old.
 
@@ -137,6 +147,7 @@ class Linking:
 
     symbols: tuple[MissingSymbols, ...] = ()
     libraries: tuple[MissingLibraries, ...] = ()
+    system: tuple[MissingSystemLibrary, ...] = ()
     older: tuple[OlderLibrary, ...] = ()
     numpy: tuple[OldNumpyAbi, ...] = ()
     shared: tuple[SharedFiles, ...] = ()

@@ -118,7 +118,7 @@ def _inspect_package(site: Site, package: Installed, libraries: LibraryCheck) ->
             return replace(linking, unchecked=(reason,))
         if missing := symbols.missing_symbols(site, package, torch):
             return replace(linking, symbols=(missing,))
-    linking += libraries.of(package)
+    linking += libraries.of(package) + libraries.of_system(package)
     if numpy := symbols.old_numpy_abi(site, package):
         linking += Linking(numpy=(numpy,))
     return linking

@@ -21,6 +21,7 @@ from gpu_arch.linking.facts import (
     Linking,
     MissingLibraries,
     MissingLibrary,
+    MissingSystemLibrary,
 )
 from gpu_arch.linking.loader import FoundLibrary, Link, Loader
 from gpu_arch.linking.nvidia import (
@@ -34,6 +35,7 @@ from gpu_arch.linking.nvidia import (
 from gpu_arch.linking.older import older_libraries
 from gpu_arch.linking.site import TORCH, VERSIONS, LibraryCopy, Site, alternatives
 from gpu_arch.linking.symbols import extension_libraries
+from gpu_arch.linking.system_libraries import install_command, package_with
 from gpu_arch.scan.pe import PeTables
 from gpu_arch.scan.tables import Tables
 
@@ -76,6 +78,21 @@ class LibraryCheck:
                     facts = self._of_alternatives(package, group, min(ceiling, Certainty.LIKELY))
                 break
         return facts
+
+    def of_system(self, package: Installed) -> Linking:
+        """Find what a package's rule leaves to the system, where none of its builds finds that."""
+        rule = self._site.rules.of(PYPI, package.name)
+        facts = []
+        for stem in rule.system_libraries if rule and not package.is_conda else ():
+            links = []
+            for tables in self._site.libraries_of(package):
+                links += [(name, tables) for name in tables.needed if name.startswith(f"{stem}.so")]
+            if links and not any(self._find(package, *link) for link in links):
+                names = tuple(sorted({name for name, _ in links}))
+                known = package_with(names[0])
+                command = install_command(known, package.path("../../..")) if known else ()
+                facts.append(MissingSystemLibrary(known.title if known else stem, names, command))
+        return Linking(system=tuple(facts))
 
     def _of_alternatives(
         self, package: Installed, group: Sequence[Tables], ceiling: Certainty

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpu_arch.base import processes
 from gpu_arch.base.files import read_text
+from gpu_arch.base.pythons import conda_programs
 from gpu_arch.base.terminal import command_line
 from gpu_arch.errors import InputError
 from gpu_arch.packages.conda_spec import usual_channel_alias
@@ -92,8 +93,7 @@ class CondaSettings:
 
 def _ask() -> dict[str, Any]:
     """Return the settings under conda's names, as a `.condarc` would hold them."""
-    names = [os.environ.get("CONDA_EXE"), "conda", os.environ.get("MAMBA_EXE")]
-    for name in filter(None, [*names, "mamba", "micromamba"]):
+    for name in filter(None, [os.environ.get("CONDA_EXE"), *conda_programs()]):
         program = shutil.which(name)
         if not program:
             continue

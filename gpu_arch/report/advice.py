@@ -105,8 +105,9 @@ def _for_each_gpu(alone: Sequence[tuple[Gpu, WorkingSet]], invocation: Invocatio
         packages = [package for package in fit.packages if package.name in named]
         cards[" with ".join(map(str, packages or fit.packages[:1]))].append(card(gpu))
     sets = [f"{packages} runs on the {listed(names)}" for packages, names in cards.items()]
-    yield f"No one build serves all of these GPUs: {'; '.join(sets)}."
+    summary = f"No one build serves all of these GPUs: {'; '.join(sets)}."
     if invocation.gpus_file:
+        yield summary
         # `fix` adds the table's GPUs to those of a variable, so that would change nothing.
         yield f"To take a set, list only its GPUs in [tool.gpu-arch] of {invocation.gpus_file}."
         return
@@ -115,6 +116,7 @@ def _for_each_gpu(alone: Sequence[tuple[Gpu, WorkingSet]], invocation: Invocatio
             f"For your {card(gpu)} alone{caveats(fit)}, set GPU_ARCH_OVERRIDE={gpu.capability} "
             f"and run: {command_for(fit, invocation)}"
         )
+    yield summary
 
 
 def caveats(fit: WorkingSet) -> str:

@@ -145,16 +145,21 @@ class Planner:
         """Yield what an installer with our hook would add, held to releases that fit."""
         whole = ReleaseSet(releases, System.of(self.listing.interpreter.platform))
         for flaw in flaws(whole, self.policy.context.machine, self.context.rules):
-            if action_for(flaw, Situation(steps=[Action.ADD])) is not Action.ADD:
-                continue
-            for library in map(Requirement, flaw.plain_additions):
-                offered = self.candidates.releases(normalize(library.name), None)
-                allowed = [one for one in offered or () if allows(library, one.version)]
-                fitting = next(filter(self.policy.admits, allowed), None)
-                if fitting and fitting != allowed[0]:
-                    yield pinned(library, fitting.version), flaw.culprit.name
-                elif fitting or offered is None:
-                    yield library, flaw.culprit.name
+            is_added = action_for(flaw, Situation(steps=[Action.ADD])) is Action.ADD
+            libraries = list(map(Requirement, flaw.plain_additions if is_added else ()))
+            if all(map(self._is_offered, libraries)):
+                for library in libraries:
+                    yield self._held_to_fit(library), flaw.culprit.name
+
+    def _is_offered(self, library: Requirement) -> bool:
+        offer = self.offers.first_of(library.name, self.listing.indexes or [self.listing.options])
+        return bool(offer.unread) or any(allows(library, one.version) for one in offer.wheels)
+
+    def _held_to_fit(self, library: Requirement) -> Requirement:
+        offered = self.candidates.releases(library.name, None) or ()
+        allowed = [release for release in offered if allows(library, release.version)]
+        fitting = next(filter(self.policy.admits, allowed), None)
+        return pinned(library, fitting.version) if fitting and fitting != allowed[0] else library
 
     def wheels_of(self, fit: WorkingSet, request: Sequence[Wanted]) -> dict[str, Artifact | None]:
         """Return the file of each package that an installer takes for a set's requirements."""

@@ -8,14 +8,13 @@ import sys
 
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import bytecode_files, is_root_in_foreign
-from gpu_arch.base.pythons import default_python, shell_python
+from gpu_arch.base.pythons import default_python, mamba_programs, shell_python
 from gpu_arch.base.settings import Value, check_flags, read_host_settings
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.context import Context
 from gpu_arch.doctor import protection
 from gpu_arch.doctor.protection import Entry, Kind, Record, read_record
-from gpu_arch.doctor.python import mamba_programs
 from gpu_arch.errors import InputError
 from pip_gpu_arch.setting_up import hook_files, proposal, steps
 from pip_gpu_arch.setting_up.inherit import LINK_FILE, site_folders

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -24,17 +23,6 @@ RUN_IN_CONDA = (*OURS, *_PRIVATE)
 _PREFIX = "_gpu_arch_"
 #: These cannot take another name, and run on any Python. conda's own are used, if it has them.
 _SHARED = ("pynvml", "rattler")
-#: The first conda whose plugins can have settings.
-_OLDEST_CONDA = (24, 4)
-
-
-def fault_of_conda(version: str) -> str:
-    """Return why a release of conda cannot run the plugin, or an empty string."""
-    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    if release >= _OLDEST_CONDA:
-        return ""
-    oldest = "{}.{}".format(*_OLDEST_CONDA)
-    return f"conda {version} is older than {oldest}; run `conda update -n base conda`"
 
 
 def install(tool: tuple[str, Sequence[str]]) -> None:

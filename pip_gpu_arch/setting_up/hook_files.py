@@ -18,10 +18,17 @@ from gpu_arch.base.files import read_bytes, read_text
 from gpu_arch.base.names import CONDA_LINK
 from gpu_arch.base.pythons import locate
 from gpu_arch.doctor.protection import Entry, Kind
-from gpu_arch.doctor.python import OLDEST_CONDA_PYTHON, Python, is_conda_base, probe
+from gpu_arch.doctor.python import (
+    OLDEST_CONDA_PYTHON,
+    Python,
+    conda_version_in,
+    fault_of_conda,
+    is_conda_base,
+    probe,
+)
 from gpu_arch.errors import InputError
 from pip_gpu_arch.hook import ToolLocation
-from pip_gpu_arch.setting_up import central, conda_loader
+from pip_gpu_arch.setting_up import central
 from pip_gpu_arch.setting_up.inherit import (
     LINK_FILE,
     PEP_829,
@@ -190,10 +197,9 @@ def check_conda_base(base: str) -> None:
 def conda_python(base: str) -> Python:
     """Return the Python of a conda that can run the plugin."""
     check_conda_base(base)
-    for record in glob.glob(os.path.join(glob.escape(base), "conda-meta", "conda-[0-9]*.json")):
-        fault = conda_loader.fault_of_conda(os.path.basename(record).split("-")[1])
-        if fault:
-            raise InputError(fault)
+    fault = fault_of_conda(conda_version_in(base))
+    if fault:
+        raise InputError(fault)
     python = probe(locate(base))
     if not python or python.version < OLDEST_CONDA_PYTHON:
         raise InputError(f"{base} needs Python 3.10; run `conda install -n base python=3.12`")

@@ -24,12 +24,12 @@ from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.processes import output_of
-from gpu_arch.base.pythons import is_tool, shell_python
+from gpu_arch.base.pythons import is_tool, mamba_programs, shell_python
 from gpu_arch.base.settings import AUTO, configuration_files, written_value
 from gpu_arch.context import Context
 from gpu_arch.doctor import mamba
 from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, shim_folder
-from gpu_arch.doctor.python import Python, mamba_programs, probe, users_conda_base
+from gpu_arch.doctor.python import Python, probe, users_conda_base
 from gpu_arch.errors import InputError
 from gpu_arch.net.deadline import finishes_within, in_background
 from gpu_arch.resolve.publisher_index import is_configured_for_pypi

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from gpu_arch.doctor import system_libraries
 from gpu_arch.judge import decision
 from gpu_arch.judge.flaw import Certainty, Flaw, Strength
+from gpu_arch.linking import system_libraries
 from tests.doctor.environments import NEW
 from tests.doctor.faults import contents
 from tests.support.packages import LINUX, binary, wheel

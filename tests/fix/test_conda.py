@@ -14,6 +14,7 @@ from tests.doctor.environments import cli  # noqa: F401
 from tests.resolve.conda_channel import _conda_site, conda_site  # noqa: F401
 from tests.support.conda import Conda
 from tests.support.hosts import conda_prefix
+from tests.support.packages import binary, conda_package
 
 #: The builds with kernels that run on each GPU. Written out, so that we are not our own oracle.
 RUN_ON = {
@@ -274,6 +275,23 @@ def test_cuda_is_stated_as_the_users_pixi_reads_it(
     platform = {"platform": "linux-64", "cuda": "12"} if is_in_platform else "linux-64"
     assert fixed["workspace"]["platforms"] == [platform, "osx-arm64"]
     assert ("cuda" in fixed.get("system-requirements", {})) != is_in_platform
+
+
+@pytest.mark.parametrize("oldest", ["0.66", "0.65"])
+def test_one_unfit_build_is_barred_by_a_pattern(fix, cli, pixi_lock, tmp_path, monkeypatch, oldest):
+    channel, catalog = tmp_path / "channel", tmp_path / "catalog.json"
+    for number, code in enumerate(["maxwell_to_hopper", *["turing_to_blackwell"] * 2]):
+        files = {"lib/libsimulator.so": binary(code)}
+        conda_package(channel, "simulator", "1", f"cuda126_{number}", files, build_number=number)
+    assert cli("catalog", "build", "--folder", channel / "linux-64", "-o", catalog).code == 0
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog))
+    text = WORKSPACE.replace("conda-forge", channel.as_uri())
+    text += f'requires-pixi = ">={oldest}"\n[target.linux-64.dependencies]\nsimulator = "*"\n'
+
+    fixed = fix("pixi.toml", text, "6.1")
+    is_barred = 'build = "^(?!cuda126_2$)(?!cuda126_1$).*$"' in fixed
+    assert is_barred == ('simulator = "*"' in fixed) == (oldest == "0.66")
+    assert pixi_lock()["default", "linux-64"] == {"simulator-1-cuda126_0"}
 
 
 def test_a_platform_names_the_gpu_unless_a_flag_or_a_variable_does(cli, conda_site, monkeypatch):

@@ -177,3 +177,18 @@ def test_what_could_not_be_checked_is_said(site, context):
     install(site, "torch", "2.7.1", {})
     resolved = ReleaseSet(Member(one.package) for one in installed_packages([str(site)]))
     assert "read from installed files" in unchecked(resolved, context.rules)[0]
+
+
+def test_a_system_library_is_named_with_its_command(site, after, monkeypatch):
+    install(site, "torch", "2.7.1", compiled.torch_files(NEW))
+    files = {}
+    for major in (998, 999):
+        ffmpeg = compiled.named(f"libavutil.so.{major}")
+        files[f"torchcodec/core{major}.so"] = compiled.extension(NEW, ffmpeg)
+    install(site, "torchcodec", "0.5", files)
+    (warning,) = after("torchcodec")
+    assert "needs FFmpeg" in warning
+    assert "Install FFmpeg" in warning
+    (site / ffmpeg[0]).write_bytes(ffmpeg[1])
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(site))
+    assert after("torchcodec") == []

@@ -144,6 +144,7 @@ def test_a_tool_answers_for_the_active_python(cli, use_index, tmp_path, monkeypa
     torch_wheel(tmp_path, "91", "maxwell_to_hopper", tag="py310-none-manylinux1_x86_64")
     use_index(tmp_path)
     (tmp_path / "uv-receipt.toml").touch()
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.prefix", str(tmp_path))
     monkeypatch.setenv("PATH", str(conda_prefix("python-3.9", "python=3.9") / "bin"))
     said = cli("suggest", "torch", "--gpu", "8.6")

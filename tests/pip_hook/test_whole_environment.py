@@ -14,6 +14,11 @@ def cuda_packages(venv):
     return " ".join(sorted(pin for pin in venv.installed() if not pin.startswith("nvidia")))
 
 
+def about_the_set(done):
+    """Less the warning that onnxruntime's libraries are missing, as this index has none."""
+    return [line for line in done.said if "nothing here provides" not in line]
+
+
 @pytest.mark.parametrize(
     ("gpu", "version", "request_", "result"),
     [
@@ -29,7 +34,7 @@ def cuda_packages(venv):
 def test_the_set_fits_and_is_reported_once(gpu, version, request_, result, ecosystem, venv, driver):
     done = venv.install(*request_.split(), env=driver(gpu, version))
     assert cuda_packages(venv) == result, done.stderr
-    assert len(done.said) == 1, done.stderr
+    assert len(about_the_set(done)) == 1, done.stderr
     assert all(pin.replace("==", " ") in done.stderr for pin in result.split())
     # xformers holds torch below the newest release that fits.
     assert "2.7.0, the newest" not in done.stderr
@@ -51,7 +56,7 @@ def test_if_the_newest_fit_or_there_is_no_gpu_the_result_is_pips_own(
     done = venv.install(*request_.split(), env=driver(gpu, "13.5"))
     plain = new_environment(with_project=False)
     plain.pip("install", *request_.split()).check_returncode()
-    assert (venv.installed(), done.said) == (plain.installed(), [])
+    assert (venv.installed(), about_the_set(done)) == (plain.installed(), [])
 
 
 @pytest.mark.parametrize(

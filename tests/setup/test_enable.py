@@ -134,7 +134,8 @@ def test_the_commands_of_the_documented_dockerfile(ecosystem, run, tmp_path, mon
     pip.chmod(0o755)
     monkeypatch.setenv("PATH", os.pathsep.join([str(pip.parent), os.defpath]))
     (tmp_path / "requirements.txt").write_text("torch\ntorchvision\n")
-    real_index = {k: v for k, v in REAL_ENVIRONMENT.items() if k.startswith("PIP_")}
+    ways_out = ("PIP_", "HTTPS_PROXY", "NO_PROXY")
+    real_index = {k: v for k, v in REAL_ENVIRONMENT.items() if k.startswith(ways_out)}
 
     lines = dockerfile.replace("\\\n", " ").replace("/opt/", f"{tmp_path}/opt/").splitlines()
     for instruction, _, rest in (line.partition(" ") for line in lines):
@@ -145,7 +146,7 @@ def test_the_commands_of_the_documented_dockerfile(ecosystem, run, tmp_path, mon
             (tmp_path / "opt").mkdir()
             (tmp_path / rest.split()[1]).symlink_to(ROOT)
         elif instruction == "RUN" and "gpu-arch-source" in rest:
-            clean = {k: v for k, v in os.environ.items() if not k.startswith("PIP_")}
+            clean = {k: v for k, v in os.environ.items() if not k.startswith(ways_out)}
             subprocess.run(rest, shell=True, check=True, env=clean | real_index)
         elif instruction == "RUN":
             run("sh", "-c", rest, cwd=tmp_path).check_returncode()

@@ -87,7 +87,9 @@ def test_a_pin_in_with_is_refused_with_the_users_own_command(typed):
 )
 def test_run_ends_with_a_look_at_the_disk(typed, line, tmp_path):
     library = Path(__file__).parent.parent / "binaries" / "turing_to_blackwell.so"
-    wheel(Path("links"), "inhouse", "1", {"inhouse.so": library.read_bytes()}, ["warp-lang==1.17.0"])
+    wheel(
+        Path("links"), "inhouse", "1", {"inhouse.so": library.read_bytes()}, ["warp-lang==1.17.0"]
+    )
     Path("pyproject.toml").write_text(PROJECT % "")
     done = typed(line, {"UV_FIND_LINKS": tmp_path / "links", "REAL": shutil.which("uv")})
     assert (done.returncode, "warning: inhouse 1" in done.said[-1]) == (0, True), done.stderr

@@ -21,6 +21,8 @@ from gpu_arch.linking.facts import (
 from gpu_arch.model import Machine
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.metadata import Package
+from gpu_arch.report.commands import render
+from gpu_arch.report.words import listed
 
 SYMBOLS, OLDER, NUMPY_ABI = "symbols", "older-library", "numpy-abi"
 _MOST_NAMED = 3
@@ -33,6 +35,21 @@ def load_failures(releases: ReleaseSet, machine: Machine, rules: Rules) -> Itera
             yield replace(flaw, certainty=certainty)
         elif certainty is Certainty.LIKELY:
             yield replace(flaw, certainty=Certainty.POSSIBLE)
+
+
+def system_libraries(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
+    for member, facts in _read(releases):
+        for fact in facts.system:
+            yield Flaw(
+                "system-library",
+                member,
+                f"needs {fact.title}, whose libraries the loader does not find",
+                Strength.WARN,
+                cure=f"Install {fact.title}"
+                + (f": {render(fact.command)}" if fact.command else "."),
+                evidence=(f"it takes any of {listed(fact.names)}",),
+                needs_files=True,
+            )
 
 
 def numpy_abis(releases: ReleaseSet, machine: Machine, rules: Rules) -> Iterator[Flaw]:
@@ -184,4 +201,4 @@ def _later_release(holder: Member, user: Member, releases: ReleaseSet) -> str:
     return f"{holder.name}>{holder.version}"
 
 
-KINDS = [load_failures, numpy_abis]
+KINDS = [load_failures, system_libraries, numpy_abis]

@@ -51,6 +51,7 @@ def edit_conda(
             elif manifest.format is Format.CONDA_SPECS:
                 text = _edit_lines(text, fit)
             else:
+                fit = pixi.with_builds_barred(text, advice, fit)
                 text = pixi.edit_conda_packages(text, fit)
             proposal.notes += [report.heading(fit, machine), *report.notes(fit)]
             proposal.notes += _caveats(manifest, fit)

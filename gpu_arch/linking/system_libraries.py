@@ -7,7 +7,7 @@ import re
 import shutil
 from typing import NamedTuple
 
-from gpu_arch.doctor.python import conda_programs
+from gpu_arch.base.pythons import conda_programs
 
 
 class SystemPackage(NamedTuple):
@@ -47,11 +47,11 @@ def package_with(library: str) -> SystemPackage | None:
     return None
 
 
-def install_command(package: SystemPackage, conda_prefix: str = "") -> tuple[str, ...]:
-    """Return the command that installs a package. It is empty if no known installer is here."""
+def install_command(package: SystemPackage, prefix: str) -> tuple[str, ...]:
+    """Return the command that installs a package for an environment, if one is known."""
     condas = conda_programs()
-    if conda_prefix and condas:
-        return condas[0], "install", "-p", conda_prefix, "-c", "conda-forge", package.conda
+    if condas and os.path.isdir(os.path.join(prefix, "conda-meta")):
+        return condas[0], "install", "-p", prefix, "-c", "conda-forge", package.conda
     for command in (
         ("apt-get", "install", package.apt),
         ("dnf", "install", package.dnf),
