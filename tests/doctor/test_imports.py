@@ -142,8 +142,10 @@ def test_a_missing_ffmpeg_is_named_with_the_command_that_installs_it(
     assert finding["evidence"][-1].startswith("libavutil.so.1: cannot open")
 
     (tmp_path / "bin" / "mamba").touch(0o755)
-    command = system_libraries.install_command(system_libraries.package_with("libGL.so.1"), "/env")
-    assert " ".join(command) == "mamba install -p /env -c conda-forge libgl"
+    (tmp_path / "conda-meta").mkdir()
+    package = system_libraries.package_with("libGL.so.1")
+    command = system_libraries.install_command(package, str(tmp_path))
+    assert " ".join(command) == f"mamba install -p {tmp_path} -c conda-forge libgl"
 
 
 def test_cupy_must_load_the_libraries_that_it_leaves_until_their_first_use(install):
