@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from gpu_arch.base.data import data_folder
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.terminal import Say, say
 from gpu_arch.catalog.file import SCHEMA, CatalogFile, CatalogFolder, PackageKey, open_catalog
@@ -28,9 +29,7 @@ DELETE_USER_COPY = "or delete it to go back to the shipped catalog"
 
 def user_copy_path() -> str:
     """Return the file that `catalog update` writes. Each schema has its own."""
-    from platformdirs import user_data_dir
-
-    return os.path.join(user_data_dir("gpu-arch", appauthor=False), f"catalog-{SCHEMA}.json")
+    return os.path.join(data_folder(), f"catalog-{SCHEMA}.json")
 
 
 class Catalog:

@@ -55,6 +55,9 @@ def _guarded(run: Callable[[], int], arguments: list[str]) -> int:
         return code
     except GpuArchError as error:
         say(printable(f"error: {_with_arguments_redacted(str(error), arguments)}"))
+    except ModuleNotFoundError as error:
+        # conda's gpu-arch-scanner comes without the libraries for indexes and URLs.
+        say(f"error: this needs {error.name}, which is missing; install gpu-arch in full")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:

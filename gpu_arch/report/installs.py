@@ -76,6 +76,10 @@ def project_cure(file: str, syncs: bool, invocation: Invocation) -> str:
     return f"To record this GPU in the project, and take what fits: {command}"
 
 
+def upgrade_freely(name: str) -> str:
+    return f"To take the newest that fits, give no version: --upgrade-package {name}"
+
+
 def see_matrix(name: str) -> str:
     return f"To see which GPUs each release runs on: {render(['gpu-arch', 'matrix', name])}"
 

@@ -305,6 +305,12 @@ class Install:
         )
         return self._refusal(installs.flawed(flaw, []), ways)
 
+    def explain_upgrade(self, flaw: Flaw) -> str:
+        """Explain a flaw of the release that uv's `--upgrade-package` demands."""
+        return self._refusal(
+            installs.flawed(flaw, []), [installs.upgrade_freely(flaw.culprit.name)]
+        )
+
     def explain_failure(self, with_advice: bool = True) -> str:
         """Explain a failure of the installer's own that our rejections may have caused."""
         rejections = self._rejections()

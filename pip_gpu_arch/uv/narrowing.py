@@ -150,6 +150,10 @@ class Narrowing:
 
     def _explain(self, flaw: Flaw, settled: Settled) -> str:
         question = self._question
+        for upgrade in question.arguments.values("--upgrade-package"):
+            name = required_name(upgrade)
+            if normalize(name) == flaw.culprit.name and name != upgrade.strip():
+                return self.install.explain_upgrade(flaw)
         if isinstance(question, ProjectQuestion) and not question.brings(flaw.culprit.name):
             file = question.uv.as_user_sees(question.project_file)
             project = partial(self._view.asked_by_project, question.project_file)

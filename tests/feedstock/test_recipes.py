@@ -56,6 +56,9 @@ def test_the_scanner_s_commands_run_with_only_its_dependencies(run, tmp_path):
     for command in commands:
         done = run(sys.executable, "-c", program + "; gpu_arch.cli.main()", command, package)
         assert (done.stderr, "sm_75" in done.stdout) == ("", True)
+    url = "http://127.0.0.1:1/foo-1-0.conda"
+    done = run(sys.executable, "-c", program + "; gpu_arch.cli.main()", "scan", url)
+    assert "install gpu-arch in full" in done.stderr
 
 
 @pytest.mark.parametrize("recipe", ["conda-build/meta.yaml", "rattler-build/recipe.yaml"])

@@ -137,3 +137,11 @@ def test_an_item_with_an_anchor_is_named_and_not_edited(fix):
 def test_each_line_keeps_its_own_end(fix):
     text = b"# a\r\ntorch==%s\ntorchvision==%s\r\n"
     assert fix("r.txt", text % (b"2.1.2", b"0.16.2"), "12.0") == text % (b"2.8.0", b"0.23.0")
+
+
+def test_a_read_only_file_is_not_replaced(cli, tmp_path):
+    path = tmp_path / "requirements.txt"
+    path.write_text("torch==2.1.2\n")
+    path.chmod(0o444)
+    done = cli("fix", path, "--gpu", "12.0", "--offline", "--write")
+    assert (done.code, "read-only" in done.err, path.read_text()) == (2, True, "torch==2.1.2\n")

@@ -178,6 +178,14 @@ def test_an_upgrade_moves_an_unfit_lock_to_a_fit(ours, uv, option):
     assert (ours("sync --locked").returncode, installed()) == (0, "torch==2.7.1 viewer==1.0")
 
 
+def test_an_upgrade_to_a_named_misfit_is_told_to_name_no_version(ours):
+    FILE.write_text(PROJECT % '"viewer"')
+    done = ours("sync -P torch==2.16.0")
+    assert (done.returncode, Path("uv.lock").exists()) == (1, False)
+    ours("lock " + done.stderr.partition("give no version: ")[2].splitlines()[0])
+    assert (ours("sync --locked").returncode, installed()) == (0, "torch==2.7.1 viewer==1.0")
+
+
 def test_a_member_behind_a_link_is_not_written_by_a_refusal(ours):
     write_project(Path("root"), more='[tool.uv.workspace]\nmembers = ["member"]\n')
     member = write_project(Path("member"))

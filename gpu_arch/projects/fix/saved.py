@@ -7,6 +7,7 @@ import difflib
 import os
 import re
 import signal
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -73,6 +74,10 @@ def save_text(path: str, text: str) -> None:
 def all_or_nothing(paths: Iterable[str]) -> Iterator[None]:
     """Put some files back as they were if the block raises, or a signal ends it."""
     before = {path: _content(path) for path in paths}
+    for path in filter(os.path.exists, before):
+        # Renaming a new file over it would succeed.
+        if not os.stat(path).st_mode & stat.S_IWUSR:
+            raise InputError(f"{path} is read-only; make it writable, and try again")
     handlers = {}
     for name in _SIGNALS:
         number = getattr(signal, name, None)
