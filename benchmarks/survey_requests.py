@@ -67,7 +67,7 @@ def with_onnxruntime():
 def with_tensorflow():
     import tensorflow
     assert tensorflow.reduce_sum([1, 2]).numpy() == 3
-    folder = tensorflow.__path__[0]
+    folder = os.path.dirname(tensorflow.__file__)
     table = subprocess.check_output(["readelf", "-d", folder + "/libtensorflow_framework.so.2"])
     paths = re.findall(r"\\$ORIGIN([^:\\]]*)", table.decode())
     for wheel in ("cuda_runtime", "cublas", "cufft", "cusolver", "cusparse", "cudnn"):
