@@ -20,6 +20,7 @@ _COMPARISON = r"(?:[<>]=?\d+(?:\.\d+)*|[=!]=\d+(?:\.\d+)*(?:\.\*)?)"
 _RANGE = re.compile(rf"{_COMPARISON}(?:,{_COMPARISON})*", re.ASCII)
 #: Catalogs are untrusted, and must not be able to set arbitrary variables of a build.
 _ARCH_VARIABLE = re.compile(r"[A-Z_]*CUDA_?ARCH[A-Z_]*")
+_CUDA_SWITCH = re.compile(r"[A-Z0-9_]*(FORCE|WITH|BUILD)_CUDA")
 _ARCH_FORM = re.compile(r"\{major\}(?:\.?\{minor\}|0)")
 _VERSION = re.compile(r"\d+(?:\.\d+)*", re.ASCII)
 _LIBRARY_NAMES = re.compile(r"[a-z_]+(?:\.\d+)?(?: [a-z_]+(?:\.\d+)?)*", re.ASCII)
@@ -95,6 +96,19 @@ class Libraries(NamedTuple):
     only_with_extra: str = ""
 
 
+class PrebuiltIndexes(NamedTuple):
+    """Indexes with wheels of a framework's extensions, of which PyPI has only sdists."""
+
+    #: Their URL, with `{tag}` for one of `tags`.
+    indexes: str
+    tags: tuple[str, ...]
+    #: The only packages that are taken from them.
+    projects: tuple[str, ...]
+    source: str
+    #: The framework's first release with the C++11 ABI, which older labels name.
+    cxx11_abi_since: str = ""
+
+
 class Rule(NamedTuple):
     name: str
     pypi: tuple[str, ...] = ()
@@ -108,6 +122,7 @@ class Rule(NamedTuple):
     stub_sdists: bool = False
     vendor_binaries: bool = False
     indexes: str = ""
+    prebuilt: PrebuiltIndexes | None = None
     arch_list_variable: str = ""
     conda_cuda_selector: str = ""
     compiles_at_run_time: bool = False
@@ -127,6 +142,8 @@ class Rule(NamedTuple):
     borrows_cuda: bool = False
     #: The variables that select its builds' GPUs, each with a format like `{major}.{minor}`.
     arch_variables: tuple[tuple[str, str], ...] = ()
+    #: The variables, with their values, that make torch's extensions compile CUDA with no GPU.
+    cuda_switches: tuple[tuple[str, str], ...] = ()
     #: Packages whose sdists compile CUDA against it.
     cuda_sdists: tuple[str, ...] = ()
     #: For each of some packages, the requirement by which people install it.
@@ -145,7 +162,9 @@ class Rule(NamedTuple):
         return self.indexes.replace("{tag}", tag) if tag else ""
 
 
-_Parsed = TypeVar("_Parsed", Rule, Unsupported, BuiltAgainst, Bound, PtxSince, Libraries)
+_Parsed = TypeVar(
+    "_Parsed", Rule, Unsupported, BuiltAgainst, Bound, PtxSince, Libraries, PrebuiltIndexes
+)
 
 
 class Rules:
@@ -168,6 +187,12 @@ class Rules:
         self.of = cache(self._of)
         #: The conda packages for which a CUDA build that fits is taken in place of a CPU build.
         self.preferring_cuda = frozenset(name for rule in self for name in rule.prefers_cuda)
+        #: The framework whose extensions have prebuilt wheels, and those extensions.
+        self.with_prebuilt: Rule | None = None
+        self.prebuilt_names: frozenset[str] = frozenset()
+        for rule in self.covered():
+            if rule.prebuilt and rule.pypi:
+                self.with_prebuilt, self.prebuilt_names = rule, frozenset(rule.prebuilt.projects)
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._by_project.values())
@@ -250,6 +275,7 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         conda=packages[CONDA],
         action=action,
         core=fields.texts(stored, "core"),
+        prebuilt=_parse_prebuilt(stored.get("prebuilt")),
         unsupported=tuple(_parse_unsupported(entry) for entry in stored.get("unsupported", ())),
         ptx_since=_parse_ptx_since(stored.get("ptx_since")),
         prefers_cuda=fields.texts(stored, "prefers_cuda"),
@@ -258,6 +284,7 @@ def parse_rule(name: str, stored: Mapping[str, Any]) -> Rule:
         libraries=_parse_libraries(stored.get("libraries")),
         system_libraries=fields.texts(stored, "system_libraries"),
         arch_variables=_pairs(stored, "arch_variables", _ARCH_VARIABLE, _ARCH_FORM),
+        cuda_switches=_pairs(stored, "cuda_switches", _CUDA_SWITCH, _VERSION),
         cuda_sdists=tuple(map(normalize, fields.texts(stored, "cuda_sdists"))),
         requested_as=_pairs(stored, "requested_as", _REQUEST),
     )
@@ -285,6 +312,19 @@ def _parse_built_against(stored: Mapping[str, Any] | None) -> BuiltAgainst | Non
     )
     if (entry.releases or entry.published_with or entry.checks_cuda) and not entry.source:
         raise ValueError("the releases that it is built against need a source")
+    return entry
+
+
+def _parse_prebuilt(stored: Mapping[str, Any] | None) -> PrebuiltIndexes | None:
+    if stored is None:
+        return None
+    tags, projects = fields.texts(stored, "tags"), fields.texts(stored, "projects")
+    for word in (*tags, *projects):
+        fields.check_word(word)
+    names = tuple(map(normalize, projects))
+    entry = _parse_fields(PrebuiltIndexes, stored, tags=tags, projects=names)
+    if "{tag}" not in entry.indexes or not entry.source:
+        raise ValueError("its prebuilt wheels need indexes with {tag}, and a source")
     return entry
 
 

@@ -16,7 +16,7 @@ from gpu_arch.toolkit import fetch
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
-from gpu_arch.toolkit.installed import Toolkit, all_toolkits, our_folder
+from gpu_arch.toolkit.installed import CMAKE, Toolkit, all_toolkits, our_folder
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -91,6 +91,13 @@ def _print_text(compilers: Compilers) -> None:
         output.print_line(compilers.cure())
     elif compilers.used != compilers.default:
         output.print_line(f"pip and `gpu-arch uv` lead builds to {compilers.used}.")
+
+    # CMake reads other variables than torch.
+    cmake = Compilers(compilers.context, None, compilers.variables, CMAKE)
+    if cmake.trouble and not compilers.trouble:
+        output.print_line(f"A build with CMake would fail: {cmake.trouble}. {cmake.cure()}")
+    elif not cmake.trouble and cmake.used != cmake.default and cmake.default != compilers.default:
+        output.print_line(f"pip and `gpu-arch uv` lead builds with CMake to {cmake.used}.")
 
 
 def _print_json(compilers: Compilers) -> None:

@@ -10,7 +10,9 @@ from gpu_arch.base.terminal import command_line
 from gpu_arch.context import Context
 from gpu_arch.toolkit.demand import Demand, Framework, Objection
 from gpu_arch.toolkit.installed import (
-    CHOOSING_VARIABLES,
+    OTHER,
+    TORCH,
+    Builder,
     HostCompiler,
     Toolkit,
     all_toolkits,
@@ -26,29 +28,33 @@ class Compilers:
     """The compilers available to a build that starts with `variables`. Facts are cached."""
 
     def __init__(
-        self, context: Context, framework: Framework | None, variables: Mapping[str, str]
+        self,
+        context: Context,
+        framework: Framework | None,
+        variables: Mapping[str, str],
+        builder: Builder | None = None,
     ) -> None:
+        self.builder = builder or (TORCH if framework else OTHER)
         self.context = context
         self.variables = variables
         self.demand = Demand(context.machine, framework)
 
     @cached_property
     def default(self) -> Toolkit | None:
-        return default_toolkit(self.variables)
+        return default_toolkit(self.variables, self.builder)
 
-    @cached_property
-    def gcc(self) -> HostCompiler | None:
+    def default_gcc(self, toolkit: Toolkit) -> HostCompiler | None:
         """Find the gcc that a build would use by itself."""
-        return host_compiler(self.variables)
+        return host_compiler(self.variables, self.builder, toolkit)
 
     @property
     def choosing_variable(self) -> str | None:
         """Return the variable by which the user chose a toolkit. No other is used then."""
-        return next((name for name in CHOOSING_VARIABLES if self.variables.get(name)), None)
+        return next(filter(self.variables.get, self.builder.choosing), None)
 
     def gcc_for(self, toolkit: Toolkit) -> HostCompiler | None:
         """Return the user's gcc, else the system's, unless the toolkit needs its own."""
-        gcc = self.gcc
+        gcc = self.default_gcc(toolkit)
         if not toolkit.own_gcc or (gcc and gcc.variable):
             return gcc
         is_too_new = gcc and toolkit.newest_gcc and gcc.major > toolkit.newest_gcc
@@ -79,10 +85,11 @@ class Compilers:
         """Return a toolkit that only the user's gcc rules out. A download would not help."""
         for toolkit in all_toolkits(self.variables):
             if not self.demand.objections(toolkit, None):
-                return toolkit if self.gcc and self.gcc.variable else None
+                gcc = self.default_gcc(toolkit)
+                return toolkit if gcc and gcc.variable else None
         return None
 
-    @property
+    @cached_property
     def trouble(self) -> str | None:
         """Return why a build would fail, or None if its toolkit works."""
         variable = self.choosing_variable
@@ -112,10 +119,10 @@ class Compilers:
                 advice += f" First get a {demand.framework.name} that fits: {fix}"
             return advice
 
-        in_the_way = [name for name in CHOOSING_VARIABLES if self.variables.get(name)]
+        in_the_way = list(filter(self.variables.get, self.builder.choosing))
         if self.serving and in_the_way:
             return f"Unset {' and '.join(in_the_way)}, and {self.serving} is used."
-        gcc = self.gcc
+        gcc = self.default_gcc(self.used) if self.used else None
         if gcc and gcc.variable and self.used and not demand.objections(self.used, None):
             return f"Set {gcc.variable} to gcc {self.used.newest_gcc} or earlier, or unset it."
 

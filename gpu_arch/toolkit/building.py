@@ -10,27 +10,36 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from gpu_arch.base.locations import redact
+from gpu_arch.base.names import PYPI
 from gpu_arch.base.terminal import command_line
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.context import Context
 from gpu_arch.detect import Status
 from gpu_arch.errors import InputError
 from gpu_arch.evidence import contents_of
-from gpu_arch.evidence.installed import installed_packages
-from gpu_arch.model import Machine, judge
+from gpu_arch.model import Capability, Machine, judge
 from gpu_arch.model.archlist import parse_archlist
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Fault, Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
-from gpu_arch.toolkit.installed import CONDA_ENVIRONMENT, HOST_VARIABLES, OURS, Toolkit
+from gpu_arch.toolkit.installed import (
+    CMAKE,
+    CONDA_ENVIRONMENT,
+    FIRST_WITH_CCBIN_VARIABLE,
+    OURS,
+    TORCH,
+    Builder,
+    Toolkit,
+    chosen_host,
+    default_toolkit,
+)
 
 #: Of the variables that we set, only these also affect a build without CUDA.
 HOST_OF_FRAMEWORK = ("CC", "CXX")
-_BUILD_FILES = ("setup.py", "CMakeLists.txt")
 #: What setuptools, ninja and CMake print as they compile a kernel.
 _COMPILES_CUDA = re.compile(r"nvcc\b.* -c |Building CUDA object")
 #: What torch, CMake and a shell print where there is no compiler.
@@ -51,17 +60,27 @@ _MENTIONS_CUDA = re.compile(r"nvcc|CUDA_HOME|CMAKE_CUDA|\.cu\b|CUDA version")
 
 
 def _toolkit_variables(compilers: Compilers, toolkit: Toolkit) -> dict[str, str]:
-    new = {}
-    if toolkit != compilers.default:
-        new["CUDA_HOME"] = new["CUDAToolkit_ROOT"] = toolkit.home
-        new["CUDACXX"] = toolkit.nvcc
+    given = compilers.variables
+    new: dict[str, str] = {}
+    # A script may run CMake or torch's builder, and each looks for nvcc in its own way.
+    for builder, values in (
+        (TORCH, {"CUDA_HOME": toolkit.home}),
+        (CMAKE, {"CUDACXX": toolkit.nvcc, "CUDAToolkit_ROOT": toolkit.home}),
+    ):
+        own = default_toolkit(given, builder)
+        is_wrong = own and own != toolkit and compilers.demand.objections(own, None)
+        if (toolkit != compilers.default or is_wrong) and not any(map(given.get, builder.choosing)):
+            new |= values
     gcc = compilers.gcc_for(toolkit)
-    if gcc and gcc != compilers.gcc and not any(map(compilers.variables.get, HOST_VARIABLES)):
+    is_chosen = chosen_host(given, compilers.builder, toolkit)
+    if gcc and gcc != compilers.default_gcc(toolkit) and not is_chosen:
         new["NVCC_CCBIN"] = new["CUDAHOSTCXX"] = gcc.path
+        if toolkit.version < FIRST_WITH_CCBIN_VARIABLE and not compilers.builder.host:
+            new["NVCC_PREPEND_FLAGS"] = f"-ccbin {shlex.quote(gcc.path)}"
         if compilers.demand.framework:
             # torch checks CXX against nvcc's limit, and passes CC to nvcc.
             new["CXX"], new["CC"] = gcc.path, gcc.path.removesuffix("g++") + "gcc"
-    return {name: value for name, value in new.items() if not compilers.variables.get(name)}
+    return {name: value for name, value in new.items() if not given.get(name)}
 
 
 def _search_paths(compilers: Compilers, toolkit: Toolkit, folders: Sequence[str]) -> dict[str, str]:
@@ -96,15 +115,12 @@ def _joined_paths(paths: Sequence[str]) -> str:
     return os.pathsep.join(filter(None, paths))
 
 
-def _arch_variables(machine: Machine, rules: Rules) -> dict[str, str]:
-    """Return each architecture variable that a rule names, set to the machine's GPUs."""
+def _arch_variables(targets: Sequence[Capability], rules: Rules) -> dict[str, str]:
+    """Return each architecture variable that a rule names, set to `targets`."""
     values = {}
     for rule in rules:
         for name, form in rule.arch_variables:
-            words = []
-            for gpu in machine.distinct:
-                word = form.replace("{major}", str(gpu.capability.major))
-                words.append(word.replace("{minor}", str(gpu.capability.minor)))
+            words = [form.format(major=target.major, minor=target.minor) for target in targets]
             values[name] = ";".join(dict.fromkeys(words))
     return values
 
@@ -128,15 +144,16 @@ class CudaBuild:
         framework: Framework | None,
         folders: Sequence[str],
         variables: Mapping[str, str],
-        is_isolated: bool,
+        builder: Builder | None = None,
     ) -> None:
         self._context = context
-        self._is_isolated = is_isolated
-        self._compilers = Compilers(context, framework, variables)
+        self._compilers = Compilers(context, framework, variables, builder)
         #: The variables to add to the build's.
         self.variables: dict[str, str] = {}
         #: What to tell the user, once the build has turned out to compile CUDA.
         self.messages: list[str] = []
+        #: The variables of ours without which the build may have left its CUDA code out.
+        self._switches: list[str] = []
         if context.machine.gpus:
             self._choose_variables(folders)
 
@@ -151,29 +168,64 @@ class CudaBuild:
                 changes.append(f"with {toolkit}")
             if "NVCC_CCBIN" in self.variables:
                 changes.append(f"with {self.variables['NVCC_CCBIN']}")
-        is_users_choice = compilers.choosing_variable or (compilers.gcc and compilers.gcc.variable)
-        if compilers.trouble and is_users_choice:
-            self.messages.append(f"warning: {compilers.trouble}")
 
         # A build detects a present GPU by itself. It must be told of a GPU that is only named.
-        named = _arch_variables(context.machine, context.rules)
+        is_named = context.detection.status is Status.OVERRIDE
+        known = toolkit.capabilities if toolkit else frozenset()
+        gpus = context.machine.distinct
+        targets = [compilers.demand.target_for(gpu.capability, known) for gpu in gpus]
+        named = _arch_variables(targets, context.rules)
         for name, value in named.items():
             if compilers.variables.get(name):
                 self.messages += _check_arch_list(name, compilers.variables[name], context.machine)
-            elif context.detection.status is Status.OVERRIDE:
+            elif is_named:
                 self.variables[name] = value
-        set_by_us = [name for name in named if name in self.variables]
+        framework = compilers.demand.framework
+        if is_named and framework and framework.cuda and not compilers.trouble:
+            for rule in context.rules:
+                for name, value in rule.cuda_switches:
+                    if name not in compilers.variables and self._may_read(name):
+                        self.variables[name] = value
+                        self._switches.append(name)
+        set_by_us = [name for name in (*named, *self._switches) if name in self.variables]
         if set_by_us:
             changes.append(f"for {context.machine} ({listed(set_by_us)})")
         if changes:
             self.messages.insert(0, f"note: CUDA code is compiled {listed(changes)}")
 
-    def remarks_on_success(self, output: str, wheel: str | None) -> list[str]:
-        """Return our messages if the output or the wheel shows that CUDA was compiled."""
-        if not self.messages:
+    def _may_read(self, variable: str) -> bool:
+        return True
+
+    def drop_switches(self) -> str | None:
+        """Stop forcing CUDA on a build that has failed, and say how its next try differs."""
+        dropped, self._switches = self._switches, []
+        for name in dropped:
+            del self.variables[name]
+        return f"without {listed(dropped)}, which we had set" if dropped else None
+
+    def warnings_before(self, name: str) -> list[str]:
+        """Warn that no compiler serves for a package that has CUDA sources."""
+        compilers = self._compilers
+        if not self._context.machine.gpus or not compilers.trouble or not self._is_compiled(name):
             return []
-        has_compiled = _COMPILES_CUDA.search(output) or (wheel and self._has_kernels(wheel))
-        return self.messages if has_compiled else []
+        cure = compilers.cure(names_cuda=True)
+        return [f"warning: the CUDA code of {name} cannot be built: {compilers.trouble}.\n{cure}"]
+
+    def warnings_of_no_kernels(self, name: str, options: str) -> list[str]:
+        """Warn that CUDA sources gave no kernels. `options` make the installer build anew."""
+        compilers = self._compilers
+        if not self._context.machine.gpus or not self._is_compiled(name):
+            return []
+        lines = [f"warning: {name} has CUDA sources, but was built with no GPU code."]
+        if compilers.trouble:
+            lines += [compilers.cure(names_cuda=True), f"Then install it again, with {options}"]
+        else:
+            lines.append("Its build may need an option for CUDA. -v shows the build's output.")
+        return ["\n".join(lines)]
+
+    def _is_compiled(self, name: str) -> bool:
+        rule = self._context.rules.of(PYPI, name)
+        return not (rule and rule.compiles_at_run_time)
 
     def remarks_on_failure(self, output: str) -> list[str]:
         """Return the cause and cure if known, else our messages if the output mentions CUDA."""
@@ -182,20 +234,9 @@ class CudaBuild:
             return ["\n".join(explanation)]
         return self.messages if speaks_of_cuda(output) else []
 
-    def missing_framework(self, output: str) -> str | None:
-        """Return the framework's name if the build failed because isolation hides it."""
-        name = framework_name(self._context.rules)
-        if self._is_isolated and f"No module named '{name}'" in output:
-            return name
-        return None
-
-    def _has_kernels(self, wheel: str) -> bool:
-        artifact = Artifact.named(os.path.basename(wheel), location=wheel)
-        return bool(artifact and contents_of(artifact, self._context).kernels.groups)
-
 
 class SourceBuild(CudaBuild):
-    """The build of a source folder. With `is_isolated`, `folders` are the build's own."""
+    """The build of a source folder. With `is_isolated`, `folders` start with the build's own."""
 
     def __init__(
         self,
@@ -205,23 +246,48 @@ class SourceBuild(CudaBuild):
         variables: Mapping[str, str],
         is_isolated: bool,
     ) -> None:
+        self._source = source
         # A package that does not compile against the framework may use any toolkit.
         is_extension = is_isolated or imports(source, framework_name(context.rules))
         framework = framework_in(folders, context.rules) if is_extension else None
-        super().__init__(context, framework, folders, variables, is_isolated)
+        super().__init__(context, framework, folders, variables, builder_of(source))
+
+    def _may_read(self, variable: str) -> bool:
+        return variable in _build_files(self._source)
+
+    def has_compiled(self, output: str, wheel: str | None) -> bool:
+        """Tell whether the wheel has kernels. With no wheel to scan, go by the build's output."""
+        artifact = Artifact.named(os.path.basename(wheel), location=wheel) if wheel else None
+        if artifact:
+            return bool(contents_of(artifact, self._context).kernels.groups)
+        return bool(_COMPILES_CUDA.search(output))
+
+
+def _build_files(source: str) -> str:
+    """Return the text of the files that drive a source folder's build."""
+    text = ""
+    for filename in ("setup.py", "CMakeLists.txt"):
+        path = Path(source, filename)
+        if path.is_file():
+            text += path.read_text(encoding="utf-8", errors="replace")
+    return text
+
+
+def builder_of(source: str) -> Builder | None:
+    """Tell which kind of build a source folder has, if its files show that."""
+    if "cpp_extension" in _build_files(source):
+        return TORCH
+    return CMAKE if Path(source, "CMakeLists.txt").is_file() else None
 
 
 def imports(source: str, framework: str) -> bool:
     """Tell whether the build files of a source folder import the framework."""
-    name = re.escape(framework).encode()
-    mention = re.compile(rb"\b(import|from|find_package\s*\()\s*" + name + rb"\b", re.IGNORECASE)
-    for filename in _BUILD_FILES:
-        path = os.path.join(source, filename)
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                if mention.search(file.read()):
-                    return True
-    return False
+    mention = rf"(?i)\b(import|from|find_package\s*\()\s*{re.escape(framework)}\b"
+    return bool(re.search(mention, _build_files(source)))
+
+
+def lacks_module(output: str, name: str) -> bool:
+    return f"No module named '{name}'" in output
 
 
 def speaks_of_cuda(output: str) -> bool:
@@ -244,18 +310,9 @@ def explain_compiler(output: str, compilers: Compilers) -> list[str]:
     return [f"the build failed because {cause}.", compilers.cure(names_cuda=True)]
 
 
-def explain_isolation(
-    framework: str, folders: Sequence[str], install: Sequence[str], again: Sequence[str]
-) -> str:
-    """Word the cure for a build whose isolation hides the framework.
-
-    `install` starts a command that installs into `folders`. `again` builds without isolation.
-    """
-    lines = [f"the build failed because it imports {framework}, which its isolation keeps out."]
-    needed = (framework, "setuptools")
-    present = {package.name for package in installed_packages(folders, names=needed)}
-    absent = [name for name in needed if name not in present]
-    if absent:
-        lines.append(f"First run: {command_line([*install, *absent])}")
-    command = command_line(map(redact, again))
-    return "\n".join([*lines, f"Build it beside this environment's {framework}: {command}"])
+def explain_absence(framework: str, install: Sequence[str]) -> str:
+    """Word the cure for a build that imports a framework which the environment lacks."""
+    return (
+        f"the build failed because it imports {framework}, which must be installed before it.\n"
+        f"First run: {command_line([*install, framework])}"
+    )

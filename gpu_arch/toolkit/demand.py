@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from gpu_arch.model import Capability, CudaVersion, Gpu, Machine
+from gpu_arch.model import Capability, CudaVersion, Machine
 from gpu_arch.model.architectures import (
     NEWEST_TOOLKIT,
     canonical,
@@ -97,6 +97,11 @@ class Demand:
             objections.append(Objection(Fault.HOST_COMPILER, reason))
         return objections
 
+    def target_for(self, gpu: Capability, listed: frozenset[Capability]) -> Capability:
+        """Return what is compiled for a GPU. torch clamps a newer GPU to its newest target."""
+        newest = max(listed, default=gpu)
+        return min(gpu, newest) if self.framework and newest.major == gpu.major else gpu
+
     @property
     def _framework_cuda(self) -> CudaVersion | None:
         return self.framework.cuda if self.framework else None
@@ -110,7 +115,7 @@ class Demand:
             reason = f"is not of CUDA {cuda.major}, as {self.framework} is"
             objections.append(Objection(Fault.WRONG_MAJOR, reason))
         for gpu in self.machine.distinct:
-            if not _compiles_for(release, listed, gpu):
+            if not _compiles_for(release, listed, self.target_for(gpu.capability, listed)):
                 objections.append(Objection(Fault.UNKNOWN_GPU, f"cannot compile for GPU {gpu}"))
         if driver and driver.major < release.major:
             reason = f"builds what the driver (CUDA {driver}) does not run"
@@ -118,10 +123,10 @@ class Demand:
         return objections
 
 
-def _compiles_for(release: CudaVersion, listed: frozenset[Capability], gpu: Gpu) -> bool:
+def _compiles_for(release: CudaVersion, listed: frozenset[Capability], gpu: Capability) -> bool:
     """Check the compiler's own list of GPUs if it has one, and otherwise our tables."""
     if listed:
-        return canonical(gpu.capability) in map(canonical, listed)
-    oldest, first = oldest_capability(release.major), first_toolkit_for(gpu.capability)
-    is_dropped = oldest is not None and gpu.capability < oldest
+        return canonical(gpu) in map(canonical, listed)
+    oldest, first = oldest_capability(release.major), first_toolkit_for(gpu)
+    is_dropped = oldest is not None and gpu < oldest
     return not is_dropped and (first is None or first <= release)

@@ -14,9 +14,6 @@ from gpu_arch.base.data import data_folder
 from gpu_arch.base.processes import output_of
 from gpu_arch.model import Capability, CudaVersion
 
-#: The variables that choose a toolkit. CMake's CUDACXX names nvcc itself, and not its folder.
-CHOOSING_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX")
-HOST_VARIABLES = ("NVCC_CCBIN", "CUDAHOSTCXX", "CC", "CXX")
 ON_PATH, USUAL_FOLDER, CONDA_ENVIRONMENT, OURS = "PATH", "system", "conda", "gpu-arch"
 #: This file is written last, so a folder without it is left from an interrupted install.
 READY = "gpu-arch-ready"
@@ -29,6 +26,24 @@ USUAL_HOMES = (
 )
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 _NEWEST_GCC = re.compile(r"#\s*if\s+__GNUC__\s*>\s*(\d+)")
+_CCBIN_FLAG = re.compile(r"""(?:-ccbin|--compiler-bindir)[= ]\s*["']?([^\s"']+)""")
+#: An earlier nvcc may not read NVCC_CCBIN.
+FIRST_WITH_CCBIN_VARIABLE = CudaVersion(12, 6)
+
+
+class Builder(NamedTuple):
+    """A kind of build, by the variables that it reads."""
+
+    #: These choose its toolkit, ahead of PATH. CUDACXX names nvcc itself, and not its folder.
+    choosing: tuple[str, ...]
+    #: It passes this one to nvcc as the host compiler.
+    host: str = ""
+
+
+TORCH = Builder(("CUDA_HOME", "CUDA_PATH"), "CC")
+CMAKE = Builder(("CUDACXX",), "CUDAHOSTCXX")
+#: A script or a Makefile that runs nvcc itself, or a build that we cannot see.
+OTHER = Builder((*TORCH.choosing, *CMAKE.choosing))
 
 
 class HostCompiler(NamedTuple):
@@ -73,12 +88,12 @@ def our_folder() -> str:
     return os.path.join(data_folder(), "toolkits-1")
 
 
-def default_toolkit(variables: Mapping[str, str]) -> Toolkit | None:
+def default_toolkit(variables: Mapping[str, str], builder: Builder) -> Toolkit | None:
     """Return the toolkit that a build finds by itself."""
-    for nvcc, origin in _where_builds_look(variables):
+    for nvcc, origin in _where_builds_look(variables, builder):
         toolkit = _read_toolkit(nvcc, origin)
         # A build does not look further if the user's choice is wrong.
-        if toolkit or origin in CHOOSING_VARIABLES:
+        if toolkit or origin in builder.choosing:
             return toolkit
     return None
 
@@ -86,7 +101,7 @@ def default_toolkit(variables: Mapping[str, str]) -> Toolkit | None:
 def all_toolkits(variables: Mapping[str, str]) -> Iterator[Toolkit]:
     """Yield each toolkit lazily, since describing one starts its nvcc."""
     seen = set()
-    for nvcc, origin in [*_where_builds_look(variables), *_other_places(variables)]:
+    for nvcc, origin in [*_where_builds_look(variables, OTHER), *_other_places(variables)]:
         if os.path.realpath(nvcc) not in seen:
             seen.add(os.path.realpath(nvcc))
             toolkit = _read_toolkit(nvcc, origin)
@@ -101,20 +116,55 @@ def is_complete(prefix: str) -> bool:
     )
 
 
-def host_compiler(variables: Mapping[str, str]) -> HostCompiler | None:
-    """Return the gcc that nvcc would run, or None if that is absent or is not gcc."""
-    variable = next((name for name in HOST_VARIABLES if variables.get(name, "").strip()), "")
-    # With a launcher, as in `ccache gcc`, the compiler comes last.
-    command = variables[variable].split()[-1] if variable else "g++"
-    path = shutil.which(command, path=variables.get("PATH"))
-    return _gcc_at(path, variable) if path else None
+def chosen_host(variables: Mapping[str, str], builder: Builder, toolkit: Toolkit) -> str:
+    """Return the variable that chooses nvcc's host compiler, if any. The last `-ccbin` counts."""
+    names = ["NVCC_APPEND_FLAGS", builder.host, "NVCC_PREPEND_FLAGS"]
+    if toolkit.version >= FIRST_WITH_CCBIN_VARIABLE:
+        names.append("NVCC_CCBIN")
+    return next((name for name in names if _compiler_in(variables, name)), "")
 
 
-def _where_builds_look(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    for name in CHOOSING_VARIABLES:
+def host_compiler(
+    variables: Mapping[str, str], builder: Builder, toolkit: Toolkit
+) -> HostCompiler | None:
+    """Return the newest gcc that a build holds against the toolkit's limit, if there is one."""
+    chosen = chosen_host(variables, builder, toolkit)
+    # Debian's nvcc runs a wrapper of its own, which starts a gcc that it accepts.
+    wrappers = os.path.join(toolkit.home, "lib", "nvidia-cuda-toolkit", "bin")
+    commands = {chosen: _compiler_in(variables, chosen) or shutil.which("gcc", path=wrappers)}
+    if builder is TORCH and _compiler_in(variables, "CXX"):
+        commands["CXX"] = _compiler_in(variables, "CXX")  # torch checks this one itself
+    flags = variables.get("NVCC_PREPEND_FLAGS", "") + variables.get("NVCC_APPEND_FLAGS", "")
+    if "-allow-unsupported-compiler" in flags:
+        del commands[chosen]
+
+    found = []
+    for variable, command in commands.items():
+        if command and os.path.isdir(command):
+            command = os.path.join(command, "gcc")
+        path = shutil.which(command or "gcc", path=variables.get("PATH"))
+        found.append(_gcc_at(path, variable) if path else None)
+    return max(filter(None, found), key=lambda gcc: (gcc.major, gcc.variable), default=None)
+
+
+def _compiler_in(variables: Mapping[str, str], name: str) -> str:
+    value = variables.get(name, "")
+    if name.endswith("_FLAGS"):
+        words = _CCBIN_FLAG.findall(value)
+    else:
+        # With a launcher, as in `ccache gcc -pthread`, the compiler is the last before the options.
+        words = value.partition(" -")[0].split()
+    return words[-1] if words else ""
+
+
+def _where_builds_look(variables: Mapping[str, str], builder: Builder) -> Iterator[tuple[str, str]]:
+    for name in builder.choosing:
         value = variables.get(name)
-        if value:
-            yield value if name == "CUDACXX" else _nvcc_in(value), name
+        if value and name == "CUDACXX":
+            command = value.partition(" -")[0]  # it may hold arguments
+            yield shutil.which(command, path=variables.get("PATH")) or command, name
+        elif value:
+            yield _nvcc_in(value), name
     on_path = shutil.which("nvcc", path=variables.get("PATH"))
     if on_path:
         yield on_path, ON_PATH

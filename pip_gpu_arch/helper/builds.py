@@ -19,10 +19,11 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.check.wheel import beside_environment
 from gpu_arch.report.words import why
-from gpu_arch.toolkit.building import SourceBuild, explain_isolation
-from gpu_arch.toolkit.frameworks import framework_name
+from gpu_arch.toolkit.building import SourceBuild, explain_absence, lacks_module
+from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import printable_lines
+from pip_gpu_arch.hook.cuda_code import has_kernel_sources
 
 
 class PipBuilds:
@@ -35,6 +36,8 @@ class PipBuilds:
         self._framework = framework_name(candidates.rules)
         #: The builds so far, by source folder.
         self._builds: dict[str, SourceBuild] = {}
+        #: The sources that have failed while we forced CUDA on them.
+        self._unforced: set[str] = set()
 
     @property
     def _may_choose(self) -> bool:
@@ -47,29 +50,64 @@ class PipBuilds:
     ) -> dict[str, str]:
         build = SourceBuild(self._context, source, folders, variables, is_isolated)
         self._builds[source] = build
+        if source in self._unforced:
+            build.drop_switches()
         return build.variables
 
-    def remarks_on_success(self, source: str, output: str, wheel: str | None) -> list[str]:
-        return list(map(printable_lines, self._builds[source].remarks_on_success(output, wheel)))
+    def warnings_before(self, source: str, name: str) -> list[str]:
+        return list(map(printable_lines, self._builds[source].warnings_before(name)))
 
-    def remarks_on_failure(
-        self, source: str, output: str, command: Sequence[str], folders: list[str]
+    def remarks_on_success(
+        self, source: str, name: str, output: str, wheel: str | None
     ) -> list[str]:
-        """Explain a failed build. `command` is pip's subcommand with its arguments."""
         build = self._builds[source]
+        remarks = []
+        if build.has_compiled(output, wheel):
+            remarks = build.messages
+        elif wheel and has_kernel_sources(source):
+            options = "--force-reinstall --no-deps --no-cache-dir"
+            remarks = build.warnings_of_no_kernels(name, options)
+        return list(map(printable_lines, remarks))
+
+    def remarks_on_failure(self, source: str, output: str, folders: list[str]) -> list[str]:
         if not self._context.machine.gpus:
             return []
-        if framework := build.missing_framework(output):
-            return [printable_lines(self._explain_isolation(framework, command, folders))]
-        return list(map(printable_lines, build.remarks_on_failure(output)))
+        if lacks_module(output, self._framework) and not self._staying_release(folders):
+            installer = self._filter.request.installer
+            options = self._context.machine_options if installer[0] == "gpu-arch" else ()
+            return [printable_lines(explain_absence(self._framework, [*installer, *options]))]
+        return list(map(printable_lines, self._builds[source].remarks_on_failure(output)))
 
-    def _explain_isolation(self, framework: str, command: Sequence[str], folders: list[str]) -> str:
-        *program, install = self._filter.request.installer
-        options = self._context.machine_options if program[0] == "gpu-arch" else ()
-        again = [*program, command[0], "--no-build-isolation", *command[1:], *options]
-        return explain_isolation(framework, folders, [*program, install, *options], again)
+    def without_switches(self, source: str) -> dict[str, str] | None:
+        """Return the variables for another try of a failed build, if we had forced CUDA on it."""
+        change = self._builds[source].drop_switches()
+        if not change:
+            return None
+        self._unforced.add(source)
+        self._context.say(f"note: building again, {change}")
+        return self._builds[source].variables
 
     # The framework of an isolated build.
+
+    def framework_for(self, output: str, folders: list[str]) -> tuple[str, bool] | None:
+        """Return a pin of the framework that a failed build lacks, and whether `folders` has it."""
+        name = self._framework
+        if not self._context.machine.gpus or not lacks_module(output, name):
+            return None
+        staying = self._staying_release(folders)
+        if staying:
+            return f"{name}=={staying}", True
+        is_coming = name in self._filter.admitted or name in self._filter.request.asked_for
+        version = self._offered_as(self._coming_release()) if is_coming else None
+        return (f"{name}=={version}", False) if version else None
+
+    def _staying_release(self, folders: list[str]) -> str | None:
+        """Return the version of the framework in `folders`, unless the command replaces it."""
+        name, found = self._framework, framework_in(folders, self._context.rules)
+        is_involved = name in self._filter.admitted or name in self._filter.request.asked_for
+        if not found or (is_involved and self._coming_release() != found.version):
+            return None
+        return found.version
 
     def pinned(self, texts: list[str]) -> list[str]:
         """Pin the framework in a build's requirements to the environment's release, if allowed.

@@ -125,11 +125,7 @@ class _RunningCommand:
                 return build_resolver
 
             build_installer._make_resolver = make_build_resolver
-        self._builds = BuildWrappers(
-            self._filter,
-            [self._pip_command.name, *_without_python_option(self._arguments)],
-            options,
-        )
+        self._builds = BuildWrappers(self._filter, options)
         self._builds.wrap(self._wrappers)
         self._filter.attach_to(resolver)
 
@@ -179,15 +175,6 @@ class _RunningCommand:
                     tell(message)
         except Exception as error:
             tell(f"warning: what was installed is not checked: {describe(error)}")
-
-
-def _without_python_option(arguments: Sequence[str]) -> list[str]:
-    """Drop `--python`, since the commands that we suggest already start with it."""
-    words = []
-    for before, word in zip(["", *arguments], arguments):
-        if before != "--python" and word.partition("=")[0] != "--python":
-            words.append(word)
-    return words
 
 
 def _install_folders(options: Any) -> list[str]:

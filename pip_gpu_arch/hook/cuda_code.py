@@ -68,6 +68,10 @@ def may_compile_cuda(source: str) -> bool:
     return any(_files_below(source, _KERNEL_SOURCE))
 
 
+def has_kernel_sources(source: str) -> bool:
+    return any(path.endswith(".cu") for path in _files_below(source, _KERNEL_SOURCE))
+
+
 def _recorded_files(names: Collection[str], folders: Sequence[str]) -> Iterator[str]:
     for folder in filter(os.path.isdir, folders):
         for entry in os.listdir(folder):

@@ -25,16 +25,19 @@ from gpu_arch.report import installs
 from gpu_arch.toolkit.building import (
     HOST_OF_FRAMEWORK,
     CudaBuild,
-    explain_isolation,
+    builder_of,
+    explain_absence,
     imports,
+    lacks_module,
     speaks_of_cuda,
 )
 from gpu_arch.toolkit.demand import Framework
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
+from pip_gpu_arch.hook.cuda_code import has_kernel_sources
 from pip_gpu_arch.uv.folders import content_of, records_in
 from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.question import Limits, Question, Trial
-from pip_gpu_arch.uv.signs import cuda_trees
+from pip_gpu_arch.uv.signs import cached_releases, cuda_trees
 from pip_gpu_arch.uv.view import View
 
 _NO_ISOLATION = "--no-build-isolation"
@@ -69,7 +72,7 @@ class BuildPlanner:
         #: The variables for the dry runs after the first.
         self.variables: dict[str, str] = {}
 
-    def ask_again_after(self, first: Trial) -> Trial:
+    def ask_again_after(self, first: Trial, limits: Limits) -> Trial:
         """If the first question has failed in a build that we can help, return a better answer."""
         question = self._question
         if not question.configures_builds or not first.answer.has_failed_build:
@@ -79,14 +82,14 @@ class BuildPlanner:
         asks = question.takes_build_constraint and first.answer.lacks_for_build(self._framework)
         self._sources = BuildSources(has_archives=True, asks_for_framework=asks)
         may_be_cured = speaks_of_cuda(first.answer.errors) or first.answer.has_run(self._framework)
-        if not asks and not may_be_cured:
+        if not (asks or may_be_cured or lacks_module(first.answer.errors, self._framework)):
             return first
         self._failures = [] if asks else [first.answer]
-        builds = self._builds(first, Limits(), self._sources)
+        builds = self._builds(first, limits, self._sources)
         while True:
             self.variables = builds.variables
             with question.uv.given(self.variables):
-                trial = question.ask(Limits())
+                trial = question.ask(limits)
             if not trial.answer.has_failed_build or not builds.change_after(trial.answer):
                 return trial
             self._failures.append(trial.answer)
@@ -183,7 +186,7 @@ class UvBuilds:
     ) -> None:
         self._question = question
         self._uv = question.uv
-        self._arguments = arguments = question.arguments
+        arguments = question.arguments
         self._context = context
         self._sources = sources
         self._name = framework_name(context.rules)
@@ -202,9 +205,18 @@ class UvBuilds:
 
         is_isolated = not arguments.is_on(_NO_ISOLATION)
         self._is_isolated = is_isolated and not arguments.has(f"{_NO_ISOLATION}-package")
+        builders = set(map(builder_of, sources.trees))
+        self._builder = builders.pop() if len(builders) == 1 and not sources.has_archives else None
+        installed = framework_in(self._folders, context.rules)
+        #: The environment's framework, unless the command replaces it.
+        self._staying = None
+        if installed and framework and installed.version == framework.version:
+            self._staying = framework = installed
+        #: The variable that lets isolated builds import it.
+        self._loan: dict[str, str] = {}
         # The headers of a framework that is about to go are of no use.
-        folders = [] if coming else self._folders
-        self._extension = CudaBuild(context, framework, folders, os.environ, self._is_isolated)
+        folders = self._folders if self._staying else []
+        self._extension = CudaBuild(context, framework, folders, os.environ, self._builder)
         self._build = self._first_build()
         #: The packages that uv has said it built.
         self.built: set[str] = set()
@@ -222,7 +234,7 @@ class UvBuilds:
             return self._extension
         if sources.has_archives and not self._is_isolated:
             return self._extension
-        plain = CudaBuild(self._context, None, [], os.environ, self._is_isolated)
+        plain = CudaBuild(self._context, None, [], os.environ, self._builder)
         ways = (plain.variables, self._extension.variables)
         is_alike = all(ways[0].get(name) == ways[1].get(name) for name in _CHOOSE_COMPILERS)
         # An extension's variables then only add its headers.
@@ -230,21 +242,54 @@ class UvBuilds:
 
     @property
     def variables(self) -> dict[str, str]:
-        return {**self._build.variables, **self._constraint}
+        return {**self._build.variables, **self._constraint, **self._loan}
 
     def change_after(self, failure: Answer) -> str | None:
         """Change the variables if a failure shows a need, and say how the next try differs."""
         if self._constraint and failure.lacks_for_build(self._name):
             self._constraint = {}
             return f"with a {self._name} of the build's own choice"
+        if self._staying and not self._loan and lacks_module(failure.errors, self._name):
+            self._loan, self._build = self._lend_environment(), self._extension
+            return f"with {self._staying}, which it imports and does not require"
         if self._build is not self._extension and failure.has_run(self._name):
             has_changed = self._build.variables != self._extension.variables
             self._build = self._extension
             return f"with the compilers that {self._name} needs" if has_changed else None
-        return None
+        # Any other failure would be the same without our switches.
+        return self._build.drop_switches() if speaks_of_cuda(failure.errors) else None
+
+    def _lend_environment(self) -> dict[str, str]:
+        """Let isolated builds import the environment's packages, after their own requirements."""
+        lines = ["import sys", f"sys.path += {list(map(os.path.abspath, self._folders))!a}"]
+        folder = os.path.join(self._uv.scratch(), "loan")
+        os.makedirs(folder, exist_ok=True)
+        self._uv.write(os.path.join(folder, "sitecustomize.py"), lines)
+        return {"PYTHONPATH": os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))}
+
+    def _with_kernel_sources(self) -> dict[str, bool]:
+        """Map each of the command's packages with `.cu` files to whether it is yet to be built."""
+        pins, found = self._question.taken, {}
+        for name, pin in pins.items():
+            if any(map(has_kernel_sources, cuda_trees([pin]))):
+                found[name] = True
+        for release in map(Path, cached_releases(self._question, pins)):
+            name = release.parent.name
+            is_taken = release.name == pins[name].version and not pins[name].url
+            if is_taken and any(map(has_kernel_sources, map(str, release.glob("*/src")))):
+                found[name] = not any(release.glob("*/*.whl"))
+        return found
 
     def run(self, run_uv: Callable[[], int]) -> int:
         """Run uv, and again if a failure shows a better way. It installs only once all is built."""
+        if self._loan:
+            self._context.say(
+                f"note: building with {self._staying}, which a build does not require"
+            )
+        with contextlib.suppress(Exception):
+            for name, is_unbuilt in self._with_kernel_sources().items():
+                for warning in self._build.warnings_before(name) if is_unbuilt else ():
+                    self._context.say(warning)
         while True:
             with self._uv.given(self.variables), self._uv.recording_errors() as recorded:
                 code = run_uv()
@@ -265,26 +310,24 @@ class UvBuilds:
 
     def _remarks(self, answer: Answer) -> list[str]:
         if answer.succeeded:
-            messages = self._build.messages
-            return messages if messages and self._has_kernels(answer.built) else []
+            return self._remarks_on_success(answer.built)
         if not answer.has_failed_build:
             return []
-        if self._build.missing_framework(answer.errors):
-            return [self._explain_isolation(answer)]
+        if lacks_module(answer.errors, self._name) and not self._staying:
+            install = [*self._question.installer, *self._context.machine_options]
+            return [explain_absence(self._name, install)]
         return self._build.remarks_on_failure(answer.errors)
 
-    def _has_kernels(self, names: Collection[str]) -> bool:
-        for package in installed_packages(self._question.folders(), names=names):
+    def _remarks_on_success(self, built: Collection[str]) -> list[str]:
+        if not built:
+            return []
+        remarks = []
+        with_sources = self._with_kernel_sources()
+        for package in installed_packages(self._question.folders(), names=built):
             contents = cuda_contents(package, self._context)
             if contents and contents.kernels.groups:
-                return True
-        return False
-
-    def _explain_isolation(self, failure: Answer) -> str:
-        name = failure.failed_package
-        option = f"{_NO_ISOLATION}-package={name}" if name else _NO_ISOLATION
-        # Our own options must come before the words of a program that `uv run` starts.
-        options = self._context.machine_options
-        again = ["gpu-arch", "uv", *self._arguments.as_typed(option, *options)]
-        install = [*self._question.installer, *options]
-        return explain_isolation(self._name, self._folders, install, again)
+                remarks += self._build.messages
+            elif package.name in with_sources:
+                options = f"--reinstall-package={package.name} --no-cache"
+                remarks += self._build.warnings_of_no_kernels(package.name, options)
+        return list(dict.fromkeys(remarks))

@@ -9,15 +9,18 @@ from collections.abc import Collection, Iterable, Sequence
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.base.settings import read_host_settings, written_value
-from pip_gpu_arch.uv.folders import records_in
+from pip_gpu_arch.uv.folders import content_of, records_in
 from pip_gpu_arch.uv.output import UvPin
 from pip_gpu_arch.uv.question import Question, Trial
 
 #: Every package that the shipped rules cover or build, which a test holds against them.
 _CUDA_NAME = (
-    r"cuda|-gpu|-cu\d\d|^nvidia-|^(bitsandbytes|causal-conv1d|ctranslate2|flash-attn|mamba-ssm"
-    r"|sgl(ang)?-kernel|tensorflow|torch(audio|codec|vision)?|vllm|warp-lang|xformers|xgboost)$"
+    r"cuda|-gpu|-cu\d\d|^nvidia-|^(bitsandbytes|causal-conv1d|ctranslate2|flash-attn|mamba-ssm|mmcv"
+    r"|sgl(ang)?-kernel|tensorflow|torch(audio|codec|vision|-scatter)?|vllm|warp-lang"
+    r"|xformers|xgboost)$"
 )
+#: The packages that may load libraries which they do not require.
+_BORROWER = r"^ctranslate2$|^cupy-|-gpu$"
 _CUDA_WORD = r"(?i)cuda|cublas|nvcc|\.cu\b|\btorch\b"
 _BUILD_VARIABLES = ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE")
 
@@ -25,9 +28,11 @@ _BUILD_VARIABLES = ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE")
 def involves_cuda(question: Question, first: Trial) -> bool:
     """Tell whether the judge must see a command, or its builds may need our variables."""
     if not first.answer.succeeded:
-        if first.answer.has_no_solution:  # a build like 2.8.0+cu126 is on its publisher's index
-            return bool(cuda_names(first.answer.pinned_builds))
-        return first.answer.has_failed_build and bool(re.search(_CUDA_WORD, first.answer.errors))
+        if first.answer.has_failed_build:
+            is_named = bool(cuda_names(first.answer.unmet_builds))
+            return is_named or bool(re.search(_CUDA_WORD, first.answer.errors))
+        # A build like 2.8.0+cu126 is on its publisher's index.
+        return first.answer.has_no_solution and bool(cuda_names(first.answer.pinned_builds))
     if cuda_names(first.pins):
         return True
 
@@ -49,6 +54,25 @@ def involves_cuda(question: Question, first: Trial) -> bool:
 def names_cuda(question: Question) -> bool:
     """Tell whether the command line names a package that is for CUDA."""
     return bool(cuda_names(normalize(required_name(text)) for text in question.requirements))
+
+
+def kept_borrowers(question: Question, requested: Iterable[str]) -> list[str]:
+    """Name the installed packages that a request leads to, and that may need an install finished.
+
+    An earlier run may have stopped, or uv may have removed the libraries that it added.
+    """
+    waiting = list(requested)
+    records = records_in(question.environment_folders()) if waiting else {}
+    if not any(re.search(_BORROWER, name) for name in records):
+        return []
+    reached = set()
+    while waiting:
+        name = normalize(waiting.pop())
+        if name in records and name not in reached:
+            reached.add(name)
+            metadata = content_of(os.path.join(records[name], "METADATA"))
+            waiting += re.findall(r"(?m)^Requires-Dist: ([\w.-]+)(?!.*\bextra ==)", metadata)
+    return [name for name in reached if re.search(_BORROWER, name)]
 
 
 def has_installed_cuda(names: Collection[str], folders: Sequence[str]) -> bool:
@@ -97,8 +121,8 @@ def may_compile_any(folders: Sequence[str]) -> bool:
     return any(map(may_compile_cuda, folders))
 
 
-def _has_cuda_source(question: Question, names: Collection[str]) -> bool:
-    """Tell whether uv's cache shows CUDA in the sdist of a package, or in a wheel built from it.
+def cached_releases(question: Question, names: Collection[str]) -> list[str]:
+    """Return the folders `NAME/VERSION` in which uv's cache has the sdists of some packages.
 
     A dry run does not tell an sdist from a wheel. The layout is uv's own, so this is a hint.
     """
@@ -110,11 +134,17 @@ def _has_cuda_source(question: Question, names: Collection[str]) -> bool:
     for bucket in _inside(cache, "sdists-"):
         for index in (os.path.join(bucket, "pypi"), *_inside(os.path.join(bucket, "index"))):
             folders += [path for path in _inside(index) if os.path.basename(path) in names]
-    if not names or not folders:
+    return [release for folder in folders for release in _inside(folder)]
+
+
+def _has_cuda_source(question: Question, names: Collection[str]) -> bool:
+    """Tell whether uv's cache shows CUDA in the sdist of a package, or in a wheel built from it."""
+    releases = cached_releases(question, names)
+    if not releases:
         return False
     from pip_gpu_arch.hook.cuda_code import may_compile_cuda, wheel_has_cuda_code
 
-    revisions = [path for name in folders for release in _inside(name) for path in _inside(release)]
+    revisions = [path for release in releases for path in _inside(release)]
     wheels = [path for folder in revisions for path in _inside(folder) if path.endswith(".whl")]
     if wheels:
         return any(wheel_has_cuda_code(path) for path in wheels if not path.endswith("-any.whl"))

@@ -1,7 +1,6 @@
 """pip builds a small extension with real compilers: nvcc 13 is the machine's, and 12.6 is ours."""
 
 import os
-import shlex
 import shutil
 
 import pytest
@@ -75,24 +74,68 @@ def last_lines(done, count):
     return done.stderr.splitlines()[-count:]
 
 
-def test_each_failure_gives_the_next_step_until_it_builds(
-    extension, venv, pip, gpu_arch, request, tmp_path
-):
-    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"), wheel(tmp_path, "setuptools", "80"))
+def test_each_failure_gives_the_next_step(extension, venv, pip, tmp_path):
     cause, cure = last_lines(pip("install", extension), 2)
-    assert "imports torch, which its isolation keeps out" in cause
-    _, *words = shlex.split(cure.partition(": ")[2])
+    assert ("it imports torch" in cause, cure.endswith("pip install torch")) == (True, True)
 
-    failed = pip(*words)
+    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
+    failed = pip("install", extension)
     cause, cure = last_lines(failed, 2)
     assert (failed.returncode, "nvcc 13.0" in cause, "for GPU 7.0" in cause) == (1, True, True)
     assert cure.endswith("gpu-arch toolkit --install --gpu 7.0 --driver 12.6")
 
+
+@pytest.fixture
+def optional(extension):
+    """Like torch-scatter, it compiles its CUDA code only when it is forced to."""
+    setup = extension / "setup.py"
+    skip = '    if os.getenv("FORCE_CUDA") != "1":\n'
+    skip += "        return os.path.basename(shutil.copy(WHEEL, folder))\n"
+    setup.write_text(setup.read_text().replace("    home =", skip + "    home ="))
+    return extension
+
+
+def test_a_build_ends_in_cuda_or_the_user_is_told(optional, venv, pip, gpu_arch, request, tmp_path):
+    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
+    done = pip("install", optional)
+    _, before, after = done.said
+    assert (done.returncode, "CUDA code of op cannot be built" in before) == (0, True)
+    assert "op has CUDA sources, but was built with no GPU code" in after
+    assert done.stderr.count("gpu-arch toolkit --install --gpu 7.0") == 2
+
     request.getfixturevalue("fetched")
-    built = pip(*words)
-    (note,) = built.said
-    assert (built.returncode, "compiled with nvcc 12.6" in note) == (0, True), built.stderr
+    again = ["install", optional, *done.stderr.rpartition("again, with ")[2].split()]
+    retried, note = pip(*again).said
+    assert "building again with torch==2.7.1" in retried
+    assert ("compiled with nvcc 12.6" in note, "FORCE_CUDA" in note) == (True, True)
     assert "sm_70" in gpu_arch("scan", venv.site_packages / "op.so").stdout
+
+    # Plain pip would build this one.
+    (optional / "op.cu").write_text("#error\n")
+    done = pip(*again)
+    assert (done.returncode, "with no GPU code" in done.said[-1]) == (0, True), done.stderr
+
+
+def test_pips_report_of_a_failure_that_we_cure_is_left_out(optional, venv, pip, tmp_path):
+    setup = optional / "setup.py"
+    setup.write_text(setup.read_text().replace("import torch\n", "", 1))
+    setup.write_text(
+        setup.read_text().replace("    if os.getenv", "    import torch\n    if os.getenv")
+    )
+    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
+    done = pip("install", optional)
+    assert (done.returncode, "No module named" in done.stdout + done.stderr) == (0, False)
+
+
+def test_a_build_that_imports_torch_gets_the_one_that_is_coming(
+    optional, venv, pip, use_index, tmp_path
+):
+    put_in(venv, torch_wheel(tmp_path, "2.6.0", OLD, "12.6"))
+    torch_wheel(tmp_path / "index", "2.7.1", OLD, "12.6")
+    use_index(tmp_path / "index")
+    done = pip("install", optional, "torch>2.6")
+    assert (done.returncode, "again with torch==2.7.1" in done.said[0]) == (0, True), done.stderr
+    assert "as torch 2.7.1 is" in done.stderr
 
 
 def build_of(source, folders=(), **variables):
@@ -106,11 +149,40 @@ def test_the_users_variables_stand_with_a_warning(extension, fetched, monkeypatc
     machines_own = os.path.dirname(os.environ["PATH"].split(os.pathsep)[0])
     build = build_of(extension, CUDA_HOME=machines_own, TORCH_CUDA_ARCH_LIST="8.6")
     assert not {"CUDA_HOME", "CUDACXX", "PATH", "TORCH_CUDA_ARCH_LIST"} & set(build.variables)
-    said = "\n".join(build.remarks_on_success("nvcc -O2 -c op.cu", None))
+    said = "\n".join(build.warnings_before("op") + build.messages)
     assert "which CUDA_HOME names, cannot compile for GPU 7.0" in said
     assert "TORCH_CUDA_ARCH_LIST=8.6 builds no code for" in said
-    assert build.remarks_on_success("gcc -c op.c\ncopying op.cu", None) == []
+    assert build.has_compiled("nvcc -O2 -c op.cu", None)
+    assert not build.has_compiled("gcc -c op.c\ncopying op.cu", None)
     assert build.remarks_on_failure("op.c:1: error: expected ';'") == []
+
+
+def test_cuda_is_forced_only_on_a_build_that_can_take_it(
+    optional, fetched, with_torch, monkeypatch
+):
+    for name, value in V100.items():
+        monkeypatch.setenv(name, value)
+    folders = [str(with_torch("12.6").site_packages)]
+    assert build_of(optional, folders).variables["FORCE_CUDA"] == "1"
+    assert "FORCE_CUDA" not in build_of(optional, folders, FORCE_CUDA="0").variables
+    assert "FORCE_CUDA" not in build_of(optional, [str(with_torch(None).site_packages)]).variables
+
+
+def test_cmake_and_torch_are_each_judged_by_the_variables_that_they_read(
+    extension, fetched, with_torch, monkeypatch
+):
+    for name, value in V100.items():
+        monkeypatch.setenv(name, value)
+    folders = [str(with_torch("12.6").site_packages)]
+    build = build_of(extension, folders, CUDACXX="nvcc")
+    assert (build.variables["CUDA_HOME"], "CUDACXX" in build.variables) == (str(fetched), False)
+
+    (extension / "setup.py").unlink()
+    (extension / "CMakeLists.txt").touch()
+    nvcc = str(fetched / "bin" / "nvcc")
+    assert build_of(extension, CUDA_HOME=str(fetched)).variables["CUDACXX"] == nvcc
+    assert build_of(extension, CUDACXX=f"{nvcc} -O2").warnings_before("op") == []
+    assert "which CUDACXX names" in build_of(extension, CUDACXX="nvcc").warnings_before("op")[0]
 
 
 def test_what_works_today_keeps_its_compiler(extension, fetched, with_torch, monkeypatch):

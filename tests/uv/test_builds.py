@@ -11,9 +11,9 @@ import pytest
 
 from tests.pip_hook.sources import source_release
 from tests.support.ecosystem import NEW, OLD
-from tests.support.packages import torch_wheel, wheel
+from tests.support.packages import torch_wheel
 from tests.support.toolkits import data_folder_with_nvcc_12, nvcc_13
-from tests.toolkit.test_builds import V100, extension  # noqa: F401
+from tests.toolkit.test_builds import V100, extension, optional  # noqa: F401
 
 LOCAL = "--no-index -f links"
 #: A build that tells what it was given.
@@ -62,34 +62,58 @@ def sdist_that_runs(code, name, build_requires, tmp_path):
     pack(backend.parent, tmp_path / "links")
 
 
-def test_each_failure_gives_the_next_step(
-    steered,
-    extension,  # noqa: F811
-    uv,
-    gpu_arch,
-    tmp_path,
-    monkeypatch,
-):
+def test_each_failure_gives_the_next_step(steered, extension, uv, tmp_path):  # noqa: F811
     setup = extension / "setup.py"
     setup.write_text(f"import sys; sys.tracebacklimit = 0\n{setup.read_text()}")
     pack(extension, tmp_path / "links")
-    wheel(tmp_path / "links", "setuptools", "80")
-    uv("pip", "install", *LOCAL.split(), "torch", "setuptools").check_returncode()
-    cause, cure = steered(f"pip install {LOCAL} op").stderr.splitlines()[-2:]
-    assert "imports torch, which its isolation keeps out" in cause
-    line = cure.partition(": gpu-arch uv ")[2]
+    line = f"pip install {LOCAL} op"
+    assert "First run: gpu-arch uv pip install" in steered(line).stderr.splitlines()[-1]
 
+    uv("pip", "install", *LOCAL.split(), "torch").check_returncode()
     failed = steered(line)
     cause, cure = failed.stderr.splitlines()[-2:]
     assert (failed.returncode, "Unsupported gpu architecture" in failed.stderr) == (1, True)
     assert ("nvcc 13.0" in cause, "for GPU 7.0" in cause) == (True, True)
     assert cure.endswith("gpu-arch toolkit --install --gpu 7.0 --driver 12.6")
 
+
+def test_a_build_ends_in_cuda_or_the_user_is_told(
+    steered,
+    optional,  # noqa: F811
+    uv,
+    gpu_arch,
+    serve,
+    tmp_path,
+    monkeypatch,
+):
+    pack(optional, tmp_path / "links")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", serve(tmp_path / "links").index_url)
+    uv("pip", "install", "torch").check_returncode()
+    done = steered("pip install op")
+    _, before, after = done.said
+    assert (done.returncode, "CUDA code of op cannot be built" in before) == (0, True)
+    assert "op has CUDA sources, but was built with no GPU code" in after
+
     fetch_toolkit(monkeypatch)
-    built = steered(line)
-    (note,) = built.said
-    assert (built.returncode, "compiled with nvcc 12.6" in note) == (0, True), built.stderr
+    options = done.stderr.rpartition("again, with ")[2]
+    note = steered(f"pip install op {options}").said[-1]
+    assert ("compiled with nvcc 12.6" in note, "FORCE_CUDA" in note) == (True, True)
     assert "sm_70" in gpu_arch("scan", site_packages(tmp_path) / "op.so").stdout
+
+    # Plain uv would build this one, if it required torch.
+    (optional / "op.cu").write_text("#error\n")
+    done = steered(f"pip install {optional} {options}")
+    assert (done.returncode, "with no GPU code" in done.said[-1]) == (0, True), done.stderr
+
+
+def test_a_project_lends_its_torch_to_a_build(steered, optional, uv, tmp_path, monkeypatch):  # noqa: F811
+    fetch_toolkit(monkeypatch)
+    pack(optional, tmp_path / "links")
+    project = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['torch']\n"
+    (tmp_path / "pyproject.toml").write_text(project)
+    uv("sync", *LOCAL.split()).check_returncode()
+    done = steered(f"add {LOCAL} op")
+    assert (done.returncode, (site_packages(tmp_path) / "op.so").exists()) == (0, True), done.stderr
 
 
 def test_uv_run_builds_what_is_locked_and_keeps_the_variables_from_the_program(
