@@ -24,7 +24,11 @@ ALWAYS_ALLOWED, TIMES_UV = 5, 3
 WARMED_AT_ONCE = 4
 
 env = os.environ | {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": ""}
-env |= {"GPU_ARCH_TORCH_INDEX": "off", "UV_PYTHON": sys.executable}
+env |= {
+    "GPU_ARCH_TORCH_INDEX": "off",
+    "GPU_ARCH_PREBUILT_INDEX": "off",
+    "UV_PYTHON": sys.executable,
+}
 env.pop("PYTHONDONTWRITEBYTECODE", None)
 
 

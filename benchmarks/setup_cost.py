@@ -36,9 +36,8 @@ def report(label, plain, ours, rounds):
 with tempfile.TemporaryDirectory() as home:
     env = {"HOME": home, "PATH": os.defpath, "SHELL": "/bin/bash", "GPU_ARCH_OVERRIDE": "6.1"}
     quiet = {"env": env, "cwd": home, "check": True, "capture_output": True}
-    subprocess.run(
-        [sys.executable, "-m", "gpu_arch", "setup", "--yes", "--no-conda", "--no-uv"], **quiet
-    )
+    setup = "setup --yes --no-conda --no-uv --torch-index off --prebuilt-index off".split()
+    subprocess.run([sys.executable, "-m", "gpu_arch", *setup], **quiet)
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", "linked"], **quiet)
     subprocess.run([PYTHON, "-s", "-m", "venv", "--without-pip", "plain"], **quiet)
 

@@ -48,6 +48,7 @@ class Survey:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_FIND_LINKS": "",
             "GPU_ARCH_TORCH_INDEX": "off",
+            "GPU_ARCH_PREBUILT_INDEX": "off",
             "UV_CACHE_DIR": str(folder / "uv-cache"),
             "UV_LINK_MODE": "hardlink",
             "HF_HUB_OFFLINE": "1",

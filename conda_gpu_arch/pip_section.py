@@ -42,9 +42,10 @@ class PipSection:
             "GPU_ARCH_CATALOG": os.pathsep.join(map(os.path.abspath, settings.catalogs)),
             "GPU_ARCH_CACHE": os.path.abspath(settings.cache) if settings.cache else "",
             "GPU_ARCH_TORCH_INDEX": torch_index,
+            "GPU_ARCH_PREBUILT_INDEX": settings.prebuilt_index,
         }
-        if settings.is_auto_stored:
-            del variables["GPU_ARCH_TORCH_INDEX"]  # as a variable, it would count beside any index
+        for key in settings.stored_as_auto:
+            del variables[f"GPU_ARCH_{key.upper()}"]  # a variable would count beside any index
         self._earlier = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         self._run_plain_pip, pip_util.any_subprocess = pip_util.any_subprocess, self._run_pip

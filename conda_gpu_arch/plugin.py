@@ -27,6 +27,7 @@ _SETTINGS = {
     "timeout": "The seconds that the driver has to answer.",
     "probe_timeout": "The seconds that one command may spend reading builds on servers.",
     "torch_index": "off, auto or a mirror's URL: whether `pip:` sections use PyTorch's indexes.",
+    "prebuilt_index": "The same, for the index with prebuilt wheels of extensions.",
 }
 
 #: A hook that sees, and may replace, what all other plugins gave.

@@ -93,6 +93,13 @@ class Context:
             return mirror.replace("{tag}", tag)
         return rule.index_url(tag)
 
+    def prebuilt_index_url(self, tag: str) -> str:
+        """Return the URL of one of the indexes with prebuilt wheels, or of the user's mirror."""
+        pattern, rule = self.settings.prebuilt_index, self.rules.with_prebuilt
+        if pattern == AUTO and rule and rule.prebuilt:
+            pattern = rule.prebuilt.indexes
+        return pattern.replace("{tag}", tag)
+
     def for_machine(self, machine: Machine) -> Context:
         detection = Detection(Status.OVERRIDE, machine)
         return replace(self, detect=lambda: detection)

@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 #: `--quick` takes the tests of these folders that use none of the fixtures which start programs.
 QUICK = "catalog evidence judge manifests model packages resolve scan".split()
 SLOW_FIXTURES = {"run", "driver", "make_environment", "venv", "conda_says"}
+PREBUILT_HOST = "wheels.astral.sh"
 
 
 def pytest_addoption(parser):
@@ -104,7 +105,8 @@ def _isolated(monkeypatch, tmp_path_factory, _dead_end):
     _isolate(monkeypatch, tmp_path_factory.mktemp("cache"), _dead_end)
     yield
     asked, _dead_end.asked = _dead_end.asked, []
-    assert not [host for host in asked if "pytorch.org" in host], "use the fixture `mirror`"
+    real = [host for host in asked if "pytorch.org" in host or PREBUILT_HOST in host]
+    assert not real, "use the fixture `mirror` or `prebuilt`"
 
 
 @pytest.fixture(scope="session")
@@ -213,7 +215,8 @@ def run():
 
     def run_command(*command, env=None, timeout=180, **options):
         # A test that runs what we advise must have put a mirror in that index's place.
-        assert "download.pytorch.org" not in " ".join(map(str, command))
+        for host in ("download.pytorch.org", PREBUILT_HOST):
+            assert host not in " ".join(map(str, command))
         done = subprocess.run(
             list(map(str, command)),
             env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},

@@ -28,9 +28,12 @@ KEYS = (
     "timeout",
     "probe_timeout",
     "torch_index",
+    "prebuilt_index",
     "accept",
 )
 AUTO = "auto"
+#: The keys that allow other indexes than the user's own.
+INDEX_KEYS = ("torch_index", "prebuilt_index")
 _FILE = "gpu-arch.conf"
 #: Without these, we cannot tell what to filter for, or whether to.
 _DECISIVE_KEYS = ("override", "driver", "mode")
@@ -72,8 +75,10 @@ class Settings(NamedTuple):
     offers_publisher_index: bool = True
     #: The project's file or script that `gpus` come from. Empty if they come from elsewhere.
     gpus_file: str = ""
-    #: Whether `publisher_index` is an `auto` from a settings file, which counts only beside PyPI.
-    is_auto_stored: bool = False
+    #: As `publisher_index`, for the indexes with prebuilt wheels of extensions.
+    prebuilt_index: str = ""
+    #: The `INDEX_KEYS` that are `auto` in a settings file, which counts only beside PyPI.
+    stored_as_auto: tuple[str, ...] = ()
 
 
 class HostSettings(NamedTuple):
@@ -283,9 +288,12 @@ def _with_value(settings: Settings, key: str, text: str, origin: str) -> Setting
         if text.lower() not in MODES:
             raise InputError(f"{text!r} is not a mode; use one of {', '.join(MODES)}")
         return settings._replace(mode=text.lower())
-    if key == "torch_index":
+    if key in INDEX_KEYS:
         index = _parse_publisher_index(text)
-        settings = settings._replace(is_auto_stored=index == AUTO and ", line " in origin)
+        if index == AUTO and ", line " in origin:
+            settings = settings._replace(stored_as_auto=(*settings.stored_as_auto, key))
+        if key == "prebuilt_index":
+            return settings._replace(prebuilt_index=index)
         return settings._replace(publisher_index=index, offers_publisher_index=bool(index))
     if key == "accept":
         return settings._replace(accepted=_parse_ids(text))

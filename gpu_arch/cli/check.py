@@ -195,6 +195,8 @@ def _build_notes(check: ListingCheck) -> list[str]:
             packages.append((build.name, build.version, build.kernels.cuda))
             if not result.verdict.fails:
                 sdists += build.unfollowed
+    for fit in check.prebuilt_fits.values():
+        sdists = [name for name in sdists if name in fit.unfollowed]
     return listings.build_notes(sdists, packages, check.checker)
 
 

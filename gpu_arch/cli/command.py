@@ -145,7 +145,7 @@ def context_of(
     if publisher_index := getattr(args, "torch_index", None):
         flags["torch_index"] = Value(publisher_index, "--torch-index")
     settings = load_settings(flags, project)
-    if settings.is_auto_stored:
+    if settings.stored_as_auto:
         from gpu_arch.resolve.publisher_index import is_configured_for_pypi, settings_for
 
         is_online = not getattr(args, "offline", False)

@@ -28,6 +28,7 @@ from gpu_arch.projects.manifests.listing import Listing, Unjudged
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed
+from gpu_arch.resolve.working_set import WorkingSet
 
 _CONDAS = ("conda", "mamba", "micromamba")
 #: How each installer is told to install some wheels.
@@ -245,6 +246,18 @@ def _is_in_uv_environment() -> bool:
             return any(line.startswith(b"uv =") for line in file)
     except (KeyError, OSError):
         return False
+
+
+def framework_folders(fit: WorkingSet, checker: Checker) -> Sequence[str]:
+    """Return the active environment's folders, if a set leaves its framework alone."""
+    context = checker.context
+    has_own = any(context.rules.is_framework(package.name) for package in fit.packages)
+    if has_own or not context.settings.prebuilt_index:
+        return ()
+    from gpu_arch.doctor.python import probe
+
+    python = probe(default_python(os.curdir), context.settings.timeout)
+    return python.folders if python and python.interpreter == checker.interpreter else ()
 
 
 def build_notes(

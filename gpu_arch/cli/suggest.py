@@ -72,10 +72,12 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
 
     invocation = listings.invocation_of(checker, args, args.requirements)
+    if best and context.rules.prebuilt_names.intersection(best.unfollowed):
+        best = advice.with_prebuilt(best, listings.framework_folders(best, checker))
     if args.json:
-        _print_json(advice, invocation)
+        _print_json(advice, best, invocation)
     else:
-        _print_text(advice, checker, invocation)
+        _print_text(advice, best, checker, invocation)
     return command.FINE if best and not best.failures else command.FINDING
 
 
@@ -142,14 +144,14 @@ def _json(fit: WorkingSet, invocation: Invocation) -> dict[str, object]:
         ],
         "command": _command(fit, invocation),
         "index_url": fit.index_url or None,
+        "prebuilt": list(map(str, fit.prebuilt.wheels.values())) if fit.prebuilt else [],
         "moved": sorted(fit.moved),
         "unfollowed": list(fit.unfollowed),
         "flaws": list(map(str, fit.flaws)),
     }
 
 
-def _print_json(advice: Advice, invocation: Invocation) -> None:
-    best = advice.best
+def _print_json(advice: Advice, best: WorkingSet | None, invocation: Invocation) -> None:
     gpus = []
     for gpu, fit in [] if best else advice.for_each_gpu():
         gpus.append({"capability": str(gpu.capability), **_json(fit, invocation)})
@@ -162,8 +164,10 @@ def _print_json(advice: Advice, invocation: Invocation) -> None:
     )
 
 
-def _print_text(advice: Advice, checker: Checker, invocation: Invocation) -> None:
-    best, context = advice.best, checker.context
+def _print_text(
+    advice: Advice, best: WorkingSet | None, checker: Checker, invocation: Invocation
+) -> None:
+    context = checker.context
     if not best:
         interpreter = checker.interpreter
         where = "{} with Python {}.{}".format(interpreter.platform, *interpreter.python)
@@ -173,6 +177,8 @@ def _print_text(advice: Advice, checker: Checker, invocation: Invocation) -> Non
         return
 
     _print_set(f"For {context.machine}", best, invocation)
+    if best.prebuilt:
+        output.print_line(f"That takes {best.prebuilt}.")
     if best.moved:
         output.print_line(f"Changed, since nothing fits as asked: {some_of(sorted(best.moved))}")
     asked = {normalize(requirement.name) for requirement in best.request}

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpu_arch.base.files import read_text
+from gpu_arch.base.files import read_text, save
 from gpu_arch.base.names import PYPI, normalize, required_name
 from gpu_arch.base.terminal import say
 from gpu_arch.doctor.environment import Environment
@@ -27,9 +27,11 @@ from gpu_arch.judge import decision
 from gpu_arch.judge.disk import installed_set
 from gpu_arch.linking import preload
 from gpu_arch.linking.inspection import update_preloads
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.report.words import listed, why
 from gpu_arch.resolve.offers import Offers
+from gpu_arch.resolve.prebuilt import PrebuiltSearch, specifier_on
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 _REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or uninstall it"
@@ -52,6 +54,8 @@ class WheelTransaction:
         #: In the order in which their files are laid down.
         self._staged: list[Installed] = []
         self._going: list[Installed] = []
+        #: The packages that come from the prebuilt index, which vouches for their project.
+        self._prebuilt: set[str] = set()
 
     def prepare(self) -> Effects:
         # pip and uv refuse a system's environment, but cannot tell that the stage is for one.
@@ -145,6 +149,8 @@ class WheelTransaction:
         removed = {pin.name for pin in change.removed}
         staying = [old for old in self._present.values() if old.name not in removed]
         if change.searched:
+            if staged := self._stage_prebuilt(change.searched, staying):
+                return staged
             limits = self._keep_to_source(change.searched.name)
             return self._stage.find_release(change.searched, staying, limits)
         if not change.installed and not change.unpinned:
@@ -155,6 +161,39 @@ class WheelTransaction:
         if not any(self._context.rules.is_framework(pin.name) for pin in change.installed):
             request += self._installer.to_hold_framework()
         return self._stage.install(request, staying)
+
+    def _stage_prebuilt(self, search: ReleaseSearch, staying: list[Installed]) -> list[Installed]:
+        """Stage a prebuilt wheel for the installed framework, if there is one that works."""
+        context, python, name = self._context, self._environment.python, search.name
+        is_listed = context.settings.prebuilt_index and name in context.rules.prebuilt_names
+        if not is_listed or not context.opener:
+            return []
+
+        def files(package: str) -> list[Artifact]:
+            offer = self._offers.first_of(package, self._installer.indexes())
+            return [*offer.wheels, *offer.sdists.values()]
+
+        needs = [need for old in staying for need in self._environment.requirements(old)]
+        needs = [need for need in needs if normalize(need.name) == name]
+        found = PrebuiltSearch(context, context.opener, python.interpreter, files).choose(
+            [name],
+            lambda package: specifier_on(package, needs),
+            python.folders,
+            works=lambda choice: choice.framework.is_installed,
+        )
+        if not found:
+            return []
+        # By its URL, the wheel would pass for the user's own, which no later repair replaces.
+        page = os.path.join(self._journal.folder, "prebuilt.html")
+        save(page, found.page().encode(), 0o600)
+        request = [f"{name}=={found.wheels[name].version}", "--find-links", page]
+        others = [old for old in staying if old.name != name]
+        staged = self._stage.install([*request, *self._installer.to_hold_framework()], others)
+        if not self._stage.works(search, {package.name: package for package in staged}):
+            return []
+        say(f"Taking {found}.")
+        self._prebuilt.add(name)
+        return staged
 
     def _keep_to_source(self, name: str) -> list[str]:
         """Return requirements that bar other sources' releases of an installed package's name.
@@ -196,7 +235,9 @@ class WheelTransaction:
         if python.comes_before(old.root, self._site) and not python.may_change(old.root):
             raise GpuArchError(f"{old} in {old.root} would hide {new}; remove it from there")
         is_same_version = old.package.version == new.package.version
-        is_routine = is_same_version or environment.is_support_library(old)
+        is_routine = (
+            is_same_version or environment.is_support_library(old) or old.name in self._prebuilt
+        )
         was_left_open = old.name in self._change.unpinned
         if (environment.is_published(old) and not was_left_open) or (is_routine and not old.direct):
             return
@@ -295,7 +336,7 @@ class Stage:
             except InstallerError:
                 break
             arrivals = {package.name: package for package in staged}
-            if self._works(search, arrivals):
+            if self.works(search, arrivals):
                 return staged
             tried.append(arrivals[search.name])
 
@@ -305,7 +346,7 @@ class Stage:
             + search.otherwise.removesuffix(".")
         )
 
-    def _works(self, search: ReleaseSearch, arrivals: dict[str, Installed]) -> bool:
+    def works(self, search: ReleaseSearch, arrivals: dict[str, Installed]) -> bool:
         context = self._environment.context
         packages = list(arrivals.values())
         for package in self._environment.packages:

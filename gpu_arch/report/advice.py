@@ -141,7 +141,7 @@ def command_for(fit: WorkingSet, invocation: Invocation) -> str:
     """Render the one command that leads from a request to a working set."""
     file = file_to_change(fit, invocation)
     # A project takes an index in several steps, and in other ways with each tool.
-    if file is not None or (fit.index_url and invocation.edits_project):
+    if file is not None or ((fit.index_url or fit.prebuilt) and invocation.edits_project):
         index = ["--torch-index", fit.index_setting] if fit.index_url else []
         return fix_command(file or "", ["--write", *index, *invocation.own_options])
 
@@ -154,6 +154,11 @@ def command_for(fit: WorkingSet, invocation: Invocation) -> str:
             requirements[invocation.locations[name]] = name
         elif name not in invocation.files or name in fit.changes or fit.version_of(name):
             requirements[requirement] = name
+    if prebuilt := fit.prebuilt:
+        requirements = {
+            one: name for one, name in requirements.items() if name not in prebuilt.wheels
+        }
+        requirements |= {prebuilt.requirement(name): name for name in prebuilt.wheels}
     if not fit.index_url:
         return render(invocation.words(requirements))
     if invocation.finds_index:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -20,6 +22,8 @@ from gpu_arch.evidence.ladder import has_fit
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.model import CudaVersion, Gpu, Machine
 from gpu_arch.net.deadline import Deadline
+from gpu_arch.net.index import IndexOptions
+from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.words import listed
@@ -28,6 +32,9 @@ from gpu_arch.resolve.pins import frameworks_and_companions
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import WorkingSet, pinned
+
+if TYPE_CHECKING:
+    from gpu_arch.resolve.prebuilt import FrameworkBuild
 
 _PYTHON_MINORS = range(8, 16)
 _ALTERNATIVES = 2
@@ -155,6 +162,72 @@ class Advice:
         for tag in dict.fromkeys(self._tags_by_age()):
             if self._on_indexes([tag], may_move=False, count=1):
                 yield tag
+
+    def with_prebuilt(self, fit: WorkingSet, folders: Sequence[str] = ()) -> WorkingSet:
+        """Put prebuilt wheels in place of a set's sdists. A framework in `folders` stays."""
+        planner, context, listing = self._planner, self._context, self._planner.listing
+        names = context.rules.prebuilt_names.intersection(fit.unfollowed) - fit.unlisted
+        names -= {one.name for one in listing.entries if not isinstance(one.what, Wanted)}
+        indexes = {asked.name: asked.indexes for asked in self.request if asked.indexes}
+        is_held = listing.options.no_index or any(asked.hashes for asked in self.request)
+        if not (names and context.settings.prebuilt_index and context.opener) or is_held:
+            return fit
+        from gpu_arch.resolve.prebuilt import PrebuiltSearch, specifier_on
+
+        def files(name: str) -> list[Artifact]:
+            offer = planner.offers.first_of(
+                name, indexes.get(name) or listing.indexes or [listing.options]
+            )
+            return [*offer.wheels, *offer.sdists.values()]
+
+        def beside(framework: FrameworkBuild) -> WorkingSet | None:
+            name, version = framework.package.name, framework.package.version
+            if framework.is_installed or fit.version_of(name) == version:
+                return fit
+            return (
+                None
+                if fit.moved
+                else self._holding(
+                    fit, name, version, framework.tag, indexes.get(name, listing.indexes)
+                )
+            )
+
+        demands = [*(fit.requirements() if fit.moved else fit.request), *listing.constraints]
+        plain = planner.outline(self.request)
+        for need in chain.from_iterable(plain.needs.values()) if plain else ():
+            if need.name in names:
+                demands.append(Requirement(f"{need.name}{need.specifier}"))
+        found = PrebuiltSearch(context, context.opener, listing.interpreter, files).choose(
+            [name for name in names if indexes.get(name, listing.indexes) == listing.indexes],
+            lambda name: specifier_on(name, demands),
+            folders,
+            works=lambda choice: bool(beside(choice.framework)),
+        )
+        if not found:
+            return fit
+        other = beside(found.framework) or fit
+        unfollowed = tuple(name for name in other.unfollowed if name not in found.wheels)
+        return replace(
+            other,
+            prebuilt=found,
+            unfollowed=unfollowed,
+            dependents=tuple(name for name in other.dependents if name not in found.wheels),
+        )
+
+    def _holding(
+        self, fit: WorkingSet, name: str, version: str, tag: str, indexes: tuple[IndexOptions, ...]
+    ) -> WorkingSet | None:
+        """Return the set with another release of the framework, if it holds nothing else back."""
+        pin = pinned(Requirement(name), version)
+        other = self._planner.working_set([*self.request, Wanted(pin, indexes)], tag, False)
+        if not other or other.failures or self._has_older_application(other):
+            return None
+        changes = {key: new for key, new in other.changes.items() if key != name}
+        for asked in self.request:
+            if asked.name == name:
+                changes[name] = pinned(asked.requirement, version)
+        additions = other.additions if name in changes else (pin, *other.additions)
+        return replace(other, request=fit.request, changes=changes, additions=additions)
 
     def for_each_gpu(self) -> Iterator[tuple[Gpu, WorkingSet]]:
         if len(self.machine.distinct) < 2:

@@ -275,6 +275,7 @@ class Candidates:
         # What a CUDA build requires depends on the framework that it is compiled against.
         rules = self._context.rules
         compiles_cuda = any(release.name in rule.cuda_sdists for rule in rules)
+        compiles_cuda |= release.name in rules.prebuilt_names
         if not release.sdist or compiles_cuda or rules.covering(PYPI, release.name):
             return Requires()
         requires = sdist_requirements(release.sdist, self._context)

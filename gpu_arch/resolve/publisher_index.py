@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import html
+import json
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from gpu_arch.base.locations import is_url, redact, url_filename
+from gpu_arch.base.locations import is_url, local_path, redact, url_filename
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.settings import FILTER, Settings
 from gpu_arch.catalog.rules import Rule, Rules
@@ -32,14 +35,20 @@ def settings_for(settings: Settings, is_pypi: bool) -> Settings:
 
     `setup` stores it unasked, and the same user may later work with a company's index.
     """
-    if settings.is_auto_stored and not (is_pypi and settings.mode == FILTER):
-        return settings._replace(publisher_index="")
+    if is_pypi and settings.mode == FILTER:
+        return settings
+    if "torch_index" in settings.stored_as_auto:
+        settings = settings._replace(publisher_index="")
+    if "prebuilt_index" in settings.stored_as_auto:
+        settings = settings._replace(prebuilt_index="")
     return settings
 
 
 def is_on_pypi(places: Iterable[IndexOptions], rules: Rules) -> bool:
-    """Tell whether PyPI is the only index, apart from a publisher's own, which `uv add` names."""
-    own = tuple(rule.indexes.partition("{tag}")[0] for rule in rules if rule.indexes)
+    """Tell whether PyPI is the only index, apart from those that `uv add` names for us."""
+    patterns = [rule.indexes for rule in rules if rule.indexes]
+    patterns += [rule.prebuilt.indexes for rule in rules if rule.prebuilt]
+    own = tuple(pattern.partition("{tag}")[0] for pattern in patterns)
     return all(place.is_pypi or (place.index_url or "").startswith(own) for place in places)
 
 
@@ -108,11 +117,15 @@ class IndexChoice:
     """
 
     def __init__(
-        self, context: Context, opener: Opener, versions_at: Callable[[str], Sequence[str]]
+        self,
+        context: Context,
+        opener: Opener,
+        versions_at: Callable[[str], Sequence[str]] = lambda _: (),
     ) -> None:
         self._context = context.probing_with(opener)
         self._versions_at = versions_at
-        self._offers: dict[str, IndexOffer | None] = {}
+        self._wheels: dict[str, list[Artifact]] = {}
+        self._offer_at = cache(self._read)
         self._has_failed = False
         #: The URL of the chosen index.
         self.url = ""
@@ -120,7 +133,7 @@ class IndexChoice:
     def choose(self, rule: Rule, tags: Iterable[str]) -> None:
         """Take the first of some indexes, such as `cu126`, that has the project."""
         urls = []
-        for tag in islice(tags, _INDEXES_TRIED):
+        for tag in () if self._has_failed else islice(tags, _INDEXES_TRIED):
             urls.append(self._context.publisher_index_url(rule, tag))
             if self._offer_at(f"{urls[-1]}/{rule.pypi[0]}/"):
                 self.url = urls[-1]
@@ -138,23 +151,20 @@ class IndexChoice:
             self._context.say(f"warning: {cause}, so your own index is used")
         self._has_failed, self.url = True, ""
 
-    def _offer_at(self, page: str) -> IndexOffer | None:
-        if self._has_failed:
-            return None
-        if page not in self._offers:
+    def wheels_at(self, page: str) -> list[Artifact]:
+        """List a page's wheels, under the deadline. After a failure, no page has any."""
+        if page not in self._wheels and not self._has_failed and self._context.opener:
             try:
-                self._offers[page] = self._read(page)
+                self._wheels[page] = _wheels_at(page, self._context.opener)
             except FetchError as error:
                 # The error's advice is for an address that the user has typed.
                 self.give_up(str(error).partition("; ")[0])
-        return self._offers.get(page)
+        return [] if self._has_failed else self._wheels[page]
 
     def _read(self, page: str) -> IndexOffer | None:
-        everywhere = []
-        if is_url(page) and self._context.opener:
-            everywhere = [wheel.version for wheel in _wheels_at(page, self._context.opener)]
-            if not everywhere:
-                return None
+        everywhere = [wheel.version for wheel in self.wheels_at(page)]
+        if self._has_failed or (is_url(page) and not everywhere):
+            return None
         here = list(dict.fromkeys(self._versions_at(page)))
 
         # Some CUDA builds for aarch64 have no local version either, but none is older than these.
@@ -170,28 +180,43 @@ class IndexChoice:
 
 def _wheels_at(page: str, opener: Opener) -> list[Artifact]:
     """List the wheels on a page. Raise FetchError if the page, or the host of its files, fails."""
-    from gpu_arch.net.remote import check_status, identify, retrying
+    from gpu_arch.net.remote import check_status, identify, read_start, retrying
 
     def read() -> bytes:
+        if not is_url(page):
+            path = os.path.join(local_path(page), "index.html")
+            return read_start(path, None, MAX_PAGE) if os.path.isfile(path) else b""
         with opener(page, {"Accept": "text/html"}) as response:
             if response.status in _ABSENT:
                 return b""
             check_status(page, response.status, response.headers)
             return first_bytes(response.chunks, MAX_PAGE)
 
-    wheels = []
     text = retrying(read, opener).decode(errors="replace")
-    for link in map(html.unescape, re.findall(r"""href=["']?([^"'#>\s]+)""", text)):
-        wheel = Artifact.named(url_filename(link), None, link)
-        if wheel:
-            wheels.append(wheel)
-    if not wheels:
-        return []
-    newest = max(wheels, key=lambda wheel: version_of(wheel.version))
     try:
-        url = urljoin(page, newest.location)
-    except ValueError:
+        wheels = list(filter(None, _files_in(text, page)))
+    except (ValueError, LookupError, TypeError, AttributeError):
         return []
-    if urlsplit(url).netloc != urlsplit(page).netloc:
-        identify(url, opener)
+    if wheels:
+        url = max(wheels, key=lambda wheel: version_of(wheel.version)).location or ""
+        if urlsplit(url).netloc != urlsplit(page).netloc:
+            identify(url, opener)
     return wheels
+
+
+def _files_in(text: str, page: str) -> Iterator[Artifact | None]:
+    """Parse a page. Some indexes send JSON unasked. pip's helper does without `net.pages`."""
+    if text.lstrip().startswith("{"):
+        for file in json.loads(text)["files"]:
+            yield Artifact.named(
+                file["filename"],
+                file["hashes"].get("sha256"),
+                urljoin(page, file["url"].partition("#")[0]),
+                requires_python=file.get("requires-python") or "",
+                yanked=bool(file.get("yanked")),
+            )
+        return
+    for link in map(html.unescape, re.findall(r"""href=["']?([^"'>\s]+)""", text)):
+        url, _, fragment = link.partition("#")
+        sha256 = fragment.partition("sha256=")[2][:64]
+        yield Artifact.named(url_filename(url), sha256, urljoin(page, url))

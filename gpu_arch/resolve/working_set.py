@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,6 +16,9 @@ from gpu_arch.judge.decision import is_avoided
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.model import Evidence, Outcome
 from gpu_arch.packages.interpreter import release_of, version_of
+
+if TYPE_CHECKING:
+    from gpu_arch.resolve.prebuilt import Prebuilt
 
 
 class CudaPackage(NamedTuple):
@@ -67,6 +70,8 @@ class WorkingSet:
     dependents: tuple[str, ...] = ()
     #: Requirements that nothing in the request brings, each with the package that needs it.
     libraries: tuple[tuple[Requirement, str], ...] = ()
+    #: Wheels to take in place of sdists. They are in none of the fields above.
+    prebuilt: Prebuilt | None = None
 
     @property
     def release(self) -> Version:

@@ -71,6 +71,8 @@ class CandidateFilter:
         self.stop: StopError | None = None
         #: Explains the failure, where it is clear which requirement we left unmet.
         self.refusal: Callable[[], str] | None = None
+        #: Whether the first round is held to prebuilt wheels, without which it may yet succeed.
+        self.tries_prebuilt = False
         #: The current round's limits. The hook starts the first round by itself.
         self.limits = self._first_limits = RoundLimits()
 
@@ -79,17 +81,17 @@ class CandidateFilter:
     def resolve(self, limits: RoundLimits) -> RoundResult:
         """Run a round under `limits`. Raise StopError or PipFailedError if it has no result."""
         self.limits = limits
-        return self.result_of_round(self._start_round())
+        return self.result_of_round(self.start_round())
 
     def result_of_round(self, has_result: bool) -> RoundResult:
         while has_result:
             result = self.pip.result()
             if not self._reject_unread_choices(result):
                 return result
-            has_result = self._start_round()
+            has_result = self.start_round()
         raise self.stop or PipFailedError()
 
-    def _start_round(self) -> bool:
+    def start_round(self) -> bool:
         self.stop = None
         return self.pip.resolve(sorted(self.limits.names), self.limits.also_wanted)
 
@@ -137,7 +139,7 @@ class CandidateFilter:
 
     def check_unmet(self, unmet: Sequence[Sequence[Any]]) -> str | None:
         """Return an error to replace pip's. Each of `unmet` is a name, a specifier and a text."""
-        if self.limits.is_trial:
+        if self.limits.is_trial or self.tries_prebuilt:
             self.stop = TrialFailedError("gpu-arch's trial has no result")
             return str(self.stop)
         for name, _, text in unmet:

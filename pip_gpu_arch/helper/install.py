@@ -64,7 +64,7 @@ class Install:
     ) -> None:
         self.context = Context.create(job.settings, say, catalog=catalog, detect=detect)
         self._job = job
-        self._interpreter = interpreter
+        self.interpreter = interpreter
         self._asked = asked
         self._files = files
         self.wheels = WheelFilter(self.context.probing_with(opener))
@@ -82,7 +82,7 @@ class Install:
         from pip_gpu_arch.helper.advice import InstallAdviser  # an install that fits needs none
 
         request = asked() if asked else self._asked()
-        return InstallAdviser(self.wheels.builds, self._interpreter, request, self._files)
+        return InstallAdviser(self.wheels.builds, self.interpreter, request, self._files)
 
     # Which builds the installer may take.
 
@@ -150,7 +150,7 @@ class Install:
         """Return the flaws that an install would cure by adding, for a command that makes none."""
         if not self._settled or self._job.settings.mode != FILTER:
             return []
-        releases = ReleaseSet(self._settled.releases, System.of(self._interpreter.platform))
+        releases = ReleaseSet(self._settled.releases, System.of(self.interpreter.platform))
         found = flaws_of_command(releases, self.context.machine, self.context.rules)
         return [
             flaw for flaw in found if action_for(flaw, Situation(steps=[Action.ADD])) is Action.ADD
@@ -244,7 +244,7 @@ class Install:
             if row.index or row.yanked or version_of(row.version) <= version_of(member.version):
                 continue
             if (
-                row.installs_on(self._interpreter)
+                row.installs_on(self.interpreter)
                 and contents_of_row(row, rules).verdict(machine).works
             ):
                 return False

@@ -48,6 +48,8 @@ class PipRequest(NamedTuple):
     is_verbose: bool = False
     #: Whether PyPI is pip's only index.
     is_pypi: bool = False
+    #: The packages with prebuilt wheels that the user's options do not hold to other files.
+    may_be_prebuilt: Sequence[str] = ()
 
 
 class PipRelease(NamedTuple):

@@ -24,17 +24,24 @@ from pip_gpu_arch.helper.remote import (
     allows,
     printable_lines,
 )
-from pip_gpu_arch.helper.sources import SourceGuard
+from pip_gpu_arch.helper.sources import PrebuiltWheels, SourceGuard
 from pip_gpu_arch.hook.channel import StopError
 
 
 class Rounds:
     """The runs of pip's resolver for one request. The first result stands if it has no flaw."""
 
-    def __init__(self, candidates: CandidateFilter, guard: SourceGuard, purpose: Purpose) -> None:
+    def __init__(
+        self,
+        candidates: CandidateFilter,
+        guard: SourceGuard,
+        prebuilt: PrebuiltWheels,
+        purpose: Purpose,
+    ) -> None:
         self._filter = candidates
         self._install = candidates.install
         self._guard = guard
+        self._prebuilt = prebuilt
         self._is_for_build = purpose is Purpose.BUILD
         #: The exclusions of pip's latest round, or None if that round failed.
         self._exclusions: Sequence[Exclusion] | None = ()
@@ -57,6 +64,11 @@ class Rounds:
     def _run(self, has_result: bool) -> None:
         """Leave pip with a result that the judge accepts, or raise the refusal."""
         candidates, install = self._filter, self._install
+        if not has_result and candidates.stop and self._prebuilt.give_up():
+            candidates.pip.forget_history()
+            candidates.refusal = None
+            has_result = candidates.start_round()
+        candidates.tries_prebuilt = False
         result = self._finish_first_round(has_result)
         if not install.active:
             return
@@ -145,7 +157,8 @@ class Rounds:
             downgrades = History(*candidates.pip.history(), candidates.rejected).downgrades()
             command = candidates.pip.asked(candidates.request.installer).invocation.installer[-1]
             is_installing = command == "install"
-        return self._install.describe_result(settled, downgrades, is_installing, self._escaped)
+        messages = self._install.describe_result(settled, downgrades, is_installing, self._escaped)
+        return self._prebuilt.notes(settled.releases) + messages
 
     def _printable(self, explain: Callable[[], list[str]]) -> list[str]:
         """Return the messages, or a bare account if `explain` fails. The choice stands anyway."""

@@ -23,7 +23,7 @@ from pip_gpu_arch.helper.install import Install
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.helper.remote import PipRequest, RemotePip, printable_lines
 from pip_gpu_arch.helper.rounds import Rounds
-from pip_gpu_arch.helper.sources import PublisherIndex, SourceGuard
+from pip_gpu_arch.helper.sources import PrebuiltWheels, PublisherIndex, SourceGuard
 from pip_gpu_arch.hook.channel import JsonChannel
 from pip_gpu_arch.hook.messages import HelperError
 
@@ -49,7 +49,9 @@ class PipSession:
         return Catalog(self._host.settings.catalogs, self._pip.say)
 
     def _rules(self) -> list[dict[str, Any]]:
-        return [{"pypi": rule.pypi, "action": rule.action} for rule in self._catalog.rules]
+        rules = self._catalog.rules
+        fields: list[dict[str, Any]] = [{"pypi": one.pypi, "action": one.action} for one in rules]
+        return [*fields, {"prebuilt": {"projects": sorted(rules.prebuilt_names)}}]
 
     def _begin(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Start on a resolve, and tell the hook whether to filter it."""
@@ -80,7 +82,8 @@ class PipSession:
         )
         candidates = CandidateFilter(pip, install, request)
         guard = SourceGuard(pip, self._catalog)
-        rounds = Rounds(candidates, guard, job.purpose)
+        prebuilt = PrebuiltWheels(candidates)
+        rounds = Rounds(candidates, guard, prebuilt, job.purpose)
 
         @cache
         def builds() -> object:
@@ -95,7 +98,7 @@ class PipSession:
             drops_fetched=candidates.drops_fetched,
             check_direct=candidates.check_direct,
             check_unmet=candidates.check_unmet,
-            publisher_index=PublisherIndex(candidates).for_package,
+            publisher_index=PublisherIndex(candidates, prebuilt).for_package,
             finish=rounds.finish,
             explain_late_failure=rounds.explain_late_failure,
             builds=lambda method, *arguments: getattr(builds(), method)(*arguments),

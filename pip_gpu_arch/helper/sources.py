@@ -1,21 +1,24 @@
-"""Decides where pip may take a package from: its usual source, or its publisher's index."""
+"""Decides where pip may take a package from: its usual source, or another index."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
 from gpu_arch.base.locations import is_url, redact
 from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.settings import FILTER
 from gpu_arch.catalog.rules import Rule
 from gpu_arch.catalog.store import Catalog
+from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
 from gpu_arch.judge.wheels import Distribution, artifact_of
-from gpu_arch.packages.interpreter import version_of
+from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.resolve.publisher_index import (
     IndexChoice,
     IndexOffer,
@@ -24,6 +27,9 @@ from gpu_arch.resolve.publisher_index import (
 )
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import PipRelease, RemotePip, allows, offered_file
+
+if TYPE_CHECKING:
+    from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch
 
 
 class SourceGuard:
@@ -44,6 +50,8 @@ class SourceGuard:
         if name not in self._sources:
             self._sources[name] = Sources(self._pip.offers(name))
         sources = self._sources[name]
+        if not any(offer.file == other.file for other in sources.offered):
+            return False  # we have added it
 
         installed_from = set()
         if name in self._pip.installed and not is_installed_by_url:
@@ -87,10 +95,140 @@ class SourceGuard:
         return notes
 
 
-class PublisherIndex:
-    """Adds a publisher's own index, such as PyTorch's, where pip's has no build that fits."""
+class IndexAnswer(NamedTuple):
+    """How the files of one package differ from those on pip's own indexes."""
+
+    #: A page to add, and the versions to take from it.
+    page: str = ""
+    versions: Sequence[str] = ()
+    #: The URLs of the files that pip must not see.
+    displaced: Sequence[str] = ()
+    #: Whether pip must resolve again, since it has been given files that no longer fit.
+    is_late: bool = False
+    #: The URLs of single files to add.
+    links: Sequence[str] = ()
+
+
+class PrebuiltWheels:
+    """Keeps a choice of prebuilt wheels that meets every requirement that pip has come to."""
 
     def __init__(self, candidates: CandidateFilter) -> None:
+        self._filter = candidates
+        self._pip = candidates.pip
+        self._install = candidates.install
+        self._rules = candidates.rules
+        settings, request = self._install.context.settings, candidates.request
+        is_on = settings.prebuilt_index and settings.mode == FILTER
+        self._open = self._rules.prebuilt_names.intersection(
+            request.may_be_prebuilt if is_on else ()
+        )
+        #: The extensions that pip is to look for, and those that a choice has been made for.
+        self._names = set(self._open.intersection(request.asked_for))
+        if self._names and not request.upgrades:
+            self._names -= self._pip.installed.keys()
+        self._searched: set[str] = set()
+        self._demands: list[Requirement] = []
+        #: What the chosen wheels themselves require, which is no demand of the user's.
+        self._own: set[Specifier] = set()
+        self.chosen: Prebuilt | None = None
+
+    @cached_property
+    def _search(self) -> PrebuiltSearch:
+        from gpu_arch.resolve.prebuilt import PrebuiltSearch
+
+        asked = self._pip.asked(self._filter.request.installer)
+        self._demands += map(Requirement, [*asked.requirements, *asked.constraints])
+        context, interpreter = self._install.context, self._install.interpreter
+        return PrebuiltSearch(
+            context, self._pip.opener, interpreter, lambda name: self._pip.project_files(name).all
+        )
+
+    def hear(self, name: str, specifier: str) -> bool:
+        """Note pip's requirement on a package, and choose again if need be. Tell of a change."""
+        if not self._open:
+            return False
+        if name in self._open:
+            self._names.add(name)
+        if name in self._open or (self.chosen and self._rules.publisher_of(name)):
+            parts = set(SpecifierSet(specifier)) - self._own
+            self._demands.append(Requirement(name + ",".join(map(str, parts))))
+        earlier = self.chosen
+        if self._names == self._searched and (not earlier or self._works(earlier)):
+            return False
+        self._searched = set(self._names)
+        self._choose()
+        self._filter.tries_prebuilt = bool(self.chosen)
+        return self.chosen != earlier
+
+    def _choose(self) -> None:
+        request, framework = self._filter.request, self._search.framework
+        is_asked_for = framework in request.asked_for
+        folders = []
+        is_installed = framework in self._pip.installed
+        if is_installed and (not is_asked_for or self._filter.installed_fits(framework)):
+            folders.append(self._pip.installed_files(framework).root)
+        if not self._install.active or not (
+            folders or is_asked_for or request.follows_dependencies
+        ):
+            return
+        upgrades = is_asked_for and request.upgrades
+        self.chosen = self._search.choose(self._names, self._limit, folders, upgrades, self._works)
+        for wheel in self.chosen.wheels.values() if self.chosen else ():
+            file = Distribution(wheel.filename, wheel.location, wheel.sha256)
+            for need in Member(self._install.release(file)).requirements_on(framework):
+                self._own.update(need.specifier)
+
+    def _limit(self, name: str) -> SpecifierSet:
+        from gpu_arch.resolve.prebuilt import specifier_on
+
+        specifier, installed = specifier_on(name, self._demands), self._pip.installed.get(name)
+        if name in self._open and installed and allows(str(specifier), installed):
+            return specifier & f">={release_of(installed)}"  # an upgrade must not go back
+        return specifier
+
+    def _works(self, found: Prebuilt) -> bool:
+        for release in [found.framework.package, *(one.package for one in found.wheels.values())]:
+            if not allows(str(self._limit(release.name)), release.version):
+                return False
+        for name in {normalize(demand.name) for demand in self._demands}:
+            if self._rules.framework_of(name):
+                barred, limit = self.barred(name, found), str(self._limit(name))
+                versions = {offer.version for offer in self._pip.offers(name)} - barred
+                if not any(allows(limit, version) for version in versions):
+                    return False
+        return True
+
+    def barred(self, name: str, found: Prebuilt) -> set[str]:
+        """Return the versions on pip's indexes that do not go with a choice."""
+        framework, barred = found.framework.package, set()
+        for offer in self._pip.offers(name):
+            if name == framework.name:
+                is_barred = version_of(offer.version) != version_of(framework.version)
+            elif self._rules.framework_of(name):
+                is_barred = bool(self._install.clash(framework, self._install.release(offer.file)))
+            else:
+                is_barred = name in found.wheels
+            if is_barred:
+                barred.add(offer.version)
+        return barred
+
+    def give_up(self) -> bool:
+        """Build from source after all. Tell whether that changes anything."""
+        had_choice = bool(self.chosen)
+        self._open, self.chosen, self._filter.tries_prebuilt = frozenset(), None, False
+        return had_choice
+
+    def notes(self, releases: ReleaseSet) -> list[str]:
+        taken = [releases.get(name) for name in self.chosen.wheels] if self.chosen else []
+        return [f"Taking {self.chosen}."] if any(one and one.is_new for one in taken) else []
+
+
+class PublisherIndex:
+    """Adds files from other indexes: PyTorch's, where pip's do not fit, and prebuilt wheels."""
+
+    def __init__(self, candidates: CandidateFilter, prebuilt: PrebuiltWheels) -> None:
+        self._prebuilt = prebuilt
+        self._has_answered = False
         self._filter = candidates
         self._pip = candidates.pip
         self._context = candidates.install.context
@@ -99,13 +237,32 @@ class PublisherIndex:
         self._specifiers: dict[str, str] = {}
         self._considered: set[tuple[str, str]] = set()
 
-    def for_package(
-        self, name: str, specifier: str
-    ) -> tuple[str, list[str], list[str | None], bool] | None:
-        """Return a page to add, the versions to take from it, and the URLs that they replace.
+    def for_package(self, name: str, specifier: str) -> IndexAnswer | None:
+        if self._prebuilt.hear(name, specifier) and self._has_answered:
+            return IndexAnswer(is_late=True)
+        self._has_answered = True
+        found, pin = self._prebuilt.chosen, self._pin_of(name)
+        answer = self._from_publisher(name, pin or specifier)
+        if not found:
+            return answer
 
-        The last value says that pip must resolve again, since it has companions from elsewhere.
-        """
+        answer = answer or IndexAnswer()
+        barred = self._prebuilt.barred(name, found)
+        usual = [offer.file.location for offer in self._pip.offers(name) if offer.version in barred]
+        # The publisher's build of a companion needs the same framework as its release on PyPI.
+        versions = [one for one in answer.versions if pin or str(release_of(one)) not in barred]
+        return answer._replace(
+            versions=[one for one in versions if not pin or pin == f"=={one}"],
+            displaced=[*answer.displaced, *filter(None, usual)],
+            links=[found.link(name)] if name in found.wheels else [],
+        )
+
+    def _pin_of(self, name: str) -> str:
+        """Return the specifier to which prebuilt wheels hold the framework, if they do."""
+        framework = self._prebuilt.chosen.framework.package if self._prebuilt.chosen else None
+        return f"=={framework.version}" if framework and framework.name == name else ""
+
+    def _from_publisher(self, name: str, specifier: str) -> IndexAnswer | None:
         rule = self._context.rules.publisher_of(name)
         if not rule or not self._context.settings.publisher_index:
             return None
@@ -130,9 +287,9 @@ class PublisherIndex:
         displaced = []
         for offer in usual:
             if own.replaces(artifact_of(offer.file), self._context):
-                displaced.append(offer.file.location)
+                displaced.append(offer.file.location or "")
         is_late = has_given_companion and self._index.url != earlier
-        return own.page, own.versions, displaced, is_late
+        return IndexAnswer(own.page, own.versions, displaced, is_late)
 
     def _offer(self, name: str, specifier: str) -> IndexOffer | None:
         """Return what the chosen index has of a package, if that meets a specifier."""
@@ -143,7 +300,7 @@ class PublisherIndex:
         """Return the indexes to try, such as `cu126`, for pip's latest requirement on a package."""
         framework, request, install = rule.pypi[0], self._filter.request, self._filter.install
         asked = self._pip.asked(request.installer)
-        limits = [self._specifiers.get(framework, "")]
+        limits = [self._specifiers.get(framework, ""), self._pin_of(framework)]
         limits += _specifiers_on(framework, [*asked.requirements, *asked.constraints])
         pinned = pinned_tags(rule, [*limits, self._specifiers[name]], self._context)
         if pinned:

@@ -9,7 +9,7 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import ToolLocation
@@ -100,6 +100,7 @@ class HelperClient:
             "platform": target.platforms[0] if target.platforms else None,
             "is_pypi": _is_on_pypi(resolver.factory._finder),
             "asked_for": sorted(asked_for),
+            "may_be_prebuilt": _open_to_wheels(self.covered.prebuilt, resolver, root_reqs),
             "follows_dependencies": not resolver.ignore_dependencies,
             "upgrades": resolver.upgrade_strategy != "to-satisfy-only",
             # With -v, pip logs at a level of its own, just below INFO.
@@ -157,6 +158,17 @@ def _is_on_pypi(finder: Any) -> bool:
     has_cutoff = bool(getattr(finder, "uploaded_prior_to", None))
     is_off = getattr(finder.search_scope, "no_index", False)
     return urls == {PyPI.simple_url} and not is_off and not has_cutoff
+
+
+def _open_to_wheels(names: Iterable[str], resolver: Any, root_reqs: Sequence[Any]) -> list[str]:
+    """Select the packages that no hash, URL, `--no-binary` or `--no-index` holds to a file."""
+    finder = resolver.factory._finder
+    has_hashes = resolver.factory.preparer.require_hashes
+    if has_hashes or any(ireq.hash_options for ireq in root_reqs) or not finder.index_urls:
+        return []
+    located = {normalize(ireq.name) for ireq in root_reqs if ireq.name and ireq.link}
+    formats = finder.format_control.get_allowed_formats
+    return [name for name in names if name not in located and "binary" in formats(name)]
 
 
 class _SessionFetcher:

@@ -34,10 +34,13 @@ class CoveredPackages:
     def _read_rules(self, rules: Iterable[Any]) -> None:
         #: The packages whose files are judged one by one.
         self.names: set[str] = set()
+        #: The packages that may have prebuilt wheels on another index.
+        self.prebuilt: set[str] = set()
         self._patterns: list[str] = []
         for rule in rules:
             names = list(map(normalize, rule.get("pypi", ())))
             self._patterns += names
+            self.prebuilt.update(map(normalize, (rule.get("prebuilt") or {}).get("projects", ())))
             if rule.get("action") != "ignore":
                 self.names.update(names)
 

@@ -29,6 +29,10 @@ class _NoDownloadError(Exception):
     """Ends a resolve whose choices are all that we want."""
 
 
+class _IndexChangedError(Exception):
+    """Ends a resolve that has been given files which no longer go with the helper's choice."""
+
+
 class WrappedResolver:
     """Wraps one of pip's resolvers for one request. Each wrapper takes pip's method first."""
 
@@ -64,7 +68,6 @@ class WrappedResolver:
         self._same_version_replacements: set[str] = set()
         #: Whether we have dropped any candidate, so that pip's choices may differ from its own.
         self._has_held_back = False
-        self._has_changed_index = False
         #: The owner, name and original of each of pip's methods that is wrapped now.
         self._originals: list[tuple[Any, str, Method]] = []
 
@@ -94,11 +97,12 @@ class WrappedResolver:
         self._limited = limited
         root_reqs = [*self._root_reqs, *map(install_req_from_line, also_wanted)]
         with self._catching_pip_errors(), self._wrapped():
-            self.requirement_set = call_pip(self._resolve, root_reqs)
-            while self._has_changed_index:
-                self._has_changed_index = False
-                self._tried.clear()
-                self.requirement_set = call_pip(self._resolve, root_reqs)
+            while True:
+                try:
+                    self.requirement_set = call_pip(self._resolve, root_reqs)
+                    break
+                except _IndexChangedError:
+                    self._tried.clear()
             for ireq in self._deferred:
                 ireq.needs_more_preparation = True  # an older pip thinks that it is done
         return self.error is None
@@ -220,7 +224,8 @@ class WrappedResolver:
             return stack.pop_all()
 
     def _is_watched(self, name: str) -> bool:
-        return name in self._client.covered.names or name in self._limited
+        covered = self._client.covered
+        return name in covered.names or name in covered.prebuilt or name in self._limited
 
     def _must_replace_installed(self, name: str) -> bool:
         is_judged = name in self.installed and self._is_watched(name)
@@ -243,6 +248,8 @@ class WrappedResolver:
     def _find_best_candidate(
         self, original: Method, project_name: str, specifier: Any = None, hashes: Any = None
     ) -> Any:
+        from pip._internal.models.link import Link
+
         usual_best = call_pip(original, project_name, specifier, hashes)
         name = normalize(project_name)
         wanted = str(specifier or "")
@@ -253,9 +260,12 @@ class WrappedResolver:
         if not other_index:
             return usual_best
         self._has_held_back = True
-        page, versions, replaced_urls, is_late = other_index
-        self._has_changed_index |= is_late
-        offers = [found for found in self._pages[page] if str(found.version) in versions]
+        page, versions, replaced_urls, is_late, urls = other_index
+        if is_late:
+            raise _IndexChangedError
+        offers = [found for found in self._pages.get(page, ()) if str(found.version) in versions]
+        evaluator = self._finder.make_link_evaluator(project_name)
+        offers += self._finder.evaluate_links(evaluator, list(map(Link, urls)))
         for found in call_pip(self._finder.find_all_candidates, project_name):
             if found.link.url_without_fragment not in replaced_urls:
                 offers.append(found)

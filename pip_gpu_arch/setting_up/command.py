@@ -9,7 +9,7 @@ import sys
 from gpu_arch.base.data import data_folder
 from gpu_arch.base.files import bytecode_files, is_root_in_foreign
 from gpu_arch.base.pythons import default_python, mamba_programs, shell_python
-from gpu_arch.base.settings import Value, check_flags, read_host_settings
+from gpu_arch.base.settings import INDEX_KEYS, Value, check_flags, read_host_settings
 from gpu_arch.base.terminal import show
 from gpu_arch.cli.command import FINDING, FINE, Command
 from gpu_arch.context import Context
@@ -30,12 +30,17 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         help="whether to take torch from PyTorch's own indexes, or a mirror. "
         "By default it is auto, if your index is PyPI",
     )
+    parser.add_argument(
+        "--prebuilt-index",
+        metavar="auto|off|URL",
+        help="the same, for prebuilt wheels of extensions like flash-attn, from Astral's index",
+    )
     parser.add_argument("--undo", action="store_true", help="take back all that it has done")
 
 
 def _run(args: argparse.Namespace) -> int:
     if args.undo:
-        if args.no_conda or args.no_uv or args.torch_index is not None:
+        if args.no_conda or args.no_uv or _index_flags(args):
             raise InputError("--undo takes everything back; leave out the other options")
         return _undo()
 
@@ -66,14 +71,19 @@ def _run(args: argparse.Namespace) -> int:
     return FINE
 
 
+def _index_flags(args: argparse.Namespace) -> dict[str, str]:
+    return {key: getattr(args, key) for key in INDEX_KEYS if getattr(args, key) is not None}
+
+
 def _propose(
     args: argparse.Namespace, earlier: Record | None, context: Context
 ) -> proposal.SetupPlan:
-    value = args.torch_index
-    if value is not None:
+    given = _index_flags(args)
+    for key, value in given.items():
+        flag = f"--{key.replace('_', '-')}"
         if not value or " " in value or not value.isprintable():
-            raise InputError("--torch-index: write auto, off, or a mirror's URL with no spaces")
-        check_flags({"torch_index": Value(value, "--torch-index")})
+            raise InputError(f"{flag}: write auto, off, or a mirror's URL with no spaces")
+        check_flags({key: Value(value, flag)})
     proposed = proposal.SetupPlan()
     proposal.add_pip(proposed)
     if not args.no_conda:
@@ -81,11 +91,8 @@ def _propose(
         proposal.add_mamba(proposed, context)
     if not args.no_uv:
         proposal.add_uv(proposed)
-    if value:
-        proposal.add_torch_index(proposed, value)
-        return proposed
-    proposal.add_default_torch_index(proposed)
-    if earlier:
+    proposal.add_indexes(proposed, given)
+    if earlier and not given:
         proposal.hide_stored_password(proposed, earlier)
     return proposed
 

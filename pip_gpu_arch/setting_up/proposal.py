@@ -15,7 +15,7 @@ import sys
 import sysconfig
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from gpu_arch.base.files import is_own, read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.processes import output_of
 from gpu_arch.base.pythons import is_tool, mamba_programs, shell_python
-from gpu_arch.base.settings import AUTO, configuration_files, written_value
+from gpu_arch.base.settings import AUTO, INDEX_KEYS, configuration_files, parse_file, written_value
 from gpu_arch.context import Context
 from gpu_arch.doctor import mamba
 from gpu_arch.doctor.protection import MARK, Entry, Kind, Record, shim_folder
@@ -265,33 +265,51 @@ def add_uv(plan: SetupPlan) -> None:
         plan.remove("uv: no more shell functions", [Entry(Kind.FILE, path, "uv") for path in paths])
 
 
-def add_torch_index(plan: SetupPlan, value: str) -> None:
-    path = os.path.abspath(configuration_files()[-1])
-    is_secret = redact(value) != value
-    step = Step("settings", path, f"torch_index = {value}", 0o600 if is_secret else None, True)
-    obstacle = _obstacle(step)
-    if obstacle:
-        raise InputError(f"{obstacle}; set GPU_ARCH_TORCH_INDEX instead")
-    change = f"settings: `torch_index = {redact(value)}` in {path}"
-    plan.add(f"{change}, which only you may read" if is_secret else change, step)
-    if value.lower() == AUTO and not is_configured_for_pypi(os.path.expanduser("~")):
-        plan.notes.append(
-            "A stored `auto` counts only where the index is PyPI, and yours is another. "
-            "To use PyTorch's index beside it, set GPU_ARCH_TORCH_INDEX=auto."
-        )
+_INDEX_USES = {
+    "torch_index": "torch from PyTorch's own index where PyPI's cannot use your GPU",
+    "prebuilt_index": "extensions like flash-attn from Astral's index where PyPI has only source",
+}
 
 
-def add_default_torch_index(plan: SetupPlan) -> None:
-    """Store `auto` where the index is PyPI, unless the user or the site has made a choice."""
-    if written_value("torch_index") or not is_configured_for_pypi(os.path.expanduser("~")):
+def add_indexes(plan: SetupPlan, given: Mapping[str, str]) -> None:
+    """Store the `given` settings. For a key that has no value yet, store `auto` beside PyPI."""
+    is_pypi = is_configured_for_pypi(os.path.expanduser("~"))
+    defaults = [
+        key for key in INDEX_KEYS if is_pypi and key not in given and not written_value(key)
+    ]
+    chosen = os.environ.get("GPU_ARCH_CONFIG")
+    if not given and (not defaults or (chosen and not os.path.isfile(chosen))):
         return
-    with contextlib.suppress(InputError):  # GPU_ARCH_CONFIG names no file
-        path = os.path.abspath(configuration_files()[-1])
-        plan.add(
-            f"settings: `torch_index = {AUTO}` in {path}, to take torch from PyTorch's own index "
-            "where PyPI's cannot use your GPU. `--torch-index off` declines",
-            Step("settings", path, f"torch_index = {AUTO}", None, is_line=True),
-        )
+    path = os.path.abspath(configuration_files()[-1])
+    # The step writes all of our lines anew, at the end. One that the user has overruled must go.
+    earlier = profiles.read_exactly(path)[0]
+    in_force = parse_file(earlier, path).values
+    stored = {}
+    for key, value in re.findall(rf"(\w+) = (\S+){MARK}", earlier):
+        if key in in_force and in_force[key].text == value:
+            stored[key] = value
+    values = {**stored, **dict.fromkeys(defaults, AUTO), **given}
+    is_secret = any(redact(value) != value for value in values.values())
+    text = "\n".join(f"{key} = {value}" for key, value in values.items())
+    step = Step("settings", path, text, 0o600 if is_secret else None, is_line=True)
+    if given and (obstacle := _obstacle(step)):
+        raise InputError(f"{obstacle}; set GPU_ARCH_{min(given).upper()} instead")
+
+    changes = []
+    for key in (*given, *defaults):
+        change = f"settings: `{key} = {redact(values[key])}` in {path}"
+        if key in defaults:
+            change += f", to take {_INDEX_USES[key]}. `--{key.replace('_', '-')} off` declines"
+        elif is_secret:
+            change += ", which only you may read"
+        changes.append(change)
+        if values[key].lower() == AUTO and not is_pypi:
+            plan.notes.append(
+                "A stored `auto` counts only where the index is PyPI, and yours is another. "
+                f"To use it beside that one, set GPU_ARCH_{key.upper()}=auto."
+            )
+    for change in changes:
+        plan.add(change, step)
 
 
 def hide_stored_password(plan: SetupPlan, earlier: Record) -> None:

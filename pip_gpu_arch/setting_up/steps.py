@@ -66,7 +66,9 @@ class Step(NamedTuple):
         # It comes last, since a later line could undo it: uv's installer adds one that sets PATH.
         ending = "\r\n" if text.endswith("\r\n") else "\n"
         text = _MARKED_LINE.sub("", text)
-        text += (ending if _lacks_last_break(text) else "") + self.text + MARK + ending
+        text += ending if _lacks_last_break(text) else ""
+        for line in self.text.split("\n") if self.purpose == "settings" else [self.text]:
+            text += line + MARK + ending
         return text.encode(encoding, "surrogateescape")
 
     def entries(self) -> list[Entry]:
@@ -202,7 +204,7 @@ def _remove(entry: Entry) -> bool:
     line = _MARKED_LINE.search(text)
     if not line:
         return False
-    before, after = text[: line.start()], text[line.end() :]
+    before, after = text[: line.start()], _MARKED_LINE.sub("", text[line.end() :])
     if entry.kind is Kind.BREAK_AND_LINE and not after:
         before = before.removesuffix("\n")
     save(entry.path, (before + after).encode(encoding, "surrogateescape"))

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ from pip_gpu_arch.uv.signs import cuda_names
 from pip_gpu_arch.uv.view import View
 
 _REFUSED = 1
+
+
+class _Narrowed(NamedTuple):
+    planner: BuildPlanner
+    narrowing: Narrowing
+    notes: list[str]
 
 
 class _Plan(NamedTuple):
@@ -68,7 +74,7 @@ def run_filtered(question: Question, first: Trial) -> int:
         _warn_of_unchecked(first, names, plan.context)
         built = plan.builds.built if plan.builds else ()
         if not question.is_second:
-            finishing = Finishing(question, plan.view, plan.context, _run_second)
+            finishing = Finishing(question, plan.view, plan.context, run_filtered)
             if question.is_installing and not question.arguments.has("--dry-run"):
                 plan.planner.build_again(names.difference(built), limits)
                 finishing.on_disk([*names, *plan.narrowing.install.unfinished()])
@@ -98,12 +104,9 @@ def _plan(question: Question, first: Trial) -> _Plan | None:
         if not job or not context or not BuildFilter(context).active:
             return None
         view = View(question, settings_of(question), context, first.answer)
-        planner = BuildPlanner(question, view, context)
-        first = planner.ask_again_after(first)
-        narrowing = Narrowing(question, view, job, context, first)
-        with question.uv.given(planner.variables):
-            is_answered = first.answer.succeeded or first.answer.has_no_solution
-            notes = narrowing.narrow() if is_answered else []
+        narrow = partial(_narrow, question, view, job, context)
+        narrowed = _with_prebuilt(question, view, context, first, narrow)
+        planner, narrowing, notes = narrowed or narrow(first, Limits())
         first = narrowing.first
         question.taken = narrowing.trial.pins
         question.judged |= {question.taken[name] for name in narrowing.install.judged}
@@ -120,6 +123,49 @@ def _plan(question: Question, first: Trial) -> _Plan | None:
     return _Plan(context, view, first, narrowing, planner, builds)
 
 
+def _narrow(
+    question: Question, view: View, job: Job, context: Context, first: Trial, limits: Limits
+) -> _Narrowed:
+    planner = BuildPlanner(question, view, context)
+    first = planner.ask_again_after(first, limits)
+    narrowing = Narrowing(question, view, job, context, first, limits)
+    with question.uv.given(planner.variables):
+        is_answered = first.answer.succeeded or first.answer.has_no_solution
+        return _Narrowed(planner, narrowing, narrowing.narrow() if is_answered else [])
+
+
+def _with_prebuilt(
+    question: Question,
+    view: View,
+    context: Context,
+    first: Trial,
+    narrow: Callable[[Trial, Limits], _Narrowed],
+) -> _Narrowed | None:
+    """Narrow a command to prebuilt wheels. Return None if it has none, or they do not work out."""
+    if not context.settings.prebuilt_index:
+        return None
+    names = first.pins if first.answer.succeeded else view.asked_for | first.answer.unmet_builds
+    if context.rules.prebuilt_names.isdisjoint(names):
+        return None
+    from pip_gpu_arch.uv.prebuilt import PrebuiltTrial
+
+    prebuilt = PrebuiltTrial(question, view, context, first)
+    with contextlib.suppress(RefusalError):
+        if prebuilt.choose() and prebuilt.chosen:
+            planner, narrowing, notes = narrow(prebuilt.trial, prebuilt.limits)
+            framework = prebuilt.chosen.framework.package
+            taken = narrowing.trial.pins.get(framework.name)
+            is_matched = not taken or taken.version == framework.version
+            if is_matched and not narrowing.trial.answer.has_no_solution:
+                narrowing.edit = narrowing.edit or prebuilt.edit
+                if narrowing.trial.pins.keys() & prebuilt.chosen.wheels.keys():
+                    notes.insert(0, f"Taking {prebuilt.chosen}.")
+                return _Narrowed(planner, narrowing, notes)
+    if isinstance(question, ProjectQuestion):
+        question.edits = {}
+    return None
+
+
 def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -> None:
     """Check the packages `names`, which were installed without the judge's verdict."""
     job = _job(question)
@@ -129,16 +175,7 @@ def check_unfiltered(question: Question, first: Trial, names: Collection[str]) -
         view = View(question, settings_of(question), context, first.answer)
         if question.is_installing and not question.arguments.has("--dry-run"):
             BuildPlanner(question, view, context).build_again(names, Limits())
-            Finishing(question, view, context, _run_second).on_disk(names)
-
-
-def _run_second(question: Question) -> bool:
-    """Run a command of our own making, filtered, if it can succeed and removes nothing."""
-    question.is_second = True
-    first = question.ask_first()
-    if not first.answer.succeeded or first.answer.removed:
-        return False
-    return question.uv.exit_code_of(partial(run_filtered, question, first)) == 0
+            Finishing(question, view, context, run_filtered).on_disk(names)
 
 
 def _warn_of_unchecked(first: Trial, names: Collection[str], context: Context) -> None:

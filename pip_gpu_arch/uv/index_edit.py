@@ -1,4 +1,4 @@
-"""Edits a project so that `uv add` takes torch from its publisher's index, and undoes that."""
+"""Edits a project so that `uv add` takes packages from another index, and undoes that."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
-from gpu_arch.base.names import PYPI
+from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.catalog.rules import Rules
 from gpu_arch.errors import GpuArchError
 from gpu_arch.net.index import Index, IndexOptions
@@ -113,6 +114,8 @@ class Indexes:
                     if not path.endswith((".toml", ".py", ".cfg")):
                         reader.include(path, path, "", constraining=False)
         self._settings.apply_to_requirements(listing)
+        if listing.options.no_index:
+            listing.indexes = (listing.options,)
         return listing
 
     @property
@@ -123,6 +126,17 @@ class Indexes:
     @property
     def has_hashes(self) -> bool:
         return any(wanted.hashes for wanted in self._listing.wanted())
+
+    def may_add_wheels(self, name: str) -> bool:
+        """Tell whether the user neither asks for a package's sdist nor gives it an index."""
+        arguments = self._question.arguments
+        words = [*arguments.values("--no-binary-package"), os.getenv("UV_NO_BINARY_PACKAGE", "")]
+        if self._question.reads_pip_table:
+            words += arguments.values("--no-binary")
+        elif arguments.is_on("--no-binary"):
+            return False
+        names = self._listing.from_source.union(map(normalize, re.split("[, ]", " ".join(words))))
+        return names.isdisjoint([name, ":all:"]) and name not in self._explicit
 
     @property
     def is_pypi(self) -> bool:

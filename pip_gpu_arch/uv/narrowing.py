@@ -42,10 +42,16 @@ class RefusalError(Exception):
 
 
 class Narrowing:
-    """The search for one command's constraints. `first` is what uv takes without any."""
+    """The search for one command's constraints. `first` is what uv takes with `limits` alone."""
 
     def __init__(
-        self, question: Question, view: View, job: Job, context: Context, first: Trial
+        self,
+        question: Question,
+        view: View,
+        job: Job,
+        context: Context,
+        first: Trial,
+        limits: Limits,
     ) -> None:
         self._question = question
         self._view = view
@@ -67,7 +73,7 @@ class Narrowing:
         #: The limits and the answer behind each set that the judge has seen.
         self._tries: dict[ReleaseSet, tuple[Limits, Trial]] = {}
 
-        self.limits = Limits()
+        self.limits = limits
         #: What uv takes with `limits`.
         self.trial = first
         #: What a project needs to take packages from a publisher's index.
@@ -141,7 +147,10 @@ class Narrowing:
 
     @cached_property
     def _source_guards(self) -> list[str]:
+        # A guard against `1.7.0` would also bar the prebuilt wheel that a line pins.
+        pinned = set(map(required_name, self.limits.lines))
         guards = list(source_guards(self._view, self.first, self._context))
+        guards = [line for line in guards if required_name(line) not in pinned]
         # For these commands a constraint also frees a package from its pin, so the pin is repeated.
         names = {normalize(required_name(line)) for line in guards}
         return guards + [f"{pin.name}=={pin.version}" for pin in self._question.pinned(names)]
@@ -274,11 +283,12 @@ class Narrowing:
         from pip_gpu_arch.uv.index_edit import index_edit
 
         edit = index_edit(question, self._view, self._context, index, names)
+        earlier = question.edits
         if edit:
-            question.edits = edit.after
+            question.edits = {**earlier, **edit.after}
             self.edit = edit if self._go_on_with(self.limits, index) else None
         if edit and not self.edit:
-            question.edits = {}
+            question.edits = earlier
             self._go_on_with(self.limits, index)
 
     def _go_on_with(self, limits: Limits, index: IndexChoice) -> bool:

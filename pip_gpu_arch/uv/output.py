@@ -130,6 +130,12 @@ class Answer(NamedTuple):
         match = re.search(_FAILED_BUILD, self.errors)
         return match["name"] if match else None
 
+    @property
+    def unmet_builds(self) -> set[str]:
+        """The packages that an error names for a failed build, or with a local version."""
+        failed = re.findall(r"Failed to (?:download and )?build `([\w.-]+)==", self.errors)
+        return set(map(normalize, [*failed, *self.pinned_builds]))
+
     def lacks_for_build(self, name: str) -> bool:
         """Tell whether a build's own requirements failed, with a package among the causes."""
         _, _, causes = self.errors.partition("Failed to resolve requirements from")

@@ -25,7 +25,7 @@ from gpu_arch.packages.interpreter import Interpreter, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.packages.platforms import this_platform
 from gpu_arch.projects.manifests import read_listings
-from gpu_arch.projects.manifests.listing import Listing, Locked
+from gpu_arch.projects.manifests.listing import Listing, Locked, Wanted
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv import root_of
 from gpu_arch.projects.manifests.uv_settings import UvSettings
@@ -124,6 +124,11 @@ class View:
     @cached_property
     def asked_for(self) -> set[str]:
         return {entry.name for entry in self._request[0].entries}
+
+    @property
+    def located(self) -> set[str]:
+        """The requested packages that come from a URL, a path or a repository."""
+        return {one.name for one in self._request[0].entries if not isinstance(one.what, Wanted)}
 
     @cached_property
     def _request(self) -> tuple[Listing, list[str], dict[str, str]]:

@@ -40,7 +40,7 @@ OPTIONS = {
     "matrix": f"--source {MACHINE} --platform --offline --format --json",
     "patch": "--channel --format --output --scan --platform --core --offline --json",
     "scan": "--offline --json",
-    "setup": "--yes --no-conda --no-uv --torch-index --undo",
+    "setup": "--yes --no-conda --no-uv --torch-index --prebuilt-index --undo",
     "suggest": f"--requirement --extra --installer {PLAN}",
     "toolkit": f"--python --cuda --install --remove --yes {MACHINE} --json",
     "variant": "--core --json",
@@ -582,7 +582,7 @@ def test_setup_protects_pip_and_uv_until_it_is_undone(uv, gpu_arch, run, monkeyp
             for command in ([venv.python, "-m", "pip", *request.split()], in_shell)
         ]
 
-    setup = ["setup", "--no-conda", "--torch-index", "off"]
+    setup = ["setup", "--no-conda", "--torch-index", "off", "--prebuilt-index", "off"]
     assert gpu_arch(*setup, env=env, input="").returncode == 1
     assert gpu_arch(*setup, "--yes", env=env).returncode == 0
     assert exit_codes() == [1, 1]

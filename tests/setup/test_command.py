@@ -115,9 +115,13 @@ def test_a_record_of_schema_1_is_undone(setup, home):
 def test_pytorchs_index_is_stored_beside_pypi_and_a_choice_stays(setup, home, monkeypatch):
     monkeypatch.delenv("PIP_NO_INDEX")
     before = contents(home)
-    assert "`torch_index = auto`" in setup("--yes").stdout
-    assert load_settings().publisher_index == "auto"
+    said = setup("--yes").stdout
+    assert ("`torch_index = auto`" in said, "`prebuilt_index = auto`" in said) == (True, True)
+    assert load_settings().stored_as_auto == ("torch_index", "prebuilt_index")
     setup("--yes", "--torch-index", "off")
+    assert load_settings().prebuilt_index == "auto"
+    setup("--yes", "--prebuilt-index", "off")
+    assert load_settings().prebuilt_index == ""
     assert "nothing to change" in setup().stdout
     assert not load_settings().offers_publisher_index
     assert (setup("--undo").returncode, contents(home)) == (0, before)
@@ -135,13 +139,13 @@ def test_pytorchs_index_is_stored_beside_pypi_and_a_choice_stays(setup, home, mo
         (".config/uv/uv.toml", "[[index]]\nurl = 'URL'"),
         (".config/uv/uv.toml", "[pip]\nindex-url = 'URL'"),
         (".config/uv/uv.toml", "damaged ="),
-        (".config/gpu-arch.conf", "torch_index = off"),
+        (".config/gpu-arch.conf", "torch_index = off\nprebuilt_index = off"),
     ],
 )
 def test_pytorchs_index_is_not_planned_beside_another(home, monkeypatch, place, text):
     def is_planned():
         plan = proposal.SetupPlan()
-        proposal.add_default_torch_index(plan)
+        proposal.add_indexes(plan, {})
         return bool(plan.changes)
 
     monkeypatch.delenv("PIP_NO_INDEX")

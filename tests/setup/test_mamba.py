@@ -14,7 +14,7 @@ from tests.support.conda import conda_with_plugin
 from tests.support.hosts import conda_prefix
 from tests.support.packages import conda_package
 
-SETUP = ("setup", "--yes", "--no-uv", "--torch-index", "off")
+SETUP = ("setup", "--yes", "--no-uv", "--torch-index", "off", "--prebuilt-index", "off")
 PINS = ".mamba/mambarc.d/gpu-arch.yaml"
 
 

@@ -190,3 +190,33 @@ class Handler(BaseHTTPRequestHandler):
             data, status = data[start : end + 1], 206
         site.sent[path.name] += len(data) if self.command == "GET" else 0
         self.reply(status, data, **headers)
+
+
+class PrebuiltIndex(Server):
+    """Serves a folder as Astral's indexes are laid out. `pattern` is its URL with {tag}.
+
+    A page is JSON whatever is asked for. A file's label, like `+cu.12.8`, gives its index.
+    `unhashed` names files that are listed with no hash, and `asked` has the pages' paths.
+    """
+
+    def __init__(self, folder):
+        super().__init__(folder, fault=self._answer, metadata=True)
+        self.pattern = self.url + "/simple/{tag}"
+        self.unhashed = ()
+        self.asked = []
+
+    def _answer(self, handler):
+        page = re.fullmatch(r"/simple/(\w+)/([\w-]+)/?", handler.path)
+        if not page:
+            return False
+        self.asked.append(handler.path)
+        content = json.loads(self.json_page(page[2]))
+        files = []
+        for file in content["files"]:
+            if f"+{page[1]}torch" in file["filename"].replace(".", ""):
+                hashes = {} if file["filename"] in self.unhashed else file["hashes"]
+                files.append(file | {"hashes": hashes, "core-metadata": True})
+        body = json.dumps(content | {"files": files}).encode()
+        kind = "application/vnd.pypi.simple.v1+json"
+        handler.reply(200 if files else 404, body, Content_Type=kind)
+        return True

@@ -84,5 +84,6 @@ def options_of(run, command):
 def test_every_package_that_the_rules_cover_is_known_without_them():
     rules = Catalog(with_user_copy=False).rules
     names = {*rules.covered_names(PYPI), *(name for rule in rules for name in rule.cuda_sdists)}
+    names |= rules.prebuilt_names
     assert set(cuda_names(names)) == names
     assert cuda_names(["numpy", "torchmetrics", "requests"]) == []

@@ -22,7 +22,10 @@ def user(packages, tmp_path_factory):
     user = User(tmp_path_factory.mktemp("users"))
     sources = f'--no-index --find-links "{GIVEN["wheels"]}"'
     user(f'uv tool install --python "{PYTHON}" {sources} "{GIVEN["wheel"]}"')
-    user.set_up = user("gpu-arch setup --yes --torch-index off", path=[GIVEN["conda"] / "Scripts"])
+    user.set_up = user(
+        "gpu-arch setup --yes --torch-index off --prebuilt-index off",
+        path=[GIVEN["conda"] / "Scripts"],
+    )
 
     for source in ("index", "channel"):
         user(f'gpu-arch catalog build --folder "{packages / source}" -o {source}.json')

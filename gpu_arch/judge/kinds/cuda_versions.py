@@ -129,6 +129,11 @@ def major_of(member: Member) -> int | None:
     return member.package.built_for_cuda or int(required.partition(".")[0] or 0) or None
 
 
+def cuda_of(member: Member) -> str:
+    """Return the CUDA that a wheel is built for, like `12.8`, or else its major, if known."""
+    return _tagged_cuda(member) or _required_cuda(member) or str(major_of(member) or "")
+
+
 def _tagged_cuda(member: Member) -> str:
     tag = _LOCAL_TAG.search(member.version)
     return f"{tag[1]}.{tag[2]}" if tag else ""

@@ -48,14 +48,14 @@ from gpu_arch.projects.manifests.uv import is_member, lock_path_of
 from gpu_arch.projects.manifests.uv_settings import parse_cutoff
 from gpu_arch.projects.manifests.values import Table, read_toml
 from gpu_arch.report import conda_advice
-from gpu_arch.report.advice import ways_out
+from gpu_arch.report.advice import command_for, ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed, some_of
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.candidates import pinned_version
 from gpu_arch.resolve.conda_request import has_version_of_cuda
 from gpu_arch.resolve.resolver import Resolution
-from gpu_arch.resolve.working_set import pinned
+from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 if TYPE_CHECKING:
     from gpu_arch.resolve.conda_advice import CondaAdvice
@@ -146,6 +146,24 @@ class ListingCheck:
         for for_wheels in self.wheel_advice:
             for line in ways_out(for_wheels, invocation, most_fits=2):
                 yield line[0].lower() + line[1:]
+        for fit in self.prebuilt_fits.values():
+            yield f"to compile nothing, take {fit.prebuilt}: {command_for(fit, invocation)}"
+
+    @cached_property
+    def prebuilt_fits(self) -> dict[str, WorkingSet]:
+        """Return, by group, the sets in which prebuilt wheels would replace sdists."""
+        fits = {}
+        for group, resolution in self._resolutions.items():
+            if not resolution or not self.checker.context.settings.prebuilt_index:
+                continue
+            if (
+                self._rules.prebuilt_names & resolution.unfollowed
+                and self.checker.context.machine.gpus
+            ):
+                advice = Advice(self.checker.planner, self._listing.wanted(group))
+                if advice.best and (fit := advice.with_prebuilt(advice.best)).prebuilt:
+                    fits[group] = fit
+        return fits
 
     @cached_property
     def wheel_advice(self) -> list[Advice]:

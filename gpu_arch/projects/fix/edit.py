@@ -98,6 +98,9 @@ def _rewritten(text: str, new: Requirement) -> str:
     old = Requirement(match["head"])
     is_same = normalize(old.name) == normalize(new.name) and old.extras == new.extras
     start = f"{match['head']}{new.specifier}" if is_same else str(new)
+    if new.url:
+        # A marker must stand apart from a URL.
+        start = f"{match['head']} @ {new.url}" + (" " if text[match.end() :][:1] == ";" else "")
     return text[: match.start("head")] + start + text[match.end() :]
 
 

@@ -8,7 +8,7 @@ covers only this platform, so `written_in` lists the file's requirements for all
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -101,10 +101,10 @@ class EditLimits:
                     condition = self.scope.narrowed(conditions[group])
                     yield Addition(pin, group, condition, tuple(names))
 
-    def libraries(self) -> Iterator[Addition]:
-        """Yield the libraries to add for this platform, beside each line that leads to them."""
+    def libraries(self, needed: Iterable[tuple[Requirement, str]]) -> Iterator[Addition]:
+        """Yield additions for this platform, beside each line that leads to their users."""
         here = Condition.of(f"sys_platform == '{self._here.get('sys_platform')}'")
-        for library, user in self._fit.libraries:
+        for library, user in needed:
             lines = [line for line, brought in self._parents if user in brought]
             groups = dict.fromkeys(line.group for line in lines)
             for group in [""] if "" in groups or not groups else groups:

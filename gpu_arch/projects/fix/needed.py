@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.projects.check.listed import ListingCheck
+from gpu_arch.projects.fix.conditions import PLATFORMS, Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex, names_publisher_index
 from gpu_arch.projects.fix.limits import EditLimits, Written
 from gpu_arch.projects.fix.saved import all_or_nothing, save_text
@@ -20,7 +21,8 @@ from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.planner import Planner
-from gpu_arch.resolve.working_set import WorkingSet
+from gpu_arch.resolve.prebuilt import Prebuilt
+from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 
 @dataclass
@@ -66,7 +68,9 @@ class EditFinder:
         fixed: Sequence[Requirement],
         own_options: tuple[str, ...],
         proposal: Proposal,
+        names_indexes: bool,
     ) -> None:
+        self._names_indexes = names_indexes
         self._check = check
         self._checker = check.checker
         self._listing = check.checker.listing
@@ -79,7 +83,7 @@ class EditFinder:
 
     def find(self, written: Sequence[Written]) -> list[Edit]:
         wanted = {one.origin for one in self._listing.entries if isinstance(one.what, Wanted)}
-        failing = set(self._check.conflicting_groups)
+        failing = {*self._check.conflicting_groups, *self._check.prebuilt_fits}
         for misfit in self._check.misfits():
             if misfit.ecosystem == PYPI and misfit.origin in wanted:
                 failing.add(misfit.group)
@@ -89,8 +93,10 @@ class EditFinder:
         if not failing:
             self._proposal.notes += self._check.notes()
             return []
-        edits = [self._fix_wheels(groups, written) for groups in self._sets_of_groups(failing)]
-        return list(filter(None, edits))
+        edits = []
+        for groups in self._sets_of_groups(failing):
+            edits += self._fix_wheels(groups, written)
+        return edits
 
     def _sets_of_groups(self, failing: set[str]) -> list[frozenset[str]]:
         """Choose the groups to fix together: all of them if they resolve, as a lock has all."""
@@ -104,7 +110,7 @@ class EditFinder:
             return [frozenset([""])]
         return [frozenset(["", group]) for group in sorted(failing)]
 
-    def _fix_wheels(self, groups: frozenset[str], written: Sequence[Written]) -> Edit | None:
+    def _fix_wheels(self, groups: frozenset[str], written: Sequence[Written]) -> list[Edit]:
         request = self._listing.wanted(*groups)
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
@@ -121,17 +127,23 @@ class EditFinder:
         advice = Advice(planner, request, is_index_named)
         may_go_elsewhere = self._context.settings.publisher_index or is_index_named
         fit = advice.best if may_go_elsewhere else advice.ordinary
-        edit = None
+        edits = []
         if fit:
+            fit = advice.with_prebuilt(fit)
             wheels = planner.wheels_of(fit, request)
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
-            edit = self._edit(fit, groups, limits)
-            self._proposal.widens |= bool(fit.moved or fit.index_url or fit.libraries)
+            edits.append(self._edit(fit, groups, limits))
+            if fit.prebuilt:
+                edits.append(self._prebuilt_edit(fit.prebuilt, groups, limits))
+                self._proposal.notes.append(f"This takes {fit.prebuilt}.")
+            self._proposal.widens |= bool(
+                fit.moved or fit.index_url or fit.libraries or fit.prebuilt
+            )
             self._proposal.notes += fixes.notes_on(fit, self._context.machine)
         if not fit and not self._fails(groups):
             for result in self._check.results:
                 self._proposal.notes += map(str, result.flaws)
-            return None
+            return []
         if not fit:
             self._proposal.troubles.append(advice.doubt or fixes.no_edit_fits(advice.machine))
         if not may_go_elsewhere and advice.elsewhere:
@@ -139,7 +151,7 @@ class EditFinder:
             (self._proposal.notes if fit else self._proposal.troubles).append(offer)
         elif not fit:
             self._proposal.troubles += ways_out(advice, self._invocation)
-        return edit
+        return edits
 
     def _fails(self, groups: frozenset[str]) -> bool:
         """Tell whether some groups fail or conflict, and do not merely have harmless flaws."""
@@ -167,12 +179,32 @@ class EditFinder:
                 return True
         return False
 
+    def _prebuilt_edit(self, found: Prebuilt, groups: frozenset[str], limits: EditLimits) -> Edit:
+        """Give a project the prebuilt index as a source, and a list of requirements each URL."""
+        listing, index, scope = self._listing, None, Scope()
+        new = {name: found.requirement(name) for name in found.wheels}
+        if self._names_indexes:
+            index = NamedIndex(f"prebuilt-{found.tag}", redact(found.url), tuple(found.wheels))
+            new = {name: pinned(Requirement(name), found.wheels[name].version) for name in new}
+        else:
+            # A file is for one Python and platform. The others keep the requirement as it is.
+            here = listing.interpreter.markers
+            others = [platform.environment(here["python_version"]) for platform in PLATFORMS]
+            scope = Scope.sparing([*others, {**here, "python_version": "3.0"}], here)
+        listed = {wanted.name: wanted.requirement for wanted in listing.wanted(*groups)}
+        changes = {}
+        for name in listed.keys() & new.keys():
+            changes[name] = new.pop(name)
+            changes[name].extras = listed[name].extras
+        additions = tuple(limits.libraries((pin, name) for name, pin in new.items()))
+        return Edit(listing, groups, changes, frozenset(), additions, index, scope)
+
     def _edit(self, fit: WorkingSet, groups: frozenset[str], limits: EditLimits) -> Edit:
         index = None
         if fit.index_url:
             name = f"{fit.from_index[0]}-{fit.index_tag}"
             index = NamedIndex(name, redact(fit.index_url), fit.from_index)
-        additions = (*limits.additions(), *limits.libraries())
+        additions = (*limits.additions(), *limits.libraries(fit.libraries))
         return Edit(
             self._listing, groups, fit.changes, fit.moved, additions, index, scope=limits.scope
         )

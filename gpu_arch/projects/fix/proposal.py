@@ -74,7 +74,8 @@ def propose(
     proposal = Proposal(texts, dict(texts))
     edit_conda(manifest, blank, check.conda_in_need, context.machine, proposal)
     conda_troubles = list(proposal.troubles)
-    finder = EditFinder(check, blank.constraints, own_options, proposal)
+    names_indexes = manifest.format not in (Format.REQUIREMENTS, Format.ENVIRONMENT)
+    finder = EditFinder(check, blank.constraints, own_options, proposal, names_indexes)
     edits = finder.find(written_in(manifest, texts, listing))
     for edit in edits:
         proposal.new = _edited(manifest, proposal.new, edit)

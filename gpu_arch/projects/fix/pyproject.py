@@ -79,7 +79,7 @@ def edit_uv(projects: Sequence[Any], root: Any, edit: Edit) -> None:
         # A member's own source would hide the root's.
         sources = map(normalize, tables.find(project, "tool", "uv", "sources"))
         if edit.index and (project is projects[0] or any(map(edit.index_for, sources))):
-            _add_uv_index(project, edit.index, edit)
+            add_uv_index(project, edit.index, edit)
 
 
 def _home_of(added: Addition, projects: Sequence[Any]) -> Any:
@@ -164,7 +164,7 @@ def _allows_as_written(written: Sequence[tuple[str, str]], name: str, new: Requi
     return is_written
 
 
-def _add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
+def add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
     sources = tables.ensure(document, "tool", "uv", "sources")
     for name in index.packages:
         key = tables.key_for(sources, name)

@@ -1,0 +1,221 @@
+"""Prebuilt wheels of extensions, in every command. A mirror on loopback has the real layout."""
+# ruff: noqa: F811
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gpu_arch.base.settings import Settings
+from gpu_arch.resolve.publisher_index import settings_for
+from tests.doctor.environments import catalog, cli, env, make_environment, site_catalog, wheels  # noqa: F401
+from tests.linking import compiled
+from tests.support.ecosystem import MIDDLE, NEW, OLD, cuda_packages
+from tests.support.hosts import Venv
+from tests.support.packages import _tar, binary, sdist, torch_wheel, wheel
+from tests.support.server import PrebuiltIndex
+
+TAG = "py3-none-manylinux_2_24_x86_64.manylinux_2_28_x86_64"
+FOR_2_10, FOR_2_7 = "1.6.0+cu.12.4.torch.2.10", "1.5.0+cu124torch2.7"
+PAIR = f"causal-conv1d=={FOR_2_10} torch==2.10.0"
+PUBLISHERS_PAIR = "causal-conv1d==1.6.0+cu.12.6.torch.2.14 torch==2.14.1+cu126"
+AMPERE = ("--gpu", "8.6", "--driver", "13.0")
+PROJECT = (
+    '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [%s]\n'
+)
+
+
+def extension(folder, name, version, kernels, torch, more=()):
+    files = {f"{name.replace('-', '_')}_cuda.so": binary(kernels)}
+    return wheel(folder, name, version, files, [f"torch=={torch}.*", *more], tag=TAG)
+
+
+def unbuildable(folder, name, version):
+    """An sdist like the real ones: its build needs torch. This one's then fails."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    system = "[build-system]\nrequires=['torch']\nbuild-backend='stub'\nbackend-path=['.']\n"
+    files = {f"{stem}/pyproject.toml": system, f"{stem}/stub.py": "raise SystemExit('compiled')"}
+    (folder / f"{stem}.tar.gz").write_bytes(_tar(files, "w:gz"))
+
+
+@pytest.fixture(scope="module")
+def folders(_ecosystem, tmp_path_factory):
+    own = shutil.copytree(_ecosystem[0], tmp_path_factory.mktemp("pypi") / "files")
+    unbuildable(own, "causal-conv1d", "1.7.0")
+    unbuildable(own, "mamba-ssm", "2.3.0")
+    torch_wheel(own, "2.14.1", NEW, "13.0")
+    sdist(own, "torch-scatter", "2.1.2")
+    wheel(own, "speech", "1", requires=["causal-conv1d"])
+    wheel(own, "pinned-app", "1", requires=["torch==2.7.1"])
+    wheel(own, "new-app", "1", requires=["torch"])
+    wheel(own, "new-app", "2", requires=["torch>=2.16"])
+
+    built = tmp_path_factory.mktemp("prebuilt")
+    extension(built, "causal-conv1d", FOR_2_10, MIDDLE, "2.10")
+    extension(built, "causal-conv1d", FOR_2_7, OLD, "2.7")
+    extension(built, "causal-conv1d", "1.6.1+cu12.4torch2.7.1cxx11abiFALSE", OLD, "2.7")
+    extension(built, "causal-conv1d", "1.6.0+cu.12.6.torch.2.14", OLD, "2.14")
+    # Its label says CUDA 13, and its bytes hold no kernels.
+    extension(built, "causal-conv1d", "1.6.0+cu.13.0.torch.2.16", "cpu", "2.16")
+    extension(built, "mamba-ssm", "2.2.0+cu.12.4.torch.2.10", MIDDLE, "2.10", ["causal-conv1d"])
+    extension(built, "torch-scatter", "2.1.2+cu.12.4.torch.2.10", NEW, "2.10")
+    wheel(built, "unrelated", "99+cu.12.4.torch.2.10")
+    return own, built
+
+
+@pytest.fixture
+def prebuilt(folders, ecosystem, monkeypatch):
+    ecosystem.folder, server = folders[0], PrebuiltIndex(folders[1])
+    monkeypatch.setenv("GPU_ARCH_PREBUILT_INDEX", server.pattern)
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["pip", "uv"])
+def install(request, prebuilt, uv, run, gpu_arch, driver, tmp_path):
+    """`install("torch")` gives what the environment then has. `install.said` is the output."""
+    if request.param == "pip":
+        python = Venv(tmp_path / ".venv").python
+        command = [run, python, "-m", "gpu_arch", "pip", "install"]
+    else:
+        uv("venv").check_returncode()
+        command = [gpu_arch, "uv", "pip", "install"]
+
+    def start(line, gpu="8.6"):
+        done = command[0](*command[1:], *line.split(), env=driver(gpu, "13.0"))
+        start.said = done.stderr
+        return cuda_packages(tmp_path / ".venv")
+
+    return start
+
+
+def test_torch_and_an_extension_are_a_matching_pair_with_nothing_compiled(install, prebuilt):
+    assert install("torch causal-conv1d") == PAIR, install.said
+    line = f"Taking causal-conv1d {FOR_2_10}, prebuilt for torch 2.10.0, from {prebuilt.url}"
+    assert (install.said.count(line), "compiled" in install.said) == (1, False)
+
+
+def test_companions_follow_and_only_listed_projects_are_asked_for(install, prebuilt):
+    found = install("torch torchvision unrelated mamba-ssm").split()
+    rest = ["mamba-ssm==2.2.0+cu.12.4.torch.2.10", "torchvision==0.25.0", "unrelated==2"]
+    assert set(found) == {*PAIR.split(), *rest}, install.said
+    assert {page.split("/")[-2] for page in prebuilt.asked} == {"mamba-ssm", "causal-conv1d"}
+
+
+def test_an_installed_torch_stays_and_a_plain_command_asks_nothing(install, prebuilt):
+    assert (install("torch==2.7.1"), prebuilt.asked) == ("torch==2.7.1", [])
+    assert install("speech") == f"causal-conv1d=={FOR_2_7} speech==1 torch==2.7.1", install.said
+
+
+def test_an_applications_pin_on_torch_decides(install):
+    expected = f"causal-conv1d=={FOR_2_7} pinned-app==1 torch==2.7.1"
+    assert install("causal-conv1d pinned-app") == expected, install.said
+
+
+def test_no_application_is_held_back_for_a_wheel(install):
+    expected = "new-app==2 torch-scatter==2.1.2 torch==2.16.0"
+    assert install("torch-scatter new-app") == expected, install.said
+
+
+def test_it_goes_with_the_publishers_torch(install, mirror, monkeypatch):
+    monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", mirror.pattern)
+    assert install("torch causal-conv1d", "6.1") == PUBLISHERS_PAIR, install.said
+
+
+def test_no_binary_is_obeyed(install, prebuilt):
+    found = install("--no-binary torch-scatter torch-scatter")
+    assert (found, prebuilt.asked) == ("torch-scatter==2.1.2", []), install.said
+
+
+def test_with_no_answer_it_is_built_from_source(install, prebuilt):
+    prebuilt.fault = lambda handler: handler.reply(401) or True
+    assert install("torch-scatter") == "torch-scatter==2.1.2", install.said
+    assert install.said.count("so your own index is used") == 1
+
+
+@pytest.mark.parametrize(("gpu", "pair"), [("8.6", PAIR), ("6.1", PUBLISHERS_PAIR)])
+def test_uv_add_records_the_source(prebuilt, mirror, uv, gpu_arch, driver, gpu, pair):
+    Path("pyproject.toml").write_text(PROJECT % "")
+    words = ("add", "--torch-index", mirror.pattern, "torch", "causal-conv1d")
+    done = gpu_arch("uv", *words, env=driver(gpu, "13.0"))
+    assert cuda_packages(Path(".venv")) == pair, done.stderr
+    assert 'causal-conv1d = {index = "prebuilt-cu12' in Path("pyproject.toml").read_text()
+    uv("lock", "--check").check_returncode()
+
+
+def test_the_command_of_suggest_and_check_works_in_plain_uv(prebuilt, uv, cli):
+    command = cli("suggest", "torch", "causal-conv1d", *AMPERE, "--json").json["command"]
+    assert command in cli("check", "torch", "causal-conv1d", *AMPERE).out
+    uv("venv")
+    uv("pip", "install", *shlex.split(command.partition(" install ")[2])).check_returncode()
+    assert cuda_packages(Path(".venv")) == PAIR
+
+
+@pytest.mark.parametrize(
+    ("request_", "gpu", "is_hashed", "taken"),
+    [
+        ("torch-scatter", "8.6", True, ["torch-scatter 2.1.2+cu.12.4.torch.2.10"]),
+        ("torch-scatter", "8.6", False, []),
+        ("torch-scatter", "7.0", True, []),
+        ("causal-conv1d>=1.7", "8.6", True, []),
+        ("causal-conv1d", "6.1", True, [f"causal-conv1d {FOR_2_7}"]),
+    ],
+)
+def test_only_a_wheel_in_range_with_a_hash_and_kernels_is_taken(
+    prebuilt,
+    cli,
+    request_,
+    gpu,
+    is_hashed,
+    taken,
+):
+    prebuilt.unhashed = [] if is_hashed else [path.name for path in prebuilt.folder.iterdir()]
+    said = cli("suggest", "torch", request_, "--gpu", gpu, "--driver", "13.0", "--json")
+    assert said.json["prebuilt"] == taken
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "command"),
+    [
+        ("requirements.txt", "torch\ncausal-conv1d\n", "pip install -r requirements.txt"),
+        ("requirements.txt", "speech\n", "pip install -r requirements.txt"),
+        ("pyproject.toml", PROJECT % '"torch", "causal-conv1d"' + "[tool.uv]\n", "sync"),
+    ],
+)
+def test_a_fixed_file_works_in_plain_uv(prebuilt, uv, cli, name, text, command):
+    Path(name).write_text(text)
+    said = cli("fix", name, "--write", *AMPERE)
+    uv("venv")
+    done = uv(*command.split())
+    assert cuda_packages(Path(".venv")).replace(" speech==1", "") == PAIR, (said, done.stderr)
+    assert "needs no change" in cli("fix", name, *AMPERE).out
+
+
+def test_the_doctor_replaces_an_extension_that_was_built_for_another_torch(
+    env, tmp_path, monkeypatch
+):
+    env._wheels = tmp_path / "earlier"
+    files = compiled.torch_files(compiled.NEW) | {"torch/version.py": "cuda = '12.4'\n"}
+    files["torch/lib/libtorch_cuda.so"] = binary(MIDDLE)
+    wheel(env._wheels, "torch", "2.7.1", files, tag=TAG)
+    for folder, version, symbol in (
+        (env._wheels, "2.1.2", compiled.OLD),
+        (tmp_path / "built", "2.1.2+cu.12.4.torch.2.7", compiled.NEW),
+    ):
+        files = compiled.extension_files("torch_scatter", symbol)
+        files["torch_scatter/kernels.so"] = binary(MIDDLE)
+        wheel(folder, "torch-scatter", version, files, ["torch"], tag=TAG)
+    env.install("torch-scatter")
+    monkeypatch.delenv("UV_FIND_LINKS")
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    server = PrebuiltIndex(tmp_path / "built")
+    monkeypatch.setenv("GPU_ARCH_PREBUILT_INDEX", server.pattern)
+    said = env.doctor("8.6", "--format", "text", "--fix", "--yes")
+    server.close()
+    assert any(pin.endswith("==2.1.2+cu.12.4.torch.2.7") for pin in env.installed()), said
+
+
+def test_a_stored_auto_counts_only_beside_pypi():
+    stored = Settings(prebuilt_index="auto", stored_as_auto=("prebuilt_index",))
+    assert [settings_for(stored, pypi).prebuilt_index for pypi in (True, False)] == ["auto", ""]
