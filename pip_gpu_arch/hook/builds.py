@@ -72,12 +72,13 @@ class BuildWrappers:
         ireq = source.req
         ireq.pyproject_requires = self._pinned(ireq.pyproject_requires)
         pin, is_borrowed = self._frameworks.get(ireq.unpacked_source_directory, ("", False))
-        if is_borrowed:
+        if pin and not is_borrowed:
+            ireq.pyproject_requires = [*ireq.pyproject_requires, pin]
+        result = call_pip(original, source, *args, **kwargs)
+        if is_borrowed:  # an older pip has only now made the build's environment
             with self._catching_fault():
                 _lend_environment(ireq)
-        elif pin:
-            ireq.pyproject_requires = [*ireq.pyproject_requires, pin]
-        return call_pip(original, source, *args, **kwargs)
+        return result
 
     def _get_requires(self, original: Method, source: Any) -> Any:
         with self._with_build_variables(source.req):

@@ -54,8 +54,8 @@ def extension(tmp_path):
 
 
 @pytest.fixture
-def venv(tmp_path, gpu_arch):
-    made = Venv(tmp_path / "venv", with_project=False)
+def venv(request, tmp_path, gpu_arch):
+    made = Venv(tmp_path / "venv", pip=getattr(request, "param", "pip"), with_project=False)
     gpu_arch("enable", "--python", made.python).check_returncode()
     return made
 
@@ -95,6 +95,7 @@ def optional(extension):
     return extension
 
 
+@pytest.mark.parametrize("venv", ["pip==23.2"], indirect=True)
 def test_a_build_ends_in_cuda_or_the_user_is_told(optional, venv, pip, gpu_arch, request, tmp_path):
     put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
     done = pip("install", optional)
