@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -133,14 +134,14 @@ class Imports:
     def _import(self, batch: list[str]) -> None:
         """Import modules in one process. After a crash or a hang, another takes the rest."""
         command = [self._environment.python.executable, "-B", script_path("import_each.py")]
-        command += [str(self._timeout), str(len(self._environment.context.machine.gpus))]
+        limits = [str(self._timeout), str(len(self._environment.context.machine.gpus))]
         # `-B` does not reach the programs that an import starts.
         variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         first = [TORCH] if TORCH in batch else []
-        with self._room, contextlib.suppress(OSError):
+        with self._room, contextlib.suppress(OSError), tempfile.TemporaryDirectory() as folder:
             while batch:
                 limit = self._timeout * (len(batch) + 1)
-                child = run([*command, *batch], limit, variables)
+                child = run([*command, folder, *limits, *batch], limit, variables)
                 for module, attempt in zip(batch, _attempts_in(child), strict=False):
                     self._attempts[module] = attempt
                     if module == TORCH and attempt.errors:

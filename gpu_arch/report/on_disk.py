@@ -43,6 +43,14 @@ def added(flaw: Flaw, size: int) -> str:
     return f"Added {_additions(flaw)}{megabytes}, which {flaw.culprit} needs."
 
 
+def recorded(file: str, name: str) -> str:
+    return f"Wrote the libraries that {name} needs into {file}."
+
+
+def not_added(cause: str) -> str:
+    return f"note: a missing library could not be added: {cause}"
+
+
 def would_add(flaw: Flaw, is_applied: bool) -> str:
     """Tell of an addition that a command with no install, such as a dry run, does not show."""
     start = f"{flaw.culprit.name} also needs {_additions(flaw)}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 from gpu_arch.base.locations import is_url, local_path, redact, url_filename
 from gpu_arch.base.names import PYPI
@@ -179,7 +179,7 @@ class IndexChoice:
 
 
 def _wheels_at(page: str, opener: Opener) -> list[Artifact]:
-    """List the wheels on a page. Raise FetchError if the page, or the host of its files, fails."""
+    """List the wheels on a page. Raise FetchError if the page, or its newest file, fails."""
     from gpu_arch.net.remote import check_status, identify, read_start, retrying
 
     def read() -> bytes:
@@ -197,10 +197,8 @@ def _wheels_at(page: str, opener: Opener) -> list[Artifact]:
         wheels = list(filter(None, _files_in(text, page)))
     except (ValueError, LookupError, TypeError, AttributeError):
         return []
-    if wheels:
-        url = max(wheels, key=lambda wheel: version_of(wheel.version)).location or ""
-        if urlsplit(url).netloc != urlsplit(page).netloc:
-            identify(url, opener)
+    if wheels and is_url(page):
+        identify(max(wheels, key=lambda wheel: version_of(wheel.version)).location or "", opener)
     return wheels
 
 

@@ -120,7 +120,8 @@ def _finish(
     def add(requirements: Sequence[str], _culprit: Installed) -> bool:
         installed = installed_packages(place["folders"])
         pins = [f"{one.name}=={one.package.version}" for one in installed if not one.is_conda]
-        return pip.install_more(requirements, pins, ["--only-binary=:all:"])
+        constraints = [*pins, *pip.asked(job.installer).constraints]
+        return pip.install_more(requirements, constraints, ["--only-binary=:all:"])
 
     def restore(package: Installed) -> bool:
         pin = f"{package.name}=={package.package.version}"

@@ -42,6 +42,9 @@ def patch_commands(module: Any, tool: ToolLocation, installer: Callable[[], Sequ
             with contextlib.suppress(Exception):
                 return command.finish(exit_code)
             return exit_code
+        except KeyboardInterrupt:  # pip itself catches one that comes before we finish its install
+            tell("Cancelled. Run the command again to finish the install.")
+            return 1
         finally:
             running.pop().close()
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from . import ToolLocation
 from .asked import options_of
+from .messages import tell
 
 #: Set for the second pip, which leaves the look at the disk to the first.
 SECOND_PIP = "_GPU_ARCH_SECOND_PIP"
@@ -50,7 +51,7 @@ class SecondPip:
     def install(
         self, requirements: Sequence[str], constraints: Sequence[str], options: Sequence[str]
     ) -> bool:
-        """Return whether it has succeeded. If not, its errors are dropped, and we say the rest."""
+        """Return whether it has succeeded. If not, only its first error is shown."""
         words = ["install", "--disable-pip-version-check", "--no-warn-conflicts", *options]
         for name, _, typed in options_of(self._command.parser, self._arguments):
             words += typed if name in _KEPT else []
@@ -65,9 +66,15 @@ class SecondPip:
             path = os.path.join(folder, "added.txt")
             _write(path, [*self._index_lines(), "-c installed.txt", *requirements])
             command = [sys.executable, runner, *words, "-r", path]
-            done = subprocess.run(command, env=variables, stderr=subprocess.PIPE, check=False)
+            # Standard output is the first pip's, which a program may read.
+            done = subprocess.run(
+                command, env=variables, stdout=2, stderr=subprocess.PIPE, check=False
+            )
+        errors = done.stderr.decode(errors="replace")
         if done.returncode == 0:
-            sys.stderr.write(done.stderr.decode(errors="replace"))
+            sys.stderr.write(errors)
+        elif "ERROR: " in errors:
+            tell("note: a second pip failed: " + errors.partition("ERROR: ")[2].splitlines()[0])
         return done.returncode == 0
 
     def _index_lines(self) -> list[str]:

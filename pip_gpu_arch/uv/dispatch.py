@@ -8,6 +8,7 @@ import time
 from functools import partial
 from importlib import import_module
 
+from gpu_arch.base.names import required_name
 from gpu_arch.base.settings import OFF, written_value
 from gpu_arch.errors import describe
 from pip_gpu_arch.own_options import OWN_OPTIONS, export_own_options
@@ -127,7 +128,7 @@ def _run_plain(question: Question, first: Trial) -> int:
     with contextlib.suppress(Exception):
         venvs.link_after_install(question, start)
         names = question.new_names(start, first.pins)
-        if signs.has_installed_cuda(names, question.folders()):
+        if signs.has_installed_cuda(names, question.folders()) or _keeps_borrower(question):
             _check_installed(question, first, names)
     return uv.become(question.program_words(Limits())) if question.starts_program else code
 
@@ -136,12 +137,20 @@ def _needs_look(question: Question, first: Trial) -> bool:
     """Tell whether we must wait for an install that has shown no CUDA package."""
     if question.has_overlay_to_check:
         return True
-    if not first.pins or not question.is_installing:
+    if not question.is_installing:
         return False
+    if not first.pins:
+        return first is not _NOT_ASKED and _keeps_borrower(question)
     if question.scans_every_install:
         return True
     # A new package may overwrite the files of one that is for CUDA.
     return "pip" in first.pins or signs.has_cuda_package(question)
+
+
+def _keeps_borrower(question: Question) -> bool:
+    with contextlib.suppress(Exception):  # uv says what is wrong with a receipt
+        return bool(signs.kept_borrowers(question, map(required_name, question.requirements)))
+    return False
 
 
 def _check_installed(question: Question, first: Trial, names: set[str]) -> None:

@@ -6,19 +6,24 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 
 from gpu_arch.base import terminal
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.context import Context
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.flaw import Flaw
+from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report import on_disk
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Arguments, names_of_options, parse
 from pip_gpu_arch.uv.folders import content_of, prefix_of, records_in, version_in
 from pip_gpu_arch.uv.indexes import variables_for
-from pip_gpu_arch.uv.output import UvPin
+from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.pip_question import InstallQuestion
-from pip_gpu_arch.uv.project_question import EditQuestion, ProjectQuestion
-from pip_gpu_arch.uv.question import Limits, Question
+from pip_gpu_arch.uv.places import places_of
+from pip_gpu_arch.uv.project_question import PROJECT, EditQuestion, ProjectQuestion
+from pip_gpu_arch.uv.question import Limits, Question, Trial
+from pip_gpu_arch.uv.signs import kept_borrowers
 from pip_gpu_arch.uv.view import View
 
 #: A project and what `--with` lays over it may hold back the same package.
@@ -26,26 +31,32 @@ say = terminal.once(terminal.say)
 
 _HOW = (CONNECTION | OUTPUT) - {"--output-format", "--project", "--python"}
 _HOW |= names_of_options("exclude-newer index-strategy keyring-provider link-mode no-progress")
-_WHERE_PIP = names_of_options("break-system-packages cert constraints prefix project python system")
+_WHERE_PIP = names_of_options("break-system-packages cert prefix project python system")
+_FORBIDDING = names_of_options("excludes overrides")
 _INDEXES = names_of_options("default-index extra-index-url find-links index index-url no-index")
 _UPGRADES = names_of_options("reinstall reinstall-package upgrade upgrade-group upgrade-package")
 
 
 class Finishing:
-    """Finishes one command. `run` filters and runs another, and returns whether it succeeded."""
+    """Finishes one command. `run` filters and runs another, and returns its exit code."""
 
     def __init__(
-        self, question: Question, view: View, context: Context, run: Callable[[Question], bool]
+        self,
+        question: Question,
+        view: View,
+        context: Context,
+        run: Callable[[Question, Trial], int],
     ) -> None:
         self._question = question
         self._arguments = question.arguments
         self._view = view
         self._context = context
-        self._run = run
+        self._run_filtered = run
         self._is_pip = question.arguments.command[0] == "pip"
 
     def on_disk(self, names: Collection[str]) -> None:
         """Look at the new packages `names`, and cure what can be cured."""
+        names = {*names, *kept_borrowers(self._question, self._view.asked_for)}
         if not names:
             return
         from gpu_arch.projects.check.after_install import Finisher, finish_install
@@ -72,7 +83,7 @@ class Finishing:
         is_dry_run = self._arguments.has("--dry-run")
         for flaw in forecast if not self._view.settings.flag("no-deps") else ():
             may_edit = not is_dry_run and self._arguments.command[0] in ("add", "lock")
-            if may_edit and self._add_to_project(flaw.additions):
+            if may_edit and self._add_to_project(flaw.additions, flaw.culprit.name):
                 say(on_disk.added(flaw, 0))
             else:
                 say(on_disk.would_add(flaw, is_dry_run and self._may_add))
@@ -117,10 +128,28 @@ class Finishing:
             )
             # A lock that this command has not changed is the team's, and stays as it is.
             if is_in_project:
-                return question.resolves and self._add_to_project(requirements) and self._sync()
+                is_added = question.resolves and self._add_to_project(requirements, culprit.name)
+                return is_added and self._sync()
+        words = ["--only-binary=:all:", *self._arguments.only(_FORBIDDING), *requirements]
+        constraints = self._view.asked(Trial(Answer(True), {})).constraints
+        if constraints:
+            words.append(f"--constraints={question.uv.write('limits.txt', constraints)}")
         with self._with_indexes():
-            command = self._pip_install(culprit, ["--only-binary=:all:", *requirements])
-            return self._run(InstallQuestion(question.uv, command))
+            return self._run(InstallQuestion(question.uv, self._pip_install(culprit, words)))
+
+    def _run(self, second: Question) -> bool:
+        """Run a command of our own making, if it brings what it names and removes nothing."""
+        second.is_second = True
+        first = second.ask_first()
+        if not first.answer.succeeded:
+            say(on_disk.not_added(shown(first.answer.cause)))
+            return False
+        # The user may have excluded or overridden a library.
+        present = {*first.pins, *records_in(self._question.folders())}
+        named = {normalize(required_name(text)) for text in second.requirements}
+        if first.answer.removed or not first.pins or not named <= present:
+            return False
+        return second.uv.exit_code_of(partial(self._run_filtered, second, first)) == 0
 
     def _restore(self, package: Installed) -> bool:
         pin = f"{package.name}=={package.package.version}"
@@ -141,16 +170,23 @@ class Finishing:
             options.append(f"--python={prefix_of(beside.root)}")
         return self._parsed(["pip", "install", *options, *words])
 
-    def _add_to_project(self, requirements: Sequence[str]) -> bool:
-        """Write requirements into the project and its lock, for this platform alone."""
-        question, arguments = self._question, self._arguments
-        options = arguments.only(_HOW | _INDEXES | {"--python"})
-        if arguments.command == ("add",):
-            options += arguments.only({"--dev", "--group", "--optional", "--package"})
-        options += ["--script", question.script] if question.script else ["--no-sync"]
+    def _add_to_project(self, requirements: Sequence[str], culprit: str) -> bool:
+        """Write requirements into each list that brings the culprit, for this platform alone."""
+        question = self._question
+        assert isinstance(question, ProjectQuestion)
+        places = [["--script", question.script]]
+        if not question.script:
+            places = [["--no-sync", *place] for place in places_of(culprit, question.real_lock())]
         marker = f"sys_platform == '{self._view.interpreter.markers['sys_platform']}'"
-        words = ["add", "--project", question.settings_folder, "--marker", marker, *options]
-        return self._run(EditQuestion(question.uv, self._parsed([*words, *requirements])))
+        # Without `--raw`, uv would also write down the indexes of this one command.
+        words = ["add", "--raw", "--project", question.settings_folder, "--marker", marker]
+        words += [*self._arguments.only(_HOW | _INDEXES | {"--python"}), *requirements]
+        is_added = False
+        for place in places:
+            is_added |= self._run(EditQuestion(question.uv, self._parsed([*words, *place])))
+        if is_added:
+            say(on_disk.recorded(question.script or PROJECT, culprit))
+        return is_added
 
     def _sync(self) -> bool:
         """Repeat the user's command, which now installs the additions and upgrades nothing."""

@@ -92,7 +92,7 @@ class ProjectQuestion(Question):
 
     @property
     def takes_links(self) -> bool:
-        return bool(self.script) and self.starts_program and not self._real_lock()
+        return bool(self.script) and self.starts_program and not self.real_lock()
 
     def is_needed(self) -> bool:
         has_project = os.path.isfile(self.script or nearest_project(self.settings_folder) or "")
@@ -109,7 +109,7 @@ class ProjectQuestion(Question):
             return self._environment or ""
         if self.arguments.has("--active") and os.getenv("VIRTUAL_ENV"):
             return os.environ["VIRTUAL_ENV"]
-        root = os.path.dirname(self._real_lock() or self.project_file)
+        root = os.path.dirname(self.real_lock() or self.project_file)
         return os.path.join(root, os.getenv("UV_PROJECT_ENVIRONMENT") or ".venv")
 
     def folders(self) -> list[str]:
@@ -127,7 +127,7 @@ class ProjectQuestion(Question):
     def _keeps_the_lock(self) -> bool:
         arguments = self.arguments
         is_fixed = arguments.is_on("--frozen") or arguments.is_on("--locked")
-        return (is_fixed or arguments.has("--check-exists")) and bool(self._real_lock())
+        return (is_fixed or arguments.has("--check-exists")) and bool(self.real_lock())
 
     def _is_to_move(self, name: str) -> bool:
         named = [*self.arguments.values("--upgrade-package"), *self.requirements]
@@ -135,14 +135,14 @@ class ProjectQuestion(Question):
 
     def pinned(self, names: Collection[str]) -> list[UvPin]:
         coming = {pin for pin in self._coming if pin.name in names}
-        locked = {pin for pin in _releases_in(self._real_lock()) if pin.name in names}
+        locked = {pin for pin in _releases_in(self.real_lock()) if pin.name in names}
         changed = {pin.name for pin in coming} - {pin.name for pin in coming & locked}
         return [pin for pin in locked if pin.name not in changed]
 
     def lock_with(self, limits: Limits) -> str | None:
         return self._locks.get(limits)
 
-    def _real_lock(self) -> str:
+    def real_lock(self) -> str:
         """Return the path of the project's lock. Once uv has named it, it need not exist yet."""
         if self.script:
             return f"{self.script}.lock" if os.path.isfile(f"{self.script}.lock") else ""
@@ -212,7 +212,7 @@ class ProjectQuestion(Question):
 
         words = ["--project", start, *command.without({"--script"}).words()]
         if self.script:
-            lock = self._real_lock()
+            lock = self.real_lock()
             start = copy.replace(self.script, read_bytes(self.script, self.script))
             copy.replace(f"{self.script}.lock", read_bytes(lock, lock) if lock else _BLANK_LOCK)
             words.insert(3, f"--script={start}")
@@ -283,9 +283,9 @@ class LockQuestion(ProjectQuestion):
         return self._ask_on_copy(self._lock_command(limits), None, limits)
 
     def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
-        if self.is_installing or not is_newer(self._real_lock(), start):
+        if self.is_installing or not is_newer(self.real_lock(), start):
             return super().new_names(start, expected)
-        return {pin.name for pin in _releases_in(self._real_lock())}
+        return {pin.name for pin in _releases_in(self.real_lock())}
 
 
 class EditQuestion(LockQuestion):
@@ -316,7 +316,7 @@ class EditQuestion(LockQuestion):
         ):
             return False
         # Of a script with no lock, only `add` resolves anything.
-        if self.script and arguments.command != ("add",) and not self._real_lock():
+        if self.script and arguments.command != ("add",) and not self.real_lock():
             return False
         return ProjectQuestion.is_needed(self)
 

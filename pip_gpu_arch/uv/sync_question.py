@@ -45,7 +45,7 @@ class SyncQuestion(ProjectQuestion):
 
     def ask(self, limits: Limits) -> Trial:
         upgrades = self.arguments.has("--upgrade", "--upgrade-package")
-        if self._needs_copy or self._locks_more(upgrades or not self._real_lock()):
+        if self._needs_copy or self._locks_more(upgrades or not self.real_lock()):
             self._needs_copy = True
             sync = self.arguments.without({"--project"}).only(CONNECTION | INSTALLATION)
             return self._ask_on_copy(self._lock_command(limits), [*sync, *self._exactness], limits)
@@ -61,7 +61,7 @@ class SyncQuestion(ProjectQuestion):
         self._environment = answer.environment or self._environment
         self._lock_path = answer.lock or self._lock_path
         self._python = answer.python
-        self._locks[limits] = None if answer.would_lock else self._real_lock() or None
+        self._locks[limits] = None if answer.would_lock else self.real_lock() or None
         if limits == Limits():
             self._to_install, self._coming = set(pins), set(pins.values())
             self.resolves = not self._locks[limits]

@@ -13,12 +13,13 @@ from tests.linking.compiled import library, named, opens
 from tests.support.hosts import conda_prefix, pip_folder
 from tests.support.packages import LINUX, binary, wheel
 from tests.uv.conftest import profile, typed  # noqa: F401
-from tests.uv.projects import PROJECT, files_in, tool_wheel
+from tests.uv.projects import PROJECT, files_in, tool_wheel, write_project
 
 CUBLAS, PART = "libcublas.so.12", "libcublasLt.so.12"
 WHEEL = "nvidia-cublas-cu12"
 LOADS = "import ctypes\nassert ctypes.CDLL(__path__[0] + '/_C.so').run()\nprint('loaded')\n"
 HASHES = "echo speech-gpu | $REAL pip compile -q --generate-hashes - -o r.txt"
+BARRED = f"echo '{WHEEL}<0' > c.txt; (echo -c c.txt; echo speech-gpu) > r.txt"
 AMPERE = {"FAKE_GPUS": "8.6"}
 
 
@@ -119,6 +120,46 @@ def test_in_a_project_the_next_sync_keeps_it(shell, listed, line):
     assert f"{WHEEL}==12.* ; sys_platform == 'linux'" in Path("pyproject.toml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("table", "option"),
+    [("project.optional-dependencies", "--extra"), ("dependency-groups", "--group")],
+)
+def test_it_goes_into_the_list_that_needs_it_and_no_index_does(shell, table, option):
+    Path("pyproject.toml").write_text(PROJECT % "" + f'[{table}]\ngpu = ["talker"]\n')
+    done = shell(f"uv sync {option} gpu; .venv/bin/python -c 'import speech'; $REAL sync --locked")
+    assert (done.stdout, names()) == ("loaded\n", []), done.stderr
+    assert "into pyproject.toml" in done.stderr
+    assert "127.0.0.1" not in Path("pyproject.toml").read_text()
+
+
+def test_a_members_library_goes_into_that_member(shell):
+    root = write_project(Path.cwd(), more='[tool.uv.workspace]\nmembers = ["member"]\n')
+    member = write_project(Path("member"), '"speech-gpu"')
+    done = shell("uv sync --package member; .venv/bin/python -c 'import speech'")
+    assert done.stdout == "loaded\n", done.stderr
+    assert (WHEEL in root.read_text(), WHEEL in member.read_text()) == (False, True)
+
+
+def test_a_library_that_the_project_excludes_is_not_written_down(shell):
+    text = PROJECT % '"speech-gpu"' + f'[tool.uv]\nexclude-dependencies = ["{WHEEL}"]\n'
+    Path("pyproject.toml").write_text(text)
+    shell("uv sync")
+    assert (Path("pyproject.toml").read_text(), names()) == (text, ["speech_gpu"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "uv pip install --no-deps speech-gpu talker; uv pip install talker; .venv/bin/talker",
+        "uv pip install talker; uv pip install --exact talker; .venv/bin/talker",
+        "uv tool install -q talker; uv tool upgrade -q talker; ~/talker",
+    ],
+)
+def test_a_later_command_brings_back_what_is_missing(shell, line):
+    done = shell(line)
+    assert done.stdout == "loaded\n", done.stderr
+
+
 def test_the_teams_lock_stays_as_it_is(shell):
     Path("pyproject.toml").write_text(PROJECT % '"speech-gpu"')
     shell("$REAL lock")
@@ -137,11 +178,14 @@ def test_the_teams_lock_stays_as_it_is(shell):
         f"{HASHES}; uv pip install -r r.txt",
         "echo speech-gpu > r.txt; uv pip sync r.txt",
         "GPU_ARCH_MODE=warn uv pip install speech-gpu",
+        f"{BARRED}; $PIP install -r r.txt",
+        f"{BARRED}; uv pip install -r r.txt",
+        f"echo {WHEEL} > x.txt; uv pip install --excludes x.txt speech-gpu",
     ],
 )
 def test_where_nothing_may_be_added_the_user_is_told(shell, line):
     done = shell(line)
-    assert (names(), "which nothing here provides" in done.said[0]) == (["speech_gpu"], True)
+    assert (names(), "which nothing here provides" in done.said[-1]) == (["speech_gpu"], True)
 
 
 def test_a_wheel_that_would_overwrite_anothers_files_is_not_added(shell):
@@ -169,6 +213,19 @@ def test_the_gpu_build_ends_on_top(shell, install):
     done = shell(f"{install} twin-gpu; {install} twin")
     assert (site() / "twin/state.so").read_bytes() == binary("maxwell_to_blackwell"), done.stderr
     assert "Installed twin-gpu 1 again" in done.said[-1]
+
+
+def test_a_private_build_is_not_swapped_for_the_indexs(shell, tmp_path):
+    """Its kernels are not those that the catalog has of that release."""
+    files = {"onnxruntime/capi/libonnxruntime_providers_cuda.so": binary("maxwell_to_blackwell")}
+    files["onnxruntime/capi/state.so"] = binary("maxwell_to_blackwell")
+    private = tmp_path / "private"
+    private.mkdir()
+    wheel(private, "onnxruntime-gpu", "1.26.0", files, tag=LINUX)
+    wheel(private, "onnxruntime", "1.26.0", {"onnxruntime/capi/state.so": binary("cpu")}, tag=LINUX)
+    install = f"pip install --no-index -f {private}"
+    done = shell(f"$REAL {install} onnxruntime-gpu; uv {install} onnxruntime")
+    assert "install the same file again" in done.stderr
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Imports modules in turn, and reports how each import ended.
 
-The arguments are the time limit for one import, the number of GPUs, and the modules.
+The arguments are a folder to work in, the time limit for one import, the number of GPUs, and the
+modules.
 """
 
 import contextlib
@@ -52,7 +53,8 @@ def _import_each(seconds: float, has_gpu: bool, modules: "list[str]") -> None:
             break  # the modules after it are built on it
 
 
-_seconds, _gpus, *_modules = sys.argv[1:]
+_folder, _seconds, _gpus, *_modules = sys.argv[1:]
+os.chdir(_folder)  # some packages write a file as they are imported
 del sys.argv[1:]  # some packages parse them
 if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
+from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
 from gpu_arch.judge.decision import Action, Situation, action_for, flaws
 from gpu_arch.judge.disk import cuda_contents, installed_set
@@ -163,12 +164,9 @@ class _Finishing:
             self._messages += [on_disk.preloaded(flaw)] if has_changed else []
             return has_changed
         if action is Action.RESTORE:
-            # Only its installer's record knows where a package that is not from an index came from.
-            if (
-                culprit.direct
-                or culprit.is_conda
-                or not (finisher.restore and finisher.restore(culprit))
-            ):
+            if self._is_from_elsewhere(culprit):
+                return False
+            if not (finisher.restore and finisher.restore(culprit)):
                 return False
             self._new.add(flaw.culprit.key)
             self._messages.append(on_disk.restored(flaw))
@@ -185,6 +183,19 @@ class _Finishing:
         size = sum(package.size for package in added)
         self._messages += [on_disk.added(flaw, size)] if added else []
         return True
+
+    def _is_from_elsewhere(self, package: Installed) -> bool:
+        """Tell whether the index's file of this release may be another build than the installed."""
+        if package.direct or package.is_conda:
+            return True
+        published = []
+        for build in self._context.catalog.builds(PYPI, package.name):
+            if build.version == package.package.version and build.files:
+                published.append(contents_of(build.artifact(), self._context, Effort.RECALL))
+        if not published or package.name in self._judged:
+            return False
+        installed = contents_of(package.files, self._context).kernels.targets
+        return all(installed != contents.kernels.targets for contents in published)
 
     def _update_preloads(self) -> bool:
         with contextlib.suppress(OSError):  # the flaw is then left, and the user is warned of it
@@ -205,7 +216,9 @@ class _Finishing:
             if flaw.mend is Mend.REINSTALL and not flaw.fails:
                 continue  # only the doctor reports shared files that do no harm
             if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
-                is_direct = self._installed(flaw.culprit).direct
+                is_direct = flaw.mend is Mend.REINSTALL and self._is_from_elsewhere(
+                    self._installed(flaw.culprit)
+                )
                 warnings.append(
                     on_disk.warning(
                         flaw,
