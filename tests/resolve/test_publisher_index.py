@@ -24,6 +24,11 @@ def replying(status, body=b""):
     return lambda handler: handler.reply(status, body) or True
 
 
+def page_with_no_file(handler):
+    link = b'<a href="torch-2.14.1+cu126-py3-none-linux_x86_64.whl">'
+    return replying(403 if handler.path.endswith(".whl") else 200, link)(handler)
+
+
 TROUBLES = {
     "silent": delayed(3),
     "dripping headers": dripping_headers,
@@ -32,6 +37,7 @@ TROUBLES = {
     "503": replying(503),
     "401": replying(401),
     "403": replying(403),
+    "no files": page_with_no_file,
     "no page": replying(200, b"\xff<a href='http://[/x.whl'>Sign in</a>"),
 }
 
