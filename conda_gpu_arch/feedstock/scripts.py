@@ -32,10 +32,13 @@ _REFERENCE = re.compile(
     r"|[%!](?P<cmd>\w+)(?P<part>:~\d+,\d+)?[%!]"
 )
 #: What is left in a text whose references could not all be replaced.
-UNRESOLVED = re.compile(r"\$?\{\{.*?\}\}|\$[{(]?\w*[})]?|[%!]\w+[^\s%!]*[%!]|`")
+UNRESOLVED = re.compile(r"\$?\{\{.*?\}\}|\$\{[^}]*\}|\$[{(]?\w*[})]?|[%!]\w+[^\s%!]*[%!]|`")
 _SELECTOR = re.compile(r"\s#\s*\[(.*)\]\s*$")
 #: Outside bash, the semicolons of a list need no quotes.
 _STATEMENT = re.compile(rf"(?:{_QUOTED}|[^;]|;(?=[\d$%!]))+")
+_FUNCTION = re.compile(r"(?:function\s+[\w-]+(?:\s*\(\))?|[\w-]+\s*\(\))\s*\{?(.*)")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*["']?([A-Za-z_]\w*)""")
+_BUILD_COMMAND = re.compile(r"\bpip (install|wheel)\b|\bsetup\.py\b|^(cmake|make|ninja)\b")
 _BOOLEANS = {"true": True, "false": False}
 _COMPARISON = re.compile(r"(.*?)\s*(==|!=|=)\s*(.*)")
 
@@ -88,11 +91,13 @@ class ScriptReader:
         self._platforms = platforms
         self._blocks: list[_Block] = []
         self._place = ""
-        self._lists_of_outputs: list[Value] = []
+        #: The lists that an earlier output or an earlier build command was given.
+        self._lists_used: list[Value] = []
+        self._has_exited: bool | None = False
 
     def lists(self) -> list[Value]:
         """Return each list of architectures that the file leaves for a build tool."""
-        found = list(self._lists_of_outputs)
+        found = list(self._lists_used)
         for name, value in self.variables.items():
             flags = _GENCODE.findall(value.text)
             if re.fullmatch(_LIST_NAME, name) and value.text:
@@ -102,13 +107,21 @@ class ScriptReader:
         return found
 
     def read(self, name: str, text: str) -> None:
+        end_of_document = ""
         for number, line in _logical_lines(text):
             self._place = f"{name}, line {number}"
+            if end_of_document:
+                # Its text may be a build's configuration, or be of no effect.
+                self._read_command(line.strip(), None)
+                end_of_document = "" if line.strip() == end_of_document else end_of_document
+                continue
             selector = _SELECTOR.search(line) if name.endswith(".yaml") else None
             is_selected = self.holds(selector[1]) if selector else True
             code = re.sub(r"(^|\s)#.*|^\s*(@?rem\b|::).*", "", line, flags=re.IGNORECASE).rstrip()
             if not code or is_selected is False:
                 continue
+            document = _HERE_DOCUMENT.search(code) if name.endswith(".sh") else None
+            end_of_document = document[1] if document else ""
             indent = len(code) - len(code.lstrip())
             while self._blocks and self._blocks[-1].indent >= indent and "{%" not in code:
                 self._blocks.pop()
@@ -142,7 +155,7 @@ class ScriptReader:
         elif key == "skip" and "outputs" not in self.variables:  # an output's own is for it alone
             self.is_skipped |= bool(_all(self.holds(text), self._is_reached(is_selected)))
         elif key in ("name", "package"):
-            self._lists_of_outputs = self.lists()  # the next output may set another
+            self._lists_used = self.lists()  # the next output may set another
         elif key != "script":
             self._assign(key, _unquoted(text), is_selected)
         return key != "script"
@@ -186,8 +199,31 @@ class ScriptReader:
             matches = [_matches(case.word, one.strip()) for one in patterns[1].split("|")]
             case.start_branch(_any(*matches))
             self._read_bash(patterns[2].strip(), is_selected)
-        else:
+        elif not self._read_scope(code, is_selected):
             self._read_command(code, is_selected)
+
+    def _read_scope(self, code: str, is_selected: bool | None) -> bool:
+        """Follow what limits the reach of an assignment: functions, subshells, `exit`, `unset`."""
+        function = _FUNCTION.fullmatch(code)
+        if function:
+            self._blocks.append(_Block("function", None, None))
+            self._read_bash(function[1].strip(), is_selected)
+        elif code == "}":
+            self._branch("function", "endif", None)
+        elif code.startswith("("):
+            self._blocks.append(_Block("cmd", None, None))  # a lone `)` ends both kinds
+            self._read_bash(code[1:].strip(), is_selected)
+        elif code.endswith(")") and code.count(")") > code.count("("):
+            self._read_command(code[:-1], is_selected)
+            self._branch("cmd", "endif", None)
+        elif code in ("exit", "exit 0"):
+            self._has_exited = _any(self._has_exited, self._is_reached(is_selected))
+        elif code.startswith("unset "):
+            for name in code.split()[1:]:
+                self._assign(name, "", is_selected)
+        else:
+            return False
+        return True
 
     def _read_command(self, code: str, is_selected: bool | None) -> None:
         parts = re.split(r"&&|\|\|", code)
@@ -198,6 +234,8 @@ class ScriptReader:
                 self._assign(name, f"${{{name}}}" * len(is_added) + _unquoted(text), is_selected)
                 part = part[assignment.end() :]
             self._read_options(part, is_selected)
+            if _BUILD_COMMAND.search(part) and self._is_reached(is_selected):
+                self._lists_used = self.lists()
             if part.startswith(("[", "test ")):
                 is_selected = None  # what follows depends on it
 
@@ -223,7 +261,8 @@ class ScriptReader:
             self._assign(option, _unquoted(value), is_selected)
 
     def _is_reached(self, is_selected: bool | None) -> bool | None:
-        return _all(is_selected, *(block.is_taken for block in self._blocks))
+        branches = [block.is_taken for block in self._blocks]
+        return _all(is_selected, _not(self._has_exited), *branches)
 
     def _branch(self, kind: str, keyword: str, truth: bool | None) -> None:
         is_open = bool(self._blocks) and self._blocks[-1].kind == kind

@@ -17,7 +17,7 @@ from conda_gpu_arch.solving.search import CommandSearch
 from gpu_arch.base.names import CONDA, required_name
 from gpu_arch.errors import GpuArchError
 from gpu_arch.judge import decision
-from gpu_arch.judge.conda.builds import CondaBuilds
+from gpu_arch.judge.conda.builds import CondaBuilds, is_for_cuda, package_of
 from gpu_arch.judge.conda.records import (
     ARCH_FLOOR,
     TOOLKIT,
@@ -212,7 +212,9 @@ def _warnings(search: CommandSearch, found: Found, told: set[str]) -> Iterator[s
             # Where the CPU build is our choice, that has been said.
             is_news = (flaw.fails or decision.is_avoided(flaw)) and not is_told
             if command or is_news:
-                yield _warning(flaw, report.cuda_build(command))
+                installed = search.attempts.installed.get(name)
+                had_cuda = installed is not None and is_for_cuda(package_of(installed))
+                yield _warning(flaw, report.cuda_build(command, had_cuda))
         elif any(member.is_new for member in flaw.involved):
             yield _warning(flaw, report.cure(flaw))
         elif flaw.fails and name in names:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from conda.base.context import context
+from conda.core.package_cache_data import PackageCacheData
+
 from conda_gpu_arch.solvers.base import Plan
 from conda_gpu_arch.solving.attempts import Attempts
 from gpu_arch.errors import GpuArchError
@@ -53,7 +56,17 @@ class _HostSolver(NamedTuple):
                     f"this release of the {attempts.solver.solver_name} solver took "
                     f"{stem(record)} though told not to; upgrade gpu-arch"
                 )
+        if context.offline and not context.dry_run:
+            for name, record in solution.packages.items():
+                if not same_file(record, attempts.installed.get(name)) and _needs_download(record):
+                    return None
         wanted = {spec.name for spec in (*(self.specs or attempts.specs), *attempts.history)}
         if (wanted & attempts.first_names) - solution.packages.keys():
             return None  # removing what the user wants is no way to make it fit
         return solution
+
+
+def _needs_download(record: Record) -> bool:
+    if str(record.url).startswith("file:"):
+        return False
+    return not any(PackageCacheData.query_all(f"{record.name}={record.version}={record.build}"))

@@ -6,6 +6,7 @@ stored only if it leaves the existing environments and the user's own pins as th
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -92,8 +93,12 @@ def choose_pins(context: Context, program: str) -> PinChoice:
     in_force, environments = pins_read_by(program), conda_environments(program)
     if in_force is None or environments is None:
         return PinChoice(none, f"{program} does not list its pins; it needs version 2 or later")
-    for text in in_force:
-        if text not in (stored or none).pins and _contradicts(text, needed):
+    own_pins = [text for text in in_force if text not in (stored or none).pins]
+    for prefix in environments:
+        with contextlib.suppress(InputError):  # most environments have no such file
+            own_pins += read_text(os.path.join(prefix, "conda-meta", "pinned")).splitlines()
+    for text in own_pins:
+        if _contradicts(text, needed):
             return PinChoice(none, f"your own pin `{text}` asks for a release that does not fit")
 
     pins, obstacle = [], ""

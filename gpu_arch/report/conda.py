@@ -83,8 +83,11 @@ def already_installed(dependents: Sequence[str]) -> str:
     return f"It is already installed{needs}. {ASK_THE_DOCTOR}"
 
 
-def cuda_build(advice: str | None) -> str:
-    return f"For a CUDA build: {advice}" if advice else "No CUDA build is known to fit."
+def cuda_build(advice: str | None, replaces_one: bool) -> str:
+    loss = "It replaces the CUDA build that you have. " if replaces_one else ""
+    if advice:
+        return f"{loss}For a CUDA build: {advice}"
+    return f"{loss}No CUDA build that fits was found beside your Python, pins and other packages."
 
 
 def for_one_gpu(gpu: Gpu, advice: str) -> str:

@@ -60,7 +60,7 @@ def notes(fit: CondaFit) -> Iterator[str]:
                 yield f"{release} should run, but has not been measured."
     for name, spec in fit.changes.items():
         if spec and is_cpu_build(spec.build):
-            yield f"{name} will not use the GPU: no CUDA build of it is known to fit."
+            yield f"{name} will not use the GPU: no CUDA build that fits the rest was found."
     if fit.moved:
         yield f"Changed, since nothing fits as asked: {', '.join(fit.moved)}"
     if fit.from_catalog:

@@ -56,6 +56,7 @@ def enable(base: str) -> str:
         with interruptible():
             if is_new:
                 _write_copy(files, copy, python.executable)
+            _open_to_all([Path(copies), Path(copy), *Path(copy).rglob("*")])
             steps.write_all(links, for_all_users=True)
     except BaseException:
         if is_new:
@@ -131,6 +132,13 @@ def _fingerprint(files: dict[str, Path]) -> str:
         status = path.stat()
         digest.update(os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}\n"))
     return digest.hexdigest()[:12]
+
+
+def _open_to_all(paths: list[Path]) -> None:
+    for path in paths:
+        wanted, mode = 0o555 if path.is_dir() else 0o444, path.stat().st_mode
+        if mode & wanted != wanted:
+            path.chmod(mode | wanted)
 
 
 def _write_copy(files: dict[str, Path], copy: str, python: str) -> None:

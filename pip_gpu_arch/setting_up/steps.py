@@ -177,7 +177,8 @@ def take_back(entries: Sequence[Entry], with_record: bool = False) -> list[Entry
         except OSError as error:
             failures.append(f"cannot remove {entry.path}: {error.strerror}")
     if failures:
-        raise InputError("\n".join([*failures, "Afterwards, run this command again."]))
+        more = f" ({len(failures) - 1} more like it)" if failures[1:] else ""
+        raise InputError(f"{failures[0]}{more}. Afterwards, run this command again.")
 
     if with_record:
         _remove(Entry(Kind.FILE, record_path()))

@@ -70,7 +70,7 @@ def builds(done):
     [
         ("gromacs", "gromacs-2-nompi_cuda_h1_0", "CUDA build of gromacs 2 for your Fake GPU 61"),
         ("lammps<3", "lammps-1-cuda129_0", "in place of the CPU build of 2."),
-        ("llama.cpp", "llama.cpp-2-cpu_0", "No CUDA build is known to fit"),
+        ("llama.cpp", "llama.cpp-2-cpu_0", "No CUDA build that fits was found"),
         ("faiss", "faiss-1-cpu_0", "CPU build of faiss 1, since its CUDA build will not run"),
     ],
 )
@@ -94,6 +94,13 @@ def test_one_line_says_which_kind_was_taken(host, spec, taken, says, site, new_c
 def test_a_cpu_build_that_is_asked_for_stands_in_silence(specs, site, new_conda, pascal):
     done = plan(new_conda(using=[site[0]]), *specs.split(), env=pascal)
     assert ("cuda" in str(builds(done)), done.said, done.solves) == (False, [], 1)
+
+
+def test_offline_a_build_that_is_not_cached_is_not_taken(site, new_conda, pascal, serve):
+    conda = new_conda(using=[serve(site[0]).url])
+    conda("create", "-n", "x", "gromacs", env=pascal | {"GPU_ARCH_MODE": "off"}).check_returncode()
+    conda("create", "-n", "y", "--offline", "gromacs", env=pascal).check_returncode()
+    assert conda.installed("y")["gromacs"] == "2 nompi_h0_100"
 
 
 @pytest.mark.parametrize("host", HOSTS[:3])

@@ -53,6 +53,11 @@ build:
     - TORCH_CUDA_ARCH_LIST={{ archs }}  # [linux]
     - TORCH_CUDA_ARCH_LIST=8.0;8.6 7.5+PTX  # [win]"""
     },
+    "exit": {
+        "build.sh": "f() { :; }\n(cd x; ls)\nif [[ $cuda_compiler_version == 12* ]]; then\n"
+        "export CUDAARCHS=50; make; exit 0\nfi\nexport CUDAARCHS=75",
+        "bld.bat": BAT,
+    },
     "rattler-build": {
         "recipe.yaml": """
 build:
@@ -72,6 +77,11 @@ UNTOLD = {
     'for a in 75 80; do\nL="$L;$a"\ndone\nexport CUDAARCHS=$L': "takes the list from $L",
     "export CUDAARCHS=75 TORCH_CUDA_ARCH_LIST=8.0": "different lists",
     "export CUDAARCHS=all": "depends on the toolkit",
+    "export CUDAARCHS=75\ndebug() { export CUDAARCHS=50; }": "line 2 depends on",
+    "export CUDAARCHS=75\n( export CUDAARCHS=50; echo )": "line 2 depends on",
+    "export CUDAARCHS=75\ncat <<EOF\nexport CUDAARCHS=50\nEOF": "line 3 depends on",
+    "export CUDAARCHS=75\npip install .\nexport CUDAARCHS=90": "different lists",
+    "export CUDAARCHS=75\nunset CUDAARCHS": "name no list",
     "touch ran": "name no list",
 }
 

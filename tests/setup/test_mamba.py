@@ -146,11 +146,13 @@ def test_pins_for_another_machine_are_noticed_and_replaced(cli, doctor, home, mo
         ({}, {"GPU_ARCH_OVERRIDE": ""}, "no GPU was found or named"),
         ({}, {"GPU_ARCH_MODE": "warn"}, "mode is warn"),
         ({".condarc": "pinned_packages: [cuda-version 13.*]\n"}, {}, "your own pin"),
+        ({"env/conda-meta/pinned": "# mine\ncuda-version 13.*\n"}, {}, "your own pin"),
         ({PINS: "pinned_packages: [plain <2]\n"}, {}, "is not ours"),
     ],
 )
 def test_no_pin_is_written_against_the_users_will(cli, home, monkeypatch, files, variables, said):
-    for name, text in files.items():
+    listed = {"env/conda-meta/history": "", ".conda/environments.txt": f"{home / 'env'}\n"}
+    for name, text in (listed | files).items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
     for name, value in variables.items():

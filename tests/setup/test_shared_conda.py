@@ -114,6 +114,15 @@ def test_a_second_run_changes_nothing_and_setup_leaves_it_alone(tmp_path, small_
         hook_files.conda_steps(hook_files.conda_python(str(base)))
 
 
+def test_a_second_run_opens_a_copy_that_was_closed(tmp_path, small_copy):
+    base = conda_base(tmp_path / "conda")
+    main(["enable", "--conda", str(base)])
+    copies = base / "lib" / "gpu-arch-copy-1"
+    copies.chmod(0o700)
+    main(["enable", "--conda", str(base)])
+    assert copies.stat().st_mode & 0o777 == 0o755
+
+
 @pytest.mark.parametrize("trouble", ["a signal", "a full disk"])
 def test_a_failed_upgrade_keeps_the_earlier_copy(tmp_path, small_copy, monkeypatch, trouble):
     base = conda_base(tmp_path / "conda")

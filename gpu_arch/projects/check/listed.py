@@ -28,7 +28,7 @@ from gpu_arch.judge.flaw import Flaw
 from gpu_arch.judge.kinds import loading
 from gpu_arch.judge.sets import Member, ReleaseSet, System
 from gpu_arch.model import Outcome
-from gpu_arch.packages.conda_spec import CondaSpec
+from gpu_arch.packages.conda_spec import CondaSpec, is_cuda_build
 from gpu_arch.packages.interpreter import allows
 from gpu_arch.packages.metadata import Package
 from gpu_arch.projects.check.checker import Checker, CheckResult, with_flaws
@@ -326,8 +326,10 @@ class ListingCheck:
             file = wheel
         elif has_version_of_cuda(entry.name, self._rules):
             return self.conda.judge(entry, CondaSpec(file.name, file.version, file.build))
-        elif is_url(file.location or "") and not file.stated_cuda and not self._rule(entry):
-            reason = "nothing in its name speaks of CUDA, so it was not downloaded"
+        elif is_url(file.location or "") and not (
+            file.stated_cuda or is_cuda_build(file.build) or self._rule(entry)
+        ):
+            reason = "its build string does not speak of CUDA, so it was not downloaded"
             return self._unknown(entry, reason, routine=True)
         result = self.checker.check_artifact(entry.asked, file)
         unread = result.verdict.outcome is Outcome.UNKNOWN and not self._rule(entry)
