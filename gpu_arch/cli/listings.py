@@ -28,7 +28,7 @@ from gpu_arch.projects.manifests.listing import Listing, Unjudged
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.report.commands import Invocation
 from gpu_arch.report.words import listed
-from gpu_arch.resolve.working_set import WorkingSet
+from gpu_arch.toolkit.demand import Framework
 
 _CONDAS = ("conda", "mamba", "micromamba")
 #: How each installer is told to install some wheels.
@@ -248,16 +248,13 @@ def _is_in_uv_environment() -> bool:
         return False
 
 
-def framework_folders(fit: WorkingSet, checker: Checker) -> Sequence[str]:
-    """Return the active environment's folders, if a set leaves its framework alone."""
-    context = checker.context
-    has_own = any(context.rules.is_framework(package.name) for package in fit.packages)
-    if has_own or not context.settings.prebuilt_index:
-        return ()
+def active_framework(context: Context) -> Framework | None:
+    """Find the framework in the user's active environment."""
     from gpu_arch.doctor.python import probe
+    from gpu_arch.toolkit.frameworks import framework_in
 
     python = probe(default_python(os.curdir), context.settings.timeout)
-    return python.folders if python and python.interpreter == checker.interpreter else ()
+    return framework_in(python.folders, context.rules) if python else None
 
 
 def build_notes(
@@ -274,21 +271,15 @@ def build_notes(
     if not names or not is_for_here or not context.opener:
         return []
 
-    from gpu_arch.doctor.python import probe
     from gpu_arch.toolkit.answer import Compilers
-    from gpu_arch.toolkit.demand import Framework
-    from gpu_arch.toolkit.frameworks import framework_in, framework_rule
+    from gpu_arch.toolkit.frameworks import framework_rule
 
     rule = framework_rule(context.rules)
     framework = None
     for name, version, cuda in packages:
         if rule and name in rule.pypi:
             framework = Framework(name, version, CudaVersion(cuda, 0) if cuda else None)
-    if not framework:
-        python = probe(default_python(os.curdir), context.settings.timeout)
-        framework = framework_in(python.folders, context.rules) if python else None
-
-    compilers = Compilers(context, framework, os.environ)
+    compilers = Compilers(context, framework or active_framework(context), os.environ)
     if compilers.trouble:
         return [f"{listed(names)} must be compiled, and {compilers.trouble}. {compilers.cure()}"]
     return [f"{listed(names)} must be compiled, and {compilers.used} serves for that."]

@@ -72,8 +72,13 @@ def _run(args: argparse.Namespace) -> int:
         raise InputError(f"nothing is known of {', '.join(sorted(names))}; {remedy}")
 
     invocation = listings.invocation_of(checker, args, args.requirements)
-    if best and context.rules.prebuilt_names.intersection(best.unfollowed):
-        best = advice.with_prebuilt(best, listings.framework_folders(best, checker))
+    if (
+        best
+        and context.settings.prebuilt_index
+        and context.rules.prebuilt_names & {*best.unfollowed}
+    ):
+        has_own = any(context.rules.is_framework(package.name) for package in best.packages)
+        best = advice.with_prebuilt(best, None if has_own else listings.active_framework(context))
     if args.json:
         _print_json(advice, best, invocation)
     else:

@@ -32,6 +32,7 @@ from gpu_arch.packages.interpreter import allows
 from gpu_arch.report.words import listed, why
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.prebuilt import PrebuiltSearch, specifier_on
+from gpu_arch.toolkit.frameworks import framework_in
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 _REPLACE_IT_YOURSELF = "install a release of it that goes with the repair, or uninstall it"
@@ -178,7 +179,7 @@ class WheelTransaction:
         found = PrebuiltSearch(context, context.opener, python.interpreter, files).choose(
             [name],
             lambda package: specifier_on(package, needs),
-            python.folders,
+            framework_in(python.folders, context.rules),
             works=lambda choice: choice.framework.is_installed,
         )
         if not found:

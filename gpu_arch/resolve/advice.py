@@ -34,7 +34,7 @@ from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 if TYPE_CHECKING:
-    from gpu_arch.resolve.prebuilt import FrameworkBuild
+    from gpu_arch.resolve.prebuilt import FrameworkBuild, InstalledFramework
 
 _PYTHON_MINORS = range(8, 16)
 _ALTERNATIVES = 2
@@ -163,8 +163,8 @@ class Advice:
             if self._on_indexes([tag], may_move=False, count=1):
                 yield tag
 
-    def with_prebuilt(self, fit: WorkingSet, folders: Sequence[str] = ()) -> WorkingSet:
-        """Put prebuilt wheels in place of a set's sdists. A framework in `folders` stays."""
+    def with_prebuilt(self, fit: WorkingSet, installed: InstalledFramework = None) -> WorkingSet:
+        """Put prebuilt wheels in place of a set's sdists. An `installed` framework stays."""
         planner, context, listing = self._planner, self._context, self._planner.listing
         names = context.rules.prebuilt_names.intersection(fit.unfollowed) - fit.unlisted
         names -= {one.name for one in listing.entries if not isinstance(one.what, Wanted)}
@@ -200,7 +200,7 @@ class Advice:
         found = PrebuiltSearch(context, context.opener, listing.interpreter, files).choose(
             [name for name in names if indexes.get(name, listing.indexes) == listing.indexes],
             lambda name: specifier_on(name, demands),
-            folders,
+            installed,
             works=lambda choice: bool(beside(choice.framework)),
         )
         if not found:

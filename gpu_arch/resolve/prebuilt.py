@@ -22,17 +22,19 @@ from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.kinds.cuda_versions import cuda_of
 from gpu_arch.judge.sets import Member, is_within
+from gpu_arch.model import CudaVersion
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.packages.metadata import Package
 from gpu_arch.resolve.publisher_index import IndexChoice
-from gpu_arch.toolkit.frameworks import framework_in
 
 #: Like `+cu.13.0.torch.2.13`, `+cu128torch2.7` and `+cu12.8torch2.7.1cxx11abiTRUE`.
 _LABEL = re.compile(r"cu\.?(\d\d)\.?(\d)\.?[a-z]+\.?(\d+(?:\.\d+)+)(?:cxx11abi(true|false))?")
 #: Each wheel is downloaded to be judged, so a project is given up after this many misfits.
 _MOST_MISFITS = 3
+#: The name, version and CUDA of an environment's framework, as `framework_in` finds them.
+InstalledFramework = tuple[str, str, CudaVersion | None] | None
 
 
 class FrameworkBuild(NamedTuple):
@@ -105,17 +107,17 @@ class PrebuiltSearch:
         self,
         names: Iterable[str],
         limit: Callable[[str], SpecifierSet],
-        folders: Sequence[str] = (),
+        installed: InstalledFramework = None,
         upgrades: bool = False,
         works: Callable[[Prebuilt], bool] = lambda _: True,
     ) -> Prebuilt | None:
         """Find wheels for as many of `names` as possible, and then for the newest framework.
 
-        `limit` gives the range that is asked of a package. A framework in `folders` stays, unless
+        `limit` gives the range that is asked of a package. An `installed` framework stays, unless
         the command `upgrades` it. `works` tells whether the rest of the request allows a choice.
         """
         wanted = {name: limit(name) for name in names if self._would_be_built(name, limit(name))}
-        places = self._places(self._frameworks(limit(self.framework), folders, upgrades))
+        places = self._places(self._frameworks(limit(self.framework), installed, upgrades))
         for count in range(len(wanted), 0, -1):
             places, again = tee(places)
             for framework, tag in again:
@@ -139,17 +141,16 @@ class PrebuiltSearch:
     # The builds of the framework.
 
     def _frameworks(
-        self, specifier: SpecifierSet, folders: Sequence[str], upgrades: bool
+        self, specifier: SpecifierSet, installed: InstalledFramework, upgrades: bool
     ) -> Iterator[FrameworkBuild]:
         """Yield the builds that the command may end with, the best first."""
-        installed = framework_in(folders, self._context.rules)
-        if not installed or not is_within(installed.version, specifier):
+        name, version, cuda = installed or ("", "", None)
+        if not installed or not is_within(version, specifier):
             yield from self._published(specifier)
             return
         if upgrades:
-            yield from self._published(specifier & f">{release_of(installed.version)}")
-        package = Package(PYPI, installed.name, installed.version)
-        yield FrameworkBuild(package, str(installed.cuda or ""), is_installed=True)
+            yield from self._published(specifier & f">{release_of(version)}")
+        yield FrameworkBuild(Package(PYPI, name, version), str(cuda or ""), is_installed=True)
 
     def _published(self, specifier: SpecifierSet) -> Iterator[FrameworkBuild]:
         """Yield a build of each release that runs: the user's index's, or else its publisher's."""

@@ -161,18 +161,18 @@ class PrebuiltWheels:
         return self.chosen != earlier
 
     def _choose(self) -> None:
+        from gpu_arch.toolkit.frameworks import framework_in
+
         request, framework = self._filter.request, self._search.framework
         is_asked_for = framework in request.asked_for
-        folders = []
+        kept = None
         is_installed = framework in self._pip.installed
         if is_installed and (not is_asked_for or self._filter.installed_fits(framework)):
-            folders.append(self._pip.installed_files(framework).root)
-        if not self._install.active or not (
-            folders or is_asked_for or request.follows_dependencies
-        ):
+            kept = framework_in([self._pip.installed_files(framework).root], self._rules)
+        if not self._install.active or not (kept or is_asked_for or request.follows_dependencies):
             return
         upgrades = is_asked_for and request.upgrades
-        self.chosen = self._search.choose(self._names, self._limit, folders, upgrades, self._works)
+        self.chosen = self._search.choose(self._names, self._limit, kept, upgrades, self._works)
         for wheel in self.chosen.wheels.values() if self.chosen else ():
             file = Distribution(wheel.filename, wheel.location, wheel.sha256)
             for need in Member(self._install.release(file)).requirements_on(framework):

@@ -23,6 +23,7 @@ from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.resolve.candidates import pinned_version
 from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch, specifier_on
 from gpu_arch.resolve.publisher_index import settings_for
+from gpu_arch.toolkit.frameworks import framework_in
 from pip_gpu_arch.uv.index_edit import IndexEdit
 from pip_gpu_arch.uv.project_question import EditQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
@@ -59,8 +60,9 @@ class PrebuiltTrial:
                 arguments.has("--upgrade") and not self._first.answer.succeeded
             )
             folders = self._question.environment_folders() if self._keeps(framework) else []
-            if folders or framework in self._view.asked_for or not self._is_alone:
-                self.chosen = self._search.choose(names, self._limit, folders, upgrades, self._ask)
+            kept = framework_in(folders, self._context.rules)
+            if kept or framework in self._view.asked_for or not self._is_alone:
+                self.chosen = self._search.choose(names, self._limit, kept, upgrades, self._ask)
             if not self.chosen:
                 break
         return bool(self.chosen)
