@@ -1,6 +1,7 @@
 """Prebuilt wheels of extensions, in every command. A mirror on loopback has the real layout."""
 # ruff: noqa: F811
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ from gpu_arch.resolve.publisher_index import settings_for
 from tests.doctor.environments import catalog, cli, env, make_environment, site_catalog, wheels  # noqa: F401
 from tests.linking import compiled
 from tests.support.ecosystem import MIDDLE, NEW, OLD, cuda_packages
-from tests.support.hosts import Venv
+from tests.support.hosts import Venv, pip_folder
 from tests.support.packages import _tar, binary, sdist, torch_wheel, wheel
 from tests.support.server import PrebuiltIndex
 
@@ -142,6 +143,34 @@ def test_uv_add_records_the_source(prebuilt, mirror, uv, gpu_arch, driver, gpu, 
     assert cuda_packages(Path(".venv")) == pair, done.stderr
     assert 'causal-conv1d = {index = "prebuilt-cu12' in Path("pyproject.toml").read_text()
     uv("lock", "--check").check_returncode()
+
+
+def test_uv_add_leaves_other_platforms_their_sdist(prebuilt, uv, gpu_arch, driver):
+    Path("pyproject.toml").write_text(PROJECT % "")
+    done = gpu_arch("uv", "add", "torch", "torch-scatter", env=driver("8.6", "13.0"))
+    assert "torch-scatter==2.1.2+cu.12.4.torch.2.10" in cuda_packages(Path(".venv")), done.stderr
+    exported = uv("export", "--locked", "--no-hashes").stdout
+    assert re.search(r"(?m)^torch-scatter==2.1.2 ; .*sys_platform != 'linux'", exported), exported
+
+
+@pytest.mark.parametrize(
+    ("line", "user", "is_prebuilt"),
+    [
+        ("uv pip compile r.in -o pylock.toml", "", True),
+        ("uv pip compile r.in -o pylock.toml", "me:secret@", False),
+        ("uv pip compile r.in -o r.txt", "", False),
+        ("pip lock -r r.in -o pylock.toml", "me:secret@", False),
+    ],
+)
+def test_a_lock_needs_no_gpu_arch_and_holds_no_password(
+    prebuilt, uv, gpu_arch, driver, line, user, is_prebuilt
+):
+    Path("r.in").write_text("torch\ntorch-scatter\n")
+    mirror = {"GPU_ARCH_PREBUILT_INDEX": prebuilt.pattern.replace("://", f"://{user}")}
+    pip = {"PYTHONPATH": str(pip_folder("pip"))}
+    gpu_arch(*line.split(), env=driver("8.6", "13.0") | mirror | pip).check_returncode()
+    text = Path(line.split()[-1]).read_text()
+    assert ("+cu.12.4" in text, "secret" in text) == (is_prebuilt, False)
 
 
 def test_the_command_of_suggest_and_check_works_in_plain_uv(prebuilt, uv, cli):

@@ -169,6 +169,10 @@ class PrebuiltWheels:
         is_installed = framework in self._pip.installed
         if is_installed and (not is_asked_for or self._filter.installed_fits(framework)):
             kept = framework_in([self._pip.installed_files(framework).root], self._rules)
+        # A lock would hold the password of a wheel's URL.
+        is_lock = self._pip.asked(request.installer).invocation.installer[-1] == "lock"
+        if is_lock and "@" in self._install.context.settings.prebuilt_index:
+            return
         if not self._install.active or not (kept or is_asked_for or request.follows_dependencies):
             return
         upgrades = is_asked_for and request.upgrades

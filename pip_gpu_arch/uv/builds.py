@@ -256,8 +256,7 @@ class UvBuilds:
             has_changed = self._build.variables != self._extension.variables
             self._build = self._extension
             return f"with the compilers that {self._name} needs" if has_changed else None
-        # Any other failure would be the same without our switches.
-        return self._build.drop_switches() if speaks_of_cuda(failure.errors) else None
+        return self._build.drop_switches()
 
     def _lend_environment(self) -> dict[str, str]:
         """Let isolated builds import the environment's packages, after their own requirements."""

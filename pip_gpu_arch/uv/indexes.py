@@ -139,9 +139,13 @@ class Indexes:
         return names.isdisjoint([name, ":all:"]) and name not in self._explicit
 
     @property
+    def has_cutoff(self) -> bool:
+        """Whether there is an `exclude-newer`. uv does not apply it to the pages that we add."""
+        return bool(self._listing.cutoffs.usual)
+
+    @property
     def is_pypi(self) -> bool:
-        # uv applies no cutoff to the pages that we add.
-        if self._has_backend or self._listing.cutoffs.usual:
+        if self._has_backend or self.has_cutoff:
             return False
         return is_on_pypi(chain(self.usual, *self._explicit.values()), self._rules)
 

@@ -136,6 +136,13 @@ class CompileQuestion(Question):
     def new_names(self, start: float, expected: Collection[str] = ()) -> set[str]:
         return set(pins_in(self._written_pins()))
 
+    @property
+    def writes_addresses(self) -> bool:
+        """Whether the result is a `pylock.toml`, which names each file by its URL."""
+        return "pylock.toml" in self.arguments.values("--format") or self._output_file().endswith(
+            ".toml"
+        )
+
     def _written_pins(self) -> str:
         path = self._output_file()
         if not path.endswith(".toml") or not os.path.isfile(path):

@@ -16,6 +16,7 @@ from gpu_arch.evidence import contents_of
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of, version_of
 from gpu_arch.projects.fix import tables
+from gpu_arch.projects.fix.conditions import PLATFORMS, Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex
 from gpu_arch.projects.fix.pyproject import add_uv_index
 from gpu_arch.projects.fix.saved import with_text
@@ -25,6 +26,7 @@ from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch, specifier_on
 from gpu_arch.resolve.publisher_index import settings_for
 from gpu_arch.toolkit.frameworks import framework_in
 from pip_gpu_arch.uv.index_edit import IndexEdit
+from pip_gpu_arch.uv.pip_question import CompileQuestion
 from pip_gpu_arch.uv.project_question import EditQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.view import View
@@ -85,6 +87,13 @@ class PrebuiltTrial:
             return False
         if any(map(question.arguments.is_on, (*_OWN_FILES, "--offline", "--no-sources"))):
             return False
+        if indexes.has_cutoff:
+            return False
+        # A bare pin would lead nowhere without us, and a URL would hold any password.
+        if isinstance(question, CompileQuestion) and (
+            not question.writes_addresses or "@" in settings.prebuilt_index
+        ):
+            return False
         # A tool's receipt would keep the path of our page, which is gone when we end.
         takes_page = question.reads_pip_table and question.takes_links
         return (takes_page or self._is_add) and not any(one.no_index for one in indexes.usual)
@@ -130,7 +139,11 @@ class PrebuiltTrial:
         lines = [f"{wheel.name}=={wheel.version}" for wheel in found.wheels.values()]
         self.limits = Limits((f"{framework.name}=={version}", *lines))
         if isinstance(question, EditQuestion):
-            self.edit = _with_source(question.project_file, found)
+            self.edit = _with_source(question.project_file, found, self._scope)
+            if self._scope.spared:
+                self.limits = Limits(
+                    (self.limits.lines[0], *(f"{line} ; {self._scope.here}" for line in lines))
+                )
             question.edits = self.edit.after
         else:
             page = question.uv.write("prebuilt.html", [found.page()])
@@ -143,6 +156,15 @@ class PrebuiltTrial:
             return True  # a pin names the publisher's index, without which there is no solution
         return answer.succeeded and not any(map(self._is_held_back, self._view.asked_for))
 
+    @property
+    def _scope(self) -> Scope:
+        """The platforms that get the source. The others keep the sdist, if uv can lock that."""
+        if not self._first.answer.succeeded:
+            return Scope()
+        here = self._view.interpreter.markers
+        others = [platform.environment(here["python_version"]) for platform in PLATFORMS]
+        return Scope.sparing(others, here)
+
     def _is_held_back(self, name: str) -> bool:
         """Tell whether the choice costs an application its best release, which uv would not say."""
         rules, pin, limit = self._context.rules, self.trial.pins.get(name), self._limit(name)
@@ -154,13 +176,13 @@ class PrebuiltTrial:
         return bool(best and version_of(best.version) > version_of(pin.version))
 
 
-def _with_source(project_file: str, found: Prebuilt) -> IndexEdit:
+def _with_source(project_file: str, found: Prebuilt, scope: Scope) -> IndexEdit:
     """Return the edit that makes the prebuilt index the source of its packages alone."""
     path = os.path.realpath(project_file)
     before = Path(path).read_bytes()
     text = decode(before)
     document = tables.parse(text)
     index = NamedIndex(f"prebuilt-{found.tag}", redact(found.url), tuple(found.wheels))
-    add_uv_index(document, index, Edit(Listing()))
+    add_uv_index(document, index, Edit(Listing(), scope=scope))
     after = with_text(before, tables.file_text(path, text, document))
     return IndexEdit({path: before}, {path: after})
