@@ -47,8 +47,8 @@ def recorded(file: str, name: str) -> str:
     return f"Wrote the libraries that {name} needs into {file}."
 
 
-def not_added(cause: str) -> str:
-    return f"note: a missing library could not be added: {cause}"
+def tried_in_vain(cause: str) -> str:
+    return f"That was tried just now, and failed: {cause}"
 
 
 def would_add(flaw: Flaw, is_applied: bool) -> str:

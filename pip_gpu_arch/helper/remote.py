@@ -18,6 +18,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.source import CHUNK
 from gpu_arch.base.terminal import printable
+from gpu_arch.errors import GpuArchError
 from gpu_arch.judge.sets import Member
 from gpu_arch.judge.sources import OfferedFile
 from gpu_arch.judge.wheels import Distribution, artifact_of
@@ -179,8 +180,11 @@ class RemotePip:
     def install_more(
         self, requirements: Sequence[str], constraints: Sequence[str], options: Sequence[str]
     ) -> bool:
-        """Have a second pip install into the same place, from the same indexes."""
-        return bool(self._channel.call("install_more", requirements, constraints, options))
+        """Have a second pip install into the same place. Raise GpuArchError if it fails."""
+        cause = self._channel.call("install_more", requirements, constraints, options)
+        if cause:
+            raise GpuArchError(cause)
+        return True
 
     def project_files(self, name: str) -> ProjectFiles:
         from gpu_arch.net.index import ProjectFiles

@@ -15,7 +15,6 @@ from typing import Any
 
 from . import ToolLocation
 from .asked import options_of
-from .messages import tell
 
 #: Set for the second pip, which leaves the look at the disk to the first.
 SECOND_PIP = "_GPU_ARCH_SECOND_PIP"
@@ -50,8 +49,8 @@ class SecondPip:
 
     def install(
         self, requirements: Sequence[str], constraints: Sequence[str], options: Sequence[str]
-    ) -> bool:
-        """Return whether it has succeeded. If not, only its first error is shown."""
+    ) -> str:
+        """Return its first error, which is empty if it has succeeded."""
         words = ["install", "--disable-pip-version-check", "--no-warn-conflicts", *options]
         for name, _, typed in options_of(self._command.parser, self._arguments):
             words += typed if name in _KEPT else []
@@ -71,11 +70,10 @@ class SecondPip:
                 command, env=variables, stdout=2, stderr=subprocess.PIPE, check=False
             )
         errors = done.stderr.decode(errors="replace")
-        if done.returncode == 0:
-            sys.stderr.write(errors)
-        elif "ERROR: " in errors:
-            tell("note: a second pip failed: " + errors.partition("ERROR: ")[2].splitlines()[0])
-        return done.returncode == 0
+        if done.returncode:
+            return errors.partition("ERROR: ")[2].partition("\n")[0] or "pip gave no reason"
+        sys.stderr.write(errors)
+        return ""
 
     def _index_lines(self) -> list[str]:
         """Name the places that the first pip searched, whether by a setting or by a file's line."""

@@ -11,9 +11,9 @@ from functools import partial
 from gpu_arch.base import terminal
 from gpu_arch.base.names import normalize, required_name
 from gpu_arch.context import Context
+from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.flaw import Flaw
-from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report import on_disk
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Arguments, names_of_options, parse
 from pip_gpu_arch.uv.folders import content_of, prefix_of, records_in, version_in
@@ -83,7 +83,10 @@ class Finishing:
         is_dry_run = self._arguments.has("--dry-run")
         for flaw in forecast if not self._view.settings.flag("no-deps") else ():
             may_edit = not is_dry_run and self._arguments.command[0] in ("add", "lock")
-            if may_edit and self._add_to_project(flaw.additions, flaw.culprit.name):
+            is_added = False
+            with contextlib.suppress(GpuArchError):  # the user is then told to add it
+                is_added = may_edit and self._add_to_project(flaw.additions, flaw.culprit.name)
+            if is_added:
                 say(on_disk.added(flaw, 0))
             else:
                 say(on_disk.would_add(flaw, is_dry_run and self._may_add))
@@ -142,8 +145,7 @@ class Finishing:
         second.is_second = True
         first = second.ask_first()
         if not first.answer.succeeded:
-            say(on_disk.not_added(shown(first.answer.cause)))
-            return False
+            raise GpuArchError(first.answer.cause)
         # The user may have excluded or overridden a library.
         present = {*first.pins, *records_in(self._question.folders())}
         named = {normalize(required_name(text)) for text in second.requirements}

@@ -188,6 +188,12 @@ def test_where_nothing_may_be_added_the_user_is_told(shell, line):
     assert (names(), "which nothing here provides" in done.said[-1]) == (["speech_gpu"], True)
 
 
+@pytest.mark.parametrize("install", ["$PIP install -q", "uv pip install"])
+def test_an_addition_that_fails_is_told_with_its_cause(shell, install):
+    done = shell(f"{BARRED}; {install} -r r.txt")
+    assert (done.stdout, "tried just now, and failed: " in done.stderr) == ("", True)
+
+
 def test_a_wheel_that_would_overwrite_anothers_files_is_not_added(shell):
     done = shell("uv pip install speech-gpu nvidia-cublas-cu11")
     assert names() == ["nvidia_cublas_cu11", "speech_gpu"]

@@ -134,12 +134,9 @@ def test_a_workspace_with_an_unfit_lock_is_cured_from_its_root(commands, require
     Path("pyproject.toml").write_text(root + '[tool.uv.workspace]\nmembers = ["member"]\n')
     commands.uv("lock").check_returncode()
     words = advised(commands.filtered_uv("sync", "--all-packages").stderr)
-    if words[0] == "fix":
-        assert (words[1], commands.ours(*words).code) == ("member/pyproject.toml", 0)
-    else:
-        assert advised(commands.ours("fix", "pyproject.toml").out) == words
-        commands.filtered_uv(*words[1:]).check_returncode()
-    assert "+ torch==2.7.1" in commands.uv("sync", "--all-packages").stderr
+    assert (words[:2], commands.ours(*words).code) == (["fix", "--sync"], 0)
+    again = commands.uv("sync", "--all-packages", "--locked", "--reinstall-package", "torch")
+    assert "~ torch==2.7.1" in again.stderr
 
 
 def test_details_come_with_v_and_an_index_that_is_off_is_not_named(commands, run):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gpu_arch.base.names import CONDA, PYPI
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
+from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
 from gpu_arch.judge.decision import Action, Situation, action_for, flaws
@@ -23,6 +24,7 @@ from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.linking import preload
 from gpu_arch.linking.facts import is_named_for_cuda
 from gpu_arch.linking.inspection import is_cuda_involved, update_preloads
+from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report import on_disk
 from gpu_arch.report.commands import PIP
 
@@ -32,7 +34,10 @@ _ORDER = (Action.RESTORE, Action.ADD, Action.PRELOAD)
 
 
 class Finisher(NamedTuple):
-    """What an installer can do after its install. A step returns whether it has succeeded."""
+    """What an installer can do after its install.
+
+    A step returns whether it was taken, and raises GpuArchError if it has failed.
+    """
 
     #: How the user would type an install into the same place.
     command: Sequence[str] = PIP
@@ -102,6 +107,8 @@ class _Finishing:
         self._finisher = finisher
         self._packages: list[Installed] = []
         self._messages: list[str] = []
+        #: For a flaw, why its step has failed.
+        self._failures: dict[str, str] = {}
 
     def run(self) -> list[str]:
         if not self._involves_cuda() or not self._context.machine.gpus:
@@ -120,8 +127,11 @@ class _Finishing:
                 break
             action, flaw = min(due, key=lambda step: _ORDER.index(step[0]))
             tried.add((action, str(flaw)))
-            if self._take(action, flaw):
-                releases = self._look()
+            try:
+                if self._take(action, flaw):
+                    releases = self._look()
+            except GpuArchError as error:
+                self._failures[str(flaw)] = on_disk.tried_in_vain(shown(str(error)))
 
         # A package or a library that has changed may need less than the preload file holds.
         if (
@@ -204,7 +214,7 @@ class _Finishing:
         return False
 
     def _warnings(self, releases: ReleaseSet) -> list[str]:
-        machine, rules, finisher = self._context.machine, self._context.rules, self._finisher
+        machine, rules = self._context.machine, self._context.rules
         # The flaws that metadata alone shows were reported before the download.
         resolved = ReleaseSet(Member(member.package) for member in releases)
         told = set()
@@ -216,17 +226,12 @@ class _Finishing:
             if flaw.mend is Mend.REINSTALL and not flaw.fails:
                 continue  # only the doctor reports shared files that do no harm
             if (flaw.needs_files or flaw.of_kernels) and tuple(map(str, flaw.involved)) not in told:
-                is_direct = flaw.mend is Mend.REINSTALL and self._is_from_elsewhere(
-                    self._installed(flaw.culprit)
-                )
-                warnings.append(
-                    on_disk.warning(
-                        flaw,
-                        ("uv", "add")
-                        if finisher.is_locked and flaw.additions
-                        else finisher.command,
-                        is_direct,
-                        finisher.is_verbose,
-                    )
-                )
+                warnings.append(self._warning(flaw))
         return warnings
+
+    def _warning(self, flaw: Flaw) -> str:
+        finisher, culprit = self._finisher, self._installed(flaw.culprit)
+        is_direct = flaw.mend is Mend.REINSTALL and self._is_from_elsewhere(culprit)
+        command = ("uv", "add") if finisher.is_locked and flaw.additions else finisher.command
+        warning = on_disk.warning(flaw, command, is_direct, finisher.is_verbose)
+        return "\n".join(filter(None, [warning, self._failures.get(str(flaw))]))
