@@ -20,4 +20,4 @@ def test_a_missing_dll_is_added_and_loads(uv_venv, project):
     assert uv_venv('python -c "import app"').stdout == "loaded\n"
     for path in uv_venv.site_packages.glob("_gpu_arch_preload.*"):
         path.unlink()
-    uv_venv('python -c "import app"', code=1)
+    uv_venv('python -c "import app" 2>nul', code=1)

@@ -47,20 +47,20 @@ def test_a_repair_is_refused_while_a_program_has_torch_loaded(uv_venv):
     assert uv_venv("torchrun").stdout == f"torchrun of {OLD}\n"
 
 
-def test_cuda_11s_runtime_is_missed_until_it_is_on_the_path(uv_venv, tmp_path):
+def test_cuda_11s_runtime_is_missed_even_if_it_is_on_the_path(uv_venv, tmp_path):
     torch_wheel(tmp_path, OLD, "old", {"torch/lib/c10.dll": (LINKED / "c10.dll").read_bytes()})
     files = {"ext/_C.pyd": (LINKED / "extension.pyd").read_bytes()}
     wheel(tmp_path, "ext", "1", files, ["torch"], tag=WINDOWS)
     uv_venv(f'uv pip install --no-index --find-links "{tmp_path}" ext')
     extension = uv_venv.site_packages / "ext/_C.pyd"
-    load = f"python -c \"import ctypes, torch; ctypes.CDLL(r'{extension}', winmode=0)\" 2>nul"
+    load = f"python -c \"import ctypes, torch; ctypes.CDLL(r'{extension}')\" 2>nul"
 
     uv_venv(load, code=1)
     assert "cudart64_110.dll" in uv_venv.doctor()["links.ext"]["summary"]
 
     with_runtime = [uv_venv.python.parent, LINKED]
-    uv_venv(load, path=with_runtime)
-    assert "links.ext" not in uv_venv.doctor(path=with_runtime)
+    uv_venv(load, path=with_runtime, code=1)
+    assert "links.ext" in uv_venv.doctor(path=with_runtime)
 
 
 def test_fix_keeps_a_file_as_powershell_saved_it_and_uv_then_installs_a_fit(uv_venv, project):
