@@ -96,7 +96,7 @@ class _Role(Enum):
 
 
 #: Restoring comes first, since the files of another build tell nothing of what this one needs.
-_STEPS = (Action.RESTORE, Action.ADD, Action.PRELOAD)
+STEPS = (Action.RESTORE, Action.ADD, Action.PRELOAD)
 #: The first action of a row that suits the flaw, and that the situation allows, is taken.
 _ACTIONS = {
     (Strength.FILTER, _Role.CAUSES): (Action.RETRY, Action.REFUSE, Action.WARN),
@@ -105,7 +105,7 @@ _ACTIONS = {
     (Strength.PREFER, _Role.CAUSES): (Action.RETRY, Action.WARN),
     (Strength.PREFER, _Role.NO_DEPS): (Action.RETRY, Action.WARN),
     (Strength.PREFER, _Role.LEAVES_BEHIND): (Action.RETRY, Action.WARN),
-    (Strength.WARN, _Role.CAUSES): (*_STEPS, Action.WARN),
+    (Strength.WARN, _Role.CAUSES): (*STEPS, Action.WARN),
     (Strength.WARN, _Role.NO_DEPS): (Action.RESTORE, Action.PRELOAD, Action.WARN),
     (Strength.WARN, _Role.LEAVES_BEHIND): (Action.RESTORE, Action.PRELOAD, Action.WARN),
 }

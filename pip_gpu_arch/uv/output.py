@@ -125,12 +125,6 @@ class Answer(NamedTuple):
         return not self.succeeded and bool(re.search(_FAILED_BUILD, self.errors))
 
     @property
-    def failed_package(self) -> str | None:
-        """The package whose build failed. A folder has no name until its metadata is built."""
-        match = re.search(_FAILED_BUILD, self.errors)
-        return match["name"] if match else None
-
-    @property
     def unmet_builds(self) -> set[str]:
         """The packages that an error names for a failed build, or with a local version."""
         failed = re.findall(r"Failed to (?:download and )?build `([\w.-]+)==", self.errors)

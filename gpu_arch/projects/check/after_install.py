@@ -15,7 +15,7 @@ from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import Installed, installed_names, installed_packages
-from gpu_arch.judge.decision import Action, Situation, action_for, flaws
+from gpu_arch.judge.decision import STEPS, Action, Situation, action_for, flaws
 from gpu_arch.judge.disk import cuda_contents, installed_set
 from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.kinds.loading import harmless
@@ -29,8 +29,6 @@ from gpu_arch.report import on_disk
 from gpu_arch.report.commands import PIP
 
 _SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")
-#: Each step may bring the next flaw to light, so this is the order in which they are taken.
-_ORDER = (Action.RESTORE, Action.ADD, Action.PRELOAD)
 
 
 class Finisher(NamedTuple):
@@ -54,7 +52,7 @@ class Finisher(NamedTuple):
     @property
     def steps(self) -> list[Action]:
         abilities = (self.restore, self.add, self.may_preload)
-        return [step for step, is_able in zip(_ORDER, abilities, strict=True) if is_able]
+        return [step for step, is_able in zip(STEPS, abilities, strict=True) if is_able]
 
 
 def finish_install(
@@ -121,11 +119,11 @@ class _Finishing:
             machine, rules = self._context.machine, self._context.rules
             found = [*flaws(releases, machine, rules), *harmless(releases, machine, rules)]
             steps = [(action_for(flaw, situation), flaw) for flaw in found]
-            due = [step for step in steps if step[0] in _ORDER]
+            due = [step for step in steps if step[0] in STEPS]
             due = [(action, flaw) for action, flaw in due if (action, str(flaw)) not in tried]
             if not due:
                 break
-            action, flaw = min(due, key=lambda step: _ORDER.index(step[0]))
+            action, flaw = min(due, key=lambda step: STEPS.index(step[0]))
             tried.add((action, str(flaw)))
             try:
                 if self._take(action, flaw):
