@@ -44,9 +44,12 @@ def unbuildable(folder, name, version):
 def folders(_ecosystem, tmp_path_factory):
     own = shutil.copytree(_ecosystem[0], tmp_path_factory.mktemp("pypi") / "files")
     unbuildable(own, "causal-conv1d", "1.7.0")
+    unbuildable(own, "mmcv", "2.2.0")
     unbuildable(own, "mamba-ssm", "2.3.0")
     torch_wheel(own, "2.14.1", NEW, "13.0")
     sdist(own, "torch-scatter", "2.1.2")
+    torch_wheel(own, "2.15.0", NEW, "13.0")
+    wheel(own, "latest-app", "1", requires=["torch==2.15.0"])
     wheel(own, "speech", "1", requires=["causal-conv1d"])
     wheel(own, "pinned-app", "1", requires=["torch==2.7.1"])
     wheel(own, "new-app", "1", requires=["torch"])
@@ -61,6 +64,8 @@ def folders(_ecosystem, tmp_path_factory):
     extension(built, "causal-conv1d", "1.6.0+cu.13.0.torch.2.16", "cpu", "2.16")
     extension(built, "mamba-ssm", "2.2.0+cu.12.4.torch.2.10", MIDDLE, "2.10", ["causal-conv1d"])
     extension(built, "torch-scatter", "2.1.2+cu.12.4.torch.2.10", NEW, "2.10")
+    extension(built, "mmcv", "2.2.0+cu.13.0.torch.2.15", NEW, "2.15")
+    extension(built, "mmcv", "2.2.0+cu.12.4.torch.2.10", MIDDLE, "2.10")
     wheel(built, "unrelated", "99+cu.12.4.torch.2.10")
     return own, built
 
@@ -153,6 +158,55 @@ def test_uv_add_leaves_other_platforms_their_sdist(prebuilt, uv, gpu_arch, drive
     assert re.search(r"(?m)^torch-scatter==2.1.2 ; .*sys_platform != 'linux'", exported), exported
 
 
+@pytest.mark.parametrize("change", ["torch==2.15.0", "latest-app"])
+def test_a_recorded_source_follows_torch(prebuilt, uv, gpu_arch, driver, change):
+    Path("pyproject.toml").write_text(PROJECT % "")
+    gpu_arch("uv", "add", "torch<2.15", "mmcv", "--no-sync", env=driver("8.6", "13.0"))
+    assert "prebuilt-cu124" in Path("pyproject.toml").read_text()
+    Path("pyproject.toml").write_text(Path("pyproject.toml").read_text().replace("<2.15", ""))
+    done = gpu_arch("uv", "add", change, env=driver("8.6", "13.0"))
+    assert "mmcv==2.2.0+cu.13.0.torch.2.15" in cuda_packages(Path(".venv")), done.stderr
+    assert "cu124" not in Path("pyproject.toml").read_text()
+    uv("lock", "--check").check_returncode()
+
+
+def test_a_recorded_source_goes_only_if_it_is_in_the_way(prebuilt, uv, gpu_arch, driver):
+    project, gpu = Path("pyproject.toml"), driver("8.6", "13.0")
+    project.write_text(PROJECT % "")
+    gpu_arch("uv", "add", "torch", "torch-scatter", env=gpu).check_returncode()
+    recorded = project.read_text()
+    assert gpu_arch("uv", "add", "torch==1.0", env=gpu).returncode == 1
+    assert project.read_text() == recorded
+
+    done = gpu_arch("uv", "add", "torch==2.16.0", env=gpu)
+    assert cuda_packages(Path(".venv")) == "torch-scatter==2.1.2 torch==2.16.0", done.stderr
+    assert "prebuilt" not in project.read_text()
+
+
+def test_uv_add_writes_no_password_and_no_source_that_needs_one(prebuilt, uv, gpu_arch, driver):
+    Path("pyproject.toml").write_text(PROJECT % "")
+    answer = prebuilt.fault
+    prebuilt.fault = lambda asked: (
+        answer(asked) if asked.headers["Authorization"] else asked.reply(401) or True
+    )
+    mirror = {"GPU_ARCH_PREBUILT_INDEX": prebuilt.pattern.replace("://", "://me:secret@")}
+    variables = driver("8.6", "13.0") | mirror
+    done = gpu_arch("uv", "add", "torch", "torch-scatter", env=variables)
+    assert (done.returncode, "password" in done.stderr) == (0, True), done.stderr
+    assert "secret" not in done.stderr
+    assert "prebuilt" not in Path("pyproject.toml").read_text()
+
+
+def test_fix_leaves_other_platforms_an_sdist_that_can_be_locked(prebuilt, uv, cli):
+    Path("pyproject.toml").write_text(PROJECT % '"torch-scatter"')
+    uv("lock").check_returncode()
+    Path("pyproject.toml").write_text(PROJECT % '"torch", "torch-scatter"')
+    said = cli("fix", "pyproject.toml", "--write", *AMPERE)
+    exported = uv("export", "--no-hashes").stdout
+    assert "torch-scatter==2.1.2+cu.12.4.torch.2.10" in exported, said
+    assert re.search(r"(?m)^torch-scatter==2.1.2 ; .*sys_platform != 'linux'", exported), exported
+
+
 @pytest.mark.parametrize(
     ("line", "user", "is_prebuilt"),
     [
@@ -221,21 +275,24 @@ def test_a_fixed_file_works_in_plain_uv(prebuilt, uv, cli, name, text, command):
     assert "needs no change" in cli("fix", name, *AMPERE).out
 
 
+@pytest.mark.parametrize(
+    ("old_symbol", "old_need"), [(compiled.OLD, "torch"), (compiled.NEW, "torch==2.6.*")]
+)
 def test_the_doctor_replaces_an_extension_that_was_built_for_another_torch(
-    env, tmp_path, monkeypatch
+    env, tmp_path, monkeypatch, old_symbol, old_need
 ):
     env._wheels = tmp_path / "earlier"
     files = compiled.torch_files(compiled.NEW) | {"torch/version.py": "cuda = '12.4'\n"}
     files["torch/lib/libtorch_cuda.so"] = binary(MIDDLE)
     wheel(env._wheels, "torch", "2.7.1", files, tag=TAG)
-    for folder, version, symbol in (
-        (env._wheels, "2.1.2", compiled.OLD),
-        (tmp_path / "built", "2.1.2+cu.12.4.torch.2.7", compiled.NEW),
+    for folder, version, symbol, need in (
+        (env._wheels, "2.1.2", old_symbol, old_need),
+        (tmp_path / "built", "2.1.2+cu.12.4.torch.2.7", compiled.NEW, "torch==2.7.*"),
     ):
         files = compiled.extension_files("torch_scatter", symbol)
         files["torch_scatter/kernels.so"] = binary(MIDDLE)
-        wheel(folder, "torch-scatter", version, files, ["torch"], tag=TAG)
-    env.install("torch-scatter")
+        wheel(folder, "torch-scatter", version, files, [need], tag=TAG)
+    env.install("--no-deps", "torch", "torch-scatter")
     monkeypatch.delenv("UV_FIND_LINKS")
     monkeypatch.delenv("PIP_FIND_LINKS")
     server = PrebuiltIndex(tmp_path / "built")

@@ -28,10 +28,10 @@ from gpu_arch.judge.disk import installed_set
 from gpu_arch.linking import preload
 from gpu_arch.linking.inspection import update_preloads
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import allows
+from gpu_arch.packages.interpreter import allows, specifier_on
 from gpu_arch.report.words import listed, why
 from gpu_arch.resolve.offers import Offers
-from gpu_arch.resolve.prebuilt import PrebuiltSearch, specifier_on
+from gpu_arch.resolve.prebuilt import PrebuiltSearch
 from gpu_arch.toolkit.frameworks import framework_in
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")

@@ -12,6 +12,7 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from gpu_arch.base.names import normalize
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.platforms import ANY_PLATFORM, this_platform
 
@@ -148,3 +149,12 @@ class Interpreter:
             wheel.build.zfill(9),
             wheel.filename,
         )
+
+
+def specifier_on(name: str, requirements: Iterable[Requirement]) -> SpecifierSet:
+    """Return the range that all the requirements on a package allow."""
+    specifier = SpecifierSet()
+    for requirement in requirements:
+        if normalize(requirement.name) == name:
+            specifier &= requirement.specifier
+    return specifier

@@ -56,6 +56,13 @@ def pdm_source_is_everywhere(packages: Sequence[str]) -> str:
     return f"PDM will look for {listed(packages)} only there, on every platform."
 
 
+def prebuilt_is_everywhere(packages: Sequence[str]) -> str:
+    return (
+        f"Only Linux has prebuilt wheels of {listed(packages)}. To leave other platforms the "
+        "source, lock the project with it first."
+    )
+
+
 def cannot_try_an_edit(cause: str) -> str:
     return f"it does not fit, and no edit can be tried, since {cause}"
 

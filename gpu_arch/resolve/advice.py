@@ -24,7 +24,7 @@ from gpu_arch.model import CudaVersion, Gpu, Machine
 from gpu_arch.net.deadline import Deadline
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import allows, release_of, version_of
+from gpu_arch.packages.interpreter import allows, release_of, specifier_on, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report.words import listed
 from gpu_arch.resolve.offers import Offers
@@ -172,7 +172,7 @@ class Advice:
         is_held = listing.options.no_index or any(asked.hashes for asked in self.request)
         if not (names and context.settings.prebuilt_index and context.opener) or is_held:
             return fit
-        from gpu_arch.resolve.prebuilt import PrebuiltSearch, specifier_on
+        from gpu_arch.resolve.prebuilt import PrebuiltSearch
 
         def files(name: str) -> list[Artifact]:
             offer = planner.offers.first_of(

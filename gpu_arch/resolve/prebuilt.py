@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.locations import is_url, redact
-from gpu_arch.base.names import PYPI, normalize
+from gpu_arch.base.names import PYPI
 from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.judge.filter import Assessment
@@ -31,6 +31,7 @@ from gpu_arch.resolve.publisher_index import IndexChoice
 
 #: Like `+cu.13.0.torch.2.13`, `+cu128torch2.7` and `+cu12.8torch2.7.1cxx11abiTRUE`.
 _LABEL = re.compile(r"cu\.?(\d\d)\.?(\d)\.?[a-z]+\.?(\d+(?:\.\d+)+)(?:cxx11abi(true|false))?")
+INDEX_PREFIX = "prebuilt-"
 #: Each wheel is downloaded to be judged, so a project is given up after this many misfits.
 _MOST_MISFITS = 3
 #: The name, version and CUDA of an environment's framework, as `framework_in` finds them.
@@ -54,6 +55,11 @@ class Prebuilt(NamedTuple):
     tag: str
     wheels: Mapping[str, Artifact]
 
+    @property
+    def index_name(self) -> str:
+        """The name that a project's file gives to the index."""
+        return INDEX_PREFIX + self.tag
+
     def link(self, name: str) -> str:
         return f"{self.wheels[name].location}#sha256={self.wheels[name].sha256}"
 
@@ -73,14 +79,6 @@ class Prebuilt(NamedTuple):
         return f"{wheels}, prebuilt for {name} {version}, from {redact(self.url)}"
 
 
-def specifier_on(name: str, requirements: Iterable[Requirement]) -> SpecifierSet:
-    specifier = SpecifierSet()
-    for requirement in requirements:
-        if normalize(requirement.name) == name:
-            specifier &= requirement.specifier
-    return specifier
-
-
 class PrebuiltSearch:
     """The search of one command. `files` lists what the user's indexes have of a package."""
 
@@ -98,7 +96,7 @@ class PrebuiltSearch:
         self._source = rule.prebuilt
         self._context = context.fetching_with(opener)
         self._probing = context.probing_with(opener)
-        self._index = IndexChoice(context, opener)
+        self.index = IndexChoice(context, opener)
         self._interpreter = interpreter
         self._files = files
         self._misfits: set[Artifact] = set()
@@ -204,7 +202,7 @@ class PrebuiltSearch:
         wheels = {}
         for name, specifier in wanted.items():
             suitable = []
-            for wheel in self._index.wheels_at(f"{url}/{name}/"):
+            for wheel in self.index.wheels_at(f"{url}/{name}/"):
                 is_open = wheel not in self._misfits and misfits[name] < _MOST_MISFITS
                 if is_open and wheel.name == name and self._suits(wheel, framework, tag):
                     suitable.append(wheel)
@@ -231,7 +229,7 @@ class PrebuiltSearch:
         """Judge a wheel by its bytes, since a label can be wrong."""
         contents = contents_of(wheel, self._context, Effort.READ_WHOLE)
         if contents.error:
-            self._index.give_up(str(contents.error).partition("; ")[0])
+            self.index.give_up(str(contents.error).partition("; ")[0])
         member = Member(Package(PYPI, wheel.name, wheel.version, requires=contents.requires))
         needs = [need for need in member.requirements_on(self.framework) if not need.marker]
         fits = (

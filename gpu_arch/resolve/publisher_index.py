@@ -126,14 +126,14 @@ class IndexChoice:
         self._versions_at = versions_at
         self._wheels: dict[str, list[Artifact]] = {}
         self._offer_at = cache(self._read)
-        self._has_failed = False
+        self.has_failed = False
         #: The URL of the chosen index.
         self.url = ""
 
     def choose(self, rule: Rule, tags: Iterable[str]) -> None:
         """Take the first of some indexes, such as `cu126`, that has the project."""
         urls = []
-        for tag in () if self._has_failed else islice(tags, _INDEXES_TRIED):
+        for tag in () if self.has_failed else islice(tags, _INDEXES_TRIED):
             urls.append(self._context.publisher_index_url(rule, tag))
             if self._offer_at(f"{urls[-1]}/{rule.pypi[0]}/"):
                 self.url = urls[-1]
@@ -147,23 +147,23 @@ class IndexChoice:
 
     def give_up(self, cause: str) -> None:
         """Use no index for the rest of the command, and warn once."""
-        if not self._has_failed:
+        if not self.has_failed:
             self._context.say(f"warning: {cause}, so your own index is used")
-        self._has_failed, self.url = True, ""
+        self.has_failed, self.url = True, ""
 
     def wheels_at(self, page: str) -> list[Artifact]:
         """List a page's wheels, under the deadline. After a failure, no page has any."""
-        if page not in self._wheels and not self._has_failed and self._context.opener:
+        if page not in self._wheels and not self.has_failed and self._context.opener:
             try:
                 self._wheels[page] = _wheels_at(page, self._context.opener)
             except FetchError as error:
                 # The error's advice is for an address that the user has typed.
                 self.give_up(str(error).partition("; ")[0])
-        return [] if self._has_failed else self._wheels[page]
+        return [] if self.has_failed else self._wheels[page]
 
     def _read(self, page: str) -> IndexOffer | None:
         everywhere = [wheel.version for wheel in self.wheels_at(page)]
-        if self._has_failed or (is_url(page) and not everywhere):
+        if self.has_failed or (is_url(page) and not everywhere):
             return None
         here = list(dict.fromkeys(self._versions_at(page)))
 

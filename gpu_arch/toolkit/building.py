@@ -9,8 +9,10 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from gpu_arch.base.names import PYPI
 from gpu_arch.base.terminal import command_line
@@ -22,6 +24,7 @@ from gpu_arch.evidence import contents_of
 from gpu_arch.model import Capability, Machine, judge
 from gpu_arch.model.archlist import parse_archlist
 from gpu_arch.packages.artifact import Artifact
+from gpu_arch.packages.interpreter import specifier_on
 from gpu_arch.report.words import listed
 from gpu_arch.toolkit.answer import Compilers
 from gpu_arch.toolkit.demand import Fault, Framework
@@ -211,7 +214,11 @@ class CudaBuild:
         cure = compilers.cure(names_cuda=True)
         return [f"warning: the CUDA code of {name} cannot be built: {compilers.trouble}.\n{cure}"]
 
-    def warnings_of_no_kernels(self, name: str, options: str) -> list[str]:
+    @property
+    def lacks_compiler(self) -> bool:
+        return bool(self._compilers.trouble)
+
+    def warnings_of_no_kernels(self, name: str, options: str, is_cached: bool = False) -> list[str]:
         """Warn that CUDA sources gave no kernels. `options` make the installer build anew."""
         compilers = self._compilers
         if not self._context.machine.gpus or not self._is_compiled(name):
@@ -219,6 +226,8 @@ class CudaBuild:
         lines = [f"warning: {name} has CUDA sources, but was built with no GPU code."]
         if compilers.trouble:
             lines += [compilers.cure(names_cuda=True), f"Then install it again, with {options}"]
+        elif is_cached:
+            lines.append(f"That wheel came from the cache. To build it anew, add {options}")
         else:
             lines.append("Its build may need an option for CUDA. -v shows the build's output.")
         return ["\n".join(lines)]
@@ -310,9 +319,10 @@ def explain_compiler(output: str, compilers: Compilers) -> list[str]:
     return [f"the build failed because {cause}.", compilers.cure(names_cuda=True)]
 
 
-def explain_absence(framework: str, install: Sequence[str]) -> str:
+def explain_absence(framework: str, install: Sequence[str], asked: Iterable[Requirement]) -> str:
     """Word the cure for a build that imports a framework which the environment lacks."""
+    wanted = f"{framework}{specifier_on(framework, asked)}"
     return (
         f"the build failed because it imports {framework}, which must be installed before it.\n"
-        f"First run: {command_line([*install, framework])}"
+        f"First run: {command_line([*install, wanted])}"
     )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -19,11 +21,13 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, release_of, version_of
 from gpu_arch.projects.check.wheel import beside_environment
 from gpu_arch.report.words import why
-from gpu_arch.toolkit.building import SourceBuild, explain_absence, lacks_module
+from gpu_arch.toolkit.building import CudaBuild, SourceBuild, explain_absence, lacks_module
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import printable_lines
-from pip_gpu_arch.hook.cuda_code import has_kernel_sources
+from pip_gpu_arch.hook.cuda_code import NO_COMPILER_MARK, has_kernel_sources
+
+_BUILD_ANEW = "--force-reinstall --no-deps --no-cache-dir"
 
 
 class PipBuilds:
@@ -61,12 +65,18 @@ class PipBuilds:
         self, source: str, name: str, output: str, wheel: str | None
     ) -> list[str]:
         build = self._builds[source]
-        remarks = []
+        remarks, is_left_out = [], False
         if build.has_compiled(output, wheel):
             remarks = build.messages
         elif wheel and has_kernel_sources(source):
-            options = "--force-reinstall --no-deps --no-cache-dir"
-            remarks = build.warnings_of_no_kernels(name, options)
+            remarks = build.warnings_of_no_kernels(name, _BUILD_ANEW)
+            is_left_out = bool(remarks) and build.lacks_compiler
+        if wheel:
+            with contextlib.suppress(OSError):
+                mark = Path(wheel).with_name(NO_COMPILER_MARK)
+                mark.unlink(missing_ok=True)
+                if is_left_out:
+                    mark.touch()
         return list(map(printable_lines, remarks))
 
     def remarks_on_failure(self, source: str, output: str, folders: list[str]) -> list[str]:
@@ -75,7 +85,8 @@ class PipBuilds:
         if lacks_module(output, self._framework) and not self._staying_release(folders):
             installer = self._filter.request.installer
             options = self._context.machine_options if installer[0] == "gpu-arch" else ()
-            return [printable_lines(explain_absence(self._framework, [*installer, *options]))]
+            cure = explain_absence(self._framework, [*installer, *options], self._users_ranges())
+            return [printable_lines(cure)]
         return list(map(printable_lines, self._builds[source].remarks_on_failure(output)))
 
     def without_switches(self, source: str) -> dict[str, str] | None:
@@ -180,15 +191,26 @@ class PipBuilds:
 
     # pip's cache.
 
-    def is_stale(self, fields: Sequence[Any], folders: list[str]) -> bool:
+    def is_stale(self, fields: Sequence[Any], folders: list[str], is_marked: bool) -> bool:
         """Tell whether a wheel in pip's cache was built for another GPU or framework."""
         if not self._may_choose:
             return False
         wheel = artifact_of(Distribution(*fields))
-        reason = self._misfit(wheel) or self._mismatch(wheel, folders)
+        reason = self._lacked_compiler(wheel, folders) if is_marked else None
+        reason = reason or self._misfit(wheel) or self._mismatch(wheel, folders)
         if reason:
             self._context.say(f"building {wheel} again, since the wheel in pip's cache {reason}")
         return bool(reason)
+
+    def _lacked_compiler(self, wheel: Artifact, folders: list[str]) -> str | None:
+        """Say why a wheel with no kernels is worth another build. If it is not, warn again."""
+        framework = framework_in(folders, self._context.rules)
+        build = CudaBuild(self._context, framework, folders, os.environ)
+        if not build.lacks_compiler:
+            return "was built when no CUDA compiler served"
+        for warning in build.warnings_of_no_kernels(wheel.name, _BUILD_ANEW):
+            self._context.say(warning)
+        return None
 
     def _misfit(self, wheel: Artifact) -> str | None:
         rule = self._filter.rules.of(wheel.ecosystem, wheel.name)

@@ -18,7 +18,7 @@ from gpu_arch.catalog.store import Catalog
 from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.judge.sources import OfferedFile, Sources, is_known_project
 from gpu_arch.judge.wheels import Distribution, artifact_of
-from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.packages.interpreter import release_of, specifier_on, version_of
 from gpu_arch.resolve.publisher_index import (
     IndexChoice,
     IndexOffer,
@@ -183,8 +183,6 @@ class PrebuiltWheels:
                 self._own.update(need.specifier)
 
     def _limit(self, name: str) -> SpecifierSet:
-        from gpu_arch.resolve.prebuilt import specifier_on
-
         specifier, installed = specifier_on(name, self._demands), self._pip.installed.get(name)
         if name in self._open and installed and allows(str(specifier), installed):
             return specifier & f">={release_of(installed)}"  # an upgrade must not go back

@@ -16,6 +16,8 @@ from itertools import islice
 
 from .candidates import normalize
 
+#: An empty file beside a wheel in pip's cache, whose CUDA code no compiler could build.
+NO_COMPILER_MARK = "gpu-arch-no-compiler-1"
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|fatbin)$", re.IGNORECASE)
 #: The sections that hold kernels, and the libraries that code for a GPU links.
 _IN_ELF = re.compile(rb"nv_(rel)?fatbin|lib(cuda|cublas|cudnn|torch|c10)")

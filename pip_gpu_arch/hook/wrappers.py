@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Callable
@@ -20,7 +21,7 @@ from . import candidates
 from .asked import asked_of
 from .candidates import base_of, file_of, normalize, offer_of, releases_of, source_of
 from .client import HelperClient
-from .cuda_code import wheel_has_cuda_code
+from .cuda_code import NO_COMPILER_MARK, wheel_has_cuda_code
 
 Method = Callable[..., Any]
 
@@ -311,12 +312,14 @@ class WrappedResolver:
     def _cached_wheel(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """Skip a stale cached wheel. pip keys its cache by the source, not by GPU or torch."""
         entry = call_pip(original, *args, **kwargs)
-        if entry is None or not wheel_has_cuda_code(entry.link.file_path):
+        if entry is None:
             return entry
-        if not self._client.filters():
+        path = entry.link.file_path
+        is_marked = os.path.exists(os.path.join(os.path.dirname(path), NO_COMPILER_MARK))
+        if not (is_marked or wheel_has_cuda_code(path)) or not self._client.filters():
             return entry
         folders = candidates.import_folders()
-        is_stale = self._client.ask("builds", "is_stale", file_of(entry.link), folders)
+        is_stale = self._client.ask("builds", "is_stale", file_of(entry.link), folders, is_marked)
         return None if is_stale else entry
 
     def _dist_to_uninstall(self, original: Method, candidate: Any, *args: Any) -> Any:

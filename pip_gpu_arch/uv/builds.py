@@ -7,9 +7,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.requirements import Requirement
 
 from gpu_arch.base.locations import local_path
 from gpu_arch.base.settings import FILTER
@@ -17,8 +20,11 @@ from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of
 from gpu_arch.evidence.installed import installed_packages
 from gpu_arch.judge.disk import cuda_contents, installed_set
+from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.flaw import Mend
+from gpu_arch.judge.kinds.cuda_versions import cuda_of
 from gpu_arch.judge.search import flaws_of_command
+from gpu_arch.judge.sets import Member
 from gpu_arch.judge.wheels import Distribution, artifact_of
 from gpu_arch.model import CudaVersion
 from gpu_arch.report import installs
@@ -153,7 +159,10 @@ class BuildPlanner:
         return list(pins.values())
 
     def _has_archives(self, trial: Trial, limits: Limits) -> bool:
-        pins = [pin for pin in trial.pins.values() if pin.url or trial.answer.would_download]
+        cached = {Path(path).parent.name for path in cached_releases(self._question, trial.pins)}
+        pins = list(trial.pins.values())
+        if not trial.answer.would_download:
+            pins = [pin for pin in pins if pin.url or pin.name in cached]
         for file in self._view.files(pins, limits).values():
             is_folder = file.location and os.path.isdir(local_path(file.location))
             if not is_folder and not file.filename.partition("#")[0].endswith(".whl"):
@@ -163,7 +172,7 @@ class BuildPlanner:
     def _builds(self, trial: Trial, limits: Limits, sources: BuildSources) -> UvBuilds:
         pin = trial.pins.get(self._framework)
         coming = self._view.files([pin], limits)[pin.name] if pin else None
-        builds = UvBuilds(self._question, self._context, coming, sources)
+        builds = UvBuilds(self._question, self._context, coming, sources, self._view.requirements)
         for failure in self._failures:
             builds.change_after(failure)
         return builds
@@ -183,7 +192,9 @@ class UvBuilds:
         context: Context,
         coming: Distribution | None,
         sources: BuildSources,
+        asked: Sequence[Requirement] = (),
     ) -> None:
+        self._asked = asked
         self._question = question
         self._uv = question.uv
         arguments = question.arguments
@@ -225,8 +236,12 @@ class UvBuilds:
         if not coming:
             return framework_in(self._folders, self._context.rules)
         wheel = artifact_of(coming)
-        major = contents_of(wheel, self._context, Effort.RECALL).kernels.cuda
-        return Framework(self._name, wheel.version, CudaVersion(major, 0) if major else None)
+        contents = contents_of(wheel, self._context, Effort.RECALL)
+        package = replace(wheel.package, requires=contents.requires)
+        cuda = cuda_of(Member(package, Assessment.of(wheel, contents, self._context.machine)))
+        major, _, minor = cuda.partition(".")
+        release = CudaVersion(int(major), int(minor or 0)) if contents.kernels.cuda else None
+        return Framework(self._name, wheel.version, release)
 
     def _first_build(self) -> CudaBuild:
         sources = self._sources
@@ -314,19 +329,19 @@ class UvBuilds:
             return []
         if lacks_module(answer.errors, self._name) and not self._staying:
             install = [*self._question.installer, *self._context.machine_options]
-            return [explain_absence(self._name, install)]
+            return [explain_absence(self._name, install, self._asked)]
         return self._build.remarks_on_failure(answer.errors)
 
     def _remarks_on_success(self, built: Collection[str]) -> list[str]:
-        if not built:
-            return []
-        remarks = []
+        remarks: list[str] = []
         with_sources = self._with_kernel_sources()
-        for package in installed_packages(self._question.folders(), names=built):
+        names = {*built, *with_sources}
+        for package in installed_packages(self._question.folders(), names=names) if names else ():
             contents = cuda_contents(package, self._context)
             if contents and contents.kernels.groups:
-                remarks += self._build.messages
+                remarks += self._build.messages if package.name in built else ()
             elif package.name in with_sources:
                 options = f"--reinstall-package={package.name} --no-cache"
-                remarks += self._build.warnings_of_no_kernels(package.name, options)
+                is_cached = package.name not in built
+                remarks += self._build.warnings_of_no_kernels(package.name, options, is_cached)
         return list(dict.fromkeys(remarks))

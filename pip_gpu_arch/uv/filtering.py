@@ -20,9 +20,10 @@ from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.uv import venvs
 from pip_gpu_arch.uv.builds import BuildPlanner, UvBuilds
 from pip_gpu_arch.uv.finishing import Finishing, say
+from pip_gpu_arch.uv.folders import content_of
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
-from pip_gpu_arch.uv.project_question import ProjectQuestion
+from pip_gpu_arch.uv.project_question import EditQuestion, ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.signs import cuda_names
 from pip_gpu_arch.uv.view import View
@@ -145,7 +146,10 @@ def _with_prebuilt(
     if not context.settings.prebuilt_index:
         return None
     names = first.pins if first.answer.succeeded else view.asked_for | first.answer.unmet_builds
-    if context.rules.prebuilt_names.isdisjoint(names):
+    has_source = isinstance(question, EditQuestion) and "prebuilt-" in content_of(
+        question.project_file
+    )
+    if context.rules.prebuilt_names.isdisjoint(names) and not has_source:
         return None
     from pip_gpu_arch.uv.prebuilt import PrebuiltTrial
 
@@ -161,6 +165,11 @@ def _with_prebuilt(
                 if narrowing.trial.pins.keys() & prebuilt.chosen.wheels.keys():
                     notes.insert(0, f"Taking {prebuilt.chosen}.")
                 return _Narrowed(planner, narrowing, notes)
+    if prebuilt.drop_outdated():
+        planner, narrowing, notes = narrow(prebuilt.trial, Limits())
+        narrowing.edit = narrowing.edit or prebuilt.edit
+        notes.insert(0, "No prebuilt wheel suits this change, so the source is built.")
+        return _Narrowed(planner, narrowing, notes)
     if isinstance(question, ProjectQuestion):
         question.edits = {}
     return None

@@ -122,4 +122,4 @@ class IndexEdit:
             yield f"changed {os.path.relpath(path)}, as `gpu-arch fix` would:"
             old, new = decode(self._before[path]), decode(self.after[path])
             lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="")
-            yield from (line for line in lines if line[:1] == "+" and line[:3] != "+++")
+            yield from (line for line in list(lines)[2:] if line[:1] in "+-")

@@ -127,16 +127,16 @@ class Indexes:
     def has_hashes(self) -> bool:
         return any(wanted.hashes for wanted in self._listing.wanted())
 
-    def may_add_wheels(self, name: str) -> bool:
-        """Tell whether the user neither asks for a package's sdist nor gives it an index."""
+    def is_from_source(self, name: str) -> bool:
+        """Tell whether the user asks for a package's sdist."""
         arguments = self._question.arguments
         words = [*arguments.values("--no-binary-package"), os.getenv("UV_NO_BINARY_PACKAGE", "")]
         if self._question.reads_pip_table:
             words += arguments.values("--no-binary")
         elif arguments.is_on("--no-binary"):
-            return False
+            return True
         names = self._listing.from_source.union(map(normalize, re.split("[, ]", " ".join(words))))
-        return names.isdisjoint([name, ":all:"]) and name not in self._explicit
+        return not names.isdisjoint([name, ":all:"])
 
     @property
     def has_cutoff(self) -> bool:

@@ -54,6 +54,10 @@ class Answer(NamedTuple):
     def has_no_solution(self) -> bool:
         return "No solution found" in self.errors
 
+    def blames(self, name: str) -> bool:
+        """Tell whether an error names a package."""
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", self.errors))
+
     @property
     def pinned_builds(self) -> list[str]:
         """The packages that an error names with a local version."""
@@ -133,7 +137,7 @@ class Answer(NamedTuple):
     def lacks_for_build(self, name: str) -> bool:
         """Tell whether a build's own requirements failed, with a package among the causes."""
         _, _, causes = self.errors.partition("Failed to resolve requirements from")
-        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", causes))
+        return self._replace(errors=causes).blames(name)
 
     def has_run(self, package: str) -> bool:
         """Tell whether a build's output has a path inside that package."""

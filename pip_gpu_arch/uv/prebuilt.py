@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.files import decode
 from gpu_arch.base.locations import redact
+from gpu_arch.base.names import normalize
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
+from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
-from gpu_arch.packages.interpreter import release_of, version_of
+from gpu_arch.packages.interpreter import release_of, specifier_on, version_of
 from gpu_arch.projects.fix import tables
-from gpu_arch.projects.fix.conditions import PLATFORMS, Scope
+from gpu_arch.projects.fix.conditions import Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex
 from gpu_arch.projects.fix.pyproject import add_uv_index
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing
+from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.resolve.candidates import pinned_version
-from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch, specifier_on
+from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt, PrebuiltSearch
 from gpu_arch.resolve.publisher_index import settings_for
 from gpu_arch.toolkit.frameworks import framework_in
 from pip_gpu_arch.uv.index_edit import IndexEdit
@@ -51,6 +55,30 @@ class PrebuiltTrial:
         self.limits = Limits()
         self.edit: IndexEdit | None = None
         self.trial = first
+        self._sources = None
+        #: The extensions whose recorded source was for a framework that the command leaves.
+        self._outdated: set[str] = set()
+        self._must_move_framework = False
+        if isinstance(question, EditQuestion) and self._is_add:
+            self._sources = _ProjectSources(question.project_file, context)
+            framework, answer = self._search.framework, first.answer
+            if answer.has_no_solution or framework in first.pins:
+                self._outdated = self._sources.recorded
+            if self._outdated and answer.has_no_solution:
+                self._must_move_framework = answer.blames(framework)
+
+    def drop_outdated(self) -> bool:
+        """Go back to the sdists if our recorded sources leave no solution. Tell whether we do."""
+        question = self._question
+        is_stuck = self._outdated and self._first.answer.has_no_solution
+        if not is_stuck or not self._is_allowed() or self._search.index.has_failed:
+            return False
+        assert self._sources
+        assert isinstance(question, EditQuestion)
+        self.chosen, self.limits, self.edit = None, Limits(), self._sources.edit(None, Scope())
+        question.edits = self.edit.after
+        self.trial = question.ask(self.limits)
+        return self.trial.answer.succeeded or self.trial.answer.has_failed_build
 
     def choose(self) -> bool:
         """Choose, and tell whether there is a choice. A failed build shows one name at a time."""
@@ -107,20 +135,28 @@ class PrebuiltTrial:
         if self._is_add:
             names &= view.asked_for  # uv applies a source only to a direct dependency
         names = (names & self._context.rules.prebuilt_names) - self._located
-        return {name for name in names if view.indexes.may_add_wheels(name)}
+        names = {name for name in names if view.indexes.of(name) == view.indexes.usual}
+        return {name for name in names | self._outdated if not view.indexes.is_from_source(name)}
 
     def _keeps(self, framework: str) -> bool:
         """Tell whether an installed framework stays. One that is named and unfit is replaced."""
-        installed = self._view.installed.get(framework)
+        installed = None if self._must_move_framework else self._view.installed.get(framework)
         if not installed or framework not in self._view.asked_for:
             return bool(installed)
         return not contents_of(installed.files, self._context).verdict(self._context.machine).fails
 
     def _files(self, name: str) -> list[Artifact]:
-        return self._view.project_files(name).all
+        offer = self._view.offers.first_of(name, self._places_of(name))
+        return [*offer.wheels, *offer.sdists.values()]
+
+    def _places_of(self, name: str) -> tuple[IndexOptions, ...]:
+        indexes = self._view.indexes
+        return indexes.usual if name in self._outdated else indexes.of(name)
 
     def _limit(self, name: str) -> SpecifierSet:
         specifier = specifier_on(name, self._demands)
+        if name in self._outdated or (name == self._search.framework and self._must_move_framework):
+            return specifier
         # A locked framework stays. So does a compiled pin, which the user's range may have outrun.
         for pin in self._question.pinned([name]):
             is_kept = name == self._search.framework or not self._is_add
@@ -138,12 +174,11 @@ class PrebuiltTrial:
         version = release_of(framework.version) if found.framework.tag else framework.version
         lines = [f"{wheel.name}=={wheel.version}" for wheel in found.wheels.values()]
         self.limits = Limits((f"{framework.name}=={version}", *lines))
-        if isinstance(question, EditQuestion):
-            self.edit = _with_source(question.project_file, found, self._scope)
-            if self._scope.spared:
-                self.limits = Limits(
-                    (self.limits.lines[0], *(f"{line} ; {self._scope.here}" for line in lines))
-                )
+        if isinstance(question, EditQuestion) and self._sources:
+            self.edit = self._sources.edit(found, self._scope)
+            # Other platforms may keep the sdist, which a pin of the wheel would bar.
+            here = Scope.of_platform(self._view.interpreter.markers).here
+            self.limits = Limits((self.limits.lines[0], *(f"{line} ; {here}" for line in lines)))
             question.edits = self.edit.after
         else:
             page = question.uv.write("prebuilt.html", [found.page()])
@@ -152,6 +187,13 @@ class PrebuiltTrial:
         answer = self.trial.answer
         if answer.has_failed_build:
             return True  # that is another package's
+        if not answer.succeeded and not answer.has_no_solution:
+            self._search.index.give_up(f"uv cannot use {redact(found.url)} ({shown(answer.cause)})")
+        elif self._sources and redact(found.url) != found.url and not answer.succeeded:
+            self._search.index.give_up(
+                f"a project cannot hold the password of {redact(found.url)}, and uv has none for "
+                "it from `uv auth login`"
+            )
         if found.framework.tag and "+" in str(self._limit(framework.name)):
             return True  # a pin names the publisher's index, without which there is no solution
         return answer.succeeded and not any(map(self._is_held_back, self._view.asked_for))
@@ -159,11 +201,9 @@ class PrebuiltTrial:
     @property
     def _scope(self) -> Scope:
         """The platforms that get the source. The others keep the sdist, if uv can lock that."""
-        if not self._first.answer.succeeded:
-            return Scope()
-        here = self._view.interpreter.markers
-        others = [platform.environment(here["python_version"]) for platform in PLATFORMS]
-        return Scope.sparing(others, here)
+        if self._outdated or not self._first.answer.succeeded:
+            return Scope()  # a recorded source keeps its marker
+        return Scope.of_platform(self._view.interpreter.markers)
 
     def _is_held_back(self, name: str) -> bool:
         """Tell whether the choice costs an application its best release, which uv would not say."""
@@ -176,13 +216,48 @@ class PrebuiltTrial:
         return bool(best and version_of(best.version) > version_of(pin.version))
 
 
-def _with_source(project_file: str, found: Prebuilt, scope: Scope) -> IndexEdit:
-    """Return the edit that makes the prebuilt index the source of its packages alone."""
-    path = os.path.realpath(project_file)
-    before = Path(path).read_bytes()
-    text = decode(before)
-    document = tables.parse(text)
-    index = NamedIndex(f"prebuilt-{found.tag}", redact(found.url), tuple(found.wheels))
-    add_uv_index(document, index, Edit(Listing(), scope=scope))
-    after = with_text(before, tables.file_text(path, text, document))
-    return IndexEdit({path: before}, {path: after})
+class _ProjectSources:
+    """The sources of a project's extensions. `recorded` names those on our prebuilt indexes."""
+
+    def __init__(self, project_file: str, context: Context) -> None:
+        self._path = os.path.realpath(project_file)
+        self._before = Path(self._path).read_bytes()
+        self._text = decode(self._before)
+        uv = tables.find(tables.parse(self._text), "tool", "uv")
+        self._ours = set()
+        for index in uv.get("index", ()):
+            tag = index.get("name", "").removeprefix(INDEX_PREFIX)
+            is_ours = index.get("url") == redact(context.prebuilt_index_url(tag))
+            if is_ours and index.get("name") == INDEX_PREFIX + tag:
+                self._ours.add(index["name"])
+        self.recorded = set()
+        for name, indexes in _indexes_by_package(uv).items():
+            if indexes <= self._ours and name in context.rules.prebuilt_names:
+                self.recorded.add(name)
+
+    def edit(self, found: Prebuilt | None, scope: Scope) -> IndexEdit:
+        """Make the prebuilt index the source of the wheels that are found, and of no others."""
+        document = tables.parse(self._text)
+        if found:
+            index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
+            add_uv_index(document, index, Edit(Listing(), scope=scope))
+        uv = tables.find(document, "tool", "uv")
+        for name in self.recorded.difference(found.wheels if found else ()):
+            del uv["sources"][tables.key_for(uv["sources"], name)]
+        unused = self._ours.difference(*_indexes_by_package(uv).values())
+        for position in reversed(range(len(uv["index"]))):
+            if uv["index"][position].get("name") in unused:
+                del uv["index"][position]
+        if document.unwrap() == tables.parse(self._text).unwrap():
+            return IndexEdit({}, {})
+        after = with_text(self._before, tables.file_text(self._path, self._text, document))
+        return IndexEdit({self._path: self._before}, {self._path: after})
+
+
+def _indexes_by_package(uv: Any) -> dict[str, set[str]]:
+    """Return the names of each package's indexes in `[tool.uv]`. Any other source is ""."""
+    indexes = {}
+    for name, value in uv.get("sources", {}).items():
+        sources = value if isinstance(value, list) else [value]
+        indexes[normalize(name)] = {source.get("index", "") for source in sources}
+    return indexes

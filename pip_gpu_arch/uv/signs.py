@@ -32,7 +32,10 @@ def involves_cuda(question: Question, first: Trial) -> bool:
             is_named = bool(cuda_names(first.answer.unmet_builds))
             return is_named or bool(re.search(_CUDA_WORD, first.answer.errors))
         # A build like 2.8.0+cu126 is on its publisher's index.
-        return first.answer.has_no_solution and bool(cuda_names(first.answer.pinned_builds))
+        names = first.answer.pinned_builds
+        if question.arguments.command == ("add",):  # a prebuilt source may be in its way
+            names += re.findall(r"[a-z][\w-]+", first.answer.errors)
+        return first.answer.has_no_solution and bool(cuda_names(names))
     if cuda_names(first.pins):
         return True
 
@@ -142,13 +145,22 @@ def _has_cuda_source(question: Question, names: Collection[str]) -> bool:
     releases = cached_releases(question, names)
     if not releases:
         return False
-    from pip_gpu_arch.hook.cuda_code import may_compile_cuda, wheel_has_cuda_code
+    from pip_gpu_arch.hook.cuda_code import (
+        has_kernel_sources,
+        may_compile_cuda,
+        wheel_has_cuda_code,
+    )
 
     revisions = [path for release in releases for path in _inside(release)]
     wheels = [path for folder in revisions for path in _inside(folder) if path.endswith(".whl")]
-    if wheels:
-        return any(wheel_has_cuda_code(path) for path in wheels if not path.endswith("-any.whl"))
-    return any(may_compile_cuda(os.path.join(folder, "src")) for folder in revisions)
+    sources = [os.path.join(folder, "src") for folder in revisions]
+    if not wheels:
+        return any(map(may_compile_cuda, sources))
+    compiled = [path for path in wheels if not path.endswith("-any.whl")]
+    # A compiled wheel with no CUDA code may have been built without it.
+    return bool(compiled) and (
+        any(map(wheel_has_cuda_code, compiled)) or any(map(has_kernel_sources, sources))
+    )
 
 
 def _inside(folder: str, start: str = "") -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.locations import url_filename
@@ -70,7 +71,7 @@ class View:
         """Return the request in a form that advice can repeat."""
         question = self._question
         listing, kept, files = self._request
-        requirements = [str(wanted.requirement) for wanted in listing.wanted()]
+        requirements = list(map(str, self.requirements))
         invocation = _invocation_of(question, kept, files, listing.may_hold)
         if question.arguments.command == ("pip", "install"):
             installed = {name: one.package.version for name, one in self.installed.items()}
@@ -120,6 +121,10 @@ class View:
         )
         invocation = Invocation(question.installer, tuple(options))
         return Asked(requirements, invocation, team=team if team and team.gpus else None)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [wanted.requirement for wanted in self._request[0].wanted()]
 
     @cached_property
     def asked_for(self) -> set[str]:

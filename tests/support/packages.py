@@ -115,6 +115,13 @@ def sdist(folder, name, version):
     return path
 
 
+def pack(folder, links):
+    """Make an sdist of a source folder."""
+    links.mkdir(exist_ok=True)
+    with tarfile.open(links / f"{folder.name}.tar.gz", "w:gz") as archive:
+        archive.add(folder, folder.name)
+
+
 def conda_package(channel, name, version, build="0", files=None, suffix=".conda", **record):
     """Write a package into a channel's subdir. `record` adds to index.json: depends, constrains."""
     files = {member: _bytes(content) for member, content in (files or {}).items()}

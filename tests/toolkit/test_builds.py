@@ -13,7 +13,7 @@ from tests.linking import compiled
 from tests.pip_hook.sources import source_release
 from tests.support.ecosystem import NEW, OLD, cuda_packages
 from tests.support.hosts import Venv
-from tests.support.packages import LINUX, binary, torch_wheel, wheel
+from tests.support.packages import LINUX, binary, pack, torch_wheel, wheel
 
 V100 = {"GPU_ARCH_OVERRIDE": "7.0", "GPU_ARCH_DRIVER": "12.6"}
 #: It finds its compiler and its GPUs as torch's own builder does.
@@ -115,6 +115,25 @@ def test_a_build_ends_in_cuda_or_the_user_is_told(optional, venv, pip, gpu_arch,
     (optional / "op.cu").write_text("#error\n")
     done = pip(*again)
     assert (done.returncode, "with no GPU code" in done.said[-1]) == (0, True), done.stderr
+
+
+def test_a_cached_wheel_that_lacked_a_compiler_is_built_again(
+    optional, venv, pip, gpu_arch, monkeypatch, request, tmp_path
+):
+    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
+    pack(optional, tmp_path / "sdists")
+    monkeypatch.delenv("PIP_NO_CACHE_DIR")
+    monkeypatch.setenv("PIP_CACHE_DIR", str(tmp_path / "cache"))
+    line = ["install", "op", "-f", tmp_path / "sdists", "--force-reinstall"]
+    first = pip(*line)
+    assert first.returncode == 0, first.stderr
+    cached = pip(*line)
+    assert ("Building wheel" in cached.stdout, "no GPU code" in cached.stderr) == (False, True)
+
+    request.getfixturevalue("fetched")
+    pip(*line).check_returncode()
+    assert "sm_70" in gpu_arch("scan", venv.site_packages / "op.so").stdout
+    assert "Building wheel" not in pip(*line).stdout
 
 
 def test_pips_report_of_a_failure_that_we_cure_is_left_out(optional, venv, pip, tmp_path):

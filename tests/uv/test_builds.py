@@ -4,14 +4,13 @@ import os
 import shlex
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from tests.pip_hook.sources import source_release
 from tests.support.ecosystem import NEW, OLD
-from tests.support.packages import torch_wheel
+from tests.support.packages import pack, torch_wheel
 from tests.support.toolkits import data_folder_with_nvcc_12, nvcc_13
 from tests.toolkit.test_builds import V100, extension, optional  # noqa: F401
 
@@ -49,11 +48,6 @@ def site_packages(tmp_path):
     return next(tmp_path.glob(".venv/lib/*/site-packages"))
 
 
-def pack(folder, links):
-    with tarfile.open(links / f"{folder.name}.tar.gz", "w:gz") as archive:
-        archive.add(folder, folder.name)
-
-
 def sdist_that_runs(code, name, build_requires, tmp_path):
     source_release(tmp_path, name, "1", build_requires)
     shutil.unpack_archive(tmp_path / f"{name}-1.tar.gz", tmp_path)
@@ -67,7 +61,8 @@ def test_each_failure_gives_the_next_step(steered, extension, uv, tmp_path):  # 
     setup.write_text(f"import sys; sys.tracebacklimit = 0\n{setup.read_text()}")
     pack(extension, tmp_path / "links")
     line = f"pip install {LOCAL} op"
-    assert "First run: gpu-arch uv pip install" in steered(line).stderr.splitlines()[-1]
+    cure = steered(f"{line} torch<9").stderr.splitlines()[-1]
+    assert ("First run: gpu-arch uv pip install" in cure, "torch<9" in cure) == (True, True)
 
     uv("pip", "install", *LOCAL.split(), "torch").check_returncode()
     failed = steered(line)
@@ -95,6 +90,8 @@ def test_a_build_ends_in_cuda_or_the_user_is_told(
     assert "op has CUDA sources, but was built with no GPU code" in after
 
     fetch_toolkit(monkeypatch)
+    uv("pip", "uninstall", "op")
+    assert "That wheel came from the cache" in steered("pip install op --offline").stderr
     options = done.stderr.rpartition("again, with ")[2]
     note = steered(f"pip install op {options}").said[-1]
     assert ("compiled with nvcc 12.6" in note, "FORCE_CUDA" in note) == (True, True)

@@ -175,6 +175,12 @@ class Scope:
                 spared += others
         return cls(here, elsewhere, spared)
 
+    @classmethod
+    def of_platform(cls, own: Environment, *more: Environment) -> Scope:
+        """Build the scope that spares every other platform, and `more` environments."""
+        others = [platform.environment(own["python_version"]) for platform in PLATFORMS]
+        return cls.sparing([*others, *more], own)
+
     def cuts(self, condition: Condition) -> bool:
         """Tell whether a requirement with this marker also applies in a spared environment."""
         return any(map(condition.holds, self.spared))

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import PYPI, normalize
+from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.check.listed import ListingCheck
-from gpu_arch.projects.fix.conditions import PLATFORMS, Scope
+from gpu_arch.projects.fix.conditions import Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex, names_publisher_index
 from gpu_arch.projects.fix.limits import EditLimits, Written
 from gpu_arch.projects.fix.saved import all_or_nothing, save_text
@@ -20,6 +23,7 @@ from gpu_arch.report import fixes
 from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.resolve.advice import Advice
+from gpu_arch.resolve.metadata import sdist_requirements
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.prebuilt import Prebuilt
 from gpu_arch.resolve.working_set import WorkingSet, pinned
@@ -69,8 +73,10 @@ class EditFinder:
         own_options: tuple[str, ...],
         proposal: Proposal,
         names_indexes: bool,
+        lock: str,
     ) -> None:
         self._names_indexes = names_indexes
+        self._lock = lock
         self._check = check
         self._checker = check.checker
         self._listing = check.checker.listing
@@ -181,16 +187,17 @@ class EditFinder:
 
     def _prebuilt_edit(self, found: Prebuilt, groups: frozenset[str], limits: EditLimits) -> Edit:
         """Give a project the prebuilt index as a source, and a list of requirements each URL."""
-        listing, index, scope = self._listing, None, Scope()
+        listing, index, here = self._listing, None, self._listing.interpreter.markers
         new = {name: found.requirement(name) for name in found.wheels}
         if self._names_indexes:
-            index = NamedIndex(f"prebuilt-{found.tag}", redact(found.url), tuple(found.wheels))
+            index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
             new = {name: pinned(Requirement(name), found.wheels[name].version) for name in new}
+            scope = Scope.of_platform(here) if self._can_lock_sdists(found) else Scope()
+            if not scope.spared:
+                self._proposal.notes.append(fixes.prebuilt_is_everywhere(list(found.wheels)))
         else:
             # A file is for one Python and platform. The others keep the requirement as it is.
-            here = listing.interpreter.markers
-            others = [platform.environment(here["python_version"]) for platform in PLATFORMS]
-            scope = Scope.sparing([*others, {**here, "python_version": "3.0"}], here)
+            scope = Scope.of_platform(here, {**here, "python_version": "3.0"})
         listed = {wanted.name: wanted.requirement for wanted in listing.wanted(*groups)}
         changes = {}
         for name in listed.keys() & new.keys():
@@ -198,6 +205,19 @@ class EditFinder:
             changes[name].extras = listed[name].extras
         additions = tuple(limits.libraries((pin, name) for name, pin in new.items()))
         return Edit(listing, groups, changes, frozenset(), additions, index, scope)
+
+    def _can_lock_sdists(self, found: Prebuilt) -> bool:
+        """Tell whether other platforms can keep the sdists, which a lock would have to build."""
+        if self._listing.installer in ("pip", "pixi"):  # these resolve each platform apart
+            return True
+        locked = read_text(self._lock) if os.path.isfile(self._lock) else ""
+        for name in found.wheels:
+            sdists = self._checker.planner.offers.first_of(name, self._listing.indexes).sdists
+            newest = sdists[max(sdists, key=version_of)] if sdists else None
+            is_static = newest and sdist_requirements(newest, self._context).is_complete
+            if not is_static and f'name = "{name}"' not in locked:
+                return False
+        return True
 
     def _edit(self, fit: WorkingSet, groups: frozenset[str], limits: EditLimits) -> Edit:
         index = None

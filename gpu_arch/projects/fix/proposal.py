@@ -75,7 +75,9 @@ def propose(
     edit_conda(manifest, blank, check.conda_in_need, context.machine, proposal)
     conda_troubles = list(proposal.troubles)
     names_indexes = manifest.format not in (Format.REQUIREMENTS, Format.ENVIRONMENT)
-    finder = EditFinder(check, blank.constraints, own_options, proposal, names_indexes)
+    lock_name = "conda-lock.yml" if listing.installer == "conda" else f"{listing.installer}.lock"
+    lock = beside(path, lock_name)
+    finder = EditFinder(check, blank.constraints, own_options, proposal, names_indexes, lock)
     edits = finder.find(written_in(manifest, texts, listing))
     for edit in edits:
         proposal.new = _edited(manifest, proposal.new, edit)
@@ -91,8 +93,6 @@ def propose(
         proposal.notes += listing.cutoffs.notes_on_advice()
     proposal.notes += listing.notes
 
-    lock_name = "conda-lock.yml" if listing.installer == "conda" else f"{listing.installer}.lock"
-    lock = beside(path, lock_name)
     has_lock = listing.installer not in ("pip", "uv") and os.path.isfile(lock)
     if has_lock and manifest.format is not Format.REQUIREMENTS:
         (locked,) = read_listings([lock], blank)
