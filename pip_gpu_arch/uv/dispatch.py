@@ -116,7 +116,9 @@ def _ask(question: Question) -> tuple[Trial, bool]:
 def _run_plain(question: Question, first: Trial) -> int:
     """Run the command as it was typed. Afterwards, check any CUDA code that it has installed."""
     uv = question.uv
-    if not question.can_wait or (first.answer.succeeded and not _needs_look(question, first)):
+    at_risk = signs.builds_losing_twin(question, first)
+    needs_look = at_risk or not first.answer.succeeded or _needs_look(question, first)
+    if not question.can_wait or not needs_look:
         uv.become(question.arguments.as_typed())
 
     start = time.time()
@@ -127,7 +129,7 @@ def _run_plain(question: Question, first: Trial) -> int:
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
         venvs.link_after_install(question, start)
-        names = question.new_names(start, first.pins)
+        names = question.new_names(start, {*first.pins, *at_risk})
         if signs.has_installed_cuda(names, question.folders()) or _keeps_borrower(question):
             _check_installed(question, first, names)
     return uv.become(question.program_words(Limits())) if question.starts_program else code

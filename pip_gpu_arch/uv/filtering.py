@@ -12,20 +12,22 @@ from typing import NamedTuple
 
 from gpu_arch.base.settings import OFF, project_values, read_host_settings
 from gpu_arch.context import Context
-from gpu_arch.errors import InputError, describe
+from gpu_arch.errors import GpuArchError, InputError, describe
 from gpu_arch.judge.filter import BuildFilter
 from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.report.words import listed
+from gpu_arch.toolkit.building import lacks_module
+from gpu_arch.toolkit.frameworks import framework_name
 from pip_gpu_arch.helper.job import Job, Purpose, job_for
 from pip_gpu_arch.uv import venvs
 from pip_gpu_arch.uv.builds import BuildPlanner, UvBuilds
 from pip_gpu_arch.uv.finishing import Finishing, say
-from pip_gpu_arch.uv.folders import content_of
+from pip_gpu_arch.uv.folders import content_of, records_in
 from pip_gpu_arch.uv.indexes import settings_of
 from pip_gpu_arch.uv.narrowing import Narrowing, RefusalError
 from pip_gpu_arch.uv.project_question import EditQuestion, ProjectQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
-from pip_gpu_arch.uv.signs import cuda_names
+from pip_gpu_arch.uv.signs import builds_losing_twin, cuda_names
 from pip_gpu_arch.uv.view import View
 
 _REFUSED = 1
@@ -53,6 +55,9 @@ def run_filtered(question: Question, first: Trial) -> int:
     if not plan:
         uv.become(question.arguments.as_typed())
     first, limits, edit = plan.first, plan.narrowing.limits, plan.narrowing.edit
+    if _installs_framework_first(question, plan):
+        return run_filtered(question, question.ask_first())
+    at_risk = builds_losing_twin(question, first)
     has_work = (
         question.taken or question.has_overlay_to_check or plan.builds or not first.answer.succeeded
     )
@@ -71,7 +76,7 @@ def run_filtered(question: Question, first: Trial) -> int:
     # A fault of ours must not change how the install has ended.
     with contextlib.suppress(Exception):
         venvs.link_after_install(question, start)
-        names = question.new_names(start, question.taken)
+        names = question.new_names(start, {*question.taken, *at_risk})
         _warn_of_unchecked(first, names, plan.context)
         built = plan.builds.built if plan.builds else ()
         if not question.is_second:
@@ -85,6 +90,18 @@ def run_filtered(question: Question, first: Trial) -> int:
         # The environment is ready, and the builds' variables are not for the user's program.
         uv.become(question.program_words(limits), limits.variables)
     return code
+
+
+def _installs_framework_first(question: Question, plan: _Plan) -> bool:
+    """Install a requested framework by itself, if a build imports it and does not require it."""
+    name, arguments = framework_name(plan.context.rules), question.arguments
+    is_lacking = lacks_module(plan.first.answer.errors, name) and name in plan.view.asked_for
+    is_real = arguments.command == ("pip", "install") and not arguments.has("--dry-run")
+    if not is_lacking or not is_real or name in records_in(question.folders()):
+        return False
+    with contextlib.suppress(GpuArchError):  # the user is then told to install it
+        return Finishing(question, plan.view, plan.context, run_filtered).install_first(name)
+    return False
 
 
 def filter_overlay(overlay: Question, first: Trial, base: Question) -> None:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from gpu_arch.base import terminal
 from gpu_arch.base.names import normalize, required_name
+from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.judge.flaw import Flaw
 from gpu_arch.report import on_disk
 from pip_gpu_arch.uv.arguments import CONNECTION, OUTPUT, Arguments, names_of_options, parse
-from pip_gpu_arch.uv.folders import content_of, prefix_of, records_in, version_in
+from pip_gpu_arch.uv.folders import prefix_of, records_in, version_in
 from pip_gpu_arch.uv.indexes import variables_for
 from pip_gpu_arch.uv.output import Answer, UvPin
 from pip_gpu_arch.uv.pip_question import InstallQuestion
@@ -108,11 +108,10 @@ class Finishing:
 
     @property
     def _has_hashes(self) -> bool:
-        texts = map(content_of, self._question.files) if self._is_pip else ()
         is_required = self._view.settings.flag("require-hashes") or self._arguments.is_on(
             "--require-hashes"
         )
-        return is_required or any(re.search(r"--hash[= ]", text) for text in texts)
+        return is_required or self._view.indexes.has_hashes
 
     @property
     def _may_add(self) -> bool:
@@ -133,12 +132,28 @@ class Finishing:
             if is_in_project:
                 is_added = question.resolves and self._add_to_project(requirements, culprit.name)
                 return is_added and self._sync()
+        return self._install(requirements, culprit.root)
+
+    def install_first(self, name: str) -> bool:
+        """Install one package of a `uv pip install` by itself, for the build of another."""
+        is_site = not self._arguments.has("--target", "--prefix")
+        if not is_site or not self._may_add or name in self._view.located:
+            return False
+        if self._context.settings.mode != FILTER or not self._context.machine.gpus:
+            return False
+        say(f"note: installing {name} first, since a build imports it and does not require it")
+        wanted = [str(one) for one in self._view.requirements if normalize(one.name) == name]
+        return self._install([*wanted, *self._arguments.only({"--torch-backend"})], "")
+
+    def _install(self, requirements: Sequence[str], folder: str) -> bool:
+        """Install wheels within the command's constraints. `folder` is for a tool or a project."""
         words = ["--only-binary=:all:", *self._arguments.only(_FORBIDDING), *requirements]
         constraints = self._view.asked(Trial(Answer(True), {})).constraints
+        uv = self._question.uv
         if constraints:
-            words.append(f"--constraints={question.uv.write('limits.txt', constraints)}")
+            words.append(f"--constraints={uv.write('limits.txt', constraints)}")
         with self._with_indexes():
-            return self._run(InstallQuestion(question.uv, self._pip_install(culprit, words)))
+            return self._run(InstallQuestion(uv, self._pip_install(folder, words)))
 
     def _run(self, second: Question) -> bool:
         """Run a command of our own making, if it brings what it names and removes nothing."""
@@ -157,10 +172,10 @@ class Finishing:
         pin = f"{package.name}=={package.package.version}"
         words = [f"--reinstall-package={package.name}", "--no-deps", "--only-binary=:all:", pin]
         with self._with_indexes(package.name):
-            return self._question.uv.ask(self._pip_install(package, words).words()).succeeded
+            return self._question.uv.ask(self._pip_install(package.root, words).words()).succeeded
 
-    def _pip_install(self, beside: Installed, words: Sequence[str]) -> Arguments:
-        """Compose a `uv pip install` into the environment of a package."""
+    def _pip_install(self, folder: str, words: Sequence[str]) -> Arguments:
+        """Compose a `uv pip install` into the environment that has a site-packages folder."""
         options = self._arguments.only(
             _HOW | _WHERE_PIP if self._is_pip else _HOW - {"--config-file"}
         )
@@ -169,7 +184,7 @@ class Finishing:
         if not self._is_pip:
             # The folder's `[tool.uv.pip]` is not for tools and projects.
             options += [] if "--no-config" in options else ["--no-config"]
-            options.append(f"--python={prefix_of(beside.root)}")
+            options.append(f"--python={prefix_of(folder)}")
         return self._parsed(["pip", "install", *options, *words])
 
     def _add_to_project(self, requirements: Sequence[str], culprit: str) -> bool:

@@ -78,6 +78,16 @@ def kept_borrowers(question: Question, requested: Iterable[str]) -> list[str]:
     return [name for name in reached if re.search(_BORROWER, name)]
 
 
+def builds_losing_twin(question: Question, first: Trial) -> set[str]:
+    """Name the GPU builds whose CPU twin a command may remove, and with it their shared files."""
+    is_remove = question.arguments.command == ("remove",)
+    if not question.is_installing or not (is_remove or first.answer.removed):
+        return set()
+    installed = records_in(question.folders())
+    going = installed.keys() if is_remove else first.answer.removed
+    return {f"{name}-gpu" for name in going} & installed.keys()
+
+
 def has_installed_cuda(names: Collection[str], folders: Sequence[str]) -> bool:
     """Tell whether an install has brought CUDA code, or has changed an environment with some."""
     if cuda_names([*names, *records_in(folders)]):

@@ -160,6 +160,14 @@ def test_a_later_command_brings_back_what_is_missing(shell, line):
     assert done.stdout == "loaded\n", done.stderr
 
 
+@pytest.mark.parametrize("line", ["uv remove twin", "$REAL remove twin --no-sync; uv sync"])
+def test_a_gpu_build_keeps_the_files_that_go_with_its_twin(shell, line):
+    Path("pyproject.toml").write_text(PROJECT % '"twin", "twin-gpu"')
+    done = shell(f"uv sync; {line}")
+    assert names() == ["twin_gpu"], done.stderr
+    assert (site() / "twin" / "state.so").read_bytes() == binary("maxwell_to_blackwell")
+
+
 def test_the_teams_lock_stays_as_it_is(shell):
     Path("pyproject.toml").write_text(PROJECT % '"speech-gpu"')
     shell("$REAL lock")

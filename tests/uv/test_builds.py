@@ -61,7 +61,7 @@ def test_each_failure_gives_the_next_step(steered, extension, uv, tmp_path):  # 
     setup.write_text(f"import sys; sys.tracebacklimit = 0\n{setup.read_text()}")
     pack(extension, tmp_path / "links")
     line = f"pip install {LOCAL} op"
-    cure = steered(f"{line} torch<9").stderr.splitlines()[-1]
+    cure = steered(f"{line} torch<9 --no-deps").stderr.splitlines()[-1]
     assert ("First run: gpu-arch uv pip install" in cure, "torch<9" in cure) == (True, True)
 
     uv("pip", "install", *LOCAL.split(), "torch").check_returncode()
@@ -101,6 +101,20 @@ def test_a_build_ends_in_cuda_or_the_user_is_told(
     (optional / "op.cu").write_text("#error\n")
     done = steered(f"pip install {optional} {options}")
     assert (done.returncode, "with no GPU code" in done.said[-1]) == (0, True), done.stderr
+
+
+def test_a_torch_in_the_same_command_is_there_for_the_build(
+    steered,
+    optional,  # noqa: F811
+    gpu_arch,
+    tmp_path,
+    monkeypatch,
+):
+    fetch_toolkit(monkeypatch)
+    pack(optional, tmp_path / "links")
+    done = steered(f"pip install {LOCAL} op torch<9")
+    assert done.returncode == 0, done.stderr
+    assert "sm_70" in gpu_arch("scan", site_packages(tmp_path) / "op.so").stdout
 
 
 def test_a_project_lends_its_torch_to_a_build(steered, optional, uv, tmp_path, monkeypatch):  # noqa: F811
