@@ -1,6 +1,6 @@
 # To submit this to conda-forge, name its maintainers, and give `source` a release's url and sha256.
 context:
-  version: "0.1.0"
+  version: "0.2.0"
   # conda-forge builds py-rattler 0.26 for no older Python.
   python_min: "3.11"
 

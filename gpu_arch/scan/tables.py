@@ -1,6 +1,7 @@
 """Define what the dynamic loader reads from a library: its links, imports and exports.
 
-General ELF and PE readers are too slow for a framework. docs/loading.md has the figures.
+General readers are too slow for a framework: for the 74,617 symbols of torch 2.7.1's
+`libtorch_cpu.so`, pyelftools 0.33 took 3.5 s of CPU, and LIEF 1.0 took 1.9 s and 500 MB.
 """
 
 from __future__ import annotations
