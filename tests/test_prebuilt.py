@@ -65,6 +65,7 @@ def folders(_ecosystem, tmp_path_factory):
     extension(built, "mamba-ssm", "2.2.0+cu.12.4.torch.2.10", MIDDLE, "2.10", ["causal-conv1d"])
     extension(built, "torch-scatter", "2.1.2+cu.12.4.torch.2.10", NEW, "2.10")
     extension(built, "mmcv", "2.2.0+cu.13.0.torch.2.15", NEW, "2.15")
+    extension(built, "mmcv", "2.2.0+cu.12.4.torch.2.15", MIDDLE, "2.15")
     extension(built, "mmcv", "2.2.0+cu.12.4.torch.2.10", MIDDLE, "2.10")
     wheel(built, "unrelated", "99+cu.12.4.torch.2.10")
     return own, built
@@ -163,11 +164,64 @@ def test_a_recorded_source_follows_torch(prebuilt, uv, gpu_arch, driver, change)
     Path("pyproject.toml").write_text(PROJECT % "")
     gpu_arch("uv", "add", "torch<2.15", "mmcv", "--no-sync", env=driver("8.6", "13.0"))
     assert "prebuilt-cu124" in Path("pyproject.toml").read_text()
-    Path("pyproject.toml").write_text(Path("pyproject.toml").read_text().replace("<2.15", ""))
+    ruff = "\n# about ruff\n[tool.ruff]\n"
+    Path("pyproject.toml").write_text(
+        Path("pyproject.toml").read_text().replace("<2.15", "") + ruff
+    )
     done = gpu_arch("uv", "add", change, env=driver("8.6", "13.0"))
     assert "mmcv==2.2.0+cu.13.0.torch.2.15" in cuda_packages(Path(".venv")), done.stderr
-    assert "cu124" not in Path("pyproject.toml").read_text()
+    text = Path("pyproject.toml").read_text()
+    assert ("cu124" in text, ruff in text) == (False, True)
     uv("lock", "--check").check_returncode()
+
+
+def test_a_second_extension_leaves_the_first_its_source(prebuilt, uv, gpu_arch, driver):
+    Path("pyproject.toml").write_text(PROJECT % "")
+    gpu_arch("uv", "add", "torch", "causal-conv1d", env=driver("8.6", "13.0"))
+    done = gpu_arch("uv", "add", "torch-scatter", env=driver("8.6", "13.0"))
+    expected = {*PAIR.split(), "torch-scatter==2.1.2+cu.12.4.torch.2.10"}
+    assert set(cuda_packages(Path(".venv")).split()) == expected, done.stderr
+
+
+def test_a_source_of_the_users_stays(prebuilt, uv, gpu_arch, driver):
+    own = f'''[tool.uv.sources]
+mmcv = {{ index = "own" }}
+[[tool.uv.index]]
+name = "own"
+url = "{prebuilt.url}/simple/cu124"
+explicit = true
+'''
+    Path("pyproject.toml").write_text(PROJECT % "" + own)
+    gpu_arch("uv", "add", "torch", "mmcv", env=driver("8.6", "13.0")).check_returncode()
+    text = Path("pyproject.toml").read_text()
+    assert ('mmcv = { index = "own" }' in text, "prebuilt" in text) == (True, False)
+
+
+def test_an_upgrade_keeps_the_extension_on_torchs_cuda(prebuilt, uv, gpu_arch, driver):
+    project, gpu = Path("pyproject.toml"), driver("8.6", "13.0")
+    project.write_text(PROJECT % "")
+    gpu_arch("uv", "add", "torch<2.15", "mmcv", env=gpu).check_returncode()
+    project.write_text(project.read_text().replace("<2.15", ""))
+    done = gpu_arch("uv", "sync", "-U", env=gpu)
+    assert cuda_packages(Path(".venv")) == "mmcv==2.2.0+cu.12.4.torch.2.10 torch==2.10.0", (
+        done.stderr
+    )
+
+    project.write_text(project.read_text().replace('"torch"', '"torch==2.15.0"'))
+    done = gpu_arch("uv", "sync", env=gpu)
+    assert "is built for CUDA 12.4" in done.stderr
+    done = gpu_arch(*re.search(r"run: (uv add \S+)", done.stderr)[1].split(), env=gpu)
+    assert "mmcv==2.2.0+cu.13.0.torch.2.15" in cuda_packages(Path(".venv")), done.stderr
+
+
+def test_torch_can_change_after_fix_in_a_project_that_names_no_installer(
+    prebuilt, uv, cli, gpu_arch, driver
+):
+    Path("pyproject.toml").write_text(PROJECT % '"torch==2.10.0", "mmcv"')
+    cli("fix", "--write", *AMPERE)
+    uv("sync").check_returncode()
+    done = gpu_arch("uv", "add", "torch==2.15.0", env=driver("8.6", "13.0"))
+    assert "mmcv==2.2.0+cu.13.0.torch.2.15" in cuda_packages(Path(".venv")), done.stderr
 
 
 def test_a_recorded_source_goes_only_if_it_is_in_the_way(prebuilt, uv, gpu_arch, driver):
@@ -180,7 +234,7 @@ def test_a_recorded_source_goes_only_if_it_is_in_the_way(prebuilt, uv, gpu_arch,
 
     done = gpu_arch("uv", "add", "torch==2.16.0", env=gpu)
     assert cuda_packages(Path(".venv")) == "torch-scatter==2.1.2 torch==2.16.0", done.stderr
-    assert "prebuilt" not in project.read_text()
+    assert 'index = "prebuilt' not in project.read_text()
 
 
 def test_uv_add_writes_no_password_and_no_source_that_needs_one(prebuilt, uv, gpu_arch, driver):

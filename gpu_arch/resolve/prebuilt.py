@@ -6,7 +6,6 @@ Each wheel is built for one release of the framework and one CUDA, so the two ar
 from __future__ import annotations
 
 import html
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import tee
@@ -21,6 +20,7 @@ from gpu_arch.context import Context
 from gpu_arch.evidence import Effort, contents_of, contents_of_row
 from gpu_arch.judge.filter import Assessment
 from gpu_arch.judge.kinds.cuda_versions import cuda_of
+from gpu_arch.judge.kinds.prebuilt import Label
 from gpu_arch.judge.sets import Member, is_within
 from gpu_arch.model import CudaVersion
 from gpu_arch.net.http import Opener
@@ -29,8 +29,6 @@ from gpu_arch.packages.interpreter import Interpreter, allows, release_of, versi
 from gpu_arch.packages.metadata import Package
 from gpu_arch.resolve.publisher_index import IndexChoice
 
-#: Like `+cu.13.0.torch.2.13`, `+cu128torch2.7` and `+cu12.8torch2.7.1cxx11abiTRUE`.
-_LABEL = re.compile(r"cu\.?(\d\d)\.?(\d)\.?[a-z]+\.?(\d+(?:\.\d+)+)(?:cxx11abi(true|false))?")
 INDEX_PREFIX = "prebuilt-"
 #: Each wheel is downloaded to be judged, so a project is given up after this many misfits.
 _MOST_MISFITS = 3
@@ -211,15 +209,12 @@ class PrebuiltSearch:
         return Prebuilt(framework, url, tag, wheels)
 
     def _suits(self, wheel: Artifact, framework: FrameworkBuild, tag: str) -> bool:
-        label = _LABEL.match(version_of(wheel.version).local or "")
+        label = Label.of(wheel.version)
         if not label or not wheel.sha256 or self._interpreter.rank(wheel) is None:
             return False
-        major, minor, release, abi = label.groups()
+        is_for_tag = f"cu{label.cuda.major}{label.cuda.minor}" == tag
         version = framework.package.version
-        has_new_abi = version_of(version) >= version_of(self._source.cxx11_abi_since)
-        if abi and (abi == "true") != has_new_abi:
-            return False
-        if f"cu{major}{minor}" != tag or not is_within(version, SpecifierSet(f"=={release}.*")):
+        if not is_for_tag or not label.is_for(version, self._source.cxx11_abi_since):
             return False
         # A rule may declare these GPUs unsupported, which saves the download.
         known = contents_of(wheel, self._context, Effort.RECALL)

@@ -11,6 +11,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpu_arch.base.locations import local_path
 from gpu_arch.base.names import normalize
 from gpu_arch.base.settings import FILTER
 from gpu_arch.evidence import contents_of
@@ -25,7 +26,7 @@ from gpu_arch.toolkit.building import CudaBuild, SourceBuild, explain_absence, l
 from gpu_arch.toolkit.frameworks import framework_in, framework_name
 from pip_gpu_arch.helper.candidate_filter import CandidateFilter
 from pip_gpu_arch.helper.remote import printable_lines
-from pip_gpu_arch.hook.cuda_code import NO_COMPILER_MARK, has_kernel_sources
+from pip_gpu_arch.hook.cuda_code import NO_KERNELS_MARK, has_kernel_sources
 
 _BUILD_ANEW = "--force-reinstall --no-deps --no-cache-dir"
 
@@ -70,13 +71,13 @@ class PipBuilds:
             remarks = build.messages
         elif wheel and has_kernel_sources(source):
             remarks = build.warnings_of_no_kernels(name, _BUILD_ANEW)
-            is_left_out = bool(remarks) and build.lacks_compiler
+            is_left_out = bool(remarks)
         if wheel:
             with contextlib.suppress(OSError):
-                mark = Path(wheel).with_name(NO_COMPILER_MARK)
+                mark = Path(wheel).with_name(NO_KERNELS_MARK)
                 mark.unlink(missing_ok=True)
                 if is_left_out:
-                    mark.touch()
+                    mark.write_bytes(b"no compiler\n" if build.lacks_compiler else b"")
         return list(map(printable_lines, remarks))
 
     def remarks_on_failure(self, source: str, output: str, folders: list[str]) -> list[str]:
@@ -191,12 +192,12 @@ class PipBuilds:
 
     # pip's cache.
 
-    def is_stale(self, fields: Sequence[Any], folders: list[str], is_marked: bool) -> bool:
+    def is_stale(self, fields: Sequence[Any], folders: list[str]) -> bool:
         """Tell whether a wheel in pip's cache was built for another GPU or framework."""
         if not self._may_choose:
             return False
         wheel = artifact_of(Distribution(*fields))
-        reason = self._lacked_compiler(wheel, folders) if is_marked else None
+        reason = self._lacked_compiler(wheel, folders)
         reason = reason or self._misfit(wheel) or self._mismatch(wheel, folders)
         if reason:
             self._context.say(f"building {wheel} again, since the wheel in pip's cache {reason}")
@@ -204,11 +205,14 @@ class PipBuilds:
 
     def _lacked_compiler(self, wheel: Artifact, folders: list[str]) -> str | None:
         """Say why a wheel with no kernels is worth another build. If it is not, warn again."""
+        mark = Path(local_path(wheel.location or "")).with_name(NO_KERNELS_MARK)
+        if not mark.is_file():
+            return None
         framework = framework_in(folders, self._context.rules)
         build = CudaBuild(self._context, framework, folders, os.environ)
-        if not build.lacks_compiler:
+        if mark.read_bytes() and not build.lacks_compiler:
             return "was built when no CUDA compiler served"
-        for warning in build.warnings_of_no_kernels(wheel.name, _BUILD_ANEW):
+        for warning in build.warnings_of_no_kernels(wheel.name, _BUILD_ANEW, is_cached=True):
             self._context.say(warning)
         return None
 

@@ -16,8 +16,9 @@ from itertools import islice
 
 from .candidates import normalize
 
-#: An empty file beside a wheel in pip's cache, whose CUDA code no compiler could build.
-NO_COMPILER_MARK = "gpu-arch-no-compiler-1"
+#: A file beside a wheel in pip's cache that has CUDA sources and no kernels. It is empty, unless
+#: the build had no compiler that serves.
+NO_KERNELS_MARK = "gpu-arch-no-kernels-1"
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|fatbin)$", re.IGNORECASE)
 #: The sections that hold kernels, and the libraries that code for a GPU links.
 _IN_ELF = re.compile(rb"nv_(rel)?fatbin|lib(cuda|cublas|cudnn|torch|c10)")

@@ -21,7 +21,7 @@ from . import candidates
 from .asked import asked_of
 from .candidates import base_of, file_of, normalize, offer_of, releases_of, source_of
 from .client import HelperClient
-from .cuda_code import NO_COMPILER_MARK, wheel_has_cuda_code
+from .cuda_code import NO_KERNELS_MARK, wheel_has_cuda_code
 
 Method = Callable[..., Any]
 
@@ -315,11 +315,11 @@ class WrappedResolver:
         if entry is None:
             return entry
         path = entry.link.file_path
-        is_marked = os.path.exists(os.path.join(os.path.dirname(path), NO_COMPILER_MARK))
+        is_marked = os.path.exists(os.path.join(os.path.dirname(path), NO_KERNELS_MARK))
         if not (is_marked or wheel_has_cuda_code(path)) or not self._client.filters():
             return entry
         folders = candidates.import_folders()
-        is_stale = self._client.ask("builds", "is_stale", file_of(entry.link), folders, is_marked)
+        is_stale = self._client.ask("builds", "is_stale", file_of(entry.link), folders)
         return None if is_stale else entry
 
     def _dist_to_uninstall(self, original: Method, candidate: Any, *args: Any) -> Any:

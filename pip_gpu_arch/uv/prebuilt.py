@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.files import decode
 from gpu_arch.base.locations import redact
-from gpu_arch.base.names import normalize
+from gpu_arch.base.names import normalize, required_name
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
@@ -21,7 +23,7 @@ from gpu_arch.packages.interpreter import release_of, specifier_on, version_of
 from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex
-from gpu_arch.projects.fix.pyproject import add_uv_index
+from gpu_arch.projects.fix.pyproject import add_uv_index, arrays_in
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.projects.manifests.secrets import shown
@@ -37,6 +39,7 @@ from pip_gpu_arch.uv.view import View
 
 #: With these, the result must come from the user's own indexes, or is for other machines too.
 _OWN_FILES = ("--require-hashes", "--generate-hashes", "--emit-find-links", "--universal")
+_PREBUILT_PIN = re.compile(r"==\s*([\w.]+)\+cu[\w.]+")
 
 
 class PrebuiltTrial:
@@ -56,26 +59,33 @@ class PrebuiltTrial:
         self.edit: IndexEdit | None = None
         self.trial = first
         self._sources = None
-        #: The extensions whose recorded source was for a framework that the command leaves.
+        #: The extensions whose recorded source is chosen again.
         self._outdated: set[str] = set()
-        self._must_move_framework = False
+        #: Those of them that leave the command with no solution.
+        self._stuck: set[str] = set()
         if isinstance(question, EditQuestion) and self._is_add:
             self._sources = _ProjectSources(question.project_file, context)
-            framework, answer = self._search.framework, first.answer
-            if answer.has_no_solution or framework in first.pins:
-                self._outdated = self._sources.recorded
-            if self._outdated and answer.has_no_solution:
-                self._must_move_framework = answer.blames(framework)
+            recorded = self._sources.recorded
+            self._located |= self._sources.foreign
+            self._stuck = recorded if first.answer.has_no_solution else set()
+            is_moving = self._stuck or self._search.framework in first.pins
+            self._outdated = recorded if is_moving else recorded & view.asked_for
+        self._must_move_framework = bool(self._stuck) and first.answer.blames(
+            self._search.framework
+        )
 
     def drop_outdated(self) -> bool:
         """Go back to the sdists if our recorded sources leave no solution. Tell whether we do."""
         question = self._question
-        is_stuck = self._outdated and self._first.answer.has_no_solution
-        if not is_stuck or not self._is_allowed() or self._search.index.has_failed:
+        if not self._stuck or not self._is_allowed() or self._search.index.has_failed:
             return False
         assert self._sources
         assert isinstance(question, EditQuestion)
-        self.chosen, self.limits, self.edit = None, Limits(), self._sources.edit(None, Scope())
+        self.chosen, self.limits, self.edit = (
+            None,
+            Limits(),
+            self._sources.edit(None, Scope(), self._stuck),
+        )
         question.edits = self.edit.after
         self.trial = question.ask(self.limits)
         return self.trial.answer.succeeded or self.trial.answer.has_failed_build
@@ -175,7 +185,7 @@ class PrebuiltTrial:
         lines = [f"{wheel.name}=={wheel.version}" for wheel in found.wheels.values()]
         self.limits = Limits((f"{framework.name}=={version}", *lines))
         if isinstance(question, EditQuestion) and self._sources:
-            self.edit = self._sources.edit(found, self._scope)
+            self.edit = self._sources.edit(found, self._scope, self._stuck)
             # Other platforms may keep the sdist, which a pin of the wheel would bar.
             here = Scope.of_platform(self._view.interpreter.markers).here
             self.limits = Limits((self.limits.lines[0], *(f"{line} ; {here}" for line in lines)))
@@ -201,7 +211,8 @@ class PrebuiltTrial:
     @property
     def _scope(self) -> Scope:
         """The platforms that get the source. The others keep the sdist, if uv can lock that."""
-        if self._outdated or not self._first.answer.succeeded:
+        is_new = self._view.asked_for & self._context.rules.prebuilt_names - self._outdated
+        if not is_new or not self._first.answer.succeeded:
             return Scope()  # a recorded source keeps its marker
         return Scope.of_platform(self._view.interpreter.markers)
 
@@ -230,28 +241,45 @@ class _ProjectSources:
             is_ours = index.get("url") == redact(context.prebuilt_index_url(tag))
             if is_ours and index.get("name") == INDEX_PREFIX + tag:
                 self._ours.add(index["name"])
+        self._indexes = _indexes_by_package(uv)
         self.recorded = set()
-        for name, indexes in _indexes_by_package(uv).items():
+        for name, indexes in self._indexes.items():
             if indexes <= self._ours and name in context.rules.prebuilt_names:
                 self.recorded.add(name)
+        #: The packages to which the user has given a source.
+        self.foreign = self._indexes.keys() - self.recorded
 
-    def edit(self, found: Prebuilt | None, scope: Scope) -> IndexEdit:
-        """Make the prebuilt index the source of the wheels that are found, and of no others."""
+    def edit(self, found: Prebuilt | None, scope: Scope, stuck: Collection[str]) -> IndexEdit:
+        """Record the source of the wheels that are found, and free the packages in `stuck`."""
         document = tables.parse(self._text)
+        uv = tables.find(document, "tool", "uv")
+        _loosen_pins(document, stuck)
+        for name in set(stuck).difference(found.wheels if found else ()):
+            del uv["sources"][tables.key_for(uv["sources"], name)]
         if found:
             index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
+            # An index that falls out of use is rewritten, since its table may hold comments.
+            staying = [names for name, names in self._indexes.items() if name not in found.wheels]
+            unused = self._ours.difference(*staying) if index.name not in self._ours else set()
+            for table in [table for table in uv.get("index", ()) if table.get("name") in unused][
+                :1
+            ]:
+                table["name"] = index.name
             add_uv_index(document, index, Edit(Listing(), scope=scope))
-        uv = tables.find(document, "tool", "uv")
-        for name in self.recorded.difference(found.wheels if found else ()):
-            del uv["sources"][tables.key_for(uv["sources"], name)]
-        unused = self._ours.difference(*_indexes_by_package(uv).values())
-        for position in reversed(range(len(uv["index"]))):
-            if uv["index"][position].get("name") in unused:
-                del uv["index"][position]
         if document.unwrap() == tables.parse(self._text).unwrap():
             return IndexEdit({}, {})
         after = with_text(self._before, tables.file_text(self._path, self._text, document))
         return IndexEdit({self._path: self._before}, {self._path: after})
+
+
+def _loosen_pins(document: Any, names: Collection[str]) -> None:
+    """Turn each pin on a prebuilt wheel, as `fix` writes it, into a lower bound."""
+    for _, array in arrays_in(document):
+        for position, text in enumerate(array):
+            if isinstance(text, str) and normalize(required_name(text)) in names:
+                loose = _PREBUILT_PIN.sub(r">=\1", text)
+                if loose != text:
+                    array[position] = loose
 
 
 def _indexes_by_package(uv: Any) -> dict[str, set[str]]:

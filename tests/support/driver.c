@@ -43,6 +43,7 @@ static int name(long index, char *buffer, int size) {
   int major = 0, minor = 0;
   capability(index, &major, &minor);
   snprintf(buffer, size, "Fake GPU %d%d", major, minor);
+  if (*setting("FAKE_NAME")) snprintf(buffer, size, "%s", setting("FAKE_NAME"));
   return 0;
 }
 

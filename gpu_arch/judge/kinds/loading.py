@@ -12,7 +12,7 @@ from gpu_arch.catalog.rules import Rules
 from gpu_arch.judge.flaw import Certainty, Flaw, Mend, Move, Strength
 from gpu_arch.judge.kinds.companions import mismatches
 from gpu_arch.judge.kinds.libraries import libraries_flaw, pin_on
-from gpu_arch.judge.sets import Member, ReleaseSet, is_within
+from gpu_arch.judge.sets import Member, ReleaseSet
 from gpu_arch.linking.facts import (
     Linking,
     MissingSymbols,
@@ -129,9 +129,6 @@ def _facts_as_flaws(
             if all(flaw.culprit is not member for flaw in mismatches(releases, machine, rules)):
                 torch = member_for(symbols.torch, releases)
                 yield _symbols_flaw(member, torch, symbols), symbols.certainty
-        if member.name in rules.prebuilt_names and facts.extensions and not facts.symbols:
-            for flaw in _labelled_for_another(member, releases, rules):
-                yield flaw, Certainty.DECLARED
     for member, facts in _read(releases):
         for missing in facts.libraries:
             yield libraries_flaw(member, missing, releases, machine, rules), missing.certainty
@@ -150,20 +147,6 @@ def _symbols_flaw(member: Member, torch: Member, fact: MissingSymbols) -> Flaw:
     evidence = [fact.file, *(f"undefined: {symbol}" for symbol in fact.symbols[:_MOST_NAMED])]
     if len(fact.symbols) > _MOST_NAMED:
         evidence.append(f"and {len(fact.symbols) - _MOST_NAMED} more")
-    return _for_another_torch(member, torch, reason, evidence)
-
-
-def _labelled_for_another(member: Member, releases: ReleaseSet, rules: Rules) -> Iterator[Flaw]:
-    """Yield a flaw if an extension requires another torch, even if all its symbols are there."""
-    torch = releases.get(rules.with_prebuilt.pypi[0]) if rules.with_prebuilt else None
-    if torch and torch.version:
-        for need in member.requirements_on(torch.name):
-            if not need.marker and not is_within(torch.version, need.specifier):
-                reason = f"is built for {need}, and may crash beside {torch}"
-                yield _for_another_torch(member, torch, reason, [f"it requires {need}"])
-
-
-def _for_another_torch(member: Member, torch: Member, reason: str, evidence: list[str]) -> Flaw:
     return Flaw(
         SYMBOLS,
         member,

@@ -208,7 +208,7 @@ class EditFinder:
 
     def _can_lock_sdists(self, found: Prebuilt) -> bool:
         """Tell whether other platforms can keep the sdists, which a lock would have to build."""
-        if self._listing.installer in ("pip", "pixi"):  # these resolve each platform apart
+        if self._listing.installer == "pixi":  # it resolves each platform apart
             return True
         locked = read_text(self._lock) if os.path.isfile(self._lock) else ""
         for name in found.wheels:

@@ -33,7 +33,7 @@ from gpu_arch.report import fixes
 from gpu_arch.report.conda_advice import why_unsolved
 
 _TOML_EDITORS: dict[str, Callable[[Any, Edit], None]] = {
-    "pip": pyproject.edit_standard,
+    "pip": pyproject.edit_plain,
     "pdm": pyproject.edit_pdm,
     "poetry": poetry.edit_poetry,
     "pixi": pixi.edit_pixi,

@@ -28,6 +28,13 @@ def edit_standard(document: Any, edit: Edit) -> None:
         array.append(str(added))
 
 
+def edit_plain(document: Any, edit: Edit) -> None:
+    """Edit a project that names no installer. It may be a new one of uv's, which needs a source."""
+    edit_standard(document, edit)
+    if edit.index:
+        add_uv_index(document, edit.index, edit)
+
+
 def array_of_parent(document: Any, added: Addition) -> Any | None:
     """Find the array that lists a pin's parent. An extra and a group can share a name."""
     for group, array in arrays_in(document):
