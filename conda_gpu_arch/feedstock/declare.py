@@ -162,7 +162,7 @@ def _coverage_of(args: argparse.Namespace) -> Coverage:
         return Coverage(listed.kernels, subject.target_platform(args))
     if len(args.words) > 1 or args.flags:
         raise InputError(f"{location!r} is a path; give either one package or one list")
-    found = subject.load(location, args)
+    found = subject.load(location, args, command.context_of(args).rules)
     if not found.libraries:
         holds = "only LTO IR" if found.scan.libraries else "no CUDA code"
         raise InputError(

@@ -8,13 +8,13 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from conda_gpu_arch.feedstock.spec import Coverage
 from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import is_url, redact
 from gpu_arch.base.names import normalize
-from gpu_arch.cli import command
+from gpu_arch.catalog.rules import Rules
 from gpu_arch.cli.scan import scan_location
 from gpu_arch.errors import DamagedError, InputError
 from gpu_arch.evidence import Contents, contents_of_scan
@@ -27,6 +27,8 @@ from gpu_arch.scan import Library, Scan
 from gpu_arch.scan.library import named_like_library
 
 _ARCHIVES = (".conda", ".tar.bz2", ".whl")
+#: The builds of one release for several Pythons have the same kernels.
+_coverage = cache(Coverage)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Subject:
 
     @cached_property
     def coverage(self) -> Coverage:
-        return Coverage(self.contents.kernels, self.platform)
+        return _coverage(self.contents.kernels, self.platform)
 
     @property
     def libraries(self) -> Sequence[Library]:
@@ -52,7 +54,7 @@ class Subject:
         core = self.coverage.kernels.core
         by_name = {}
         for library in self.libraries:
-            by_name[library.name] = Coverage(KernelSet(library.groups, core=core), self.platform)
+            by_name[library.name] = _coverage(KernelSet(library.groups, core=core), self.platform)
         return by_name
 
 
@@ -78,9 +80,8 @@ def is_location(text: str) -> bool:
     )
 
 
-def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subject:
+def load(what: str, args: argparse.Namespace, rules: Rules, prefix: str | None = None) -> Subject:
     """Scan a path, a URL, or the installed package of that name."""
-    context = command.context_of(args)
     if is_url(what) and args.offline:
         raise InputError(f"cannot fetch {what} with --offline")
     scanned = scan_location(what, args) if is_location(what) else _scan_installed(what, prefix)
@@ -94,7 +95,7 @@ def load(what: str, args: argparse.Namespace, prefix: str | None = None) -> Subj
             + (f"it has {', '.join(names[:10])}" if names else "it has none: check the build")
         )
     platform = platform_of(package.subdir) if package.subdir else target_platform(args)
-    return Subject(label, scanned, contents_of_scan(scanned, context.rules, args.core), platform)
+    return Subject(label, scanned, contents_of_scan(scanned, rules, args.core), platform)
 
 
 def target_platform(args: argparse.Namespace) -> str:

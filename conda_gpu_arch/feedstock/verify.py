@@ -139,7 +139,8 @@ def _run(args: argparse.Namespace) -> int:
     packages = args.packages or [os.environ.get("PKG_NAME", "")]
     if not all(packages):
         raise InputError("name a package: a .conda or .tar.bz2 file, or one that is installed")
-    old = None if args.against is None else subject.load(args.against, args, args.prefix)
+    rules = command.context_of(args).rules
+    old = None if args.against is None else subject.load(args.against, args, rules, args.prefix)
     if old and not old.libraries:
         raise InputError(
             f"--against: {old.label} holds no CUDA code to compare with; "
@@ -147,7 +148,7 @@ def _run(args: argparse.Namespace) -> int:
         )
     reports = []
     for what in packages:
-        reports.append(_Report(subject.load(what, args, args.prefix), old, args.strict))
+        reports.append(_Report(subject.load(what, args, rules, args.prefix), old, args.strict))
         if not args.json:
             _print(reports[-1])
     if args.json:

@@ -55,6 +55,15 @@ def cuda_libraries(site: Site, package: Installed) -> list[Tables]:
     return libraries
 
 
+def _missing_from_toolkit(stem: str) -> list[MissingSystemLibrary]:
+    """Look for a library as Python code does, which never finds those of NVIDIA's wheels."""
+    from ctypes.util import find_library
+
+    if find_library(stem.removeprefix("lib")):
+        return []
+    return [MissingSystemLibrary("NVIDIA's CUDA Toolkit", (f"{stem}.so",), ())]
+
+
 class LibraryCheck:
     def __init__(self, site: Site, loader: Loader) -> None:
         self._site = site
@@ -82,8 +91,11 @@ class LibraryCheck:
     def of_system(self, package: Installed) -> Linking:
         """Find what a package's rule leaves to the system, where none of its builds finds that."""
         rule = self._site.rules.of(PYPI, package.name)
-        facts = []
+        facts: list[MissingSystemLibrary] = []
         for stem in rule.system_libraries if rule and not package.is_conda else ():
+            if nvidia_library(f"{stem}.so.0"):
+                facts += _missing_from_toolkit(stem)
+                continue
             links = []
             for tables in self._site.libraries_of(package):
                 links += [(name, tables) for name in tables.needed if name.startswith(f"{stem}.so")]

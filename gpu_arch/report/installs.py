@@ -108,8 +108,8 @@ def building_again(names: Sequence[str], machine: Machine) -> str:
 
 def downgrade(name: str, taken: str, wanted: str, cause: str, machine: Machine) -> str:
     return (
-        f"warning: {name} is held back to {taken}: {name} {wanted} needs a {cause} "
-        f"that does not run on {your_gpus(machine)}."
+        f"warning: {name} is held back to {taken}: {name} {wanted} does not go with a {cause} "
+        f"that runs on {your_gpus(machine)}."
     )
 
 

@@ -6,6 +6,7 @@ moves the user's pins only if that finds nothing.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -20,7 +21,7 @@ from gpu_arch.catalog.rules import Rule
 from gpu_arch.context import Context
 from gpu_arch.judge.decision import Action, Situation, action_for, flaws
 from gpu_arch.judge.search import Exclusion, settle
-from gpu_arch.judge.sets import ReleaseSet, System
+from gpu_arch.judge.sets import Member, ReleaseSet, System
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import Interpreter, allows, release_of, version_of
 from gpu_arch.projects.manifests.listing import Listing, Wanted
@@ -36,6 +37,8 @@ from gpu_arch.resolve.working_set import WorkingSet, pinned
 # request or two each. A publisher's index is worth offering only for the latest.
 _RELEASES_TRIED = 40
 _RELEASES_TRIED_ON_PUBLISHER_INDEX = 3
+#: The version in an extra like `cuda13`, `cuda12x` or `cu128`.
+_CUDA_IN_EXTRA = re.compile(r"(?:(?<=cu)|(?<=cuda))1\d+")
 
 
 class Planner:
@@ -126,6 +129,33 @@ class Planner:
         wanted = list(request)
         if may_move:
             wanted = [_under_fitting_name(asked, self.policy) for asked in request]
+        fit = self._solved_as(request, wanted, tag, may_move)
+        for other in self._with_other_cuda_extras(wanted) if may_move and not fit else ():
+            if fit := self._solved_as(request, other, tag, may_move):
+                break
+        return fit
+
+    def _with_other_cuda_extras(self, wanted: Sequence[Wanted]) -> Iterator[list[Wanted]]:
+        """Yield the request with each sibling of an extra like `cuda13`, the newest CUDA first."""
+        for asked in wanted:
+            for extra in filter(_CUDA_IN_EXTRA.search, map(normalize, asked.requirement.extras)):
+                offered = self.candidates.releases(asked.name, asked) or []
+                allowed = [one for one in offered if allows(asked.requirement, one.version)]
+                provided = (
+                    Member(self.candidates.package(allowed[0])).extras_provided if allowed else ()
+                )
+                for other in sorted(provided, reverse=True):
+                    is_sibling = _CUDA_IN_EXTRA.sub("", other) == _CUDA_IN_EXTRA.sub("", extra)
+                    if is_sibling and other != extra:
+                        renamed = Requirement(str(asked.requirement))
+                        renamed.extras = set(map(normalize, renamed.extras)) - {extra} | {other}
+                        new = replace(asked, requirement=renamed)
+                        yield [new if one is asked else one for one in wanted]
+
+    def _solved_as(
+        self, request: Sequence[Wanted], wanted: Sequence[Wanted], tag: str, may_move: bool
+    ) -> WorkingSet | None:
+        """Find the working set of `wanted`, and describe it as a change of `request`."""
         plan = _Plan(self, wanted, tag)
         pins = {asked.name for asked in wanted if may_move and asked.requirement.specifier}
         libraries = {name for name in pins if self.context.rules.is_support_library(PYPI, name)}

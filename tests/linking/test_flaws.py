@@ -31,6 +31,7 @@ from tests.linking.compiled import (
     torch_with_cublas,
     torch_with_jitlink,
 )
+from tests.support.packages import binary
 
 pytestmark = pytest.mark.usefixtures("inspect")
 
@@ -192,3 +193,16 @@ def test_a_system_library_is_named_with_its_command(site, after, monkeypatch):
     (site / ffmpeg[0]).write_bytes(ffmpeg[1])
     monkeypatch.setenv("LD_LIBRARY_PATH", str(site))
     assert after("torchcodec") == []
+
+
+def test_a_library_that_python_code_looks_for_must_be_the_systems(site, after, monkeypatch):
+    install(
+        site, "gpu4pyscf-cuda12x", "1.9", {"gpu4pyscf/libmain.so": binary("maxwell_to_blackwell")}
+    )
+    solver = compiled.named("libcusolver.so.11")[1]
+    install(site, "nvidia-cusolver-cu12", "11.7", {"nvidia/cusolver/lib/libcusolver.so.11": solver})
+    (warning,) = after("gpu4pyscf-cuda12x")
+    assert "needs NVIDIA's CUDA Toolkit" in warning
+    (site / "libcusolver.so").write_bytes(solver)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(site))
+    assert after("gpu4pyscf-cuda12x") == []

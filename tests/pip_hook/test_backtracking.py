@@ -71,7 +71,7 @@ def test_a_small_release_is_a_result_even_with_a_mistyped_extra(install, venv):
 def test_being_held_back_through_extras_is_said(install, any_venv):
     done = install(any_venv, "onnx[cuda13,cudnn]")
     assert any_venv.installed() == {"onnx==1", "torch==2.7.1"}
-    assert "warning: onnx is held back to 1: onnx 2 needs a torch" in done.stderr
+    assert "warning: onnx is held back to 1: onnx 2 does not go with a torch" in done.stderr
 
 
 @pytest.mark.parametrize("request_", ["metadata", "wheel", "conflict jax==2"])

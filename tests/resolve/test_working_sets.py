@@ -72,6 +72,12 @@ def test_plain_pip_gets_the_set_from_the_command(
     assert pip_takes(*arguments) == versions(found)
 
 
+def test_an_applications_extra_for_another_cuda_is_offered(suggest, pip_takes):
+    command = shlex.split(suggest("sampler[cuda13]", "8.6", "12.4").json["command"])
+    assert command[2:] == ["sampler[cuda12]"]
+    assert "jax-cuda12-plugin" in pip_takes(*command[1:])
+
+
 @pytest.mark.parametrize(
     ("installer", "start"),
     [("uv", "uv pip install "), ("poetry", "poetry add "), ("pdm", "pdm add ")],

@@ -60,6 +60,8 @@ def write_ecosystem(to):
     wheel(to, "old-app", "1.0", code, ["torch==2.1.2"])
     wheel(to, "old-app", "2.0", code, ["torch>=2.8"])
     wheel(to, "old-app", "3.0", code, ["torch>=2.10"])
+    through_jax = [f"jax[cuda{n}]; extra == 'cuda{n}'" for n in (12, 13)]
+    wheel(to, "sampler", "1.0", code, through_jax, extras=["cuda12", "cuda13"])
     wheel(to, "flax", "1.0", code, ["jax[cuda13]"])
     wheel(to, "reserved", "0.0.1", {"reserved/__init__.py": '"Coming soon."\n'})
     wheel(to, "reserved", "2.0", code, ["torch==2.16.0"])

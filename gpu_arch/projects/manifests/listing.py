@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -47,7 +47,7 @@ class Wanted:
     #: tries first. These are the others, from high to low.
     lower_ranges: tuple[SpecifierSet, ...] = ()
 
-    @property
+    @cached_property
     def name(self) -> str:
         return normalize(self.requirement.name)
 
