@@ -168,8 +168,9 @@ class _RunningCommand:
             "may_add": not has_hashes and not resolver.ignore_dependencies,
             "may_restore": not has_hashes,
         }
+        report = getattr(options, "json_report_file", None)
         second = SecondPip(
-            self.helper.tool, self._installer, self._pip_command, self._arguments, resolver
+            self.helper.tool, self._installer, self._pip_command, self._arguments, resolver, report
         )
         self.helper.handlers["install_more"] = second.install
         try:

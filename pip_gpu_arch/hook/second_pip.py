@@ -5,12 +5,14 @@ It is a process of its own, because pip imports nothing more once it has begun t
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from . import ToolLocation
@@ -40,7 +42,10 @@ class SecondPip:
         command: Any,
         arguments: Sequence[str],
         resolver: Any,
+        report: str | None,
     ) -> None:
+        # What has gone to standard output cannot be added to.
+        self._report = report if report and os.path.isfile(report) else None
         self._tool = tool
         self._installer = installer
         self._command = command
@@ -65,10 +70,14 @@ class SecondPip:
             path = os.path.join(folder, "added.txt")
             _write(path, [*self._index_lines(), "-c installed.txt", *requirements])
             command = [sys.executable, runner, *words, "-r", path]
+            report = os.path.join(folder, "report.json")
+            command += ["--report", report] if self._report else []
             # Standard output is the first pip's, which a program may read.
             done = subprocess.run(
                 command, env=variables, stdout=2, stderr=subprocess.PIPE, check=False
             )
+            if self._report and not done.returncode:
+                _extend_report(self._report, report)
         errors = done.stderr.decode(errors="replace")
         if done.returncode:
             return errors.partition("ERROR: ")[2].partition("\n")[0] or "pip gave no reason"
@@ -84,6 +93,20 @@ class SecondPip:
             whole = os.path.abspath(link) if os.path.exists(link) else link
             lines.append(f"--find-links {shlex.quote(whole)}")
         return lines + [f"--trusted-host {host}" for host in self._finder.trusted_hosts]
+
+
+def _extend_report(path: str, second_path: str) -> None:
+    """Add the packages of the second pip's report to that of the first."""
+    report, second = (json.loads(Path(one).read_bytes()) for one in (path, second_path))
+    known = [item["metadata"]["name"] for item in report["install"]]
+    for item in second["install"]:
+        if item["metadata"]["name"] not in known:
+            report["install"].append({**item, "requested": False})
+    path = os.path.realpath(path)
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), delete=False) as file:
+        file.write(json.dumps(report, indent=2).encode())
+    os.chmod(file.name, os.stat(path).st_mode)
+    os.replace(file.name, path)
 
 
 def _write(path: str, lines: Sequence[str]) -> None:

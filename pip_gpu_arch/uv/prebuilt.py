@@ -2,44 +2,31 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Collection
-from pathlib import Path
-from typing import Any
-
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpu_arch.base.files import decode
 from gpu_arch.base.locations import redact
-from gpu_arch.base.names import normalize, required_name
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
 from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of, specifier_on, version_of
-from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import Scope
-from gpu_arch.projects.fix.edit import Edit, NamedIndex
-from gpu_arch.projects.fix.pyproject import add_uv_index, arrays_in
-from gpu_arch.projects.fix.saved import with_text
-from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.projects.manifests.secrets import shown
 from gpu_arch.resolve.candidates import pinned_version
-from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt, PrebuiltSearch
+from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch
 from gpu_arch.resolve.publisher_index import settings_for
 from gpu_arch.toolkit.frameworks import framework_in
 from pip_gpu_arch.uv.index_edit import IndexEdit
 from pip_gpu_arch.uv.pip_question import CompileQuestion
+from pip_gpu_arch.uv.prebuilt_sources import ProjectSources
 from pip_gpu_arch.uv.project_question import EditQuestion
 from pip_gpu_arch.uv.question import Limits, Question, Trial
 from pip_gpu_arch.uv.view import View
 
 #: With these, the result must come from the user's own indexes, or is for other machines too.
 _OWN_FILES = ("--require-hashes", "--generate-hashes", "--emit-find-links", "--universal")
-_PREBUILT_PIN = re.compile(r"==\s*([\w.]+)\+cu[\w.]+")
 
 
 class PrebuiltTrial:
@@ -64,15 +51,15 @@ class PrebuiltTrial:
         #: Those of them that leave the command with no solution.
         self._stuck: set[str] = set()
         if isinstance(question, EditQuestion) and self._is_add:
-            self._sources = _ProjectSources(question.project_file, context)
+            self._sources = ProjectSources(question.project_file, context)
             recorded = self._sources.recorded
             self._located |= self._sources.foreign
-            self._stuck = recorded if first.answer.has_no_solution else set()
+            is_blamed = any(map(first.answer.blames, [self._search.framework, *recorded]))
+            self._stuck = recorded if first.answer.has_no_solution and is_blamed else set()
             is_moving = self._stuck or self._search.framework in first.pins
             self._outdated = recorded if is_moving else recorded & view.asked_for
-        self._must_move_framework = bool(self._stuck) and first.answer.blames(
-            self._search.framework
-        )
+        framework = self._search.framework
+        self._must_move_framework = bool(self._stuck) and first.answer.blames(framework)
 
     def drop_outdated(self) -> bool:
         """Go back to the sdists if our recorded sources leave no solution. Tell whether we do."""
@@ -81,11 +68,8 @@ class PrebuiltTrial:
             return False
         assert self._sources
         assert isinstance(question, EditQuestion)
-        self.chosen, self.limits, self.edit = (
-            None,
-            Limits(),
-            self._sources.edit(None, Scope(), self._stuck),
-        )
+        self.chosen, self.limits = None, Limits()
+        self.edit = self._sources.edit(None, Scope(), self._stuck)
         question.edits = self.edit.after
         self.trial = question.ask(self.limits)
         return self.trial.answer.succeeded or self.trial.answer.has_failed_build
@@ -211,8 +195,8 @@ class PrebuiltTrial:
     @property
     def _scope(self) -> Scope:
         """The platforms that get the source. The others keep the sdist, if uv can lock that."""
-        is_new = self._view.asked_for & self._context.rules.prebuilt_names - self._outdated
-        if not is_new or not self._first.answer.succeeded:
+        extensions = self._view.asked_for & self._context.rules.prebuilt_names
+        if extensions <= self._outdated or not self._first.answer.succeeded:
             return Scope()  # a recorded source keeps its marker
         return Scope.of_platform(self._view.interpreter.markers)
 
@@ -225,67 +209,3 @@ class PrebuiltTrial:
         plain = self._first.pins.get(name)
         best = plain or self._view.interpreter.choose(self._view.project_files(name).wheels, limit)
         return bool(best and version_of(best.version) > version_of(pin.version))
-
-
-class _ProjectSources:
-    """The sources of a project's extensions. `recorded` names those on our prebuilt indexes."""
-
-    def __init__(self, project_file: str, context: Context) -> None:
-        self._path = os.path.realpath(project_file)
-        self._before = Path(self._path).read_bytes()
-        self._text = decode(self._before)
-        uv = tables.find(tables.parse(self._text), "tool", "uv")
-        self._ours = set()
-        for index in uv.get("index", ()):
-            tag = index.get("name", "").removeprefix(INDEX_PREFIX)
-            is_ours = index.get("url") == redact(context.prebuilt_index_url(tag))
-            if is_ours and index.get("name") == INDEX_PREFIX + tag:
-                self._ours.add(index["name"])
-        self._indexes = _indexes_by_package(uv)
-        self.recorded = set()
-        for name, indexes in self._indexes.items():
-            if indexes <= self._ours and name in context.rules.prebuilt_names:
-                self.recorded.add(name)
-        #: The packages to which the user has given a source.
-        self.foreign = self._indexes.keys() - self.recorded
-
-    def edit(self, found: Prebuilt | None, scope: Scope, stuck: Collection[str]) -> IndexEdit:
-        """Record the source of the wheels that are found, and free the packages in `stuck`."""
-        document = tables.parse(self._text)
-        uv = tables.find(document, "tool", "uv")
-        _loosen_pins(document, stuck)
-        for name in set(stuck).difference(found.wheels if found else ()):
-            del uv["sources"][tables.key_for(uv["sources"], name)]
-        if found:
-            index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
-            # An index that falls out of use is rewritten, since its table may hold comments.
-            staying = [names for name, names in self._indexes.items() if name not in found.wheels]
-            unused = self._ours.difference(*staying) if index.name not in self._ours else set()
-            for table in [table for table in uv.get("index", ()) if table.get("name") in unused][
-                :1
-            ]:
-                table["name"] = index.name
-            add_uv_index(document, index, Edit(Listing(), scope=scope))
-        if document.unwrap() == tables.parse(self._text).unwrap():
-            return IndexEdit({}, {})
-        after = with_text(self._before, tables.file_text(self._path, self._text, document))
-        return IndexEdit({self._path: self._before}, {self._path: after})
-
-
-def _loosen_pins(document: Any, names: Collection[str]) -> None:
-    """Turn each pin on a prebuilt wheel, as `fix` writes it, into a lower bound."""
-    for _, array in arrays_in(document):
-        for position, text in enumerate(array):
-            if isinstance(text, str) and normalize(required_name(text)) in names:
-                loose = _PREBUILT_PIN.sub(r">=\1", text)
-                if loose != text:
-                    array[position] = loose
-
-
-def _indexes_by_package(uv: Any) -> dict[str, set[str]]:
-    """Return the names of each package's indexes in `[tool.uv]`. Any other source is ""."""
-    indexes = {}
-    for name, value in uv.get("sources", {}).items():
-        sources = value if isinstance(value, list) else [value]
-        indexes[normalize(name)] = {source.get("index", "") for source in sources}
-    return indexes

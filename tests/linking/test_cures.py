@@ -1,5 +1,6 @@
 """One ordinary command ends with a package that loads, as the real loader shows."""
 
+import json
 import os
 import shutil
 import sys
@@ -166,6 +167,13 @@ def test_a_gpu_build_keeps_the_files_that_go_with_its_twin(shell, line):
     done = shell(f"uv sync; {line}")
     assert names() == ["twin_gpu"], done.stderr
     assert (site() / "twin" / "state.so").read_bytes() == binary("maxwell_to_blackwell")
+
+
+def test_pips_report_lists_the_added_library(shell):
+    done = shell("$PIP install speech-gpu --report report.json")
+    listed = json.loads(Path("report.json").read_text())["install"]
+    found = [(item["metadata"]["name"], item["requested"]) for item in listed]
+    assert found == [("speech-gpu", True), (WHEEL, False)], done.stderr
 
 
 def test_the_teams_lock_stays_as_it_is(shell):
