@@ -72,6 +72,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     context, interpreter = command.context_of(args), command.interpreter_of(args)
+    if not command.has_gpu(context):
+        context.say("this machine has no NVIDIA GPU, so nothing is excluded; name one with --gpu")
     if args.format == "conda":
         pins = conda_pins(context, interpreter.platform) if command.has_gpu(context) else {}
         lines, code = [f"{name} {versions}" for name, versions in pins.items()], command.FINE

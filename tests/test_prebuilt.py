@@ -4,9 +4,12 @@
 import re
 import shlex
 import shutil
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
+import tomlkit
 
 from gpu_arch.base.settings import Settings
 from gpu_arch.resolve.publisher_index import settings_for
@@ -359,3 +362,91 @@ def test_the_doctor_replaces_an_extension_that_was_built_for_another_torch(
 def test_a_stored_auto_counts_only_beside_pypi():
     stored = Settings(prebuilt_index="auto", stored_as_auto=("prebuilt_index",))
     assert [settings_for(stored, pypi).prebuilt_index for pypi in (True, False)] == ["auto", ""]
+
+
+@pytest.fixture
+def recorded(prebuilt, uv, gpu_arch, driver):
+    """`recorded(words, old, new)` runs `uv add`, and then edits the project by hand."""
+
+    def add(words, old="", new="", gpu="8.6"):
+        project = Path("pyproject.toml")
+        project.write_text(PROJECT % "")
+        gpu_arch("uv", "add", *words.split(), env=driver(gpu, "13.0")).check_returncode()
+        assert "prebuilt-cu124" in project.read_text()
+        project.write_text(project.read_text().replace(old, new))
+        return project
+
+    return add
+
+
+def test_fix_moves_a_recorded_source_to_a_pinned_torch(recorded, cli):
+    project = recorded("torch==2.10.0 mmcv", "torch==2.10.0", "torch==2.15.0")
+    said = cli("fix", "--sync", *AMPERE)
+    assert cuda_packages(Path(".venv")) == "mmcv==2.2.0+cu.13.0.torch.2.15 torch==2.15.0", said
+    assert "cu124" not in project.read_text()
+
+
+def test_fix_drops_a_recorded_source_that_has_nothing_for_a_pinned_torch(recorded, cli):
+    project = recorded("torch==2.10.0 torch-scatter", "torch==2.10.0", "torch==2.16.0")
+    said = cli("fix", "--sync", *AMPERE)
+    assert cuda_packages(Path(".venv")) == "torch-scatter==2.1.2 torch==2.16.0", said
+    assert 'index = "prebuilt' not in project.read_text()
+
+
+@pytest.mark.parametrize("torch_index", ["off", "mirror"])
+def test_fix_moves_torch_and_an_extension_to_a_newer_card(recorded, mirror, cli, torch_index):
+    project = recorded("torch causal-conv1d", gpu="6.1")
+    setting = mirror.pattern if torch_index == "mirror" else "off"
+    said = cli("fix", "--gpu", "12.0", "--driver", "13.0", "--torch-index", setting, "--json")
+    assert "pytorch.org" not in said.out
+    said = cli("fix", "--sync", "--gpu", "12.0", "--driver", "13.0", "--torch-index", setting)
+    expected = PUBLISHERS_PAIR if "cu126" in project.read_text() else PAIR
+    assert cuda_packages(Path(".venv")) == expected, said
+
+
+@pytest.mark.parametrize("torch_index", ["off", "mirror"])
+def test_an_index_of_extensions_does_not_pass_for_pytorchs(prebuilt, mirror, uv, cli, torch_index):
+    line = f"--extra-index-url {prebuilt.url}/simple/cu124\n"
+    Path("requirements.txt").write_text(f"{line}torch==2.14.1\n")
+    setting = mirror.pattern if torch_index == "mirror" else "off"
+    said = cli("fix", "--write", "--gpu", "6.1", "--driver", "13.0", "--torch-index", setting)
+    text = Path("requirements.txt").read_text()
+    assert (line in text, "+cu126" in text) == (True, torch_index == "mirror"), said
+
+
+@pytest.mark.parametrize(("torch", "is_prebuilt"), [("2.10.0", True), ("2.16.0", False)])
+def test_fix_gives_a_lock_the_prebuilt_wheel_for_its_torch(prebuilt, uv, cli, torch, is_prebuilt):
+    Path("pyproject.toml").write_text(PROJECT % '"torch", "torch-scatter"')
+    uv("lock", "--upgrade-package", f"torch=={torch}").check_returncode()
+    said = cli("fix", "--sync", *AMPERE)
+    label = "+cu.12.4.torch.2.10" if is_prebuilt else ""
+    assert cuda_packages(Path(".venv")) == f"torch-scatter==2.1.2{label} torch=={torch}", said
+    assert "needs no change" in cli("fix", *AMPERE).out
+
+
+@pytest.mark.parametrize(
+    ("options", "array"),
+    [
+        ((), "project.dependencies"),
+        (("--dev",), "dependency-groups.dev"),
+        (("--optional", "fast"), "project.optional-dependencies.fast"),
+    ],
+)
+def test_uv_add_lists_an_indirect_extension_beside_what_needs_it(
+    prebuilt, uv, gpu_arch, driver, options, array
+):
+    Path("pyproject.toml").write_text(PROJECT % '"torch==2.10.0"')
+    done = gpu_arch("uv", "add", "speech", *options, env=driver("8.6", "13.0"))
+    assert cuda_packages(Path(".venv")).replace(" speech==1", "") == PAIR, done.stderr
+    listed = reduce(getitem, array.split("."), tomlkit.parse(Path("pyproject.toml").read_text()))
+    assert {"causal-conv1d", "speech>=1"} <= set(listed)
+    uv("lock", "--check").check_returncode()
+
+
+def test_the_doctor_moves_a_prebuilt_wheel_with_torch(prebuilt, uv, gpu_arch, driver):
+    uv("venv").check_returncode()
+    gpu_arch("uv", "pip", "install", "torch", "causal-conv1d", env=driver("6.1", "13.0"))
+    assert cuda_packages(Path(".venv")) == f"causal-conv1d=={FOR_2_7} torch==2.7.1"
+    repair = ["doctor", "--python", ".venv", "--no-import", "--fix", "--yes"]
+    done = gpu_arch(*repair, env=driver("12.0", "13.0"))
+    assert cuda_packages(Path(".venv")) == PAIR, done.stdout + done.stderr

@@ -28,6 +28,7 @@ from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.conda_spec import CondaSpec
 from gpu_arch.packages.platforms import ANY_PLATFORM, subdir_of
 from gpu_arch.projects.fix.saved import save_text
+from gpu_arch.report.words import some_of
 
 _INDEX, _FORGE = "conda-index", "conda-forge"
 # IBM's POWER machines had GPUs too, and conda-forge still has their builds.
@@ -213,6 +214,8 @@ class _Patcher:
         self._with_cpu_build: set[tuple[str, str]] = set()
         self._core_matched = False
         self.unmeasured = self.failed = 0
+        #: The builds that stay installable on a GPU where they fail, for want of a core library.
+        self.spared: set[str] = set()
 
     def patches(self, records: Sequence[ChannelRecord]) -> list[Patch]:
         if self._core and not self._scan:
@@ -258,6 +261,8 @@ class _Patcher:
                 verdict = contents.verdict_of_code(Machine((Gpu(gpu),)))
             if verdict.fails and self._may_bar(record, gpu):
                 barred.add(gpu)
+            elif verdict.fails and gpu in coverage.gpus and claim.accepts(gpu):
+                self.spared.add(artifact.name)
         if not any(map(claim.accepts, barred.intersection(coverage.gpus))):
             return None
         return spec_for({gpu: gpu not in barred for gpu in coverage.verdicts})
@@ -297,7 +302,13 @@ def _summarise(context: Context, patches: Sequence[Patch], patcher: _Patcher) ->
         files[patch.spec].append(f"{patch.record.subdir}/{patch.record.artifact.filename}")
     for spec, names in files.items():
         context.say("\n".join([f"adding `{spec}` to", *names]))
-    if not patches:
+    if patcher.spared:
+        context.say(
+            f"warning: {some_of(sorted(patcher.spared))} may be of use without CUDA, and so can "
+            "still be installed on GPUs that no build serves; to bar those, name the CUDA "
+            "libraries with --core"
+        )
+    elif not patches:
         context.say("no build needs a new patch")
     if in_v3 := sum(patch.record.is_v3 for patch in patches):
         context.say(

@@ -36,7 +36,7 @@ _INDENT = " " * 9
 
 def _listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
     """List the arguments, each of which is a path, a URL or a requirement."""
-    listing = replace(blank, entries=[])
+    listing = replace(blank, entries=[], notes=[*blank.notes])
     for text in arguments:
         if text.lower().endswith(_LISTS) and os.path.isfile(text):
             raise InputError(f"{text} is not a package; to check what it lists, write -r before it")
@@ -50,6 +50,8 @@ def _listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
                 f"{redact(text)!r} is neither a file nor a requirement; write it like torch==2.4.1"
             ) from None
         name = normalize(requirement.name)
+        if os.path.isdir(text):
+            listing.notes.append(f"{text} was taken as a package. For the folder, write ./{text}")
         requirement.marker = None  # it was typed to be judged, and the advice puts the marker back
         if requirement.url:
             listing.add("", text, name, Located(requirement.url))

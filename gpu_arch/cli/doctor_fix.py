@@ -39,9 +39,7 @@ class Fixer:
     def fix(self, reports: Sequence[Report], trials: Trials) -> list[Report]:
         """Repair each environment. Return the new reports, or none if nothing was changed."""
         if not any(map(_changes_of, reports)) and not any(map(_is_unfinished, reports)):
-            output.print_line(
-                "There is nothing that --fix can do; the report says what else helps."
-            )
+            output.print_line("There is nothing for --fix to change.")
         paths = [report.python for report in reports if report.python]
         repaired: list[Report] = []
         # The imports prove the repairs, and may show a flaw that an earlier one hid.

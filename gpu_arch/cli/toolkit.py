@@ -79,8 +79,10 @@ def _compilers(args: argparse.Namespace, context: Context) -> Compilers:
 def _print_text(compilers: Compilers) -> None:
     demand = compilers.demand
     beside = f" and {demand.framework}" if demand.framework else ""
-    need = f"nvcc {demand.major}, from {demand.lowest_release} on" if demand.major else "no nvcc"
-    output.print_line(f"For {demand.machine}{beside}, {need} serves.")
+    need = f"a build needs nvcc {demand.lowest_release} or a later {demand.major}.x"
+    output.print_line(
+        f"For {demand.machine}{beside}, {need if demand.major else 'no nvcc serves'}."
+    )
     for toolkit in all_toolkits(compilers.variables):
         reasons = [objection.reason for objection in compilers.objections(toolkit)]
         verdict = output.styled("no  ", "bold red") if reasons else output.styled("yes ", "green")
@@ -90,14 +92,14 @@ def _print_text(compilers: Compilers) -> None:
         output.print_line(f"A build would fail: {compilers.trouble}.")
         output.print_line(compilers.cure())
     elif compilers.used != compilers.default:
-        output.print_line(f"pip and `gpu-arch uv` lead builds to {compilers.used}.")
+        output.print_line(f"Builds by pip and uv get {compilers.used}.")
 
     # CMake reads other variables than torch.
     cmake = Compilers(compilers.context, None, compilers.variables, CMAKE)
     if cmake.trouble and not compilers.trouble:
         output.print_line(f"A build with CMake would fail: {cmake.trouble}. {cmake.cure()}")
     elif not cmake.trouble and cmake.used != cmake.default and cmake.default != compilers.default:
-        output.print_line(f"pip and `gpu-arch uv` lead builds with CMake to {cmake.used}.")
+        output.print_line(f"Builds with CMake get {cmake.used}.")
 
 
 def _print_json(compilers: Compilers) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.context import Context
@@ -29,6 +30,7 @@ from gpu_arch.resolve.candidates import Release
 from gpu_arch.resolve.offers import Offers
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.policy import BuildPolicy
+from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch
 from gpu_arch.resolve.working_set import CudaPackage, WorkingSet, pinned
 
 
@@ -66,6 +68,8 @@ class Exchange:
     def action_for(self, request: Sequence[Wanted], asked: tuple[str, ...] = ()) -> Cure | None:
         """Plan an exchange, within other packages' requirements if that is possible."""
         fits = self._fits(request, self._requirements_of_others()) or self._fits_moving(request)
+        if fits:
+            fits = self._with_prebuilt(request, fits[0]) or fits
         actions = list(filter(None, (self._switch_to(fit, asked) for fit in fits)))
         if not actions:
             return None
@@ -162,6 +166,30 @@ class Exchange:
         wanted = [Wanted(Requirement(follower.name)) for follower in followers]
         return self._fits([*request, *wanted], []) or fits
 
+    def _with_prebuilt(self, request: Sequence[Wanted], nearest: WorkingSet) -> list[WorkingSet]:
+        """Find a set with prebuilt wheels of the extensions that `nearest` would compile anew."""
+        context, (followers, _) = self._context, self._dependents(nearest.packages)
+        names = context.rules.prebuilt_names.intersection(one.name for one in followers)
+        # Only `--fix` may download a wheel in order to judge it.
+        is_allowed = context.settings.prebuilt_index and self._environment.reads_index
+        if not names or not is_allowed or not context.opener:
+            return []
+
+        def fits_for(choice: Prebuilt) -> list[WorkingSet]:
+            name, version = choice.framework.package.name, choice.framework.package.version
+            pin = pinned(Requirement(name), str(release_of(version)))
+            fits = self._fits(request, [pin, *self._requirements_of_others()])
+            return [fit for fit in fits if fit.version_of(name) == version]
+
+        files = partial(self._offers.files_of, indexes=self._installer.indexes())
+        search = PrebuiltSearch(
+            context, context.opener, self._environment.python.interpreter, files
+        )
+        found = search.choose(
+            names, lambda _: SpecifierSet(), works=lambda one: bool(fits_for(one))
+        )
+        return [replace(fit, prebuilt=found) for fit in fits_for(found)] if found else []
+
     def _fits(self, request: Sequence[Wanted], constraints: list[Requirement]) -> list[WorkingSet]:
         context = self._context
         indexes = (IndexOptions(),) if self._offers.offline else self._installer.indexes()
@@ -201,6 +229,7 @@ class Exchange:
             removed=tuple(PinSpec.of(old) for old in sorted(removed, key=str)),
             installed=(*self._pins(new, named, fit), *map(PinSpec.of, recompiled)),
             unpinned=tuple(follower.name for follower in followers),
+            prebuilt=fit.prebuilt,
             asked=asked,
         )
         return Cure(cures.install([wanted.name for wanted in named], fit), change)

@@ -8,6 +8,7 @@ from enum import Enum
 
 from gpu_arch.evidence.installed import Installed
 from gpu_arch.report.commands import render
+from gpu_arch.resolve.prebuilt import Prebuilt
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Change:
     fallback: Change | None = None
     #: Whether it is only for the preload file, which every change of wheels brings up to date.
     is_preload: bool = False
+    #: The wheels to take for those of `unpinned` that would otherwise be compiled.
+    prebuilt: Prebuilt | None = field(default=None, compare=False)
     #: The requirements that a project would need for it. Empty where its pins must move instead.
     asked: tuple[str, ...] = field(default=(), compare=False)
 

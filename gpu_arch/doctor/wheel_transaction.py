@@ -12,6 +12,7 @@ import os
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gpu_arch.base.files import read_text, save
 from gpu_arch.base.names import PYPI, normalize, required_name
@@ -25,13 +26,13 @@ from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge import decision
 from gpu_arch.judge.disk import installed_set
+from gpu_arch.judge.kinds.prebuilt import Label
 from gpu_arch.linking import preload
 from gpu_arch.linking.inspection import update_preloads
-from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import allows, specifier_on
 from gpu_arch.report.words import listed, why
 from gpu_arch.resolve.offers import Offers
-from gpu_arch.resolve.prebuilt import PrebuiltSearch
+from gpu_arch.resolve.prebuilt import Prebuilt, PrebuiltSearch
 from gpu_arch.toolkit.frameworks import framework_in
 
 _BREAK_SYSTEM_PACKAGES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
@@ -157,6 +158,10 @@ class WheelTransaction:
         if not change.installed and not change.unpinned:
             return []
         request = self._installer.to_install(change)
+        if change.prebuilt:
+            request += self._request_for(change.prebuilt)
+            self._prebuilt.update(change.prebuilt.wheels)
+            say(f"Taking {change.prebuilt}.")
         for requirement in change.unpinned:
             request += self._keep_to_source(normalize(required_name(requirement)))
         if not any(self._context.rules.is_framework(pin.name) for pin in change.installed):
@@ -170,10 +175,7 @@ class WheelTransaction:
         if not is_listed or not context.opener:
             return []
 
-        def files(package: str) -> list[Artifact]:
-            offer = self._offers.first_of(package, self._installer.indexes())
-            return [*offer.wheels, *offer.sdists.values()]
-
+        files = partial(self._offers.files_of, indexes=self._installer.indexes())
         needs = [need for old in staying for need in self._environment.requirements(old)]
         needs = [need for need in needs if normalize(need.name) == name]
         found = PrebuiltSearch(context, context.opener, python.interpreter, files).choose(
@@ -184,17 +186,20 @@ class WheelTransaction:
         )
         if not found:
             return []
-        # By its URL, the wheel would pass for the user's own, which no later repair replaces.
-        page = os.path.join(self._journal.folder, "prebuilt.html")
-        save(page, found.page().encode(), 0o600)
-        request = [f"{name}=={found.wheels[name].version}", "--find-links", page]
-        others = [old for old in staying if old.name != name]
-        staged = self._stage.install([*request, *self._installer.to_hold_framework()], others)
+        request = [*self._request_for(found), *self._installer.to_hold_framework()]
+        staged = self._stage.install(request, [old for old in staying if old.name != name])
         if not self._stage.works(search, {package.name: package for package in staged}):
             return []
         say(f"Taking {found}.")
         self._prebuilt.add(name)
         return staged
+
+    def _request_for(self, found: Prebuilt) -> list[str]:
+        # By its URL, a wheel would pass for the user's own, which no later repair replaces.
+        page = os.path.join(self._journal.folder, "prebuilt.html")
+        save(page, found.page().encode(), 0o600)
+        pins = [f"{wheel.name}=={wheel.version}" for wheel in found.wheels.values()]
+        return [*pins, "--find-links", page]
 
     def _keep_to_source(self, name: str) -> list[str]:
         """Return requirements that bar other sources' releases of an installed package's name.
@@ -202,7 +207,7 @@ class WheelTransaction:
         They may be another project's, and staging an sdist would run its code.
         """
         old = self._present.get(name)
-        if not old or self._environment.is_support_library(old):
+        if not old or name in self._prebuilt or self._environment.is_support_library(old):
             return []
         offer = self._offers.first_of(name, self._installer.indexes())
         sources = offer.by_source(self._environment.python.interpreter)
@@ -258,6 +263,8 @@ class WheelTransaction:
         blocks = f"{old} blocks the repair, which would replace it"
         if old.direct:
             raise GpuArchError(f"{blocks}: it did not come from an index; {_REPLACE_IT_YOURSELF}")
+        if old.name in self._context.rules.prebuilt_names and Label.of(old.package.version):
+            return  # it is a prebuilt wheel of the project whose source the index has
         try:
             self._stage.install(self._installer.to_find(PinSpec.of(old)))
         except InstallerError:

@@ -127,9 +127,10 @@ def _jetson_or_error(text: str, words: frozenset[str], matches: list[_Card]) -> 
     is_jetson = all(card.name.startswith("Jetson") for card in family)
     if is_jetson and len({card.capability for card in family}) == 1:
         return Gpu(family[0].capability, " ".join(text.split()))
+    family += [card for card in cards if family and words <= card.words and card not in family]
     problem = "could be several cards" if len(family) > 1 else "is not a card that is known"
     if not family:
-        by_key = {" ".join(sorted(card.words)): card for card in cards}
+        by_key = {" ".join(sorted(card.words)): card for card in reversed(cards)}
         similar = difflib.get_close_matches(" ".join(sorted(words)), by_key, _CANDIDATES_SHOWN)
         family = [by_key[key] for key in similar]
     if not family:

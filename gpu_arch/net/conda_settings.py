@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_CHANNELS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
 _CONDA_KEYS = """channels channel_priority channel_alias custom_channels custom_multichannels
-    ssl_verify proxy_servers""".split()
+    ssl_verify proxy_servers pinned_packages""".split()
 _MAMBA_PRIORITIES = {0: "disabled", 1: "flexible", 2: "strict"}
 #: What mamba prints in the place of a password or a token.
 _MAMBA_MASK = "*****"
@@ -39,6 +39,7 @@ class CondaSettings:
         values = _ask()
         self.channels: tuple[str, ...] = tuple(values.get("channels", ()))
         self.channel_priority = str(values.get("channel_priority", "flexible")).lower()
+        self.pins: tuple[str, ...] = tuple(values.get("pinned_packages", ()))
         self._alias: str = values.get("channel_alias") or usual_channel_alias()
         #: For a channel's name, the URL that stands in the place of the alias.
         self._custom_aliases: dict[str, str] = values.get("custom_channels", {})
@@ -142,6 +143,8 @@ def _read_mamba(shown: dict[str, Any]) -> dict[str, Any]:
     for key, setting in shown.items():
         if isinstance(setting, dict) and "value" in setting:
             values[key] = _unmasked(setting["value"], setting["source"])
+    # `setup` writes pins for mamba, and a file must also work for people who lack them.
+    values.pop("pinned_packages", None)
     priority = values.get("channel_priority", 1)
     values["channel_priority"] = _MAMBA_PRIORITIES.get(priority, priority)
     for name, mirrors in values.get("mirrored_channels", {}).items():

@@ -105,7 +105,7 @@ def health(
 ) -> Iterator[str]:
     """Yield the lines of our part of `conda doctor`."""
     if any(flaw.fails for flaw in flaws):
-        yield f"{_FAILED} These packages will not use {your_gpus(machine)} as they are:"
+        yield f"{_FAILED} These packages will not run on {your_gpus(machine)} as they are:"
     else:
         yield f"{_PASSED} No package is known not to run on {your_gpus(machine)}."
     unmentioned = [Outcome.CPU] if verbose else [Outcome.CPU, Outcome.RUNS]

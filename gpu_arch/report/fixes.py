@@ -45,7 +45,7 @@ def names_unfit_file(origin: str, verdict: Verdict) -> str:
 
 
 def cannot_name_index(url: str) -> str:
-    return f"This file cannot name an index, so give pip {render(['--extra-index-url', url])}"
+    return f"pip reads no index from this file, so give it {render(['--extra-index-url', url])}"
 
 
 def cannot_name_channel(channel: str) -> str:
@@ -54,6 +54,10 @@ def cannot_name_channel(channel: str) -> str:
 
 def pdm_source_is_everywhere(packages: Sequence[str]) -> str:
     return f"PDM will look for {listed(packages)} only there, on every platform."
+
+
+def no_prebuilt_suits(packages: Sequence[str]) -> str:
+    return f"No prebuilt wheel of {listed(packages)} suits this torch, so the source is built."
 
 
 def prebuilt_is_everywhere(packages: Sequence[str]) -> str:

@@ -175,10 +175,8 @@ class Advice:
         from gpu_arch.resolve.prebuilt import PrebuiltSearch
 
         def files(name: str) -> list[Artifact]:
-            offer = planner.offers.first_of(
-                name, indexes.get(name) or listing.indexes or [listing.options]
-            )
-            return [*offer.wheels, *offer.sdists.values()]
+            places = indexes.get(name) or listing.indexes or [listing.options]
+            return planner.offers.files_of(name, places)
 
         def beside(framework: FrameworkBuild) -> WorkingSet | None:
             name, version = framework.package.name, framework.package.version

@@ -146,6 +146,8 @@ class CondaAdvice:
         """Return the request as it is, then with the driver's CUDA, then on conda-forge."""
         solver, environment = self._sets.solver, self.request.environment
         requests = [self.request]
+        if environment.cuda == "" and any(flaw.leaves_gpu_unused for flaw in self.flaws):
+            requests.clear()  # only very old CUDA builds install where a pixi file states no CUDA
         if environment.cuda is not None:
             requests.append(self.request.with_cuda(solver.driver))
         if environment.channels or {"defaults"}.issuperset(solver.condarc.channels):

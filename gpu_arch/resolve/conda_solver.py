@@ -114,12 +114,14 @@ class ChannelSolver:
             raise InputError(
                 "a system requirement is no version; write it like cuda = '12'"
             ) from None
+        # pixi, whose files state a CUDA or none, does not read conda's pins.
+        pins = self.condarc.pins if self.reads_channels and environment.cuda is None else ()
         solve = rattler.solve(
             sources,
             _match_specs(self._specs_to_solve(request)),
             platforms=_subdirs(request),
             virtual_packages=virtual_packages,
-            constraints=_match_specs(environment.constraints),
+            constraints=_match_specs([*environment.constraints, *map(CondaSpec.parse, pins)]),
             channel_priority=_PRIORITIES.get(priority, rattler.ChannelPriority.Flexible),
         )
         try:

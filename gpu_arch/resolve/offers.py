@@ -165,6 +165,11 @@ class Offers:
                 break
         return offer
 
+    def files_of(self, name: str, indexes: Sequence[IndexOptions]) -> list[Artifact]:
+        """Return the wheels and sdists of the first index that has the package."""
+        offer = self.first_of(name, indexes)
+        return [*offer.wheels, *offer.sdists.values()]
+
     def of(self, name: str, options: IndexOptions) -> Offer:
         offer = Offer()
         project = self._context.rules.covering(PYPI, name)

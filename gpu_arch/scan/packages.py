@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -142,7 +143,17 @@ def scan_folder(folder: str, progress: Progress | None = None) -> Scan:
             findings.read([(name, size, stream_of(LocalFile(path, report)))])
         except DamagedError as error:
             raise DamagedError(f"{folder} has a damaged file: {error}; get a fresh copy") from None
+    if not findings.libraries and (pattern := _pattern_of_archives(folder)):
+        raise InputError(f"{folder} holds packages, which are read only by name; give {pattern}")
     return replace(findings.scan(), package=Package())
+
+
+def _pattern_of_archives(folder: str) -> str | None:
+    """Return a pattern for the packages of a folder of wheels, or of a channel."""
+    for pattern in ("*.whl", "*.conda", "*.tar.bz2", "*-*/*.conda", "*-*/*.tar.bz2"):
+        if glob.glob(pattern, root_dir=folder):
+            return os.path.join(folder, pattern)
+    return None
 
 
 def _walk(folder: str) -> Iterator[tuple[str, int]]:

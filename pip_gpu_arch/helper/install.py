@@ -22,7 +22,7 @@ from gpu_arch.judge.flaw import Flaw, Mend
 from gpu_arch.judge.search import Settled, TryAgain, flaws_of_command, settle
 from gpu_arch.judge.sets import Member, Presence, ReleaseSet, System
 from gpu_arch.judge.wheels import Distribution, WheelFilter, artifact_of
-from gpu_arch.model import Machine
+from gpu_arch.model import Machine, Outcome
 from gpu_arch.net.http import Opener
 from gpu_arch.packages.artifact import InstalledFiles
 from gpu_arch.packages.interpreter import Interpreter, version_of
@@ -194,14 +194,25 @@ class Install:
             follows = held and self.context.rules.covering(PYPI, downgrade.name)
             if downgrade.name not in explained and not follows:
                 messages.append(installs.downgrade(*downgrade, self._machine(downgrade.cause)))
-        for member in releases:
+        return messages + self._warnings_and_notes(settled)
+
+    def _warnings_and_notes(self, settled: Settled) -> list[str]:
+        """Report what is left. The advice on an unfit framework replaces all that goes with it."""
+        failing = {flaw.culprit.name for flaw in settled.flaws if flaw.fails}
+        unfit = [flaw.culprit for flaw in settled.flaws if flaw.fails and flaw.of_kernels]
+        is_advised = any(self.context.rules.is_framework(one.name) and one.is_new for one in unfit)
+        messages = []
+        for member in settled.releases:
             if member.is_new:
                 self.wheels.builds.tell_unserved(member.package)
-            if remark := self._remark(member):
+            remark = self._remark(member)
+            is_moot = member.outcome is Outcome.JIT and (is_advised or member.name in failing)
+            if remark and not is_moot:
                 messages.append(remark)
         # A flaw of kernels was reported by the remark above.
-        others = [flaw for flaw in settled.flaws if not flaw.of_kernels]
-        return messages + list(map(self._warning, by_kind(others)))
+        for flaws in by_kind([flaw for flaw in settled.flaws if not flaw.of_kernels]):
+            messages.append(self._warning(flaws, may_advise=not is_advised))
+        return messages
 
     def _is_held_back(self, member: Member) -> bool:
         if member.is_new and member.assessment and member.assessment.rejected:
@@ -265,12 +276,12 @@ class Install:
         advice = self._advice(lambda adviser: adviser.for_misfit(member.package)) if fails else []
         return self._message([remark, *advice], [assessment])
 
-    def _warning(self, flaws: Sequence[Flaw]) -> str:
+    def _warning(self, flaws: Sequence[Flaw], may_advise: bool) -> str:
         remedy = [flaw.cure for flaw in flaws if flaw.cure]
         movable = [flaw for flaw in flaws if flaw.moves]
         if flaws[0].leaves_gpu_unused:
             remedy = self._advice(lambda adviser: adviser.for_misfit(flaws[0].culprit.package))
-        elif movable and not remedy:
+        elif movable and not remedy and may_advise:
             remedy = self._advice(lambda adviser: adviser.for_installed_flaws(movable))
         return self._message(installs.warning(flaws, remedy), flaws=flaws)
 

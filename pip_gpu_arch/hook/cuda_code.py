@@ -31,6 +31,7 @@ _MOST_TO_UNPACK = 32 << 20
 _BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "meson.build", "Makefile")
 _IN_BUILD_FILE = re.compile(rb"cuda|nvcc|torch", re.IGNORECASE)
 _KERNEL_SOURCE = re.compile(r"\.cuh?$")
+_NOT_BUILT = re.compile(r"(benchmark|demo|doc|example|sample|test|tutorial)s?")
 _MOST_SOURCE_FOLDERS = 5_000
 _NOT_SOURCE = re.compile(r"\..*|build|node_modules|__pycache__|site-packages|pkgs")
 
@@ -72,7 +73,12 @@ def may_compile_cuda(source: str) -> bool:
 
 
 def has_kernel_sources(source: str) -> bool:
-    return any(path.endswith(".cu") for path in _files_below(source, _KERNEL_SOURCE))
+    """Tell whether a source has `.cu` files, other than those of its examples and tests."""
+    for path in _files_below(source, _KERNEL_SOURCE):
+        folders = os.path.relpath(path, source).split(os.sep)[:-1]
+        if path.endswith(".cu") and not any(map(_NOT_BUILT.fullmatch, folders)):
+            return True
+    return False
 
 
 def _recorded_files(names: Collection[str], folders: Sequence[str]) -> Iterator[str]:

@@ -9,7 +9,6 @@ from gpu_arch.base.locations import redact
 from gpu_arch.base.settings import FILTER
 from gpu_arch.context import Context
 from gpu_arch.evidence import contents_of
-from gpu_arch.net.index import IndexOptions
 from gpu_arch.packages.artifact import Artifact
 from gpu_arch.packages.interpreter import release_of, specifier_on, version_of
 from gpu_arch.projects.fix.conditions import Scope
@@ -51,7 +50,7 @@ class PrebuiltTrial:
         #: Those of them that leave the command with no solution.
         self._stuck: set[str] = set()
         if isinstance(question, EditQuestion) and self._is_add:
-            self._sources = ProjectSources(question.project_file, context)
+            self._sources = ProjectSources(question.project_file, question.arguments, context)
             recorded = self._sources.recorded
             self._located |= self._sources.foreign
             is_blamed = any(map(first.answer.blames, [self._search.framework, *recorded]))
@@ -69,7 +68,7 @@ class PrebuiltTrial:
         assert self._sources
         assert isinstance(question, EditQuestion)
         self.chosen, self.limits = None, Limits()
-        self.edit = self._sources.edit(None, Scope(), self._stuck)
+        self.edit = self._sources.edit(None, Scope(), self._stuck, ())
         question.edits = self.edit.after
         self.trial = question.ask(self.limits)
         return self.trial.answer.succeeded or self.trial.answer.has_failed_build
@@ -127,7 +126,8 @@ class PrebuiltTrial:
         if not answer.succeeded:
             names = (view.asked_for - view.installed_releases.keys()) | answer.unmet_builds
         if self._is_add:
-            names &= view.asked_for  # uv applies a source only to a direct dependency
+            # What is locked already stays as it is, unless the command names it.
+            names -= {pin.name for pin in self._question.pinned(names)} - view.asked_for
         names = (names & self._context.rules.prebuilt_names) - self._located
         names = {name for name in names if view.indexes.of(name) == view.indexes.usual}
         return {name for name in names | self._outdated if not view.indexes.is_from_source(name)}
@@ -140,12 +140,9 @@ class PrebuiltTrial:
         return not contents_of(installed.files, self._context).verdict(self._context.machine).fails
 
     def _files(self, name: str) -> list[Artifact]:
-        offer = self._view.offers.first_of(name, self._places_of(name))
-        return [*offer.wheels, *offer.sdists.values()]
-
-    def _places_of(self, name: str) -> tuple[IndexOptions, ...]:
         indexes = self._view.indexes
-        return indexes.usual if name in self._outdated else indexes.of(name)
+        places = indexes.usual if name in self._outdated else indexes.of(name)
+        return self._view.offers.files_of(name, places)
 
     def _limit(self, name: str) -> SpecifierSet:
         specifier = specifier_on(name, self._demands)
@@ -169,7 +166,9 @@ class PrebuiltTrial:
         lines = [f"{wheel.name}=={wheel.version}" for wheel in found.wheels.values()]
         self.limits = Limits((f"{framework.name}=={version}", *lines))
         if isinstance(question, EditQuestion) and self._sources:
-            self.edit = self._sources.edit(found, self._scope, self._stuck)
+            self.edit = self._sources.edit(
+                found, self._scope_of(found), self._stuck, self._view.asked_for
+            )
             # Other platforms may keep the sdist, which a pin of the wheel would bar.
             here = Scope.of_platform(self._view.interpreter.markers).here
             self.limits = Limits((self.limits.lines[0], *(f"{line} ; {here}" for line in lines)))
@@ -192,11 +191,9 @@ class PrebuiltTrial:
             return True  # a pin names the publisher's index, without which there is no solution
         return answer.succeeded and not any(map(self._is_held_back, self._view.asked_for))
 
-    @property
-    def _scope(self) -> Scope:
-        """The platforms that get the source. The others keep the sdist, if uv can lock that."""
-        extensions = self._view.asked_for & self._context.rules.prebuilt_names
-        if extensions <= self._outdated or not self._first.answer.succeeded:
+    def _scope_of(self, found: Prebuilt) -> Scope:
+        """Choose the platforms that get the source. Others keep the sdist, if uv can lock that."""
+        if found.wheels.keys() <= self._outdated or not self._first.answer.succeeded:
             return Scope()  # a recorded source keeps its marker
         return Scope.of_platform(self._view.interpreter.markers)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from gpu_arch.base.files import decode
 from gpu_arch.base.locations import redact
@@ -14,78 +15,84 @@ from gpu_arch.base.names import normalize, required_name
 from gpu_arch.context import Context
 from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import Scope
-from gpu_arch.projects.fix.edit import Edit, NamedIndex
-from gpu_arch.projects.fix.pyproject import add_uv_index, arrays_in
+from gpu_arch.projects.fix.edit import Edit, NamedIndex, with_condition, without_prebuilt_pin
+from gpu_arch.projects.fix.pyproject import (
+    add_uv_index,
+    arrays_in,
+    drop_uv_sources,
+    indexes_by_package,
+    requirements_in,
+)
 from gpu_arch.projects.fix.saved import with_text
 from gpu_arch.projects.manifests.listing import Listing
 from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt
+from pip_gpu_arch.uv.arguments import Arguments
 from pip_gpu_arch.uv.index_edit import IndexEdit
-
-_PREBUILT_PIN = re.compile(r"==\s*([\w.]+)\+cu[\w.]+")
 
 
 class ProjectSources:
     """The sources of a project's extensions. `recorded` names those on our prebuilt indexes."""
 
-    def __init__(self, project_file: str, context: Context) -> None:
+    def __init__(self, project_file: str, arguments: Arguments, context: Context) -> None:
+        self._arguments = arguments
         self._path = os.path.realpath(project_file)
         self._before = Path(self._path).read_bytes()
         self._text = decode(self._before)
-        uv = tables.find(tables.parse(self._text), "tool", "uv")
-        self._ours = set()
+        document = tables.parse(self._text)
+        uv = tables.find(document, "tool", "uv")
+        #: The project's direct dependencies.
+        self.listed = {normalize(required_name(text)) for _, text in requirements_in(document)}
+        ours = set()
         for index in uv.get("index", ()):
             tag = index.get("name", "").removeprefix(INDEX_PREFIX)
             is_ours = index.get("url") == redact(context.prebuilt_index_url(tag))
             if is_ours and index.get("name") == INDEX_PREFIX + tag:
-                self._ours.add(index["name"])
-        self._indexes = _indexes_by_package(uv)
+                ours.add(index["name"])
+        by_package = indexes_by_package(uv)
         self.recorded = set()
-        for name, indexes in self._indexes.items():
-            if indexes <= self._ours and name in context.rules.prebuilt_names:
+        for name, indexes in by_package.items():
+            if indexes <= ours and name in context.rules.prebuilt_names:
                 self.recorded.add(name)
         #: The packages to which the user has given a source.
-        self.foreign = self._indexes.keys() - self.recorded
+        self.foreign = by_package.keys() - self.recorded
 
-    def edit(self, found: Prebuilt | None, scope: Scope, stuck: Collection[str]) -> IndexEdit:
-        """Record the source of the wheels that are found, and free the packages in `stuck`."""
+    def edit(
+        self, found: Prebuilt | None, scope: Scope, stuck: Collection[str], asked: Collection[str]
+    ) -> IndexEdit:
+        """Record the source of the wheels that are found, and free the packages in `stuck`.
+
+        `asked` names the packages that the command itself adds.
+        """
         document = tables.parse(self._text)
-        uv = tables.find(document, "tool", "uv")
         _loosen_pins(document, stuck)
-        for name in set(stuck).difference(found.wheels if found else ()):
-            del uv["sources"][tables.key_for(uv["sources"], name)]
+        drop_uv_sources(document, set(stuck).difference(found.wheels if found else ()))
         if found:
+            # uv applies a source only to a direct dependency.
+            for name in sorted(found.wheels.keys() - {*self.listed, *asked}):
+                _array_for(document, self._arguments).append(with_condition(name, scope.here))
             index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
-            self._rename_unused_index(uv, index)
             add_uv_index(document, index, Edit(Listing(), scope=scope))
         if document.unwrap() == tables.parse(self._text).unwrap():
             return IndexEdit({}, {})
         after = with_text(self._before, tables.file_text(self._path, self._text, document))
         return IndexEdit({self._path: self._before}, {self._path: after})
 
-    def _rename_unused_index(self, uv: Any, index: NamedIndex) -> None:
-        """Reuse the table of an index that is left, since deleting it could delete comments."""
-        staying = [names for name, names in self._indexes.items() if name not in index.packages]
-        unused = self._ours.difference(*staying)
-        for table in uv.get("index", ()) if index.name not in self._ours else ():
-            if table.get("name") in unused:
-                table["name"] = index.name
-                return
-
 
 def _loosen_pins(document: Any, names: Collection[str]) -> None:
-    """Turn each pin on a prebuilt wheel, as `fix` writes it, into a lower bound."""
     for _, array in arrays_in(document):
         for position, text in enumerate(array):
             if isinstance(text, str) and normalize(required_name(text)) in names:
-                loose = _PREBUILT_PIN.sub(r">=\1", text)
+                loose = without_prebuilt_pin(text)
                 if loose != text:
                     array[position] = loose
 
 
-def _indexes_by_package(uv: Any) -> dict[str, set[str]]:
-    """Return the names of each package's indexes in `[tool.uv]`. Any other source is ""."""
-    indexes = {}
-    for name, value in uv.get("sources", {}).items():
-        sources = value if isinstance(value, list) else [value]
-        indexes[normalize(name)] = {source.get("index", "") for source in sources}
-    return indexes
+def _array_for(document: Any, arguments: Arguments) -> Any:
+    """Return the array of requirements that a `uv add` writes to."""
+    keys = ["project", "dependencies"]
+    for extra in arguments.values("--optional"):
+        keys = ["project", "optional-dependencies", extra]
+    for group in ["dev"] if arguments.is_on("--dev") else arguments.values("--group"):
+        keys = ["dependency-groups", group]
+    table = tables.ensure(document, *keys[:-1])
+    return table.setdefault(tables.key_for(table, keys[-1]), tomlkit.array())

@@ -249,6 +249,20 @@ def test_lines_that_cannot_be_judged_are_reported_and_the_rest_is_judged(cli, ch
     )
 
 
+def test_a_folder_of_packages_or_a_project_does_not_pass_for_having_no_cuda(check):
+    torch_wheel(Path("wheels"), "2.16.0", "turing_to_blackwell", "13.0")
+    conda_package(Path("channel"), "lib", "1", files={"lib.so": binary("turing_to_blackwell")})
+    Path("app").mkdir()
+    Path("app", "requirements.txt").write_text("torch==2.16.0\n")
+    for folder, remedy in [
+        ("./wheels", "./wheels/*.whl"),
+        ("./channel", "./channel/*-*/*.conda"),
+        ("./app", "-r ./app/requirements.txt"),
+    ]:
+        said = check("6.1", folder, *SHIPPED)
+        assert (said.code, said.err.strip().endswith(remedy)) == (2, True), said
+
+
 def test_with_no_gpu_it_says_so_and_passes_unless_one_is_named(gpu_arch, driver):
     arguments = ("check", "-r", SAMPLES / "requirements.txt", *SHIPPED)
     done = gpu_arch(*arguments, env=driver(""))

@@ -138,7 +138,7 @@ def test_pytorchs_index_is_used_only_on_request_and_a_mirror_stands_in_for_it(
     monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", "off")
     finding = env.doctor("6.1").findings["kernels.torch"]
     assert (finding["runnable"], "--torch-index auto" in finding["action"]) == (False, True)
-    assert "nothing that --fix can do" in env.doctor("6.1", *FIX).out
+    assert "nothing for --fix to change" in env.doctor("6.1", *FIX).out
 
     (tmp_path / "uv.toml").write_text("no-cache = true\n")
     monkeypatch.setenv("GPU_ARCH_TORCH_INDEX", mirror.pattern.replace("//", "//me:secret@"))

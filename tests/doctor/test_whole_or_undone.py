@@ -77,7 +77,7 @@ def test_after_sigkill_the_next_run_sees_the_half_done_repair_and_finishes_it(
     done = run(*as_user(tmp_path), *fix_command(env))
     assert (done.returncode, env.installed()) == (0, {*REPAIRED, "plain==1"})
     repaired = contents(env.folder)
-    assert "nothing that --fix can do" in env.doctor("6.1", *FIX).out
+    assert "nothing for --fix to change" in env.doctor("6.1", *FIX).out
     assert contents(env.folder) == repaired
     assert not journal.parent.exists()
 

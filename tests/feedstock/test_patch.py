@@ -93,6 +93,7 @@ def test_a_lone_build_without_a_rule_is_patched_once_its_core_is_named(cli, tmp_
     conda_package(tmp_path, "foo", "1", files=files)
     command = ("patch", "--channel", tmp_path, "--format", "conda-forge", "--json")
     assert specs(cli(*command)) == {}  # with no other build, the plugin would install it
+    assert "name the CUDA libraries with --core" in cli(*command).stderr
     assert specs(cli(*command, "--core", "libfoo.so")) == {"foo-1-0.conda": TURING_UP}
 
 

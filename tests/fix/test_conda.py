@@ -192,6 +192,22 @@ def test_pixi_gets_cuda_here_and_macos_keeps_what_it_had(fix, pixi_lock, entry):
     assert "libtorch-94.0-cpu_h0" in builds["default", "osx-arm64"]
 
 
+def test_pixi_gets_cuda_and_not_an_ancient_build_that_needs_none(fix, cli, tmp_path, monkeypatch):
+    channel, catalog = tmp_path / "channel", tmp_path / "catalog.json"
+    files = {"lib/libtorch_cuda.so": binary("maxwell_to_hopper")}
+    conda_package(channel, "pytorch", "80.0", "cuda112_0", files)
+    conda_package(channel, "pytorch", "81.0", "cuda126_0", files, depends=["__cuda"])
+    conda_package(channel, "pytorch", "82.0", "cpu_0")
+    assert cli("catalog", "build", "--folder", channel / "linux-64", "-o", catalog).code == 0
+    monkeypatch.setenv("GPU_ARCH_CATALOG", str(catalog))
+    text = WORKSPACE.replace("conda-forge", channel.as_uri())
+    fixed = fix("pixi.toml", text + '[target.linux-64.dependencies]\npytorch = "*"\n', "6.1")
+    assert ("==81.0" in fixed, "cuda" in tomlkit.parse(fixed)["system-requirements"]) == (
+        True,
+        True,
+    )
+
+
 def test_only_pixis_environment_for_gpus_is_changed(fix, pixi_lock):
     text = f"""{WORKSPACE}
 [dependencies]

@@ -85,7 +85,7 @@ def test_a_name_with_two_chips_of_one_generation_takes_the_first_and_says_so():
     ("text", "candidate"),
     [
         ("RTX 6000", "Quadro RTX 6000"),
-        ("Titan", "TITAN"),
+        ("Titan", "TITAN V"),
         ("RTX 3095", "RTX 3090"),
         ("GTX 860M", r"\(5\.0\)"),
     ],

@@ -10,6 +10,7 @@ import pytest
 
 from tests.doctor.environments import cli  # noqa: F401
 from tests.resolve.conda_channel import _conda_site, conda_site, environment_file  # noqa: F401
+from tests.support.conda import conda_with_plugin
 from tests.support.hosts import conda_prefix
 from tests.support.packages import binary, conda_package
 
@@ -205,6 +206,13 @@ def test_specs_with_no_solution_are_not_called_fine(cli):
     # A driver that is too old is ours to deal with.
     said = cli("fix", environment_file("pytorch=93=cuda*"), "--gpu", "8.6", "--driver", "12.4")
     assert (said.code, "+  - pytorch=92.0=cuda129*" in said.out) == (1, True)
+
+
+def test_condas_own_pins_hold(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDA_EXE", str(conda_with_plugin() / "bin" / "conda"))
+    (tmp_path / ".condarc").write_text("channels: [conda-forge]\npinned_packages: [cudnn <99.11]\n")
+    said = cli("check", "cudnn", "--gpu", "6.1", "--json")
+    assert (said.code, said.verdicts[0][1]) == (0, "99.10"), said
 
 
 def test_condarc_gives_the_channels_and_their_priority(cli, conda_site, tmp_path, monkeypatch):

@@ -119,7 +119,7 @@ def test_torch_clamps_a_gpu_to_the_newest_target(gpu, serves):
 
 def test_it_says_where_cmake_differs(ask, fetched, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(fetched))
-    assert "lead builds with CMake to nvcc 12.6" in ask("12.6", "V100").out
+    assert "Builds with CMake get nvcc 12.6" in ask("12.6", "V100").out
     monkeypatch.setenv("CUDACXX", "nvcc")
     assert "A build with CMake would fail: nvcc 13.0" in ask("12.4", "V100").out
 

@@ -117,6 +117,14 @@ def test_a_build_ends_in_cuda_or_the_user_is_told(optional, venv, pip, gpu_arch,
     assert (done.returncode, "with no GPU code" in done.said[-1]) == (0, True), done.stderr
 
 
+def test_a_cuda_example_is_no_reason_for_a_warning(optional, venv, pip, tmp_path):
+    put_in(venv, torch_wheel(tmp_path, "2.7.1", OLD, "12.6"))
+    (optional / "examples").mkdir()
+    (optional / "op.cu").rename(optional / "examples" / "op.cu")
+    done = pip("install", optional)
+    assert (done.returncode, "warning" in " ".join(done.said)) == (0, False), done.stderr
+
+
 def test_a_cached_wheel_that_lacked_a_compiler_is_built_again(
     optional, venv, pip, gpu_arch, monkeypatch, request, tmp_path
 ):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.ecosystem import CUDNN, NEW, OLD, cuda_packages
-from tests.support.packages import cuda_wheel, cudnn_wheel, sdist, torch_wheel
+from tests.support.packages import cuda_wheel, cudnn_wheel, sdist, torch_wheel, wheel
 
 TRIO = "torch torchvision torchaudio"
 
@@ -37,6 +37,19 @@ def test_the_set_fits_and_is_reported_once(ours, gpu, version, request_, result)
 def test_where_there_is_nothing_to_do_the_result_is_uvs_own(ours, gpu, env):
     done = ours(f"pip install {TRIO}", gpu, "13.5", env)
     assert (installed(), done.said) == ("torch==2.16.0 torchaudio==2.11.1 torchvision==0.29.2", [])
+
+
+def test_in_the_mode_warn_an_unfit_torch_gets_one_cure(ours, tmp_path):
+    numpy = wheel(tmp_path / "more", "numpy", "2.4.6")
+    done = ours(
+        f"pip install torch==2.1.2 numpy -f {numpy.parent}",
+        "12.0",
+        "13.0",
+        {"GPU_ARCH_MODE": "warn"},
+    )
+    assert ("needs numpy<2" in done.stderr, done.stderr.count("This fits")) == (True, 1), (
+        done.stderr
+    )
 
 
 def test_in_the_mode_warn_a_misfit_goes_in(ours):

@@ -160,6 +160,8 @@ class Checker:
         else:
             with context.activity(f"reading {asked}") as progress:
                 found = scan(location, progress=progress, opener=context.opener)
+        if not found.libraries and os.path.isdir(location):
+            _refuse_project(location)
         package = found.package
         name = package.name or filename or asked
         identity = (package.ecosystem or PYPI, name, package.version, package.build)
@@ -319,6 +321,15 @@ class Checker:
     def assess(self, artifact: Artifact, contents: Contents) -> Assessment:
         judged = replace(artifact, requires=contents.requires)
         return Assessment.of(judged, contents, self.context.machine)
+
+
+def _refuse_project(folder: str) -> None:
+    """Raise if a folder with no CUDA code is a project, whose requirements may bring some."""
+    from gpu_arch.projects.manifests.formats import USUAL_FILES  # loads every reader
+
+    for name in USUAL_FILES:
+        if os.path.isfile(path := os.path.join(folder, name)):
+            raise InputError(f"{folder} is a project; to check what it lists, write -r {path}")
 
 
 def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:

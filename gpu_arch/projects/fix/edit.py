@@ -17,7 +17,8 @@ _NAME_AND_VERSIONS = re.compile(
     r"\s*(?P<head>[\w.-]+(?:\s*\[[^]]*\])?)"
     r"(?:\s*\(?(?:\s*,?\s*[<>=!~]{1,3}\s*[\w.*+!-]+)+(?:\s*\))?)?"
 )
-_PUBLISHER_INDEX = re.compile(r"(?:https?|file)://\S+/(?:cu\d+|cpu)(?=/?(?:\s|$))")
+_TAGGED_INDEX = re.compile(r"(?:https?|file)://\S+/(?:cu\d+|cpu)(?=/?(?:\s|$))")
+_PREBUILT_PIN = re.compile(r"==\s*([\w.]+)\+cu[\w.]+")
 
 
 class NamedIndex(NamedTuple):
@@ -55,6 +56,10 @@ class Edit:
     additions: tuple[Addition, ...] = ()
     index: NamedIndex | None = None
     scope: Scope = field(default_factory=Scope)
+    #: The file's indexes that end like a publisher's, as in `/cu121`, but serve only extensions.
+    extension_indexes: frozenset[str] = frozenset()
+    #: The packages whose source is a prebuilt index that no longer has a wheel for them.
+    unsourced: frozenset[str] = frozenset()
 
     def name_changed_in(self, text: str, group: str = "") -> str | None:
         """Return a requirement's name if the requirement applies here and must change."""
@@ -84,6 +89,15 @@ class Edit:
     def index_for(self, name: str) -> NamedIndex | None:
         return self.index if self.index and normalize(name) in self.index.packages else None
 
+    def with_index(self, text: str) -> str:
+        """Point each publisher's index in some text at this edit's index instead."""
+        for url in self.publisher_indexes_in(text):
+            text = text.replace(url, self.index.url if self.index else url)
+        return text
+
+    def publisher_indexes_in(self, text: str) -> list[str]:
+        return [url for url in tagged_indexes_in(text) if url not in self.extension_indexes]
+
 
 def with_condition(text: str, condition: Condition) -> str:
     """Replace the marker of a requirement's text."""
@@ -104,10 +118,11 @@ def _rewritten(text: str, new: Requirement) -> str:
     return text[: match.start("head")] + start + text[match.end() :]
 
 
-def names_publisher_index(text: str) -> bool:
-    return bool(_PUBLISHER_INDEX.search(text))
+def tagged_indexes_in(text: str) -> list[str]:
+    """Find the URLs that end in a tag like `cu121`, as a publisher's indexes do."""
+    return _TAGGED_INDEX.findall(text)
 
 
-def with_publisher_index(text: str, index: NamedIndex) -> str:
-    """Point each publisher's index in some text at this index instead."""
-    return _PUBLISHER_INDEX.sub(lambda _: index.url, text)
+def without_prebuilt_pin(text: str) -> str:
+    """Turn a requirement's pin on a prebuilt wheel, as `fix` writes it, into a lower bound."""
+    return _PREBUILT_PIN.sub(r">=\1", text)

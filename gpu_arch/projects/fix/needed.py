@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
@@ -15,7 +15,7 @@ from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.check.listed import ListingCheck
 from gpu_arch.projects.fix.conditions import Scope
-from gpu_arch.projects.fix.edit import Edit, NamedIndex, names_publisher_index
+from gpu_arch.projects.fix.edit import Edit, NamedIndex, tagged_indexes_in, without_prebuilt_pin
 from gpu_arch.projects.fix.limits import EditLimits, Written
 from gpu_arch.projects.fix.saved import all_or_nothing, save_text
 from gpu_arch.projects.manifests.listing import Wanted
@@ -25,8 +25,9 @@ from gpu_arch.report.commands import Invocation
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.metadata import sdist_requirements
 from gpu_arch.resolve.planner import Planner
-from gpu_arch.resolve.prebuilt import Prebuilt
+from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt
 from gpu_arch.resolve.working_set import WorkingSet, pinned
+from gpu_arch.toolkit.frameworks import framework_name
 
 
 @dataclass
@@ -118,6 +119,9 @@ class EditFinder:
 
     def _fix_wheels(self, groups: frozenset[str], written: Sequence[Written]) -> list[Edit]:
         request = self._listing.wanted(*groups)
+        # A prebuilt source that we recorded is chosen again, and must not decide the framework.
+        recorded = {one.name: self._as_sdist(one) for one in request if self._is_recorded(one)}
+        request = [recorded.get(one.name, one) for one in request]
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
         listing = replace(self._listing, constraints=constraints)
@@ -129,7 +133,8 @@ class EditFinder:
                 Wanted(constraint, indexes.get(normalize(constraint.name), listing.indexes))
             )
 
-        is_index_named = self._uses_publisher_index(request)
+        tagged = self._tagged_indexes(request)
+        is_index_named = any(tagged.values())
         advice = Advice(planner, request, is_index_named)
         may_go_elsewhere = self._context.settings.publisher_index or is_index_named
         fit = advice.best if may_go_elsewhere else advice.ordinary
@@ -138,13 +143,10 @@ class EditFinder:
             fit = advice.with_prebuilt(fit)
             wheels = planner.wheels_of(fit, request)
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
-            edits.append(self._edit(fit, groups, limits))
-            if fit.prebuilt:
-                edits.append(self._prebuilt_edit(fit.prebuilt, groups, limits))
-                self._proposal.notes.append(f"This takes {fit.prebuilt}.")
-            self._proposal.widens |= bool(
-                fit.moved or fit.index_url or fit.libraries or fit.prebuilt
-            )
+            others = frozenset(url for url, has_framework in tagged.items() if not has_framework)
+            edits.append(replace(self._edit(fit, groups, limits), extension_indexes=others))
+            edits += self._extension_edits(fit, groups, limits, recorded)
+            self._proposal.widens |= bool(fit.moved or fit.index_url or fit.libraries or edits[1:])
             self._proposal.notes += fixes.notes_on(fit, self._context.machine)
         if not fit and not self._fails(groups):
             for result in self._check.results:
@@ -178,22 +180,65 @@ class EditFinder:
                 movable.append(constraint)
         return movable
 
-    def _uses_publisher_index(self, request: Sequence[Wanted]) -> bool:
-        for options in [self._listing.options, *(one for w in request for one in w.indexes)]:
-            urls = [options.index_url or "", *options.extra_index_urls]
-            if any(map(names_publisher_index, urls)):
-                return True
-        return False
+    def _tagged_indexes(self, request: Sequence[Wanted]) -> dict[str, bool]:
+        """Map each index with a tag like `cu121` to whether it may have the framework."""
+        rules, offers = self._context.rules, self._checker.planner.offers
+        places = [self._listing.options, *self._listing.indexes]
+        for wanted in request:
+            places += wanted.indexes if rules.publisher_of(wanted.name) else ()
+        has_framework = {}
+        for options in places:
+            for url in filter(None, [options.index_url, *options.extra_index_urls]):
+                for tagged in tagged_indexes_in(url):
+                    offer = offers.of(framework_name(rules), options.for_index(url))
+                    has_framework[tagged] = bool(offer.wheels or offer.unread)
+        return has_framework
 
-    def _prebuilt_edit(self, found: Prebuilt, groups: frozenset[str], limits: EditLimits) -> Edit:
+    def _is_recorded(self, wanted: Wanted) -> bool:
+        """Tell whether a requirement has a uv source that `uv add` or `fix` gave it."""
+        if self._listing.installer != "uv" or not self._context.settings.prebuilt_index:
+            return False
+        url = (wanted.indexes[0].index_url or "").rstrip("/") if wanted.indexes else ""
+        tag = url.rpartition("/")[2]
+        is_named = any(INDEX_PREFIX + tag in text for text in self._proposal.old.values())
+        is_ours = is_named and redact(url) == redact(self._context.prebuilt_index_url(tag))
+        return is_ours and wanted.name in self._context.rules.prebuilt_names
+
+    def _as_sdist(self, wanted: Wanted) -> Wanted:
+        requirement = Requirement(without_prebuilt_pin(str(wanted.requirement)))
+        return Wanted(requirement, self._listing.indexes)
+
+    def _extension_edits(
+        self,
+        fit: WorkingSet,
+        groups: frozenset[str],
+        limits: EditLimits,
+        recorded: Mapping[str, Wanted],
+    ) -> Iterator[Edit]:
+        """Yield the edits that take a set's prebuilt wheels, and that drop sources with none."""
+        unsourced = frozenset(recorded).difference(fit.prebuilt.wheels if fit.prebuilt else ())
+        if unsourced:
+            changes = {name: recorded[name].requirement for name in unsourced}
+            yield Edit(self._listing, groups, changes, unsourced=unsourced)
+            self._proposal.notes.append(fixes.no_prebuilt_suits(sorted(unsourced)))
+        if fit.prebuilt:
+            is_recorded = fit.prebuilt.wheels.keys() <= recorded.keys()
+            yield self._prebuilt_edit(fit.prebuilt, groups, limits, is_recorded)
+            self._proposal.notes.append(f"This takes {fit.prebuilt}.")
+
+    def _prebuilt_edit(
+        self, found: Prebuilt, groups: frozenset[str], limits: EditLimits, is_recorded: bool
+    ) -> Edit:
         """Give a project the prebuilt index as a source, and a list of requirements each URL."""
         listing, index, here = self._listing, None, self._listing.interpreter.markers
         new = {name: found.requirement(name) for name in found.wheels}
         if self._names_indexes:
             index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
             new = {name: pinned(Requirement(name), found.wheels[name].version) for name in new}
-            scope = Scope.of_platform(here) if self._can_lock_sdists(found) else Scope()
-            if not scope.spared:
+            scope = Scope()  # a recorded source keeps its marker
+            if not is_recorded and self._can_lock_sdists(found):
+                scope = Scope.of_platform(here)
+            elif not is_recorded:
                 self._proposal.notes.append(fixes.prebuilt_is_everywhere(list(found.wheels)))
         else:
             # A file is for one Python and platform. The others keep the requirement as it is.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpu_arch.projects.fix.edit import Edit, names_publisher_index, with_publisher_index
+from gpu_arch.projects.fix.edit import Edit
 from gpu_arch.projects.manifests.pip_file import logical_lines
 
 
@@ -44,8 +44,7 @@ def edit_lines(text: str, edit: Edit, group: str = "") -> str:
     for line in reversed(list(logical_lines(text))):
         place = slice(line.number - 1, line.last_number)
         if line.text.startswith("-"):
-            if edit.index:
-                lines[place] = [with_publisher_index(part, edit.index) for part in lines[place]]
+            lines[place] = map(edit.with_index, lines[place])
             continue
         requirement, dash, options = line.text.partition(" -")
         if not edit.name_changed_in(requirement, group):
@@ -66,6 +65,6 @@ def new_lines(edit: Edit, present: str) -> list[str]:
     """Return the lines to add. Linking to one package's page keeps others off that index."""
     lines = list(map(str, edit.additions))
     options = [line.text for line in logical_lines(present) if line.text.startswith("-")]
-    if edit.index and not any(map(names_publisher_index, options)):
+    if edit.index and not any(map(edit.publisher_indexes_in, options)):
         lines += [f"--find-links {edit.index.url}/{name}/" for name in edit.index.packages]
     return [line for line in lines if line not in options]

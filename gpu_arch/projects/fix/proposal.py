@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from packaging.requirements import Requirement
+
 from gpu_arch.base.files import read_text
 from gpu_arch.base.names import CONDA
 from gpu_arch.context import Context
@@ -26,7 +28,7 @@ from gpu_arch.projects.fix.needed import EditFinder, Proposal
 from gpu_arch.projects.manifests import read_listings
 from gpu_arch.projects.manifests.declared import dynamic_files
 from gpu_arch.projects.manifests.formats import Format, Manifest, identify
-from gpu_arch.projects.manifests.listing import Listing, Wanted, beside
+from gpu_arch.projects.manifests.listing import FROM_SOURCE, Listing, Unjudged, Wanted, beside
 from gpu_arch.projects.manifests.pip_file import PipReader
 from gpu_arch.projects.manifests.uv import members_of, root_of
 from gpu_arch.report import fixes
@@ -60,7 +62,10 @@ def propose(
     if current := current_lock(path, listing, blank):
         check = ListingCheck(Checker(context, current, offline))
         if not check.misfits():
-            return _for_generated(manifest, check)
+            held = _held_for_prebuilt(listing, current, context, offline)
+            if not held:
+                return _for_generated(manifest, check)
+            listing = held
     check = ListingCheck(Checker(context, listing, offline))
     has_hashes = any(isinstance(one.what, Wanted) and one.what.hashes for one in listing.entries)
     if listing.is_lock or has_hashes or fixes.compiler_of(manifest):
@@ -100,6 +105,18 @@ def propose(
         if names or proposal.changed:
             proposal.renewal = fixes.renewal_of(identify(lock, read_text(lock)), names)
     return proposal
+
+
+def _held_for_prebuilt(
+    project: Listing, lock: Listing, context: Context, offline: bool
+) -> Listing | None:
+    """Hold a project to its locked framework, if the lock builds what could then be prebuilt."""
+    built = {entry.name for entry in lock.entries if entry.what == Unjudged(FROM_SOURCE)}
+    if not context.settings.prebuilt_index or built.isdisjoint(context.rules.prebuilt_names):
+        return None
+    pins = [Requirement(one.asked) for one in lock.entries if context.rules.is_framework(one.name)]
+    held = replace(project, constraints=[*project.constraints, *pins])
+    return held if ListingCheck(Checker(context, held, offline)).prebuilt_fits else None
 
 
 def _for_generated(manifest: Manifest, check: ListingCheck) -> Proposal:

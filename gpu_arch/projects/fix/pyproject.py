@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from gpu_arch.base.names import normalize, required_name
 from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import ALWAYS, NEVER, Condition
 from gpu_arch.projects.fix.edit import Addition, Edit, NamedIndex, with_condition
+from gpu_arch.resolve.prebuilt import INDEX_PREFIX
 
 
 def edit_standard(document: Any, edit: Edit) -> None:
@@ -58,7 +59,7 @@ def edit_uv(projects: Sequence[Any], root: Any, edit: Edit) -> None:
     # A constraint will not do for a package from another index, since uv applies sources only to
     # direct dependencies. Nor will it with conflicting extras, since it applies to all of them.
     def is_constraint(name: str) -> bool:
-        return not edit.index_for(name) and not edit.listing.conflicts
+        return not (edit.index_for(name) or edit.listing.conflicts or name in edit.unsourced)
 
     changes, additions, pins = {}, [], []
     for name, new in edit.changes.items():
@@ -87,6 +88,7 @@ def edit_uv(projects: Sequence[Any], root: Any, edit: Edit) -> None:
         sources = map(normalize, tables.find(project, "tool", "uv", "sources"))
         if edit.index and (project is projects[0] or any(map(edit.index_for, sources))):
             add_uv_index(project, edit.index, edit)
+        drop_uv_sources(project, edit.unsourced)
 
 
 def _home_of(added: Addition, projects: Sequence[Any]) -> Any:
@@ -181,7 +183,35 @@ def add_uv_index(document: Any, index: NamedIndex, edit: Edit) -> None:
         if len(new) > 1:
             sources[key].extend(new)
     uv = tables.ensure(document, "tool", "uv")
+    _rename_unused_index(uv, index)
     tables.add_named(uv, "index", name=index.name, url=index.url, explicit=True)
+
+
+def _rename_unused_index(uv: Any, index: NamedIndex) -> None:
+    """Reuse the table of a prebuilt index that is left, since deleting it could delete comments."""
+    names = [table.get("name", "") for table in uv.get("index", ())]
+    if not index.name.startswith(INDEX_PREFIX) or index.name in names:
+        return
+    used = set().union(*indexes_by_package(uv).values())
+    for name, table in zip(names, uv.get("index", ()), strict=True):
+        if name.startswith(INDEX_PREFIX) and table.get("explicit") and name not in used:
+            table["name"] = index.name
+            return
+
+
+def drop_uv_sources(document: Any, names: Collection[str]) -> None:
+    sources = tables.find(document, "tool", "uv", "sources")
+    for name in names:
+        sources.pop(tables.key_for(sources, name), None)
+
+
+def indexes_by_package(uv: Any) -> dict[str, set[str]]:
+    """Return the names of each package's indexes in `[tool.uv]`. Any other source is ""."""
+    indexes = {}
+    for name, value in uv.get("sources", {}).items():
+        sources = value if isinstance(value, list) else [value]
+        indexes[normalize(name)] = {source.get("index", "") for source in sources}
+    return indexes
 
 
 def _uv_sources(old: list[dict[str, Any]], index: NamedIndex, edit: Edit) -> list[Any]:

@@ -118,7 +118,7 @@ _YAML_LINE = re.compile(r"^(dependencies|environments|package|build) *:", re.MUL
 _EXPORTED_SPEC = re.compile(r"^[\w.-]+=[\w.!+*]+=[\w.*+]+ *$", re.MULTILINE)
 _TOML_NAMES = ("*.toml", "*.py.lock", "uv.lock", "poetry.lock", "pdm.lock")
 _YAML_NAMES = ("*.yml", "*.yaml", "pixi.lock")
-_USUAL_FILES = (PROJECT_FILE, "pixi.toml", "requirements.txt", "environment.yml")
+USUAL_FILES = (PROJECT_FILE, "pixi.toml", "requirements.txt", "environment.yml")
 
 #: The tables that show PDM to be a project's installer, and not only its build backend.
 _SIGNS_OF_PDM = ("source", "resolution", "dev-dependencies")
@@ -231,7 +231,7 @@ def usual_file() -> str | None:
 
     A `pyproject.toml` that only configures tools is the last choice.
     """
-    present = list(filter(os.path.isfile, _USUAL_FILES))
+    present = list(filter(os.path.isfile, USUAL_FILES))
     for name in present[:-1]:
         if name != PROJECT_FILE or lists_requirements(read_toml(name)):
             return name
