@@ -54,6 +54,7 @@ def folders(_ecosystem, tmp_path_factory):
     torch_wheel(own, "2.15.0", NEW, "13.0")
     wheel(own, "latest-app", "1", requires=["torch==2.15.0"])
     wheel(own, "speech", "1", requires=["causal-conv1d"])
+    wheel(own, "graphs", "1", requires=["torch-scatter"])
     wheel(own, "pinned-app", "1", requires=["torch==2.7.1"])
     wheel(own, "new-app", "1", requires=["torch"])
     wheel(own, "new-app", "2", requires=["torch>=2.16"])
@@ -393,6 +394,31 @@ def test_fix_drops_a_recorded_source_that_has_nothing_for_a_pinned_torch(recorde
     assert 'index = "prebuilt' not in project.read_text()
 
 
+@pytest.mark.parametrize("first", ["torch==2.10.0 torch-scatter", "torch==2.10.0 graphs"])
+def test_fix_keeps_a_source_and_its_pin_to_one_platform(recorded, prebuilt, uv, cli, first):
+    prebuilt.folder = shutil.copytree(prebuilt.folder, Path("built").absolute())
+    extension(prebuilt.folder, "torch-scatter", "2.1.2+cu.13.0.torch.2.15", NEW, "2.15")
+    recorded(first, "torch==2.10.0", "torch==2.15.0")
+    said = cli("fix", "--sync", *AMPERE)
+    assert "torch-scatter==2.1.2+cu.13.0.torch.2.15" in cuda_packages(Path(".venv")), said
+    exported = uv("export", "--locked", "--no-hashes").stdout
+    assert re.search(r"(?m)^torch-scatter==2.1.2 ; .*sys_platform != 'linux'", exported), exported
+
+
+def test_a_pin_that_must_move_goes_to_a_torch_with_prebuilt_wheels(recorded, cli):
+    recorded("torch==2.7.1 causal-conv1d")
+    said = cli("fix", "--sync", "--gpu", "12.0", "--driver", "13.0")
+    assert cuda_packages(Path(".venv")) == PAIR, said
+
+
+def test_fix_keeps_to_the_mirror_that_a_file_names(prebuilt, mirror, uv, cli):
+    url = mirror.pattern.replace("://", "://me:secret@")
+    Path("requirements.txt").write_text(f"--index-url {url.format(tag='cu130')}\ntorch\n")
+    said = cli("fix", "--write", "--gpu", "6.1", "--driver", "13.0", "--torch-index", "off")
+    expected = f"--index-url {url.format(tag='cu126')}\ntorch==2.14.1+cu126\n"
+    assert Path("requirements.txt").read_text() == expected, said
+
+
 @pytest.mark.parametrize("torch_index", ["off", "mirror"])
 def test_fix_moves_torch_and_an_extension_to_a_newer_card(recorded, mirror, cli, torch_index):
     project = recorded("torch causal-conv1d", gpu="6.1")
@@ -415,12 +441,13 @@ def test_an_index_of_extensions_does_not_pass_for_pytorchs(prebuilt, mirror, uv,
 
 
 @pytest.mark.parametrize(("torch", "is_prebuilt"), [("2.10.0", True), ("2.16.0", False)])
-def test_fix_gives_a_lock_the_prebuilt_wheel_for_its_torch(prebuilt, uv, cli, torch, is_prebuilt):
-    Path("pyproject.toml").write_text(PROJECT % '"torch", "torch-scatter"')
+@pytest.mark.parametrize("name", ["torch-scatter", "graphs"])
+def test_fix_gives_a_lock_the_wheel_for_its_torch(prebuilt, uv, cli, name, torch, is_prebuilt):
+    Path("pyproject.toml").write_text(PROJECT % f'"torch", "{name}"')
     uv("lock", "--upgrade-package", f"torch=={torch}").check_returncode()
     said = cli("fix", "--sync", *AMPERE)
     label = "+cu.12.4.torch.2.10" if is_prebuilt else ""
-    assert cuda_packages(Path(".venv")) == f"torch-scatter==2.1.2{label} torch=={torch}", said
+    assert cuda_packages(Path(".venv")).endswith(f"scatter==2.1.2{label} torch=={torch}"), said
     assert "needs no change" in cli("fix", *AMPERE).out
 
 
@@ -450,3 +477,28 @@ def test_the_doctor_moves_a_prebuilt_wheel_with_torch(prebuilt, uv, gpu_arch, dr
     repair = ["doctor", "--python", ".venv", "--no-import", "--fix", "--yes"]
     done = gpu_arch(*repair, env=driver("12.0", "13.0"))
     assert cuda_packages(Path(".venv")) == PAIR, done.stdout + done.stderr
+
+
+def test_the_doctor_takes_the_wheel_for_a_torch_that_was_changed(prebuilt, uv, gpu_arch, driver):
+    gpu = driver("8.6", "13.0")
+    uv("venv").check_returncode()
+    gpu_arch("uv", "pip", "install", "torch", "causal-conv1d", env=gpu).check_returncode()
+    uv("pip", "install", "torch==2.7.1").check_returncode()
+    done = gpu_arch("doctor", "--python", ".venv", "--no-import", "--fix", "--yes", env=gpu)
+    assert cuda_packages(Path(".venv")) == f"causal-conv1d=={FOR_2_7} torch==2.7.1", done.stderr
+
+
+def test_the_doctor_does_not_trade_a_prebuilt_wheel_for_one_with_no_kernels(
+    prebuilt, ecosystem, uv, gpu_arch, driver, tmp_path
+):
+    ecosystem.folder = shutil.copytree(ecosystem.folder, tmp_path / "own")
+    sdist(ecosystem.folder, "torch-scatter", "2.1.2", {"scatter.py": "x = 1"}, ["torch"])
+    old = extension(tmp_path / "old", "torch-scatter", "2.1.2+cu.12.4.torch.2.7", OLD, "2.7")
+    uv("venv").check_returncode()
+    uv("pip", "install", "torch-scatter==2.1.2+cu.12.4.torch.2.7", "-f", old.parent)
+    before = cuda_packages(Path(".venv"))
+    prebuilt.unhashed = [path.name for path in prebuilt.folder.iterdir()]
+    repair = ["doctor", "--python", ".venv", "--no-import", "--fix", "--yes"]
+    done = gpu_arch(*repair, env=driver("12.0", "13.0"))
+    assert (done.returncode, cuda_packages(Path(".venv"))) == (2, before), done.stderr
+    assert "no GPU code" in done.stderr

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from gpu_arch.base.locations import is_url, local_path, redact, url_filename
 from gpu_arch.base.names import normalize, required_name
 from gpu_arch.base.pythons import default_python
+from gpu_arch.base.terminal import say
 from gpu_arch.base.workspace import PROJECT_FILE, workspace_root
 from gpu_arch.cli import command, listings, output
 from gpu_arch.doctor.python import probe
@@ -36,7 +37,7 @@ _INDENT = " " * 9
 
 def _listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
     """List the arguments, each of which is a path, a URL or a requirement."""
-    listing = replace(blank, entries=[], notes=[*blank.notes])
+    listing = replace(blank, entries=[])
     for text in arguments:
         if text.lower().endswith(_LISTS) and os.path.isfile(text):
             raise InputError(f"{text} is not a package; to check what it lists, write -r before it")
@@ -51,7 +52,7 @@ def _listing_of_arguments(arguments: Sequence[str], blank: Listing) -> Listing:
             ) from None
         name = normalize(requirement.name)
         if os.path.isdir(text):
-            listing.notes.append(f"{text} was taken as a package. For the folder, write ./{text}")
+            say(f"note: {text} is taken as a package. For the folder, write ./{text}")
         requirement.marker = None  # it was typed to be judged, and the advice puts the marker back
         if requirement.url:
             listing.add("", text, name, Located(requirement.url))

@@ -25,7 +25,7 @@ from gpu_arch.errors import GpuArchError
 from gpu_arch.evidence import contents_of
 from gpu_arch.evidence.installed import Installed, installed_packages
 from gpu_arch.judge import decision
-from gpu_arch.judge.disk import installed_set
+from gpu_arch.judge.disk import cuda_contents, installed_set
 from gpu_arch.judge.kinds.prebuilt import Label
 from gpu_arch.linking import preload
 from gpu_arch.linking.inspection import update_preloads
@@ -188,7 +188,9 @@ class WheelTransaction:
             return []
         request = [*self._request_for(found), *self._installer.to_hold_framework()]
         staged = self._stage.install(request, [old for old in staying if old.name != name])
-        if not self._stage.works(search, {package.name: package for package in staged}):
+        arrivals = {package.name: package for package in staged}
+        # Its kernels have been read, which shows that it is no empty release.
+        if not self._stage.works(replace(search, needs_extension=False), arrivals):
             return []
         say(f"Taking {found}.")
         self._prebuilt.add(name)
@@ -255,6 +257,15 @@ class WheelTransaction:
                 f"{old} blocks the repair, which would replace it with {new.package.version}, "
                 f"which seems to be a placeholder; {_REPLACE_IT_YOURSELF}"
             )
+        if was_left_open and self._has_kernels(old) and not self._has_kernels(new):
+            raise GpuArchError(
+                f"{old} blocks the repair, which would replace it with a build that has no GPU "
+                "code; uninstall it, and install it again after the repair"
+            )
+
+    def _has_kernels(self, package: Installed) -> bool:
+        contents = cuda_contents(package, self._context)
+        return bool(contents and contents.kernels.groups)
 
     def _check_origin(self, old: Installed) -> None:
         """Refuse to replace a release that the user's index cannot have supplied."""

@@ -59,6 +59,5 @@ def by_hand(flaw: Flaw, framework: object = None) -> str:
         return f"Install another release of {' or '.join(ways)}."
     if not framework:
         return flaw.cure
-    return (
-        f"{flaw.cure} Or go back to the {flaw.beside[0].name} of its time; it states {framework}."
-    )
+    cure = flaw.cure.removesuffix(".")
+    return f"{cure}. Or go back to the {flaw.beside[0].name} of its time; it states {framework}."

@@ -34,7 +34,7 @@ from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 
 if TYPE_CHECKING:
-    from gpu_arch.resolve.prebuilt import FrameworkBuild, InstalledFramework
+    from gpu_arch.resolve.prebuilt import FrameworkBuild, InstalledFramework, Prebuilt
 
 _PYTHON_MINORS = range(8, 16)
 _ALTERNATIVES = 2
@@ -182,25 +182,30 @@ class Advice:
             name, version = framework.package.name, framework.package.version
             if framework.is_installed or fit.version_of(name) == version:
                 return fit
-            return (
-                None
-                if fit.moved
-                else self._holding(
-                    fit, name, version, framework.tag, indexes.get(name, listing.indexes)
-                )
-            )
+            if fit.moved and name not in fit.moved:
+                return None
+            places = indexes.get(name, listing.indexes)
+            return self._holding(fit, name, version, framework.tag, places)
 
         demands = [*(fit.requirements() if fit.moved else fit.request), *listing.constraints]
         plain = planner.outline(self.request)
         for need in chain.from_iterable(plain.needs.values()) if plain else ():
             if need.name in names:
                 demands.append(Requirement(f"{need.name}{need.specifier}"))
-        found = PrebuiltSearch(context, context.opener, listing.interpreter, files).choose(
-            [name for name in names if indexes.get(name, listing.indexes) == listing.indexes],
-            lambda name: specifier_on(name, demands),
-            installed,
-            works=lambda choice: bool(beside(choice.framework)),
-        )
+        search = PrebuiltSearch(context, context.opener, listing.interpreter, files)
+
+        def choose(limits: Sequence[Requirement]) -> Prebuilt | None:
+            return search.choose(
+                [name for name in names if indexes.get(name, listing.indexes) == listing.indexes],
+                lambda name: specifier_on(name, limits),
+                installed,
+                works=lambda choice: bool(beside(choice.framework)),
+            )
+
+        found = choose(demands)
+        if not found and search.framework in fit.moved:
+            # A pin that must move anyway may move further, to a release that has the wheels.
+            found = choose([one for one in demands if normalize(one.name) != search.framework])
         if not found:
             return fit
         other = beside(found.framework) or fit
@@ -217,15 +222,20 @@ class Advice:
     ) -> WorkingSet | None:
         """Return the set with another release of the framework, if it holds nothing else back."""
         pin = pinned(Requirement(name), version)
-        other = self._planner.working_set([*self.request, Wanted(pin, indexes)], tag, False)
+        kept = [asked for asked in self.request if asked.name != name or name not in fit.moved]
+        other = self._planner.working_set([*kept, Wanted(pin, indexes)], tag, bool(fit.moved))
         if not other or other.failures or self._has_older_application(other):
+            return None
+        if not other.moved <= fit.moved - {name}:
             return None
         changes = {key: new for key, new in other.changes.items() if key != name}
         for asked in self.request:
             if asked.name == name:
                 changes[name] = pinned(asked.requirement, version)
         additions = other.additions if name in changes else (pin, *other.additions)
-        return replace(other, request=fit.request, changes=changes, additions=additions)
+        return replace(
+            other, request=fit.request, changes=changes, additions=additions, moved=fit.moved
+        )
 
     def for_each_gpu(self) -> Iterator[tuple[Gpu, WorkingSet]]:
         if len(self.machine.distinct) < 2:

@@ -174,8 +174,10 @@ class Candidates:
         if tag and publisher and may_be_read:
             url = self._context.publisher_index_url(publisher, tag)
             index = self._listing.options.for_index(url)
-            if wheels := self._offers.listed(name, index):
-                return self._installable(name, wheels, {})
+            listed = self._offers.listed(name, index)
+            # A mirror may lack an index that the catalog knows.
+            if listed or (listed is not None and rule and rule.indexes):
+                return self._installable(name, listed, {})
         if tag and rule and rule.indexes:
             declared = self._offers.declared(name)
             wheels = [wheel for wheel in declared if wheel.version.endswith(f"+{tag}")]

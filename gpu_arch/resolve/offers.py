@@ -145,10 +145,10 @@ class Offers:
                 wheels += build.artifacts()
         return wheels
 
-    def listed(self, name: str, index: IndexOptions) -> list[Artifact]:
-        """Return the wheels on one index, without falling back on the catalog."""
+    def listed(self, name: str, index: IndexOptions) -> list[Artifact] | None:
+        """Return the wheels on one index, or None if it was not read."""
         files = self._read(name, index.index_url or "", index, Offer())
-        return files.wheels if files else []
+        return None if files is None else files.wheels
 
     def expect(self, name: str, options: IndexOptions) -> None:
         """Start fetching the pages of a package that will soon be asked for."""

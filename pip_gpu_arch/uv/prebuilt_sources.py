@@ -14,7 +14,7 @@ from gpu_arch.base.locations import redact
 from gpu_arch.base.names import normalize, required_name
 from gpu_arch.context import Context
 from gpu_arch.projects.fix import tables
-from gpu_arch.projects.fix.conditions import Scope
+from gpu_arch.projects.fix.conditions import Condition, Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex, with_condition, without_prebuilt_pin
 from gpu_arch.projects.fix.pyproject import (
     add_uv_index,
@@ -68,8 +68,9 @@ class ProjectSources:
         drop_uv_sources(document, set(stuck).difference(found.wheels if found else ()))
         if found:
             # uv applies a source only to a direct dependency.
+            where = Condition.of("".join(self._arguments.values("--marker")[-1:])) & scope.here
             for name in sorted(found.wheels.keys() - {*self.listed, *asked}):
-                _array_for(document, self._arguments).append(with_condition(name, scope.here))
+                _array_for(document, self._arguments).append(with_condition(name, where))
             index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
             add_uv_index(document, index, Edit(Listing(), scope=scope))
         if document.unwrap() == tables.parse(self._text).unwrap():

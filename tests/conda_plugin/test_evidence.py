@@ -107,7 +107,7 @@ def test_conda_doctor_finds_misfits_and_their_cure(host, new_conda, machine):
     conda("create", "-n", "x", "cudnn=9.11", "cupy", "pytorch", "ranged", env=machine(""))
     report = conda("doctor", "-n", "x", env=pascal).stdout
     for misfit in ("libcudnn 9.11", "cuda-version 13.0", "libtorch 2.8", "ranged 2.0"):
-        assert misfit in report.partition("will not use your Fake GPU 61")[2]
+        assert misfit in report.partition("will not run on your Fake GPU 61")[2]
     cure = shlex.split(report.partition("To replace them: ")[2].splitlines()[0])
     assert conda(*cure[1:], env=pascal).returncode == 0
     assert conda.installed("x")["pytorch"] == "2.4 cuda120_0"

@@ -95,10 +95,10 @@ def cuda_wheel(folder, name, version, kernels, cuda=12, requires=(), extras=()):
     return wheel(folder, name, version, files, requires, extras, tag=LINUX)
 
 
-def sdist(folder, name, version):
-    """A source release that builds, with no build dependency, into an empty wheel."""
+def sdist(folder, name, version, code=None, requires=()):
+    """A source release that builds, with no build dependency, into a wheel of `code`."""
     stem = f"{name.replace('-', '_')}-{version}"
-    built = wheel(Path(folder) / "unpublished", name, version)
+    built = wheel(Path(folder) / "unpublished", name, version, code, requires)
     files = {
         "PKG-INFO": _metadata(name, version),
         "pyproject.toml": "[build-system]\nrequires=[]\nbuild-backend='stub'\nbackend-path=['.']\n",

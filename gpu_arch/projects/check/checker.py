@@ -160,8 +160,11 @@ class Checker:
         else:
             with context.activity(f"reading {asked}") as progress:
                 found = scan(location, progress=progress, opener=context.opener)
-        if not found.libraries and os.path.isdir(location):
-            _refuse_project(location)
+        if os.path.isdir(location) and (project := _project_file_in(location)):
+            hint = f"{asked} is a project; to check what it lists, write -r {project}"
+            if not found.libraries:
+                raise InputError(hint)
+            context.say(f"note: only its libraries are judged. {hint}")
         package = found.package
         name = package.name or filename or asked
         identity = (package.ecosystem or PYPI, name, package.version, package.build)
@@ -323,13 +326,11 @@ class Checker:
         return Assessment.of(judged, contents, self.context.machine)
 
 
-def _refuse_project(folder: str) -> None:
-    """Raise if a folder with no CUDA code is a project, whose requirements may bring some."""
+def _project_file_in(folder: str) -> str | None:
     from gpu_arch.projects.manifests.formats import USUAL_FILES  # loads every reader
 
-    for name in USUAL_FILES:
-        if os.path.isfile(path := os.path.join(folder, name)):
-            raise InputError(f"{folder} is a project; to check what it lists, write -r {path}")
+    paths = [os.path.join(folder, name) for name in USUAL_FILES]
+    return next(filter(os.path.isfile, paths), None)
 
 
 def _specifiers(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
+from gpu_arch.base.locations import redact
 from gpu_arch.base.names import normalize
 from gpu_arch.projects.fix.conditions import ALWAYS, Condition, Scope
 from gpu_arch.projects.manifests.listing import UNREADABLE, Listing
@@ -91,8 +92,13 @@ class Edit:
 
     def with_index(self, text: str) -> str:
         """Point each publisher's index in some text at this edit's index instead."""
+        if not self.index:
+            return text
+        server, _, tag = self.index.url.rpartition("/")
         for url in self.publisher_indexes_in(text):
-            text = text.replace(url, self.index.url if self.index else url)
+            # On the same server only the tag changes, so that a password stays.
+            written = url.rpartition("/")[0]
+            text = text.replace(url, f"{written if redact(written) == server else server}/{tag}")
         return text
 
     def publisher_indexes_in(self, text: str) -> list[str]:

@@ -12,19 +12,22 @@ from packaging.requirements import Requirement
 from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import PYPI, normalize
+from gpu_arch.base.settings import AUTO
 from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.check.listed import ListingCheck
+from gpu_arch.projects.fix import tables
 from gpu_arch.projects.fix.conditions import Scope
 from gpu_arch.projects.fix.edit import Edit, NamedIndex, tagged_indexes_in, without_prebuilt_pin
 from gpu_arch.projects.fix.limits import EditLimits, Written
 from gpu_arch.projects.fix.saved import all_or_nothing, save_text
-from gpu_arch.projects.manifests.listing import Wanted
+from gpu_arch.projects.manifests.listing import Listing, Wanted
 from gpu_arch.report import fixes
 from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.resolve.advice import Advice
 from gpu_arch.resolve.metadata import sdist_requirements
 from gpu_arch.resolve.planner import Planner
+from gpu_arch.resolve.policy import BuildPolicy
 from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt
 from gpu_arch.resolve.working_set import WorkingSet, pinned
 from gpu_arch.toolkit.frameworks import framework_name
@@ -125,8 +128,6 @@ class EditFinder:
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
         listing = replace(self._listing, constraints=constraints)
-        first = self._checker.planner
-        planner = Planner(self._context, listing, first.offers, first.policy)
         indexes = {one.name: one.indexes for one in request}
         for constraint in movable:
             request.append(
@@ -135,6 +136,7 @@ class EditFinder:
 
         tagged = self._tagged_indexes(request)
         is_index_named = any(tagged.values())
+        planner = self._planner(listing, [url for url in tagged if tagged[url]])
         advice = Advice(planner, request, is_index_named)
         may_go_elsewhere = self._context.settings.publisher_index or is_index_named
         fit = advice.best if may_go_elsewhere else advice.ordinary
@@ -179,6 +181,17 @@ class EditFinder:
             if is_covered and name in installed and constraint not in self._fixed:
                 movable.append(constraint)
         return movable
+
+    def _planner(self, listing: Listing, publisher_urls: Sequence[str]) -> Planner:
+        """Make a planner. If the file names a mirror of a publisher's index, it keeps to that."""
+        context, first = self._context, self._checker.planner
+        pattern = publisher_urls[0].rpartition("/")[0] + "/{tag}" if publisher_urls else ""
+        is_mirror = pattern and all(rule.indexes != pattern for rule in context.rules)
+        if not is_mirror or context.settings.publisher_index not in ("", AUTO):
+            return Planner(context, listing, first.offers, first.policy)
+        context = replace(context, settings=context.settings._replace(publisher_index=pattern))
+        policy = BuildPolicy(context, measured=first.policy.measured, adds_libraries=True)
+        return Planner(context, listing, first.offers, policy)
 
     def _tagged_indexes(self, request: Sequence[Wanted]) -> dict[str, bool]:
         """Map each index with a tag like `cu121` to whether it may have the framework."""
@@ -235,10 +248,9 @@ class EditFinder:
         if self._names_indexes:
             index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
             new = {name: pinned(Requirement(name), found.wheels[name].version) for name in new}
-            scope = Scope()  # a recorded source keeps its marker
-            if not is_recorded and self._can_lock_sdists(found):
-                scope = Scope.of_platform(here)
-            elif not is_recorded:
+            spares = self._has_marked_source(found) if is_recorded else self._can_lock_sdists(found)
+            scope = Scope.of_platform(here) if spares else Scope()
+            if not spares and not is_recorded:
                 self._proposal.notes.append(fixes.prebuilt_is_everywhere(list(found.wheels)))
         else:
             # A file is for one Python and platform. The others keep the requirement as it is.
@@ -248,8 +260,19 @@ class EditFinder:
         for name in listed.keys() & new.keys():
             changes[name] = new.pop(name)
             changes[name].extras = listed[name].extras
-        additions = tuple(limits.libraries((pin, name) for name, pin in new.items()))
-        return Edit(listing, groups, changes, frozenset(), additions, index, scope)
+        additions = []
+        for added in limits.libraries((pin, name) for name, pin in new.items()):
+            additions.append(added._replace(condition=scope.narrowed(added.condition)))
+        return Edit(listing, groups, changes, frozenset(), tuple(additions), index, scope)
+
+    def _has_marked_source(self, found: Prebuilt) -> bool:
+        """Tell whether a recorded source is for this platform alone, as its pin must then be."""
+        for path, text in self._proposal.old.items():
+            document = tables.parse_file(path, text) if INDEX_PREFIX in text else {}
+            for name, source in tables.find(document, "tool", "uv", "sources").items():
+                if normalize(name) in found.wheels:
+                    return isinstance(source, list) or "marker" in source
+        return False
 
     def _can_lock_sdists(self, found: Prebuilt) -> bool:
         """Tell whether other platforms can keep the sdists, which a lock would have to build."""
