@@ -186,7 +186,8 @@ class EditFinder:
         """Make a planner. If the file names a mirror of a publisher's index, it keeps to that."""
         context, first = self._context, self._checker.planner
         pattern = publisher_urls[0].rpartition("/")[0] + "/{tag}" if publisher_urls else ""
-        is_mirror = pattern and all(rule.indexes != pattern for rule in context.rules)
+        own = tuple(rule.indexes.partition("{tag}")[0] for rule in context.rules if rule.indexes)
+        is_mirror = pattern and not pattern.startswith(own)
         if not is_mirror or context.settings.publisher_index not in ("", AUTO):
             return Planner(context, listing, first.offers, first.policy)
         context = replace(context, settings=context.settings._replace(publisher_index=pattern))
