@@ -405,6 +405,14 @@ def test_fix_keeps_a_source_and_its_pin_to_one_platform(recorded, prebuilt, uv, 
     assert re.search(r"(?m)^torch-scatter==2.1.2 ; .*sys_platform != 'linux'", exported), exported
 
 
+def test_fix_leaves_a_recorded_source_alone_when_another_package_is_at_fault(recorded, cli):
+    more = '"torch==2.10.0", "warp-lang==1.20.1"'
+    project = recorded("torch==2.10.0 torch-scatter", '"torch==2.10.0"', more)
+    before = project.read_text()
+    said = cli("fix", "--write", "--gpu", "8.6", "--driver", "12.9")
+    assert project.read_text().startswith(before.replace("1.20.1", "1.17.0")), said
+
+
 def test_a_pin_that_must_move_goes_to_a_torch_with_prebuilt_wheels(recorded, cli):
     recorded("torch==2.7.1 causal-conv1d")
     said = cli("fix", "--sync", "--gpu", "12.0", "--driver", "13.0")

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import difflib
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
-from gpu_arch.base.files import read_text
 from gpu_arch.base.locations import redact
 from gpu_arch.base.names import PYPI, normalize
 from gpu_arch.base.settings import AUTO
-from gpu_arch.packages.interpreter import version_of
 from gpu_arch.projects.check.listed import ListingCheck
-from gpu_arch.projects.fix import tables
-from gpu_arch.projects.fix.conditions import Scope
-from gpu_arch.projects.fix.edit import Edit, NamedIndex, tagged_indexes_in, without_prebuilt_pin
+from gpu_arch.projects.fix.edit import Edit, NamedIndex, tagged_indexes_in
+from gpu_arch.projects.fix.extensions import ExtensionEdits
 from gpu_arch.projects.fix.limits import EditLimits, Written
 from gpu_arch.projects.fix.saved import all_or_nothing, save_text
 from gpu_arch.projects.manifests.listing import Listing, Wanted
@@ -25,11 +21,9 @@ from gpu_arch.report import fixes
 from gpu_arch.report.advice import ways_out
 from gpu_arch.report.commands import Invocation
 from gpu_arch.resolve.advice import Advice
-from gpu_arch.resolve.metadata import sdist_requirements
 from gpu_arch.resolve.planner import Planner
 from gpu_arch.resolve.policy import BuildPolicy
-from gpu_arch.resolve.prebuilt import INDEX_PREFIX, Prebuilt
-from gpu_arch.resolve.working_set import WorkingSet, pinned
+from gpu_arch.resolve.working_set import WorkingSet
 from gpu_arch.toolkit.frameworks import framework_name
 
 
@@ -121,10 +115,9 @@ class EditFinder:
         return [frozenset(["", group]) for group in sorted(failing)]
 
     def _fix_wheels(self, groups: frozenset[str], written: Sequence[Written]) -> list[Edit]:
-        request = self._listing.wanted(*groups)
-        # A prebuilt source that we recorded is chosen again, and must not decide the framework.
-        recorded = {one.name: self._as_sdist(one) for one in request if self._is_recorded(one)}
-        request = [recorded.get(one.name, one) for one in request]
+        texts = self._proposal.old
+        extensions = ExtensionEdits(self._check, groups, texts, self._names_indexes, self._lock)
+        request = extensions.without_sources(self._listing.wanted(*groups))
         movable = self._movable_constraints(request)
         constraints = [one for one in self._listing.constraints if one not in movable]
         listing = replace(self._listing, constraints=constraints)
@@ -147,7 +140,8 @@ class EditFinder:
             limits = EditLimits(self._checker, written, groups, request, fit, wheels)
             others = frozenset(url for url, has_framework in tagged.items() if not has_framework)
             edits.append(replace(self._edit(fit, groups, limits), extension_indexes=others))
-            edits += self._extension_edits(fit, groups, limits, recorded)
+            edits += extensions.edits(fit.prebuilt, limits)
+            self._proposal.notes += extensions.notes
             self._proposal.widens |= bool(fit.moved or fit.index_url or fit.libraries or edits[1:])
             self._proposal.notes += fixes.notes_on(fit, self._context.machine)
         if not fit and not self._fails(groups):
@@ -207,86 +201,6 @@ class EditFinder:
                     offer = offers.of(framework_name(rules), options.for_index(url))
                     has_framework[tagged] = bool(offer.wheels or offer.unread)
         return has_framework
-
-    def _is_recorded(self, wanted: Wanted) -> bool:
-        """Tell whether a requirement has a uv source that `uv add` or `fix` gave it."""
-        if self._listing.installer != "uv" or not self._context.settings.prebuilt_index:
-            return False
-        url = (wanted.indexes[0].index_url or "").rstrip("/") if wanted.indexes else ""
-        tag = url.rpartition("/")[2]
-        is_named = any(INDEX_PREFIX + tag in text for text in self._proposal.old.values())
-        is_ours = is_named and redact(url) == redact(self._context.prebuilt_index_url(tag))
-        return is_ours and wanted.name in self._context.rules.prebuilt_names
-
-    def _as_sdist(self, wanted: Wanted) -> Wanted:
-        requirement = Requirement(without_prebuilt_pin(str(wanted.requirement)))
-        return Wanted(requirement, self._listing.indexes)
-
-    def _extension_edits(
-        self,
-        fit: WorkingSet,
-        groups: frozenset[str],
-        limits: EditLimits,
-        recorded: Mapping[str, Wanted],
-    ) -> Iterator[Edit]:
-        """Yield the edits that take a set's prebuilt wheels, and that drop sources with none."""
-        unsourced = frozenset(recorded).difference(fit.prebuilt.wheels if fit.prebuilt else ())
-        if unsourced:
-            changes = {name: recorded[name].requirement for name in unsourced}
-            yield Edit(self._listing, groups, changes, unsourced=unsourced)
-            self._proposal.notes.append(fixes.no_prebuilt_suits(sorted(unsourced)))
-        if fit.prebuilt:
-            is_recorded = fit.prebuilt.wheels.keys() <= recorded.keys()
-            yield self._prebuilt_edit(fit.prebuilt, groups, limits, is_recorded)
-            self._proposal.notes.append(f"This takes {fit.prebuilt}.")
-
-    def _prebuilt_edit(
-        self, found: Prebuilt, groups: frozenset[str], limits: EditLimits, is_recorded: bool
-    ) -> Edit:
-        """Give a project the prebuilt index as a source, and a list of requirements each URL."""
-        listing, index, here = self._listing, None, self._listing.interpreter.markers
-        new = {name: found.requirement(name) for name in found.wheels}
-        if self._names_indexes:
-            index = NamedIndex(found.index_name, redact(found.url), tuple(found.wheels))
-            new = {name: pinned(Requirement(name), found.wheels[name].version) for name in new}
-            spares = self._has_marked_source(found) if is_recorded else self._can_lock_sdists(found)
-            scope = Scope.of_platform(here) if spares else Scope()
-            if not spares and not is_recorded:
-                self._proposal.notes.append(fixes.prebuilt_is_everywhere(list(found.wheels)))
-        else:
-            # A file is for one Python and platform. The others keep the requirement as it is.
-            scope = Scope.of_platform(here, {**here, "python_version": "3.0"})
-        listed = {wanted.name: wanted.requirement for wanted in listing.wanted(*groups)}
-        changes = {}
-        for name in listed.keys() & new.keys():
-            changes[name] = new.pop(name)
-            changes[name].extras = listed[name].extras
-        additions = []
-        for added in limits.libraries((pin, name) for name, pin in new.items()):
-            additions.append(added._replace(condition=scope.narrowed(added.condition)))
-        return Edit(listing, groups, changes, frozenset(), tuple(additions), index, scope)
-
-    def _has_marked_source(self, found: Prebuilt) -> bool:
-        """Tell whether a recorded source is for this platform alone, as its pin must then be."""
-        for path, text in self._proposal.old.items():
-            document = tables.parse_file(path, text) if INDEX_PREFIX in text else {}
-            for name, source in tables.find(document, "tool", "uv", "sources").items():
-                if normalize(name) in found.wheels:
-                    return isinstance(source, list) or "marker" in source
-        return False
-
-    def _can_lock_sdists(self, found: Prebuilt) -> bool:
-        """Tell whether other platforms can keep the sdists, which a lock would have to build."""
-        if self._listing.installer == "pixi":  # it resolves each platform apart
-            return True
-        locked = read_text(self._lock) if os.path.isfile(self._lock) else ""
-        for name in found.wheels:
-            sdists = self._checker.planner.offers.first_of(name, self._listing.indexes).sdists
-            newest = sdists[max(sdists, key=version_of)] if sdists else None
-            is_static = newest and sdist_requirements(newest, self._context).is_complete
-            if not is_static and f'name = "{name}"' not in locked:
-                return False
-        return True
 
     def _edit(self, fit: WorkingSet, groups: frozenset[str], limits: EditLimits) -> Edit:
         index = None
