@@ -215,5 +215,8 @@ class _InstallersOffers(Offers):
         super().__init__(context, offline=False, timer=timer)
         self._ask_installer = files
 
+    def listed(self, name: str, index: IndexOptions) -> None:
+        """Leave a publisher's index to the catalog. The installer reads only its own."""
+
     def _files(self, name: str, place: IndexOptions) -> ProjectFiles:
-        return ProjectFiles([], {}) if place.index_url else self._ask_installer(name)
+        return self._ask_installer(name)
