@@ -17,7 +17,7 @@ from benchmarks.measure import compare
 from gpu_arch.catalog.store import SHIPPED
 from tests.pip_hook.sources import source_release
 from tests.support.driver import FakeDriver
-from tests.support.ecosystem import OLD, write_ecosystem
+from tests.support.ecosystem import NEW, OLD, write_ecosystem
 from tests.support.hosts import Venv
 from tests.support.packages import LINUX, binary, cuda_wheel, wheel
 from tests.support.server import Server
@@ -67,7 +67,8 @@ with tempfile.TemporaryDirectory() as work:
     gpu_arch("catalog", "build", "--folder", index, "-o", Path(work, "site.json"))
     wheel(index, "pure", "1", {"pure.py": ""})
     wheel(index, "compiled", "1", {"compiled.so": binary("cpu")}, tag=LINUX)
-    cuda_wheel(index, "kernels", "1", OLD)
+    wheel(index, "kernels", "1", {"kernels/_C.so": binary(NEW)}, tag=LINUX)
+    cuda_wheel(index, "needy", "1", OLD)
     source_release(index, "source", "1")
     source_release(index, "cudasource", "1", sources={"kernel.cu": b""})
     write_large_catalog(Path(work, "large"))
@@ -81,6 +82,7 @@ with tempfile.TemporaryDirectory() as work:
     beside("a pure package with no rule", "8.6", (*again, "pure"), 30)
     beside("a compiled package with no CUDA code", "8.6", (*again, "compiled"), 30)
     beside("a package with kernels and no rule", "8.6", (*again, "kernels"), 15)
+    beside("the same, with a second pip for a library", "8.6", (*again, "needy"), 15)
     beside("an sdist with no CUDA code", "8.6", (*again, "source"), 15)
     beside("an sdist with a .cu file", "8.6", (*again, "cudasource"), 15)
     beside("the three, which fit", "8.6", (*INSTALL, "--dry-run", *TRIO), 15)
